@@ -1,0 +1,1 @@
+"""GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

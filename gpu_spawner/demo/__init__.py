@@ -1,0 +1,1 @@
+"""A real control plane and hub on one machine. The tests use them too."""

@@ -1,0 +1,1 @@
+"""Kubernetes JSON to core records and back, one module a kind."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API: a client, a list-and-watch cache and a Lease."""

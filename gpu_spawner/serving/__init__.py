@@ -1,0 +1,1 @@
+"""The GPU policy for KServe model servers."""
