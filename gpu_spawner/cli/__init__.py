@@ -1,1 +1,12 @@
-"""The command."""
+"""The `gpu-spawner` command."""
+
+import click
+
+from gpu_spawner.cli.crds import crds
+from gpu_spawner.cli.demo import demo
+
+
+@click.group(commands=[crds, demo])
+@click.version_option(package_name="gpu-spawner")
+def main() -> None:
+    """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

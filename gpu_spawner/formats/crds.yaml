@@ -1,0 +1,141 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: appwrappers.mcad.ibm.com
+  labels:
+    app.kubernetes.io/part-of: gpu-spawner
+spec:
+  group: mcad.ibm.com
+  scope: Namespaced
+  names: {kind: AppWrapper, plural: appwrappers, singular: appwrapper, shortNames: [aw]}
+  versions:
+    - name: v1beta1
+      served: true
+      storage: true
+      # The status is the record of admission, so the right to edit a wrapper must not cover it.
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Team, type: string, jsonPath: .status.team}
+        - {name: GPUs, type: integer, jsonPath: .status.totalgpu}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: Objects that are created together, once quota and the nodes have room.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [resources]
+              # Wrappers written for MCAD carry fields that we have no use for.
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                priority:
+                  description: Higher goes first. The default is 0.
+                  type: integer
+                  format: int32
+                resources:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    GenericItems:
+                      description: The objects to create.
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          generictemplate:
+                            description: One complete object, in the wrapper's namespace.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          completionstatus:
+                            description: Condition types, comma-separated, that mean it is done.
+                            type: string
+                          custompodresources:
+                            description: Its pods' needs, if greater than its templates show.
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                replicas: {type: integer, nullable: true}
+                                requests: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                                limits: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                schedulingSpec:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    minAvailable:
+                      description: Return to the queue when fewer pods are running or succeeded.
+                      type: integer
+                    dispatchDuration:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        limit:
+                          description: Seconds that it may run, counted from admission.
+                          type: integer
+            status:
+              description: Written by the dispatcher.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quotasubtrees.ibm.com
+  labels:
+    app.kubernetes.io/part-of: gpu-spawner
+spec:
+  group: ibm.com
+  scope: Namespaced
+  names: {kind: QuotaSubtree, plural: quotasubtrees, singular: quotasubtree, shortNames: [qst]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Tree, type: string, jsonPath: .metadata.labels.tree}
+        - {name: Parent, type: string, jsonPath: .spec.parent}
+        - {name: Problem, type: string, jsonPath: .status.message}
+      schema:
+        openAPIV3Schema:
+          description: Sibling nodes of the quota tree that the label `tree` names.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                parent:
+                  description: The quota node above these. Without it, the child is the root.
+                  type: string
+                parentNamespace: {description: Has no effect., type: string}
+                children:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {description: Unique in the tree. A leaf is a team., type: string}
+                      namespace: {description: Has no effect., type: string}
+                      path: {description: Has no effect., type: string}
+                      quotas:
+                        type: object
+                        properties:
+                          disabled: {description: Has no effect., type: boolean}
+                          hardLimit:
+                            description: If true, work below this node never borrows past it.
+                            type: boolean
+                          requests:
+                            description: Amounts by resource name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: Written by the dispatcher.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
