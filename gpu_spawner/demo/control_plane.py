@@ -1,0 +1,174 @@
+"""A real Kubernetes control plane on loopback, with no container engine and no root."""
+
+import secrets
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from gpu_spawner.demo import binaries, credentials
+from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
+from gpu_spawner.demo.process import Process
+
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+class ControlPlane:
+    """etcd, kube-apiserver, kube-scheduler and kube-controller-manager, for one `with` block.
+
+    State and logs go in `directory`, which should be new or empty.
+    """
+
+    #: An admin's client, inside the block.
+    api: Api
+
+    def __init__(self, directory: Path, crds: Iterable[Json] = ()) -> None:
+        self.directory = directory.absolute()
+        self.kubeconfig = self.directory / "kubeconfig"
+        self._crds = list(crds)
+        self._bin = binaries.install()
+        self.kubectl = self._bin / "kubectl"
+        self._port, self._etcd_port, self._etcd_peer_port = free_ports(3)
+        self.url = f"https://{LOOPBACK}:{self._port}"
+        self._admin_token = secrets.token_hex(16)
+        # The API server writes this itself: its certificate, then the authority that signed it.
+        self._authority = self.directory / "apiserver.crt"
+        self._signing_key = self.directory / "service-accounts.key"
+        self._processes: dict[str, Process] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with self._stack:
+            self._start()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stack.close()
+
+    def write_kubeconfig(
+        self, path: Path, *, token: str | None = None, namespace: str = "default"
+    ) -> Path:
+        """Write a kubeconfig for the bearer of `token`, by default the admin."""
+        return credentials.write_kubeconfig(
+            path,
+            server=self.url,
+            authority=self._authority,
+            token=token or self._admin_token,
+            namespace=namespace,
+        )
+
+    def stop_api_server(self) -> None:
+        """Begin an outage. Open connections break, as they do in a crash."""
+        self._processes.pop("kube-apiserver").kill()
+
+    def start_api_server(self) -> None:
+        """End an outage, if there is one. The address, credentials and data are unchanged."""
+        if "kube-apiserver" not in self._processes:
+            self._run_api_server().wait_until(self.api.is_ready)
+
+    def check(self) -> None:
+        """Raise `DemoError` if a component has ended by itself."""
+        for process in self._processes.values():
+            process.check()
+
+    def _start(self) -> None:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        credentials.write_signing_key(self._signing_key)
+        credentials.write_token_file(self.directory / "tokens.csv", self._admin_token)
+        self._run_etcd().wait_until(lambda: is_listening(self._etcd_port))
+
+        api_server = self._run_api_server()
+        api_server.wait_until(lambda: is_listening(self._port) and self._has_certificate())
+        self.api = self._stack.enter_context(Api(self.write_kubeconfig(self.kubeconfig)))
+        api_server.wait_until(self.api.is_ready)
+
+        # A garbage collector that is already running takes up to 30 s to notice a new kind.
+        for crd in self._crds:
+            self.api.create(_CRDS, crd)
+        api_server.wait_until(self._crds_are_established)
+
+        self._run_controller("kube-scheduler")
+        # No pod is accepted until its namespace has this account.
+        self._run_controller_manager().wait_until(
+            lambda: self.api.find("/api/v1/namespaces/default/serviceaccounts/default")
+        )
+        self.check()
+
+    def _has_certificate(self) -> bool:
+        # The key is written after the certificate, so the certificate is whole by then.
+        return self._authority.with_suffix(".key").exists()
+
+    def _crds_are_established(self) -> bool:
+        return all(
+            any(
+                condition["type"] == "Established" and condition["status"] == "True"
+                for condition in crd["status"].get("conditions") or ()
+            )
+            for crd in self.api.get(_CRDS)["items"]
+        )
+
+    def _run_etcd(self) -> Process:
+        clients = f"http://{LOOPBACK}:{self._etcd_port}"
+        peers = f"http://{LOOPBACK}:{self._etcd_peer_port}"
+        return self._run(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            # Without progress reports, the API server's caches cannot tell that they are current.
+            "--experimental-watch-progress-notify-interval=1s",
+            # The data is not meant to outlive this run.
+            "--unsafe-no-fsync",
+        )
+
+    def _run_api_server(self) -> Process:
+        return self._run(
+            "kube-apiserver",
+            f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
+            f"--bind-address={LOOPBACK}",
+            f"--secure-port={self._port}",
+            f"--advertise-address={LOOPBACK}",
+            # The `kubernetes` Service may not have a loopback endpoint.
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={self.directory}",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            f"--service-account-key-file={self._signing_key}",
+            f"--service-account-signing-key-file={self._signing_key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+        )
+
+    def _run_controller_manager(self) -> Process:
+        return self._run_controller(
+            "kube-controller-manager",
+            # Made-up nodes send no heartbeat, and must not be marked unreachable for it.
+            "--controllers=*,-nodelifecycle",
+            f"--service-account-private-key-file={self._signing_key}",
+            f"--root-ca-file={self._authority}",
+            # It creates this directory, by default under /usr.
+            "--flex-volume-plugin-dir=volume-plugins",
+        )
+
+    def _run_controller(self, program: str, *flags: str) -> Process:
+        return self._run(
+            program,
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            # A leader exits when it cannot renew its Lease, so an outage would end it.
+            "--leader-elect=false",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+            *flags,
+        )
+
+    def _run(self, program: str, *flags: str) -> Process:
+        log = self.directory / f"{program}.log"
+        process = Process(program, [self._bin / program, *flags], log=log)
+        self._processes[program] = self._stack.enter_context(process)
+        return process

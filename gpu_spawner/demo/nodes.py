@@ -1,0 +1,73 @@
+"""Made-up nodes: API objects with no machine behind them."""
+
+from collections.abc import Iterable, Mapping
+
+from gpu_spawner.demo.api import Api, Json
+
+GPU = "nvidia.com/gpu"
+_NOT_READY = "node.kubernetes.io/not-ready"
+
+
+def manifest(
+    name: str,
+    *,
+    cpu: str = "8",
+    memory: str = "32Gi",
+    gpus: int = 0,
+    labels: Mapping[str, str] | None = None,
+    taints: Iterable[Json] | None = None,
+    resources: Mapping[str, str] | None = None,
+) -> Json:
+    """A Ready node. `resources` adds to its capacity, or overrides it."""
+    capacity = {"cpu": cpu, "memory": memory, "pods": "110", "ephemeral-storage": "100Gi"}
+    if gpus:
+        capacity[GPU] = str(gpus)
+    capacity.update(resources or {})
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {
+                "kubernetes.io/hostname": name,
+                "kubernetes.io/os": "linux",
+                **(labels or {}),
+            },
+        },
+        "spec": {"taints": list(taints or ())},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    }
+
+
+def gpu_manifest(
+    name: str, *, cpu: str, memory: str, gpus: int, product: str, gpu_memory_mib: int
+) -> Json:
+    """A node labelled as NVIDIA's GPU Operator would, and tainted as clouds do."""
+    return manifest(
+        name,
+        cpu=cpu,
+        memory=memory,
+        gpus=gpus,
+        labels={
+            f"{GPU}.present": "true",
+            f"{GPU}.product": product,
+            f"{GPU}.count": str(gpus),
+            f"{GPU}.memory": str(gpu_memory_mib),
+        },
+        taints=[{"key": GPU, "value": "present", "effect": "NoSchedule"}],
+    )
+
+
+def add(api: Api, node: Json) -> Json:
+    """Create a node that pods can be scheduled on."""
+    return untaint(api, api.create("/api/v1/nodes", node))
+
+
+def untaint(api: Api, node: Json) -> Json:
+    """Lift the taint that a new node is given, as the node lifecycle controller would."""
+    taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != _NOT_READY]
+    return api.patch(f"/api/v1/nodes/{node['metadata']['name']}", {"spec": {"taints": taints}})

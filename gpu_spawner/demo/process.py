@@ -1,0 +1,85 @@
+"""A child process that logs to a file and cannot outlive this one."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from gpu_spawner.demo import tether
+from gpu_spawner.demo.errors import DemoError
+
+_POLL_SECONDS = 0.05
+
+
+class Process:
+    """Starts `command` at once, with only the given environment. Leaving the context kills it."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.log = log
+        with log.open("ab") as output:
+            self._tether = subprocess.Popen(
+                [sys.executable, "-P", tether.__file__, *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=env or {},
+                cwd=cwd or log.parent,
+                # Ctrl-C must reach only us, so that we can stop things in order.
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.kill()
+
+    @property
+    def exit_status(self) -> int | None:
+        """None while the process runs; 128 plus the signal's number if one ended it."""
+        return self._tether.poll()
+
+    def check(self) -> None:
+        """Raise `DemoError` if the process has ended."""
+        if (status := self.exit_status) is not None:
+            raise DemoError(f"{self.name} exited with status {status}. See {self.log}")
+
+    def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
+        """Wait for `ready()` to be true, giving up as soon as the process ends."""
+        deadline = time.monotonic() + timeout
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise DemoError(f"{self.name} was not ready in {timeout:g} s. See {self.log}")
+            time.sleep(_POLL_SECONDS)
+
+    def wait(self) -> int:
+        """Wait for the process and its descendants to end, and return its exit status."""
+        return self._tether.wait()
+
+    def stop(self, grace: float) -> None:
+        """Send SIGTERM, and SIGKILL after `grace` seconds."""
+        try:
+            self._tether.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._tether.wait(grace)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Send SIGKILL to the process and its descendants, and wait until they are gone."""
+        assert self._tether.stdin is not None
+        self._tether.stdin.close()
+        self._tether.wait()
