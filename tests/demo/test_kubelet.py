@@ -1,0 +1,158 @@
+import sys
+
+import pytest
+import requests
+
+from tests.support import fake_notebook
+from tests.support.waiting import eventually
+
+SERVICE_URL = {"name": "JUPYTERHUB_SERVICE_URL", "value": "http://0.0.0.0:8888/user/ada/"}
+
+
+@pytest.fixture(autouse=True)
+def node(cluster):
+    cluster.add_node("node")
+
+
+def pod(name, **container):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {"containers": [{"name": "main", "image": "unused", **container}]},
+    }
+
+
+def notebook(name, *env, args=fake_notebook.COMMAND):
+    return pod(name, args=args, env=[SERVICE_URL, *env])
+
+
+def secret(name, **data):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+
+def from_secret(variable, name, key):
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
+
+
+def status_in(cluster, name, phase):
+    eventually(lambda: cluster.get("Pod", name)["status"]["phase"] == phase)
+    return cluster.get("Pod", name)["status"]
+
+
+def environment_at(address):
+    with requests.Session() as session:
+        session.trust_env = False
+        try:
+            return session.get(f"http://{address}:8888/", timeout=5).json()
+        except requests.ConnectionError:
+            return None
+
+
+def serving(cluster, name):
+    address = status_in(cluster, name, "Running")["podIP"]
+    eventually(lambda: environment_at(address))
+    return address
+
+
+def test_a_bound_pod_is_reported_running_and_ready(cluster):
+    cluster.create(pod("plain"))
+
+    status = status_in(cluster, "plain", "Running")
+
+    holding = {each["type"] for each in status["conditions"] if each["status"] == "True"}
+    assert holding >= {"PodScheduled", "Ready"}
+    assert status["containerStatuses"][0]["ready"]
+
+
+def test_a_phase_that_a_test_sets_stays(cluster):
+    cluster.create(pod("done"))
+    status_in(cluster, "done", "Running")
+
+    cluster.patch("Pod", "done", {"status": {"phase": "Succeeded"}}, subresource="status")
+    # Pods are handled in order, so the kubelet has seen the patch once this one runs.
+    cluster.create(pod("later"))
+    status_in(cluster, "later", "Running")
+
+    assert cluster.get("Pod", "done")["status"]["phase"] == "Succeeded"
+
+
+def test_notebooks_share_a_port_on_loopback_addresses_of_their_own(cluster):
+    cluster.create(notebook("one"))
+    cluster.create(notebook("two"))
+
+    one, two = serving(cluster, "one"), serving(cluster, "two")
+
+    assert one != two
+    assert one.startswith("127.")
+    assert environment_at(one)["JUPYTERHUB_SERVICE_URL"] == f"http://{one}:8888/user/ada/"
+
+
+def test_references_in_the_environment_are_resolved(cluster):
+    cluster.create(secret("token", value="s3cret"))
+    cluster.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "site"}, "data": {"a": "b"}}
+    )
+    cluster.create(
+        notebook(
+            "ada",
+            from_secret("TOKEN", "token", "value"),
+            {"name": "SITE", "valueFrom": {"configMapKeyRef": {"name": "site", "key": "a"}}},
+            {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "JOINED", "value": "$(POD) $$(POD) $(UNSET)"},
+        )
+    )
+
+    env = environment_at(serving(cluster, "ada"))
+
+    assert (env["TOKEN"], env["SITE"], env["POD"]) == ("s3cret", "b", "ada")
+    assert env["JOINED"] == "ada $(POD) $(UNSET)"
+
+
+def test_a_notebook_waits_for_its_secret(cluster):
+    cluster.create(notebook("ada", from_secret("TOKEN", "late", "value")))
+
+    [container] = eventually(lambda: cluster.get("Pod", "ada")["status"].get("containerStatuses"))
+    assert container["state"]["waiting"]["message"] == 'secret "late" not found'
+
+    cluster.create(secret("late", value="here"))
+    assert environment_at(serving(cluster, "ada"))["TOKEN"] == "here"
+
+
+@pytest.mark.parametrize(
+    ("command", "phase", "exit_status"),
+    [
+        ([sys.executable, "-c", "pass"], "Succeeded", 0),
+        ([sys.executable, "-c", "raise SystemExit(3)"], "Failed", 3),
+        (["no-such-program"], "Failed", 127),
+    ],
+)
+def test_a_notebook_that_exits_ends_its_pod(cluster, command, phase, exit_status):
+    cluster.create(notebook("ada", args=command))
+
+    [container] = status_in(cluster, "ada", phase)["containerStatuses"]
+
+    assert container["state"]["terminated"]["exitCode"] == exit_status
+
+
+def test_a_deleted_pod_goes_only_after_its_process(cluster):
+    cluster.create(notebook("ada"))
+    address = serving(cluster, "ada")
+
+    cluster.delete("Pod", "ada")
+    eventually(lambda: cluster.get("Pod", "ada") is None)
+
+    assert environment_at(address) is None
+
+
+def test_notebooks_and_the_kubelet_survive_an_outage(cluster):
+    cluster.create(notebook("before"))
+    address = serving(cluster, "before")
+
+    cluster.plane.stop_api_server()
+    assert not cluster.plane.api.is_ready()
+    cluster.plane.start_api_server()
+
+    assert environment_at(address)
+    cluster.create(pod("after"))
+    assert status_in(cluster, "after", "Running")

@@ -1,0 +1,95 @@
+"""Empty the cluster between tests, which is far quicker than starting another.
+
+Namespaces and CRDs stay: each takes seconds to delete.
+"""
+
+from gpu_spawner.demo.api import Api, ApiError, Json
+from tests.support.discovery import Resource, discover
+from tests.support.waiting import eventually
+
+_METADATA_ONLY = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList"
+_AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+
+# These go first, since they can refuse the deletion of everything else.
+_ADMISSION = (
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingAdmissionPolicy",
+)
+# Owners come before what they would create again.
+_BUILT_IN = (
+    "CronJob",
+    "Job",
+    "Deployment",
+    "ReplicaSet",
+    "StatefulSet",
+    "DaemonSet",
+    "Pod",
+    "Node",
+    "PersistentVolumeClaim",
+    "PersistentVolume",
+    "StorageClass",
+    "PriorityClass",
+    "RuntimeClass",
+    "ResourceQuota",
+    "LimitRange",
+    "Service",
+    "ConfigMap",
+    "Secret",
+    "Lease",
+    "RoleBinding",
+    "Role",
+    "ClusterRoleBinding",
+    "ClusterRole",
+    "ServiceAccount",
+)
+# The controller manager puts one of each in every namespace.
+_IN_EVERY_NAMESPACE = {"ConfigMap": "kube-root-ca.crt", "ServiceAccount": "default"}
+
+
+def sweep(api: Api) -> None:
+    """Delete what tests create, custom resources included, in every namespace."""
+    resources = _in_deletion_order(api)
+    # A controller can create something behind us, so only a pass that finds nothing is the last.
+    eventually(lambda: sum(_delete_all(api, resource) for resource in resources) == 0)
+
+
+def _in_deletion_order(api: Api) -> list[Resource]:
+    crds = api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", accept=_METADATA_ONLY)
+    custom_names = {crd["metadata"]["name"] for crd in crds["items"]}
+    custom: dict[str, Resource] = {}
+    built_in: dict[str, Resource] = {}
+    for resource in discover(api):
+        if (name := f"{resource.plural}.{resource.group}") in custom_names:
+            custom.setdefault(name, resource)
+        else:
+            built_in.setdefault(resource.kind, resource)
+    return [
+        *(built_in[kind] for kind in _ADMISSION),
+        *custom.values(),
+        *(built_in[kind] for kind in _BUILT_IN),
+    ]
+
+
+def _delete_all(api: Api, resource: Resource) -> int:
+    kept = _IN_EVERY_NAMESPACE.get(resource.kind)
+    query = {"fieldSelector": f"metadata.name!={kept}"} if kept else {}
+    listing = api.get(resource.path(), accept=_METADATA_ONLY, **query)
+    found = [item["metadata"] for item in listing["items"] or ()]
+    leftovers = [metadata for metadata in found if not _is_the_api_servers_own(metadata)]
+    for metadata in leftovers:
+        path = resource.path(metadata.get("namespace"), metadata["name"])
+        try:
+            api.delete(path, _AT_ONCE)
+            if metadata.get("finalizers"):
+                api.patch(path, {"metadata": {"finalizers": None}})
+        except ApiError as error:
+            # Gone already, or held by an admission rule whose deletion has yet to take effect.
+            if error.status not in (400, 403, 404, 409, 422, 500):
+                raise
+    return len(leftovers)
+
+
+def _is_the_api_servers_own(metadata: Json) -> bool:
+    return any(entry["manager"] == "kube-apiserver" for entry in metadata.get("managedFields", ()))
