@@ -14,6 +14,7 @@ import rattler
 from rattler import exceptions
 
 from gpu_spawner.demo.errors import DemoError
+from gpu_spawner.demo.requirements import require_linux
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,7 @@ CHANNEL_VARIABLE = "GPU_SPAWNER_DEMO_CHANNEL"
 
 def install() -> Path:
     """Return the directory that holds the programs, downloading them on first use."""
-    if platform.system() != "Linux":
-        raise DemoError(f"The demo needs Linux, but this is {platform.system()}. Use a Linux VM.")
+    require_linux()
     cache = platformdirs.user_cache_path("gpu-spawner")
     prefix = cache / hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
     # Written last, so that an interrupted install is never taken for a finished one.

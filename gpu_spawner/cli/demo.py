@@ -1,0 +1,92 @@
+"""`gpu-spawner demo`: the whole product on one machine."""
+
+import contextlib
+import logging
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from gpu_spawner.demo.errors import BadInputError, DemoError
+from gpu_spawner.demo.requirements import require_extra, require_linux
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+_WELCOME = """
+The demo is ready.
+
+  Address   {url}
+  User      any name (admin is the hub's admin)
+  Password  {password}
+
+Three things to try:
+
+  1. Log in, choose 1 GPU and start your server. JupyterLab opens.
+  2. Restart it with 4 GPUs. In a private window, log in under another name and ask for 4 too.
+     That server waits in the queue, and starts when you stop the first.
+  3. Watch the queue as an admin would:
+     {kubectl} get appwrappers --watch
+
+There is no isolation: notebooks run as you, on this machine. The GPUs are only numbers.
+Press Ctrl-C to stop."""
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "directory",
+    type=click.Path(path_type=Path),
+    default=".demo",
+    show_default=True,
+    help="Where to keep notebooks, logs and demo.json.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8000,
+    show_default=True,
+    help="The hub's port, on 127.0.0.1.",
+)
+@click.option("--no-browser", is_flag=True, help="Do not open the hub in a browser.")
+def demo(directory: Path, port: int, no_browser: bool) -> None:
+    """Run a hub on a local Kubernetes with made-up GPUs. Needs no Docker, root or cluster."""
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            for number in _STOP_SIGNALS:
+                signal.signal(number, _interrupt)
+            require_linux()
+            require_extra()
+            _show_progress()
+            _serve(directory, port, open_browser=not no_browser)
+    except DemoError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, BadInputError) else 1)
+
+
+def _serve(directory: Path, port: int, *, open_browser: bool) -> None:
+    # Imported late: the other commands must work without the demo extra.
+    from gpu_spawner.demo import deployment
+
+    with deployment.run(directory, port) as running:
+        hub, plane = running.hub, running.plane
+        kubectl = shlex.join([str(plane.kubectl), "--kubeconfig", str(plane.kubeconfig)])
+        click.echo(_WELCOME.format(url=hub.url, password=hub.password, kubectl=kubectl))
+        if open_browser:
+            click.launch(hub.url)
+        running.supervise()
+
+
+def _show_progress() -> None:
+    log = logging.getLogger("gpu_spawner.demo")
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _interrupt(_number: int, _frame: object) -> None:
+    # A second signal must not cut the clean-up short.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -1,0 +1,72 @@
+"""The whole demo: a small GPU cluster and a hub on it."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from gpu_spawner.demo import nodes, ports
+from gpu_spawner.demo.control_plane import ControlPlane
+from gpu_spawner.demo.hub import Hub
+from gpu_spawner.demo.kubelet import Kubelet
+from gpu_spawner.demo.workspace import Connection, Workspace
+from gpu_spawner.formats import crds
+
+log = logging.getLogger(__name__)
+
+NAMESPACE = "default"
+NODES = (
+    nodes.manifest("cpu", cpu="16", memory="64Gi"),
+    nodes.gpu_manifest(
+        "gpu-t4", cpu="16", memory="64Gi", gpus=2, product="Tesla-T4", gpu_memory_mib=15360
+    ),
+    nodes.gpu_manifest(
+        "gpu-a100",
+        cpu="48",
+        memory="340Gi",
+        gpus=4,
+        product="NVIDIA-A100-SXM4-80GB",
+        gpu_memory_mib=81920,
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    plane: ControlPlane
+    hub: Hub
+
+    def supervise(self) -> NoReturn:
+        """Block until interrupted, or raise `DemoError` when a part ends by itself."""
+        while True:
+            self.plane.check()
+            self.hub.check()
+            time.sleep(1)
+
+
+@contextmanager
+def run(directory: Path, port: int) -> Iterator[Deployment]:
+    """Start everything, and stop it in the opposite order however the block ends."""
+    ports.require_free(port)
+    workspace = Workspace(directory)
+    with ExitStack() as stack:
+        stack.enter_context(workspace.claim())
+
+        plane = ControlPlane(workspace.state / "cluster", crds.manifests())
+        log.info("Starting Kubernetes")
+        stack.enter_context(plane)
+        stack.enter_context(Kubelet(plane.api, workspace.homes))
+        for node in NODES:
+            nodes.add(plane.api, node)
+
+        log.info("Starting JupyterHub")
+        hub = Hub(workspace.state / "hub", plane.kubeconfig, NAMESPACE, port=port)
+        stack.enter_context(hub)
+        stack.callback(hub.stop)
+
+        connection = Connection(hub.url, hub.token, str(plane.kubeconfig), NAMESPACE)
+        stack.enter_context(workspace.announce(connection))
+        yield Deployment(plane, hub)

@@ -1,0 +1,156 @@
+"""A real JupyterHub and its proxy on loopback, configured by the drop-in files."""
+
+import http.client
+import os
+import secrets
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from importlib import resources
+from pathlib import Path
+from typing import Self
+
+from gpu_spawner.demo import binaries
+from gpu_spawner.demo.credentials import write_private
+from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
+from gpu_spawner.demo.process import Process
+
+ADMIN = "admin"
+
+_GRACE_SECONDS = 20
+# What Zero to JupyterHub does with its own jupyterhub_config.d.
+_LOAD_DROP_INS = """
+from pathlib import Path
+
+for drop_in in sorted(Path({directory!r}).glob("*.py")):
+    exec(compile(drop_in.read_text(), drop_in, "exec"))
+"""
+
+
+class Hub:
+    """Runs for one `with` block. Any name may log in with `password`; `token` is the admin's.
+
+    `config` is Python that runs after the drop-in files. `python` is the interpreter of an
+    environment that has JupyterHub and this package, and `env` adds to the hub's environment.
+    As in Zero to JupyterHub, the proxy is a separate process and stays up while the hub restarts.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        kubeconfig: Path,
+        namespace: str,
+        *,
+        port: int | None = None,
+        config: str = "",
+        python: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.directory = directory.absolute()
+        self.config = config
+        self.log = self.directory / "jupyterhub.log"
+        self.token = secrets.token_hex(16)
+        self.password = secrets.token_hex(8)
+        spare_port, self._hub_port, self._proxy_api_port = free_ports(3)
+        self._port = port or spare_port
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        self._namespace = namespace
+        self._python = (python or Path(sys.executable)).absolute()
+        self._env = {
+            "PATH": os.pathsep.join([str(self._python.parent), *os.get_exec_path()]),
+            "LANG": "C.UTF-8",
+            "KUBECONFIG": str(kubeconfig.absolute()),
+            **(env or {}),
+        }
+        self._proxy_token = secrets.token_hex(16)
+        self._hub: Process | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._stack:
+            self._proxy = self._stack.enter_context(self._run_proxy())
+            self._proxy.wait_until(lambda: is_listening(self._proxy_api_port))
+            self._stack.callback(self.kill)
+            self.start()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stack.close()
+
+    def start(self) -> None:
+        """Start a stopped hub on the same database and ports, with the current `config`."""
+        assert self._hub is None, "the hub is already running"
+        config_file = write_private(self.directory / "jupyterhub_config.py", self._config_text())
+        command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
+        self._hub = Process("JupyterHub", command, log=self.log, env=self._env)
+        self._hub.wait_until(self._answers)
+
+    def stop(self) -> None:
+        """Let the hub shut down, with SIGTERM."""
+        if self._hub:
+            self._hub.stop(_GRACE_SECONDS)
+            self._hub = None
+
+    def kill(self) -> None:
+        """End the hub and its managed services with SIGKILL, as when its container dies."""
+        if self._hub:
+            self._hub.kill()
+            self._hub = None
+
+    def check(self) -> None:
+        """Raise `DemoError` if the hub or the proxy has ended by itself."""
+        self._proxy.check()
+        if self._hub:
+            self._hub.check()
+
+    def _run_proxy(self) -> Process:
+        programs = binaries.install()
+        command: list[str | Path] = [
+            programs / "node",
+            programs / "configurable-http-proxy",
+            f"--ip={LOOPBACK}",
+            f"--port={self._port}",
+            f"--api-ip={LOOPBACK}",
+            f"--api-port={self._proxy_api_port}",
+            f"--error-target=http://{LOOPBACK}:{self._hub_port}/hub/error",
+        ]
+        env = {"CONFIGPROXY_AUTH_TOKEN": self._proxy_token}
+        return Process("The hub's proxy", command, log=self.directory / "proxy.log", env=env)
+
+    def _config_text(self) -> str:
+        settings = {
+            "JupyterHub.bind_url": self.url,
+            "JupyterHub.hub_ip": LOOPBACK,
+            "JupyterHub.hub_port": self._hub_port,
+            "JupyterHub.allow_named_servers": True,
+            "JupyterHub.api_tokens": {self.token: ADMIN},
+            "JupyterHub.authenticator_class": "dummy",
+            "DummyAuthenticator.password": self.password,
+            "Authenticator.allow_all": True,
+            "Authenticator.admin_users": {ADMIN},
+            "ConfigurableHTTPProxy.should_start": False,
+            "ConfigurableHTTPProxy.api_url": f"http://{LOOPBACK}:{self._proxy_api_port}",
+            "ConfigurableHTTPProxy.auth_token": self._proxy_token,
+            "KubeSpawner.namespace": self._namespace,
+            # JupyterLab can take over a minute to answer on a small, busy machine.
+            "Spawner.http_timeout": 90,
+        }
+        drop_ins = resources.files("gpu_spawner") / "hub" / "config.d"
+        return "\n".join(
+            [
+                *(f"c.{name} = {value!r}" for name, value in settings.items()),
+                _LOAD_DROP_INS.format(directory=str(drop_ins)),
+                self.config,
+            ]
+        )
+
+    def _answers(self) -> bool:
+        # Through the proxy, so that the hub's route is known to be in place too.
+        with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection:
+            try:
+                connection.request("GET", "/hub/health")
+                return connection.getresponse().status == http.HTTPStatus.OK
+            except (OSError, http.client.HTTPException):
+                return False

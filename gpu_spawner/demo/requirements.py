@@ -1,0 +1,20 @@
+"""What the demo needs of this machine. Unlike its other modules, this one imports anywhere."""
+
+import platform
+from importlib.util import find_spec
+
+from gpu_spawner.demo.errors import DemoError
+
+_EXTRA_MODULES = ("cryptography", "jupyterlab", "platformdirs", "psutil", "rattler")
+
+
+def require_linux() -> None:
+    if (system := platform.system()) != "Linux":
+        raise DemoError(f"The demo needs Linux, but this is {system}. Run it in a Linux VM.")
+
+
+def require_extra() -> None:
+    if missing := [module for module in _EXTRA_MODULES if not find_spec(module)]:
+        raise DemoError(
+            f"The demo needs {', '.join(missing)}. In the source tree, run: pip install '.[demo]'"
+        )
