@@ -1,15 +1,20 @@
 """Fixtures for every test. Nothing is started until a test asks for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import Browser, Page
 
 from gpu_spawner.demo.control_plane import ControlPlane
+from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.formats import crds
+from tests.support.browser import launch
 from tests.support.cluster import Cluster
+from tests.support.hub import HubDriver, hub_config
 
 # The same examples on every run, and no deadline for a busy machine to miss.
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None)
@@ -46,3 +51,47 @@ def cluster(
     """A cluster with no nodes and no work, and a namespace of this test's own."""
     with Cluster(control_plane, tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def start_hub(
+    cluster: Cluster, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., HubDriver]]:
+    """Start hubs in the test's namespace. Their servers are fakes, unless `lab` is true."""
+    with ExitStack() as stack:
+
+        def start(
+            config: str = "",
+            *,
+            lab: bool = False,
+            kubeconfig: Path | None = None,
+            python: Path | None = None,
+            env: Mapping[str, str] | None = None,
+        ) -> HubDriver:
+            hub = Hub(
+                tmp_path_factory.mktemp("hub"),
+                kubeconfig or cluster.kubeconfig,
+                cluster.namespace,
+                config=hub_config(config, lab=lab),
+                python=python,
+                env=env,
+            )
+            # pytest shows this only for a test that fails.
+            stack.callback(lambda: hub.log.exists() and print(hub.log.read_text()))
+            return HubDriver(stack.enter_context(hub))
+
+        yield start
+
+
+# One for each test: while Playwright is open its event loop is running in this thread, and no
+# async test can start.
+@pytest.fixture
+def browser() -> Iterator[Browser]:
+    """`browser.new_page()` has cookies of its own, so each page can be a different user."""
+    with launch() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser: Browser) -> Page:
+    return browser.new_page()

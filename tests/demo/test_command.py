@@ -1,0 +1,129 @@
+"""`gpu-spawner demo`, run as a user runs it."""
+
+import ipaddress
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+import requests
+
+from gpu_spawner.demo.api import Api
+from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
+from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from tests.support.processes import working_in
+from tests.support.waiting import eventually
+
+
+def command(directory, port, before="pass"):
+    program = f"{before}; from gpu_spawner.cli.demo import demo; demo()"
+    return [sys.executable, "-c", program, f"--dir={directory}", f"--port={port}", "--no-browser"]
+
+
+@pytest.fixture
+def fail(tmp_path):
+    """Run a demo that cannot start, with nothing cached. Return its exit status and its message."""
+    spare_port, closed_port = free_ports(2)
+    env = os.environ | {
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        CHANNEL_VARIABLE: f"http://{LOOPBACK}:{closed_port}/channel",
+        "NO_PROXY": LOOPBACK,
+    }
+
+    def run(directory=tmp_path / "demo", port=spare_port, before="pass"):
+        result = subprocess.run(
+            command(directory, port, before), env=env, capture_output=True, text=True, timeout=60
+        )
+        [message] = result.stderr.splitlines()
+        return result.returncode, message
+
+    return run
+
+
+def test_a_taken_port_is_found_before_anything_is_downloaded_or_written(fail, tmp_path):
+    with socket.create_server((LOOPBACK, 0)) as taken:
+        port = taken.getsockname()[1]
+        status, message = fail(port=port)
+
+    assert status == 2
+    assert f"port {port}" in message
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_file_is_not_a_directory(fail, tmp_path):
+    (tmp_path / "file").touch()
+
+    status, message = fail(directory=tmp_path / "file")
+
+    assert status == 2
+    assert "--dir" in message
+
+
+def test_a_failed_download_is_one_line_and_is_not_cached(fail, tmp_path):
+    status, message = fail()
+
+    assert status == 1
+    assert "download" in message
+    assert list(tmp_path.rglob(".finished")) == []
+
+
+def test_an_unsupported_platform_is_one_line(fail):
+    status, message = fail(before="import platform; platform.system = lambda: 'Darwin'")
+
+    assert status == 1
+    assert "needs Linux, but this is Darwin" in message
+
+
+def test_a_missing_extra_is_one_line(fail):
+    status, message = fail(before="import sys; sys.modules['rattler'] = None")
+
+    assert status == 1
+    assert "pip install '.[demo]'" in message
+
+
+def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_path):
+    [port] = free_ports(1)
+    announcement = tmp_path / "demo.json"
+    with subprocess.Popen(command(tmp_path, port), stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            eventually(lambda: announcement.exists() or demo.poll() is not None, timeout=600)
+            connection = json.loads(announcement.read_text())
+            with Api(connection["kubeconfig"]) as api:
+                nodes = api.get("/api/v1/nodes")["items"]
+            start_server(connection)
+            addresses = addresses_in_use(psutil.Process(demo.pid))
+        finally:
+            demo.send_signal(signal.SIGINT)
+        output, _ = demo.communicate(timeout=60)
+
+    gpus = sorted(node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in nodes)
+    assert gpus == ["0", "2", "4"]
+    assert {address.is_loopback for address in addresses} == {True}
+    assert all(text in output for text in (connection["url"], "no isolation", "only numbers"))
+    assert demo.returncode == 0
+    assert working_in(tmp_path) == []
+    assert not announcement.exists()
+
+
+def start_server(connection):
+    with requests.Session() as session:
+        session.trust_env = False
+        session.headers["Authorization"] = f"token {connection['token']}"
+        user = f"{connection['url']}/hub/api/users/admin"
+        session.post(f"{user}/server", timeout=60).raise_for_status()
+        eventually(lambda: session.get(user, timeout=60).json()["server"], timeout=120)
+
+
+def addresses_in_use(parent):
+    pids = {process.pid for process in [parent, *parent.children(recursive=True)]}
+    return {
+        ipaddress.ip_address(end.ip)
+        for connection in psutil.net_connections()
+        if connection.pid in pids
+        for end in (connection.laddr, connection.raddr)
+        if end
+    }

@@ -1,0 +1,49 @@
+"""The Chromium on PATH, driven by Playwright."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import pytest
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from tests.support.hub import HubDriver
+
+_OFFLINE = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+def find_chromium() -> str:
+    """Skip the test if there is none. Under CI that would hide a broken set-up, so it fails."""
+    if path := shutil.which("chromium") or shutil.which("chromium-browser"):
+        return path
+    reason = "needs chromium on PATH (on Debian: sudo apt-get install chromium)"
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@contextmanager
+def launch() -> Iterator[Browser]:
+    path = find_chromium()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
+        with closing(browser):
+            yield browser
+
+
+def log_in(page: Page, hub: HubDriver, user: str, to: str = "/hub/home") -> None:
+    """Log in through the form and land on `to`. The default starts no server."""
+    page.goto(hub.url + to)
+    page.fill("#username_input", user)
+    page.fill("#password_input", hub.password)
+    page.click("#login_submit")
+    page.wait_for_url(lambda url: "/hub/login" not in url)
