@@ -66,7 +66,7 @@ def _install_afresh(prefix: Path, downloads: Path) -> None:
         exceptions.InvalidChannelError,
         exceptions.IoError,
     ) as error:
-        cause = str(error).strip().rpartition("\n")[2].strip()
+        cause = str(error).strip().rpartition("\n")[2].strip().removeprefix("Caused by: ")
         raise DemoError(
             f"The download from {channel} failed ({cause}). "
             f"Check the network and try again, or set {CHANNEL_VARIABLE} to a mirror."

@@ -12,6 +12,7 @@ from typing import Self
 
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.credentials import write_private
+from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
 from gpu_spawner.demo.process import Process
 
@@ -137,11 +138,10 @@ class Hub:
             # JupyterLab can take over a minute to answer on a small, busy machine.
             "Spawner.http_timeout": 90,
         }
-        drop_ins = resources.files("gpu_spawner") / "hub" / "config.d"
         return "\n".join(
             [
                 *(f"c.{name} = {value!r}" for name, value in settings.items()),
-                _LOAD_DROP_INS.format(directory=str(drop_ins)),
+                _LOAD_DROP_INS.format(directory=str(_drop_in_directory())),
                 self.config,
             ]
         )
@@ -154,3 +154,11 @@ class Hub:
                 return connection.getresponse().status == http.HTTPStatus.OK
             except (OSError, http.client.HTTPException):
                 return False
+
+
+def _drop_in_directory() -> Path:
+    directory = Path(str(resources.files("gpu_spawner") / "hub" / "config.d"))
+    # Without them the hub would fall back to starting servers as this machine's own accounts.
+    if not any(directory.glob("*.py")):
+        raise DemoError(f"{directory} has no config files. Install from a clone with symlinks on.")
+    return directory

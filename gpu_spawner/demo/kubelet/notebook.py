@@ -14,10 +14,11 @@ from gpu_spawner.demo.process import Process
 
 _SERVICE_URL = "JUPYTERHUB_SERVICE_URL"
 _SINGLE_USER = "jupyterhub-singleuser"
-# By default JupyterLab asks the internet for updates and extensions.
+# By default JupyterLab asks the internet for updates, extensions and news.
 _OFFLINE = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
+    "--LabApp.news_url=None",
 )
 
 
