@@ -1,0 +1,93 @@
+"""The one question: can these pods run, for this team, now?"""
+
+from dataclasses import replace
+
+from gpu_spawner.core.obstacle import find_obstacle
+from gpu_spawner.core.resources import is_extended
+from gpu_spawner.core.room import Room
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.teams import find_fault
+from gpu_spawner.core.verdict import (
+    STARTS_NOW,
+    Blind,
+    Missing,
+    NamespaceShortfall,
+    Outcome,
+    OutOfService,
+    QuotaShortfall,
+    RoomShortfall,
+    Unseen,
+    Verdict,
+)
+from gpu_spawner.core.workload import PodSet, Workload
+
+_DRA_CLASS = "deviceclass.resource.kubernetes.io/"
+
+
+def judge(standing: Standing, workload: Workload) -> Verdict:
+    """The verdict on `workload`, given who holds what. It takes nothing."""
+    snapshot = standing.snapshot
+    if snapshot.quota_unseen:
+        # A request that provably cannot run is still refused, rather than left to wait.
+        room = judge_room(standing, workload)
+        unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
+        return room if room.outcome.refused else unseen
+    if fault := find_fault(workload, snapshot.forest, snapshot.settings):
+        return Verdict(Outcome.INVALID, fault)
+    room = judge_room(standing, workload)
+    if room.outcome is Outcome.NO_GPUS:
+        return room
+    shortfalls: list[QuotaShortfall | NamespaceShortfall] = [
+        *standing.ledger.shortfalls(standing.teams(workload), workload.demand),
+        *standing.namespaces.shortfalls(workload.namespace, standing.namespace_demand(workload)),
+    ]
+    for shortfall in shortfalls:
+        if shortfall.asked > shortfall.limit:
+            return Verdict(Outcome.OVER_QUOTA, shortfall)
+    # Waiting for quota would be a false hope for work that no node can ever hold.
+    if shortfalls and not room.outcome.refused:
+        return Verdict(Outcome.WAITS_FOR_QUOTA, shortfalls[0])
+    return room
+
+
+def judge_room(standing: Standing, workload: Workload) -> Verdict:
+    """The verdict if there were no quota."""
+    snapshot = standing.snapshot
+    if snapshot.capacity_unseen:
+        return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, snapshot.capacity_unseen))
+    pod_sets = snapshot.resolve(workload.namespace, workload.pod_sets)
+    if pod_sets not in standing.misfits:
+        if standing.room.place(pod_sets) is not None:
+            return STARTS_NOW
+        standing.misfits[pod_sets] = _without_room(standing, pod_sets)
+    return standing.misfits[pod_sets]
+
+
+def _without_room(standing: Standing, pod_sets: tuple[PodSet, ...]) -> Verdict:
+    snapshot = standing.snapshot
+    devices = sorted({name for pods in pod_sets for name in pods.requests if is_extended(name)})
+    for device in devices:
+        if device in snapshot.dra_resources or device.startswith(_DRA_CLASS):
+            return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, device))
+    # An autoscaler reacts only to a pending pod, so this one must not be held back.
+    if snapshot.may_grow_unseen:
+        return Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS))
+    if spots := standing.vacant.place(pod_sets):
+        return _waiting(standing, pod_sets, spots[0].node)
+    gpus = [device for device in devices if snapshot.settings.is_gpu(device)]
+    nodes = standing.vacant.nodes.values()
+    if gpus and not any(snapshot.settings.gpus(node.allocatable) for node in nodes):
+        return Verdict(Outcome.NO_GPUS, Missing(gpus[0]))
+    return Verdict(Outcome.NEVER_FITS, find_obstacle(standing.vacant, pod_sets))
+
+
+def _waiting(standing: Standing, pod_sets: tuple[PodSet, ...], able_node: str) -> Verdict:
+    nodes = standing.snapshot.nodes
+    impaired = any(standing.vacant.nodes[node.name] is not node for node in nodes)
+    if impaired and Room(nodes).place(pod_sets) is None:
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, OutOfService(able_node))
+    obstacle = find_obstacle(standing.room, pod_sets)
+    if isinstance(obstacle, RoomShortfall) and standing.kept_nodes:
+        usable = (next(standing.room.usable(pods, standing.kept_nodes), None) for pods in pod_sets)
+        obstacle = replace(obstacle, kept=any(usable))
+    return Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)

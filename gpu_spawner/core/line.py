@@ -1,0 +1,100 @@
+"""One pass down the line: who starts, who waits and why, and who must make way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpu_spawner.core.competition import Competition
+from gpu_spawner.core.judge import judge, judge_room
+from gpu_spawner.core.position import Positions
+from gpu_spawner.core.reclaim import find_victims
+from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.core.standing import Holding, Standing
+from gpu_spawner.core.verdict import Outcome, OutOfService, Verdict
+from gpu_spawner.core.workload import Phase, Workload
+
+_BLOCKED = (Outcome.WAITS_FOR_QUOTA, Outcome.WAITS_FOR_CAPACITY)
+
+
+@dataclass
+class Line:
+    """Call `consider` for each workload in turn. Each sees what those before it were given."""
+
+    standing: Standing
+    now: float
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    admitted: list[Workload] = field(default_factory=list)
+    held_up: list[Workload] = field(default_factory=list)
+    victims: dict[str, Workload] = field(default_factory=dict)  # who each makes way for
+    reclaiming: set[str] = field(default_factory=set)
+    competition: Competition = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.competition = Competition(self.standing)
+
+    @cached_property
+    def positions(self) -> Positions:
+        return Positions(self.standing, self.held_up)
+
+    def consider(self, workload: Workload) -> Verdict:
+        verdict = self.verdicts[workload.key] = judge(self.standing, workload)
+        # A workload that still has pods from its last run must see them go first.
+        leaving = workload.key in self.standing.holdings
+        ready = not (workload.absent or leaving or workload.not_before > self.now)
+        if ready and (verdict.admits or self.competition.must_release(workload, verdict)):
+            self.standing.admit(workload)
+            self.admitted.append(workload)
+            return verdict
+        if not verdict.outcome.refused:
+            self.held_up.append(workload)
+        if ready and verdict.outcome in _BLOCKED and not self._reclaim(workload):
+            waited = self.now - max(workload.created, workload.first_seen)
+            if waited >= self.standing.snapshot.settings.keep_room_after:
+                self._keep_for(workload, verdict)
+        return verdict
+
+    def _reclaim(self, workload: Workload) -> bool:
+        if not self.standing.snapshot.reclaim:
+            return False
+        making_way = find_victims(self.standing, workload)
+        if making_way is None:
+            return False
+        victims = [holding.workload for holding in making_way if not holding.leaving]
+        self.victims.update((victim.key, workload) for victim in victims)
+        if victims or workload.reclaiming:
+            self.reclaiming.add(workload.key)
+        self._hand_over(making_way, workload)
+        return True
+
+    def _hand_over(self, making_way: list[Holding], workload: Workload) -> None:
+        """Until they have gone, both they and the newcomer count, so that nobody slips in."""
+        for holding in making_way:
+            self.standing.release(holding)
+            del self.standing.holdings[holding.workload.key]
+        self.standing.admit(workload)
+        del self.standing.holdings[workload.key]
+        for holding in making_way:
+            self.standing.restore(holding)
+
+    def _keep_for(self, workload: Workload, verdict: Verdict) -> None:
+        if isinstance(judge_room(self.standing, workload).obstacle, OutOfService):
+            return
+        self.standing.ledger.keep(self.standing.teams(workload), workload.demand)
+        if verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
+            self.standing.keep_room(workload)
+
+
+def waiting(workloads: Iterable[Workload]) -> list[Workload]:
+    """The line, front first. Room that was freed or held for a workload is its own."""
+    return sorted(
+        (workload for workload in workloads if workload.phase is Phase.WAITING),
+        key=lambda workload: (not (workload.invited or workload.reclaiming), workload.rank),
+    )
+
+
+def walk(snapshot: Snapshot, now: float, workloads: Iterable[Workload] | None = None) -> Line:
+    """The line after considering `workloads`: by default, all that wait."""
+    line = Line(Standing(snapshot), now)
+    for workload in waiting(snapshot.workloads if workloads is None else workloads):
+        line.consider(workload)
+    return line

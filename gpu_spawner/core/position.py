@@ -1,0 +1,35 @@
+"""Places in line. Only those ahead that want the same GPUs on the same nodes count."""
+
+from collections import Counter
+
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.workload import Workload
+
+_Wants = tuple[frozenset[str], frozenset[str]]  # GPU resources, and nodes
+
+
+class Positions:
+    def __init__(self, standing: Standing, held_up: list[Workload]) -> None:
+        self._standing = standing
+        self._ahead: Counter[_Wants] = Counter()
+        self.by_key: dict[str, int] = {}
+        for workload in held_up:
+            self.by_key[workload.key] = self.at_the_end(workload)
+            if not workload.absent:
+                self._ahead[self._wants(workload)] += 1
+
+    def at_the_end(self, workload: Workload) -> int:
+        """The place, from 1, that a newcomer would have."""
+        gpus, nodes = self._wants(workload)
+        return 1 + sum(
+            count
+            for (other_gpus, other_nodes), count in self._ahead.items()
+            if (gpus & other_gpus or gpus == other_gpus)
+            and (not nodes or not other_nodes or not nodes.isdisjoint(other_nodes))
+        )
+
+    def _wants(self, workload: Workload) -> _Wants:
+        snapshot = self._standing.snapshot
+        pod_sets = snapshot.resolve(workload.namespace, workload.pod_sets)
+        gpus = frozenset(snapshot.settings.gpus(workload.demand))
+        return gpus, self._standing.able_nodes(pod_sets)

@@ -1,0 +1,192 @@
+"""Verdicts and endings in plain words. No Kubernetes terms, and no other user's name."""
+
+from gpu_spawner.core.lifecycle import Cause, Ending
+from gpu_spawner.core.quota import DEFAULT_TEAM
+from gpu_spawner.core.resources import CPU, PODS, is_extended
+from gpu_spawner.core.verdict import (
+    Blind,
+    Fault,
+    Missing,
+    NamespaceShortfall,
+    Obstacle,
+    OutOfService,
+    QuotaShortfall,
+    RoomShortfall,
+    Unseen,
+    Unselected,
+    Untolerated,
+    Verdict,
+    VolumeElsewhere,
+)
+
+ASK_ADMIN = "ask your hub's admin"
+RECLAIMING = "Room is being cleared for you."
+NO_ANSWER = "The cluster is not answering. We will keep trying."
+CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
+
+
+def explain(verdict: Verdict) -> str:
+    match verdict.obstacle:
+        case None:
+            return "This can start now."
+        case Fault(text):
+            return f"This cannot be queued. Tell your hub's admin: {text}"
+        case Unseen(Blind.QUOTA):
+            return "The quota cannot be checked right now. Your server will wait until it can be."
+        case Unseen(Blind.POOLS):
+            return "No machine has room now, but the cluster may add one. This can take minutes."
+        case Unseen():
+            return "We cannot see what is free right now. You can still start, but you may wait."
+        case QuotaShortfall() as short:
+            return _quota(_holder(short), short, bool(short.kept))
+        case NamespaceShortfall() as short:
+            return _quota("this hub", short, kept=False)
+        case obstacle:
+            return _never(obstacle) if verdict.outcome.refused else _not_yet(obstacle)
+
+
+def _holder(short: QuotaShortfall) -> str:
+    if not short.own:
+        return f"the shared quota {short.node}"
+    return "the default team" if short.node == DEFAULT_TEAM else f"team {short.node}"
+
+
+def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
+    resource = short.resource
+    if short.asked > short.limit:
+        allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
+        return (
+            f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
+            f"{_choose(resource, short.limit)}, or {ASK_ADMIN} for more quota."
+        )
+    use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
+    aside = " The rest is kept for someone who has waited longer." if kept else ""
+    return f"Waiting for quota: {holder} is using {use}.{aside}"
+
+
+def _never(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"You asked for {amount(resource, asked)}, but the largest machine has "
+                f"{number(resource, available)}. {_choose(resource, available)}."
+            )
+        case Missing(resource) if is_extended(resource):
+            return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
+        case VolumeElsewhere(_, place):
+            return (
+                f"Your home folder is stored in {place}, where no machine can run this server. "
+                f"Choose another kind of server, or {ASK_ADMIN} to move it."
+            )
+        case Untolerated():
+            return (
+                f"The machines that could run this server are reserved for other work. "
+                f"Choose another kind of server, or {ASK_ADMIN} for access."
+            )
+        case Unselected():
+            return (
+                f"No machine is of the kind that this server needs. Choose another, or {ASK_ADMIN}."
+            )
+    return f"The cluster is too small for this. Choose something smaller, or {ASK_ADMIN}."
+
+
+def _not_yet(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(kept=True):
+            return "Waiting for room: what is free is kept for someone who has waited longer."
+        case RoomShortfall(resource, _, 0) if is_extended(resource):
+            return "Waiting for a GPU: all that you could use are busy."
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"Waiting for room: you asked for {amount(resource, asked)}, and no suitable "
+                f"machine has more than {number(resource, available)} free."
+            )
+        case VolumeElsewhere(_, place):
+            return f"Waiting for room in {place}, where your home folder is stored."
+        case OutOfService():
+            return "Waiting for a machine: those that could run this server are out of service."
+    return "Waiting for room: the machines that could run this are busy."
+
+
+def _choose(resource: str, most: int) -> str:
+    if not is_extended(resource):
+        return "Choose a smaller server"
+    return {0: "Start without a GPU", 1: "Choose 1"}.get(most, f"Choose {most} or fewer")
+
+
+def explain_ending(ending: Ending) -> str:
+    return {
+        Cause.COMPLETED: "It shut down.",
+        Cause.ITEM_FAILED: "It crashed, or its machine was lost.",
+        Cause.ITEM_DELETED: "It was removed from the cluster.",
+        Cause.TIME_LIMIT: "It reached its time limit.",
+        Cause.UNSCHEDULABLE: "No machine could take it after all.",
+        Cause.TOO_FEW_PODS: "It did not start in time.",
+        Cause.NOT_CREATED: "The cluster cannot accept it yet.",
+        Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
+        Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
+    }[ending.cause]
+
+
+def cut_short(why: str) -> str:
+    return f"Your server did not start. {why} You can start it again."
+
+
+def waited_too_long(seconds: float) -> str:
+    return (
+        f"Your turn did not come within {duration(seconds)}, so you have left the line. "
+        f"Try again later, or ask for less."
+    )
+
+
+def in_line(position: int) -> str:
+    return f"You are {ordinal(position)} in line."
+
+
+def would_be_in_line(position: int) -> str:
+    return f"You would be {ordinal(position)} in line."
+
+
+def team_use(team: str, resource: str, used: int, quota: int, hard: bool) -> str:
+    who = "The default team" if team == DEFAULT_TEAM else f"Team {team}"
+    if used > quota and not hard:
+        own, borrowed = number(resource, quota), number(resource, used - quota)
+        return f"{who} is using {amount(resource, used)}: its own {own}, and {borrowed} borrowed."
+    may_borrow = "" if hard else ", and may borrow more"
+    return f"{who} is using {number(resource, used)} of its {amount(resource, quota)}{may_borrow}."
+
+
+def ordinal(count: int) -> str:
+    teen = count % 100 in (11, 12, 13)
+    return f"{count}{'th' if teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(count % 10, 'th')}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length and seconds % length == 0:
+            return plural(seconds // length, unit)
+    return plural(round(seconds / 60), "minute") if seconds > 120 else plural(seconds, "second")
+
+
+def number(resource: str, count: int) -> str:
+    if resource == CPU:
+        return f"{count / 1000:g}"
+    return str(count) if is_extended(resource) or resource == PODS else _bytes(count)
+
+
+def amount(resource: str, count: int) -> str:
+    if is_extended(resource):
+        return plural(count, "GPU")
+    if resource == CPU:
+        return plural(count / 1000, "CPU")
+    if resource == PODS:
+        return plural(count, "server slot")
+    return f"{_bytes(count)} of {resource.replace('ephemeral-storage', 'scratch disk')}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:g} {noun}{'' if count == 1 else 's'}"
+
+
+def _bytes(count: int) -> str:
+    return f"{round(count / 2**30, 1):g} GB" if count >= 2**30 else f"{count // 2**20} MB"

@@ -1,0 +1,63 @@
+"""The shared settings: whatever changes a verdict, so every process must agree on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpu_spawner.core.placement import Toleration
+
+WORKLOAD_KINDS = frozenset(
+    {
+        "v1/Pod",
+        "v1/Service",
+        "v1/ConfigMap",
+        "batch/v1/Job",
+        "apps/v1/Deployment",
+        "apps/v1/StatefulSet",
+    }
+)
+_KNOWN_GPUS = (
+    "nvidia.com/gpu",
+    "nvidia.com/mig-",
+    "amd.com/gpu",
+    "amd.com/cpx_",
+    "amd.com/dpx_",
+    "amd.com/qpx_",
+    "amd.com/spx_",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+    "intel.com/gpu",
+    "habana.ai/gaudi",
+)
+# Device plugins advertise these beside their GPUs, under the same prefixes.
+_NOT_GPUS = ("_monitoring", "gpumem", "gpucores", "gpumem-percentage")
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceRule:
+    teams: tuple[str, ...] = ()  # empty allows any; the first is for work that names none
+    max_priority: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    gpu_resources: tuple[str, ...] = ()
+    tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    pools_complete: bool = False
+    allowed_kinds: frozenset[str] = WORKLOAD_KINDS
+    namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
+    keep_room_after: float = 30 * 60
+    unschedulable_timeout: float = 2 * 60
+    machine_timeout: float = 15 * 60
+    faults: Mapping[str, str] = field(default_factory=dict)  # by the key that could not be read
+
+    def is_gpu(self, resource: str) -> bool:
+        return resource in self.gpu_resources or (
+            resource.startswith(_KNOWN_GPUS) and not resource.endswith(_NOT_GPUS)
+        )
+
+    def gpus(self, amounts: Mapping[str, int]) -> dict[str, int]:
+        """The GPU resources among `amounts`, without those that are zero."""
+        return {name: count for name, count in amounts.items() if count > 0 and self.is_gpu(name)}
+
+    def rule_for(self, namespace: str) -> NamespaceRule:
+        return self.namespaces.get(namespace) or self.namespaces.get("*") or NamespaceRule()
