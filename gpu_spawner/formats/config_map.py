@@ -1,0 +1,12 @@
+"""ConfigMaps, as far as every use of one agrees."""
+
+from typing import Any
+
+from gpu_spawner.formats.kind import Object, Resource
+
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+SECRETS = Resource("v1", "Secret", "secrets")
+
+
+class ConfigMap(Object):
+    data: dict[str, Any] = {}

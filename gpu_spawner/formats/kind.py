@@ -1,0 +1,161 @@
+"""What every kind of object has in common, and how one becomes a record."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from gpu_spawner.core.quantity import parse_amount
+from gpu_spawner.core.resources import Resources
+
+Json = dict[str, Any]
+# YAML turns an unquoted 4 or true into a number or a boolean, where Kubernetes means text.
+Scalar = str | int | float | bool
+Quantities = dict[str, str | int | float]
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class FormatError(ValueError):
+    """Says which field is wrong and how to fix it."""
+
+
+class Fields(msgspec.Struct, rename="camel", kw_only=True, gc=False):
+    """Only the fields that a subclass lists are decoded. That is what makes large lists cheap."""
+
+
+class Owner(Fields):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Meta(Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: Scalar = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, Scalar] = {}
+    annotations: dict[str, Scalar] = {}
+    owner_references: list[Owner] = []
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def label(self, key: str) -> str:
+        return text(self.labels.get(key, ""))
+
+    def annotation(self, key: str) -> str:
+        return text(self.annotations.get(key, ""))
+
+
+class Object(Fields):
+    metadata: Meta = msgspec.field(default_factory=Meta)
+
+
+class Condition(Fields):
+    type: str = ""
+    status: Scalar = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+    @property
+    def true(self) -> bool:
+        return self.status in ("True", True)
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """Where objects of one kind live in the API."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def owner_reference(self, name: str, uid: str) -> Json:
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "name": name,
+            "uid": uid,
+            "controller": True,
+        }
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> list[str]:
+        scope = ["namespaces", namespace] if namespace and self.namespaced else []
+        parts = ["apis" if self.group else "api", *self.api_version.split("/"), *scope, self.plural]
+        return [*parts, *filter(None, (name, subresource))]
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[R]):
+    """How objects of one kind become records, whether they come from the API or from a file."""
+
+    resource: Resource
+    fields: type[Object]
+    read: Callable[[Any], R | None]  # None for an object that has no bearing on us
+    # A record that stands for an unreadable object, for kinds where dropping one would do harm.
+    salvage: Callable[[Json, str], R] | None = None
+
+    def from_json(self, document: Json) -> R:
+        """For the kinds of which every object has a record."""
+        record = self.read(convert(document, self.fields))
+        assert record is not None
+        return record
+
+
+def convert(value: object, into: type[T], where: str = "") -> T:
+    """Check plain data against `into`. As in the API server, a blank field counts as absent."""
+    try:
+        return msgspec.convert(without_blanks(value), into, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `")
+        field = (where + path.rpartition("$")[2].rstrip("`")).lstrip(".")
+        raise FormatError(f"{field}: {problem}." if field else f"{problem}.") from None
+
+
+def without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {text(key): without_blanks(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_blanks(item) for item in value if item is not None]
+    return value
+
+
+def text(value: Scalar) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def texts(values: Mapping[str, Scalar]) -> dict[str, str]:
+    return {key: text(value) for key, value in values.items()}
+
+
+def seconds(moment: datetime | None) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else 0
+
+
+def micro_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def amounts(quantities: Quantities, where: str) -> Resources:
+    found = {}
+    for resource, quantity in quantities.items():
+        try:
+            found[resource] = parse_amount(resource, quantity)
+        except ValueError as error:
+            raise FormatError(f"{where}.{resource}: {error}") from None
+    return Resources(found)

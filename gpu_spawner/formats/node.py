@@ -1,0 +1,69 @@
+"""Nodes."""
+
+from sys import intern
+
+import msgspec
+
+from gpu_spawner.core import placement
+from gpu_spawner.core.cluster import Node
+from gpu_spawner.core.resources import Resources, is_extended
+from gpu_spawner.formats.kind import (
+    Condition,
+    Fields,
+    Kind,
+    Object,
+    Quantities,
+    Resource,
+    Scalar,
+    amounts,
+    text,
+)
+
+
+class Taint(Fields):
+    key: str
+    value: Scalar = ""
+    effect: str = "NoSchedule"
+
+    def read(self) -> placement.Taint:
+        return placement.Taint(self.key, text(self.value), self.effect)
+
+
+class _Spec(Fields):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class _Status(Fields):
+    capacity: Quantities = {}
+    allocatable: Quantities | None = None
+    conditions: list[Condition] = []
+
+
+class _Node(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def _read(node: _Node) -> Node:
+    status = node.status
+    capacity = amounts(status.capacity, "status.capacity")
+    allocatable = capacity
+    if status.allocatable is not None:
+        allocatable = amounts(status.allocatable, "status.allocatable")
+    taints = [taint.read() for taint in node.spec.taints]
+    if node.spec.unschedulable:
+        taints.append(placement.CORDON)
+    if any(condition.type == "Ready" and not condition.true for condition in status.conditions):
+        taints.append(placement.NOT_READY)
+    withheld = (capacity - allocatable).positive()
+    return Node(
+        name=intern(node.metadata.name),
+        allocatable=allocatable,
+        labels={intern(key): intern(text(value)) for key, value in node.metadata.labels.items()},
+        taints=tuple(dict.fromkeys(taints)),
+        unhealthy=Resources({name: n for name, n in withheld.items() if is_extended(name)}),
+    )
+
+
+NODES = Kind(Resource("v1", "Node", "nodes", namespaced=False), _Node, _read)

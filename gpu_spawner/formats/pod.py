@@ -1,0 +1,69 @@
+"""Pods."""
+
+from sys import intern
+
+import msgspec
+
+from gpu_spawner.core.cluster import Membership, Pod
+from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
+from gpu_spawner.formats.pod_spec import PodSpec
+
+WRAPPER_LABEL = "appwrapper.mcad.ibm.com"
+# These let the ledger charge a pod that outlives its wrapper.
+UID_ANNOTATION = "gpu-spawner/wrapper-uid"
+ITEM_ANNOTATION = "gpu-spawner/item"
+TEAMS_ANNOTATION = "gpu-spawner/teams"
+
+
+class _Status(Fields):
+    phase: str = "Pending"
+    conditions: list[Condition] = []
+
+
+class PodObject(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def _read(pod: PodObject) -> Pod:
+    meta, spec = pod.metadata, pod.spec
+    seeking = not spec.node_name and not spec.scheduling_gates and pod.status.phase == "Pending"
+    conditions = pod.status.conditions if seeking else []
+    refusal = next((c for c in conditions if c.reason == "Unschedulable"), None)
+    return Pod(
+        namespace=intern(meta.namespace or "default"),
+        name=meta.name,
+        requests=spec.requests("spec"),
+        node=intern(spec.node_name),
+        phase=intern(pod.status.phase),
+        priority=spec.priority or 0,
+        member=_membership(meta),
+        resident=any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references),
+        terminating=meta.deletion_timestamp is not None,
+        placement=spec.placement() if seeking else None,
+        unschedulable=(refusal.message or refusal.reason) if refusal else "",
+        unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
+    )
+
+
+def _membership(meta: Meta) -> Membership | None:
+    if WRAPPER_LABEL not in meta.labels:
+        return None
+    return Membership(
+        workload=meta.label(WRAPPER_LABEL),
+        uid=meta.annotation(UID_ANNOTATION),
+        item=meta.annotation(ITEM_ANNOTATION),
+        teams=read_teams(meta.annotation(TEAMS_ANNOTATION)),
+    )
+
+
+def read_teams(pairs: str) -> tuple[tuple[str, str], ...]:
+    split = (pair.partition("=") for pair in pairs.split(",") if pair)
+    return tuple((tree, leaf) for tree, _, leaf in split)
+
+
+def write_teams(teams: tuple[tuple[str, str], ...]) -> str:
+    return ",".join(f"{tree}={leaf}" for tree, leaf in teams)
+
+
+PODS = Kind(Resource("v1", "Pod", "pods"), PodObject, _read)

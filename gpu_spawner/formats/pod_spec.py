@@ -1,0 +1,161 @@
+"""A pod's spec: what it requests, and where it may go."""
+
+from functools import lru_cache
+from typing import Literal
+
+import msgspec
+
+from gpu_spawner.core import placement
+from gpu_spawner.core.resources import CPU, MEMORY, NOTHING, POD_SLOT, Resources
+from gpu_spawner.core.workload import PodSet
+from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
+
+
+class Requirements(Fields):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+    def requested(self, where: str) -> Resources:
+        """A limit with no request is copied to the request when the pod is created."""
+        limits = amounts(self.limits, f"{where}.limits")
+        return Resources({**limits, **amounts(self.requests, f"{where}.requests")})
+
+    def limited(self, where: str) -> Resources:
+        return amounts(self.limits, f"{where}.limits")
+
+
+class Container(Fields):
+    resources: Requirements = msgspec.field(default_factory=Requirements)
+    restart_policy: str = ""
+
+
+class Toleration(Fields):
+    key: str = ""
+    operator: str = ""
+    value: Scalar = ""
+    effect: str = ""
+
+    def read(self) -> placement.Toleration:
+        operator = self.operator or "Equal"
+        return placement.Toleration(self.key, operator, text(self.value), self.effect)
+
+
+class Expression(Fields):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[Scalar] = []
+
+
+class Term(Fields):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+class NodeSelector(Fields):
+    node_selector_terms: list[Term] = []
+
+    def read(self) -> placement.Selector:
+        return placement.Selector(
+            tuple(
+                tuple(
+                    placement.Requirement(one.key, one.operator, tuple(map(text, one.values)))
+                    for one in (*term.match_expressions, *term.match_fields)
+                )
+                for term in self.node_selector_terms
+            )
+        )
+
+
+class NodeAffinity(Fields):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class Affinity(Fields):
+    node_affinity: NodeAffinity | None = None
+
+
+class Claim(Fields):
+    claim_name: str = ""
+
+
+class Volume(Fields):
+    persistent_volume_claim: Claim | None = None
+
+
+class Gate(Fields):
+    name: str = ""
+
+
+class PodSpec(Fields):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Requirements | None = None
+    node_name: str = ""
+    node_selector: dict[str, Scalar] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: list[Gate] = []
+    volumes: list[Volume] = []
+
+    def requests(self, where: str) -> Resources:
+        """The effective request, as kube-scheduler sums it, with the pod's own slot."""
+        found = self._sum(where, limits=False)
+        if self.resources:
+            # At pod level, a lone limit stands in only for what no container requests.
+            limits = self.resources.limited(f"{where}.resources")
+            requests = amounts(self.resources.requests, f"{where}.resources.requests")
+            found = Resources({**_pod_level(limits), **found, **_pod_level(requests)})
+        if self.overhead:
+            found += amounts(self.overhead, f"{where}.overhead")
+        return _shared((found + POD_SLOT).positive())
+
+    def _sum(self, where: str, limits: bool) -> Resources:
+        read = Requirements.limited if limits else Requirements.requested
+        running = peak = NOTHING
+        for index, container in enumerate(self.init_containers):
+            with_it = running + read(
+                container.resources, f"{where}.initContainers[{index}].resources"
+            )
+            peak = peak.at_least(with_it)
+            if container.restart_policy == "Always":
+                running = with_it
+        for index, container in enumerate(self.containers):
+            running += read(container.resources, f"{where}.containers[{index}].resources")
+        return running.at_least(peak) if peak else running
+
+    def placement(self) -> placement.Placement:
+        selectors = []
+        if self.node_name:
+            selectors.append(placement.Selector.of_labels({placement.NODE_NAME: self.node_name}))
+        if self.node_selector:
+            selectors.append(placement.Selector.of_labels(texts(self.node_selector)))
+        affinity = self.affinity.node_affinity if self.affinity else None
+        if affinity and (required := affinity.required_during_scheduling_ignored_during_execution):
+            selectors.append(required.read())
+        return placement.Placement(tuple(one.read() for one in self.tolerations), tuple(selectors))
+
+    def pod_set(self, where: str = "spec") -> PodSet:
+        claims = (volume.persistent_volume_claim for volume in self.volumes)
+        return PodSet(
+            requests=self.requests(where),
+            placement=self.placement(),
+            priority=self.priority,
+            priority_class=self.priority_class_name,
+            preempts=self.preemption_policy != "Never",
+            limits=self._sum(where, limits=True).positive(),
+            claims=tuple(claim.claim_name for claim in claims if claim),
+        )
+
+
+def _pod_level(found: Resources) -> dict[str, int]:
+    return {r: n for r, n in found.items() if r in (CPU, MEMORY) or r.startswith("hugepages-")}
+
+
+@lru_cache(maxsize=4096)
+def _shared(requests: Resources) -> Resources:
+    """Thousands of pods have the same few requests, so they may as well share one object."""
+    return requests

@@ -1,0 +1,101 @@
+"""QuotaSubtrees."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from gpu_spawner.core.quota import QuotaNode
+from gpu_spawner.core.resources import CPU, Resources
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    Object,
+    Quantities,
+    Resource,
+    Scalar,
+    amounts,
+    convert,
+    text,
+)
+
+TREE_LABEL = "tree"
+CPU_UNIT = "gpu-spawner/cpu-unit"
+
+
+class _Quotas(Fields):
+    hard_limit: bool = False
+    requests: dict[str, Any] = {}
+
+
+class _Child(Fields):
+    name: Scalar = ""
+    quotas: _Quotas = msgspec.field(default_factory=_Quotas)
+
+
+class _Spec(Fields):
+    parent: Scalar = ""
+    children: list[_Child] = []
+
+
+class _Subtree(Object):
+    api_version: str = "ibm.com/v1"
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: Json = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Subtree:
+    namespace: str
+    name: str
+    nodes: tuple[QuotaNode, ...]
+    message: str = ""  # what its status says now
+
+    @property
+    def fault(self) -> str:
+        return next((node.fault for node in self.nodes if node.fault), "")
+
+
+def _read(subtree: _Subtree) -> Subtree:
+    meta = subtree.metadata
+    children = subtree.spec.children if meta.label(TREE_LABEL) else []
+    nodes = tuple(_node(subtree, index, child) for index, child in enumerate(children))
+    return Subtree(meta.namespace, meta.name, nodes, subtree.status.get("message", ""))
+
+
+def _node(subtree: _Subtree, index: int, child: _Child) -> QuotaNode:
+    meta, requests = subtree.metadata, child.quotas.requests
+    node = QuotaNode(
+        name=text(child.name).strip(),
+        amounts=Resources(dict.fromkeys(requests, 0)),
+        parent=text(subtree.spec.parent).strip(),
+        hard=child.quotas.hard_limit,
+        tree=meta.label(TREE_LABEL),
+        source=meta.key,
+    )
+    where = f"spec.children[{index}].quotas.requests"
+    try:
+        if not node.name:
+            raise FormatError(f"spec.children[{index}].name is missing. Name the quota node.")
+        unit = _cpu_unit(meta.annotation(CPU_UNIT))
+        quantities = convert(requests, Quantities, where)
+        bare = str(quantities.get(CPU, "")).strip().isdecimal()
+        if bare and unit == "millicores":
+            quantities[CPU] = f"{int(quantities[CPU])}m"
+        ambiguous = bare and not unit and subtree.api_version == "ibm.com/v1"
+        bare_cpu = ambiguous if CPU in quantities or unit else None
+        return replace(node, amounts=amounts(quantities, where), bare_cpu=bare_cpu)
+    except FormatError as error:
+        return replace(node, fault=f"QuotaSubtree {meta.key}: {error}")
+
+
+def _cpu_unit(annotation: str) -> str:
+    unit = annotation.strip().lower()
+    if unit not in ("", "cores", "millicores"):
+        raise FormatError(f'annotation {CPU_UNIT}: "{annotation}" is neither cores nor millicores.')
+    return unit
+
+
+QUOTA_SUBTREES = Kind(Resource("ibm.com/v1", "QuotaSubtree", "quotasubtrees"), _Subtree, _read)

@@ -1,0 +1,70 @@
+"""One snapshot builder, for caches and files alike."""
+
+from collections.abc import Collection
+from typing import Any, Protocol, TypeVar
+
+from gpu_spawner.core.quota import plant
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.formats.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
+from gpu_spawner.formats.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.node import NODES
+from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
+from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
+from gpu_spawner.formats.settings import SETTINGS
+from gpu_spawner.formats.volume import VOLUMES
+from gpu_spawner.formats.wrapper import WRAPPERS
+
+R = TypeVar("R")
+
+KINDS: tuple[Kind[Any], ...] = (
+    NODES,
+    PODS,
+    WRAPPERS,
+    QUOTA_SUBTREES,
+    RESOURCE_QUOTAS,
+    SETTINGS,
+    VOLUMES,
+    PRIORITY_CLASSES,
+    DEVICE_CLASSES,
+    AUTOSCALER_STATUS,
+    KARPENTER_POOLS,
+)
+
+
+class Source(Protocol):
+    def records(self, kind: Kind[R]) -> Collection[R]: ...
+
+    def trouble(self, kind: Kind[R]) -> str:
+        """Why the records of this kind cannot be trusted, or nothing."""
+
+
+def settings_of(source: Source) -> Settings:
+    return next(iter(source.records(SETTINGS)), Settings())
+
+
+def build_snapshot(source: Source) -> Snapshot:
+    settings = settings_of(source)
+    return Snapshot(
+        nodes=list(source.records(NODES)),
+        pods=list(source.records(PODS)),
+        workloads=[wrapper.workload for wrapper in source.records(WRAPPERS)],
+        forest=plant(node for subtree in source.records(QUOTA_SUBTREES) for node in subtree.nodes),
+        namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
+        settings=settings,
+        volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},
+        priority_classes=list(source.records(PRIORITY_CLASSES)),
+        dra_resources=frozenset(source.records(DEVICE_CLASSES)),
+        autoscaler=bool(source.records(AUTOSCALER_STATUS) or source.records(KARPENTER_POOLS)),
+        capacity_unseen=source.trouble(NODES) or source.trouble(PODS),
+        quota_unseen=(
+            source.trouble(QUOTA_SUBTREES)
+            or source.trouble(WRAPPERS)
+            or source.trouble(SETTINGS)
+            # Without these rules any namespace could claim any team.
+            or settings.faults.get("namespaces", "")
+        ),
+    )

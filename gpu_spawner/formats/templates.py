@@ -1,0 +1,67 @@
+"""The objects inside a wrapper: the pods that each will run, and how they are marked as ours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpu_spawner.core.workload import PodSet
+from gpu_spawner.formats.kind import FormatError, Json, convert
+from gpu_spawner.formats.pod_spec import PodSpec
+
+MAX_REPLICAS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Template:
+    pod: Json  # with `metadata` and `spec`
+    owner: Json  # the map that holds it, and says how many there are
+    path: str
+
+
+def _templates(node: Any, path: str, owner: Json) -> Iterator[_Template]:
+    """Pod templates wherever they are, so that kinds which the admin allows need no code."""
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            yield from _templates(item, f"{path}[{index}]", {})
+    elif isinstance(node, dict):
+        if isinstance(node.get("spec"), dict) and "containers" in node["spec"]:
+            yield _Template(node, owner, path)
+        else:
+            for key, value in node.items():
+                yield from _templates(value, f"{path}.{key}", node)
+
+
+def pod_sets(manifest: Json, where: str) -> list[PodSet]:
+    found = []
+    for template in _templates(manifest, where, {}):
+        path, owner_path = f"{template.path}.spec", template.path.rpartition(".")[0]
+        pod_set = convert(template.pod["spec"], PodSpec, path).pod_set(path)
+        count, completions = 1, None
+        if manifest.get("kind") == "Pod":
+            completions = 1
+        elif manifest.get("kind") == "Job":
+            parallelism = _count(template.owner, "parallelism", owner_path, 1)
+            completions = convert(template.owner.get("completions", parallelism), int, owner_path)
+            count = min(parallelism, completions)
+        else:
+            count = _count(template.owner, "replicas", owner_path, 1)
+        found.append(replace(pod_set, count=count, completions=completions))
+    return found
+
+
+def _count(owner: Json, field: str, where: str, default: int) -> int:
+    return replicas(convert(owner.get(field, default), int, f"{where}.{field}"), f"{where}.{field}")
+
+
+def replicas(count: int, where: str) -> int:
+    if not 0 <= count <= MAX_REPLICAS:
+        raise FormatError(f"{where}: {count} is out of range. Write 0 to {MAX_REPLICAS}.")
+    return count
+
+
+def mark(manifest: Json, labels: dict[str, str], annotations: dict[str, str]) -> None:
+    """Put these on the object and on every pod that it will create."""
+    for target in (manifest, *(template.pod for template in _templates(manifest, "", {}))):
+        meta = target.setdefault("metadata", {})
+        meta["labels"] = {**meta.get("labels", {}), **labels}
+        meta["annotations"] = {**meta.get("annotations", {}), **annotations}

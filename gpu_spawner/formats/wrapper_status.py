@@ -1,0 +1,80 @@
+"""An AppWrapper's status: MCAD's fields, and those that let a restart rebuild the ledger."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from gpu_spawner.formats.kind import Json, micro_time
+
+PENDING = "Pending"
+RUNNING = "Running"
+COMPLETED = "Completed"
+FAILED = "Failed"
+
+
+class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_update_micro_time: str = ""
+    last_transition_micro_time: str = ""
+
+
+class Status(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The field names are the wire format. As in MCAD, zero and false values are left out."""
+
+    state: str = ""
+    queuejobstate: str = ""
+    canrun: bool = False
+    isdispatched: bool = False  # its objects exist
+    message: str = ""
+    pending: int = 0
+    running: int = 0
+    succeeded: int = msgspec.field(default=0, name="Succeeded")
+    failed: int = 0
+    totalgpu: int = 0
+    controllerfirsttimestamp: datetime | None = None
+    requeues: int = msgspec.field(default=0, name="numberOfRequeueings")
+    conditions: tuple[Condition, ...] = ()
+
+    reason: str = ""  # an outcome while it waits, a cause once a run has ended
+    notice: str = ""  # `message` in a notebook user's words
+    team: str = ""
+    teams: str = ""  # tree=leaf pairs, fixed at admission
+    charged: dict[str, int] = {}  # its demand at admission
+    generation: int = 0  # of the spec that was admitted
+    objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
+    admittedat: datetime | None = None
+    placed: bool = False  # every pod has a node
+    released: bool = False
+    finisheditems: tuple[str, ...] = ()
+    notbefore: datetime | None = None
+    invitedat: datetime | None = None
+    absent: bool = False  # the invitation went unanswered
+    evictat: datetime | None = None
+    evicted: bool = False
+    reclaiming: bool = False
+
+    def but(self, **changes: object) -> "Status":
+        return msgspec.structs.replace(self, **changes)
+
+    def noting(self, type_: str, now: float, reason: str = "", message: str = "") -> "Status":
+        """With this as the latest condition. There is one of each type, so they stay bounded."""
+        stamp = micro_time(now)
+        old = next((found for found in self.conditions if found.type == type_), None)
+        latest = self.queuejobstate == type_
+        if old and latest and (old.reason, old.message) == (reason, message):
+            return self
+        since = old.last_transition_micro_time if old and latest else stamp
+        others = (found for found in self.conditions if found is not old)
+        new = Condition(type_, "True", reason, message, stamp, since)
+        return self.but(conditions=(*others, new), queuejobstate=type_)
+
+    def to_json(self) -> Json:
+        found: Json = msgspec.to_builtins(self)
+        return found
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
