@@ -1,0 +1,192 @@
+"""A list-and-watch cache of one kind, holding slim records rather than objects."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from gpu_spawner.formats.kind import Fields, FormatError, Json, Kind
+from gpu_spawner.kube.client import ApiError, Client
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
+# Small pages bound both the memory of a first read and each stall of the event loop.
+_PAGE = 100
+_RETRY_OUTAGE = 1.5
+_RETRY_REFUSAL = 10
+
+
+class State(Enum):
+    SYNCING = auto()
+    CURRENT = auto()
+    ABSENT = auto()  # the cluster does not serve this kind, so there are none
+    FORBIDDEN = auto()
+    STALE = auto()
+
+
+class _Identity(Fields):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = "0"
+    next_page: str = msgspec.field(default="", name="continue")
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class _Header(Fields):
+    metadata: _Identity
+
+
+class _Page(_Header):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(Fields):
+    type: str
+    object: msgspec.Raw
+
+
+class Cache(Generic[R]):
+    """`on_change` gets the old and the new record, or two Nones when anything may have changed."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[R],
+        on_change: Callable[[Any, Any], None],
+        namespace: str = "",
+        name: str = "",
+        labels: str = "",
+    ) -> None:
+        self.kind = kind
+        self.records: dict[str, R] = {}
+        self.state = State.SYNCING
+        self.trouble = f"{kind.resource.plural} have not been read yet."
+        self.answered = asyncio.Event()
+        self._client = client
+        self._on_change = on_change
+        self._path = kind.resource.path(namespace)
+        self._query = {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
+        self._decoder = msgspec.json.Decoder(kind.fields)
+        self._version = 0
+        self._assumed: dict[str, int] = {}  # the versions of records that are ahead of the watch
+
+    def assume(self, manifest: Json) -> None:
+        """Take in an object that the API server has just returned, ahead of the watch."""
+        raw = msgspec.json.encode(manifest)
+        key, version, record = self._decode(raw)
+        if version > max(self._version, self._assumed.get(key, 0)):
+            self._assumed[key] = version
+            self._store(key, record)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._list()
+                while await self._watch():
+                    pass
+            except ApiError as error:
+                await asyncio.sleep(self._fail(error) * random.uniform(0.5, 1))
+            except (msgspec.DecodeError, ValueError) as error:
+                await asyncio.sleep(self._fail(ApiError(0, f"the answer was cut short ({error})")))
+
+    async def _list(self) -> None:
+        records: dict[str, R] = {}
+        query = {**self._query, "limit": str(_PAGE)}
+        while True:
+            body = await self._client.read("GET", self._path, query=query)
+            page = msgspec.json.decode(body, type=_Page)
+            for raw in page.items or ():
+                key, _, record = self._decode(raw)
+                if record is not None:
+                    records[key] = record
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        self._version = int(page.metadata.resource_version)
+        self._assumed = {key: at for key, at in self._assumed.items() if at > self._version}
+        records.update({key: self.records[key] for key in self._assumed if key in self.records})
+        self.records = records
+
+    async def _watch(self) -> bool:
+        """Follow changes until the server hangs up. False if it is time to list again."""
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(self._version),
+            "timeoutSeconds": str(random.randint(300, 600)),
+        }
+        async with self._client.stream(self._path, query) as lines:
+            self._become(State.CURRENT, "")
+            async for line in lines:
+                event = msgspec.json.decode(line, type=_Event)
+                if event.type == "ERROR":
+                    # Usually an expired resourceVersion. The pause is for any other cause.
+                    await asyncio.sleep(0.1)
+                    return False
+                self._apply(event)
+        return True
+
+    def _apply(self, event: _Event) -> None:
+        if event.type in ("BOOKMARK", "DELETED"):
+            meta = msgspec.json.decode(event.object, type=_Header).metadata
+            key, version, record = meta.key, int(meta.resource_version), None
+        else:
+            key, version, record = self._decode(event.object)
+        self._version = version
+        if event.type != "BOOKMARK" and version >= self._assumed.get(key, 0):
+            self._assumed.pop(key, None)
+            self._store(key, record)
+
+    def _decode(self, raw: bytes | msgspec.Raw) -> tuple[str, int, R | None]:
+        try:
+            found = self._decoder.decode(raw)
+            return found.metadata.key, int(found.metadata.resource_version), self.kind.read(found)
+        except (msgspec.ValidationError, FormatError) as error:
+            meta = msgspec.json.decode(raw, type=_Header).metadata
+            log.warning("%s %s cannot be read: %s", self.kind.resource.kind, meta.key, error)
+            salvage = self.kind.salvage
+            record = salvage(msgspec.json.decode(raw), str(error)) if salvage else None
+            return meta.key, int(meta.resource_version), record
+
+    def _store(self, key: str, record: R | None) -> None:
+        old = self.records.get(key)
+        if record is None:
+            self.records.pop(key, None)
+        else:
+            self.records[key] = record
+        if record != old:
+            self._on_change(old, record)
+
+    def _fail(self, error: ApiError) -> float:
+        """Note the failure, and say how long to wait before the next try."""
+        plural = self.kind.resource.plural
+        if error.status == 404:
+            self.records = {}
+            self._become(State.ABSENT, "")
+        elif error.status == 403:
+            self.records = {}
+            fix = "Grant list and watch on them."
+            self._become(State.FORBIDDEN, f"permission to read {plural} is missing. {fix}")
+        else:
+            self._become(State.STALE, f"{plural} cannot be read: {error.message}.")
+            return _RETRY_OUTAGE
+        return _RETRY_REFUSAL
+
+    def _become(self, state: State, trouble: str) -> None:
+        changed = state is not self.state
+        if changed and trouble:
+            log.warning("%s", trouble[0].upper() + trouble[1:])
+        self.state, self.trouble = state, trouble
+        self.answered.set()
+        if changed or state is State.CURRENT:
+            self._on_change(None, None)

@@ -1,0 +1,231 @@
+"""Requests to the API server, as JSON. kubernetes_asyncio supplies credentials and transport."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from gpu_spawner.formats.kind import Json, Resource
+from gpu_spawner.kube import credentials
+
+_REQUEST = aiohttp.ClientTimeout(total=35)
+# The API server sends a bookmark every minute, so a longer silence is a dead connection.
+_STREAM = aiohttp.ClientTimeout(sock_connect=5, sock_read=90)
+_ATTEMPTS = 5
+_LONGEST_RETRY_AFTER = 10
+
+
+class ApiError(Exception):
+    """`status` is 0 when no answer came, in which case a write may still have been made."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @property
+    def advice(self) -> str:
+        """One line that says what went wrong and what to do."""
+        fix = {
+            0: "Check the cluster's address in your kubeconfig, and that it is up.",
+            401: "Log in to the cluster again.",
+            403: "Ask a cluster admin to allow it.",
+        }.get(self.status, "")
+        return f"{self.message[:1].upper()}{self.message[1:].rstrip('.')}. {fix}".strip()
+
+
+class Client:
+    def __init__(
+        self,
+        configuration: Configuration,
+        namespace: str,
+        kubeconfig: credentials.Kubeconfig = None,
+    ) -> None:
+        self.namespace = namespace
+        self._configuration = configuration
+        self._kubeconfig = kubeconfig
+        self._transport = RESTClientObject(configuration)
+        self._before_write: Callable[[], None] = lambda: None
+        self._discovered: dict[tuple[str, str], Resource] = {}
+
+    @classmethod
+    async def connect(cls, kubeconfig: credentials.Kubeconfig = None) -> Self:
+        return cls(
+            await credentials.load(kubeconfig), credentials.own_namespace(kubeconfig), kubeconfig
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.close()
+
+    def guarded(self, before_write: Callable[[], None]) -> Self:
+        """This client, calling `before_write` last thing before each write is sent."""
+        guarded = copy.copy(self)
+        guarded._before_write = before_write
+        return guarded
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._json("GET", resource.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def create(self, resource: Resource, manifest: Json, dry_run: bool = False) -> Json:
+        path = resource.path(manifest["metadata"].get("namespace", ""))
+        return await self._json("POST", path, manifest, {"dryRun": "All"} if dry_run else {})
+
+    async def replace(self, resource: Resource, manifest: Json) -> Json:
+        meta = manifest["metadata"]
+        return await self._json("PUT", resource.path(meta["namespace"], meta["name"]), manifest)
+
+    async def replace_status(self, resource: Resource, manifest: Json) -> Json:
+        meta = manifest["metadata"]
+        path = resource.path(meta["namespace"], meta["name"], "status")
+        return await self._json("PUT", path, manifest)
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, merge: Json, subresource: str = ""
+    ) -> Json:
+        return await self._json("PATCH", resource.path(namespace, name, subresource), merge)
+
+    async def delete(self, resource: Resource, namespace: str, name: str, uid: str = "") -> None:
+        """Delete it and its dependents, unless it is gone or `uid` shows it to be another."""
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid or None}}
+        try:
+            await self.read("DELETE", resource.path(namespace, name), options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def discover(self, api_version: str, kind: str) -> Resource:
+        if (api_version, kind) not in self._discovered:
+            listing = await self._json("GET", Resource(api_version, kind, "").path()[:-1])
+            for found in listing.get("resources", ()):
+                if "/" not in found["name"]:
+                    resource = Resource(
+                        api_version, found["kind"], found["name"], found["namespaced"]
+                    )
+                    self._discovered[api_version, resource.kind] = resource
+        if (api_version, kind) not in self._discovered:
+            raise ApiError(404, f"the cluster does not serve {api_version}/{kind}")
+        return self._discovered[api_version, kind]
+
+    async def read(
+        self,
+        method: str,
+        path: Sequence[str],
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> bytes:
+        async with self._open(method, path, body, query or {}, _REQUEST) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: Sequence[str], query: Mapping[str, str]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The lines of a watch."""
+        async with self._open("GET", path, None, query, _STREAM) as response:
+            yield aiter(response.content)
+
+    async def _json(
+        self,
+        method: str,
+        path: Sequence[str],
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        return msgspec.json.decode(await self.read(method, path, body, query), type=Json)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: Sequence[str],
+        body: Json | None,
+        query: Mapping[str, str],
+        limit: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # A name of ".." would be resolved on the way, and address the object above.
+        if not {".", ".."}.isdisjoint(path):
+            raise ApiError(422, f"{'/'.join(path)} is not a valid name")
+        url = "/".join(
+            [str(self._configuration.host).rstrip("/"), *(quote(p, safe="") for p in path)]
+        )
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                async with await self._send(method, url, body, query, limit) as response:
+                    if response.ok:
+                        yield response
+                        return
+                    error = ApiError(response.status, _message(await response.read()))
+                    wait = response.headers.get("Retry-After", "1")
+                if error.status == 401 and attempt == 1:
+                    await self._reload_token()
+                elif error.status == 429 and attempt < _ATTEMPTS:
+                    await asyncio.sleep(
+                        min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER)
+                    )
+                else:
+                    raise error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "it timed out"
+            host = self._configuration.host
+            raise ApiError(0, f"the API server at {host} did not answer ({cause})") from error
+
+    async def _send(
+        self,
+        method: str,
+        url: str,
+        body: Json | None,
+        query: Mapping[str, str],
+        limit: aiohttp.ClientTimeout,
+    ) -> Any:
+        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Content-Type": content, "User-Agent": "gpu-spawner"}
+        # An in-cluster token is rotated, so it is asked for each time.
+        for setting in (await self._configuration.auth_settings()).values():
+            headers[setting["key"]] = setting["value"]
+        if method != "GET":
+            self._before_write()
+        return await self._transport.request(
+            method,
+            url,
+            query_params={key: value for key, value in query.items() if value},
+            headers=headers,
+            body=body,
+            _preload_content=False,
+            _request_timeout=limit,
+        )
+
+    async def _reload_token(self) -> None:
+        with suppress(credentials.NoCluster):
+            fresh = await credentials.load(self._kubeconfig)
+            self._configuration.api_key = fresh.api_key
+            self._configuration.refresh_api_key_hook = fresh.refresh_api_key_hook
+
+
+class _Failure(msgspec.Struct):
+    message: str
+
+
+def _message(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Failure).message
+    except msgspec.DecodeError:
+        return body[:200].decode(errors="replace").strip()

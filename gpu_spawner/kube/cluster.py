@@ -1,0 +1,109 @@
+"""One process's live view of the cluster: a cache for each kind, and snapshots of them all."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.formats import autoscaler, lease, settings
+from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
+from gpu_spawner.kube.cache import Cache
+from gpu_spawner.kube.client import Client
+
+R = TypeVar("R")
+
+
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._caches: dict[Kind[Any], Cache[Any]] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._listeners: dict[asyncio.Event, Callable[[Any], bool]] = {}
+        self._snapshot: Snapshot | None = None
+
+    async def __aenter__(self) -> Self:
+        self.watch(settings.SETTINGS, namespace=self.client.namespace, name=settings.NAME)
+        self.watch(
+            autoscaler.AUTOSCALER_STATUS, namespace="kube-system", name=autoscaler.STATUS_NAME
+        )
+        self.watch(lease.LEASES, labels=lease.LABEL)
+        for kind in KINDS:
+            self.watch(kind)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def watch(self, kind: Kind[R], **scope: str) -> Cache[R]:
+        """The cache of `kind`, which is started if this is the first time of asking."""
+        if kind not in self._caches:
+            cache = self._caches[kind] = Cache(self.client, kind, self._changed, **scope)
+            self._tasks.append(asyncio.create_task(cache.run()))
+        return self._caches[kind]
+
+    async def answered(self, within: float | None = None) -> None:
+        """Wait until each kind has been read, or found unreadable."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                for cache in list(self._caches.values()):
+                    await cache.answered.wait()
+
+    def records(self, kind: Kind[R]) -> Collection[R]:
+        return self._caches[kind].records.values()
+
+    def trouble(self, kind: Kind[R]) -> str:
+        return self._caches[kind].trouble
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self)
+
+    def dispatcher(self, namespace: str) -> lease.Lease | None:
+        """The Lease of the live dispatcher that serves `namespace`."""
+        now = time.time()
+        leases = self.records(lease.LEASES)
+        return next(
+            (one for one in leases if one.live(now) and one.mandate.serves(namespace)), None
+        )
+
+    def snapshot(self) -> Snapshot:
+        """The same object until something changes."""
+        if self._snapshot is None:
+            self._snapshot = build_snapshot(self)
+        return self._snapshot
+
+    @contextmanager
+    def changes(self, matter: Callable[[Any], bool] = lambda _: True) -> Iterator[asyncio.Event]:
+        """An event that is set whenever a record that matters comes, goes or changes."""
+        event = asyncio.Event()
+        self._listeners[event] = matter
+        try:
+            yield event
+        finally:
+            del self._listeners[event]
+
+    def _changed(self, old: object, new: object) -> None:
+        if isinstance(old, lease.Lease) and isinstance(new, lease.Lease):
+            renewed = replace(old, renewed=new.renewed, version=new.version) == new
+            if renewed and old.live(time.time()):
+                return
+        self._snapshot = None
+        record = old if new is None else new
+        for event, matters in self._listeners.items():
+            if not event.is_set() and (record is None or matters(record)):
+                event.set()
+
+
+async def next_change(event: asyncio.Event, within: float | None = None) -> None:
+    """Wait for an event from `Cluster.changes`, or for `within` seconds, and rearm it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(within):
+            await event.wait()
+    event.clear()

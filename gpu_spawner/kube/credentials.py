@@ -1,0 +1,52 @@
+"""Where the cluster is and who we are in it: in-cluster credentials, else a kubeconfig."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_UNUSABLE = (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError)
+
+Kubeconfig = str | os.PathLike[str] | None
+
+
+class NoCluster(Exception):
+    """There are no credentials to try."""
+
+
+async def load(kubeconfig: Kubeconfig = None) -> Configuration:
+    configuration = Configuration()
+    if not kubeconfig:
+        with suppress(config.ConfigException):
+            config.load_incluster_config(client_configuration=configuration)
+            return configuration
+    try:
+        await config.load_kube_config(_path(kubeconfig), client_configuration=configuration)
+    except _UNUSABLE as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise NoCluster(
+            f"No usable kubeconfig at {_path(kubeconfig)} ({cause}). Set KUBECONFIG to one."
+        ) from None
+    return configuration
+
+
+def own_namespace(kubeconfig: Kubeconfig = None) -> str:
+    """Where the shared settings and the Lease live."""
+    if named := os.environ.get("GPU_SPAWNER_NAMESPACE") or (not kubeconfig and pod_namespace()):
+        return named
+    with suppress(*_UNUSABLE):
+        _, current = config.list_kube_config_contexts(_path(kubeconfig))
+        return str((current or {})["context"].get("namespace") or "default")
+    return "default"
+
+
+def pod_namespace() -> str:
+    return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else ""
+
+
+def _path(kubeconfig: Kubeconfig) -> str:
+    return str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")

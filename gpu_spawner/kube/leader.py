@@ -1,0 +1,113 @@
+"""Leader election on a Lease, with a deadline that the leader checks before each write."""
+
+import asyncio
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gpu_spawner.formats.lease import DURATION, LEASES, NAME, Lease, Mandate
+from gpu_spawner.kube.client import ApiError, Client
+
+log = logging.getLogger(__name__)
+
+# A leader stops writing this long after its last renewal, well before a standby may start.
+_DEADLINE = 10
+_RENEW_EVERY = 2
+_LOOK_EVERY = 0.5
+
+
+class NotLeader(Exception):
+    pass
+
+
+class Election:
+    def __init__(self, client: Client, mandate: Mandate) -> None:
+        self._client = client
+        identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self._lease = Lease(client.namespace, identity, 0, DURATION, mandate)
+        self._valid_until = 0.0
+
+    def check(self) -> None:
+        if _clock() >= self._valid_until:
+            raise NotLeader
+
+    async def run(self, lead: Callable[[Client], Coroutine[Any, Any, None]]) -> None:
+        """Run `lead` for as long as we hold the Lease, and again each time that we win it back."""
+        while True:
+            await self._acquire()
+            log.info("Leading as %s", self._lease.holder)
+            try:
+                async with asyncio.TaskGroup() as term:
+                    term.create_task(self._keep_renewing())
+                    term.create_task(lead(self._client.guarded(self.check)))
+            except* NotLeader:
+                log.warning("The Lease was not renewed in time. Standing by.")
+            finally:
+                await self._release()
+
+    async def _acquire(self) -> None:
+        # Expiry is timed on our own clock from the last change seen, as client-go does it.
+        seen, since, said = "", _clock(), ""
+        while True:
+            try:
+                held = await self._read()
+                if held and held.version != seen:
+                    seen, since = held.version, _clock()
+                taken = held and held.holder not in ("", self._lease.holder)
+                if not (held and taken) or _clock() > since + held.duration:
+                    return await self._write(held.version if held else "")
+                news = f"Standing by: {held.holder} leads."
+            except ApiError as error:
+                news = f"Cannot take the Lease: {error.message}"
+            if news != said:
+                log.info("%s", said := news)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_EVERY)
+            self.check()
+            with suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(self._valid_until - _clock()):
+                    await self._renew()
+
+    async def _renew(self) -> None:
+        try:
+            await self._write(self._lease.version)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            # A renewal whose answer was lost leaves the Lease ours, at a version we never saw.
+            held = await self._read()
+            if not held or held.holder != self._lease.holder:
+                raise NotLeader from None
+            await self._write(held.version)
+
+    async def _release(self) -> None:
+        self._valid_until = 0
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(2):
+                held = await self._read()
+                if held and held.holder == self._lease.holder:
+                    await self._client.replace(LEASES.resource, replace(held, holder="").manifest())
+
+    async def _read(self) -> Lease | None:
+        found = await self._client.get(LEASES.resource, self._lease.namespace, NAME)
+        return LEASES.from_json(found) if found else None
+
+    async def _write(self, version: str) -> None:
+        started = _clock()
+        manifest = replace(self._lease, renewed=time.time(), version=version).manifest()
+        write = self._client.replace if version else self._client.create
+        self._lease = LEASES.from_json(await write(LEASES.resource, manifest))
+        self._valid_until = started + _DEADLINE
+
+
+def _clock() -> float:
+    """Unlike the monotonic clock, this one goes on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
