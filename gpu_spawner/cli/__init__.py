@@ -4,9 +4,10 @@ import click
 
 from gpu_spawner.cli.crds import crds
 from gpu_spawner.cli.demo import demo
+from gpu_spawner.cli.dispatcher import dispatcher
 
 
-@click.group(commands=[crds, demo])
+@click.group(commands=[crds, demo, dispatcher])
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

@@ -1,0 +1,46 @@
+"""`gpu-spawner dispatcher`."""
+
+import asyncio
+import logging
+
+import click
+
+from gpu_spawner.dispatch.run import Overlap, run
+from gpu_spawner.formats.lease import Mandate
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.credentials import NoCluster
+
+
+@click.command()
+@click.option(
+    "--namespace",
+    "-n",
+    "namespaces",
+    multiple=True,
+    default=["*"],
+    metavar="NAME",
+    help="Serve only this namespace, or those that match PREFIX*. May be repeated.",
+)
+@click.option("--reclaim", is_flag=True, help="Evict borrowers when a team needs its quota back.")
+@click.option(
+    "--reclaim-notice",
+    type=click.FloatRange(min=0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a victim may go on running.",
+)
+@click.option("--exit-with-parent", is_flag=True, hidden=True)
+def dispatcher(
+    namespaces: tuple[str, ...], reclaim: bool, reclaim_notice: float, exit_with_parent: bool
+) -> None:
+    """Admit AppWrappers when quota and the nodes have room for them."""
+    logging.basicConfig(
+        level=logging.INFO, format="[%(levelname).1s %(asctime)s dispatcher] %(message)s"
+    )
+    try:
+        asyncio.run(run(Mandate(namespaces, reclaim), reclaim_notice, exit_with_parent))
+    except (NoCluster, Overlap) as error:
+        raise click.ClickException(str(error)) from None
+    except ApiError as error:
+        raise click.ClickException(error.advice) from None

@@ -1,0 +1,145 @@
+"""The dispatcher's loop: take a snapshot, decide, write, and assume what was written."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from gpu_spawner.core.lifecycle import Ending
+from gpu_spawner.core.line import Line, walk
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.dispatch import statuses
+from gpu_spawner.dispatch.objects import Objects
+from gpu_spawner.dispatch.problems import Problems
+from gpu_spawner.dispatch.steps import Steps
+from gpu_spawner.dispatch.writer import StatusWriter
+from gpu_spawner.formats.lease import Mandate
+from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster, next_change
+
+log = logging.getLogger(__name__)
+
+_RETRY = 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Done:
+    """The result of creating or deleting one run's objects, until the status records it."""
+
+    run: tuple[Phase, int]
+    failure: Ending | None = None
+
+
+class Dispatcher:
+    """One term of leadership. What it remembers only saves work: the cluster is the state."""
+
+    def __init__(self, cluster: Cluster, mandate: Mandate, notice: float) -> None:
+        self._cluster = cluster
+        self._mandate = mandate
+        self._notice = notice
+        self._objects = Objects(cluster)
+        self._writer = StatusWriter(cluster)
+        self._problems = Problems(cluster)
+        self._tasks = asyncio.TaskGroup()
+        self._wake = asyncio.Event()
+        self._first_seen: dict[str, float] = {}
+        self._busy: set[str] = set()
+        self._done: dict[str, _Done] = {}
+
+    async def run(self) -> None:
+        await self._cluster.answered()
+        with self._cluster.changes() as self._wake:
+            async with self._tasks:
+                while True:
+                    blind = self._cluster.trouble(WRAPPERS) or self._cluster.trouble(PODS)
+                    due = math.inf if blind else await self._pass()
+                    await next_change(self._wake, due - time.time() if due < math.inf else None)
+
+    async def _pass(self) -> float:
+        """Bring every wrapper one step on. The result is when the next pass is due."""
+        wrappers = self._served()
+        steps = Steps(self._walk(wrappers), self._notice)
+        changes = [(w, new) for w in wrappers if (new := self._next(w, steps)) != w.status]
+        due = await self._writer.write(changes, self._written)
+        self._problems.report(self._tasks)
+        return min(due, steps.due)
+
+    def _served(self) -> list[Wrapper]:
+        found = self._cluster.records(WRAPPERS)
+        wrappers = [w for w in found if self._mandate.serves(w.meta.namespace)]
+        # creationTimestamp has whole seconds, so the order of arrival is kept to break ties.
+        unseen = (w for w in wrappers if w.meta.uid not in self._first_seen)
+        stamp = max(time.time(), *self._first_seen.values(), 0)
+        for wrapper in sorted(unseen, key=lambda wrapper: int(wrapper.meta.resource_version)):
+            stamp += 2e-6
+            self._first_seen[wrapper.meta.uid] = wrapper.workload.first_seen or stamp
+        self._first_seen = {w.meta.uid: self._first_seen[w.meta.uid] for w in wrappers}
+        self._done = {uid: done for uid, done in self._done.items() if uid in self._first_seen}
+        return wrappers
+
+    def _walk(self, wrappers: list[Wrapper]) -> Line:
+        snapshot = replace(self._cluster.snapshot(), reclaim=self._mandate.reclaim)
+        workloads = (
+            w if w.first_seen else replace(w, first_seen=self._first_seen[w.uid])
+            for w in (wrapper.workload for wrapper in wrappers)
+        )
+        return walk(snapshot, time.time(), workloads)
+
+    def _next(self, wrapper: Wrapper, steps: Steps) -> Status:
+        workload, status = wrapper.workload, wrapper.status
+        done = self._done.get(workload.uid)
+        if done and done.run != _run(wrapper):
+            done = None
+        if wrapper.meta.deletion_timestamp or workload.uid in self._busy:
+            return status
+        if workload.phase is Phase.ADMITTED:
+            if done and done.failure:
+                return statuses.ended(status, wrapper, done.failure, steps.line.now)
+            if not (done or status.isdispatched):
+                return self._start(wrapper, self._objects.create)
+            if self._objects.unwatched(wrapper):
+                return self._start(wrapper, self._objects.watch)
+            return steps.admitted(wrapper, self._objects.states(wrapper))
+        if status.objects and not done:
+            return self._start(wrapper, self._objects.delete)
+        if status.objects:
+            return status.but(objects=(), isdispatched=False)
+        if workload.phase is Phase.WAITING:
+            status = steps.waiting(wrapper, self._first_seen[workload.uid])
+        if status.canrun:
+            return status
+        return statuses.counted(status, steps.line.standing.snapshot.pods_of(workload))
+
+    def _written(self, old: Wrapper, new: Wrapper) -> None:
+        if new.status.state != old.status.state:
+            log.info("AppWrapper %s is %s. %s", new.meta.key, new.status.state, new.status.message)
+        if new.status.canrun and not old.status.canrun:
+            self._start(new, self._objects.create)
+
+    def _start(
+        self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]
+    ) -> Status:
+        """Work on its objects apart from the loop, so that a slow webhook holds up nobody else."""
+
+        async def run() -> None:
+            try:
+                self._done[wrapper.meta.uid] = _Done(_run(wrapper), await work(wrapper))
+            except ApiError as error:
+                log.warning("AppWrapper %s: %s", wrapper.meta.key, error.message)
+                await asyncio.sleep(_RETRY)
+            finally:
+                self._busy.remove(wrapper.meta.uid)
+                self._wake.set()
+
+        self._busy.add(wrapper.meta.uid)
+        self._tasks.create_task(run())
+        return wrapper.status
+
+
+def _run(wrapper: Wrapper) -> tuple[Phase, int]:
+    return wrapper.workload.phase, wrapper.status.requeues

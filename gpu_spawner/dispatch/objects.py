@@ -1,0 +1,147 @@
+"""The objects inside admitted wrappers: creating them, watching them and deleting them."""
+
+import asyncio
+from typing import Any
+
+from gpu_spawner.core.lifecycle import Cause, Ending, ItemState, item_state
+from gpu_spawner.core.workload import Item
+from gpu_spawner.formats import refusal, templates
+from gpu_spawner.formats.item import item_kind
+from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
+from gpu_spawner.formats.pod import (
+    ITEM_ANNOTATION,
+    PODS,
+    TEAMS_ANNOTATION,
+    UID_ANNOTATION,
+    WRAPPER_LABEL,
+)
+from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.kube.cache import Cache, State
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
+
+_RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
+
+
+class Objects:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._client = cluster.client
+        self._caches: dict[tuple[str, str], Cache[Any]] = {("v1", "Pod"): cluster.watch(PODS)}
+
+    async def create(self, wrapper: Wrapper) -> Ending | None:
+        """Create whichever do not exist yet. The result is why that failed."""
+        if wrapper.meta.generation != wrapper.status.generation:
+            return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
+        listed = zip(wrapper.workload.items, wrapper.objects(), strict=True)
+        # A pod may need a ConfigMap or a Service that is listed after it.
+        for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):
+            for pause in (*_RETRY_PAUSES, None):
+                try:
+                    await self._create(wrapper, item, manifest)
+                    break
+                except ApiError as error:
+                    detail = f"{item.key}: {error.message}"
+                    if refusal.will_pass(error.message) or (error.transient and not pause):
+                        return Ending(Cause.NOT_CREATED, detail=detail)
+                    if not (error.transient and pause):
+                        return Ending(Cause.REJECTED, detail=detail)
+                    await asyncio.sleep(pause)
+        return None
+
+    async def _create(self, wrapper: Wrapper, item: Item, manifest: Json) -> None:
+        resource = await self._client.discover(item.api_version, item.kind)
+        if not resource.namespaced:
+            raise ApiError(
+                422, "it is cluster-wide, and a wrapper may create only in its namespace"
+            )
+        cache = await self._watch(item) if _runs(wrapper, item) else None
+        try:
+            created = await self._client.create(resource, _stamped(manifest, wrapper, item))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            created = await self._existing(resource, wrapper, item)
+        if cache:
+            cache.assume(created)
+
+    async def _existing(self, resource: Resource, wrapper: Wrapper, item: Item) -> Json:
+        """The object that has the name, if it is from our own earlier attempt."""
+        found = await self._client.get(resource, wrapper.meta.namespace, item.name)
+        meta = convert(found or {}, Object).metadata
+        owners = {owner.name: owner.uid for owner in meta.owner_references}
+        if found and not meta.deletion_timestamp:
+            if owners.get(wrapper.meta.name) == wrapper.meta.uid:
+                return found
+            if wrapper.meta.name not in owners:
+                raise ApiError(409, "another object has that name. Rename or delete one")
+        raise ApiError(503, "an earlier object of that name is still being deleted")
+
+    async def watch(self, wrapper: Wrapper) -> None:
+        for item in self.unwatched(wrapper):
+            await self._watch(item)
+
+    def unwatched(self, wrapper: Wrapper) -> list[Item]:
+        items = (item for item in wrapper.workload.items if _runs(wrapper, item))
+        return [item for item in items if (item.api_version, item.kind) not in self._caches]
+
+    async def _watch(self, item: Item) -> Cache[Any]:
+        key = item.api_version, item.kind
+        resource = await self._client.discover(*key)
+        if key not in self._caches:
+            self._caches[key] = self._cluster.watch(item_kind(resource), labels=WRAPPER_LABEL)
+        return self._caches[key]
+
+    def states(self, wrapper: Wrapper) -> dict[str, ItemState]:
+        """The state of each item that runs something, as far as it can be seen."""
+        states = {}
+        for item in wrapper.workload.items:
+            cache = self._caches.get((item.api_version, item.kind))
+            if item.key in wrapper.status.finisheditems:
+                states[item.key] = ItemState.SUCCEEDED
+            elif cache and cache.state is State.CURRENT and _runs(wrapper, item):
+                found = cache.records.get(f"{wrapper.meta.namespace}/{item.name}")
+                states[item.key] = item_state(item, _conditions(item, found, wrapper.meta.uid))
+        return states
+
+    async def delete(self, wrapper: Wrapper) -> None:
+        """Delete what its last run created. Finished items stay, for their logs."""
+        for entry in wrapper.status.objects:
+            api_version, kind, name = entry.rsplit("/", 2)
+            if f"{kind}/{name}" in wrapper.status.finisheditems:
+                continue
+            try:
+                resource = await self._client.discover(api_version, kind)
+                found = await self._client.get(resource, wrapper.meta.namespace, name)
+            except ApiError as error:
+                # What cannot even be looked up was never created.
+                if error.transient:
+                    raise
+                continue
+            meta = convert(found or {}, Object).metadata
+            if any(owner.uid == wrapper.meta.uid for owner in meta.owner_references):
+                await self._client.delete(resource, meta.namespace, name, meta.uid)
+
+
+def _runs(wrapper: Wrapper, item: Item) -> bool:
+    return item.finite or any(pods.item == item.key for pods in wrapper.workload.pod_sets)
+
+
+def _conditions(item: Item, found: Any, uid: str) -> frozenset[str] | None:
+    if item.kind != "Pod":
+        return found.conditions if found and found.wrapper_uid == uid else None
+    ours = found and found.member and found.member.uid == uid
+    return frozenset({found.phase.lower()}) if ours and not found.terminating else None
+
+
+def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
+    stamped: Json = without_blanks(manifest)
+    annotations = {
+        UID_ANNOTATION: wrapper.meta.uid,
+        ITEM_ANNOTATION: item.key,
+        TEAMS_ANNOTATION: wrapper.status.teams,
+    }
+    templates.mark(stamped, {WRAPPER_LABEL: wrapper.meta.name}, annotations)
+    owner = WRAPPERS.resource.owner_reference(wrapper.meta.name, wrapper.meta.uid)
+    stamped["metadata"] |= {"namespace": wrapper.meta.namespace, "ownerReferences": [owner]}
+    return stamped

@@ -1,0 +1,54 @@
+"""Telling admins what is wrong with their objects, on the objects themselves."""
+
+import asyncio
+import logging
+import time
+
+from gpu_spawner.formats import event, settings
+from gpu_spawner.formats.kind import Resource
+from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+
+class Problems:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._client = cluster.client
+        self._said: dict[tuple[Resource, str], str] = {}
+
+    def report(self, tasks: asyncio.TaskGroup) -> None:
+        """Say whatever has changed since the last time."""
+        snapshot = self._cluster.snapshot()
+        found = {}
+        for subtree in self._cluster.records(QUOTA_SUBTREES):
+            key = f"{subtree.namespace}/{subtree.name}"
+            message = " ".join(p.message for p in snapshot.forest.problems if p.source == key)
+            if message or subtree.message:
+                found[QUOTA_SUBTREES.resource, key] = message
+        if faults := snapshot.settings.faults:
+            key = f"{self._client.namespace}/{settings.NAME}"
+            found[settings.SETTINGS.resource, key] = " ".join(faults.values())
+        for (resource, key), message in found.items():
+            if self._said.get((resource, key)) != message:
+                tasks.create_task(self._say(resource, key, message))
+        self._said = found
+
+    async def _say(self, resource: Resource, key: str, message: str) -> None:
+        namespace, name = key.split("/")
+        if message:
+            log.warning("%s", message)
+        try:
+            if resource == QUOTA_SUBTREES.resource:
+                status = {"status": {"message": message or None}}
+                await self._client.patch(resource, namespace, name, status, "status")
+            if message and (about := await self._client.get(resource, namespace, name)):
+                warning = event.warning(about, "Misconfigured", message, time.time())
+                await self._client.create(event.EVENTS, warning)
+        except ApiError as error:
+            if error.transient:
+                self._said.pop((resource, key), None)
+            if error.status not in (404, 409):
+                log.warning("Cannot report on %s %s: %s", resource.kind, key, error.message)

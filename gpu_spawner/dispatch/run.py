@@ -1,0 +1,60 @@
+"""The dispatcher as a process: stand for election, lead, and stop cleanly."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+
+from gpu_spawner.dispatch.dispatcher import Dispatcher
+from gpu_spawner.formats.lease import LEASES, Mandate
+from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.kube.cache import State
+from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.leader import Election
+
+log = logging.getLogger(__name__)
+
+
+class Overlap(Exception):
+    """Two dispatchers would admit the same wrappers."""
+
+
+async def run(mandate: Mandate, notice: float, exit_with_parent: bool) -> None:
+    """Dispatch until SIGINT or SIGTERM."""
+
+    async def lead(client: Client) -> None:
+        # The caches start anew with each term, so they hold all that the last leader wrote.
+        async with Cluster(client) as cluster:
+            await cluster.answered()
+            _refuse_overlap(cluster, mandate)
+            if cluster.watch(WRAPPERS).state is State.ABSENT:
+                log.warning("The CRDs are missing. Run: gpu-spawner crds | kubectl apply -f -")
+            log.info("Dispatching in namespaces: %s", ", ".join(mandate.namespaces))
+            await Dispatcher(cluster, mandate, notice).run()
+
+    async with await Client.connect() as client:
+        # Wrong credentials or a wrong address are better said at once than retried in silence.
+        await client.get(LEASES.resource, client.namespace, "gpu-spawner")
+        election = asyncio.create_task(Election(client, mandate).run(lead))
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, election.cancel)
+        parent = os.getppid()
+        while not election.done():
+            await asyncio.wait([election], timeout=0.5 if exit_with_parent else None)
+            if exit_with_parent and os.getppid() != parent and not election.cancelling():
+                election.cancel()
+        if not election.cancelled() and (error := election.exception()):
+            raise error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+
+
+def _refuse_overlap(cluster: Cluster, mandate: Mandate) -> None:
+    for lease in cluster.records(LEASES):
+        other = lease.namespace != cluster.client.namespace and lease.live(time.time())
+        if other and lease.mandate.overlaps(mandate):
+            raise Overlap(
+                f"The dispatcher with its Lease in namespace {lease.namespace} already serves "
+                f"{', '.join(lease.mandate.namespaces)}. Run only one, give each its own "
+                f"--namespace, or set GPU_SPAWNER_NAMESPACE={lease.namespace} to stand by for it."
+            )

@@ -1,0 +1,165 @@
+"""How a wrapper's status moves. Conditions follow MCAD's names and order."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.lifecycle import Cause, Ending
+from gpu_spawner.core.sentences import admins, users
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.core.teams import TEAM_LABEL, Teams
+from gpu_spawner.core.verdict import Outcome, Verdict
+from gpu_spawner.formats.pod import write_teams
+from gpu_spawner.formats.wrapper import Wrapper
+from gpu_spawner.formats.wrapper_status import COMPLETED, FAILED, PENDING, RUNNING, Status, moment
+
+_FIRST_PAUSE = 5
+_LONGEST_PAUSE = 10 * 60
+_MCAD_REASONS = {
+    Cause.COMPLETED: "PodsCompleted",
+    Cause.ITEM_FAILED: "ItemFailed",
+    Cause.ITEM_DELETED: "ItemDeleted",
+    Cause.TIME_LIMIT: "DispatchDeadlineExceeded",
+    Cause.UNSCHEDULABLE: "PodsFailedScheduling",
+    Cause.TOO_FEW_PODS: "MinPodsNotRunning",
+    Cause.NOT_CREATED: "ItemCreationFailure.",
+    Cause.REJECTED: "ItemCreationFailure.",
+    Cause.RECLAIMED: "QuotaReclaimed",
+}
+
+
+def queued(
+    wrapper: Wrapper, first_seen: float, teams: Teams, settings: Settings, now: float
+) -> Status:
+    """What every waiting wrapper has, whether or not it can start."""
+    status, workload = wrapper.status, wrapper.workload
+    if not status.conditions:
+        status = status.noting("Init", now)
+        status = status.noting("Queueing", now, "AwaitingHeadOfLine")
+        status = status.noting("HeadOfLine", now, "FrontOfQueue.")
+    leaves = ",".join(dict.fromkeys(leaf for _, leaf in teams))
+    return status.but(
+        state=PENDING,
+        controllerfirsttimestamp=status.controllerfirsttimestamp or moment(first_seen),
+        team=leaves or workload.labels.get(TEAM_LABEL, ""),
+        totalgpu=sum(settings.gpus(workload.demand).values()),
+    )
+
+
+def blocked(status: Status, verdict: Verdict, reclaiming: bool, now: float) -> Status:
+    message, notice = admins.explain(verdict), users.explain(verdict)
+    if reclaiming:
+        message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
+    return status.noting("Backoff", now, "AppWrapperNotRunnable.", message).but(
+        reason=verdict.outcome.value,
+        message=message,
+        notice=notice,
+        reclaiming=reclaiming,
+        notbefore=None,
+        invitedat=None,
+        absent=False,
+    )
+
+
+def invited(status: Status, now: float) -> Status:
+    return status.but(invitedat=status.invitedat or moment(now))
+
+
+def unanswered(status: Status, now: float) -> Status:
+    return status.noting("Backoff", now, "SubmitterAway", admins.ABSENT).but(
+        reason="submitter-away", message=admins.ABSENT, notice="", absent=True, reclaiming=False
+    )
+
+
+def admitted(
+    status: Status, wrapper: Wrapper, verdict: Verdict, teams: Teams, now: float
+) -> Status:
+    """The record of admission. It is written before any object, so a restart finds the charge."""
+    released = verdict.outcome is not Outcome.STARTS_NOW
+    items = wrapper.workload.items
+    return status.noting("Dispatched", now, "AppWrapperRunnable").but(
+        state=RUNNING,
+        canrun=True,
+        reason=verdict.outcome.value if released else "",
+        message=admins.explain(verdict) if released else "",
+        notice=users.explain(verdict) if released else "",
+        teams=write_teams(teams),
+        charged=dict(wrapper.workload.demand),
+        generation=wrapper.meta.generation,
+        objects=tuple(f"{item.api_version}/{item.key}" for item in items),
+        admittedat=moment(now),
+        released=released,
+        notbefore=None,
+        invitedat=None,
+        absent=False,
+        reclaiming=False,
+    )
+
+
+def counted(status: Status, pods: Sequence[Pod]) -> Status:
+    phases = Counter(pod.phase for pod in pods)
+    return status.but(
+        pending=phases["Pending"],
+        running=phases["Running"],
+        succeeded=phases["Succeeded"],
+        failed=phases["Failed"],
+    )
+
+
+def running(status: Status, pods: Sequence[Pod], finished: Sequence[str], now: float) -> Status:
+    status = counted(status, pods).but(isdispatched=True, finisheditems=tuple(finished))
+    if not status.placed and pods and all(pod.node for pod in pods):
+        status = status.but(placed=True, reason="", message="", notice="")
+    if status.running and status.queuejobstate == "Dispatched":
+        status = status.noting("Running", now, "PodsRunning")
+    return status
+
+
+def on_notice(status: Status, ending: Ending, now: float) -> Status:
+    message = admins.explain_ending(ending)
+    return status.noting("PreemptCandidate", now, _MCAD_REASONS[ending.cause], message).but(
+        reason=ending.cause.value,
+        message=message,
+        notice=users.explain_ending(ending),
+        evictat=moment(ending.at),
+    )
+
+
+def reprieved(status: Status, now: float) -> Status:
+    conditions = tuple(found for found in status.conditions if found.type != "PreemptCandidate")
+    status = status.but(conditions=conditions, reason="", message="", notice="", evictat=None)
+    return status.noting("Running", now, "PodsRunning")
+
+
+def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Status:
+    """It gives up its admission. `objects` stays until they have been deleted."""
+    cause, message = ending.cause, admins.explain_ending(ending)
+    reason = _MCAD_REASONS[cause]
+    requeues = cause.requeues and not 0 < wrapper.max_requeues <= status.requeues
+    # A pod that was never placed can be made again unnoticed. One that ran cannot.
+    if not wrapper.may_requeue and (status.placed or cause is Cause.RECLAIMED):
+        requeues = False
+    status = status.but(
+        canrun=False,
+        reason=cause.value,
+        message=message,
+        notice=users.explain_ending(ending),
+        evictat=None,
+    )
+    if not requeues:
+        state = COMPLETED if cause is Cause.COMPLETED else FAILED
+        return status.noting(state, now, reason, message).but(state=state)
+    pause = min(_FIRST_PAUSE << min(status.requeues, 10), _LONGEST_PAUSE)
+    status = status.noting("PreemptCandidate", now, reason, message)
+    return status.noting("Backoff", now, "PreemptionTriggered", message).but(
+        state=PENDING,
+        requeues=status.requeues + 1,
+        notbefore=None if cause is Cause.RECLAIMED else moment(now + pause),
+        evicted=status.evicted or cause is Cause.RECLAIMED,
+        admittedat=None,
+        charged={},
+        teams="",
+        placed=False,
+        released=False,
+        finisheditems=(),
+    )

@@ -1,0 +1,103 @@
+"""Writing wrappers' statuses: those that move work first, and the rest when there is time."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 16
+_ROUTINE_BATCH = 32
+_QUIET = 0.2  # routine writes wait for a lull of this length
+_OVERDUE = 2  # or until they have waited this long
+_RETRY = 1
+
+Change = tuple[Wrapper, Status]
+
+
+class StatusWriter:
+    def __init__(self, cluster: Cluster) -> None:
+        self._client = cluster.client
+        self._cache = cluster.watch(WRAPPERS)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._last_urgent = self._last_routine = 0.0
+        self._refused: dict[str, float] = {}  # until when each is left alone
+
+    async def write(
+        self, changes: Sequence[Change], written: Callable[[Wrapper, Wrapper], None]
+    ) -> float:
+        """Write some or all. The result is when to come back for the rest."""
+        now = time.time()
+        self._refused = {uid: until for uid, until in self._refused.items() if until > now}
+        changes = [change for change in changes if change[0].meta.uid not in self._refused]
+        batch = [change for change in changes if _urgent(*change)]
+        routine = [change for change in changes if not _urgent(*change)]
+        if batch:
+            self._last_urgent = now
+        turn = min(self._last_urgent + _QUIET, self._last_routine + _OVERDUE)
+        if not routine or turn <= now:
+            self._last_routine = now
+            # A wrapper with no status at all has somebody waiting to hear.
+            batch += sorted(routine, key=lambda change: bool(change[0].status.state))[
+                :_ROUTINE_BATCH
+            ]
+        async with asyncio.TaskGroup() as tasks:
+            for wrapper, status in batch:
+                tasks.create_task(self._write(wrapper, status, written))
+        return min(turn if routine else math.inf, *self._refused.values(), math.inf)
+
+    async def _write(
+        self, wrapper: Wrapper, status: Status, written: Callable[[Wrapper, Wrapper], None]
+    ) -> None:
+        """The next pass must know whether this was written, so try until the answer is clear."""
+        meta, resource = wrapper.meta, WRAPPERS.resource
+        manifest = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            # The version makes the write fail if the wrapper is no longer the one that was judged.
+            "metadata": {
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "resourceVersion": meta.resource_version,
+            },
+            "spec": {"resources": {}},
+            "status": status.to_json(),
+        }
+        conflict = False
+        async with self._slots:
+            while True:
+                try:
+                    if conflict:
+                        if current := await self._client.get(resource, meta.namespace, meta.name):
+                            self._cache.assume(current)
+                        return
+                    self._cache.assume(await self._client.replace_status(resource, manifest))
+                    break
+                except ApiError as error:
+                    if error.status == 409:
+                        conflict = True
+                    elif error.transient:
+                        await asyncio.sleep(_RETRY)
+                    else:
+                        if error.status != 404:
+                            log.warning("AppWrapper %s: %s", meta.key, error.message)
+                        self._refused[meta.uid] = time.time() + 5 * _RETRY
+                        return
+        new = self._cache.records.get(meta.key)
+        if new and new.meta.uid == meta.uid:
+            written(wrapper, new)
+
+
+def _urgent(wrapper: Wrapper, new: Status) -> bool:
+    old = wrapper.status
+    return any(
+        getattr(old, field) != getattr(new, field)
+        for field in ("canrun", "invitedat", "absent", "evictat", "reclaiming", "objects")
+    )

@@ -1,0 +1,42 @@
+"""A request as an AppWrapper."""
+
+from collections.abc import Mapping
+
+from gpu_spawner.core.quota import Forest
+from gpu_spawner.core.teams import TEAM_LABEL
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.wrapper import ATTENDED, REQUEUE, WRAPPERS
+from gpu_spawner.queue.request import Request
+
+
+def wrap(request: Request, forest: Forest) -> Json:
+    labels = dict(request.labels)
+    if request.team:
+        trees = (tree.name for tree in forest.trees.values() if request.team in tree.leaves)
+        labels |= dict.fromkeys((TEAM_LABEL, *trees), request.team)
+    annotations = dict(request.annotations)
+    if not request.requeue:
+        annotations[REQUEUE] = "false"
+    if request.attended:
+        annotations[ATTENDED] = ""
+    spec: Json = {
+        "priority": request.priority,
+        "resources": {"GenericItems": [_item(manifest) for manifest in request.objects]},
+    }
+    if request.time_limit:
+        spec["schedulingSpec"] = {"dispatchDuration": {"limit": request.time_limit}}
+    return {
+        "apiVersion": WRAPPERS.resource.api_version,
+        "kind": WRAPPERS.resource.kind,
+        "metadata": {
+            "name": request.name,
+            "namespace": request.namespace,
+            "labels": labels,
+            "annotations": annotations,
+        },
+        "spec": spec,
+    }
+
+
+def _item(manifest: Mapping[str, object]) -> Json:
+    return {"replicas": 1, "generictemplate": dict(manifest)}

@@ -1,0 +1,50 @@
+"""What the queue reports."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class QueueError(Exception):
+    """The queue cannot do what was asked. The message says why, and what to do."""
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    ADMITTED = "admitted"
+    RUNNING = "running"  # its pods have nodes
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self in (self.COMPLETED, self.FAILED, self.CANCELLED)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    state: State
+    reason: str = ""
+    """An outcome while it waits, and the cause once a run has ended."""
+    message: str = ""
+    """The reason as a sentence, in Kubernetes' terms."""
+    notice: str = ""
+    """The same in plain words, with nobody else's name in it."""
+    position: int | None = None
+    """Its place among those that wait for the same resources, from 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One resource at one quota node. CPU is in millicores and memory in bytes."""
+
+    tree: str
+    node: str
+    resource: str
+    used: int
+    quota: int
+    hard: bool
+
+    @property
+    def borrowed(self) -> int:
+        return 0 if self.hard else max(0, self.used - self.quota)
