@@ -33,6 +33,12 @@ NODES = (
     ),
 )
 
+# The demo is the whole cluster, so its dispatcher serves every namespace and not only the hub's.
+_HUB_CONFIG = """
+c.JupyterHub.services = []
+gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*"])
+"""
+
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
@@ -63,7 +69,9 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
             nodes.add(plane.api, node)
 
         log.info("Starting JupyterHub")
-        hub = Hub(workspace.state / "hub", plane.kubeconfig, NAMESPACE, port=port)
+        hub = Hub(
+            workspace.state / "hub", plane.kubeconfig, NAMESPACE, port=port, config=_HUB_CONFIG
+        )
         stack.enter_context(hub)
         stack.callback(hub.stop)
 

@@ -1,0 +1,41 @@
+"""Asking the API server what it would make of a pod, before the pod joins the line."""
+
+from gpu_spawner.formats import refusal
+from gpu_spawner.formats.gpu_pod import containers
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.pod import PODS
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.kube.client import ApiError, Client
+
+_PLACEMENT = ("tolerations", "nodeSelector", "affinity")
+
+
+class NameTaken(Exception):
+    """A pod from an earlier start is still there."""
+
+
+async def dry_run(client: Client, pod: Json) -> Json:
+    """The pod as admission would leave it. A denial reaches the user now, not after a wait."""
+    try:
+        return await client.create(PODS.resource, pod, dry_run=True)
+    except ApiError as error:
+        if error.status == 409:
+            raise NameTaken from None
+        if error.transient or refusal.will_pass(error.message):
+            return pod
+        if refusal.lacks_permission(error.message):
+            return pod
+        raise Refusal(
+            f"The cluster's rules do not allow this server: {refusal.gist(error.message)} "
+            f"Change your choice, or ask your hub's admin."
+        ) from None
+
+
+def adopt(pod: Json, admitted: Json) -> None:
+    """Write what admission adds into the pod, so that the dispatcher judges the same one."""
+    spec = pod["spec"]
+    spec |= {field: admitted["spec"][field] for field in _PLACEMENT if field in admitted["spec"]}
+    resources = {one["name"]: one.get("resources") for one in containers(admitted["spec"])}
+    for container in containers(spec):
+        if found := resources.get(container["name"]):
+            container["resources"] = found

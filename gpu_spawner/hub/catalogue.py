@@ -1,0 +1,155 @@
+"""The GPUs that one user may ask for, and what would come of asking."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpu_spawner.core.gpu_setting import GpuSetting, Mode, parse_count
+from gpu_spawner.core.gpus import NVIDIA, GpuModel, Offer, offers
+from gpu_spawner.core.judge import judge_room
+from gpu_spawner.core.resources import CPU, MEMORY, Resources
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.verdict import Outcome, RoomShortfall, Verdict
+from gpu_spawner.core.workload import Workload
+from gpu_spawner.formats.gpu_pod import settle_gpus
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub import wrapped
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.queue import Queue
+
+if TYPE_CHECKING:
+    from gpu_spawner.hub.spawner import GPUSpawner
+
+# What "autodetect" offers when there may be nodes that we cannot see.
+_LARGEST_USUAL_NODE = 8
+_BEST_FIRST = (
+    Outcome.STARTS_NOW,
+    Outcome.UNKNOWN,
+    Outcome.NEEDS_SCALE_UP,
+    Outcome.WAITS_FOR_CAPACITY,
+    Outcome.WAITS_FOR_QUOTA,
+    Outcome.OVER_QUOTA,
+    Outcome.NEVER_FITS,
+    Outcome.NO_GPUS,
+    Outcome.INVALID,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    model: GpuModel
+    workload: Workload
+    verdict: Verdict
+    heavy: bool
+
+
+@dataclass
+class Catalogue:
+    """As of the moment that it is first asked."""
+
+    spawner: "GPUSpawner"
+    queue: Queue
+
+    @cached_property
+    def standing(self) -> Standing:
+        return self.queue.forecast.line(self.spawner.namespace).standing
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        snapshot = self.standing.snapshot
+        classes = snapshot.priority_classes
+        priority = next((c.value for c in classes if c.name == self.spawner.priority_class_name), 0)
+        return offers(self.standing, priority)
+
+    @property
+    def unsure(self) -> bool:
+        """Whether there may be GPUs that no node shows."""
+        snapshot = self.standing.snapshot
+        return bool(snapshot.capacity_unseen or snapshot.may_grow_unseen or self._from_dra)
+
+    @property
+    def _from_dra(self) -> list[str]:
+        snapshot = self.standing.snapshot
+        return sorted(filter(snapshot.settings.is_gpu, snapshot.dra_resources))
+
+    @property
+    def ceiling(self) -> int | None:
+        setting = GpuSetting.parse(self.spawner.gpu_setting)
+        return setting.ceiling if setting.mode is Mode.CEILING else None
+
+    @property
+    def most(self) -> int:
+        """The largest count to offer. It is 0 only where there are provably no GPUs."""
+        seen = max((offer.most for offer in self.offers), default=0)
+        possible = max(seen, _LARGEST_USUAL_NODE) if self.unsure else seen
+        return possible and (self.ceiling or possible)
+
+    def count(self, value: object) -> int:
+        """The option `gpu`, checked."""
+        count = parse_count(value)
+        if count is None:
+            most = self.ceiling or self.most
+            allowed = f"a whole number from 0 to {most}" if most else "0, as there are no GPUs"
+            raise Refusal(f'The option "gpu" must be {allowed}, not {str(value)[:40]!r}.')
+        if self.ceiling is not None and count > self.ceiling:
+            raise Refusal(f'The option "gpu" is {count}, but this hub allows 0 to {self.ceiling}.')
+        return count
+
+    def offer(self, model_id: object) -> Offer | None:
+        if not model_id:
+            return None
+        wanted = str(model_id).strip().lower()
+        return next((offer for offer in self.offers if offer.model.id.lower() == wanted), None)
+
+    def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
+        """The trial of this model, or of whichever would start soonest."""
+        if not count:
+            return self.trial(pod, team, 0, GpuModel())
+        named = self.offer(model_id)
+        models = [named.model] if named else self._any_model()
+        trials = [self.trial(pod, team, count, model) for model in models]
+        return min(trials, key=_rank)
+
+    def _any_model(self) -> list[GpuModel]:
+        """No selector is needed, unless it must keep whole GPUs and shares of one apart."""
+        models = [offer.model for offer in self.offers]
+        shared = {model.resource for model in models if model.shared}
+        found = [m if m.resource in shared else GpuModel(m.resource) for m in models]
+        found += map(GpuModel, self._from_dra)
+        return list(dict.fromkeys(found)) or [GpuModel(NVIDIA)]
+
+    def trial(self, pod: Json, team: str, count: int, model: GpuModel) -> Trial:
+        pod = deepcopy(pod)
+        if count:
+            resources = pod["spec"]["containers"][0].setdefault("resources", {})
+            for side in ("requests", "limits"):
+                resources.setdefault(side, {})[model.resource] = count
+            if model.name:
+                pod["spec"].setdefault("nodeSelector", {})[model.label] = model.name
+        settle_gpus(pod["spec"], self.queue.cluster.settings)
+        trial = replace(self.judge(pod, team), model=model)
+        if model.shared and count > 1:
+            one_share = RoomShortfall(model.resource, count, 1, "")
+            return replace(trial, verdict=Verdict(Outcome.NEVER_FITS, one_share))
+        return trial
+
+    def judge(self, pod: Json, team: str) -> Trial:
+        workload = self.queue.workload(wrapped.request(self.spawner, pod, team))
+        heavy = self.is_heavy(workload.demand)
+        verdict = self.queue.judge(workload) if heavy else judge_room(self.standing, workload)
+        return Trial(GpuModel(), workload, verdict, heavy)
+
+    def is_heavy(self, requests: Resources) -> bool:
+        spawner = self.spawner
+        return bool(
+            self.queue.cluster.settings.gpus(requests)
+            or (spawner.heavy_cpu is not None and requests[CPU] > spawner.heavy_cpu * 1000)
+            or (spawner.heavy_memory is not None and requests[MEMORY] > spawner.heavy_memory)
+        )
+
+
+def _rank(trial: Trial) -> tuple[int, int]:
+    obstacle = trial.verdict.obstacle
+    nearest = obstacle.available if isinstance(obstacle, RoomShortfall) else 0
+    return _BEST_FIRST.index(trial.verdict.outcome), -nearest

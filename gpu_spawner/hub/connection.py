@@ -1,0 +1,40 @@
+"""The hub's one view of the cluster, shared by all its spawners."""
+
+import asyncio
+import logging
+from functools import cache
+
+from kubernetes_asyncio.client import Configuration
+
+from gpu_spawner.kube import credentials
+from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.queue import Queue
+
+# A first read that takes longer leaves capacity unknown, rather than a user waiting.
+_FIRST_READ = 5
+
+
+async def shared_queue() -> Queue:
+    return await asyncio.shield(_connection(asyncio.get_running_loop()))
+
+
+@cache
+def _connection(loop: asyncio.AbstractEventLoop) -> asyncio.Future[Queue]:
+    ready: asyncio.Future[Queue] = loop.create_future()
+    _held.add(loop.create_task(_hold(ready)))
+    return ready
+
+
+_held: set[asyncio.Task[None]] = set()
+
+
+async def _hold(ready: asyncio.Future[Queue]) -> None:
+    """Keep the caches running until the hub cancels its tasks."""
+    logging.getLogger("gpu_spawner").parent = logging.getLogger("JupyterHub")
+    # KubeSpawner has loaded the credentials and applied its k8s_api_* settings to them.
+    client = Client(Configuration.get_default_copy(), credentials.own_namespace())
+    async with client, Cluster(client) as cluster:
+        await cluster.answered(_FIRST_READ)
+        ready.set_result(Queue(cluster))
+        await asyncio.Event().wait()

@@ -1,0 +1,14 @@
+"""The way a start says no."""
+
+from tornado.web import HTTPError
+
+
+class Refusal(HTTPError):
+    """A start that cannot go on, with a message for its user. It is no fault of the hub's."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(400, "%s", message)
+        self.jupyterhub_message = message
+
+    def __str__(self) -> str:
+        return self.jupyterhub_message

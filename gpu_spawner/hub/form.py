@@ -1,0 +1,69 @@
+"""The spawn form: the site's own, then our part, and the options that come back from it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader
+from jupyterhub.utils import maybe_future, url_path_join
+
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub import profiles as site
+from gpu_spawner.hub.menu import Menu
+from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.preview import preview
+
+if TYPE_CHECKING:
+    from gpu_spawner.hub.spawner import GPUSpawner
+
+TEMPLATES = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True)
+
+
+def render(menu: Menu, site_form: str) -> str:
+    """Empty when there is nothing to choose or to tell, so that the hub starts at once."""
+    spawner, catalogue, options = menu.spawner, menu.catalogue(), menu.remembered.options
+    notices = list(filter(None, [spawner.last_ending, *menu.remembered.notices]))
+    most = catalogue.most if menu.chooses_gpus else 0
+    current = preview(menu, options)
+    if not (site_form or notices or most or (current["outcome"] and len(menu.teams) > 1)):
+        return ""
+    return TEMPLATES.get_template("form.html").render(
+        site_form=site_form,
+        notices=notices,
+        most=most,
+        offers=catalogue.offers,
+        teams=menu.teams if menu.has_teams(options) else [],
+        options=options,
+        preview=current,
+        judged=bool(most or current["outcome"] or (menu.profiles and _may_be_heavy(menu))),
+        preview_url=url_path_join(
+            spawner.hub.base_url, "api/gpu/preview", spawner.user.escaped_name, quote(spawner.name)
+        ),
+    )
+
+
+def _may_be_heavy(menu: Menu) -> bool:
+    spawner = menu.spawner
+    return (
+        not menu.chooses_gpus or spawner.heavy_cpu is not None or spawner.heavy_memory is not None
+    )
+
+
+async def read(spawner: "GPUSpawner", data: Json, site_reader: Callable[[Json], Any]) -> Json:
+    """Our fields go round the site's `options_from_form`, which has never heard of them."""
+    ours = {name: data[name][0] for name in (GPU, GPU_MODEL, TEAM) if data.get(name)}
+    if not spawner.has_own_form:
+        data = {name: values for name, values in data.items() if name not in ours}
+    return ours | (await maybe_future(site_reader(data)) or {})
+
+
+def options_in(menu: Menu, fields: dict[str, str]) -> Json:
+    """The options that the form's present fields stand for, without running the site's reader."""
+    options: Json = {
+        name: fields[name] for name in (PROFILE, GPU, GPU_MODEL, TEAM) if name in fields
+    }
+    for name in site.options_of(menu.profile(options)):
+        for key in (name, name + site.UNLISTED):
+            if value := fields.get(f"profile-option-{options.get(PROFILE)}--{key}"):
+                options[key] = value
+    return options

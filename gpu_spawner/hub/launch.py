@@ -1,0 +1,172 @@
+"""One start: choose, check the final pod, then create it or queue it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from copy import deepcopy
+from functools import cache
+from logging import Logger
+from typing import TYPE_CHECKING
+
+from gpu_spawner.core.sentences import admins, users
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.formats.gpu_pod import settle_gpus
+from gpu_spawner.formats.kind import FormatError, Json, convert
+from gpu_spawner.formats.pod_spec import PodSpec
+from gpu_spawner.hub import admission, allowances, wrapped
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.menu import Menu
+from gpu_spawner.hub.options import Choice, is_replay
+from gpu_spawner.hub.sketch import sketch
+from gpu_spawner.hub.wait import Wait
+from gpu_spawner.queue.client import NO_QUEUE
+
+if TYPE_CHECKING:
+    from gpu_spawner.hub.spawner import GPUSpawner
+
+_NEVER = 365 * 86400
+
+
+class Launch:
+    _menu: Menu
+    _choice: Choice
+    _deadline: asyncio.Timeout
+
+    def __init__(self, spawner: "GPUSpawner") -> None:
+        self.unfinished = False  # it has a wrapper, but not yet a server for the hub to poll
+        self._spawner = spawner
+        self._story = spawner.story
+        self._hub_settings: Json = spawner.handler.settings if spawner.handler else {}
+        self._start_timeout = spawner.start_timeout
+        self._wait: Wait | None = None
+        self._saving: asyncio.Task[None] | None = None
+
+    async def choose(self) -> None:
+        spawner = self._spawner
+        self._menu = await Menu.open(spawner)
+        given = dict(spawner.user_options or {})
+        asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
+        self._choice = self._menu.choose(asked, replayed)
+        spawner.user_options = self._choice.options
+        for notice in filter(None, [spawner.last_ending, *self._choice.notices]):
+            spawner.log.info("Telling %s: %s", spawner.user.name, notice)
+            self._story.notice(notice)
+
+    def take_over_timeout(self) -> None:
+        """The hub reads `start_timeout` once, before we know whether this server must wait."""
+        self._start_timeout, self._spawner.start_timeout = self._spawner.start_timeout, _NEVER
+
+    @asynccontextmanager
+    async def timed(self) -> AsyncIterator[None]:
+        self._spawner.start_timeout = self._start_timeout
+        try:
+            async with asyncio.timeout(self._start_timeout) as self._deadline:
+                yield
+            self.unfinished = False
+        except TimeoutError as error:
+            if self._wait and self._wait.lost:
+                raise self._wait.lost from None
+            raise TimeoutError(str(error) or f"No server after {self._start_timeout} s.") from error
+        finally:
+            self._story.end()
+            if self._wait:
+                self._wait.close()
+
+    @asynccontextmanager
+    async def forgiven(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except Refusal:
+            allowances.forgive_failure(self._hub_settings)
+            raise
+
+    async def add_gpus(self) -> None:
+        """Apply our own choice, on top of the profile's overrides."""
+        spawner, menu = self._spawner, self._menu
+        count, model_id = menu.gpus(spawner.user_options)
+        if not count:
+            return
+        # A hook may have given this user a list of profiles since the options were read.
+        if spawner.gpu_choice is not True and await spawner.profiles() != menu.profiles:
+            raise Refusal('The option "gpu" must be 0: here GPUs come with a profile.')
+        team = menu.team(spawner.user_options)
+        best = menu.catalogue().best(sketch(spawner), team, count, model_id)
+        if best.model.shared and count > 1:
+            raise Refusal(users.explain(best.verdict))
+        for name in ("extra_resource_limits", "extra_resource_guarantees"):
+            setattr(spawner, name, getattr(spawner, name) | {best.model.resource: str(count)})
+        if best.model.name:
+            spawner.node_selector = spawner.node_selector | {best.model.label: best.model.name}
+
+    async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
+        spawner, menu = self._spawner, self._menu
+        await self._finish(pod)
+        team = menu.team(spawner.user_options)
+        if menu.catalogue().is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
+            await self._check(pod, team)
+            if menu.queue.forecast.has_queue:
+                self._accepted()
+                await self._queue(deepcopy(dict(pod)), team)
+                return True
+            _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
+        # A place in line from before a restart of the hub is no longer wanted.
+        await wrapped.remove(spawner)
+        self._accepted()
+        self._story.end()
+        return await directly()
+
+    async def _finish(self, pod: Json) -> None:
+        spawner, menu = self._spawner, self._menu
+        pod["metadata"]["namespace"] = spawner.namespace
+        env = pod["spec"]["containers"][0].setdefault("env", [])
+        taken = {variable["name"] for variable in env}
+        allowed = list(spawner.stored_env_allowed)
+        stored = await menu.store.environment(menu.stored, allowed, spawner.namespace)
+        env += (variable for variable in stored if variable["name"] not in taken)
+        try:
+            settle_gpus(pod["spec"], menu.queue.cluster.settings)
+        except FormatError as error:
+            raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
+
+    async def _check(self, pod: Json, team: str) -> None:
+        spawner, queue = self._spawner, self._menu.queue
+        earlier = queue.find(wrapped.name_for(spawner.pod_name), spawner.namespace)
+        if earlier and earlier.workload.phase is not Phase.WAITING:
+            await spawner.stop(now=True)
+        try:
+            admitted = await admission.dry_run(queue.cluster.client, pod)
+        except admission.NameTaken:
+            await spawner.stop(now=True)
+            admitted = await admission.dry_run(queue.cluster.client, pod)
+        admission.adopt(pod, admitted)
+        verdict = self._menu.catalogue().judge(admitted, team).verdict
+        if verdict.outcome.refused:
+            spawner.log.warning("Refusing %s: %s", spawner.pod_name, admins.explain(verdict))
+            raise Refusal(users.explain(verdict))
+        if not queue.forecast.has_queue and verdict.obstacle:
+            self._story.notice(users.explain(verdict))
+
+    async def _queue(self, pod: Json, team: str) -> None:
+        self.unfinished = True
+        self._deadline.reschedule(None)
+        self._wait = Wait(self._spawner, self._menu.queue, on_loss=self._interrupt)
+        with allowances.not_counted(self._hub_settings):
+            await self._wait.until_placed(pod, team)
+        self._deadline.reschedule(asyncio.get_running_loop().time() + self._start_timeout)
+        self._story.end()
+
+    def _interrupt(self) -> None:
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    def _accepted(self) -> None:
+        """The choice was not refused, so it is worth remembering. That holds up no start."""
+        self._spawner.last_ending = ""
+        self._saving = self._saving or asyncio.create_task(
+            self._menu.store.save(self._choice.to_store)
+        )
+
+
+@cache
+def _say_once(log: Logger, message: str) -> None:
+    log.warning("%s", message)

@@ -1,0 +1,35 @@
+"""A Spawner object is reused. This keeps one start's changes out of the next."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gpu_spawner.hub.sketch import SHAPING_TRAITS
+
+
+class Overrides:
+    def __init__(self, spawner: object) -> None:
+        self._spawner = spawner
+        self._originals: dict[str, Any] = {}
+
+    def begin(self) -> None:
+        """Hooks change these without telling us."""
+        self.protect((*SHAPING_TRAITS, "environment", "start_timeout"))
+
+    def protect(self, names: Iterable[str]) -> None:
+        """Remember these traits, and give the spawner copies: the originals may be shared."""
+        for name in names:
+            if name not in self._originals and hasattr(self._spawner, name):
+                self._originals[name] = getattr(self._spawner, name)
+                setattr(self._spawner, name, _copied(self._originals[name]))
+
+    def undo(self) -> None:
+        for name, value in self._originals.items():
+            setattr(self._spawner, name, value)
+        self._originals.clear()
+
+
+def _copied(value: Any) -> Any:
+    """Unlike `deepcopy`, this leaves alone the callables and objects that a trait may hold."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value

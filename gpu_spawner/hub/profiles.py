@@ -1,0 +1,92 @@
+"""Reading the site's `profile_list`, and whether it leaves the choice of GPUs to us."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from gpu_spawner.core.gpu_setting import GpuSetting, Mode
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.formats.kind import Json
+
+if TYPE_CHECKING:
+    from gpu_spawner.hub.spawner import GPUSpawner
+
+UNLISTED = "--unlisted-choice"
+# A callable in one of these may give GPUs to some users and not to others.
+_MAY_SET_GPUS = ("extra_resource_limits", "extra_resource_guarantees", "extra_container_config")
+
+
+def selected(profiles: list[Json], slug: object) -> Json | None:
+    return next((p for p in profiles if (p["slug"] == slug if slug else p.get("default"))), None)
+
+
+def named(profiles: list[Json], name: str) -> Json | None:
+    """By slug or display name, as a stored size names one."""
+    by_slug = (p for p in profiles if p["slug"] == name)
+    loosely = (
+        p for p in profiles if name.lower() in (p["slug"].lower(), p["display_name"].lower())
+    )
+    return next(by_slug, next(loosely, None))
+
+
+def options_of(profile: Json | None) -> dict[str, Json]:
+    return dict((profile or {}).get("profile_options") or {})
+
+
+def image_option(profile: Json | None) -> str | None:
+    options = options_of(profile)
+    setting = (
+        name
+        for name, option in options.items()
+        if any("image" in _override(choice) for choice in option.get("choices", {}).values())
+    )
+    return "image" if "image" in options else next(setting, None)
+
+
+def image_choice(profile: Json | None, image: str) -> str | None:
+    """The choice that a stored image names: by key, display name or the end of its reference."""
+    choices = options_of(profile).get(image_option(profile) or "", {}).get("choices", {})
+    for key, choice in choices.items():
+        reference = f"/{_override(choice).get('image')}"
+        if image in (str(key), choice.get("display_name")) or reference.endswith(f"/{image}"):
+            return str(key)
+    return None
+
+
+def overrides_for(profile: Json | None, options: Json) -> Iterator[Json]:
+    """What KubeSpawner would apply for these options, in order."""
+    yield _override(profile or {})
+    for name, option in options_of(profile).items():
+        choices = option.get("choices", {})
+        default: Json = next((choice for choice in choices.values() if choice.get("default")), {})
+        if not options.get(name + UNLISTED):
+            yield _override(choices.get(str(options.get(name)), default))
+
+
+def _override(entry: Json) -> Json:
+    return dict(entry.get("kubespawner_override") or {})
+
+
+def user_chooses_gpus(spawner: "GPUSpawner", profiles: list[Json], settings: Settings) -> bool:
+    """Our own choice must never be a way round the site's rules for who gets a GPU."""
+    setting = GpuSetting.parse(spawner.gpu_setting)
+    if setting.mode is Mode.HIDDEN or (setting.mode is Mode.CEILING and not setting.ceiling):
+        return False
+    if spawner.gpu_choice is not None:
+        return bool(spawner.gpu_choice)
+    if callable(spawner.profile_list) or callable(spawner.group_overrides) or spawner.has_own_form:
+        return False
+    if any("gpu" in options_of(profile) for profile in profiles):
+        return False
+    site = [profiles, spawner.group_overrides, *(getattr(spawner, name) for name in _MAY_SET_GPUS)]
+    return not _sets_gpus(site, settings)
+
+
+def _sets_gpus(value: Any, settings: Settings) -> bool:
+    if isinstance(value, list):
+        return any(_sets_gpus(item, settings) for item in value)
+    return isinstance(value, dict) and any(
+        (settings.is_gpu(str(key)) and str(item) != "0")
+        or (key in (*_MAY_SET_GPUS, "profile_list", "modify_pod_hook") and callable(item))
+        or _sets_gpus(item, settings)
+        for key, item in value.items()
+    )

@@ -1,0 +1,37 @@
+"""The routes that we add to the hub."""
+
+from jupyterhub import apihandlers
+from jupyterhub.apihandlers.base import APIHandler
+from jupyterhub.scopes import needs_scope
+from tornado.web import HTTPError
+
+from gpu_spawner.hub import form
+from gpu_spawner.hub.preview import preview
+from gpu_spawner.hub.spawner import GPUSpawner
+
+
+class _ServerHandler(APIHandler):  # type: ignore[misc]
+    def spawner(self, user_name: str, server_name: str) -> GPUSpawner:
+        user = self.find_user(user_name)
+        spawner = user.spawners.get(server_name) if user else None
+        if not isinstance(spawner, GPUSpawner):
+            raise HTTPError(404)
+        return spawner
+
+
+class PreviewHandler(_ServerHandler):
+    """Keeps the spawn page's verdict fresh."""
+
+    @needs_scope("servers")  # type: ignore[untyped-decorator]
+    async def get(self, user_name: str, server_name: str = "") -> None:
+        menu = self.spawner(user_name, server_name).menu
+        if menu is None:
+            raise HTTPError(404, "Reload the spawn page.")
+        fields = {name: self.get_argument(name) for name in self.request.query_arguments}
+        self.write(preview(menu, form.options_in(menu, fields)))
+
+
+def install() -> None:
+    """The hub imports its spawner before it collects handlers, so no other setting is needed."""
+    server = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
+    apihandlers.default_handlers.append((rf"/api/gpu/preview/{server}", PreviewHandler))

@@ -1,0 +1,62 @@
+"""Keeping a server's secrets out of its AppWrapper, which far more people can read."""
+
+import re
+
+from gpu_spawner.formats.config_map import SECRETS
+from gpu_spawner.formats.gpu_pod import containers
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.kube.client import ApiError, Client
+
+TOKEN = "JUPYTERHUB_API_TOKEN"
+
+# Any other variable may hold a credential from the authenticator or the site.
+_PUBLIC = re.compile(r"(JUPYTERHUB_(?!.*(TOKEN|SECRET|PASSWORD))|JUPYTER_IMAGE|NVIDIA_|MEM_|CPU_)")
+_REFERENCE = re.compile(r"\$\(([^)]*)\)")
+
+
+def secret_name(wrapper_name: str) -> str:
+    # KubeSpawner's own Secret, for internal_ssl, is named like the pod.
+    return f"{wrapper_name}.env"
+
+
+def extract(pod: Json, name: str, token: str) -> dict[str, str]:
+    """Move the pod's variables to a Secret of this name. The result is that Secret's data."""
+    data = {}
+    for index, container in enumerate(containers(pod["spec"])):
+        env = container.get("env", [])
+        names = {variable["name"] for variable in env}
+        for position, variable in enumerate(env):
+            value = variable.get("value")
+            # The kubelet expands $(NAME) only in a value that is written in the pod.
+            if not value or names.intersection(_REFERENCE.findall(value)):
+                continue
+            if token in value or not _PUBLIC.match(variable["name"]):
+                key = TOKEN if value == token else f"{index}.{position}"
+                data[key] = variable.pop("value").replace("$$", "$")
+                variable["valueFrom"] = {"secretKeyRef": {"name": name, "key": key}}
+        for field in ("command", "args"):
+            if field in container and TOKEN in names:
+                container[field] = [word.replace(token, f"$({TOKEN})") for word in container[field]]
+    return data
+
+
+async def write(client: Client, owner: Wrapper, data: dict[str, str]) -> None:
+    meta = owner.meta
+    manifest = {
+        "metadata": {
+            "name": secret_name(meta.name),
+            "namespace": meta.namespace,
+            "labels": meta.labels,
+            "ownerReferences": [WRAPPERS.resource.owner_reference(meta.name, meta.uid)],
+        },
+        "stringData": data,
+    }
+    try:
+        await client.create(SECRETS, manifest)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        # Zero to JupyterHub lets the hub create and delete Secrets, but not update them.
+        await client.delete(SECRETS, meta.namespace, secret_name(meta.name))
+        await client.create(SECRETS, manifest)

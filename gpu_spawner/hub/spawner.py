@@ -1,0 +1,98 @@
+"""GPUSpawner: the life of a server, with each step delegated."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing
+from typing import Any
+
+from jupyterhub.utils import maybe_future
+from traitlets import default
+
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub import form, wrapped
+from gpu_spawner.hub.launch import Launch
+from gpu_spawner.hub.menu import Menu
+from gpu_spawner.hub.overrides import Overrides
+from gpu_spawner.hub.story import Story
+from gpu_spawner.hub.traits import GPUSpawnerTraits
+from gpu_spawner.hub.upstream import Seams
+
+
+class GPUSpawner(GPUSpawnerTraits, Seams):
+    """A KubeSpawner that checks GPU capacity, and queues heavy servers as AppWrappers."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.menu: Menu | None = None  # behind the spawn page that was last shown
+        self.launch: Launch | None = None  # from the start of a spawn until the server stops
+        self.story = Story()
+        self.last_ending = ""  # why the last server stopped, until its user has been told
+        self._overrides = Overrides(self)
+        super().__init__(*args, **kwargs)
+
+    async def get_options_form(self) -> str:
+        self.menu = await Menu.open(self)
+        self.user_options = self.menu.remembered.options
+        return form.render(self.menu, await super().get_options_form() or "")
+
+    async def run_options_from_form(self, form_data: Json) -> Json:
+        return await form.read(self, form_data, super().run_options_from_form)
+
+    async def options_from_query(self, query_data: Json) -> Json:
+        return await self.run_options_from_form(query_data)
+
+    async def run_pre_spawn_hook(self) -> None:
+        self._overrides.begin()
+        self.launch = Launch(self)
+        async with self.launch.forgiven():
+            await self.launch.choose()
+            await maybe_future(super().run_pre_spawn_hook())
+        self.launch.take_over_timeout()
+
+    async def start(self) -> Any:
+        assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
+        async with self.launch.forgiven(), self.launch.timed():
+            return await super().start()
+
+    async def load_user_options(self) -> None:
+        await super().load_user_options()
+        if self.launch:
+            await self.launch.add_gpus()
+
+    async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
+        assert self.launch
+        return await self.launch.create(pod, directly)
+
+    async def progress(self) -> AsyncIterator[Json]:
+        async for event in self.story.events():
+            yield event
+        async with aclosing(super().progress()) as events:
+            async for event in events:
+                yield event
+
+    async def poll(self) -> int | None:
+        return await wrapped.poll(self, super().poll)
+
+    async def stop(self, now: bool = False) -> None:
+        # The wrapper goes first, or a pod could be admitted after KubeSpawner has looked for one.
+        await wrapped.remove(self)
+        await super().stop(now)
+
+    def before_override(self, names: Iterable[str]) -> None:
+        self._overrides.protect(names)
+
+    def get_state(self) -> Json:
+        state: Json = super().get_state()
+        return state | ({"last_ending": self.last_ending} if self.last_ending else {})
+
+    def load_state(self, state: Json) -> None:
+        super().load_state(state)
+        self.last_ending = state.get("last_ending", "")
+
+    def clear_state(self) -> None:
+        self._overrides.undo()
+        if self.launch:
+            self.launch, self.story = None, Story()
+        super().clear_state()
+
+    @default("progress_ready_hook")
+    def _tell_notices_when_ready(self) -> Callable[["GPUSpawner", Json], Json]:
+        return lambda spawner, event: spawner.story.with_notices(event)

@@ -1,0 +1,129 @@
+"""A user's stored profile: read in place, and written back without loss."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from logging import Logger
+
+from gpu_spawner.formats import profile
+from gpu_spawner.formats.config_map import CONFIG_MAPS, SECRETS
+from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.kube.client import ApiError, Client
+
+CORRUPT = "Your saved choices cannot be read, so the defaults apply. Tell your hub's admin."
+
+_RESERVED = ("JUPYTERHUB_", "JPY_", "NVIDIA_")
+_SAVE_ATTEMPTS = 5
+_DEFAULTS: dict[str, str | int] = {profile.GPU: 0, profile.SIZE: "", profile.IMAGE: ""}
+
+
+@dataclass
+class ProfileStore:
+    client: Client
+    namespace: str
+    user: str
+    server: str
+    log: Logger
+    corrupt: bool = False
+
+    @property
+    def name(self) -> str:
+        return profile.object_name(self.user)
+
+    async def load(self) -> StoredProfile:
+        """A profile that cannot be had gives defaults. It never stops a start."""
+        try:
+            found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
+        except ApiError as error:
+            self.log.warning("Stored profile %s cannot be read: %s", self.name, error.advice)
+            return StoredProfile()
+        try:
+            return self._read((found or {}).get("data") or {})
+        except FormatError as error:
+            self.log.warning(
+                "ConfigMap %s/%s: %s Defaults apply, and it is left as it is. Repair or delete it.",
+                *(self.namespace, self.name, error),
+            )
+            self.corrupt = True
+            return StoredProfile()
+
+    def _read(self, data: Json) -> StoredProfile:
+        def under(key: str) -> StoredProfile:
+            try:
+                return profile.read_profile(data.get(key, ""))
+            except FormatError as error:
+                raise FormatError(f"data.{key}: {error}") from None
+
+        users, key = under(profile.KEY), profile.data_key(self.server)
+        return replace(under(key), env=users.env) if key in data else users
+
+    async def save(self, values: dict[str, str | int]) -> None:
+        for _ in range(_SAVE_ATTEMPTS):
+            try:
+                return await self._save(values)
+            except FormatError:
+                return None
+            except ApiError as error:
+                if error.status != 409:
+                    self.log.warning("Stored profile %s was not saved: %s", self.name, error.advice)
+                    return None
+        return None
+
+    async def _save(self, values: dict[str, str | int]) -> None:
+        found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
+        data = dict((found or {}).get("data") or {})
+        stored, key = self._read(data), profile.data_key(self.server)
+        known = {
+            profile.GPU: stored.gpu,
+            profile.GPU_MODEL: stored.gpu_model,
+            profile.SIZE: stored.size,
+            profile.IMAGE: stored.image,
+        }
+        changes = {field: value for field, value in values.items() if known[field] != value}
+        if key not in data:
+            changes = (
+                _DEFAULTS | {field: value for field, value in known.items() if value} | changes
+            )
+        if not changes:
+            return
+        data[key] = profile.with_values(data.get(key, ""), changes)
+        if found:
+            await self.client.replace(CONFIG_MAPS, found | {"data": data})
+        else:
+            meta = {"name": self.name, "namespace": self.namespace, "labels": profile.LABELS}
+            await self.client.create(CONFIG_MAPS, {"metadata": meta, "data": data})
+
+    async def environment(
+        self, stored: StoredProfile, allowed: list[str], pod_namespace: str
+    ) -> list[Json]:
+        """The stored variables that the admin allows, from all three of Open Data Hub's layouts."""
+        found: dict[str, Json] = {name: {"value": value} for name, value in stored.env.items()}
+        if allowed:
+            found |= await self._other_layouts(pod_namespace)
+        passed = [
+            {"name": name, **source}
+            for name, source in found.items()
+            if not name.startswith(_RESERVED) and any(fnmatchcase(name, one) for one in allowed)
+        ]
+        if left_out := found.keys() - {variable["name"] for variable in passed}:
+            names = ", ".join(sorted(left_out))
+            self.log.info("%s: stored_env_allowed does not cover %s", self.name, names)
+        return passed
+
+    async def _other_layouts(self, pod_namespace: str) -> dict[str, Json]:
+        found: dict[str, Json] = {}
+        with suppress(ApiError, FormatError, UnicodeDecodeError):
+            secret = await self.client.get(SECRETS, self.namespace, self.name) or {}
+            text = base64.b64decode(secret.get("data", {}).get(profile.KEY, "")).decode()
+            found |= {name: {"value": v} for name, v in profile.read_profile(text).env.items()}
+        name = self.name + profile.ENVS_SUFFIX
+        for resource, reference in ((CONFIG_MAPS, "configMapKeyRef"), (SECRETS, "secretKeyRef")):
+            with suppress(ApiError):
+                source = await self.client.get(resource, pod_namespace, name) or {}
+                for key in source.get("data", ()):
+                    found[key] = {
+                        "valueFrom": {reference: {"name": name, "key": key, "optional": True}}
+                    }
+        return found

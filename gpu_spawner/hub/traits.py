@@ -1,0 +1,88 @@
+"""GPUSpawner's settings: only what is the hub's own. The rest is in the shared settings."""
+
+from typing import Any
+
+from jupyterhub.traitlets import ByteSpecification
+from traitlets import Bool, Callable, Float, Int, List, TraitError, Unicode, Union, validate
+from traitlets.config import LoggingConfigurable
+
+from gpu_spawner.core.gpu_setting import GpuSetting, Mode
+
+
+class GPUSpawnerTraits(LoggingConfigurable):
+    gpu_setting = Union(
+        [Int(), Unicode()],
+        default_value="autodetect",
+        help="""
+        How many GPUs a user may choose: a number for a ceiling, "autodetect" for the most that
+        one node has, or "hidden" for no choice. It is enforced on the REST API too. GPUs that a
+        profile or a hook sets are the site's own decision, and it does not limit them.
+        """,
+    ).tag(config=True)
+
+    gpu_choice = Bool(
+        None,
+        allow_none=True,
+        help="""
+        Whether users choose GPUs themselves, with the options `gpu` and `gpu_model`.
+
+        By default they do, unless the site has its own rules for who gets a GPU: its
+        `profile_list` or `group_overrides` is a callable or sets GPUs, its
+        `extra_resource_limits` does, or it has its own `options_form`. True gives every user
+        the choice even then.
+        """,
+    ).tag(config=True)
+
+    teams = Union(
+        [List(Unicode()), Callable()],
+        default_value=None,
+        allow_none=True,
+        help="""
+        The teams whose quota this user may use, or a callable that takes the spawner and
+        returns them. It may be async. By default they are the user's hub groups that are named
+        like a leaf of a quota tree. A user with none goes to the team "default".
+        """,
+    ).tag(config=True)
+
+    queue_priority = Int(0, help="This server's priority in the queue. Higher goes first.").tag(
+        config=True
+    )
+
+    queue_timeout = Int(
+        4 * 3600,
+        min=1,
+        help="""
+        How many seconds a server may wait in line. `start_timeout` is counted apart, from the
+        moment that its pod has a node.
+        """,
+    ).tag(config=True)
+
+    heavy_cpu = Float(
+        None,
+        allow_none=True,
+        help="A server that requests more CPUs than this is queued, even with no GPU.",
+    ).tag(config=True)
+
+    heavy_memory = ByteSpecification(
+        None,
+        allow_none=True,
+        help='A server that requests more memory than this, such as "64G", is queued too.',
+    ).tag(config=True)
+
+    stored_env_allowed = List(
+        Unicode(),
+        help="""
+        The environment variables that a stored profile may set, as patterns such as "AWS_*".
+        None by default. Those that the hub or the site sets, and those that begin with
+        JUPYTERHUB_ or NVIDIA_, are never taken from a profile.
+        """,
+    ).tag(config=True)
+
+    @validate("gpu_setting")
+    def _check_gpu_setting(self, proposal: Any) -> Any:
+        if GpuSetting.parse(proposal.value).mode is Mode.MEANINGLESS:
+            raise TraitError(
+                f"GPUSpawner.gpu_setting is {proposal.value!r}. "
+                f'Set it to a whole number, "autodetect" or "hidden".'
+            )
+        return proposal.value

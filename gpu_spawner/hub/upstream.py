@@ -1,0 +1,78 @@
+"""The only module that touches the private parts of KubeSpawner and JupyterHub.
+
+tests/hub/test_upstream.py fails by name when a release moves one of them.
+"""
+
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from jupyterhub.utils import maybe_future
+from kubespawner import KubeSpawner
+from traitlets import default
+
+from gpu_spawner.formats.kind import Json
+
+
+class Seams(KubeSpawner):  # type: ignore[misc]
+    """KubeSpawner, with a public method at each place where we must step in."""
+
+    async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
+        """Create the final pod, or await `directly()` to have KubeSpawner do it. False retries."""
+        raise NotImplementedError
+
+    def before_override(self, names: Iterable[str]) -> None:
+        """Called before a profile or a group changes these traits."""
+        raise NotImplementedError
+
+    async def profiles(self) -> list[Json]:
+        """This user's `profile_list`, with slugs and defaults filled in."""
+        listed = self._sorted_dict_values(self.profile_list)
+        if callable(listed):
+            listed = await maybe_future(listed(self))
+        return list(self._get_initialized_profile_list(listed) or ())
+
+    def expanded(self, value: Any) -> Any:
+        """A list-or-dict trait as KubeSpawner would put it in the pod."""
+        return self._expand_all(self._sorted_dict_values(value))
+
+    def to_json(self, model: object) -> Json:
+        manifest: Json = self.api.api_client.sanitize_for_serialization(model)
+        return manifest
+
+    @property
+    def has_own_form(self) -> bool:
+        """Whether the site has replaced KubeSpawner's profile form."""
+        return bool(self.options_form != self._profile_form)
+
+    @default("options_form")
+    def _options_form_default(self) -> Any:
+        # KubeSpawner renders a fixed list only once, and would miss a newly stored choice.
+        return self._profile_form
+
+    async def _profile_form(self, _: object) -> str:
+        profiles = await self.profiles()
+        return str(self._render_options_form(profiles)) if profiles else ""
+
+    def _apply_overrides(self, spawner_override: Json) -> None:
+        self.before_override(spawner_override)
+        super()._apply_overrides(spawner_override)
+
+    async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
+        manifest = _Manifest(self.to_json(pod))
+        create = super()._make_create_pod_request
+        return await self.create_pod(manifest, lambda: create(manifest, request_timeout))
+
+
+class _Manifest(dict[str, Any]):
+    """Plain JSON with the two members of V1Pod that KubeSpawner's request uses.
+
+    Converting back to V1Pod would drop every field that the client library has not heard of.
+    """
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        return SimpleNamespace(name=self["metadata"]["name"])
+
+    def to_str(self) -> str:
+        return f"pod {self.metadata.name}"

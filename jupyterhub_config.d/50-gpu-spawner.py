@@ -1,0 +1,12 @@
+"""Drop-in config for gpu-spawner. Every setting here is optional; docs/settings.md lists them."""
+
+import gpu_spawner.hub
+
+# The most GPUs that a user may choose: a number, "autodetect" or "hidden".
+# c.GPUSpawner.gpu_setting = "autodetect"
+
+# The variables that a profile stored by Open Data Hub may set.
+# c.GPUSpawner.stored_env_allowed = ["AWS_*"]
+
+# Pass dispatcher=False where one already runs as a Deployment.
+gpu_spawner.hub.configure(c)

@@ -1,0 +1,86 @@
+"""A server's life, through the REST API."""
+
+import json
+
+import pytest
+
+from tests.support.manifests import GPU, GPU_TAINT
+from tests.support.waiting import eventually
+
+
+def list_calls(cluster):
+    """How many times the API server has listed nodes or pods across the cluster."""
+    return sum(
+        float(line.rpartition(" ")[2])
+        for line in cluster.kubectl("get", "--raw", "/metrics").splitlines()
+        if line.startswith("apiserver_request_total{")
+        and all(label in line for label in ('verb="LIST"', 'scope="cluster"'))
+        and any(f'resource="{plural}"' in line for plural in ("nodes", "pods", "appwrappers"))
+    )
+
+
+def test_a_gpu_server_goes_through_the_queue_and_leaves_nothing(cluster, start_hub):
+    cluster.add_node("gpu", gpus=2, taints=[GPU_TAINT])
+    hub = start_hub("c.Spawner.environment = {'CLOUD_KEY': 'hunter2', 'BOTH': '$(CLOUD_KEY)'}")
+
+    hub.start("ada", {"gpu": "1"})
+    hub.wait_until_ready("ada")
+
+    resources = cluster.get("Pod", "jupyter-ada")["spec"]["containers"][0]["resources"]
+    assert resources["requests"][GPU] == resources["limits"][GPU] == "1"
+    environment = hub.request("GET", "/user/ada/").json()
+    assert environment["CLOUD_KEY"] == "hunter2"
+    wrapper = json.dumps(cluster.get("AppWrapper", "jupyter-ada"))
+    assert "hunter2" not in wrapper
+    assert environment["JUPYTERHUB_API_TOKEN"] not in wrapper
+
+    before = list_calls(cluster)
+    hub.start("bo", {"gpu": 1})
+    hub.wait_until_ready("bo")
+    assert list_calls(cluster) == before
+
+    hub.stop("ada")
+    hub.stop("bo")
+    assert [cluster.list(kind) for kind in ("AppWrapper", "Pod", "Secret")] == [[], [], []]
+
+
+def test_a_server_with_no_gpu_is_a_plain_pod(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub("c.KubeSpawner.extra_resource_limits = {'nvidia.com/gpu': '0'}")
+
+    hub.start("ada")
+    hub.wait_until_ready("ada")
+
+    pod = cluster.get("Pod", "jupyter-ada")
+    assert "ownerReferences" not in pod["metadata"]
+    assert GPU not in json.dumps(pod["spec"])
+    assert hub.request("GET", "/user/ada/").json()["NVIDIA_VISIBLE_DEVICES"] == "void"
+    assert cluster.list("AppWrapper") == cluster.list("Secret") == []
+
+
+def test_a_bad_count_is_refused_by_name_and_creates_nothing(cluster, start_hub, subtests):
+    cluster.add_node("gpu", gpus=2)
+    hub = start_hub("c.KubeSpawner.storage_pvc_ensure = True")
+
+    for bad in (-1, 1.5, True, False, "two", "", "1e0", "١", [1], {"count": 1}, 10**30):  # noqa: RUF001
+        with subtests.test(gpu=bad):
+            response = hub.start("ada", {"gpu": bad})
+            assert response.status_code == 400
+            assert '"gpu" must be a whole number from 0 to 2' in response.json()["message"]
+
+    for kind in ("AppWrapper", "Pod", "Secret", "PersistentVolumeClaim"):
+        assert cluster.list(kind) == []
+    assert cluster.get("ConfigMap", "jupyterhub-singleuser-profile-ada") is None
+
+
+@pytest.mark.parametrize("kind", ["Pod", "AppWrapper"])
+def test_a_server_that_is_deleted_by_hand_ends_as_stopped(cluster, start_hub, kind):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub("c.Spawner.poll_interval = 1")
+    hub.start("ada", {"gpu": 1})
+    hub.wait_until_ready("ada")
+
+    cluster.delete(kind, "jupyter-ada")
+
+    eventually(lambda: hub.server("ada") is None)
+    eventually(lambda: not any(cluster.list(kind) for kind in ("AppWrapper", "Pod", "Secret")))
