@@ -1,0 +1,85 @@
+"""Core records, each with only what a test has reason to vary.
+
+Amounts are Kubernetes quantities. Any other keyword sets the record's field of that name.
+"""
+
+from itertools import count
+
+from gpu_spawner.core.cluster import Node, Pod
+from gpu_spawner.core.judge import judge
+from gpu_spawner.core.placement import Placement, Requirement, Selector, Volume
+from gpu_spawner.core.quantity import parse_amount
+from gpu_spawner.core.quota import QuotaNode, plant
+from gpu_spawner.core.resources import POD_SLOT, Resources, total
+from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.teams import TEAM_LABEL
+from gpu_spawner.core.workload import PodSet, Workload
+from tests.support.manifests import GPU
+
+NAMESPACE = "hub"
+ZONE = "topology.kubernetes.io/zone"
+
+_serial = count(1)
+
+
+def amounts(gpus=0, cpu=0, memory=0, resources=None):
+    named = {GPU: gpus, "cpu": cpu, "memory": memory, **(resources or {})}
+    return Resources({name: parse_amount(name, value) for name, value in named.items()}).positive()
+
+
+def node(name="", *, gpus=0, cpu=8, memory="32Gi", resources=None, **fields):
+    allocatable = amounts(gpus, cpu, memory, {"pods": 110, **(resources or {})})
+    return Node(name or f"node-{next(_serial)}", allocatable, **fields)
+
+
+def pod(on="", *, gpus=0, cpu=0, memory=0, resources=None, name="", **fields):
+    """A pod that exists, bound to the node named `on`."""
+    requests = amounts(gpus, cpu, memory, resources) + POD_SLOT
+    return Pod(NAMESPACE, name or f"pod-{next(_serial)}", requests, on, **fields)
+
+
+def pod_set(
+    *, gpus=0, cpu=0, memory=0, resources=None, tolerations=(), node_selector=None, **fields
+):
+    selectors = (Selector.of_labels(node_selector),) if node_selector else ()
+    requests = amounts(gpus, cpu, memory, resources) + POD_SLOT
+    return PodSet(requests, placement=Placement(tuple(tolerations), selectors), **fields)
+
+
+def workload(*pod_sets, gpus=0, cpu=0, memory=0, name="", team="", **fields):
+    """With no pod sets, it is one pod that asks for these amounts."""
+    pod_sets = pod_sets or (pod_set(gpus=gpus, cpu=cpu, memory=memory),)
+    demand = total(one.requests * one.count for one in pod_sets)
+    fields = {"labels": {TEAM_LABEL: team} if team else {}} | fields
+    return Workload(NAMESPACE, name or f"work-{next(_serial)}", pod_sets, demand, **fields)
+
+
+def quota(name, parent="", *, gpus=0, cpu=0, memory=0, tree="teams", **fields):
+    """One node of a quota tree. With no parent, it is the root."""
+    return QuotaNode(name, amounts(gpus, cpu, memory), parent, tree=tree, **fields)
+
+
+def volume(claim, zone):
+    return Volume(claim, Selector(((Requirement(ZONE, "In", (zone,)),),)))
+
+
+def snapshot(*records, **fields):
+    """Takes nodes, pods, workloads, quota nodes and volumes, in any order."""
+
+    def all_of(kind):
+        return [record for record in records if isinstance(record, kind)]
+
+    return Snapshot(
+        nodes=all_of(Node),
+        pods=all_of(Pod),
+        workloads=all_of(Workload),
+        forest=plant(all_of(QuotaNode)),
+        volumes={(NAMESPACE, one.claim): one for one in all_of(Volume)},
+        **fields,
+    )
+
+
+def verdict(work, cluster):
+    """The verdict on a workload, or on one made of a single pod set."""
+    return judge(Standing(cluster), workload(work) if isinstance(work, PodSet) else work)
