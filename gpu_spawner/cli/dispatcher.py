@@ -5,10 +5,9 @@ import logging
 
 import click
 
+from gpu_spawner.cli.inputs import one_line_errors
 from gpu_spawner.dispatch.run import Overlap, run
 from gpu_spawner.formats.lease import Mandate
-from gpu_spawner.kube.client import ApiError
-from gpu_spawner.kube.credentials import NoCluster
 
 
 @click.command()
@@ -39,8 +38,7 @@ def dispatcher(
         level=logging.INFO, format="[%(levelname).1s %(asctime)s dispatcher] %(message)s"
     )
     try:
-        asyncio.run(run(Mandate(namespaces, reclaim), reclaim_notice, exit_with_parent))
-    except (NoCluster, Overlap) as error:
+        with one_line_errors():
+            asyncio.run(run(Mandate(namespaces, reclaim), reclaim_notice, exit_with_parent))
+    except Overlap as error:
         raise click.ClickException(str(error)) from None
-    except ApiError as error:
-        raise click.ClickException(error.advice) from None

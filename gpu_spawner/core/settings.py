@@ -50,6 +50,10 @@ class Settings:
     machine_timeout: float = 15 * 60
     faults: Mapping[str, str] = field(default_factory=dict)  # by the key that could not be read
 
+    @property
+    def fault(self) -> str:
+        return " ".join(self.faults.values())
+
     def is_gpu(self, resource: str) -> bool:
         return resource in self.gpu_resources or (
             resource.startswith(_KNOWN_GPUS) and not resource.endswith(_NOT_GPUS)

@@ -28,9 +28,9 @@ class Problems:
             message = " ".join(p.message for p in snapshot.forest.problems if p.source == key)
             if message or subtree.message:
                 found[QUOTA_SUBTREES.resource, key] = message
-        if faults := snapshot.settings.faults:
+        if snapshot.settings.fault:
             key = f"{self._client.namespace}/{settings.NAME}"
-            found[settings.SETTINGS.resource, key] = " ".join(faults.values())
+            found[settings.SETTINGS.resource, key] = snapshot.settings.fault
         for (resource, key), message in found.items():
             if self._said.get((resource, key)) != message:
                 tasks.create_task(self._say(resource, key, message))

@@ -1,0 +1,50 @@
+"""`gpu-spawner simulate`."""
+
+import time
+from dataclasses import replace
+from typing import IO
+
+import click
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.output import show
+from gpu_spawner.core import simulation
+from gpu_spawner.core.sentences import admins
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.formats.files import Files
+from gpu_spawner.formats.snapshot import build_snapshot
+
+
+@click.command()
+@inputs.files_option
+@inputs.more_files_argument
+@inputs.output_option
+@click.option("--reclaim", is_flag=True, help="As if the dispatcher ran with --reclaim.")
+def simulate(
+    files: tuple[IO[bytes], ...], more: tuple[IO[bytes], ...], output: str, reclaim: bool
+) -> None:
+    """Say what would become of the AppWrappers in these files, submitted in order.
+
+    The Nodes, Pods, quota and settings come from the files too. No cluster is needed.
+    """
+    if not files + more:
+        raise click.UsageError("Name at least one file with -f.")
+    with inputs.one_line_errors():
+        snapshot = build_snapshot(Files(inputs.documents_in(files + more)))
+    for problem in snapshot.forest.problems:
+        click.echo(f"Warning: {problem.message}", err=True)
+    result = simulation.simulate(replace(snapshot, reclaim=reclaim), time.time())
+    if not result.fates:
+        click.echo("Warning: these files hold no AppWrapper to submit.", err=True)
+    show([_row(fate) for fate in result.fates.values()], ["name", "outcome", "message"], output)
+
+
+def _row(fate: simulation.Fate) -> dict[str, object]:
+    message = admins.explain(fate.verdict)
+    if fate.evicted_for:
+        message = f"It is evicted for {fate.evicted_for}. {message}"
+    elif fate.workload.phase is Phase.ADMITTED:
+        message = "It is already admitted."
+    if fate.evicts:
+        message += f" It evicts {', '.join(fate.evicts)}."
+    return {"name": fate.workload.name, "outcome": fate.verdict.outcome.value, "message": message}

@@ -1,0 +1,120 @@
+"""Objects from files: multi-document YAML, JSON, or a List as kubectl prints it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+
+from gpu_spawner.formats import autoscaler, settings, yaml_text
+from gpu_spawner.formats.kind import FormatError, Json, Kind, Object, convert
+from gpu_spawner.formats.snapshot import KINDS
+
+R = TypeVar("R")
+
+MAX_BYTES = 128 * 2**20
+
+# MCAD's later releases kept the formats and changed only the groups.
+_SAME_AS = {
+    "workload.codeflare.dev/v1beta1": "mcad.ibm.com/v1beta1",
+    "quota.codeflare.dev/v1": "ibm.com/v1",
+    "quota.codeflare.dev/v1alpha1": "ibm.com/v1",
+}
+_NAMED = {settings.SETTINGS: settings.NAME, autoscaler.AUTOSCALER_STATUS: autoscaler.STATUS_NAME}
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    place: str  # the file and the position in it
+    body: Json
+
+    @property
+    def kind(self) -> str:
+        return str(self.body["kind"])
+
+    @property
+    def name(self) -> str:
+        meta = self.body.get("metadata")
+        return str(meta.get("name") or "") if isinstance(meta, dict) else ""
+
+    def error(self, problem: object) -> FormatError:
+        return FormatError(f"{self.place} ({self.kind} {self.name}".rstrip() + f"): {problem}")
+
+
+def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
+    content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise FormatError(f"{name}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
+    try:
+        loaded = yaml_text.load_all(content)
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}") from None
+    return [
+        document
+        for number, body in enumerate(loaded, 1)
+        if body is not None
+        for document in _flattened(f"{name}, document {number}", body, {})
+    ]
+
+
+def _flattened(place: str, body: object, implied: Json) -> Iterator[Document]:
+    if isinstance(body, list):
+        for number, item in enumerate(body, 1):
+            yield from _flattened(f"{place}, item {number}", item, implied)
+        return
+    body = implied | body if isinstance(body, dict) else {}
+    kind = str(body.get("kind") or "").strip()
+    if not kind:
+        raise FormatError(f"{place}: kind is missing. Each document must be a Kubernetes object.")
+    if kind.endswith("List") and "items" in body:
+        # The items of a typed list, such as a PodList, do not say what they are.
+        implied = {"kind": kind.removesuffix("List"), "apiVersion": body.get("apiVersion")}
+        yield from _flattened(place, body["items"] or [], implied)
+    else:
+        yield Document(place, body | {"kind": kind})
+
+
+class Files:
+    """A source for the snapshot builder. As with `kubectl apply`, a later object replaces one
+    of the same name. Kinds that have no bearing on us are passed over."""
+
+    def __init__(self, documents: Iterable[Document], kinds: Iterable[Kind[Any]] = KINDS) -> None:
+        self._records: dict[Kind[Any], dict[str, Any]] = {kind: {} for kind in kinds}
+        for document in documents:
+            try:
+                if kind := self._kind_of(document):
+                    self._add(kind, document)
+            except FormatError as error:
+                raise document.error(error) from None
+
+    def records(self, kind: Kind[R]) -> Collection[R]:
+        return self._records[kind].values()
+
+    def trouble(self, kind: Kind[R]) -> str:
+        return ""
+
+    def _kind_of(self, document: Document) -> Kind[Any] | None:
+        written = str(document.body.get("apiVersion") or "").strip()
+        group = _SAME_AS.get(written, written).rpartition("/")[0]
+        alike = [
+            kind
+            for kind in self._records
+            if kind.resource.kind.lower() == document.kind.lower()
+            and _NAMED.get(kind, document.name) == document.name
+        ]
+        for kind in alike:
+            if kind.resource.group == group or not written:
+                return kind
+        if alike and document.kind.lower() in ("appwrapper", "quotasubtree"):
+            known = alike[0].resource.api_version
+            raise FormatError(f'apiVersion: "{written}" cannot be read here. Use {known}.')
+        return None
+
+    def _add(self, kind: Kind[Any], document: Document) -> None:
+        found: Object = convert(document.body, kind.fields)
+        if not found.metadata.name:
+            raise FormatError("metadata.name is missing. Name the object.")
+        record = kind.read(found)
+        # In a cluster a bad object is reported and worked round. A file can simply be fixed.
+        if fault := getattr(record, "fault", ""):
+            raise FormatError(fault.removeprefix(f"{kind.resource.kind} {found.metadata.key}: "))
+        if record is not None:
+            self._records[kind][found.metadata.key] = record
