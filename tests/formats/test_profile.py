@@ -1,0 +1,78 @@
+import re
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.profile import (
+    StoredProfile,
+    data_key,
+    object_name,
+    read_profile,
+    with_values,
+)
+
+SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+NAMES = st.text(st.characters(exclude_categories=["C"]), min_size=1, max_size=300)
+
+
+@pytest.mark.parametrize(
+    ("user", "escaped"),
+    [
+        ("user1", "user1"),
+        ("Alice", "-41lice"),
+        ("alice@example.com", "alice-40example-2ecom"),
+        ("mary-jane", "mary-2djane"),
+        ("kube:admin", "kube-3aadmin"),
+        ("josé", "jos-c3-a9"),
+        ("李", "-e6-9d-8e"),
+        ("a" * 64, "a" * 64),
+    ],
+)
+def test_names_are_those_that_open_data_hub_gave(user, escaped):
+    assert object_name(user) == f"jupyterhub-singleuser-profile-{escaped}"
+
+
+@given(NAMES, NAMES)
+def test_names_are_valid_and_distinct(start, ending):
+    names = [object_name(user) for user in (start, start + ending, start.upper() + ending * 2)]
+    assert len(set(names)) == 3
+    assert all(SUBDOMAIN.fullmatch(name) and len(f"{name}-envs") <= 253 for name in names)
+    assert len({data_key(""), data_key(start), data_key(start + ending)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", StoredProfile()),
+        ("gpu: '1'", StoredProfile(gpu=1)),
+        ("gpu: 2\r\nlast_selected_size: ' Small '\r\n", StoredProfile(gpu=2, size="Small")),
+        ("gpu: '0'\nlast_selected_image: ''", StoredProfile(gpu=0)),
+        ("gpu: null\nlast_selected_size:", StoredProfile()),
+        ("last_selected_image: minimal:3.10", StoredProfile(image="minimal:3.10")),
+        ("last_selected_size: 1.10", StoredProfile(size="1.10")),
+        ("env: {A: 010, B: yes, EMPTY: ''}", StoredProfile(env={"A": "010", "B": "yes"})),
+        ("env: [{name: A, type: text, value: x}]", StoredProfile(env={"A": "x"})),
+        ("resources: {limits: {cpu: 64}}\nvolumes: [{hostPath: /}]", StoredProfile()),
+    ],
+)
+def test_only_known_keys_are_read(text, expected):
+    assert read_profile(text) == expected
+
+
+@pytest.mark.parametrize("text", ["gpu: [", "- 1", "words", "gpu: -1", "gpu: 1.5", "gpu: {a: 1}"])
+def test_a_corrupt_profile_is_an_error(text):
+    with pytest.raises(FormatError):
+        read_profile(text)
+
+
+def test_saving_keeps_every_other_value_as_written():
+    saved = with_values("gpu: '1'\nmode: 0755\nwhen: 2021-03-01\nnested: {on: 李}\n", {"gpu": 2})
+    assert yaml.load(saved, yaml.BaseLoader) == {
+        "gpu": "2",
+        "mode": "0755",
+        "when": "2021-03-01",
+        "nested": {"on": "李"},
+    }

@@ -1,0 +1,136 @@
+"""Who may have which GPUs, and what they are told, through the REST API."""
+
+import json
+
+from tests.support.manifests import GPU, GPU_TAINT, model, settings
+from tests.support.waiting import eventually
+
+KUBESPAWNER_ROLE = [
+    {
+        "apiGroups": [""],
+        "resources": ["pods", "persistentvolumeclaims", "secrets", "services", "events"],
+        "verbs": ["get", "watch", "list", "create", "delete"],
+    }
+]
+
+
+def refusal(hub, user, options):
+    """The message, whether the hub's answer or the progress stream carries it."""
+    response = hub.start(user, options)
+    if response.status_code == 202:
+        last = list(hub.progress(user))[-1]
+        assert last["failed"]
+        return last["message"].removeprefix("Spawn failed: ")
+    assert response.status_code == 400, response.text
+    return response.json()["message"]
+
+
+def pod_of(hub, cluster, user, options=None):
+    assert hub.start(user, options).ok
+    hub.wait_until_ready(user)
+    return cluster.get("Pod", f"jupyter-{user}")
+
+
+def limits(pod):
+    return pod["spec"]["containers"][0]["resources"].get("limits", {})
+
+
+def test_models_counts_and_ceilings(cluster, start_hub, subtests):
+    reserved = {"key": "reserved", "effect": "NoSchedule"}
+    cluster.add_node("cpu")
+    cluster.add_node("t4", gpus=1, labels=model("T4"), taints=[GPU_TAINT])
+    cluster.add_node("a100", gpus=2, labels=model("A100", 81920), taints=[GPU_TAINT, reserved])
+    cluster.add_node("shared", gpus=8, labels=model("L4-SHARED"))
+    cluster.add_node("amd", resources={"amd.com/gpu": "1"})
+    cluster.create(settings(tolerations="A100: [{key: reserved, operator: Exists}]"))
+    hub = start_hub("c.GPUSpawner.gpu_setting = '4'")
+
+    with subtests.test("refusals come at once, in plain words"):
+        assert refusal(hub, "ada", {"gpu": 4}) == (
+            "You asked for 4 GPUs, but the largest machine has 2. Choose 2 or fewer."
+        )
+        assert "allows 0 to 4" in refusal(hub, "ada", {"gpu": 5})
+        assert "Choose 1" in refusal(hub, "ada", {"gpu": 2, "gpu_model": "L4-SHARED"})
+        assert "T4, A100" in refusal(hub, "ada", {"gpu": 1, "gpu_model": "H100"})
+        assert cluster.list("AppWrapper") == cluster.list("Pod") == []
+
+    with subtests.test("a model is selected, with its own tolerations"):
+        pod = pod_of(hub, cluster, "ada", {"gpu": 2, "gpu_model": "a100"})
+        assert pod["spec"]["nodeName"] == "a100"
+        assert pod["spec"]["nodeSelector"] == {"nvidia.com/gpu.product": "A100"}
+
+    with subtests.test("another vendor's resource name is used"):
+        pod = pod_of(hub, cluster, "bo", {"gpu": 1, "gpu_model": "amd.com/gpu"})
+        assert limits(pod) == {"amd.com/gpu": "1"}
+
+    with subtests.test("nothing leaks from a start that was cancelled in the queue"):
+        hub.start("cy", {"gpu": 1, "gpu_model": "A100"})
+        eventually(lambda: cluster.get("AppWrapper", "jupyter-cy"))
+        hub.stop("cy")
+        assert cluster.get("AppWrapper", "jupyter-cy") is None
+        spec = json.dumps(pod_of(hub, cluster, "cy", {"gpu": 0})["spec"])
+        assert "nvidia.com" not in spec
+        assert "reserved" not in spec
+
+
+def test_the_sites_own_rules_stand(cluster, start_hub, subtests):
+    cluster.add_node("gpu", gpus=3, taints=[GPU_TAINT])
+    cluster.add_node("cpu")
+    hub = start_hub("""
+        def profiles(spawner):
+            gpu = {"extra_resource_limits": {"nvidia.com/gpu": "1"}}
+            big = {"display_name": "Big", "kubespawner_override": {"cpu_limit": 5}}
+            listed = [{"display_name": "Plain"}, big]
+            if spawner.user.name.startswith("staff"):
+                counts = {"one": {"display_name": "One", "kubespawner_override": gpu}}
+                listed += [
+                    {"display_name": "GPU", "kubespawner_override": gpu},
+                    {"display_name": "Pick", "profile_options": {"gpu": {"choices": counts}}},
+                ]
+            return listed
+
+        def hook(spawner, pod):
+            if spawner.user.name == "hooked":
+                pod.spec.containers[0].resources.limits = {"nvidia.com/gpu": 4}
+            return pod
+
+        c.KubeSpawner.profile_list = profiles
+        c.KubeSpawner.modify_pod_hook = hook
+        c.GPUSpawner.heavy_cpu = 4
+    """)
+
+    with subtests.test("the option gives no GPU that the profiles deny"):
+        assert '"gpu" must be 0' in refusal(hub, "student", {"gpu": 1})
+        assert "plain, big" in refusal(hub, "student", {"profile": "gpu"})
+
+    with subtests.test("a profile's GPU is queued, and is not stored as a count"):
+        pod = pod_of(hub, cluster, "staff1", {"profile": "gpu"})
+        assert pod["metadata"]["ownerReferences"][0]["kind"] == "AppWrapper"
+        profile = cluster.get("ConfigMap", "jupyterhub-singleuser-profile-staff1")["data"][
+            "profile"
+        ]
+        assert "gpu: 0" in profile
+
+    with subtests.test("a profile option named gpu stays KubeSpawner's"):
+        assert limits(pod_of(hub, cluster, "staff2", {"profile": "pick", "gpu": "one"})) == {
+            GPU: "1"
+        }
+
+    with subtests.test("a hook's GPUs are judged"):
+        assert "largest machine has 3" in refusal(hub, "hooked", None)
+
+    with subtests.test("a server above the CPU threshold is queued"):
+        pod_of(hub, cluster, "student", {"profile": "big"})
+        assert cluster.get("AppWrapper", "jupyter-student")["status"]["state"] == "Running"
+
+
+def test_a_hub_with_only_kubespawners_permissions_still_starts_gpu_servers(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1, taints=[GPU_TAINT])
+    hub = start_hub(kubeconfig=cluster.kubeconfig_for(KUBESPAWNER_ROLE))
+
+    pod = pod_of(hub, cluster, "ada", {"gpu": 1})
+
+    assert limits(pod) == {GPU: "1"}
+    assert "ownerReferences" not in pod["metadata"]
+    assert "Permission to read nodes is missing" in hub.log()
+    assert hub.log().count("GPU servers start as plain pods") == 1
