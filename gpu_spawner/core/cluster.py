@@ -14,6 +14,11 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()  # a cordon is among them
     unhealthy: Resources = NOTHING  # devices that it has but does not offer
+    # Worked out once, since a node outlives many snapshots and each of them sorts by it.
+    size: tuple[int, int, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", self.allocatable.size())
 
     def accepts(self, placement: Placement) -> bool:
         return (
@@ -24,7 +29,7 @@ class Node:
 
     def in_service(self) -> "Node":
         """This node as it would be once uncordoned, ready and healthy."""
-        lasting = tuple(taint for taint in self.taints if not taint.passes)
+        lasting = self.taints and tuple(taint for taint in self.taints if not taint.passes)
         if lasting == self.taints and not self.unhealthy:
             return self
         allocatable = self.allocatable + self.unhealthy

@@ -40,13 +40,12 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
     if not selected:
         return Unselected()
     tolerated = [node for node in selected if not placement.untolerated(node.taints)]
-    roomy = {node.name for node in selected if copies(pod.requests, free[node.name])}
     reachable = [node for node in tolerated if not placement.unreachable(node.name, node.labels)]
 
     # Name a volume when it alone keeps the pod off a node, since freeing room would not help there.
     for node in tolerated:
         volume = placement.unreachable(node.name, node.labels)
-        if volume and (node.name in roomy or not reachable):
+        if volume and (not reachable or copies(pod.requests, free[node.name])):
             return VolumeElsewhere(volume.claim, volume.place)
     for node in selected:
         if not tolerated and (taint := placement.untolerated(node.taints)):
@@ -56,8 +55,9 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
     names = [node.name for node in reachable]
     for resource in pod.requests.scarcest_first():
         asked = pod.requests[resource]
-        best = max(names, key=lambda name: free[name].get(resource, 0))
-        names = [name for name in names if free[name].get(resource, 0) >= asked]
-        if not names:
+        enough = [name for name in names if free[name].get(resource, 0) >= asked]
+        if not enough:
             break
+        names = enough
+    best = max(names, key=lambda name: free[name].get(resource, 0))
     return RoomShortfall(resource, asked, max(0, free[best].get(resource, 0)), best)

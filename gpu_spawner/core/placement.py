@@ -1,9 +1,16 @@
 """Which nodes a pod may use, whatever room they have: taints, selectors and affinity."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 NODE_NAME = "metadata.name"
+
+_PASSING_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+# Network and storage drivers, such as Cilium and EBS, keep pods off a node until they have started.
+_PASSING_SUFFIX = "/agent-not-ready"
+# Stricter than int(), which would read the label value "1_0" as 10.
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +22,7 @@ class Taint:
     @property
     def passes(self) -> bool:
         """Whether it marks a state that the node is expected to leave, such as a cordon."""
-        return self.key.startswith(("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"))
+        return self.key.startswith(_PASSING_PREFIXES) or self.key.endswith(_PASSING_SUFFIX)
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
@@ -54,10 +61,11 @@ class Requirement:
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        try:
-            difference = int(value or "") - int(self.values[0])
-        except (ValueError, IndexError):
+        if value is None or len(self.values) != 1:
             return False
+        if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
+            return False
+        difference = int(value) - int(self.values[0])
         return difference > 0 if self.operator == "Gt" else difference < 0
 
 
@@ -72,10 +80,14 @@ class Selector:
         return cls((tuple(Requirement(key, "In", (value,)) for key, value in labels.items()),))
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        return any(
-            term and all(requirement.holds(name, labels) for requirement in term)
-            for term in self.terms
-        )
+        for term in self.terms:
+            for requirement in term:
+                if not requirement.holds(name, labels):
+                    break
+            else:
+                if term:
+                    return True
+        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,25 +102,36 @@ class Volume:
         """Its zone, or its node if it is a local disk."""
         named = [need for term in self.reach.terms for need in term if need.operator == "In"]
         zones = [need for need in named if need.key.endswith("zone")]
-        return " or ".join(sorted({value for need in zones or named for value in need.values}))
+        places = {value for need in zones or named for value in need.values if value}
+        return " or ".join(sorted(places)) or "one part of the cluster"
 
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """Its checks run for every node, and plain loops cost far less there than any() and all()."""
+
     tolerations: tuple[Toleration, ...] = ()
     selectors: tuple[Selector, ...] = ()
     volumes: tuple[Volume, ...] = ()
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:
-            if taint.effect != "PreferNoSchedule" and not any(
-                toleration.tolerates(taint) for toleration in self.tolerations
-            ):
-                return taint
+            for toleration in self.tolerations:
+                if toleration.tolerates(taint):
+                    break
+            else:
+                if taint.effect != "PreferNoSchedule":
+                    return taint
         return None
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
-        return all(selector.matches(name, labels) for selector in self.selectors)
+        for selector in self.selectors:  # noqa: SIM110
+            if not selector.matches(name, labels):
+                return False
+        return True
 
     def unreachable(self, name: str, labels: Mapping[str, str]) -> Volume | None:
-        return next((v for v in self.volumes if not v.reach.matches(name, labels)), None)
+        for volume in self.volumes:
+            if not volume.reach.matches(name, labels):
+                return volume
+        return None

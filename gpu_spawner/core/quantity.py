@@ -14,8 +14,10 @@ _DECIMAL = {
 }
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))"
-    r"(?:[eE](?P<exponent>[+-]?[0-9]{1,2})|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
+    r"(?:[eE](?P<exponent>[+-]?0{0,9}[0-9]{1,3})|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
 )
+# Kubernetes caps an amount at what an int64 holds.
+_LARGEST = 2**63 - 1
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -33,7 +35,7 @@ def parse_amount(resource: str, quantity: str | int | float) -> int:
         raise ValueError(f'"{quantity}" is negative. Write 0 or more.')
     if is_extended(resource) and value.denominator != 1:
         raise ValueError(f'"{quantity}" is not a whole number. Devices cannot be split.')
-    return math.ceil(value * 1000 if resource == CPU else value)
+    return min(math.ceil(value * 1000 if resource == CPU else value), _LARGEST)
 
 
 def format_amount(resource: str, amount: int) -> str:

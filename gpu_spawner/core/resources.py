@@ -34,6 +34,11 @@ class Resources(dict[str, int]):
     def positive(self) -> "Resources":
         return Resources({name: amount for name, amount in self.items() if amount > 0})
 
+    def size(self) -> tuple[int, int, int]:
+        """An order for nodes and pods, in which devices outweigh CPU and memory."""
+        devices = sum(amount for name, amount in self.items() if is_extended(name))
+        return devices, self[CPU], self[MEMORY]
+
     def scarcest_first(self) -> list[str]:
         """The names in the order that a shortage is worth reporting: devices before the rest."""
         return sorted(self, key=lambda name: (not is_extended(name), name == PODS, name))

@@ -1,13 +1,14 @@
 """Free room, node by node, and whether pods fit in it."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, permutations
 from typing import NamedTuple
 
 from gpu_spawner.core.cluster import Node, Pod
 from gpu_spawner.core.placement import Placement
-from gpu_spawner.core.resources import CPU, MEMORY, Resources, is_extended
+from gpu_spawner.core.resources import Resources, is_extended
 from gpu_spawner.core.workload import PodSet
 
 _ORDERS_TRIED = 24
@@ -31,12 +32,6 @@ def copies(requests: Resources, free: Mapping[str, int]) -> int:
                 return 0
             most = min(most, available // amount)
     return most
-
-
-def size(amounts: Resources) -> tuple[int, int, int]:
-    """An order for nodes and pods, in which devices outweigh CPU and memory."""
-    devices = sum(amount for name, amount in amounts.items() if is_extended(name))
-    return devices, amounts[CPU], amounts[MEMORY]
 
 
 class _Free:
@@ -75,17 +70,21 @@ class Room:
 
     def __init__(self, nodes: Iterable[Node], pods: Iterable[Pod] = ()) -> None:
         # Small nodes come first, so that a prediction leaves the large ones for large work.
-        self.nodes = {node.name: node for node in sorted(nodes, key=lambda n: size(n.allocatable))}
+        self.nodes = {node.name: node for node in sorted(nodes, key=lambda node: node.size)}
         by_node = {name: dict(node.allocatable) for name, node in self.nodes.items()}
-        self._preemptible: dict[int, list[Pod]] = {}
+        self._preemptible: dict[int, list[Pod]] = defaultdict(list)
         for pod in pods:
             free = by_node.get(pod.node)
             if free is None or pod.finished:
                 continue
             for resource, amount in pod.requests.items():
-                free[resource] = free.get(resource, 0) - amount
+                # The hottest line of a page's verdicts, where dict.get() is measurably slower.
+                try:
+                    free[resource] -= amount
+                except KeyError:
+                    free[resource] = -amount
             if pod.member is None:
-                self._preemptible.setdefault(pod.priority, []).append(pod)
+                self._preemptible[pod.priority].append(pod)
         self._priorities = sorted(self._preemptible)
         # Keyed by how many of those priorities lie below the pod that is looking.
         self._views = {0: _Free(by_node)}
@@ -108,7 +107,8 @@ class Room:
     def candidates(self, pod_set: PodSet) -> Iterator[str]:
         """The nodes that it may use and that have not run out of what it needs most."""
         view = self._view(pod_set)
-        stocks = [view.stocked(resource) for resource in pod_set.requests.positive()]
+        asked = pod_set.requests.positive()
+        stocks = map(view.stocked, [name for name in asked if is_extended(name)] or asked)
         scarcest = min(stocks, key=len, default=self.nodes)
         return self.usable(pod_set, scarcest)
 
@@ -116,7 +116,7 @@ class Room:
         """Where all the pods fit at once. Nothing is taken."""
         if pod_sets in self._misfits:
             return None
-        largest_first = sorted(pod_sets, key=lambda pod_set: size(pod_set.requests), reverse=True)
+        largest_first = sorted(pod_sets, key=lambda pod_set: pod_set.requests.size(), reverse=True)
         for order in islice(permutations(largest_first), _ORDERS_TRIED):
             for roomy_first in (False, True) if len(order) > 1 else (False,):
                 spots, left_over = self.fill(order, roomy_first)

@@ -105,13 +105,23 @@ class PodSpec(Fields):
         """The effective request, as kube-scheduler sums it, with the pod's own slot."""
         found = self._sum(where, limits=False)
         if self.resources:
-            # At pod level, a lone limit stands in only for what no container requests.
-            limits = self.resources.limited(f"{where}.resources")
+            # At pod level, a lone limit stands in only for what no container requests, and for
+            # huge pages, which cannot be overcommitted.
+            limits = _pod_level(self.resources.limited(f"{where}.resources"))
+            huge = {name: n for name, n in limits.items() if name not in (CPU, MEMORY)}
             requests = amounts(self.resources.requests, f"{where}.resources.requests")
-            found = Resources({**_pod_level(limits), **found, **_pod_level(requests)})
+            found = Resources({**limits, **found, **huge, **_pod_level(requests)})
         if self.overhead:
             found += amounts(self.overhead, f"{where}.overhead")
         return _shared((found + POD_SLOT).positive())
+
+    def limits(self, where: str) -> Resources:
+        """The limits as a ResourceQuota sums them. Overhead adds only to those that are set."""
+        found = self._sum(where, limits=True).positive()
+        if self.resources:
+            found = Resources({**found, **_pod_level(self.resources.limited(f"{where}.resources"))})
+        overhead = amounts(self.overhead, f"{where}.overhead")
+        return Resources({name: n + overhead[name] for name, n in found.items() if n})
 
     def _sum(self, where: str, limits: bool) -> Resources:
         read = Requirements.limited if limits else Requirements.requested
@@ -146,7 +156,7 @@ class PodSpec(Fields):
             priority=self.priority,
             priority_class=self.priority_class_name,
             preempts=self.preemption_policy != "Never",
-            limits=self._sum(where, limits=True).positive(),
+            limits=self.limits(where),
             claims=tuple(claim.claim_name for claim in claims if claim),
         )
 
