@@ -97,6 +97,10 @@ class Cache(Generic[R]):
                 await asyncio.sleep(self._fail(error) * random.uniform(0.5, 1))
             except (msgspec.DecodeError, ValueError) as error:
                 await asyncio.sleep(self._fail(ApiError(0, f"the answer was cut short ({error})")))
+            except Exception as error:
+                # If this task ended, its last records would pass for current ones for ever.
+                log.exception("Reading %s failed", self.kind.resource.plural)
+                await asyncio.sleep(self._fail(ApiError(0, f"reading them failed ({error!r})")))
 
     async def _list(self) -> None:
         records: dict[str, R] = {}
