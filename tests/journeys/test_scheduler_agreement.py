@@ -1,0 +1,245 @@
+"""On random clusters, the verdict is starts-now exactly when kube-scheduler binds the pod."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from gpu_spawner.core.judge import judge
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.verdict import Outcome
+from gpu_spawner.core.workload import Workload
+from gpu_spawner.formats.kind import convert
+from gpu_spawner.formats.pod_spec import PodSpec
+from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.cluster import Cluster
+from tests.support.manifests import GPU, GPU_TAINT, pod_spec
+from tests.support.records import ZONE
+from tests.support.waiting import eventually, soon
+
+PROBES = 80
+NODES = [f"node-{index}" for index in range(5)]
+ZONES = ["a", "b", "c"]
+CLAIMS = ["by-affinity", "by-label", "anywhere"]
+SLICE = "nvidia.com/mig-1g.5gb"
+PRIORITY_CLASSES = {
+    "placeholder": {"value": -10},
+    "high": {"value": 100},
+    "patient": {"value": 200, "preemptionPolicy": "Never"},
+}
+TAINTS = [
+    GPU_TAINT,
+    {"key": "team", "value": "vision", "effect": "NoSchedule"},
+    {"key": "team", "value": "speech", "effect": "NoExecute"},
+    {"key": "spot", "effect": "PreferNoSchedule"},
+]
+TOLERATIONS = [
+    {"operator": "Exists"},
+    {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},
+    {"key": "team", "value": "vision"},
+    {"key": "team", "operator": "Exists", "effect": "NoExecute"},
+    {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"},
+]
+EXPRESSIONS = [
+    {"key": ZONE, "operator": "In", "values": ["a", "b"]},
+    {"key": "generation", "operator": "NotIn", "values": ["3"]},
+    {"key": "generation", "operator": "Exists"},
+    {"key": "generation", "operator": "DoesNotExist"},
+    {"key": "generation", "operator": "Gt", "values": ["3"]},
+    {"key": "generation", "operator": "Lt", "values": ["10"]},
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_starts_now_exactly_when_the_scheduler_binds(cluster, seed):
+    dice = Dice(seed)
+    add_classes(cluster)
+    add_volumes(cluster, dice)
+    add_nodes(cluster, dice)
+    running = add_bound_pods(cluster, dice)
+    present = names(cluster.list("Pod"))
+    seen = Counter()
+
+    async with await Client.connect(cluster.kubeconfig) as client, Cluster(client) as view:
+        await view.answered()
+        for index in range(PROBES):
+            await soon(lambda: {one.name for one in view.snapshot().pods} == present)
+            name, spec = f"probe-{index}", dice.probe()
+            before = view.snapshot()
+            admitted = cluster.create(pod(name, spec))["spec"]
+            # Only admission knows a RuntimeClass's overhead. The rest we work out as it does.
+            asked = spec | {"overhead": admitted.get("overhead")}
+            work = Workload(cluster.namespace, name, (convert(asked, PodSpec).pod_set(),))
+            verdict = judge(Standing(before), work)
+
+            starts = verdict.outcome is Outcome.STARTS_NOW
+            bound, said = await decision(cluster, name)
+            assert bound == starts, f"We said {verdict}, and the scheduler {said}, for {spec}"
+
+            cluster.delete("Pod", name)
+            victims = running.keys() - names(cluster.list("Pod")) if bound else ()
+            for victim in sorted(victims):
+                cluster.create(running[victim])
+            seen["preempts" if victims else verdict.outcome] += 1
+
+    assert seen.keys() == {"starts-now", "preempts", "waits-for-capacity", "never-fits"}, seen
+
+
+async def decision(cluster, name):
+    """Whether the scheduler bound the pod, and its words. A nomination is not yet a decision."""
+
+    def decided():
+        status = cluster.get("Pod", name)["status"]
+        for condition in status.get("conditions", ()):
+            if condition["type"] == "PodScheduled" and condition["status"] == "True":
+                return True, "bound it"
+            if condition.get("reason") == "Unschedulable" and "nominatedNodeName" not in status:
+                return False, f'said "{condition["message"]}"'
+        return None
+
+    return await soon(decided)
+
+
+def names(objects):
+    return {one["metadata"]["name"] for one in objects}
+
+
+def manifest(api_version, kind, name, labels=None, **fields):
+    metadata = {"name": name, "labels": labels}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def pod(name, spec):
+    return manifest("v1", "Pod", name, spec={"terminationGracePeriodSeconds": 0, **spec})
+
+
+def add_classes(cluster):
+    for name, fields in PRIORITY_CLASSES.items():
+        cluster.create(manifest("scheduling.k8s.io/v1", "PriorityClass", name, **fields))
+    overhead = {"podFixed": {"cpu": "750m", "memory": "1Gi"}}
+    cluster.create(
+        manifest("node.k8s.io/v1", "RuntimeClass", "vm", handler="vm", overhead=overhead)
+    )
+
+
+def add_volumes(cluster, dice):
+    zonal = [
+        {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [dice.choice(ZONES)]}]}
+    ]
+    size = {"storage": "1Gi"}
+    for claim in CLAIMS:
+        both = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        spec = both | {"capacity": size, "hostPath": {"path": "/home"}}
+        spec["claimRef"] = {"namespace": cluster.namespace, "name": claim}
+        if claim == "by-affinity":
+            spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": zonal}}
+        labels = {ZONE: "__".join(dice.sample(ZONES, 2))} if claim == "by-label" else None
+        cluster.create(manifest("v1", "PersistentVolume", claim, labels, spec=spec))
+        spec = both | {"volumeName": claim, "resources": {"requests": size}}
+        cluster.create(manifest("v1", "PersistentVolumeClaim", claim, spec=spec))
+    eventually(
+        lambda: all(c["status"]["phase"] == "Bound" for c in cluster.list("PersistentVolumeClaim"))
+    )
+
+
+def add_nodes(cluster, dice):
+    cordoned = dice.choice(NODES)
+    for name in NODES:
+        labels = {
+            ZONE: dice.choice([*ZONES, None]),
+            "generation": dice.choice(["3", "4", "1_0", None]),
+        }
+        cluster.add_node(
+            name,
+            cpu=dice.choice(["4", "7500m", "12"]),
+            memory=dice.choice(["8Gi", "16G", "24Gi"]),
+            gpus=dice.choice([0, 2, 4]),
+            labels={key: value for key, value in labels.items() if value},
+            taints=dice.sample(TAINTS, dice.choice([0, 0, 1, 2])),
+            resources={
+                "pods": dice.choice(["3", "4", "110"]),
+                "ephemeral-storage": "10Gi",
+                SLICE: dice.choice(["0", "3"]),
+            },
+        )
+    cluster.patch("Node", cordoned, {"spec": {"unschedulable": True}})
+
+    # The scheduler learns of nodes in order, so once it has used this one it knows the rest.
+    cluster.add_node("last", resources={"pods": "1"})
+    only_there = {"kubernetes.io/hostname": "last"}
+    cluster.create(pod("last", pod_spec(nodeSelector=only_there, priorityClassName="patient")))
+    eventually(lambda: cluster.get("Pod", "last")["spec"].get("nodeName"))
+
+
+def add_bound_pods(cluster, dice):
+    """Returns the manifests of those that are still running, so that victims can be put back."""
+    running = {}
+    for index in range(3 * len(NODES)):
+        # Without this toleration, a NoExecute taint could evict it.
+        spec = dice.needs() | {"nodeName": dice.choice(NODES), "tolerations": TOLERATIONS[:1]}
+        name = f"bound-{index}"
+        cluster.create(pod(name, spec))
+        if dice.chance(0.2):
+            ended = {"status": {"phase": dice.choice(["Succeeded", "Failed"])}}
+            cluster.patch("Pod", name, ended, subresource="status")
+        else:
+            running[name] = pod(name, spec)
+    return running
+
+
+class Dice(random.Random):
+    """Random parts of pod specs. Amounts are coarse, so that exact fits are common."""
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def container(self, name):
+        menu = {
+            "cpu": (0.7, ["250m", "0.5", "1", "2"]),
+            "memory": (0.6, ["512Mi", "1Gi", "2e9", "4Gi"]),
+            "ephemeral-storage": (0.2, ["2Gi", "5Gi"]),
+            GPU: (0.25, ["1", "1", "2"]),
+            SLICE: (0.05, ["1", "2"]),
+        }
+        amounts = {name: self.choice(sizes) for name, (p, sizes) in menu.items() if self.chance(p)}
+        requests = {name: amount for name, amount in amounts.items() if self.chance(0.6)}
+        limits = {name: n for name, n in amounts.items() if "/" in name or name not in requests}
+        resources = {"requests": requests, "limits": limits}
+        return {"name": name, "image": "busybox", "resources": resources}
+
+    def needs(self):
+        spec = {
+            "containers": [self.container(f"main-{n}") for n in range(self.choice([1, 1, 2]))],
+            "initContainers": [
+                self.container(f"init-{n}") | {"restartPolicy": self.choice(["Always", None])}
+                for n in range(self.choice([0, 0, 1, 2]))
+            ],
+            "priorityClassName": self.choice([None, None, "placeholder", *PRIORITY_CLASSES]),
+            "runtimeClassName": "vm" if self.chance(0.15) else None,
+        }
+        # The API server wants a pod's own amounts to cover those of its containers.
+        if len(spec["containers"] + spec["initContainers"]) <= 2 and self.chance(0.2):
+            amounts = self.choice([{"cpu": "4"}, {"memory": "8Gi"}])
+            spec["resources"] = {self.choice(["requests", "limits"]): amounts}
+        return spec
+
+    def term(self):
+        if self.chance(0.2):
+            operator, node = self.choice(["In", "NotIn"]), self.choice(NODES)
+            return {
+                "matchFields": [{"key": "metadata.name", "operator": operator, "values": [node]}]
+            }
+        return {"matchExpressions": self.sample(EXPRESSIONS, self.choice([0, 1, 1, 1, 2]))}
+
+    def probe(self):
+        spec = self.needs() | {"tolerations": self.sample(TOLERATIONS, self.randint(0, 3))}
+        if self.chance(0.2):
+            spec["nodeSelector"] = {ZONE: self.choice(ZONES)}
+        if self.chance(0.35):
+            terms = {"nodeSelectorTerms": [self.term() for _ in range(self.randint(1, 2))]}
+            required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+            spec["affinity"] = {"nodeAffinity": required}
+        if self.chance(0.3):
+            claim = {"claimName": self.choice(CLAIMS)}
+            spec["volumes"] = [{"name": "home", "persistentVolumeClaim": claim}]
+        return spec
