@@ -1,0 +1,1 @@
+"""Measurements against a real control plane. `make bench` runs them."""
