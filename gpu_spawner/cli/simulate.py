@@ -30,7 +30,12 @@ def simulate(
     if not files + more:
         raise click.UsageError("Name at least one file with -f.")
     with inputs.one_line_errors():
-        snapshot = build_snapshot(Files(inputs.documents_in(files + more)))
+        source = Files(inputs.documents_in(files + more))
+    if source.passed_over:
+        click.echo(
+            f"Note: these kinds were passed over: {', '.join(sorted(source.passed_over))}", err=True
+        )
+    snapshot = build_snapshot(source)
     for problem in snapshot.forest.problems:
         click.echo(f"Warning: {problem.message}", err=True)
     result = simulation.simulate(replace(snapshot, reclaim=reclaim), time.time())

@@ -1,5 +1,6 @@
 """Objects from files: multi-document YAML, JSON, or a List as kubectl prints it."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
@@ -44,8 +45,10 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     if len(content) > MAX_BYTES:
         raise FormatError(f"{name}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
     try:
-        loaded = yaml_text.load_all(content)
-    except FormatError as error:
+        loaded = [json.loads(content)] if name.endswith(".json") else yaml_text.load_all(content)
+    except RecursionError:
+        raise FormatError(f"{name}: it nests too deeply. Flatten it.") from None
+    except ValueError as error:
         raise FormatError(f"{name}: {error}") from None
     return [
         document
@@ -78,10 +81,15 @@ class Files:
 
     def __init__(self, documents: Iterable[Document], kinds: Iterable[Kind[Any]] = KINDS) -> None:
         self._records: dict[Kind[Any], dict[str, Any]] = {kind: {} for kind in kinds}
+        self.passed_over: set[str] = set()
         for document in documents:
             try:
                 if kind := self._kind_of(document):
                     self._add(kind, document)
+                else:
+                    self.passed_over.add(document.kind)
+            except RecursionError:
+                raise document.error("it nests too deeply. Flatten it.") from None
             except FormatError as error:
                 raise document.error(error) from None
 

@@ -81,9 +81,9 @@ def _node(subtree: _Subtree, index: int, child: _Child) -> QuotaNode:
             raise FormatError(f"spec.children[{index}].name is missing. Name the quota node.")
         unit = _cpu_unit(meta.annotation(CPU_UNIT))
         quantities = convert(requests, Quantities, where)
-        bare = str(quantities.get(CPU, "")).strip().isdecimal()
+        bare = str(quantities.get(CPU, "")).strip().removesuffix(".0").isdecimal()
         if bare and unit == "millicores":
-            quantities[CPU] = f"{int(quantities[CPU])}m"
+            quantities[CPU] = f"{str(quantities[CPU]).strip()}m"
         ambiguous = bare and not unit and subtree.api_version == "ibm.com/v1"
         bare_cpu = ambiguous if CPU in quantities or unit else None
         return replace(node, amounts=amounts(quantities, where), bare_cpu=bare_cpu)

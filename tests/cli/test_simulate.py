@@ -54,6 +54,16 @@ def test_several_files_may_follow_one_option(tmp_path):
     assert [row["outcome"] for row in json.loads(result.stdout)] == list(EXPECTED.values())
 
 
+def test_a_json_file_may_have_any_escape(tmp_path):
+    (tmp_path / "all.json").write_text(json.dumps([NODE, wrapper("a", annotations={"x": "🙂"})]))
+    result = CliRunner().invoke(main, ["simulate", "-f", str(tmp_path / "all.json")])
+    assert "starts-now" in result.stdout
+
+
+def test_a_mistyped_kind_does_not_go_unmentioned():
+    assert "passed over: Nodes" in run([NODE | {"kind": "Nodes"}, wrapper("one")]).stderr
+
+
 def test_bound_pods_take_room():
     assert outcomes([NODE, pod("squatter", 2, nodeName="gpu"), wrapper("one")]) == {
         "one": "waits-for-capacity"
