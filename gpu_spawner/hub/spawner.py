@@ -93,6 +93,11 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
             self.launch, self.story = None, Story()
         super().clear_state()
 
+    @default("apply_user_options")
+    def _options_are_applied_at_start(self) -> Callable[["GPUSpawner", Json], None]:
+        # Without a hook here, the hub logs that every option was ignored.
+        return lambda spawner, options: None
+
     @default("progress_ready_hook")
     def _tell_notices_when_ready(self) -> Callable[["GPUSpawner", Json], Json]:
         return lambda spawner, event: spawner.story.with_notices(event)

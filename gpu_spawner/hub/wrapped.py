@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING
+
+from jupyterhub.utils import exponential_backoff
 
 from gpu_spawner.core.lifecycle import Cause
 from gpu_spawner.core.workload import Phase
@@ -12,7 +15,8 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.secret import secret_name
-from gpu_spawner.queue import Request
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.queue import Queue, QueueError, Request
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
@@ -67,5 +71,18 @@ async def remove(spawner: "GPUSpawner") -> None:
     if wrapper and wrapper.status.reason in _WORTH_TELLING:
         spawner.last_ending = f"Your last server was stopped. {wrapper.status.notice}"
     if wrapper or unsure or (spawner.launch and spawner.launch.unfinished):
-        await queue.cancel(name, spawner.namespace)
-        await queue.cluster.client.delete(SECRETS, spawner.namespace, secret_name(name))
+        # The hub forgets the server whether or not this succeeds, so it outlasts a short outage.
+        await exponential_backoff(
+            partial(_delete, queue, name, spawner.namespace),
+            f"Could not delete AppWrapper {spawner.namespace}/{name}",
+            timeout=spawner.k8s_api_request_retry_timeout,
+        )
+
+
+async def _delete(queue: Queue, name: str, namespace: str) -> bool:
+    try:
+        await queue.cancel(name, namespace)
+        await queue.cluster.client.delete(SECRETS, namespace, secret_name(name))
+    except (ApiError, QueueError):
+        return False
+    return True
