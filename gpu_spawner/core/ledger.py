@@ -28,10 +28,12 @@ class Ledger:
     def keep(self, teams: Teams, demand: Resources) -> None:
         """Set `demand` aside for work that waits.
 
-        Nodes above the highest one that stops it are left alone: a team that waits for its own
+        Nodes above the lowest one that stops it are left alone: a team that waits for its own
         limit must not idle what other teams share.
         """
-        stopped_at = {short.tree: short.node for short in self.shortfalls(teams, demand)}
+        stopped_at: dict[str, str] = {}
+        for short in self.shortfalls(teams, demand):
+            stopped_at.setdefault(short.tree, short.node)
         for name, leaf in teams:
             for node in self.forest.trees[name].path(leaf):
                 self._kept[name, node.name] += demand

@@ -3,12 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from enum import Enum, auto
 from itertools import groupby
 
 from gpu_spawner.core.resources import CPU, Resources
 
 DEFAULT_TEAM = "default"
 MAX_DEPTH = 64
+
+
+class CpuUnit(Enum):
+    """How a node's CPU amount was written, which decides how its tree's bare integers are read."""
+
+    BARE = auto()  # cores or millicores; held as cores until the tree is known
+    QUANTITY = auto()
+    MILLICORES = auto()  # by annotation
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +29,7 @@ class QuotaNode:
     tree: str = ""
     source: str = ""  # namespace/name of its QuotaSubtree
     fault: str = ""  # while this is set, nothing is admitted below it
-    bare_cpu: bool | None = None  # whether its CPU amount may mean millicores; None if it has none
+    cpu_unit: CpuUnit | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +97,7 @@ def plant(nodes: Iterable[QuotaNode]) -> Forest:
 
 def _grow(name: str, members: list[QuotaNode], problems: list[Problem]) -> Tree:
     problems.extend(Problem(node.source, node.fault) for node in members if node.fault)
-    nodes = _without_duplicates(_in_millicores(members, problems), problems)
+    nodes = _without_duplicates([node for node in members if node.name], problems)
     paths = {node: _ancestry(nodes, node) for node in nodes}
     tops = [path[-1].name for path in paths.values() if not path[-1].parent]
     # A stray node without a parent must not take the place of the root that work runs under.
@@ -97,6 +106,9 @@ def _grow(name: str, members: list[QuotaNode], problems: list[Problem]) -> Tree:
         if fault := _fault_of(path, nodes, root):
             problems.append(Problem(path[0].source, fault))
             nodes[path[0].name] = replace(path[0], fault=fault)
+    sound = {name for name in nodes if not any(step.fault for step in _ancestry(nodes, name))}
+    if _means_millicores(members, root, sound, problems):
+        nodes = {name: _in_millicores(node) for name, node in nodes.items()}
     parents = {node.parent for node in nodes.values()}
     leaves = {leaf: _ancestry(nodes, leaf) for leaf in nodes if leaf not in parents}
     resources = frozenset(resource for node in members for resource in node.amounts)
@@ -147,26 +159,34 @@ def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> di
             first,
             amounts=Resources({r: min(first.amounts[r], node.amounts[r]) for r in names}),
             hard=first.hard or node.hard,
+            cpu_unit=node.cpu_unit if node.cpu_unit is CpuUnit.BARE else first.cpu_unit,
             fault=first.fault or node.fault or (message if first.parent != node.parent else ""),
         )
     return nodes
 
 
-def _in_millicores(members: list[QuotaNode], problems: list[Problem]) -> list[QuotaNode]:
+def _means_millicores(
+    members: list[QuotaNode], root: str, sound: set[str], problems: list[Problem]
+) -> bool:
     """The first users of ibm.com/v1 wrote `cpu: 2000` for two cores."""
-    large_roots = [n for n in members if not n.parent and n.amounts[CPU] >= 1000 * 1000]
-    if any(node.bare_cpu is False for node in members) or not large_roots:
-        return members
-    root = large_roots[0]
+    if any(node.cpu_unit is CpuUnit.MILLICORES for node in members):
+        return True
+    bare = [node for node in members if node.cpu_unit is CpuUnit.BARE]
+    large = next((n for n in bare if n.name == root and n.amounts[CPU] >= 1000 * 1000), None)
+    # A broken or duplicate node has no say, or it would raise every limit a thousandfold.
+    deciding = sound - {node.name for node in bare}
+    if not large or any(n.cpu_unit is CpuUnit.QUANTITY and n.name in deciding for n in members):
+        return False
     message = (
-        f'QuotaSubtree {root.source}: CPU amounts in tree "{root.tree}" are read as millicores, '
+        f'QuotaSubtree {large.source}: CPU amounts in tree "{large.tree}" are read as millicores, '
         f"because all are bare integers and the root has 1000 or more. To mean cores, set the "
         f"annotation gpu-spawner/cpu-unit: cores."
     )
-    problems.append(Problem(root.source, message, warning=True))
-    return [
-        replace(node, amounts=Resources({**node.amounts, CPU: node.amounts[CPU] // 1000}))
-        if CPU in node.amounts
-        else node
-        for node in members
-    ]
+    problems.append(Problem(large.source, message, warning=True))
+    return True
+
+
+def _in_millicores(node: QuotaNode) -> QuotaNode:
+    if node.cpu_unit is not CpuUnit.BARE:
+        return node
+    return replace(node, amounts=Resources({**node.amounts, CPU: node.amounts[CPU] // 1000}))

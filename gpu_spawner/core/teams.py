@@ -64,8 +64,11 @@ def _bad_claim(workload: Workload, forest: Forest, settings: Settings) -> str:
                 f'Namespace {workload.namespace} may not use team "{team}". '
                 f"Use {' or '.join(rule.teams)}."
             )
-    if named[0] and forest.trees and not any(named[0] in t.leaves for t in forest.trees.values()):
-        return f'No quota tree has a team "{named[0]}".{_choices(named[0], forest.teams)}'
+    # A mistyped team must not fall through to `default`, which the namespace may be denied.
+    implied = () if any(named) else rule.teams
+    wanted = (named[0],) if named[0] else implied
+    if wanted and forest.trees and forest.teams.isdisjoint(wanted):
+        return f'No quota tree has a team "{wanted[0]}".{_choices(wanted[0], forest.teams)}'
     for tree in forest.trees.values():
         if fault := _bad_leaf(tree, leaf_in(tree, workload, rule)):
             return fault
@@ -87,4 +90,6 @@ def _bad_leaf(tree: Tree, leaf: str) -> str:
 
 
 def _choices(name: str, teams: set[str]) -> str:
+    if not teams:
+        return " Ask an admin to check the QuotaSubtrees."
     return suggest(name, teams) or f" Use one of: {', '.join(sorted(teams)[:10])}."

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from gpu_spawner.core.quota import QuotaNode
-from gpu_spawner.core.resources import CPU, Resources
+from gpu_spawner.core.quota import CpuUnit, QuotaNode
+from gpu_spawner.core.resources import CPU, NOTHING, Resources
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -23,6 +23,8 @@ from gpu_spawner.formats.kind import (
 
 TREE_LABEL = "tree"
 CPU_UNIT = "gpu-spawner/cpu-unit"
+
+_UNITS = {"cores": CpuUnit.QUANTITY, "millicores": CpuUnit.MILLICORES}
 
 
 class _Quotas(Fields):
@@ -84,18 +86,30 @@ def _node(subtree: _Subtree, index: int, child: _Child) -> QuotaNode:
         bare = str(quantities.get(CPU, "")).strip().removesuffix(".0").isdecimal()
         if bare and unit == "millicores":
             quantities[CPU] = f"{str(quantities[CPU]).strip()}m"
-        ambiguous = bare and not unit and subtree.api_version == "ibm.com/v1"
-        bare_cpu = ambiguous if CPU in quantities or unit else None
-        return replace(node, amounts=amounts(quantities, where), bare_cpu=bare_cpu)
+        cpu_unit = _UNITS.get(unit)
+        if not unit and CPU in quantities:
+            ambiguous = bare and subtree.api_version == "ibm.com/v1"
+            cpu_unit = CpuUnit.BARE if ambiguous else CpuUnit.QUANTITY
+        return replace(node, amounts=amounts(quantities, where), cpu_unit=cpu_unit)
     except FormatError as error:
         return replace(node, fault=f"QuotaSubtree {meta.key}: {error}")
 
 
 def _cpu_unit(annotation: str) -> str:
     unit = annotation.strip().lower()
-    if unit not in ("", "cores", "millicores"):
+    if unit and unit not in _UNITS:
         raise FormatError(f'annotation {CPU_UNIT}: "{annotation}" is neither cores nor millicores.')
     return unit
 
 
-QUOTA_SUBTREES = Kind(Resource("ibm.com/v1", "QuotaSubtree", "quotasubtrees"), _Subtree, _read)
+def _salvage(document: Json, fault: str) -> Subtree:
+    """Its tree must go on existing: with no tree, nothing would be limited."""
+    meta = convert(document, Object).metadata
+    tree, fault = meta.label(TREE_LABEL), f"QuotaSubtree {meta.key}: {fault}"
+    node = QuotaNode("", NOTHING, tree=tree, source=meta.key, fault=fault)
+    return Subtree(meta.namespace, meta.name, (node,) if tree else ())
+
+
+QUOTA_SUBTREES = Kind(
+    Resource("ibm.com/v1", "QuotaSubtree", "quotasubtrees"), _Subtree, _read, _salvage
+)

@@ -4,7 +4,7 @@ import msgspec
 
 from gpu_spawner.core.ledger import counted_as
 from gpu_spawner.core.quota import NamespaceQuota
-from gpu_spawner.core.resources import Resources
+from gpu_spawner.core.resources import Resources, is_extended
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Quantities, Resource, amounts
 
 
@@ -35,7 +35,9 @@ def _by_key(quantities: Quantities, where: str) -> Resources:
     found = {}
     for key, quantity in quantities.items():
         resource = counted_as(key).removeprefix("limits.")
-        found[key] = amounts({resource: quantity}, where)[resource]
+        # Kubernetes accepts other keys for a device, but enforces only this one.
+        if key.startswith("requests.") or not is_extended(resource):
+            found[key] = amounts({resource: quantity}, where)[resource]
     return Resources(found)
 
 

@@ -1,0 +1,52 @@
+import pytest
+
+from gpu_spawner.core.settings import WORKLOAD_KINDS, NamespaceRule, Settings
+from gpu_spawner.formats.settings import SETTINGS
+from tests.support import manifests
+
+
+def read(**values):
+    return SETTINGS.from_json(manifests.settings(**values))
+
+
+@pytest.mark.parametrize(
+    ("values", "fields"),
+    [
+        ({"keepRoomAfter": ""}, {}),
+        ({"keepRoomAfter": "1h30m"}, {"keep_room_after": 5400}),
+        ({"unschedulableTimeout": "45"}, {"unschedulable_timeout": 45}),
+        ({"allowedKinds": "[a.io/v1/Run]"}, {"allowed_kinds": WORKLOAD_KINDS | {"a.io/v1/Run"}}),
+        (
+            {"namespaces": "lab: {teams: [a, 7], maxPriority: 0}"},
+            {"namespaces": {"lab": NamespaceRule(("a", "7"), 0)}},
+        ),
+        (
+            {"namespaces": "lab: {teams: 'a, b'}"},
+            {"namespaces": {"lab": NamespaceRule(("a", "b"))}},
+        ),
+    ],
+)
+def test_a_key_sets_its_own_field_alone(values, fields):
+    assert read(**values) == Settings(**fields)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("keepRoomAftr", "1m", 'Did you mean "keepRoomAfter"?'),
+        ("keepRoomAfter", "soon", "not a length of time"),
+        ("allowedKinds", "PyTorchJob", "has no API version"),
+        ("namespaces", "lab: {team: a}", "unknown field `team`"),
+        ("namespaces", "lab: [", "not valid YAML"),
+    ],
+)
+def test_a_bad_key_is_reported_and_the_others_still_apply(key, value, words):
+    settings = read(machineTimeout="1m", **{key: value})
+    assert f"data.{key}: " in settings.fault
+    assert words in settings.faults[key]
+    assert settings.machine_timeout == 60
+
+
+def test_a_namespaces_own_rule_comes_before_the_wildcard():
+    settings = read(namespaces="{'*': {teams: [guest]}, lab: {}}")
+    assert (settings.rule_for("lab").teams, settings.rule_for("other").teams) == ((), ("guest",))
