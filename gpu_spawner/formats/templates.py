@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_spawner.core.workload import PodSet
-from gpu_spawner.formats.kind import FormatError, Json, convert
+from gpu_spawner.formats.kind import FormatError, Json, Object, convert
 from gpu_spawner.formats.pod_spec import PodSpec
 
 MAX_REPLICAS = 10_000
@@ -26,31 +26,44 @@ def _templates(node: Any, path: str, owner: Json) -> Iterator[_Template]:
     elif isinstance(node, dict):
         if isinstance(node.get("spec"), dict) and "containers" in node["spec"]:
             yield _Template(node, owner, path)
-        else:
-            for key, value in node.items():
-                yield from _templates(value, f"{path}.{key}", node)
+        # The API server drops a stray `containers` field, so one must not hide what lies below it.
+        for key, value in node.items():
+            yield from _templates(value, f"{path}.{key}", node)
 
 
 def pod_sets(manifest: Json, where: str) -> list[PodSet]:
     found = []
     for template in _templates(manifest, where, {}):
         path, owner_path = f"{template.path}.spec", template.path.rpartition(".")[0]
+        # `mark` writes to its metadata after admission, when it is too late to refuse.
+        convert(template.pod, Object, template.path)
         pod_set = convert(template.pod["spec"], PodSpec, path).pod_set(path)
         count, completions = 1, None
         if manifest.get("kind") == "Pod":
             completions = 1
         elif manifest.get("kind") == "Job":
             parallelism = _count(template.owner, "parallelism", owner_path, 1)
-            completions = convert(template.owner.get("completions", parallelism), int, owner_path)
+            completions = _completions(template.owner, owner_path, parallelism)
             count = min(parallelism, completions)
         else:
-            count = _count(template.owner, "replicas", owner_path, 1)
+            # Kinds that hold a Job's spec, such as CronJob, count their pods as a Job does.
+            count = max(
+                _count(template.owner, "replicas", owner_path, 1),
+                _count(template.owner, "parallelism", owner_path, 0),
+            )
         found.append(replace(pod_set, count=count, completions=completions))
     return found
 
 
 def _count(owner: Json, field: str, where: str, default: int) -> int:
     return replicas(convert(owner.get(field, default), int, f"{where}.{field}"), f"{where}.{field}")
+
+
+def _completions(job: Json, where: str, default: int) -> int:
+    completions = convert(job.get("completions", default), int, f"{where}.completions")
+    if completions < 0:
+        raise FormatError(f"{where}.completions: {completions} is negative. Write 0 or more.")
+    return completions
 
 
 def replicas(count: int, where: str) -> int:
