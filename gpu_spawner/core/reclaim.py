@@ -1,7 +1,11 @@
 """Who must leave so that work within its team's guarantee can start."""
 
+from collections.abc import Callable, Iterable
+
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.ledger import Ledger
+from gpu_spawner.core.resources import NOTHING, Resources
+from gpu_spawner.core.room import copies
 from gpu_spawner.core.standing import Holding, Standing
 from gpu_spawner.core.teams import Teams
 from gpu_spawner.core.workload import Workload
@@ -15,22 +19,82 @@ def find_victims(standing: Standing, newcomer: Workload) -> list[Holding] | None
     # Without this rule, evictions can go round for ever.
     if newcomer.was_evicted:
         return None
-    ledger, teams = standing.ledger, standing.teams(newcomer)
-    if not _could_be_guaranteed(ledger, teams, newcomer):
+    teams = standing.teams(newcomer)
+    if not _guaranteed(Ledger(standing.ledger.forest), teams, newcomer):
         return None
+    claim = _Claim(standing, teams, newcomer)
+    candidates = sorted(filter(claim.may_take, standing.holdings.values()), key=_first_to_go)
+    # The filter is lazy, so a team is spared from the moment that it is back within its guarantee.
+    victims = _fewest(standing, filter(claim.may_take, candidates), claim.starts)
+    if victims is not None:
+        return victims
+    # Work that was no help may have used up what its team borrows, and so shielded work that is.
+    victims = _fewest(standing, candidates, claim.starts)
+    return victims if victims and claim.may_take_all(victims) else None
 
-    def starts() -> bool:
-        return _guaranteed(ledger, teams, newcomer) and judge(standing, newcomer).admits
 
-    short = _short_resources(standing, teams, newcomer)
+class _Claim:
+    """A newcomer's claim on the work of others, judged against the standing as it changes."""
+
+    def __init__(self, standing: Standing, teams: Teams, newcomer: Workload) -> None:
+        self._standing, self._teams, self._newcomer = standing, teams, newcomer
+        ledger = standing.ledger
+        self._ours = {(node.tree, node.name) for _, node in ledger.nodes(teams)}
+        self._quota_short = {found.resource for found in ledger.shortfalls(teams, newcomer.demand)}
+        self._room_short = _short_by_node(standing, newcomer)
+
+    def starts(self) -> bool:
+        standing, newcomer = self._standing, self._newcomer
+        within = _guaranteed(standing.ledger, self._teams, newcomer)
+        return within and judge(standing, newcomer).admits
+
+    def may_take(self, holding: Holding) -> bool:
+        if holding.leaving:
+            return True
+        # Work admitted in this same pass has not started, so there is nothing to give notice to.
+        if not holding.workload.admitted_at:
+            return False
+        if holding.teams == self._teams:
+            return holding.workload.priority < self._newcomer.priority
+        return self._borrows(holding)
+
+    def may_take_all(self, holdings: list[Holding]) -> bool:
+        """Whether each may still be taken once those before it have gone."""
+        allowed = True
+        for holding in sorted(holdings, key=_first_to_go):
+            allowed = allowed and self.may_take(holding)
+            self._standing.release(holding)
+        for holding in holdings:
+            self._standing.restore(holding)
+        return allowed
+
+    def _borrows(self, holding: Holding) -> bool:
+        ledger = self._standing.ledger
+        short = self._quota_short.union(*(self._room_short.get(s.node, ()) for s in holding.spots))
+        for name, leaf in holding.teams:
+            tree = ledger.forest.trees[name]
+            below_shared = [node for node in tree.path(leaf) if (name, node.name) not in self._ours]
+            for resource in short & tree.resources & holding.charge.positive().keys():
+                if below_shared and all(
+                    ledger.used(node)[resource] > node.amounts[resource] for node in below_shared
+                ):
+                    return True
+        return False
+
+
+def _fewest(
+    standing: Standing, candidates: Iterable[Holding], starts: Callable[[], bool]
+) -> list[Holding] | None:
+    """Release candidates in order until it starts, then put back each that it can do without."""
+    if starts():
+        return []
     gone: list[Holding] = []
     enough = False
-    for holding in sorted(standing.holdings.values(), key=_first_to_go):
-        if holding.leaving or _may_evict(ledger, teams, newcomer, holding, short):
-            standing.release(holding)
-            gone.append(holding)
-            if enough := starts():
-                break
+    for holding in candidates:
+        standing.release(holding)
+        gone.append(holding)
+        if enough := starts():
+            break
     needed = []
     for holding in reversed(gone):
         standing.restore(holding)
@@ -50,10 +114,6 @@ def _first_to_go(holding: Holding) -> tuple[bool, bool, int, float, float]:
     return not holding.leaving, not on_notice, workload.priority, *newest
 
 
-def _could_be_guaranteed(ledger: Ledger, teams: Teams, newcomer: Workload) -> bool:
-    return _guaranteed(Ledger(ledger.forest), teams, newcomer)
-
-
 def _guaranteed(ledger: Ledger, teams: Teams, newcomer: Workload) -> bool:
     for name, leaf in teams:
         tree = ledger.forest.trees[name]
@@ -64,37 +124,17 @@ def _guaranteed(ledger: Ledger, teams: Teams, newcomer: Workload) -> bool:
     return True
 
 
-def _short_resources(standing: Standing, teams: Teams, newcomer: Workload) -> set[str]:
-    short = {found.resource for found in standing.ledger.shortfalls(teams, newcomer.demand)}
+def _short_by_node(standing: Standing, newcomer: Workload) -> dict[str, set[str]]:
+    """What each node lacks for as many of the newcomer's pods as it could ever hold."""
     pod_sets = standing.snapshot.resolve(newcomer.namespace, newcomer.pod_sets)
-    if standing.room.place(pod_sets) is None:
-        for pod_set in pod_sets:
-            free = standing.room.free(pod_set)
-            short |= {
-                resource
-                for name in standing.able_nodes((pod_set,))
-                for resource, asked in pod_set.requests.items()
-                if free[name].get(resource, 0) < asked * pod_set.count
-            }
+    if standing.room.place(pod_sets) is not None:
+        return {}
+    wanted: dict[str, Resources] = {}
+    short: dict[str, set[str]] = {}
+    for pod_set in pod_sets:
+        free, vacant = standing.room.free(pod_set), standing.vacant.free(pod_set)
+        for name in standing.able_nodes((pod_set,)):
+            count = min(pod_set.count, copies(pod_set.requests, vacant[name]))
+            wanted[name] = wanted.get(name, NOTHING) + pod_set.requests * count
+            short[name] = {r for r, asked in wanted[name].items() if free[name].get(r, 0) < asked}
     return short
-
-
-def _may_evict(
-    ledger: Ledger, teams: Teams, newcomer: Workload, holding: Holding, short: set[str]
-) -> bool:
-    victim = holding.workload
-    # Work admitted in this same pass has not started, so there is nothing to give notice to.
-    if not victim.admitted_at:
-        return False
-    if holding.teams == teams:
-        return victim.priority < newcomer.priority
-    ours = {(node.tree, node.name) for _, node in ledger.nodes(teams)}
-    for name, leaf in holding.teams:
-        tree = ledger.forest.trees[name]
-        below_shared = [node for node in tree.path(leaf) if (name, node.name) not in ours]
-        for resource in short & tree.resources & holding.charge.positive().keys():
-            if below_shared and all(
-                ledger.used(node)[resource] > node.amounts[resource] for node in below_shared
-            ):
-                return True
-    return False
