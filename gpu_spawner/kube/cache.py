@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import random
+import time
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
@@ -20,6 +22,7 @@ R = TypeVar("R")
 _PAGE = 100
 _RETRY_OUTAGE = 1.5
 _RETRY_REFUSAL = 10
+_DOUBT_FOR = 20
 
 
 class State(Enum):
@@ -76,6 +79,8 @@ class Cache(Generic[R]):
         self._path = kind.resource.path(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
         self._decoder = msgspec.json.Decoder(kind.fields)
+        self._settled = State.SYNCING  # the last state that was not STALE
+        self._refused_since = math.inf
         self._version = 0
         self._assumed: dict[str, int] = {}  # the versions of records that are ahead of the watch
 
@@ -174,17 +179,23 @@ class Cache(Generic[R]):
     def _fail(self, error: ApiError) -> float:
         """Note the failure, and say how long to wait before the next try."""
         plural = self.kind.resource.plural
-        if error.status == 404:
-            self.records = {}
-            self._become(State.ABSENT, "")
-        elif error.status == 403:
-            self.records = {}
-            fix = "Grant list and watch on them."
-            self._become(State.FORBIDDEN, f"permission to read {plural} is missing. {fix}")
-        else:
+        refusal = {404: State.ABSENT, 403: State.FORBIDDEN}.get(error.status)
+        if not (refusal and self._believes(refusal)):
             self._become(State.STALE, f"{plural} cannot be read: {error.message}.")
+            if not refusal:
+                self._refused_since = math.inf
             return _RETRY_OUTAGE
+        self.records = {}
+        missing = f"permission to read {plural} is missing. Grant list and watch on them."
+        self._become(refusal, missing if refusal is State.FORBIDDEN else "")
         return _RETRY_REFUSAL
+
+    def _believes(self, refusal: State) -> bool:
+        """An API server that is starting refuses everyone for a moment. Taking that to mean
+        "no queue" or "no quota" would open a way round both."""
+        self._refused_since = min(self._refused_since, time.monotonic())
+        lasted = time.monotonic() - self._refused_since
+        return self.state is State.SYNCING or refusal is self._settled or lasted > _DOUBT_FOR
 
     def _become(self, state: State, trouble: str) -> None:
         changed = state is not self.state
@@ -192,5 +203,7 @@ class Cache(Generic[R]):
             log.warning("%s", trouble[0].upper() + trouble[1:])
         self.state, self.trouble = state, trouble
         self.answered.set()
+        if state is not State.STALE:
+            self._settled, self._refused_since = state, math.inf
         if changed or state is State.CURRENT:
             self._on_change(None, None)

@@ -141,7 +141,7 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch."""
         async with self._open("GET", path, None, query, _STREAM) as response:
-            yield aiter(response.content)
+            yield _lines(response.content)
 
     async def _json(
         self,
@@ -218,6 +218,15 @@ class Client:
             fresh = await credentials.load(self._kubeconfig)
             self._configuration.api_key = fresh.api_key
             self._configuration.refresh_api_key_hook = fresh.refresh_api_key_hook
+
+
+async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """aiohttp's own iterator has a limit on a line's length, which one large object can pass."""
+    rest = b""
+    async for chunk in content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
 
 
 class _Failure(msgspec.Struct):

@@ -24,6 +24,8 @@ async def load(kubeconfig: Kubeconfig = None) -> Configuration:
         with suppress(config.ConfigException):
             config.load_incluster_config(client_configuration=configuration)
             return configuration
+    if not _exists(_path(kubeconfig)):
+        raise NoCluster(f"There is no kubeconfig at {_path(kubeconfig)}. Set KUBECONFIG to one.")
     try:
         await config.load_kube_config(_path(kubeconfig), client_configuration=configuration)
     except _UNUSABLE as error:
@@ -46,6 +48,10 @@ def own_namespace(kubeconfig: Kubeconfig = None) -> str:
 
 def pod_namespace() -> str:
     return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else ""
+
+
+def _exists(paths: str) -> bool:
+    return any(Path(one).expanduser().exists() for one in paths.split(os.pathsep))
 
 
 def _path(kubeconfig: Kubeconfig) -> str:

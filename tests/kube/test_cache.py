@@ -9,6 +9,7 @@ import pytest
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import FormatError, Kind, Object, Resource
+from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
@@ -91,7 +92,7 @@ async def test_only_changes_to_a_record_are_reported(cluster, start, changes):
 
 async def test_an_object_of_a_megabyte_is_watched(cluster, start, changes):
     await start()
-    cluster.create(coloured("door", "red") | {"data": {"page": "x" * 1_000_000}})
+    cluster.create(coloured("door", "red") | {"data": {"page": "<" * 1_000_000}})
     assert await soon(lambda: changes) == [(None, "red")]
 
 
@@ -153,17 +154,20 @@ async def test_a_cluster_that_we_may_not_read_is_unknown_and_blocks_no_start(clu
 
 async def test_an_outage_is_unknown_and_what_changed_meanwhile_is_caught_up(cluster):
     cluster.add_node("small", gpus=1)
-    async with viewing(cluster.kubeconfig) as view:
+    # A service account, because a starting API server answers those with a 403 for a moment.
+    reader = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}]
+    async with viewing(cluster.kubeconfig_for(cluster_rules=reader)) as view:
 
         def outcome():
+            assert view.watch(WRAPPERS).state in (State.CURRENT, State.STALE)
             return verdict(workload(gpus=2), view.snapshot()).outcome
 
         assert outcome() is Outcome.NEVER_FITS
         cluster.plane.stop_api_server()
         await soon(lambda: outcome() is Outcome.UNKNOWN)
 
-        # These block the event loop, so the cache cannot see them happen.
-        cluster.plane.start_api_server()
+        starting = asyncio.create_task(asyncio.to_thread(cluster.plane.start_api_server))
+        await soon(lambda: outcome() and starting.done())
         cluster.delete("Node", "small")
         cluster.add_node("large", gpus=2)
         await soon(lambda: outcome() is Outcome.STARTS_NOW)
