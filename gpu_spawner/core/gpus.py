@@ -82,19 +82,22 @@ def offers(standing: Standing, priority: int = 0) -> list[Offer]:
     """Each model with how many are free for a pod of this priority: whole GPUs, smallest first."""
     snapshot = standing.snapshot
     free = standing.room.free(PodSet(Resources(), priority=priority))
+    counts: dict[GpuModel, list[tuple[int, int]]] = {}
+    for node in snapshot.nodes:
+        at_best = node.in_service()
+        for resource, count in snapshot.settings.gpus(at_best.allocatable).items():
+            spare = max(0, free[node.name].get(resource, 0)) if at_best.taints == node.taints else 0
+            counts.setdefault(model_on(node.labels, resource), []).append((count, spare))
     found: dict[str, Offer] = {}
-    for node in standing.vacant.nodes.values():
-        in_service = standing.room.nodes[node.name].taints == node.taints
-        for resource, count in snapshot.settings.gpus(node.allocatable).items():
-            model = model_on(node.labels, resource)
-            offer = found.get(model.id) or Offer(model)
-            found[model.id] = replace(
-                offer,
-                total=offer.total + count,
-                free=offer.free + (max(0, free[node.name].get(resource, 0)) if in_service else 0),
-                # A second share of a time-sliced GPU is no more GPU than the first.
-                most=max(offer.most, 1 if model.shared else count),
-            )
+    for model, nodes in counts.items():
+        offer = found.get(model.id) or Offer(model)
+        found[model.id] = replace(
+            offer,
+            total=offer.total + sum(count for count, _ in nodes),
+            free=offer.free + sum(spare for _, spare in nodes),
+            # A second share of a time-sliced GPU is no more GPU than the first.
+            most=max(offer.most, 1 if model.shared else max(nodes)[0]),
+        )
     return sorted(found.values(), key=_whole_and_small_first)
 
 

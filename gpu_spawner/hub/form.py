@@ -51,10 +51,10 @@ def _may_be_heavy(menu: Menu) -> bool:
 
 async def read(spawner: "GPUSpawner", data: Json, site_reader: Callable[[Json], Any]) -> Json:
     """Our fields go round the site's `options_from_form`, which has never heard of them."""
-    ours = {name: data[name][0] for name in (GPU, GPU_MODEL, TEAM) if data.get(name)}
-    if not spawner.has_own_form:
-        data = {name: values for name, values in data.items() if name not in ours}
-    return ours | (await maybe_future(site_reader(data)) or {})
+    names = (GPU, GPU_MODEL, TEAM) if site.owns_options(spawner) else ()
+    ours = {name: data[name][0] for name in names if data.get(name)}
+    theirs = {name: values for name, values in data.items() if name not in ours}
+    return ours | (await maybe_future(site_reader(theirs)) or {})
 
 
 def options_in(menu: Menu, fields: dict[str, str]) -> Json:

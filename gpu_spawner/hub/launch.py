@@ -13,10 +13,10 @@ from gpu_spawner.core.workload import Phase
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.formats.pod_spec import PodSpec
-from gpu_spawner.hub import admission, allowances, wrapped
+from gpu_spawner.hub import admission, allowances, profiles, wrapped
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.options import Choice, is_replay
+from gpu_spawner.hub.options import GPU, NOT_OFFERED, Choice, is_replay
 from gpu_spawner.hub.sketch import sketch
 from gpu_spawner.hub.wait import Wait
 from gpu_spawner.queue.client import NO_QUEUE
@@ -29,6 +29,7 @@ _NEVER = 365 * 86400
 
 class Launch:
     _menu: Menu
+    _asked: Json
     _choice: Choice
     _deadline: asyncio.Timeout
 
@@ -45,8 +46,8 @@ class Launch:
         spawner = self._spawner
         self._menu = await Menu.open(spawner)
         given = dict(spawner.user_options or {})
-        asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
-        self._choice = self._menu.choose(asked, replayed)
+        self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
+        self._choice = self._menu.choose(self._asked, replayed)
         spawner.user_options = self._choice.options
         for notice in filter(None, [spawner.last_ending, *self._choice.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
@@ -73,11 +74,13 @@ class Launch:
                 self._wait.close()
 
     @asynccontextmanager
-    async def forgiven(self) -> AsyncIterator[None]:
+    async def refusable(self) -> AsyncIterator[None]:
         try:
             yield
         except Refusal:
             allowances.forgive_failure(self._hub_settings)
+            # The hub saved the options before we saw them, and would replay them next time.
+            self._spawner.orm_spawner.user_options = self._spawner.accepted_options
             raise
 
     async def add_gpus(self) -> None:
@@ -86,9 +89,12 @@ class Launch:
         count, model_id = menu.gpus(spawner.user_options)
         if not count:
             return
-        # A hook may have given this user a list of profiles since the options were read.
-        if spawner.gpu_choice is not True and await spawner.profiles() != menu.profiles:
-            raise Refusal('The option "gpu" must be 0: here GPUs come with a profile.')
+        # Hooks and overrides have run since the options were read, and may deny the choice.
+        if not profiles.user_chooses_gpus(spawner, menu.profiles, menu.queue.cluster.settings):
+            if GPU in self._asked:
+                raise Refusal(NOT_OFFERED)
+            self._story.notice("The GPU choice is not offered to you now, so it is left out.")
+            return
         team = menu.team(spawner.user_options)
         best = menu.catalogue().best(sketch(spawner), team, count, model_id)
         if best.model.shared and count > 1:
@@ -162,6 +168,7 @@ class Launch:
     def _accepted(self) -> None:
         """The choice was not refused, so it is worth remembering. That holds up no start."""
         self._spawner.last_ending = ""
+        self._spawner.accepted_options = self._spawner.orm_spawner.user_options or {}
         self._saving = self._saving or asyncio.create_task(
             self._menu.store.save(self._choice.to_store)
         )

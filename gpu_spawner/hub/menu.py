@@ -59,12 +59,13 @@ class Menu:
     @cached_property
     def remembered(self) -> Choice:
         """What the page starts out with."""
-        return self.choose({}, self.spawner.orm_spawner.user_options or {})
+        return self.choose({}, self.spawner.accepted_options)
 
     def has_teams(self, options: Json) -> bool:
         """Whether the option `team` is ours, and not one that the site already had."""
-        ours = self.teams or self.queue.cluster.snapshot().forest.trees
-        return bool(ours) and TEAM not in site.options_of(self.profile(options))
+        any_teams = self.teams or self.queue.cluster.snapshot().forest.trees
+        ours = bool(any_teams) and site.owns_options(self.spawner)
+        return ours and TEAM not in site.options_of(self.profile(options))
 
     def profile(self, options: Json) -> Json | None:
         return site.selected(self.profiles, options.get(PROFILE))

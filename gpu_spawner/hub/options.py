@@ -19,6 +19,11 @@ GPU_MODEL = "gpu_model"
 TEAM = "team"
 PROFILE = "profile"
 
+NOT_OFFERED = (
+    'The option "gpu" must be 0, as it is not offered to you. '
+    "Choose a profile that has GPUs, or ask your hub's admin."
+)
+
 
 @dataclass
 class Choice:
@@ -83,9 +88,13 @@ class Chooser:
 
     def _image(self, choice: Choice, asked: Json, profile: Json | None) -> None:
         option, options = site.image_option(profile), choice.options
-        for name, listed in site.options_of(profile).items():
-            if name not in asked and str(options.get(name)) not in listed.get("choices", {}):
-                options.pop(name, None)
+        while bad := site.bad_option(profile, options):
+            name, allowed = bad
+            if name in asked:
+                raise Refusal(f'The option "{name}" must be {allowed}.')
+            choice.notices.append(
+                f'"{options.pop(name)}" is no longer offered, so the default is chosen.'
+            )
         stored = site.image_choice(profile, self.stored.image) if self.stored.image else None
         if option and (asked.get(option) or asked.get(option + site.UNLISTED)):
             image = "" if asked.get(option + site.UNLISTED) else str(asked[option])
@@ -122,12 +131,10 @@ class Chooser:
         return None
 
     def _without_choice(self, choice: Choice, asked: Json) -> None:
-        # A site with its own form may have an option of this name, and its own use for it.
-        if self.catalogue.spawner.has_own_form:
+        if not site.owns_options(self.catalogue.spawner):
             return
         if asked.get(GPU) is not None and parse_count(asked[GPU]) != 0:
-            instead = " Choose a profile that has GPUs, if you have one." if self.profiles else ""
-            raise Refusal(f'The option "gpu" must be 0: this hub does not offer it.{instead}')
+            raise Refusal(NOT_OFFERED)
         choice.options.pop(GPU, None)
         choice.options.pop(GPU_MODEL, None)
         if self.stored.gpu and not self.profiles:

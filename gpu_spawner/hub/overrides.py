@@ -20,7 +20,7 @@ class Overrides:
         for name in names:
             if name not in self._originals and hasattr(self._spawner, name):
                 self._originals[name] = getattr(self._spawner, name)
-                setattr(self._spawner, name, _copied(self._originals[name]))
+                setattr(self._spawner, name, copied(self._originals[name]))
 
     def undo(self) -> None:
         for name, value in self._originals.items():
@@ -28,8 +28,8 @@ class Overrides:
         self._originals.clear()
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Unlike `deepcopy`, this leaves alone the callables and objects that a trait may hold."""
     if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if isinstance(value, list) else value
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value

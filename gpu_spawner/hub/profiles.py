@@ -1,5 +1,6 @@
 """Reading the site's `profile_list`, and whether it leaves the choice of GPUs to us."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,22 @@ def image_choice(profile: Json | None, image: str) -> str | None:
     return None
 
 
+def bad_option(profile: Json | None, options: Json) -> tuple[str, str] | None:
+    """The first of the profile's own options that KubeSpawner would fail on, and what it allows."""
+    for name, option in options_of(profile).items():
+        choices, unlisted = option.get("choices", {}), option.get("unlisted_choice", {})
+        listed = f"one of: {', '.join(map(str, choices))}"
+        if value := options.get(name + UNLISTED):
+            if not unlisted.get("enabled"):
+                return name + UNLISTED, f'left out. Set "{name}" to {listed}'
+            pattern = unlisted.get("validation_regex") or ""
+            if not (isinstance(value, str) and re.match(pattern, value)):
+                return name + UNLISTED, f"text that matches {pattern}"
+        elif options.get(name) and options[name] not in list(choices):
+            return name, listed
+    return None
+
+
 def overrides_for(profile: Json | None, options: Json) -> Iterator[Json]:
     """What KubeSpawner would apply for these options, in order."""
     yield _override(profile or {})
@@ -75,18 +92,27 @@ def user_chooses_gpus(spawner: "GPUSpawner", profiles: list[Json], settings: Set
         return bool(spawner.gpu_choice)
     if callable(spawner.profile_list) or callable(spawner.group_overrides) or spawner.has_own_form:
         return False
+    if spawner.profile_list != spawner.configured_profiles:
+        return False
     if any("gpu" in options_of(profile) for profile in profiles):
         return False
-    site = [profiles, spawner.group_overrides, *(getattr(spawner, name) for name in _MAY_SET_GPUS)]
-    return not _sets_gpus(site, settings)
+    # For some users, a zero is a rule too. For everyone, it only means none unless chosen.
+    for_some = [profiles, spawner.group_overrides]
+    for_all = [getattr(spawner, name) for name in _MAY_SET_GPUS]
+    return not (_sets_gpus(for_some, settings) or _sets_gpus(for_all, settings, ignoring="0"))
 
 
-def _sets_gpus(value: Any, settings: Settings) -> bool:
+def owns_options(spawner: "GPUSpawner") -> bool:
+    """A site with its own form may have its own use for the names `gpu` and `team`."""
+    return spawner.gpu_choice is True or not spawner.has_own_form
+
+
+def _sets_gpus(value: Any, settings: Settings, ignoring: str = "") -> bool:
     if isinstance(value, list):
-        return any(_sets_gpus(item, settings) for item in value)
+        return any(_sets_gpus(item, settings, ignoring) for item in value)
     return isinstance(value, dict) and any(
-        (settings.is_gpu(str(key)) and str(item) != "0")
+        (settings.is_gpu(str(key)) and str(item) != ignoring)
         or (key in (*_MAY_SET_GPUS, "profile_list", "modify_pod_hook") and callable(item))
-        or _sets_gpus(item, settings)
+        or _sets_gpus(item, settings, ignoring)
         for key, item in value.items()
     )

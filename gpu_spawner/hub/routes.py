@@ -6,6 +6,7 @@ from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
 from gpu_spawner.hub import form
+from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.preview import preview
 from gpu_spawner.hub.spawner import GPUSpawner
 
@@ -13,8 +14,8 @@ from gpu_spawner.hub.spawner import GPUSpawner
 class _ServerHandler(APIHandler):  # type: ignore[misc]
     def spawner(self, user_name: str, server_name: str) -> GPUSpawner:
         user = self.find_user(user_name)
-        spawner = user.spawners.get(server_name) if user else None
-        if not isinstance(spawner, GPUSpawner):
+        known = user and (not server_name or server_name in user.orm_spawners)
+        if not (known and isinstance(spawner := user.spawners[server_name], GPUSpawner)):
             raise HTTPError(404)
         return spawner
 
@@ -24,9 +25,12 @@ class PreviewHandler(_ServerHandler):
 
     @needs_scope("servers")  # type: ignore[untyped-decorator]
     async def get(self, user_name: str, server_name: str = "") -> None:
-        menu = self.spawner(user_name, server_name).menu
-        if menu is None:
-            raise HTTPError(404, "Reload the spawn page.")
+        spawner = self.spawner(user_name, server_name)
+        # The hub replaces its Spawner objects at will, and a page may outlive the hub itself.
+        if spawner.menu is None:
+            await spawner.run_auth_state_hook(await spawner.user.get_auth_state())
+            spawner.menu = await Menu.open(spawner)
+        menu = spawner.menu
         fields = {name: self.get_argument(name) for name in self.request.query_arguments}
         self.write(preview(menu, form.options_in(menu, fields)))
 

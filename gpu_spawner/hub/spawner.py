@@ -11,7 +11,7 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import form, wrapped
 from gpu_spawner.hub.launch import Launch
 from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.overrides import Overrides
+from gpu_spawner.hub.overrides import Overrides, copied
 from gpu_spawner.hub.story import Story
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream import Seams
@@ -27,6 +27,8 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         self.last_ending = ""  # why the last server stopped, until its user has been told
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
+        self.configured_profiles = copied(self.profile_list)  # before any hook has seen this user
+        self.accepted_options: Json = self.user_options  # of the last start that was not refused
 
     async def get_options_form(self) -> str:
         self.menu = await Menu.open(self)
@@ -42,14 +44,14 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
     async def run_pre_spawn_hook(self) -> None:
         self._overrides.begin()
         self.launch = Launch(self)
-        async with self.launch.forgiven():
+        async with self.launch.refusable():
             await self.launch.choose()
             await maybe_future(super().run_pre_spawn_hook())
         self.launch.take_over_timeout()
 
     async def start(self) -> Any:
         assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
-        async with self.launch.forgiven(), self.launch.timed():
+        async with self.launch.refusable(), self.launch.timed():
             return await super().start()
 
     async def load_user_options(self) -> None:

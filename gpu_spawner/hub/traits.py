@@ -28,8 +28,8 @@ class GPUSpawnerTraits(LoggingConfigurable):
 
         By default they do, unless the site has its own rules for who gets a GPU: its
         `profile_list` or `group_overrides` is a callable or sets GPUs, its
-        `extra_resource_limits` does, or it has its own `options_form`. True gives every user
-        the choice even then.
+        `extra_resource_limits` does, a hook changes `profile_list`, or it has its own
+        `options_form` or `options_from_form`. True gives every user the choice even then.
         """,
     ).tag(config=True)
 

@@ -42,11 +42,12 @@ class Seams(KubeSpawner):  # type: ignore[misc]
 
     @property
     def has_own_form(self) -> bool:
-        """Whether the site has replaced KubeSpawner's profile form."""
-        return bool(self.options_form != self._profile_form)
+        """Whether the site has replaced KubeSpawner's profile form, or what reads it."""
+        own_reader = self.options_from_form != self._options_from_form
+        return bool(own_reader or self.options_form != self._profile_form)
 
     @default("options_form")
-    def _options_form_default(self) -> Any:
+    def _render_each_time(self) -> Any:
         # KubeSpawner renders a fixed list only once, and would miss a newly stored choice.
         return self._profile_form
 

@@ -34,6 +34,8 @@ class Forecast:
             self._snapshot, self._lines = snapshot, {}
         if not any(workload.key == without for workload in snapshot.workloads):
             without = ""
+        if priority is not None and all(one.priority >= priority for one in snapshot.workloads):
+            priority = None
         lease = self._cluster.dispatcher(namespace)
         key = lease and lease.mandate, priority, without
         if key not in self._lines or self._lines[key].now + _FRESH_FOR < now:

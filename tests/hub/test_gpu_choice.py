@@ -14,17 +14,6 @@ KUBESPAWNER_ROLE = [
 ]
 
 
-def refusal(hub, user, options):
-    """The message, whether the hub's answer or the progress stream carries it."""
-    response = hub.start(user, options)
-    if response.status_code == 202:
-        last = list(hub.progress(user))[-1]
-        assert last["failed"]
-        return last["message"].removeprefix("Spawn failed: ")
-    assert response.status_code == 400, response.text
-    return response.json()["message"]
-
-
 def pod_of(hub, cluster, user, options=None):
     assert hub.start(user, options).ok
     hub.wait_until_ready(user)
@@ -46,12 +35,12 @@ def test_models_counts_and_ceilings(cluster, start_hub, subtests):
     hub = start_hub("c.GPUSpawner.gpu_setting = '4'")
 
     with subtests.test("refusals come at once, in plain words"):
-        assert refusal(hub, "ada", {"gpu": 4}) == (
+        assert hub.refusal("ada", {"gpu": 4}) == (
             "You asked for 4 GPUs, but the largest machine has 2. Choose 2 or fewer."
         )
-        assert "allows 0 to 4" in refusal(hub, "ada", {"gpu": 5})
-        assert "Choose 1" in refusal(hub, "ada", {"gpu": 2, "gpu_model": "L4-SHARED"})
-        assert "T4, A100" in refusal(hub, "ada", {"gpu": 1, "gpu_model": "H100"})
+        assert "allows 0 to 4" in hub.refusal("ada", {"gpu": 5})
+        assert "Choose 1" in hub.refusal("ada", {"gpu": 2, "gpu_model": "L4-SHARED"})
+        assert "T4, A100" in hub.refusal("ada", {"gpu": 1, "gpu_model": "H100"})
         assert cluster.list("AppWrapper") == cluster.list("Pod") == []
 
     with subtests.test("a model is selected, with its own tolerations"):
@@ -100,8 +89,8 @@ def test_the_sites_own_rules_stand(cluster, start_hub, subtests):
     """)
 
     with subtests.test("the option gives no GPU that the profiles deny"):
-        assert '"gpu" must be 0' in refusal(hub, "student", {"gpu": 1})
-        assert "plain, big" in refusal(hub, "student", {"profile": "gpu"})
+        assert '"gpu" must be 0' in hub.refusal("student", {"gpu": 1})
+        assert "plain, big" in hub.refusal("student", {"profile": "gpu"})
 
     with subtests.test("a profile's GPU is queued, and is not stored as a count"):
         pod = pod_of(hub, cluster, "staff1", {"profile": "gpu"})
@@ -117,7 +106,7 @@ def test_the_sites_own_rules_stand(cluster, start_hub, subtests):
         }
 
     with subtests.test("a hook's GPUs are judged"):
-        assert "largest machine has 3" in refusal(hub, "hooked", None)
+        assert "largest machine has 3" in hub.refusal("hooked", None)
 
     with subtests.test("a server above the CPU threshold is queued"):
         pod_of(hub, cluster, "student", {"profile": "big"})
@@ -134,3 +123,40 @@ def test_a_hub_with_only_kubespawners_permissions_still_starts_gpu_servers(clust
     assert "ownerReferences" not in pod["metadata"]
     assert "Permission to read nodes is missing" in hub.log()
     assert hub.log().count("GPU servers start as plain pods") == 1
+
+
+def test_rules_in_hooks_and_forms_stand_too(cluster, start_hub, subtests):
+    cluster.add_node("gpu", gpus=2)
+    hub = start_hub("""
+        def by_user(spawner, auth_state):
+            if spawner.user.name == "listed":
+                spawner.profile_list = [{"display_name": "CPU"}]
+            if spawner.user.name == "formed":
+                spawner.options_from_form = lambda data: {}
+            if spawner.user.name == "grouped":
+                none = {"extra_resource_limits": {"nvidia.com/gpu": "0"}}
+                spawner.group_overrides = {"a": {"groups": ["a"], "spawner_override": none}}
+
+        def hide(spawner):
+            if spawner.user.name == "hidden":
+                spawner.gpu_setting = "hidden"
+
+        other = {"enabled": True, "validation_regex": "^ours/", "kubespawner_override": {}}
+        image = {"choices": {"base": {"display_name": "Base"}}, "unlisted_choice": other}
+        c.KubeSpawner.profile_list = [{"display_name": "One", "profile_options": {"image": image}}]
+        c.Spawner.auth_state_hook = by_user
+        c.Spawner.pre_spawn_hook = hide
+    """)
+
+    for user in ("listed", "grouped", "hidden"):
+        with subtests.test(user):
+            assert '"gpu" must be 0' in hub.refusal(user, {"gpu": 1})
+
+    with subtests.test("a site's own form keeps the name"):
+        assert limits(pod_of(hub, cluster, "formed", {"gpu": "any"})) == {}
+
+    with subtests.test("bad options are named, and what was refused is not remembered"):
+        assert "one of: base" in hub.refusal("ada", {"image": ["nope"]})
+        assert "matches ^ours/" in hub.refusal("ada", {"image--unlisted-choice": "theirs/x"})
+        assert "largest machine" in hub.refusal("ada", {"gpu": 4})
+        assert limits(pod_of(hub, cluster, "ada")) == {}

@@ -16,7 +16,7 @@ from kubespawner import KubeSpawner
         ("_apply_overrides", ["spawner_override"]),
         ("_get_initialized_profile_list", ["profile_list"]),
         ("_render_options_form", ["profile_list"]),
-        ("_options_form_default", None),
+        ("_options_from_form", ["formdata"]),
         ("_sorted_dict_values", None),
         ("_expand_all", None),
     ],

@@ -25,6 +25,10 @@ def hub_config(config: str, *, lab: bool) -> str:
     return "\n".join([*lines, dedent(config)])
 
 
+def with_dispatcher_args(*args: str) -> str:
+    return f"c.JupyterHub.services = []; gpu_spawner.hub.configure(c, dispatcher_args={args!r})\n"
+
+
 class HubDriver:
     """`server` is a named server's name, or "" for the default one."""
 
@@ -61,6 +65,16 @@ class HubDriver:
         """Ask for a server, creating the user if need be. The answer is not checked."""
         self.create_user(user)
         return self.api("POST", _server_path(user, server), json=options)
+
+    def refusal(self, user: str, options: Json | None = None) -> str:
+        """Why a start is refused, whether the hub's answer or the progress stream says it."""
+        response = self.start(user, options)
+        if response.status_code == 202:
+            last = list(self.progress(user))[-1]
+            assert last.get("failed"), last
+            return last["message"].removeprefix("Spawn failed: ")
+        assert response.status_code == 400, response.text
+        return response.json()["message"]
 
     def wait_until_ready(self, user: str, server: str = "", timeout: float = 120) -> Json:
         """Return the server's model, or fail as soon as its spawn does."""
