@@ -14,6 +14,7 @@ from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.formats import crds
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
+from tests.support.dispatcher import DispatcherProcess
 from tests.support.hub import HubDriver, hub_config
 
 # The same examples on every run, and no deadline for a busy machine to miss.
@@ -79,6 +80,23 @@ def start_hub(
             # pytest shows this only for a test that fails.
             stack.callback(lambda: hub.log.exists() and print(hub.log.read_text()))
             return HubDriver(stack.enter_context(hub))
+
+        yield start
+
+
+@pytest.fixture
+def start_dispatcher(
+    cluster: Cluster, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., DispatcherProcess]]:
+    """Start dispatchers with these arguments. Their Lease is in the test's namespace."""
+    with ExitStack() as stack:
+
+        def start(*args: str, kubeconfig: Path | None = None, env=None) -> DispatcherProcess:
+            log = tmp_path_factory.mktemp("dispatcher") / "log"
+            dispatcher = DispatcherProcess(kubeconfig or cluster.kubeconfig, log, args, env)
+            stack.callback(lambda: print(dispatcher.log()))
+            stack.callback(dispatcher.kill)
+            return dispatcher
 
         yield start
 

@@ -53,6 +53,10 @@ class Cluster:
         namespace = manifest["metadata"].get("namespace", self.namespace)
         return self._api.create(resource.path(namespace), manifest)
 
+    def create_all(self, *manifests: Json) -> None:
+        for manifest in manifests:
+            self.create(manifest)
+
     def get(self, kind: str, name: str, namespace: str | None = None) -> Json | None:
         return self._api.find(self._path(kind, namespace, name))
 

@@ -1,0 +1,54 @@
+"""Teams, the namespace's own rules and reclaim, as a notebook user meets them."""
+
+from playwright.sync_api import expect
+
+from tests.support.browser import log_in
+from tests.support.dispatcher import reaches
+from tests.support.hub import with_dispatcher_args
+from tests.support.manifests import quota, wrapper
+from tests.support.waiting import eventually
+
+
+def test_a_member_of_two_teams_chooses_borrows_and_is_told_of_a_reclaim(cluster, start_hub, page):
+    cluster.add_node("gpu", gpus=4)
+    cluster.create_all(*quota(3, {"speech": 1, "vision": 1, "other": 1}, hard=["speech"]))
+    hub = start_hub(
+        with_dispatcher_args("--reclaim", "--reclaim-notice=0")
+        + """
+c.Spawner.poll_interval = 1
+c.JupyterHub.load_groups = {name: {"users": ["ada"]} for name in ("speech", "vision", "staff")}
+"""
+    )
+    assert "your teams: speech, vision" in hub.refusal("ada", {"gpu": 1, "team": "other"})
+    log_in(page, hub, "ada", to="/hub/spawn")
+
+    page.get_by_label("GPUs").select_option("3")
+    expect(page.locator("#gpu-verdict")).to_contain_text("team speech may use at most 1")
+    expect(page.locator("#gpu-team-use")).to_have_text("Team speech is using 0 of its 1 GPU.")
+    page.get_by_role("button", name="Start now as team vision").click()
+    page.wait_for_url("**/user/ada/**")
+    reaches(cluster, "jupyter-ada", team="vision", totalgpu=3)
+
+    cluster.create(wrapper("owner", team="other"))
+    reaches(cluster, "owner", running=1)
+    eventually(lambda: hub.server("ada") is None and not cluster.get("AppWrapper", "jupyter-ada"))
+    page.goto(f"{hub.url}/hub/spawn")
+    expect(page.get_by_text("Your last server was stopped. Work with a stronger")).to_be_visible()
+    expect(page.get_by_label("Team")).to_have_value("vision")
+
+
+def test_what_admission_would_do_is_judged_at_start(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1, cpu="4")
+    hub = start_hub()
+    limits = [{"type": "Container", "default": {"cpu": "6"}, "max": {"cpu": "6"}}]
+    meta = {"name": "defaults"}
+    cluster.create(
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": meta, "spec": {"limits": limits}}
+    )
+
+    assert "You asked for 6 CPUs, but the largest machine has 4." in hub.refusal("ada", {"gpu": 1})
+
+    enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.patch("Namespace", cluster.namespace, {"metadata": {"labels": enforce}})
+    assert "do not allow this server: violates PodSecurity" in hub.refusal("ada", {"gpu": 1})
+    assert cluster.list("AppWrapper") == []

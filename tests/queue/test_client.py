@@ -1,0 +1,89 @@
+import asyncio
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
+from tests.support.dispatcher import finish, reaches
+from tests.support.manifests import GPU, pod, quota
+
+
+def request(cluster, name, gpus=1, **fields):
+    return Request(name=name, namespace=cluster.namespace, objects=[pod(name, gpus)], **fields)
+
+
+async def until(updates, state, **fields):
+    async with asyncio.timeout(30):
+        async for progress in updates:
+            if progress.state is state and all(
+                getattr(progress, f) == v for f, v in fields.items()
+            ):
+                return progress
+    raise AssertionError(f"it ended as {progress}")
+
+
+async def test_preview_submit_follow_cancel_and_usage(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=4)
+    cluster.create_all(*quota(2, {"a": 1, "b": 1}))
+    first, second = request(cluster, "first", 2, team="a"), request(cluster, "second", team="b")
+
+    async with connect(cluster.kubeconfig) as queue:
+        assert (await queue.preview(first)).outcome is Outcome.STARTS_NOW
+        assert (await queue.preview(replace(first, team="c"))).outcome is Outcome.INVALID
+        assert cluster.list("AppWrapper") == []
+
+        for one in (first, first, second):
+            await queue.submit(one)
+        updates = queue.follow("second", cluster.namespace)
+        await until(updates, State.WAITING, reason="no-dispatcher")
+        start_dispatcher()
+        await until(updates, State.WAITING, reason="waits-for-quota", position=1)
+
+        await until(queue.follow("first", cluster.namespace), State.RUNNING)
+        await queue.submit(first)
+        with pytest.raises(QueueError, match="already started with other objects"):
+            await queue.submit(request(cluster, "first", 1))
+        usage = {(u.node, u.resource): (u.used, u.borrowed) for u in await queue.usage()}
+        assert usage == {("root", GPU): (2, 0), ("a", GPU): (2, 1), ("b", GPU): (0, 0)}
+
+        await queue.cancel("first", cluster.namespace)
+        await until(updates, State.RUNNING)
+        await queue.cancel("second", cluster.namespace)
+        await until(updates, State.CANCELLED)
+
+
+async def test_attended_work_keeps_its_place_while_nobody_follows(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=1)
+    start_dispatcher()
+    async with connect(cluster.kubeconfig) as queue:
+        await queue.submit(request(cluster, "away", attended=True))
+        await queue.submit(request(cluster, "passes"))
+        await queue.submit(request(cluster, "behind"))
+        await until(queue.follow("passes", cluster.namespace), State.RUNNING)
+        assert cluster.get("Pod", "away") is None
+
+        updates = queue.follow("away", cluster.namespace)
+        await until(updates, State.WAITING, reason="waits-for-capacity", position=1)
+        await queue.cancel("passes", cluster.namespace)
+        await until(updates, State.RUNNING)
+
+
+async def test_the_documented_example_runs(cluster, start_dispatcher):
+    page = Path(__file__).parents[2] / "docs/queue-client.md"
+    example = re.search(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[1]
+    cluster.add_node("gpu", gpus=1)
+    start_dispatcher().says("Dispatching")
+    script = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", example.replace('"default"', repr(cluster.namespace))),
+        env={"KUBECONFIG": cluster.kubeconfig},
+        stdout=asyncio.subprocess.PIPE,
+    )
+
+    finish(cluster, "train")
+
+    reaches(cluster, "train", state="Completed")
+    output, _ = await script.communicate()
+    assert output.decode().splitlines()[-1].startswith("completed")

@@ -1,0 +1,64 @@
+"""A real `gpu-spawner dispatcher` process, and reading what it writes."""
+
+import subprocess
+import sys
+
+from tests.support.waiting import eventually
+
+
+class DispatcherProcess:
+    def __init__(self, kubeconfig, log, args=(), env=None):
+        self._log = log
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", *args],
+                env={"KUBECONFIG": str(kubeconfig), **(env or {})},
+                stdout=output,
+                stderr=output,
+            )
+
+    def log(self):
+        return self._log.read_text()
+
+    def says(self, words, timeout=60):
+        eventually(lambda: words in self.log(), timeout)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def status(cluster, name, namespace=None):
+    return cluster.get("AppWrapper", name, namespace).get("status", {})
+
+
+def reaches(cluster, name, namespace=None, timeout=30, **fields):
+    """Wait until the wrapper's status has these values, and return it."""
+    seen = {}
+
+    def matches():
+        seen.clear()
+        seen.update(status(cluster, name, namespace))
+        return all(seen.get(field) == value for field, value in fields.items())
+
+    try:
+        eventually(matches, timeout)
+    except AssertionError:
+        raise AssertionError(f"{name} never had {fields}. It has {seen}") from None
+    return seen
+
+
+def condition(found, type_):
+    return next(one for one in found["conditions"] if one["type"] == type_)
+
+
+def finish(cluster, name, phase="Succeeded"):
+    """End the running pods of a wrapper, as a kubelet would report it."""
+
+    def running():
+        pods = cluster.list("Pod", labels={"appwrapper.mcad.ibm.com": name})
+        return [pod for pod in pods if pod["status"]["phase"] == "Running"]
+
+    for pod in eventually(running):
+        cluster.patch("Pod", pod["metadata"]["name"], {"status": {"phase": phase}}, None, "status")
