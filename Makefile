@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint bench
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo   run a hub on a local Kubernetes with made-up GPUs (ARGS="--port 8001")'
 	@echo 'make test   run the tests (ARGS="-k quota")'
 	@echo 'make lint   check style, types and the import contracts'
+	@echo 'make bench  measure the dispatcher, then a cluster of 1,000 nodes (ARGS="--nodes 100")'
 
 demo: $(VENV)/.installed-demo
 	@exec $(BIN)/gpu-spawner demo $(ARGS)
@@ -22,9 +23,12 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/.installed-test
+	$(BIN)/python -m benchmarks.dispatch
+	$(BIN)/python -m benchmarks.capacity $(ARGS)
+
 $(VENV)/.installed-demo: setup.cfg | $(BIN)/pip
-	@echo 'Installing into $(VENV)'
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[demo]'
+	$(BIN)/pip install --disable-pip-version-check --editable '.[demo]'
 	@touch $@
 
 $(VENV)/.installed-test: setup.cfg | $(BIN)/pip

@@ -6,7 +6,6 @@ docs/performance.md has the method and the figures.
 import argparse
 import asyncio
 import multiprocessing
-import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.large_cluster import MODELS, NAMESPACE, PODS_PER_NODE, large_cluster
+from benchmarks.samples import Samples, show
 from gpu_spawner.core.gpus import offers
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.standing import Standing
@@ -31,8 +31,6 @@ from gpu_spawner.kube.cluster import Cluster
 
 _PROCESSES = 5
 _PAGES = 20
-
-Samples = defaultdict[str, list[float]]
 
 
 def main() -> None:
@@ -53,10 +51,7 @@ def report(kubeconfig: Path, node_count: int) -> None:
         for _ in range(_PROCESSES):
             for name, values in pool.submit(_in_process, kubeconfig, node_count).result().items():
                 samples[name] += values
-    print(f"{'':44}{'median':>8}{'least':>8}{'most':>8}{'runs':>6}")
-    for name, values in samples.items():
-        spread = statistics.median(values), min(values), max(values)
-        print(f"{name:44}{''.join(f'{value:8.1f}' for value in spread)}{len(values):6}")
+    show(samples)
 
 
 def _in_process(kubeconfig: Path, node_count: int) -> Samples:
