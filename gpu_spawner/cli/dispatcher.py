@@ -20,6 +20,9 @@ from gpu_spawner.formats.lease import Mandate
     metavar="NAME",
     help="Serve only this namespace, or those that match PREFIX*. May be repeated.",
 )
+@click.option(
+    "--scale-up", is_flag=True, help="Resize the pools that have gpu-spawner/max-replicas."
+)
 @click.option("--reclaim", is_flag=True, help="Evict borrowers when a team needs its quota back.")
 @click.option(
     "--reclaim-notice",
@@ -31,7 +34,11 @@ from gpu_spawner.formats.lease import Mandate
 )
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def dispatcher(
-    namespaces: tuple[str, ...], reclaim: bool, reclaim_notice: float, exit_with_parent: bool
+    namespaces: tuple[str, ...],
+    scale_up: bool,
+    reclaim: bool,
+    reclaim_notice: float,
+    exit_with_parent: bool,
 ) -> None:
     """Admit AppWrappers when quota and the nodes have room for them."""
     logging.basicConfig(
@@ -39,6 +46,8 @@ def dispatcher(
     )
     try:
         with one_line_errors():
-            asyncio.run(run(Mandate(namespaces, reclaim), reclaim_notice, exit_with_parent))
+            asyncio.run(
+                run(Mandate(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent)
+            )
     except Overlap as error:
         raise click.ClickException(str(error)) from None

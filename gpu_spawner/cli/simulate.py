@@ -1,6 +1,7 @@
 """`gpu-spawner simulate`."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 from typing import IO
 
@@ -9,6 +10,7 @@ import click
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.output import show
 from gpu_spawner.core import simulation
+from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.sentences import admins
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.formats.files import Files
@@ -19,9 +21,14 @@ from gpu_spawner.formats.snapshot import build_snapshot
 @inputs.files_option
 @inputs.more_files_argument
 @inputs.output_option
+@click.option("--scale-up", is_flag=True, help="As if the dispatcher ran with --scale-up.")
 @click.option("--reclaim", is_flag=True, help="As if the dispatcher ran with --reclaim.")
 def simulate(
-    files: tuple[IO[bytes], ...], more: tuple[IO[bytes], ...], output: str, reclaim: bool
+    files: tuple[IO[bytes], ...],
+    more: tuple[IO[bytes], ...],
+    output: str,
+    scale_up: bool,
+    reclaim: bool,
 ) -> None:
     """Say what would become of the AppWrappers in these files, submitted in order.
 
@@ -38,13 +45,18 @@ def simulate(
     snapshot = build_snapshot(source)
     for problem in snapshot.forest.problems:
         click.echo(f"Warning: {problem.message}", err=True)
-    result = simulation.simulate(replace(snapshot, reclaim=reclaim), time.time())
-    if not result.fates:
+    fates = simulation.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
+    if not fates:
         click.echo("Warning: these files hold no AppWrapper to submit.", err=True)
-    show([_row(fate) for fate in result.fates.values()], ["name", "outcome", "message"], output)
+    pools = {pool.key: pool for pool in snapshot.pools}
+    show([_row(fate, pools) for fate in fates.values()], ["name", "outcome", "message"], output)
+    if output == "table":
+        for key, count in sum((fate.adds for fate in fates.values()), Counter[str]()).items():
+            pool = pools[key]
+            click.echo(f"Pool {pool.name} grows from {pool.size} to {pool.size + count} nodes.")
 
 
-def _row(fate: simulation.Fate) -> dict[str, object]:
+def _row(fate: simulation.Fate, pools: dict[str, Pool]) -> dict[str, object]:
     message = admins.explain(fate.verdict)
     if fate.evicted_for:
         message = f"It is evicted for {fate.evicted_for}. {message}"
@@ -52,4 +64,11 @@ def _row(fate: simulation.Fate) -> dict[str, object]:
         message = "It is already admitted."
     if fate.evicts:
         message += f" It evicts {', '.join(fate.evicts)}."
-    return {"name": fate.workload.name, "outcome": fate.verdict.outcome.value, "message": message}
+    row: dict[str, object] = {
+        "name": fate.workload.name,
+        "outcome": fate.verdict.outcome.value,
+        "message": message,
+    }
+    if fate.adds:
+        row["adds"] = {pools[key].name: count for key, count in fate.adds.items()}
+    return row

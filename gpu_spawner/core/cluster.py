@@ -14,6 +14,9 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()  # a cordon is among them
     unhealthy: Resources = NOTHING  # devices that it has but does not offer
+    created: float = 0
+    machine: str = ""  # namespace/name
+    leaving: bool = False  # we have cordoned it, to give it back
     # Worked out once, since a node outlives many snapshots and each of them sorts by it.
     size: tuple[int, int, int] = field(init=False, repr=False, compare=False)
 

@@ -58,6 +58,7 @@ class Offer:
     total: int = 0
     free: int = 0
     most: int = 0  # that one pod can have
+    grows: bool = False  # a new machine would bring more
 
 
 def model_on(labels: Mapping[str, str], resource: str) -> GpuModel:
@@ -98,6 +99,17 @@ def offers(standing: Standing, priority: int = 0) -> list[Offer]:
             # A second share of a time-sliced GPU is no more GPU than the first.
             most=max(offer.most, 1 if model.shared else max(nodes)[0]),
         )
+    for pool in snapshot.growable:
+        template = pool.template
+        for resource, count in snapshot.settings.gpus(template.allocatable).items():
+            model = model_on(template.labels, resource)
+            offer = found.get(model.id) or Offer(model)
+            if pool.maximum:
+                found[model.id] = replace(
+                    offer,
+                    most=max(offer.most, 1 if model.shared else count),
+                    grows=offer.grows or standing.growth.can_add(pool),
+                )
     return sorted(found.values(), key=_whole_and_small_first)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpu_spawner.core.growth import Growth, Plan
 from gpu_spawner.core.obstacle import find_obstacle
 from gpu_spawner.core.resources import is_extended
 from gpu_spawner.core.room import Room
@@ -9,11 +10,14 @@ from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.teams import find_fault
 from gpu_spawner.core.verdict import (
     STARTS_NOW,
+    BeyondPools,
     Blind,
     Missing,
     NamespaceShortfall,
+    NeedsNodes,
     Outcome,
     OutOfService,
+    PoolsSpent,
     QuotaShortfall,
     RoomShortfall,
     Unseen,
@@ -59,6 +63,8 @@ def judge_room(standing: Standing, workload: Workload) -> Verdict:
     if pod_sets not in standing.misfits:
         if standing.room.place(pod_sets) is not None:
             return STARTS_NOW
+        if plan := standing.growth.plan(standing.room, pod_sets):
+            return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(_names(plan), plan.autoscaled))
         standing.misfits[pod_sets] = _without_room(standing, pod_sets)
     return standing.misfits[pod_sets]
 
@@ -74,11 +80,29 @@ def _without_room(standing: Standing, pod_sets: tuple[PodSet, ...]) -> Verdict:
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS))
     if spots := standing.vacant.place(pod_sets):
         return _waiting(standing, pod_sets, spots[0].node)
+    if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(standing.vacant, pod_sets):
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(_names(plan)))
     gpus = [device for device in devices if snapshot.settings.is_gpu(device)]
-    nodes = standing.vacant.nodes.values()
+    addable = [
+        replace(pool.template, name=f"a new node of pool {pool.name}")
+        for pool in snapshot.growable
+        # GPU machines are bought only for GPU work.
+        if pool.maximum and (gpus or not snapshot.settings.gpus(pool.template.allocatable))
+    ]
+    nodes = [*standing.vacant.nodes.values(), *addable]
     if gpus and not any(snapshot.settings.gpus(node.allocatable) for node in nodes):
         return Verdict(Outcome.NO_GPUS, Missing(gpus[0]))
-    return Verdict(Outcome.NEVER_FITS, find_obstacle(standing.vacant, pod_sets))
+    at_best = (
+        Room(nodes, (pod for pod in snapshot.pods if pod.resident)) if addable else standing.vacant
+    )
+    # Such a node would do, but the pods ask for another instance type or for too many of them.
+    if addable and all(at_best.place((replace(pods, count=1),)) for pods in pod_sets):
+        return Verdict(Outcome.NEVER_FITS, BeyondPools())
+    return Verdict(Outcome.NEVER_FITS, find_obstacle(at_best, pod_sets))
+
+
+def _names(plan: Plan) -> tuple[str, ...]:
+    return tuple(sorted(pool.name for pool in plan.pools.values()))
 
 
 def _waiting(standing: Standing, pod_sets: tuple[PodSet, ...], able_node: str) -> Verdict:

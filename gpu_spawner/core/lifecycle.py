@@ -76,7 +76,8 @@ def next_ending(
         if pod.unschedulable:
             deadline = pod.unschedulable_since + patience
             endings.append(Ending(Cause.UNSCHEDULABLE, deadline, pod.unschedulable))
-    if not pods and workload.pod_sets and all(item.kind in _POD_OWNERS for item in workload.items):
+    expects_pods = any(pod_set.count for pod_set in workload.pod_sets)
+    if expects_pods and not pods and all(item.kind in _POD_OWNERS for item in workload.items):
         endings.append(Ending(Cause.TOO_FEW_PODS, workload.admitted_at + patience, "0"))
     healthy = sum(pod.phase in ("Running", "Succeeded") for pod in pods)
     if healthy < workload.min_available:

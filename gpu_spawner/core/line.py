@@ -23,11 +23,13 @@ class Line:
     standing: Standing
     now: float
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    considered: list[Workload] = field(default_factory=list)
     admitted: list[Workload] = field(default_factory=list)
     held_up: list[Workload] = field(default_factory=list)
     victims: dict[str, Workload] = field(default_factory=dict)  # who each makes way for
     reclaiming: set[str] = field(default_factory=set)
     competition: Competition = field(init=False)
+    _making_way: list[Holding] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self.competition = Competition(self.standing)
@@ -38,6 +40,7 @@ class Line:
 
     def consider(self, workload: Workload) -> Verdict:
         verdict = self.verdicts[workload.key] = judge(self.standing, workload)
+        self.considered.append(workload)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.standing.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)
@@ -45,7 +48,9 @@ class Line:
             self.standing.admit(workload)
             self.admitted.append(workload)
             return verdict
-        if not verdict.outcome.refused:
+        if ready and verdict.outcome is Outcome.NEEDS_SCALE_UP:
+            self.standing.await_nodes(workload)
+        elif not verdict.outcome.refused:
             self.held_up.append(workload)
         if ready and verdict.outcome in _BLOCKED and not self._reclaim(workload):
             waited = self.now - max(workload.created, workload.first_seen)
@@ -56,28 +61,39 @@ class Line:
     def _reclaim(self, workload: Workload) -> bool:
         if not self.standing.snapshot.reclaim:
             return False
+        # Work that makes way for an earlier newcomer is as good as gone, or too many are evicted.
+        for holding in self._making_way:
+            self.standing.release(holding)
         making_way = find_victims(self.standing, workload)
+        if making_way is not None:
+            self._hand_over(making_way, workload)
+        # Until they have gone, both they and the newcomers count, so that nobody slips in.
+        for holding in self._making_way:
+            self.standing.restore(holding)
         if making_way is None:
             return False
         victims = [holding.workload for holding in making_way if not holding.leaving]
         self.victims.update((victim.key, workload) for victim in victims)
         if victims or workload.reclaiming:
             self.reclaiming.add(workload.key)
-        self._hand_over(making_way, workload)
         return True
 
     def _hand_over(self, making_way: list[Holding], workload: Workload) -> None:
-        """Until they have gone, both they and the newcomer count, so that nobody slips in."""
         for holding in making_way:
             self.standing.release(holding)
             del self.standing.holdings[holding.workload.key]
         self.standing.admit(workload)
         del self.standing.holdings[workload.key]
-        for holding in making_way:
-            self.standing.restore(holding)
+        self._making_way += making_way
 
     def _keep_for(self, workload: Workload, verdict: Verdict) -> None:
         if isinstance(judge_room(self.standing, workload).obstacle, OutOfService):
+            return
+        namespaces, amounts = self.standing.namespaces, self.standing.namespace_demand(workload)
+        capped = any(namespaces.shortfalls(workload.namespace, amounts))
+        namespaces.charge(workload.namespace, amounts)
+        # Waiting for its own namespace's quota must not idle what other namespaces share.
+        if capped:
             return
         self.standing.ledger.keep(self.standing.teams(workload), workload.demand)
         if verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
@@ -94,7 +110,7 @@ def waiting(workloads: Iterable[Workload]) -> list[Workload]:
 
 def walk(snapshot: Snapshot, now: float, workloads: Iterable[Workload] | None = None) -> Line:
     """The line after considering `workloads`: by default, all that wait."""
-    line = Line(Standing(snapshot), now)
+    line = Line(Standing(snapshot, now), now)
     for workload in waiting(snapshot.workloads if workloads is None else workloads):
         line.consider(workload)
     return line

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 NODE_NAME = "metadata.name"
 
-_PASSING_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+_PASSING_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/uninitialized",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+)
 # Network and storage drivers, such as Cilium and EBS, keep pods off a node until they have started.
 _PASSING_SUFFIX = "/agent-not-ready"
 # Stricter than int(), which would read the label value "1_0" as 10.

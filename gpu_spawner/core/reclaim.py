@@ -54,6 +54,8 @@ class _Claim:
         # Work admitted in this same pass has not started, so there is nothing to give notice to.
         if not holding.workload.admitted_at:
             return False
+        if not self._standing.snapshot.serves(holding.workload.namespace):
+            return False
         if holding.teams == self._teams:
             return holding.workload.priority < self._newcomer.priority
         return self._borrows(holding)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpu_spawner.core.placement import Toleration
+from gpu_spawner.core.pool import Pool
 
 WORKLOAD_KINDS = frozenset(
     {
@@ -42,12 +43,14 @@ class NamespaceRule:
 class Settings:
     gpu_resources: tuple[str, ...] = ()
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    pools: tuple[Pool, ...] = ()
     pools_complete: bool = False
     allowed_kinds: frozenset[str] = WORKLOAD_KINDS
     namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
     keep_room_after: float = 30 * 60
     unschedulable_timeout: float = 2 * 60
     machine_timeout: float = 15 * 60
+    idle_node_timeout: float = 10 * 60
     faults: Mapping[str, str] = field(default_factory=dict)  # by the key that could not be read
 
     @property

@@ -1,5 +1,6 @@
 """What would become of workloads that are submitted one after another."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from gpu_spawner.core.line import Line, walk
@@ -14,17 +15,12 @@ _BETWEEN_ARRIVALS = 1e-3
 class Fate:
     workload: Workload
     verdict: Verdict = STARTS_NOW
+    adds: Counter[str] = field(default_factory=Counter)  # new nodes, by pool
     evicted_for: str = ""
     evicts: list[str] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Simulation:
-    fates: dict[str, Fate]
-    line: Line
-
-
-def simulate(snapshot: Snapshot, now: float) -> Simulation:
+def simulate(snapshot: Snapshot, now: float) -> dict[str, Fate]:
     """Each waiting workload arrives once the one before it has been decided. Nothing finishes."""
     live = [workload for workload in snapshot.workloads if workload.phase is not Phase.ENDED]
     arrivals = [workload for workload in live if workload.phase is Phase.WAITING]
@@ -43,12 +39,13 @@ def simulate(snapshot: Snapshot, now: float) -> Simulation:
             _record(line, fates)
             line = walk(_after_evictions(line), now)
     _record(line, fates)
-    return Simulation(fates, line)
+    return fates
 
 
 def _record(line: Line, fates: dict[str, Fate]) -> None:
     for key, verdict in line.verdicts.items():
         fates[key].verdict = verdict
+        fates[key].adds = line.standing.new_nodes.get(key, Counter())
     for key, newcomer in line.victims.items():
         fates[key].evicted_for = newcomer.key
         fates[newcomer.key].evicts.append(key)
@@ -56,7 +53,8 @@ def _record(line: Line, fates: dict[str, Fate]) -> None:
 
 def _after_evictions(line: Line) -> Snapshot:
     snapshot = line.standing.snapshot
-    workloads = {workload.key: workload for workload in (*snapshot.workloads, *line.held_up)}
+    workloads = {workload.key: workload for workload in snapshot.workloads}
+    workloads |= {workload.key: workload for workload in line.considered}
     for workload in line.admitted:
         workloads[workload.key] = replace(workload, phase=Phase.ADMITTED)
     gone = set()

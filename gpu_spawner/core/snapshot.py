@@ -1,17 +1,18 @@
 """Everything that a decision may look at, as of one moment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_spawner.core.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.placement import Volume
+from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.quota import Forest, NamespaceQuota
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.workload import PodSet, Workload
 
 # A node with one of these belongs to a pool that something else may grow, or has twins at zero.
-_MANAGED_POOL_LABELS = (
+MANAGED_POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
     "eks.amazonaws.com/nodegroup",
     "eks.amazonaws.com/compute-type",
@@ -35,8 +36,12 @@ class Snapshot:
     volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # by namespace, claim
     priority_classes: Sequence[PriorityClass] = ()
     dra_resources: frozenset[str] = frozenset()
+    pools: Sequence[Pool] = ()
     autoscaler: bool = False
+    # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
+    scale_up: bool = False
+    serves: Callable[[str], bool] = bool
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
     quota_unseen: str = ""  # why the ledger cannot be
 
@@ -45,8 +50,14 @@ class Snapshot:
         """Whether nodes may appear from a pool that we know nothing about."""
         return not self.settings.pools_complete and (
             self.autoscaler
-            or any(label in node.labels for node in self.nodes for label in _MANAGED_POOL_LABELS)
+            or bool(self.settings.pools)
+            or any(label in node.labels for node in self.nodes for label in MANAGED_POOL_LABELS)
         )
+
+    @cached_property
+    def growable(self) -> list[Pool]:
+        """The pools that something will grow when there is need."""
+        return [pool for pool in self.pools if not pool.fault and (self.scale_up or not pool.ours)]
 
     def pods_of(self, workload: Workload) -> Sequence[Pod]:
         return self._members[0].get(workload.key, ())
@@ -85,4 +96,11 @@ class Snapshot:
         claims = ((namespace, claim) for claim in pod_set.claims)
         volumes = tuple(self.volumes[claim] for claim in claims if claim in self.volumes)
         placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
-        return PodSet(pod_set.requests, pod_set.count, placement, priority, preempts=preempts)
+        return PodSet(
+            pod_set.requests,
+            pod_set.count,
+            placement,
+            priority,
+            preempts=preempts,
+            instance_type=pod_set.instance_type,
+        )

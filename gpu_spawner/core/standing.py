@@ -1,10 +1,12 @@
 """Who holds what: room and quota as a snapshot has them, plus what a pass has promised since."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.growth import Growth, Plan
 from gpu_spawner.core.ledger import Ledger, NamespaceLedger
 from gpu_spawner.core.resources import NOTHING, Resources, total
 from gpu_spawner.core.room import Room, Spot, copies
@@ -31,15 +33,18 @@ class Holding:
 
 
 class Standing:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, now: float = 0) -> None:
         self.snapshot = snapshot
         self.room = Room(snapshot.nodes, snapshot.pods)
         self.ledger = Ledger(snapshot.forest)
         self.namespaces = NamespaceLedger(snapshot.namespace_quotas)
+        self.growth = Growth.at(now, snapshot.growable, snapshot.settings)
+        self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
         self.holdings: dict[str, Holding] = {}
         # Why each shape of pods does not fit. Thousands of waiting workloads share a few shapes.
         self.misfits: dict[tuple[PodSet, ...], Verdict] = {}
         self.kept_nodes: set[str] = set()
+        self._awaited: set[str] = set()  # present nodes that wait for others to arrive
         self._able: dict[tuple[PodSet, ...], frozenset[str]] = {}
         self._nearest: dict[PodSet, Iterator[str]] = {}
         for workload in sorted(snapshot.workloads, key=lambda workload: workload.admitted_at):
@@ -83,7 +88,7 @@ class Standing:
         if workload.phase is Phase.ADMITTED:
             charge = charge.at_least(workload.demand)
             if unplaced := workload.unplaced(pods):
-                promised, homeless = self._promise_room(workload.namespace, unplaced)
+                promised, homeless = self._promise_room(workload, unplaced)
                 spots += promised
                 if not pods:
                     self.namespaces.charge(workload.namespace, self.namespace_demand(workload))
@@ -92,15 +97,43 @@ class Standing:
         self.holdings[workload.key] = Holding(workload, teams, charge, spots, homeless)
 
     def _promise_room(
-        self, namespace: str, unplaced: Sequence[PodSet]
+        self, workload: Workload, unplaced: Sequence[PodSet]
     ) -> tuple[list[Spot], list[PodSet]]:
-        pod_sets = self.snapshot.resolve(namespace, unplaced)
+        pod_sets = self.snapshot.resolve(workload.namespace, unplaced)
         spots = self.room.place(pod_sets)
         left_over: list[tuple[PodSet, int]] = []
         if spots is None:
             spots, left_over = self.room.fill(pod_sets)
         self.room.take(spots)
-        return spots, [replace(pod_set, count=count) for pod_set, count in left_over]
+        homeless = [replace(pod_set, count=count) for pod_set, count in left_over]
+        # An autoscaler is adding nodes for these, which leaves its pools less to give.
+        plan = self.growth.plan(self.room, homeless) if homeless else None
+        if plan and plan.autoscaled:
+            self._grow(workload, plan)
+        return spots, homeless
+
+    def await_nodes(self, workload: Workload) -> None:
+        """Hold its quota and its part of the new nodes, so that none is bought in vain."""
+        plan = self.growth.plan(
+            self.room, self.snapshot.resolve(workload.namespace, workload.pod_sets)
+        )
+        assert plan, "only for a workload that was just judged to need a scale-up"
+        self._grow(workload, plan)
+        self.room.take(plan.spots)
+        self._awaited.update(spot.node for spot in plan.spots)
+        self.ledger.charge(self.teams(workload), workload.demand)
+        self.namespaces.charge(workload.namespace, self.namespace_demand(workload))
+
+    def _grow(self, workload: Workload, plan: Plan) -> None:
+        self.growth.commit(plan)
+        if purchases := plan.purchases:
+            self.new_nodes[workload.key] = purchases
+
+    def nodes_in_use(self) -> set[str]:
+        """Those that run work, or that work is about to be put on."""
+        running = {pod.node for pod in self.snapshot.pods if not (pod.resident or pod.finished)}
+        promised = {spot.node for holding in self.holdings.values() for spot in holding.spots}
+        return running | promised | self._awaited | self.kept_nodes
 
     def release(self, holding: Holding) -> None:
         self.ledger.refund(holding.teams, holding.charge)

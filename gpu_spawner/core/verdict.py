@@ -90,6 +90,24 @@ class OutOfService:
 
 
 @dataclass(frozen=True, slots=True)
+class NeedsNodes:
+    pools: tuple[str, ...]
+    autoscaled: bool  # an autoscaler adds them, once it sees the pods
+
+
+@dataclass(frozen=True, slots=True)
+class PoolsSpent:
+    """Only a new node could hold it, and its pools are at their maximum or have just failed."""
+
+    pools: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class BeyondPools:
+    """Each pod fits some node, but the pools that it may use can never hold them all."""
+
+
+@dataclass(frozen=True, slots=True)
 class Missing:
     resource: str
 
@@ -121,6 +139,9 @@ Obstacle = (
     | Unselected
     | VolumeElsewhere
     | OutOfService
+    | NeedsNodes
+    | PoolsSpent
+    | BeyondPools
     | Missing
     | Fault
     | Unseen
@@ -137,6 +158,8 @@ class Verdict:
         """Whether the pods go to the scheduler now. Quota that cannot be read admits nothing."""
         if isinstance(self.obstacle, Unseen):
             return self.obstacle.what is not Blind.QUOTA
+        if isinstance(self.obstacle, NeedsNodes):
+            return self.obstacle.autoscaled
         return self.outcome is Outcome.STARTS_NOW
 
 

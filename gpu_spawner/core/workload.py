@@ -21,6 +21,7 @@ class PodSet:
     preempts: bool = True
     limits: Resources = NOTHING  # only a ResourceQuota looks at these
     claims: tuple[str, ...] = ()
+    instance_type: str = ""  # of any node that is added for it
     item: str = ""
     completions: int | None = None  # None for pods that run until they are deleted
 

@@ -36,7 +36,7 @@ NODES = (
 # The demo is the whole cluster, so its dispatcher serves every namespace and not only the hub's.
 _HUB_CONFIG = """
 c.JupyterHub.services = []
-gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*"])
+gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*", "--scale-up"])
 """
 
 

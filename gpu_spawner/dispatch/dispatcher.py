@@ -7,12 +7,15 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from gpu_spawner.core.lifecycle import Ending
+from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.line import Line, walk
+from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.dispatch import statuses
+from gpu_spawner.dispatch.memory import PoolMemory
 from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.problems import Problems
+from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.dispatch.writer import StatusWriter
 from gpu_spawner.formats.lease import Mandate
@@ -21,6 +24,7 @@ from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.wrapper_status import Status
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
+from gpu_spawner.kube.leader import NotLeader
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,8 @@ class Dispatcher:
         self._objects = Objects(cluster)
         self._writer = StatusWriter(cluster)
         self._problems = Problems(cluster)
+        self._memory = PoolMemory(cluster)
+        self._scaler = Scaler(cluster)
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._first_seen: dict[str, float] = {}
@@ -67,6 +73,9 @@ class Dispatcher:
         changes = [(w, new) for w in wrappers if (new := self._next(w, steps)) != w.status]
         due = await self._writer.write(changes, self._written)
         self._problems.report(self._tasks)
+        await self._memory.keep(steps.line.standing.snapshot)
+        if self._mandate.scale_up:
+            due = min(due, await self._scaler.act(steps.line, _buyers(wrappers, steps.line)))
         return min(due, steps.due)
 
     def _served(self) -> list[Wrapper]:
@@ -83,7 +92,7 @@ class Dispatcher:
         return wrappers
 
     def _walk(self, wrappers: list[Wrapper]) -> Line:
-        snapshot = replace(self._cluster.snapshot(), reclaim=self._mandate.reclaim)
+        snapshot = self._mandate.over(self._cluster.snapshot())
         workloads = (
             w if w.first_seen else replace(w, first_seen=self._first_seen[w.uid])
             for w in (wrapper.workload for wrapper in wrappers)
@@ -132,6 +141,13 @@ class Dispatcher:
             except ApiError as error:
                 log.warning("AppWrapper %s: %s", wrapper.meta.key, error.message)
                 await asyncio.sleep(_RETRY)
+            except NotLeader:
+                raise
+            except Exception as error:
+                # One wrapper that trips a bug of ours must not stop the line.
+                log.exception("AppWrapper %s could not be handled", wrapper.meta.key)
+                failure = Ending(Cause.REJECTED, detail=f"its objects: {error!r}")
+                self._done[wrapper.meta.uid] = _Done(_run(wrapper), failure)
             finally:
                 self._busy.remove(wrapper.meta.uid)
                 self._wake.set()
@@ -139,6 +155,17 @@ class Dispatcher:
         self._busy.add(wrapper.meta.uid)
         self._tasks.create_task(run())
         return wrapper.status
+
+
+def _buyers(wrappers: list[Wrapper], line: Line) -> list[str]:
+    """Nodes are bought once a wrapper's status says that it needs them, and somebody wants it."""
+    return [
+        wrapper.workload.key
+        for wrapper in wrappers
+        if wrapper.workload.key in line.standing.new_nodes
+        and wrapper.status.reason == Outcome.NEEDS_SCALE_UP
+        and (wrapper.answered or not wrapper.attended)
+    ]
 
 
 def _run(wrapper: Wrapper) -> tuple[Phase, int]:

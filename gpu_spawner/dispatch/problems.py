@@ -6,8 +6,9 @@ import time
 
 from gpu_spawner.formats import event, settings
 from gpu_spawner.formats.kind import Resource
+from gpu_spawner.formats.pool import FAMILIES
 from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
-from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,20 @@ class Problems:
 
     def report(self, tasks: asyncio.TaskGroup) -> None:
         """Say whatever has changed since the last time."""
+        found = self._find()
+        for (resource, key), message in found.items():
+            if self._said.get((resource, key)) != message:
+                tasks.create_task(self._say(resource, key, message))
+        self._said = found
+
+    def _find(self) -> dict[tuple[Resource, str], str]:
         snapshot = self._cluster.snapshot()
-        found = {}
+        found = {
+            (family.pools.resource, pool.meta.key): pool.fault
+            for family in FAMILIES
+            for pool in self._cluster.records(family.pools)
+            if pool.fault
+        }
         for subtree in self._cluster.records(QUOTA_SUBTREES):
             key = f"{subtree.namespace}/{subtree.name}"
             message = " ".join(p.message for p in snapshot.forest.problems if p.source == key)
@@ -31,24 +44,29 @@ class Problems:
         if snapshot.settings.fault:
             key = f"{self._client.namespace}/{settings.NAME}"
             found[settings.SETTINGS.resource, key] = snapshot.settings.fault
-        for (resource, key), message in found.items():
-            if self._said.get((resource, key)) != message:
-                tasks.create_task(self._say(resource, key, message))
-        self._said = found
+        return found
 
     async def _say(self, resource: Resource, key: str, message: str) -> None:
         namespace, name = key.split("/")
-        if message:
-            log.warning("%s", message)
         try:
+            if message:
+                await announce(self._client, resource, key, "Misconfigured", message)
             if resource == QUOTA_SUBTREES.resource:
                 status = {"status": {"message": message or None}}
                 await self._client.patch(resource, namespace, name, status, "status")
-            if message and (about := await self._client.get(resource, namespace, name)):
-                warning = event.warning(about, "Misconfigured", message, time.time())
-                await self._client.create(event.EVENTS, warning)
         except ApiError as error:
             if error.transient:
                 self._said.pop((resource, key), None)
-            if error.status not in (404, 409):
+            if error.status != 404:
                 log.warning("Cannot report on %s %s: %s", resource.kind, key, error.message)
+
+
+async def announce(client: Client, resource: Resource, key: str, reason: str, message: str) -> None:
+    """Log a warning, and leave it as an Event on the object."""
+    log.warning("%s", message if key in message else f"{resource.kind} {key}: {message}")
+    if about := await client.get(resource, *key.split("/")):
+        try:
+            await client.create(event.EVENTS, event.warning(about, reason, message, time.time()))
+        except ApiError as error:
+            if error.status != 409:
+                raise

@@ -85,6 +85,7 @@ def admitted(
         notice=users.explain(verdict) if released else "",
         teams=write_teams(teams),
         charged=dict(wrapper.workload.demand),
+        systempriority=wrapper.workload.priority,
         generation=wrapper.meta.generation,
         objects=tuple(f"{item.api_version}/{item.key}" for item in items),
         admittedat=moment(now),

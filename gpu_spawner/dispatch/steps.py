@@ -33,14 +33,22 @@ class Steps:
         if workload.key in self._admitted:
             if wrapper.answered or not wrapper.attended:
                 return statuses.admitted(status, wrapper, verdict, teams, now)
-            if self._passed((seconds(status.invitedat) or now) + ANSWER_WITHIN):
-                return statuses.unanswered(status, now)
-            return statuses.invited(status, now)
+            return self._invite(status)
         self._passed(first_seen + snapshot.settings.keep_room_after)
         # Until it may start again, the reason that it was sent back is the news.
         if workload.absent or not self._passed(workload.not_before) or verdict.admits:
             return status
-        return statuses.blocked(status, verdict, workload.key in line.reclaiming, now)
+        blocked = statuses.blocked(status, verdict, workload.key in line.reclaiming, now)
+        if wrapper.attended and workload.key in line.standing.new_nodes:
+            blocked = blocked.but(invitedat=status.invitedat)
+            return blocked if wrapper.answered else self._invite(blocked)
+        return blocked
+
+    def _invite(self, status: Status) -> Status:
+        now = self.line.now
+        if self._passed((seconds(status.invitedat) or now) + ANSWER_WITHIN):
+            return statuses.unanswered(status, now)
+        return statuses.invited(status, now)
 
     def admitted(self, wrapper: Wrapper, items: Mapping[str, ItemState]) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now

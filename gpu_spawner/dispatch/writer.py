@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from itertools import count
 
 from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.wrapper_status import Status
@@ -18,6 +19,8 @@ _ROUTINE_BATCH = 32
 _QUIET = 0.2  # routine writes wait for a lull of this length
 _OVERDUE = 2  # or until they have waited this long
 _RETRY = 1
+_ATTEMPTS = 3
+_LEFT_ALONE = 5
 
 Change = tuple[Wrapper, Status]
 
@@ -70,11 +73,11 @@ class StatusWriter:
             "spec": {"resources": {}},
             "status": status.to_json(),
         }
-        conflict = False
+        give_up = False
         async with self._slots:
-            while True:
+            for attempt in count(1):
                 try:
-                    if conflict:
+                    if give_up:
                         if current := await self._client.get(resource, meta.namespace, meta.name):
                             self._cache.assume(current)
                         return
@@ -82,13 +85,16 @@ class StatusWriter:
                     break
                 except ApiError as error:
                     if error.status == 409:
-                        conflict = True
+                        give_up = True
+                    elif error.status >= 500 and attempt >= _ATTEMPTS and not give_up:
+                        give_up = True
+                        self._refused[meta.uid] = time.time() + _LEFT_ALONE
                     elif error.transient:
                         await asyncio.sleep(_RETRY)
                     else:
                         if error.status != 404:
                             log.warning("AppWrapper %s: %s", meta.key, error.message)
-                        self._refused[meta.uid] = time.time() + 5 * _RETRY
+                        self._refused[meta.uid] = time.time() + _LEFT_ALONE
                         return
         new = self._cache.records.get(meta.key)
         if new and new.meta.uid == meta.uid:

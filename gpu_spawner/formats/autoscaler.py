@@ -12,5 +12,8 @@ def _present(_: Object) -> bool:
 
 AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, _present)
 KARPENTER_POOLS = Kind(
-    Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False), Object, _present
+    Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False),
+    Object,
+    _present,
+    optional=True,
 )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from gpu_spawner.formats import autoscaler, settings, yaml_text
+from gpu_spawner.formats import autoscaler, learned, settings, yaml_text
 from gpu_spawner.formats.kind import FormatError, Json, Kind, Object, convert
 from gpu_spawner.formats.snapshot import KINDS
 
@@ -19,7 +19,11 @@ _SAME_AS = {
     "quota.codeflare.dev/v1": "ibm.com/v1",
     "quota.codeflare.dev/v1alpha1": "ibm.com/v1",
 }
-_NAMED = {settings.SETTINGS: settings.NAME, autoscaler.AUTOSCALER_STATUS: autoscaler.STATUS_NAME}
+_NAMED = {
+    learned.LEARNED: learned.NAME,
+    settings.SETTINGS: settings.NAME,
+    autoscaler.AUTOSCALER_STATUS: autoscaler.STATUS_NAME,
+}
 
 
 @dataclass(frozen=True, slots=True)

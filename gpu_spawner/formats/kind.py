@@ -109,6 +109,7 @@ class Kind(Generic[R]):
     read: Callable[[Any], R | None]  # None for an object that has no bearing on us
     # A record that stands for an unreadable object, for kinds where dropping one would do harm.
     salvage: Callable[[Json, str], R] | None = None
+    optional: bool = False  # most clusters lack it, so failing to read it is no news
 
     def from_json(self, document: Json) -> R:
         """For the kinds of which every object has a record."""

@@ -1,10 +1,11 @@
 """A dispatcher's Lease: who leads, which namespaces it serves, and what it may do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import msgspec
 
+from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, micro_time, seconds
 
 NAME = "gpu-spawner"
@@ -26,6 +27,9 @@ class Mandate:
             namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern
             for pattern in self.namespaces
         )
+
+    def over(self, snapshot: Snapshot) -> Snapshot:
+        return replace(snapshot, reclaim=self.reclaim, scale_up=self.scale_up, serves=self.serves)
 
     def overlaps(self, other: "Mandate") -> bool:
         return any(map(self.serves, other.namespaces)) or any(map(other.serves, self.namespaces))

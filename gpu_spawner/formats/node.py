@@ -16,8 +16,11 @@ from gpu_spawner.formats.kind import (
     Resource,
     Scalar,
     amounts,
+    seconds,
     text,
 )
+
+LEAVING = "gpu-spawner/leaving"
 
 
 class Taint(Fields):
@@ -63,6 +66,9 @@ def _read(node: _Node) -> Node:
         labels={intern(key): intern(text(value)) for key, value in node.metadata.labels.items()},
         taints=tuple(dict.fromkeys(taints)),
         unhealthy=Resources({name: n for name, n in withheld.items() if is_extended(name)}),
+        created=seconds(node.metadata.creation_timestamp),
+        machine=node.metadata.annotation("machine.openshift.io/machine"),
+        leaving=node.spec.unschedulable and LEAVING in node.metadata.annotations,
     )
 
 

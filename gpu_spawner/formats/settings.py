@@ -4,13 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gpu_spawner.core.cluster import Node
+from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.quota import suggest
+from gpu_spawner.core.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.settings import WORKLOAD_KINDS, NamespaceRule, Settings
+from gpu_spawner.core.snapshot import MANAGED_POOL_LABELS
 from gpu_spawner.formats import yaml_text
 from gpu_spawner.formats.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.duration import parse_duration
-from gpu_spawner.formats.kind import Fields, FormatError, Kind, Scalar, convert, text
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Kind,
+    Quantities,
+    Scalar,
+    amounts,
+    convert,
+    text,
+    texts,
+)
+from gpu_spawner.formats.node import Taint
 from gpu_spawner.formats.pod_spec import Toleration
+from gpu_spawner.formats.pool import UNSTATED, USUAL_LABELS
 
 NAME = "gpu-spawner"
 
@@ -22,6 +38,39 @@ class _Toleration(Toleration, forbid_unknown_fields=True):
 class _NamespaceRule(Fields, forbid_unknown_fields=True):
     teams: list[Scalar] | str = []
     max_priority: int | None = None
+
+
+class _Taint(Taint, forbid_unknown_fields=True):
+    pass
+
+
+class _Pool(Fields, forbid_unknown_fields=True):
+    name: Scalar
+    max_nodes: int
+    resources: Quantities
+    labels: dict[str, Scalar]
+    taints: list[_Taint] = []
+
+
+def _pools(value: object) -> tuple[Pool, ...]:
+    pools: dict[str, Pool] = {}
+    for index, found in enumerate(convert(value, list[_Pool])):
+        name, labels = text(found.name), texts(found.labels)
+        resources = amounts(found.resources, f"[{index}].resources")
+        if not (resources[CPU] and resources[MEMORY]):
+            raise FormatError(f"[{index}].resources: give the cpu and the memory of one node.")
+        if not labels:
+            raise FormatError(f"[{index}].labels: give at least one label that marks its nodes.")
+        if found.max_nodes < 0 or name in pools:
+            raise FormatError(f"[{index}]: give each pool its own name, and maxNodes of 0 or more.")
+        taints = tuple(taint.read() for taint in found.taints)
+        shape = Node(
+            name, Resources(UNSTATED | resources).positive(), USUAL_LABELS | labels, taints
+        )
+        # The cloud's own label is on a node from the start. Those about its GPUs come later.
+        selector = {key: labels[key] for key in MANAGED_POOL_LABELS if key in labels} or labels
+        pools[name] = Pool(f"declared/{name}", name, shape, found.max_nodes, selector=selector)
+    return tuple(pools.values())
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -62,12 +111,14 @@ class _Key:
 KEYS = {
     "gpuResources": _Key("gpu_resources", _gpu_resources),
     "tolerations": _Key("tolerations", _tolerations),
+    "pools": _Key("pools", _pools),
     "poolsComplete": _Key("pools_complete", lambda value: convert(value, bool)),
     "allowedKinds": _Key("allowed_kinds", _allowed_kinds),
     "namespaces": _Key("namespaces", _namespaces),
     "keepRoomAfter": _Key("keep_room_after", parse_duration),
     "unschedulableTimeout": _Key("unschedulable_timeout", parse_duration),
     "machineTimeout": _Key("machine_timeout", parse_duration),
+    "idleNodeTimeout": _Key("idle_node_timeout", parse_duration),
 }
 
 
@@ -85,6 +136,9 @@ def _read(config_map: ConfigMap) -> Settings:
                 values[KEYS[key].field] = KEYS[key].read(value)
         except ValueError as error:
             faults[key] = f"ConfigMap {config_map.metadata.key}: data.{key}: {error}"
+    # A list that cannot be read is not complete.
+    if "pools" in faults:
+        values["pools_complete"] = False
     return Settings(**values, faults=faults)
 
 

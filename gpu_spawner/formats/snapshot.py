@@ -3,14 +3,18 @@
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
+from gpu_spawner.core.learning import with_learning
+from gpu_spawner.core.pool import populate
 from gpu_spawner.core.quota import plant
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.formats.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
 from gpu_spawner.formats.device_class import DEVICE_CLASSES
 from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.learned import LEARNED
 from gpu_spawner.formats.node import NODES
 from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.pool import FAMILIES
 from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
 from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
@@ -32,6 +36,8 @@ KINDS: tuple[Kind[Any], ...] = (
     DEVICE_CLASSES,
     AUTOSCALER_STATUS,
     KARPENTER_POOLS,
+    LEARNED,
+    *(kind for family in FAMILIES for kind in (family.pools, family.machines)),
 )
 
 
@@ -48,9 +54,16 @@ def settings_of(source: Source) -> Settings:
 
 def build_snapshot(source: Source) -> Snapshot:
     settings = settings_of(source)
+    nodes, pods = list(source.records(NODES)), list(source.records(PODS))
+    pool_objects = [found for family in FAMILIES for found in source.records(family.pools)]
+    machines = {m for family in FAMILIES for m in source.records(family.machines)}
+    ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
+    pools = populate([*ours.values(), *settings.pools], nodes, list(machines))
+    signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))
     return Snapshot(
-        nodes=list(source.records(NODES)),
-        pods=list(source.records(PODS)),
+        nodes=nodes,
+        pods=pods,
+        pools=with_learning(pools, pods, next(iter(source.records(LEARNED)), {})),
         workloads=[wrapper.workload for wrapper in source.records(WRAPPERS)],
         forest=plant(node for subtree in source.records(QUOTA_SUBTREES) for node in subtree.nodes),
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
@@ -58,7 +71,7 @@ def build_snapshot(source: Source) -> Snapshot:
         volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},
         priority_classes=list(source.records(PRIORITY_CLASSES)),
         dra_resources=frozenset(source.records(DEVICE_CLASSES)),
-        autoscaler=bool(source.records(AUTOSCALER_STATUS) or source.records(KARPENTER_POOLS)),
+        autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),
         quota_unseen=(
             source.trouble(QUOTA_SUBTREES)

@@ -178,6 +178,8 @@ def _as_specified(workload: Workload, spec: _Spec, status: Status) -> Workload:
     items: list[Item] = []
     pod_sets: list[PodSet] = []
     demand = Resources()
+    # InstaScale's label: an instance type for each set of pods, by item and then by entry.
+    ordered = workload.labels.get("orderedinstance", "").split("_")
     for index, entry in enumerate(spec.resources.items):
         where = f"spec.resources.GenericItems[{index}]"
         item = _item(entry, f"{where}.generictemplate")
@@ -185,7 +187,9 @@ def _as_specified(workload: Workload, spec: _Spec, status: Status) -> Workload:
             raise FormatError(f"{where}: {item.key} is listed twice. Rename one.")
         pods, needs = _pods(entry, where)
         items.append(item)
-        pod_sets += (replace(pod_set, item=item.key) for pod_set in pods)
+        for position, pod_set in enumerate(pods, index):
+            instance_type = "".join(ordered[position : position + 1])
+            pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
         demand += needs
     scheduling = spec.scheduling_spec
     return replace(
@@ -194,7 +198,7 @@ def _as_specified(workload: Workload, spec: _Spec, status: Status) -> Workload:
         pod_sets=tuple(pod_sets),
         # Editing the spec of admitted work changes nothing that runs, so it changes no charge.
         demand=workload.demand or demand.positive(),
-        priority=spec.priority,
+        priority=int(status.systempriority) if status.admittedat else spec.priority,
         time_limit=scheduling.dispatch_duration.limit or None,
         min_available=scheduling.min_available,
         start_within=scheduling.requeuing.allowance(status.requeues),

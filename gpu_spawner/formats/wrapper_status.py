@@ -33,6 +33,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     running: int = 0
     succeeded: int = msgspec.field(default=0, name="Succeeded")
     failed: int = 0
+    systempriority: float = 0  # its priority at admission
     totalgpu: int = 0
     controllerfirsttimestamp: datetime | None = None
     requeues: int = msgspec.field(default=0, name="numberOfRequeueings")

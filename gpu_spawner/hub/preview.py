@@ -31,6 +31,8 @@ def preview(menu: Menu, options: Json) -> Json:
 
 
 def _free(offer: Offer) -> str:
+    if offer.grows and not offer.free:
+        return "a machine must start first"
     return f"{offer.free} of {offer.total} free"
 
 
@@ -38,8 +40,14 @@ def _message(menu: Menu, trial: Trial) -> str:
     queue, workload = menu.queue, trial.workload
     if not trial.verdict.outcome.refused and queue.stalled(workload.namespace):
         return NO_DISPATCHER.notice
+    adds_node = trial.verdict.outcome is Outcome.NEEDS_SCALE_UP
     sentence = users.explain(trial.verdict)
-    if trial.verdict.outcome.refused or trial.verdict.admits or not queue.forecast.has_queue:
+    if (
+        trial.verdict.outcome.refused
+        or trial.verdict.admits
+        or adds_node
+        or not queue.forecast.has_queue
+    ):
         return sentence
     line = queue.forecast.line(workload.namespace, workload.priority, without=workload.key)
     return f"{sentence} {users.would_be_in_line(line.positions.at_the_end(workload))}"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
 
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
+_MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
 
 
@@ -25,13 +26,14 @@ class Wait:
         self._spawner = spawner
         self._queue = queue
         self._on_loss = on_loss
+        self._extended = False
         self._watching: asyncio.Task[None] | None = None
 
     async def until_placed(self, pod: Json, team: str) -> None:
         spawner = self._spawner
         name = wrapped.name_for(spawner.pod_name)
         try:
-            async with asyncio.timeout(spawner.queue_timeout):
+            async with asyncio.timeout(spawner.queue_timeout) as limit:
                 await self._submit(name, pod, team)
                 updates = self._queue.follow(name, spawner.namespace)
                 async for progress in updates:
@@ -40,10 +42,21 @@ class Wait:
                     if progress.state.final or progress.reason in _REFUSALS:
                         await updates.aclose()
                         raise self._refusal(progress)
+                    if progress.reason in _MACHINE_MAY_START:
+                        self._allow_for_a_machine(limit)
                     spawner.story.now(_event(progress))
         except TimeoutError:
             raise Refusal(users.waited_too_long(spawner.queue_timeout)) from None
         self._watching = asyncio.create_task(self._watch(updates))
+
+    def _allow_for_a_machine(self, limit: asyncio.Timeout) -> None:
+        """Once only: a pool that keeps failing must not keep a user waiting for ever."""
+        if not self._extended:
+            self._extended = True
+            enough = (
+                asyncio.get_running_loop().time() + self._queue.cluster.settings.machine_timeout
+            )
+            limit.reschedule(max(limit.when() or 0, enough))
 
     def close(self) -> None:
         if self._watching:
@@ -82,6 +95,8 @@ class Wait:
 
 
 def _event(progress: Progress) -> Json:
+    if progress.reason == Outcome.NEEDS_SCALE_UP:
+        return {"progress": 20, "message": users.MACHINE_STARTING}
     if progress.state is State.ADMITTED:
         return {"progress": 30, "message": progress.notice or "It is your turn. Starting."}
     place = users.in_line(progress.position) if progress.position else ""

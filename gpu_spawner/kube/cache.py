@@ -200,7 +200,8 @@ class Cache(Generic[R]):
     def _become(self, state: State, trouble: str) -> None:
         changed = state is not self.state
         if changed and trouble:
-            log.warning("%s", trouble[0].upper() + trouble[1:])
+            level = logging.DEBUG if self.kind.optional else logging.WARNING
+            log.log(level, "%s", trouble[0].upper() + trouble[1:])
         self.state, self.trouble = state, trouble
         self.answered.set()
         if state is not State.STALE:

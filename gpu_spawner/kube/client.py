@@ -85,6 +85,11 @@ class Client:
                 return None
             raise
 
+    async def select(self, resource: Resource, fields: str) -> list[Json]:
+        """For a selection that is known to be small. Anything else belongs in a cache."""
+        listing = await self._json("GET", resource.path(), query={"fieldSelector": fields})
+        return list(listing.get("items") or ())
+
     async def create(self, resource: Resource, manifest: Json, dry_run: bool = False) -> Json:
         path = resource.path(manifest["metadata"].get("namespace", ""))
         return await self._json("POST", path, manifest, {"dryRun": "All"} if dry_run else {})

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.formats import autoscaler, lease, settings
+from gpu_spawner.formats import autoscaler, learned, lease, settings
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
-from gpu_spawner.kube.cache import Cache
+from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import Client
 
 R = TypeVar("R")
@@ -31,6 +31,7 @@ class Cluster:
         self.watch(
             autoscaler.AUTOSCALER_STATUS, namespace="kube-system", name=autoscaler.STATUS_NAME
         )
+        self.watch(learned.LEARNED, namespace=self.client.namespace, name=learned.NAME)
         self.watch(lease.LEASES, labels=lease.LABEL)
         for kind in KINDS:
             self.watch(kind)
@@ -60,6 +61,9 @@ class Cluster:
 
     def trouble(self, kind: Kind[R]) -> str:
         return self._caches[kind].trouble
+
+    def stale(self, kind: Kind[R]) -> bool:
+        return self._caches[kind].state in (State.SYNCING, State.STALE)
 
     @property
     def settings(self) -> Settings:

@@ -39,7 +39,7 @@ class Forecast:
         lease = self._cluster.dispatcher(namespace)
         key = lease and lease.mandate, priority, without
         if key not in self._lines or self._lines[key].now + _FRESH_FOR < now:
-            snapshot = replace(snapshot, reclaim=bool(lease and lease.mandate.reclaim))
+            snapshot = lease.mandate.over(snapshot) if lease else snapshot
             if not self.has_queue:
                 snapshot = replace(snapshot, forest=Forest(), quota_unseen="")
             ahead = (

@@ -90,7 +90,6 @@ def capped(namespace):
     return [NamespaceQuota(namespace, "cap", Resources({key: 2}), Resources({key: 1}))]
 
 
-@pytest.mark.xfail(strict=True, reason="the line keeps team quota whatever the obstacle")
 def test_work_that_waits_for_its_resource_quota_idles_nothing_in_other_namespaces():
     large, small = large_then_small()
     large = Workload("capped", "large", large.pod_sets, large.demand)
@@ -98,7 +97,6 @@ def test_work_that_waits_for_its_resource_quota_idles_nothing_in_other_namespace
     assert admitted(*records, now=LONG, namespace_quotas=capped("capped")) == ["small"]
 
 
-@pytest.mark.xfail(strict=True, reason="the line keeps nothing of a ResourceQuota")
 def test_small_work_cannot_starve_large_work_of_a_resource_quota():
     line = large_then_small()
     assert admitted(node(gpus=8), *line, now=LONG, namespace_quotas=capped("hub")) == []

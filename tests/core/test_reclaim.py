@@ -120,7 +120,6 @@ def test_borrowing_a_resource_that_is_not_short_costs_nothing(other_node, pods):
     assert not victims(*nodes, *CPU_TREE, *placed("b", "b", "n", cpu=2), workload(pods, team="a"))
 
 
-@pytest.mark.xfail(strict=True, reason="earlier victims still count against later newcomers")
 def test_two_newcomers_evict_no_more_than_they_need_together():
     tree = [quota("root", gpus=6), *(quota(team, "root", gpus=2) for team in "abc")]
     running = [held(f"{team}{at}", team, at=at) for team in "bc" for at in (1, 2, 3)]

@@ -6,13 +6,16 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.quantity import format_amount
 from gpu_spawner.core.verdict import (
+    BeyondPools,
     Blind,
     Fault,
     Missing,
     NamespaceShortfall,
+    NeedsNodes,
     Obstacle,
     Outcome,
     OutOfService,
+    PoolsSpent,
     QuotaShortfall,
     RoomShortfall,
     TooManyPods,
@@ -100,6 +103,18 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
             return (
                 f"the nodes that could hold it, such as {node}, are cordoned, not ready or have "
                 f"unhealthy devices."
+            )
+        case NeedsNodes(pools):
+            return f"no node has room for it, so it waits for new nodes in {', '.join(pools)}."
+        case PoolsSpent(pools):
+            return (
+                f"it needs new nodes in {', '.join(pools)}, which cannot grow now. A pool stops "
+                f"at its maximum, and pauses after a node fails to come."
+            )
+        case BeyondPools():
+            return (
+                "the pools that it may use cannot hold all its pods, even at their maximum. Ask "
+                "for fewer, raise the maximum, or check the label orderedinstance."
             )
         case Missing("nodes"):
             return "the cluster has no nodes. Add one."

@@ -8,8 +8,10 @@ from gpu_spawner.core.verdict import (
     Fault,
     Missing,
     NamespaceShortfall,
+    NeedsNodes,
     Obstacle,
     OutOfService,
+    PoolsSpent,
     QuotaShortfall,
     RoomShortfall,
     Unseen,
@@ -21,6 +23,7 @@ from gpu_spawner.core.verdict import (
 
 ASK_ADMIN = "ask your hub's admin"
 RECLAIMING = "Room is being cleared for you."
+MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
 NO_ANSWER = "The cluster is not answering. We will keep trying."
 CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
 
@@ -103,6 +106,10 @@ def _not_yet(obstacle: Obstacle) -> str:
             )
         case VolumeElsewhere(_, place):
             return f"Waiting for room in {place}, where your home folder is stored."
+        case NeedsNodes():
+            return "A machine must start first. That can take several minutes."
+        case PoolsSpent():
+            return "Waiting for a machine: none can be added right now. We will keep trying."
         case OutOfService():
             return "Waiting for a machine: those that could run this server are out of service."
     return "Waiting for room: the machines that could run this are busy."

@@ -1,0 +1,249 @@
+"""OpenShift MachineSets and Cluster API MachineDeployments, and their Machines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpu_spawner.core.cluster import Node
+from gpu_spawner.core.gpus import NVIDIA
+from gpu_spawner.core.placement import Taint
+from gpu_spawner.core.pool import INSTANCE_TYPE, Additions, Machine, Pool
+from gpu_spawner.core.quantity import parse_amount
+from gpu_spawner.core.resources import CPU, MEMORY, PODS, Resources
+from gpu_spawner.formats import node
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    Scalar,
+    seconds,
+    texts,
+)
+
+T = TypeVar("T")
+
+MAX_REPLICAS = "gpu-spawner/max-replicas"
+ADDITIONS = "gpu-spawner/additions"
+
+_CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+_OPENSHIFT = "machine.openshift.io/"
+_STORAGE = "ephemeral-storage"
+# Until a node has been seen, these must not be what stops a pool from growing.
+UNSTATED = {PODS: 110, _STORAGE: 2**50}
+USUAL_LABELS = {"kubernetes.io/os": "linux"}
+
+
+class _NodeMeta(Fields):
+    labels: dict[str, Scalar] = {}
+
+
+class _ProviderSpec(Fields):
+    value: Json = {}
+
+
+class _MachineSpec(Fields):
+    metadata: _NodeMeta = msgspec.field(default_factory=_NodeMeta)
+    taints: list[node.Taint] = []
+    provider_spec: _ProviderSpec = msgspec.field(default_factory=_ProviderSpec)
+
+
+class _Template(Fields):
+    spec: _MachineSpec = msgspec.field(default_factory=_MachineSpec)
+
+
+class _Spec(Fields):
+    replicas: int = 0
+    template: _Template = msgspec.field(default_factory=_Template)
+
+
+class _Pool(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+@dataclass(frozen=True, slots=True)
+class PoolObject:
+    meta: Meta
+    pool: Pool | None  # None for one that is not ours to resize
+    autoscaled: bool
+
+    @property
+    def fault(self) -> str:
+        return self.pool.fault if self.pool else ""
+
+
+def _pool_reader(kind: str) -> Callable[[_Pool], PoolObject | None]:
+    def read(found: _Pool) -> PoolObject | None:
+        meta = found.metadata
+        autoscaled = any(key.endswith("autoscaler-node-group-max-size") for key in meta.annotations)
+        if MAX_REPLICAS not in meta.annotations:
+            return PoolObject(meta, None, autoscaled) if autoscaled else None
+        key, replicas = f"{kind}/{meta.key}", found.spec.replicas
+        try:
+            maximum = _annotated(meta, [MAX_REPLICAS], _whole)
+            shape = _shape(found)
+            selector = {k: v for k, v in shape.labels.items() if k == INSTANCE_TYPE}
+            pool = Pool(key, meta.name, shape, maximum, replicas, selector, _additions(meta))
+        except FormatError as error:
+            fault = f"{kind} {meta.key}: {error} Until then it is left alone."
+            pool = Pool(key, meta.name, Node(meta.name, Resources()), 0, replicas, fault=fault)
+        return PoolObject(meta, pool, autoscaled)
+
+    return read
+
+
+def _annotated(
+    meta: Meta, keys: list[str], read: Callable[[str], T], default: T | None = None
+) -> T:
+    """The value of the first of these annotations that is set."""
+    for key in keys:
+        if written := meta.annotation(key).strip():
+            try:
+                return read(f"{written}Mi" if key.endswith("memoryMb") else written)
+            except ValueError as error:
+                raise FormatError(f"annotation {key}: {error}") from None
+    if default is None:
+        raise FormatError(f"annotation {' or '.join(keys)} is missing. Set it.")
+    return default
+
+
+def _whole(written: str) -> int:
+    if not written.isdecimal():
+        raise ValueError(f'"{written}" is not a whole number. Write one such as 4.')
+    return int(written)
+
+
+def _shape(pool: _Pool) -> Node:
+    meta, spec = pool.metadata, pool.spec.template.spec
+
+    def amount(resource: str, keys: list[str], default: int | None = None) -> int:
+        return _annotated(meta, keys, lambda written: parse_amount(resource, written), default)
+
+    gpu = meta.annotation(f"{_CAPACITY}gpu-type").strip() or NVIDIA
+    allocatable = {
+        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{_OPENSHIFT}vCPU"]),
+        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{_OPENSHIFT}memoryMb"]),
+        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{_OPENSHIFT}GPU"], 0),
+        PODS: amount(PODS, [f"{_CAPACITY}maxPods"], UNSTATED[PODS]),
+        _STORAGE: amount(_STORAGE, [f"{_CAPACITY}ephemeral-disk"], UNSTATED[_STORAGE]),
+    }
+    labels: dict[str, str] = _annotated(meta, [f"{_CAPACITY}labels"], _labels, {})
+    labels = USUAL_LABELS | _provider_labels(spec) | texts(spec.metadata.labels) | labels
+    taints: tuple[Taint, ...] = _annotated(meta, [f"{_CAPACITY}taints"], _taints, ())
+    taints += tuple(taint.read() for taint in spec.taints)
+    return Node(meta.name, Resources(allocatable).positive(), labels, taints)
+
+
+def _provider_labels(spec: _MachineSpec) -> dict[str, str]:
+    """AWS, GCP and Azure each have their own words for these."""
+    provider = spec.provider_spec.value
+    placement = provider.get("placement")
+    found: dict[str, Any] = {
+        INSTANCE_TYPE: next(
+            filter(None, map(provider.get, ("instanceType", "machineType", "vmSize"))), ""
+        ),
+        "topology.kubernetes.io/zone": isinstance(placement, dict)
+        and placement.get("availabilityZone"),
+    }
+    return {key: str(value) for key, value in found.items() if value}
+
+
+def _labels(written: str) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in written.split(",") if entry.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f'"{written}" is not a list of labels. Write key=value,key=value.')
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _taints(written: str) -> tuple[Taint, ...]:
+    found = []
+    for entry in filter(str.strip, written.split(",")):
+        pair, _, effect = entry.strip().rpartition(":")
+        if effect not in ("NoSchedule", "NoExecute", "PreferNoSchedule"):
+            raise ValueError(f'"{entry}" is not a taint. Write key=value:NoSchedule.')
+        key, _, value = pair.partition("=")
+        found.append(Taint(key, value, effect))
+    return tuple(found)
+
+
+def _additions(meta: Meta) -> Additions:
+    try:
+        return msgspec.json.decode(meta.annotation(ADDITIONS) or "{}", type=Additions)
+    except msgspec.DecodeError:
+        raise FormatError(f"annotation {ADDITIONS} has been edited. Remove it.") from None
+
+
+def resize_patch(meta: Meta, additions: Additions) -> Json:
+    """It fails if the pool has changed since it was read."""
+    annotations = {ADDITIONS: msgspec.json.encode(additions).decode()}
+    return {
+        "metadata": {"resourceVersion": meta.resource_version, "annotations": annotations},
+        "spec": {"replicas": additions.replicas},
+    }
+
+
+class _NodeRef(Fields):
+    name: str = ""
+
+
+class _MachineStatus(Fields):
+    node_ref: _NodeRef = msgspec.field(default_factory=_NodeRef)
+
+
+class _Machine(Object):
+    status: _MachineStatus = msgspec.field(default_factory=_MachineStatus)
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """One machine API."""
+
+    pools: Kind[PoolObject]
+    machines: Kind[Machine]
+    delete_marks: tuple[str, ...]  # annotations that put a machine first when its pool shrinks
+
+
+def _family(api_version: str, kind: str, owner_label: str, *delete_marks: str) -> Family:
+    def read_machine(machine: _Machine) -> Machine | None:
+        meta = machine.metadata
+        if not (owner := meta.label(owner_label)):
+            return None
+        pool = f"{kind}/{meta.namespace}/{owner}"
+        created, leaving = seconds(meta.creation_timestamp), bool(meta.deletion_timestamp)
+        return Machine(
+            meta.namespace, meta.name, pool, machine.status.node_ref.name, created, leaving
+        )
+
+    pools = Kind(
+        Resource(api_version, kind, f"{kind.lower()}s"), _Pool, _pool_reader(kind), optional=True
+    )
+    machines = Kind(
+        Resource(api_version, "Machine", "machines"), _Machine, read_machine, optional=True
+    )
+    return Family(pools, machines, delete_marks)
+
+
+FAMILIES = (
+    _family(
+        "machine.openshift.io/v1beta1",
+        "MachineSet",
+        f"{_OPENSHIFT}cluster-api-machineset",
+        f"{_OPENSHIFT}delete-machine",
+        f"{_OPENSHIFT}cluster-api-delete-machine",
+    ),
+    # A cluster may serve either version, or both. The fields that we read are the same.
+    *(
+        _family(
+            f"cluster.x-k8s.io/{version}",
+            "MachineDeployment",
+            "cluster.x-k8s.io/deployment-name",
+            "cluster.x-k8s.io/delete-machine",
+        )
+        for version in ("v1beta2", "v1beta1")
+    ),
+)
