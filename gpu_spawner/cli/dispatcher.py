@@ -1,11 +1,10 @@
 """`gpu-spawner dispatcher`."""
 
 import asyncio
-import logging
 
 import click
 
-from gpu_spawner.cli.inputs import one_line_errors
+from gpu_spawner.cli.inputs import log_as, one_line_errors
 from gpu_spawner.dispatch.run import Overlap, run
 from gpu_spawner.formats.lease import Mandate
 
@@ -41,9 +40,7 @@ def dispatcher(
     exit_with_parent: bool,
 ) -> None:
     """Admit AppWrappers when quota and the nodes have room for them."""
-    logging.basicConfig(
-        level=logging.INFO, format="[%(levelname).1s %(asctime)s dispatcher] %(message)s"
-    )
+    log_as("dispatcher")
     try:
         with one_line_errors():
             asyncio.run(

@@ -1,5 +1,6 @@
 """The options and the errors that commands share."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
@@ -10,6 +11,7 @@ from gpu_spawner.formats.files import Document, read_documents
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.credentials import NoCluster
+from gpu_spawner.queue import QueueError
 
 files_option = click.option(
     "--filename",
@@ -43,7 +45,14 @@ def one_line_errors() -> Iterator[None]:
         yield
     except FormatError as error:
         raise BadInput(str(error)) from None
-    except NoCluster as error:
+    except (NoCluster, QueueError) as error:
         raise click.ClickException(str(error)) from None
     except ApiError as error:
         raise click.ClickException(error.advice) from None
+
+
+def log_as(process: str) -> None:
+    """In the hub's own format, since its log may be shared."""
+    logging.basicConfig(
+        level=logging.INFO, format=f"[%(levelname).1s %(asctime)s {process}] %(message)s"
+    )

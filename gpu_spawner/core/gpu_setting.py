@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 # More than any machine has, and few enough to list.
 MOST_GPUS = 1024
+# What "autodetect" offers when there may be nodes that we cannot see.
+LARGEST_USUAL_NODE = 8
 
 
 class Mode(Enum):

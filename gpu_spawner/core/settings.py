@@ -47,6 +47,8 @@ class Settings:
     pools_complete: bool = False
     allowed_kinds: frozenset[str] = WORKLOAD_KINDS
     namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
+    strict_serving: bool = False
+    dashboard_namespaces: tuple[str, ...] = ("redhat-ods-applications", "opendatahub")
     keep_room_after: float = 30 * 60
     unschedulable_timeout: float = 2 * 60
     machine_timeout: float = 15 * 60

@@ -170,7 +170,7 @@ class Standing:
 
     def namespace_demand(self, workload: Workload) -> Resources:
         """What a ResourceQuota would count for it."""
-        if not self.namespaces.limits(workload.namespace):
+        if workload.exists or not self.namespaces.limits(workload.namespace):
             return NOTHING
         limits = total(pod_set.limits * pod_set.count for pod_set in workload.pod_sets)
         return workload.demand + Resources({f"limits.{name}": n for name, n in limits.items()})

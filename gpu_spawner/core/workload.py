@@ -66,6 +66,7 @@ class Workload:
     created: float = 0
     first_seen: float = 0
     time_limit: float | None = None
+    exists: bool = False  # it is a pod already, so a ResourceQuota has counted it
     min_available: int = 0
     start_within: float = 300  # how long `min_available` pods may take to start
 
@@ -83,6 +84,10 @@ class Workload:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def title(self) -> str:
+        return f"Pod {self.key.replace('/pod:', '/')}" if self.exists else f"AppWrapper {self.key}"
 
     @property
     def rank(self) -> tuple[int, float, float, str]:

@@ -6,18 +6,22 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.line import Line, walk
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.dispatch import statuses
+from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.memory import PoolMemory
 from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.problems import Problems
 from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.dispatch.writer import StatusWriter
+from gpu_spawner.formats.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.lease import Mandate
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
@@ -29,6 +33,7 @@ from gpu_spawner.kube.leader import NotLeader
 log = logging.getLogger(__name__)
 
 _RETRY = 2
+_LEDGER: tuple[Kind[Any], ...] = (WRAPPERS, PODS, GATED_PODS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +67,7 @@ class Dispatcher:
         with self._cluster.changes() as self._wake:
             async with self._tasks:
                 while True:
-                    blind = self._cluster.trouble(WRAPPERS) or self._cluster.trouble(PODS)
+                    blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
                     due = math.inf if blind else await self._pass()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
 
@@ -70,7 +75,14 @@ class Dispatcher:
         """Bring every wrapper one step on. The result is when the next pass is due."""
         wrappers = self._served()
         steps = Steps(self._walk(wrappers), self._notice)
-        changes = [(w, new) for w in wrappers if (new := self._next(w, steps)) != w.status]
+        gates = Gates(steps)
+        wanted = (
+            gates.next(w, self._first_seen[w.meta.uid])
+            if isinstance(w, GatedPod)
+            else self._next(w, steps)
+            for w in wrappers
+        )
+        changes = [(w, new) for w, new in zip(wrappers, wanted, strict=True) if new != w.status]
         due = await self._writer.write(changes, self._written)
         self._problems.report(self._tasks)
         await self._memory.keep(steps.line.standing.snapshot)
@@ -79,7 +91,7 @@ class Dispatcher:
         return min(due, steps.due)
 
     def _served(self) -> list[Wrapper]:
-        found = self._cluster.records(WRAPPERS)
+        found = [*self._cluster.records(WRAPPERS), *self._cluster.records(GATED_PODS)]
         wrappers = [w for w in found if self._mandate.serves(w.meta.namespace)]
         # creationTimestamp has whole seconds, so the order of arrival is kept to break ties.
         unseen = (w for w in wrappers if w.meta.uid not in self._first_seen)
@@ -95,7 +107,9 @@ class Dispatcher:
         snapshot = self._mandate.over(self._cluster.snapshot())
         workloads = (
             w if w.first_seen else replace(w, first_seen=self._first_seen[w.uid])
-            for w in (wrapper.workload for wrapper in wrappers)
+            for w in (
+                one.workload for one in wrappers if not (isinstance(one, GatedPod) and one.parent)
+            )
         )
         return walk(snapshot, time.time(), workloads)
 
@@ -126,8 +140,8 @@ class Dispatcher:
 
     def _written(self, old: Wrapper, new: Wrapper) -> None:
         if new.status.state != old.status.state:
-            log.info("AppWrapper %s is %s. %s", new.meta.key, new.status.state, new.status.message)
-        if new.status.canrun and not old.status.canrun:
+            log.info("%s is %s. %s", new.workload.title, new.status.state, new.status.message)
+        if new.status.canrun and not old.status.canrun and not isinstance(new, GatedPod):
             self._start(new, self._objects.create)
 
     def _start(

@@ -89,7 +89,7 @@ class Objects:
         key = item.api_version, item.kind
         resource = await self._client.discover(*key)
         if key not in self._caches:
-            self._caches[key] = self._cluster.watch(item_kind(resource), labels=WRAPPER_LABEL)
+            self._caches[key] = self._cluster.watch(item_kind(resource))
         return self._caches[key]
 
     def states(self, wrapper: Wrapper) -> dict[str, ItemState]:

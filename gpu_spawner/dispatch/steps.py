@@ -65,7 +65,7 @@ class Steps:
             )
         if newcomer := line.victims.get(workload.key):
             at = workload.evict_at or now + self.notice
-            ending = Ending(Cause.RECLAIMED, at, f"AppWrapper {newcomer.key}")
+            ending = Ending(Cause.RECLAIMED, at, newcomer.title)
             # The newcomer's claim is on record first, or older work would take what is freed.
             if self._passed(at) and newcomer.reclaiming:
                 return statuses.ended(status, wrapper, ending, now)

@@ -6,7 +6,11 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any
 
+from gpu_spawner.formats.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.kind import Json, Kind
+from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.wrapper_status import Status
 from gpu_spawner.kube.client import ApiError
@@ -28,7 +32,7 @@ Change = tuple[Wrapper, Status]
 class StatusWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._client = cluster.client
-        self._cache = cluster.watch(WRAPPERS)
+        self._cluster = cluster
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._last_urgent = self._last_routine = 0.0
         self._refused: dict[str, float] = {}  # until when each is left alone
@@ -60,28 +64,18 @@ class StatusWriter:
         self, wrapper: Wrapper, status: Status, written: Callable[[Wrapper, Wrapper], None]
     ) -> None:
         """The next pass must know whether this was written, so try until the answer is clear."""
-        meta, resource = wrapper.meta, WRAPPERS.resource
-        manifest = {
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            # The version makes the write fail if the wrapper is no longer the one that was judged.
-            "metadata": {
-                "namespace": meta.namespace,
-                "name": meta.name,
-                "resourceVersion": meta.resource_version,
-            },
-            "spec": {"resources": {}},
-            "status": status.to_json(),
-        }
+        meta = wrapper.meta
+        kind: Kind[Any] = GATED_PODS if isinstance(wrapper, GatedPod) else WRAPPERS
+        cache, resource = self._cluster.watch(kind), kind.resource
         give_up = False
         async with self._slots:
             for attempt in count(1):
                 try:
                     if give_up:
                         if current := await self._client.get(resource, meta.namespace, meta.name):
-                            self._cache.assume(current)
+                            cache.assume(current)
                         return
-                    self._cache.assume(await self._client.replace_status(resource, manifest))
+                    cache.assume(await self._send(wrapper, status))
                     break
                 except ApiError as error:
                     if error.status == 409:
@@ -93,12 +87,28 @@ class StatusWriter:
                         await asyncio.sleep(_RETRY)
                     else:
                         if error.status != 404:
-                            log.warning("AppWrapper %s: %s", meta.key, error.message)
+                            log.warning("%s: %s", wrapper.workload.title, error.message)
                         self._refused[meta.uid] = time.time() + _LEFT_ALONE
                         return
-        new = self._cache.records.get(meta.key)
+        new = cache.records.get(meta.key)
         if new and new.meta.uid == meta.uid:
             written(wrapper, new)
+
+    async def _send(self, wrapper: Wrapper, status: Status) -> Json:
+        """Each write names the version that was judged, and fails if there is a newer one."""
+        meta = wrapper.meta
+        if not isinstance(wrapper, GatedPod):
+            return await self._client.replace_status(WRAPPERS.resource, wrapper.with_status(status))
+        if wrapper.status.canrun and not status.canrun:
+            # A gate cannot be put back. The pod's controller makes a new one, which queues.
+            log.info("Deleting %s. %s", wrapper.workload.title, status.message)
+            await self._client.delete(PODS.resource, meta.namespace, meta.name, meta.uid)
+            raise ApiError(409, "it is being deleted")
+        pod = await self._client.patch(
+            PODS.resource, meta.namespace, meta.name, wrapper.patch(status)
+        )
+        self._cluster.watch(PODS).assume(pod)
+        return pod
 
 
 def _urgent(wrapper: Wrapper, new: Status) -> bool:

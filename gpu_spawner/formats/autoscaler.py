@@ -3,14 +3,12 @@
 from gpu_spawner.formats.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import Kind, Object, Resource
 
-STATUS_NAME = "cluster-autoscaler-status"
-
 
 def _present(_: Object) -> bool:
     return True
 
 
-AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, _present)
+AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, _present, name="cluster-autoscaler-status")
 KARPENTER_POOLS = Kind(
     Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False),
     Object,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from gpu_spawner.formats import autoscaler, learned, settings, yaml_text
+from gpu_spawner.formats import yaml_text
 from gpu_spawner.formats.kind import FormatError, Json, Kind, Object, convert
 from gpu_spawner.formats.snapshot import KINDS
 
@@ -18,11 +18,6 @@ _SAME_AS = {
     "workload.codeflare.dev/v1beta1": "mcad.ibm.com/v1beta1",
     "quota.codeflare.dev/v1": "ibm.com/v1",
     "quota.codeflare.dev/v1alpha1": "ibm.com/v1",
-}
-_NAMED = {
-    learned.LEARNED: learned.NAME,
-    settings.SETTINGS: settings.NAME,
-    autoscaler.AUTOSCALER_STATUS: autoscaler.STATUS_NAME,
 }
 
 
@@ -110,7 +105,8 @@ class Files:
             kind
             for kind in self._records
             if kind.resource.kind.lower() == document.kind.lower()
-            and _NAMED.get(kind, document.name) == document.name
+            and kind.name in ("", document.name)
+            and not kind.label
         ]
         for kind in alike:
             if kind.resource.group == group or not written:

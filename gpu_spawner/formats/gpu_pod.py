@@ -25,10 +25,13 @@ def settle_gpus(spec: Json, settings: Settings) -> None:
         if not gpus and not (container.get("resources") or {}).get("claims"):
             others = [var for var in container.get("env") or () if var["name"] != VISIBLE_DEVICES]
             container["env"] = [*others, {"name": VISIBLE_DEVICES, "value": "void"}]
-    selector = spec.get("nodeSelector") or {}
-    model = next((selector[label] for label in MODEL_LABELS if label in selector), "")
     for resource in wanted:
-        tolerate(spec, tolerations_for(settings, resource, model))
+        tolerate(spec, tolerations_for(settings, resource, model_in(spec)))
+
+
+def model_in(spec: Json) -> str:
+    selector = spec.get("nodeSelector") or {}
+    return next((str(selector[label]) for label in MODEL_LABELS if label in selector), "")
 
 
 def gpus_of(container: Json, settings: Settings) -> dict[str, int]:
@@ -51,6 +54,14 @@ def tolerate(spec: Json, tolerations: list[Toleration]) -> None:
     written = spec.get("tolerations") or []
     present = {one.read() for one in convert(written, list[TolerationFields], "tolerations")}
     spec["tolerations"] = [*written, *(_written(one) for one in tolerations if one not in present)]
+
+
+def untolerate(spec: Json, tolerations: list[Toleration]) -> None:
+    keys = {toleration.key for toleration in tolerations}
+    if kept := [one for one in spec.get("tolerations", ()) if one.get("key") not in keys]:
+        spec["tolerations"] = kept
+    else:
+        spec.pop("tolerations", None)
 
 
 def _written(toleration: Toleration) -> Json:

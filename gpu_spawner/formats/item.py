@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Object, Resource
-from gpu_spawner.formats.pod import UID_ANNOTATION
+from gpu_spawner.formats.pod import UID_ANNOTATION, WRAPPER_LABEL
 
 
 class _Status(Fields):
@@ -28,4 +28,4 @@ def _read(item: _Item) -> Created:
 
 
 def item_kind(resource: Resource) -> Kind[Created]:
-    return Kind(resource, _Item, _read)
+    return Kind(resource, _Item, _read, label=WRAPPER_LABEL)

@@ -109,6 +109,8 @@ class Kind(Generic[R]):
     read: Callable[[Any], R | None]  # None for an object that has no bearing on us
     # A record that stands for an unreadable object, for kinds where dropping one would do harm.
     salvage: Callable[[Json, str], R] | None = None
+    name: str = ""  # if only the object of this name is meant
+    label: str = ""  # if only the objects with this label are
     optional: bool = False  # most clusters lack it, so failing to read it is no news
 
     def from_json(self, document: Json) -> R:

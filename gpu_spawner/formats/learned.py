@@ -39,4 +39,4 @@ def manifest(namespace: str, learned: Mapping[str, Learned]) -> Json:
     return {"metadata": {"name": NAME, "namespace": namespace}, "data": data}
 
 
-LEARNED = Kind(CONFIG_MAPS, ConfigMap, _read)
+LEARNED = Kind(CONFIG_MAPS, ConfigMap, _read, name=NAME)

@@ -92,4 +92,4 @@ def _read(lease: _Lease) -> Lease:
     return Lease(meta.namespace, spec.holder_identity, *timing, mandate, str(meta.resource_version))
 
 
-LEASES = Kind(Resource("coordination.k8s.io/v1", "Lease", "leases"), _Lease, _read)
+LEASES = Kind(Resource("coordination.k8s.io/v1", "Lease", "leases"), _Lease, _read, label=LABEL)

@@ -9,6 +9,8 @@ from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Reso
 from gpu_spawner.formats.pod_spec import PodSpec
 
 WRAPPER_LABEL = "appwrapper.mcad.ibm.com"
+GATE = "gpu-spawner/quota"
+GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 # These let the ledger charge a pod that outlives its wrapper.
 UID_ANNOTATION = "gpu-spawner/wrapper-uid"
 ITEM_ANNOTATION = "gpu-spawner/item"
@@ -37,7 +39,10 @@ def _read(pod: PodObject) -> Pod:
         node=intern(spec.node_name),
         phase=intern(pod.status.phase),
         priority=spec.priority or 0,
-        member=_membership(meta),
+        # Behind our gate it holds nothing yet.
+        member=None
+        if any(gate.name == GATE for gate in spec.scheduling_gates)
+        else membership(meta),
         resident=any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references),
         terminating=meta.deletion_timestamp is not None,
         placement=spec.placement() if seeking else None,
@@ -46,14 +51,21 @@ def _read(pod: PodObject) -> Pod:
     )
 
 
-def _membership(meta: Meta) -> Membership | None:
+def own_workload(pod_name: str) -> str:
+    """The name of the workload that a gated pod is. No wrapper can have it."""
+    return f"pod:{pod_name}"
+
+
+def membership(meta: Meta) -> Membership | None:
+    teams = read_teams(meta.annotation(TEAMS_ANNOTATION))
     if WRAPPER_LABEL not in meta.labels:
-        return None
+        gated = GATED_LABEL in meta.labels
+        return Membership(own_workload(meta.name), meta.uid, teams=teams) if gated else None
     return Membership(
         workload=meta.label(WRAPPER_LABEL),
         uid=meta.annotation(UID_ANNOTATION),
         item=meta.annotation(ITEM_ANNOTATION),
-        teams=read_teams(meta.annotation(TEAMS_ANNOTATION)),
+        teams=teams,
     )
 
 

@@ -115,6 +115,8 @@ KEYS = {
     "poolsComplete": _Key("pools_complete", lambda value: convert(value, bool)),
     "allowedKinds": _Key("allowed_kinds", _allowed_kinds),
     "namespaces": _Key("namespaces", _namespaces),
+    "strictServing": _Key("strict_serving", lambda value: convert(value, bool)),
+    "dashboardNamespaces": _Key("dashboard_namespaces", _names),
     "keepRoomAfter": _Key("keep_room_after", parse_duration),
     "unschedulableTimeout": _Key("unschedulable_timeout", parse_duration),
     "machineTimeout": _Key("machine_timeout", parse_duration),
@@ -136,10 +138,12 @@ def _read(config_map: ConfigMap) -> Settings:
                 values[KEYS[key].field] = KEYS[key].read(value)
         except ValueError as error:
             faults[key] = f"ConfigMap {config_map.metadata.key}: data.{key}: {error}"
-    # A list that cannot be read is not complete.
+    # Neither of these may fall back to the more permissive reading.
+    if "strictServing" in faults:
+        values["strict_serving"] = True
     if "pools" in faults:
         values["pools_complete"] = False
     return Settings(**values, faults=faults)
 
 
-SETTINGS = Kind(CONFIG_MAPS, ConfigMap, _read)
+SETTINGS = Kind(CONFIG_MAPS, ConfigMap, _read, name=NAME)

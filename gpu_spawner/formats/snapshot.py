@@ -10,6 +10,7 @@ from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.formats.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
 from gpu_spawner.formats.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.gated_pod import GATED_PODS
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.learned import LEARNED
 from gpu_spawner.formats.node import NODES
@@ -28,6 +29,7 @@ KINDS: tuple[Kind[Any], ...] = (
     NODES,
     PODS,
     WRAPPERS,
+    GATED_PODS,
     QUOTA_SUBTREES,
     RESOURCE_QUOTAS,
     SETTINGS,
@@ -64,7 +66,10 @@ def build_snapshot(source: Source) -> Snapshot:
         nodes=nodes,
         pods=pods,
         pools=with_learning(pools, pods, next(iter(source.records(LEARNED)), {})),
-        workloads=[wrapper.workload for wrapper in source.records(WRAPPERS)],
+        workloads=[
+            *(wrapper.workload for wrapper in source.records(WRAPPERS)),
+            *(pod.workload for pod in source.records(GATED_PODS) if not pod.parent),
+        ],
         forest=plant(node for subtree in source.records(QUOTA_SUBTREES) for node in subtree.nodes),
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
         settings=settings,

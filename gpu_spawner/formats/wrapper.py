@@ -112,6 +112,21 @@ class Wrapper:
     def answered(self) -> bool:
         return _answered(self.meta, self.status)
 
+    def with_status(self, status: Status) -> Json:
+        """For the status subresource, which ignores everything else."""
+        meta, resource = self.meta, WRAPPERS.resource
+        return {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "resourceVersion": meta.resource_version,
+            },
+            "spec": {"resources": {}},
+            "status": status.to_json(),
+        }
+
     def objects(self) -> list[Json]:
         return msgspec.json.decode(self.manifests, type=list[Json])
 
@@ -129,7 +144,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     meta.namespace = meta.namespace or "default"
     # It repeats the whole spec, and the cache holds every wrapper.
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    workload = _as_recorded(meta, status)
+    workload = as_recorded(meta, status)
     try:
         spec = convert(wrapper.spec, _Spec, "spec")
         workload = _as_specified(workload, spec, status)
@@ -140,7 +155,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     return Wrapper(workload, meta, status, manifests, limit)
 
 
-def _as_recorded(meta: Meta, status: Status) -> Workload:
+def as_recorded(meta: Meta, status: Status) -> Workload:
     phase = Phase.ADMITTED
     if status.state in (COMPLETED, FAILED, "Deleted") or meta.deletion_timestamp:
         phase = Phase.ENDED

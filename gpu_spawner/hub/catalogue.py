@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gpu_spawner.core.gpu_setting import GpuSetting, Mode, parse_count
+from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.gpus import NVIDIA, GpuModel, Offer, offers
 from gpu_spawner.core.judge import judge_room
 from gpu_spawner.core.resources import CPU, MEMORY, Resources
@@ -21,8 +21,6 @@ from gpu_spawner.queue import Queue
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
 
-# What "autodetect" offers when there may be nodes that we cannot see.
-_LARGEST_USUAL_NODE = 8
 _BEST_FIRST = (
     Outcome.STARTS_NOW,
     Outcome.UNKNOWN,
@@ -82,7 +80,7 @@ class Catalogue:
     def most(self) -> int:
         """The largest count to offer. It is 0 only where there are provably no GPUs."""
         seen = max((offer.most for offer in self.offers), default=0)
-        possible = max(seen, _LARGEST_USUAL_NODE) if self.unsure else seen
+        possible = max(seen, LARGEST_USUAL_NODE) if self.unsure else seen
         return possible and (self.ceiling or possible)
 
     def count(self, value: object) -> int:

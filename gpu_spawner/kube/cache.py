@@ -66,8 +66,6 @@ class Cache(Generic[R]):
         kind: Kind[R],
         on_change: Callable[[Any, Any], None],
         namespace: str = "",
-        name: str = "",
-        labels: str = "",
     ) -> None:
         self.kind = kind
         self.records: dict[str, R] = {}
@@ -77,7 +75,10 @@ class Cache(Generic[R]):
         self._client = client
         self._on_change = on_change
         self._path = kind.resource.path(namespace)
-        self._query = {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
+        self._query = {
+            "labelSelector": kind.label,
+            "fieldSelector": kind.name and f"metadata.name={kind.name}",
+        }
         self._decoder = msgspec.json.Decoder(kind.fields)
         self._settled = State.SYNCING  # the last state that was not STALE
         self._refused_since = math.inf

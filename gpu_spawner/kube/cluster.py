@@ -27,12 +27,10 @@ class Cluster:
         self._snapshot: Snapshot | None = None
 
     async def __aenter__(self) -> Self:
-        self.watch(settings.SETTINGS, namespace=self.client.namespace, name=settings.NAME)
-        self.watch(
-            autoscaler.AUTOSCALER_STATUS, namespace="kube-system", name=autoscaler.STATUS_NAME
-        )
-        self.watch(learned.LEARNED, namespace=self.client.namespace, name=learned.NAME)
-        self.watch(lease.LEASES, labels=lease.LABEL)
+        self.watch(settings.SETTINGS, self.client.namespace)
+        self.watch(learned.LEARNED, self.client.namespace)
+        self.watch(autoscaler.AUTOSCALER_STATUS, "kube-system")
+        self.watch(lease.LEASES)
         for kind in KINDS:
             self.watch(kind)
         return self
@@ -42,10 +40,10 @@ class Cluster:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def watch(self, kind: Kind[R], **scope: str) -> Cache[R]:
+    def watch(self, kind: Kind[R], namespace: str = "") -> Cache[R]:
         """The cache of `kind`, which is started if this is the first time of asking."""
         if kind not in self._caches:
-            cache = self._caches[kind] = Cache(self.client, kind, self._changed, **scope)
+            cache = self._caches[kind] = Cache(self.client, kind, self._changed, namespace)
             self._tasks.append(asyncio.create_task(cache.run()))
         return self._caches[kind]
 

@@ -1,0 +1,167 @@
+"""`gpu-spawner serving options`, `render` and `check`."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, Any
+
+import click
+import yaml
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.output import show
+from gpu_spawner.cli.webhook import webhook, webhook_config
+from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS
+from gpu_spawner.core.line import walk
+from gpu_spawner.formats import snapshot
+from gpu_spawner.formats.files import Document, Files
+from gpu_spawner.formats.inference_service import SERVICES
+from gpu_spawner.formats.kind import FormatError, without_blanks
+from gpu_spawner.formats.serving_runtime import RUNTIMES, Runtime
+from gpu_spawner.queue import QueueError, connect
+from gpu_spawner.serving import shaping
+from gpu_spawner.serving.ceiling import meaningless
+from gpu_spawner.serving.live import live_policy, watch_serving
+from gpu_spawner.serving.outlook import Outlook
+from gpu_spawner.serving.policy import KINDS, Finding, Policy
+
+Inputs = tuple[IO[bytes], ...]
+
+
+@click.group(commands=[webhook, webhook_config])
+def serving() -> None:
+    """The GPU policy for KServe model servers. Without -f, these read the live cluster."""
+
+
+def _reads_files(command: Callable[..., Any]) -> Callable[..., Any]:
+    return inputs.files_option(inputs.more_files_argument(command))
+
+
+@serving.command()
+@_reads_files
+@inputs.output_option
+def options(files: Inputs, more: Inputs, output: str) -> None:
+    """List the GPU counts that each runtime offers."""
+    policy, _ = _load(files + more)
+    rows = []
+    for runtime in _runtimes(policy):
+        if warning := meaningless(runtime):
+            click.echo(f"Warning: {warning}", err=True)
+        choices = policy.ceiling_of(runtime).choices(LARGEST_USUAL_NODE if policy.outlook else 0)
+        rows.append({"runtime": runtime.name, "namespace": runtime.namespace, "choices": choices})
+    show(rows, ["runtime", "namespace", "choices"], output)
+
+
+@serving.command()
+@_reads_files
+@click.option("--gpus", type=click.IntRange(0, MOST_GPUS), required=True, help="For each pod.")
+@click.option("--runtime", "name", default="", help="[NAMESPACE/]NAME, if there are several.")
+@click.option("--resource", default="", help="By default the runtime's own, else nvidia.com/gpu.")
+def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> None:
+    """Print a runtime with this many GPUs, ready to apply."""
+    policy, _ = _load(files + more)
+    if resource and not policy.settings.is_gpu(resource):
+        raise inputs.BadInput(
+            f"--resource {resource} is no GPU. Add it to the setting gpuResources."
+        )
+    runtime = _the_runtime(policy, name)
+    manifest = shaping.render(runtime, gpus, resource, policy.settings)
+    finding = policy.judge_runtime(
+        replace(runtime, spec=RUNTIMES.from_json(manifest).spec, manifest=manifest)
+    )
+    # The ceiling is that of the runtime as it was, or `hidden` would allow whatever was rendered.
+    finding.refusal = policy.ceiling_of(runtime).objection(gpus) or finding.refusal
+    finding.title = runtime.name
+    _warn(finding)
+    if finding.refusal:
+        raise click.ClickException(finding.message)
+    click.echo(yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True), nl=False)
+
+
+@serving.command()
+@_reads_files
+@inputs.output_option
+def check(files: Inputs, more: Inputs, output: str) -> None:
+    """Judge InferenceServices against their runtimes, as the webhook would."""
+    policy, documents = _load(files + more)
+    findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
+    findings = [finding for finding in findings if finding.refusal or finding.warnings]
+    with inputs.one_line_errors():
+        findings += (
+            _check_service(policy, d) for d in documents if d.kind.lower() == "inferenceservice"
+        )
+        if not documents:
+            findings += map(policy.judge_service, policy.source.records(SERVICES))
+    rows = [
+        {
+            "name": finding.title,
+            "allowed": not finding.refusal,
+            "message": finding.refusal or " ".join(finding.warnings),
+            "warnings": finding.warnings,
+        }
+        for finding in findings
+    ]
+    show(rows, ["name", "allowed", "message"], output)
+    sys.exit(any(finding.refusal for finding in findings))
+
+
+def _check_runtime(policy: Policy, runtime: Runtime) -> Finding:
+    manifest = without_blanks(runtime.manifest)
+    shaping.complete_runtime(manifest["spec"], policy.settings)
+    return policy.judge_runtime(replace(runtime, spec=RUNTIMES.from_json(manifest).spec))
+
+
+def _check_service(policy: Policy, document: Document) -> Finding:
+    try:
+        manifest = without_blanks(document.body)
+        policy.complete(manifest)
+        return policy.judge_service(SERVICES.from_json(manifest))
+    except FormatError as error:
+        raise document.error(error) from None
+
+
+def _load(files: Inputs) -> tuple[Policy, list[Document]]:
+    with inputs.one_line_errors():
+        if not files:
+            return asyncio.run(_from_cluster()), []
+        documents = inputs.documents_in(files)
+        source = Files(documents, (*snapshot.KINDS, *KINDS))
+    cluster = replace(snapshot.build_snapshot(source), scale_up=True)
+    outlook = (
+        Outlook(walk(cluster, time.time()).standing) if cluster.nodes or cluster.pools else None
+    )
+    return Policy(source, outlook), documents
+
+
+async def _from_cluster() -> Policy:
+    async with connect() as queue:
+        await watch_serving(queue.cluster)
+        if trouble := next(filter(None, map(queue.cluster.trouble, KINDS)), ""):
+            raise QueueError(trouble[0].upper() + trouble[1:])
+        return live_policy(queue)
+
+
+def _runtimes(policy: Policy) -> list[Runtime]:
+    found = policy.runtimes(namespace="")
+    return [*found.own, *found.templates, *found.cluster]
+
+
+def _the_runtime(policy: Policy, name: str) -> Runtime:
+    """The tenant's own comes before the template, and that before the cluster's."""
+    found = policy.runtimes(namespace="")
+    for group in (found.own, found.templates, found.cluster):
+        matches = [r for r in group if name in ("", r.name, f"{r.namespace}/{r.name}")]
+        if len(matches) > 1:
+            names = ", ".join(f"{r.namespace}/{r.name}".lstrip("/") for r in matches)
+            raise inputs.BadInput(f"There are several runtimes: {names}. Pick one with --runtime.")
+        if matches:
+            return matches[0]
+    raise inputs.BadInput(f"There is no runtime {name}".strip() + ". Pass one with -f.")
+
+
+def _warn(finding: Finding) -> None:
+    for warning in finding.warnings:
+        if warning not in finding.refusal:
+            click.echo(f"Warning: {warning}", err=True)

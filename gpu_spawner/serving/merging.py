@@ -1,0 +1,151 @@
+"""The pods that would really run: a runtime merged with an InferenceService, as KServe does it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpu_spawner.core.gpus import NVIDIA
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.formats.inference_service import Component, ComponentSpec, Model
+from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.pod_spec import Requirements
+from gpu_spawner.formats.serving_runtime import NamedContainer, Runtime, ServingPod, Workers
+from gpu_spawner.formats.templates import MAX_REPLICAS
+
+
+@dataclass(frozen=True, slots=True)
+class Pods:
+    """Identical pods."""
+
+    where: str  # the field that a message should point at
+    spec: ServingPod
+    count: int
+
+    def gpus(self, settings: Settings) -> int:
+        """Of one pod."""
+        return sum(settings.gpus(self.spec.requests(self.where)).values())
+
+
+def of_runtime(runtime: Runtime) -> list[Pods]:
+    """What it runs when an InferenceService adds nothing."""
+    spec = runtime.spec
+    count = max(1, spec.replicas) if spec.multi_model else 1
+    workers = [Pods("spec.workerSpec", spec.worker_spec, 1)] if spec.worker_spec else []
+    return [Pods("spec", spec, count), *workers]
+
+
+def own_gpus(runtime: Runtime, settings: Settings) -> set[int]:
+    """The counts that the runtime's author has chosen for its pods."""
+    pods = of_runtime(runtime)
+    if runtime.spec.worker_spec:
+        plain = Component(("predictor",), ComponentSpec(worker_spec=Workers()), 1, Model())
+        pods += of_component(plain, runtime, settings)
+    return {one.gpus(settings) for one in pods}
+
+
+def of_component(component: Component, runtime: Runtime | None, settings: Settings) -> list[Pods]:
+    spec, where, count = component.spec, component.where, component.replicas
+    if not component.model:
+        return [Pods(where, spec, count)]
+    base = runtime.spec if runtime else ServingPod()
+    head = _merged(base, spec, component.model.resources)
+    if not (spec.worker_spec and runtime and runtime.spec.worker_spec):
+        return [Pods(where, head, count)]
+    worker = _merged(runtime.spec.worker_spec, spec.worker_spec, Requirements())
+    resource = next(iter(_requested(head, settings) or _requested(worker, settings)), NVIDIA)
+    sizes = _multi_node(
+        spec.worker_spec, runtime, *(sum(_requested(p, settings).values()) for p in (head, worker))
+    )
+    head_gpus, workers, worker_gpus = sizes
+    pods = [Pods(where, _with_gpus(head, resource, head_gpus), count)]
+    if workers:
+        worker = _with_gpus(worker, resource, worker_gpus)
+        pods.append(Pods(f"{where}.workerSpec", worker, workers * count))
+    return pods
+
+
+def _merged(base: ServingPod, over: ServingPod, model: Requirements) -> ServingPod:
+    containers = list(base.containers) or [NamedContainer(name="kserve-container")]
+    index = base.model_index
+    containers[index] = _overlaid(containers[index], model)
+    for container in over.containers:
+        names = [one.name for one in containers]
+        if container.name in names:
+            at = names.index(container.name)
+            containers[at] = _overlaid(containers[at], container.resources)
+        else:
+            containers.append(container)
+    return ServingPod(
+        containers=containers,
+        init_containers=over.init_containers,
+        node_selector=base.node_selector | over.node_selector,
+        affinity=over.affinity if over.affinity and over.affinity.node_affinity else base.affinity,
+        tolerations=over.tolerations or base.tolerations,
+        priority_class_name=over.priority_class_name,
+        volumes=[*base.volumes, *over.volumes],
+    )
+
+
+def _overlaid(container: NamedContainer, over: Requirements) -> NamedContainer:
+    """Requests and limits merge apart, key by key, so a GPU key that is left out is inherited."""
+    base = container.resources
+    merged = Requirements(requests=base.requests | over.requests, limits=base.limits | over.limits)
+    return replace(container, resources=merged)
+
+
+def _requested(pod: ServingPod, settings: Settings) -> dict[str, int]:
+    return settings.gpus(pod.containers[pod.model_index].resources.requested("resources"))
+
+
+def _multi_node(asked: Workers, runtime: Runtime, head: int, worker: int) -> tuple[int, int, int]:
+    """The head's GPUs, the number of workers and each one's GPUs. KServe overwrites what is written."""
+    default = runtime.spec.worker_spec or Workers()
+    tensor = asked.tensor_parallel_size or default.tensor_parallel_size or 1
+    pipeline = asked.pipeline_parallel_size or default.pipeline_parallel_size or 1
+    total = tensor * pipeline
+    if min(tensor, pipeline) < 1 or total > MAX_REPLICAS:
+        raise FormatError(
+            f"workerSpec: tensorParallelSize and pipelineParallelSize must be 1 or more, and "
+            f"multiply to at most {MAX_REPLICAS}."
+        )
+    if runtime.spec.annotations.get("multinode/executor-backend") == "mp":
+        return tensor, pipeline - 1, tensor
+    if not worker:
+        return head or 1, max(total - (head or 1), 0), 1
+    if max(head, worker) >= total:
+        return total, 0, 0
+    workers = math.ceil(total / worker) - 1
+    return head or total - workers * worker, workers, worker
+
+
+def _with_gpus(pod: ServingPod, resource: str, count: int) -> ServingPod:
+    containers = list(pod.containers)
+    amounts: dict[str, str | int | float] = {resource: count}
+    gpus = Requirements(requests=amounts, limits=amounts)
+    containers[pod.model_index] = _overlaid(containers[pod.model_index], gpus)
+    return replace(pod, containers=containers)
+
+
+def misplaced(pods: Pods, settings: Settings) -> Iterator[str]:
+    """What is wrong with how its GPUs are written, whatever their number."""
+    spec = pods.spec
+    listed = [
+        (c.name or f"containers[{i}]", c, i == spec.model_index)
+        for i, c in enumerate(spec.containers)
+    ]
+    for name, container, is_model in [
+        *listed,
+        *(("an init container", c, False) for c in spec.init_containers),
+    ]:
+        requests, limits = container.resources.requested(name), container.resources.limited(name)
+        for resource in settings.gpus(requests.at_least(limits)):
+            if not is_model:
+                model = listed[spec.model_index][0] if listed else "the model container"
+                yield f"{pods.where}: {name} asks for {resource}. Give GPUs to {model} alone."
+            elif requests[resource] != limits[resource]:
+                yield (
+                    f"{pods.where}: {name} has a request of {requests[resource]} {resource} and a "
+                    f"limit of {limits[resource]}. Kubernetes needs them equal, so set both to one number."
+                )

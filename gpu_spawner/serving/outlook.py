@@ -1,0 +1,63 @@
+"""What capacity and quota have to say about a model server's pods."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpu_spawner.core.gpus import offers, tolerations_for
+from gpu_spawner.core.judge import judge
+from gpu_spawner.core.resources import total
+from gpu_spawner.core.sentences.admins import explain
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.verdict import Outcome, Verdict
+from gpu_spawner.core.workload import PodSet, Workload
+from gpu_spawner.serving.merging import Pods
+
+
+@dataclass(frozen=True)
+class Outlook:
+    standing: Standing
+
+    @cached_property
+    def most_gpus(self) -> int | None:
+        """That one node has or can have. None where there may be nodes that we cannot see."""
+        snapshot = self.standing.snapshot
+        if snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources:
+            return None
+        return max((offer.most for offer in offers(self.standing)), default=0)
+
+    def prepare(self) -> None:
+        """Work out now what would otherwise be left to the first question."""
+        _ = self.most_gpus, self.standing.vacant
+
+    def on(
+        self, namespace: str, pods: list[Pods], before: list[Pods] | None, settings: Settings
+    ) -> tuple[str, str]:
+        """A refusal and a warning, of which at most one is not empty."""
+        verdict = self._verdict(namespace, pods, settings)
+        if verdict.outcome.refused:
+            return explain(verdict), ""
+        if not (before and any(old.gpus(settings) for old in before)):
+            waits = verdict.outcome is not Outcome.STARTS_NOW
+            return "", f"Its pods may have to wait. {explain(verdict)}" if waits else ""
+        # Its present pods already hold their share, so what matters is whether one more fits.
+        one_more = self._verdict(namespace, [replace(pods[0], count=1)], settings)
+        if pods == before or one_more.outcome is Outcome.STARTS_NOW:
+            return "", ""
+        return "", (
+            f"A rollout or a new replica needs spare GPUs, and there are none, so it waits until "
+            f"some are freed. {explain(one_more)}"
+        )
+
+    def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
+        pod_sets = tuple(_as_admitted(one, settings) for one in pods)
+        demand = total(pod_set.requests * pod_set.count for pod_set in pod_sets)
+        return judge(self.standing, Workload(namespace or "default", "", pod_sets, demand))
+
+
+def _as_admitted(pods: Pods, settings: Settings) -> PodSet:
+    """With the tolerations that the webhook gives every GPU pod."""
+    pod_set = pods.spec.pod_set(pods.where)
+    added = (t for name in settings.gpus(pod_set.requests) for t in tolerations_for(settings, name))
+    placement = replace(pod_set.placement, tolerations=(*pod_set.placement.tolerations, *added))
+    return replace(pod_set, count=pods.count, placement=placement)

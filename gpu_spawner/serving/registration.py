@@ -1,0 +1,124 @@
+"""The webhook configurations: which requests reach us, and which may pass when we are down.
+
+Pods are the backstop, so creating a GPU pod always fails closed. Runtimes and InferenceServices
+fail closed only when they are created with GPUs. An outage stops no edit and no other object.
+"""
+
+from collections.abc import Sequence
+
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.pod import GATE, GATED_LABEL
+from gpu_spawner.serving import gate
+
+NAMESPACE_LABEL = "gpu-spawner/serving"
+
+_SERVING = ["servingruntimes", "clusterservingruntimes", "inferenceservices"]
+
+
+def _device_in(container: str) -> str:
+    """Any device, since the names that count as GPUs can change while this stays installed."""
+    sides = (f"{container}.?resources.?{side}.orValue({{}})" for side in ("limits", "requests"))
+    return " || ".join(f"{side}.exists(name, name.contains('/'))" for side in sides)
+
+
+def _device_in_pod(spec: str) -> str:
+    lists = (f"{spec}.?{field}.orValue([])" for field in ("containers", "initContainers"))
+    return " || ".join(f"{found}.exists(c, {_device_in('c')})" for found in lists)
+
+
+_NEW_WITH_DEVICE = (
+    "request.operation == 'CREATE' && ("
+    f"{_device_in_pod('object.?spec')} || "
+    "['predictor', 'transformer', 'explainer'].exists(part, "
+    f"{_device_in_pod('object.?spec[?part]')}) || "
+    "object.?spec.?predictor.?workerSpec.hasValue() || "
+    "object.?spec.?predictor.orValue({}).exists(key, "
+    "type(object.spec.predictor[key]) == map && "
+    f"({_device_in('object.spec.predictor[key]')})))"
+)
+
+
+def _changes_the_record() -> str:
+    def gated(pod: str) -> str:
+        return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GATE}')"
+
+    fields = {"labels": gate.LABELS, "annotations": gate.ANNOTATIONS}
+    changes = [
+        f"{list(keys)}.exists(key, object.metadata.?{field}[?key] != oldObject.metadata.?{field}[?key])"
+        for field, keys in fields.items()
+    ]
+    return " || ".join([f"{gated('oldObject')} != {gated('object')}", *changes])
+
+
+def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> list[Json]:
+    """`client` is a clientConfig without a path. `dispatchers` are user names."""
+    not_dispatcher = f"!(request.userInfo.username in {list(dispatchers)})"
+
+    def hook(name: str, path: str, rule: Json, fail: bool, *conditions: str) -> Json:
+        if "url" in client:
+            target = client | {"url": f"{client['url'].rstrip('/')}/{path}"}
+        else:
+            target = client | {"service": client["service"] | {"path": f"/{path}"}}
+        own = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]}
+        return {
+            "name": f"{name}.serving.gpu-spawner.internal",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 10 if fail else 3,
+            "failurePolicy": "Fail" if fail else "Ignore",
+            "clientConfig": target,
+            "rules": [rule],
+            "namespaceSelector": {
+                "matchLabels": {NAMESPACE_LABEL: "enabled"},
+                "matchExpressions": [own],
+            },
+            "matchConditions": [
+                {"name": f"condition-{number}", "expression": expression}
+                for number, expression in enumerate(conditions, 1)
+            ],
+        }
+
+    def hooks(path: str) -> list[Json]:
+        models = _rule("serving.kserve.io", _SERVING, "CREATE", "UPDATE")
+        return [
+            hook("gpu-models", path, models, True, _NEW_WITH_DEVICE),
+            # These may inherit GPUs from a runtime, or add some in an edit.
+            hook("other-models", path, models, False, f"!({_NEW_WITH_DEVICE})"),
+            hook(
+                "gpu-pods",
+                path,
+                _rule("", ["pods"], "CREATE"),
+                True,
+                not_dispatcher,
+                _device_in_pod("object.spec"),
+            ),
+        ]
+
+    guard = hook(
+        "gate",
+        "validate",
+        _rule("", ["pods"], "UPDATE"),
+        True,
+        not_dispatcher,
+        _changes_the_record(),
+    )
+    guard["objectSelector"] = {"matchExpressions": [{"key": GATED_LABEL, "operator": "Exists"}]}
+    mutating = [one | {"reinvocationPolicy": "IfNeeded"} for one in hooks("mutate")]
+    return [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": f"{kind}WebhookConfiguration",
+            "metadata": {"name": "gpu-spawner"},
+            "webhooks": webhooks,
+        }
+        for kind, webhooks in (("Mutating", mutating), ("Validating", [*hooks("validate"), guard]))
+    ]
+
+
+def _rule(group: str, resources: list[str], *operations: str) -> Json:
+    return {
+        "apiGroups": [group],
+        "apiVersions": ["*"],
+        "resources": resources,
+        "operations": list(operations),
+    }

@@ -1,0 +1,113 @@
+"""The admission webhook as a process: TLS, two routes, and a view that is kept ready."""
+
+import asyncio
+import logging
+import signal
+import ssl
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue import Queue, connect
+from gpu_spawner.serving.live import live_policy, watch_serving
+from gpu_spawner.serving.reviews import Request, Reviewer, read_request
+
+log = logging.getLogger(__name__)
+
+# An update carries two objects, and the API server allows 3 MiB for each.
+MAX_BODY = 8 * 2**20
+_REFRESH_AT_MOST_EVERY = 0.2
+_REFRESH_AT_LEAST_EVERY = 5
+
+
+class Certificate:
+    def __init__(self, cert: Path, key: Path) -> None:
+        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._files = cert, key
+        self._loaded = b""
+        self._load()
+
+    def _load(self) -> None:
+        content = b"".join(file.read_bytes() for file in self._files)
+        if content != self._loaded:
+            # Tried apart first: half of a renewed pair would leave the real context unusable.
+            for context in (ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), self.context):
+                context.load_cert_chain(*self._files)
+            log.info("Loaded the certificate %s", self._files[0])
+            self._loaded = content
+
+    async def keep_current(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            try:
+                self._load()
+            except OSError as error:
+                log.warning("Keeping the old certificate, as the new one is unusable: %s", error)
+
+
+class Webhook:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._reviewer = self._fresh_reviewer()
+
+    def _fresh_reviewer(self) -> Reviewer:
+        policy = live_policy(self._queue)
+        assert policy.outlook
+        policy.outlook.prepare()
+        return Reviewer(policy, gates=self._queue.forecast.has_queue)
+
+    async def keep_current(self) -> None:
+        """Count room between reviews, so that none has to. The dispatcher has the last word anyway."""
+        with self._queue.cluster.changes() as changed:
+            while True:
+                await next_change(changed, _REFRESH_AT_LEAST_EVERY)
+                self._reviewer = self._fresh_reviewer()
+                await asyncio.sleep(_REFRESH_AT_MOST_EVERY)
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=MAX_BODY)
+        application.router.add_post("/mutate", self._route(Reviewer.mutate))
+        application.router.add_post("/validate", self._route(Reviewer.validate))
+        application.router.add_get("/healthz", _healthy)
+        return application
+
+    def _route(
+        self, answer: Callable[[Reviewer, Request], Json]
+    ) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                review = read_request(await request.read())
+            except FormatError as error:
+                raise web.HTTPBadRequest(text=str(error)) from None
+            return web.json_response(answer(self._reviewer, review))
+
+        return handle
+
+
+async def _healthy(_: web.Request) -> web.Response:
+    return web.Response(text="ok")
+
+
+async def serve(host: str, port: int, certificate: Certificate) -> None:
+    """Until SIGINT or SIGTERM. The port opens only once the cluster has been read."""
+    async with connect() as queue:
+        await watch_serving(queue.cluster)
+        webhook = Webhook(queue)
+        runner = web.AppRunner(webhook.application(), access_log=None)
+        await runner.setup()
+        stop = asyncio.Event()
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=certificate.context).start()
+            log.info("Serving on https://%s:%d", host, port)
+            async with asyncio.TaskGroup() as tasks:
+                upkeep = [tasks.create_task(one.keep_current()) for one in (webhook, certificate)]
+                await stop.wait()
+                for task in upkeep:
+                    task.cancel()
+        finally:
+            await runner.cleanup()
