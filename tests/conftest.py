@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import Browser, Page
 
+from gpu_spawner.demo import machines
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
@@ -33,7 +34,8 @@ def shared() -> Path:
 
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), crds.manifests()) as plane:
+    directory = tmp_path_factory.mktemp("control-plane")
+    with ControlPlane(directory, [*crds.manifests(), *machines.CRDS]) as plane:
         yield plane
 
 
@@ -52,6 +54,13 @@ def cluster(
     """A cluster with no nodes and no work, and a namespace of this test's own."""
     with Cluster(control_plane, tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def machine_controller(cluster: Cluster) -> Iterator[None]:
+    """Nodes come and go for the MachineSets that `machines.pool_manifest` makes."""
+    with machines.MachineController(cluster.plane.api):
+        yield
 
 
 @pytest.fixture

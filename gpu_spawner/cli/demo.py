@@ -26,8 +26,8 @@ Three things to try:
   1. Log in, choose 1 GPU and start your server. JupyterLab opens.
   2. Restart it with 4 GPUs. In a private window, log in under another name and ask for 4 too.
      That server waits in the queue, and starts when you stop the first.
-  3. Watch the queue as an admin would:
-     {kubectl} get appwrappers --watch
+  3. Start a server on an L40S, and watch a machine come for it. Stop it, and the machine goes.
+     {kubectl} get machinesets --watch
 
 There is no isolation: notebooks run as you, on this machine. The GPUs are only numbers.
 Press Ctrl-C to stop."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import nodes, ports
+from gpu_spawner.demo import machines, nodes, ports
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.demo.workspace import Connection, Workspace
-from gpu_spawner.formats import crds
+from gpu_spawner.formats import crds, settings
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ NODES = (
         gpu_memory_mib=81920,
     ),
 )
+POOL = machines.pool_manifest(
+    "gpu-l40s", maximum=2, gpus=1, labels=nodes.gpu_labels(1, "NVIDIA-L40S", 46068)
+)
+# Short enough to watch a machine being given back.
+_SETTINGS = {"metadata": {"name": settings.NAME}, "data": {"idleNodeTimeout": "20s"}}
 
 # The demo is the whole cluster, so its dispatcher serves every namespace and not only the hub's.
 _HUB_CONFIG = """
@@ -61,12 +66,15 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
     with ExitStack() as stack:
         stack.enter_context(workspace.claim())
 
-        plane = ControlPlane(workspace.state / "cluster", crds.manifests())
+        plane = ControlPlane(workspace.state / "cluster", [*crds.manifests(), *machines.CRDS])
         log.info("Starting Kubernetes")
         stack.enter_context(plane)
         stack.enter_context(Kubelet(plane.api, workspace.homes))
         for node in NODES:
             nodes.add(plane.api, node)
+        stack.enter_context(machines.MachineController(plane.api))
+        plane.api.create(machines.path("machinesets", NAMESPACE), POOL)
+        plane.api.create(f"/api/v1/namespaces/{NAMESPACE}/configmaps", _SETTINGS)
 
         log.info("Starting JupyterHub")
         hub = Hub(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from gpu_spawner.demo.api import Api, Json
 
 GPU = "nvidia.com/gpu"
+GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
 _NOT_READY = "node.kubernetes.io/not-ready"
 
 
@@ -47,19 +48,17 @@ def gpu_manifest(
     name: str, *, cpu: str, memory: str, gpus: int, product: str, gpu_memory_mib: int
 ) -> Json:
     """A node labelled as NVIDIA's GPU Operator would, and tainted as clouds do."""
-    return manifest(
-        name,
-        cpu=cpu,
-        memory=memory,
-        gpus=gpus,
-        labels={
-            f"{GPU}.present": "true",
-            f"{GPU}.product": product,
-            f"{GPU}.count": str(gpus),
-            f"{GPU}.memory": str(gpu_memory_mib),
-        },
-        taints=[{"key": GPU, "value": "present", "effect": "NoSchedule"}],
-    )
+    labels = gpu_labels(gpus, product, gpu_memory_mib)
+    return manifest(name, cpu=cpu, memory=memory, gpus=gpus, labels=labels, taints=[GPU_TAINT])
+
+
+def gpu_labels(gpus: int, product: str, gpu_memory_mib: int) -> dict[str, str]:
+    return {
+        f"{GPU}.present": "true",
+        f"{GPU}.product": product,
+        f"{GPU}.count": str(gpus),
+        f"{GPU}.memory": str(gpu_memory_mib),
+    }
 
 
 def add(api: Api, node: Json) -> Json:

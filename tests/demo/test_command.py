@@ -12,6 +12,7 @@ import psutil
 import pytest
 import requests
 
+from gpu_spawner.demo import machines
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
 from gpu_spawner.demo.ports import LOOPBACK, free_ports
@@ -94,6 +95,7 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
             connection = json.loads(announcement.read_text())
             with Api(connection["kubeconfig"]) as api:
                 nodes = api.get("/api/v1/nodes")["items"]
+                [pool] = api.get(machines.path("machinesets"))["items"]
             start_server(connection)
             addresses = addresses_in_use(psutil.Process(demo.pid))
         finally:
@@ -102,6 +104,7 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
 
     gpus = sorted(node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in nodes)
     assert gpus == ["0", "2", "4"]
+    assert pool["spec"]["replicas"] == 0
     assert {address.is_loopback for address in addresses} == {True}
     assert all(text in output for text in (connection["url"], "no isolation", "only numbers"))
     assert demo.returncode == 0

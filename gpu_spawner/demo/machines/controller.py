@@ -1,0 +1,84 @@
+"""Keep each MachineSet's Machines at its size, and boot a Node for each."""
+
+import logging
+import threading
+import time
+from typing import Self
+
+from gpu_spawner.demo import nodes
+from gpu_spawner.demo.api import REQUEST_ERRORS, Api, Json
+from gpu_spawner.demo.machines import objects
+from gpu_spawner.demo.machines.objects import BOOT_SECONDS, DELETE_FIRST, OWNER, path
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_DEVICE_PLUGIN_SECONDS = 1
+
+
+class MachineController:
+    """Runs for one `with` block. It acts on the latest state, so any step can be tried again."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._first_seen: dict[str, float] = {}
+        self._stopping = threading.Event()
+        self._worker = threading.Thread(target=self._work, name="machines", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._worker.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stopping.set()
+        self._worker.join()
+
+    def _work(self) -> None:
+        while not self._stopping.wait(_POLL_SECONDS):
+            try:
+                for pool in self._api.get(path("machinesets"))["items"]:
+                    if BOOT_SECONDS in pool["metadata"].get("annotations", {}):
+                        self._sync(pool)
+            except (*REQUEST_ERRORS, KeyError, ValueError) as error:
+                # The dispatcher reports a MachineSet that has been edited into nonsense.
+                log.debug("Will try the pools again: %r", error)
+
+    def _sync(self, pool: Json) -> None:
+        namespace, name = pool["metadata"]["namespace"], pool["metadata"]["name"]
+        size, collection = pool["spec"].get("replicas", 0), path("machines", namespace)
+        listing = self._api.get(collection, labelSelector=f"{OWNER}={name}")
+        machines = sorted(listing["items"], key=_kept_first)
+        for machine in machines[size:]:
+            self._api.delete(f"/api/v1/nodes/{machine['metadata']['name']}")
+            self._api.delete(f"{collection}/{machine['metadata']['name']}")
+        for _ in range(size - len(machines)):
+            self._api.create(collection, objects.machine_manifest(pool))
+        ready = sum(self._boot(pool, machine) for machine in machines[:size])
+        status = {"replicas": size, "readyReplicas": ready}
+        if pool.get("status") != status:
+            self._api.patch(f"{path('machinesets', namespace, name)}/status", {"status": status})
+
+    def _boot(self, pool: Json, machine: Json) -> bool:
+        """Take the machine one step on. The result is whether it has finished."""
+        meta, status = machine["metadata"], machine.get("status", {})
+        if status.get("phase") == "Running":
+            return True
+        node_path = f"/api/v1/nodes/{meta['name']}"
+        status_path = f"{path('machines', meta['namespace'], meta['name'])}/status"
+        age = time.monotonic() - self._first_seen.setdefault(meta["uid"], time.monotonic())
+        boot = float(pool["metadata"]["annotations"][BOOT_SECONDS])
+        if "nodeRef" not in status and age >= boot:
+            node = objects.node_manifest(pool, machine)
+            node = self._api.find(node_path) or self._api.create("/api/v1/nodes", node)
+            nodes.untaint(self._api, node)
+            self._api.patch(status_path, {"status": {"nodeRef": {"name": meta["name"]}}})
+        elif age >= boot + _DEVICE_PLUGIN_SECONDS:
+            self._api.patch(f"{node_path}/status", objects.gpus_patch(pool))
+            self._api.patch(status_path, {"status": {"phase": "Running"}})
+        return False
+
+
+def _kept_first(machine: Json) -> tuple[bool, bool, str]:
+    """OpenShift's order: marked machines go first, then those with no node."""
+    marked = DELETE_FIRST in machine["metadata"].get("annotations", {})
+    return marked, "nodeRef" not in machine.get("status", {}), machine["metadata"]["name"]
