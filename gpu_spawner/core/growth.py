@@ -70,8 +70,11 @@ class Growth:
         spots, left_over = room.fill(largest_first)
         plan = Plan(spots, list(self._coming))
         for pod_set, count in left_over:
-            able = [pool for pool in self._pools if self._may_use(pod_set, pool)]
-            count = _board(plan, pod_set, count, able, first=0)
+            suitable = [pool for pool in self._pools if self._suits(pod_set, pool)]
+            able = [pool for pool in suitable if not self._wastes_gpus(pod_set, pool)]
+            # A pod without GPUs buys no GPU machine, but may share those of its own workload.
+            shared = [pool for pool in suitable if pool.key in plan.pools]
+            count = _board(plan, pod_set, count, able + shared, first=0)
             while count:
                 headroom = self.headroom - plan.purchases
                 needs = {p.key: -(-count // self._copies(pod_set, p)) for p in able}
@@ -97,11 +100,12 @@ class Growth:
     def _copies(self, pod_set: PodSet, pool: Pool) -> int:
         return copies(pod_set.requests, self._templates[pool.key].allocatable)
 
-    def _may_use(self, pod_set: PodSet, pool: Pool) -> bool:
-        node, placement = self._templates[pool.key], pod_set.placement
+    def _wastes_gpus(self, pod_set: PodSet, pool: Pool) -> bool:
         gpus = self._settings.gpus
-        if gpus(node.allocatable) and not gpus(pod_set.requests):
-            return False
+        return bool(gpus(self._templates[pool.key].allocatable)) and not gpus(pod_set.requests)
+
+    def _suits(self, pod_set: PodSet, pool: Pool) -> bool:
+        node, placement = self._templates[pool.key], pod_set.placement
         if pool.ours and pod_set.instance_type not in ("", node.labels.get(INSTANCE_TYPE)):
             return False
         # An autoscaler whose pool spans zones picks the one that the volume is in.

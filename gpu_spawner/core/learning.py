@@ -35,13 +35,17 @@ def _learn(pool: Pool, residents: Mapping[str, Resources]) -> Learned | None:
     rooms = [node.allocatable - residents.get(node.name, Resources()) for node in nodes]
     # A MachineSet lives in one zone. An autoscaler's pool may span several.
     varying = _PER_NODE if pool.ours else _PER_NODE + _PER_ZONE
+    first, *others = nodes
+    # What the pool's definition states is not kept, so that editing the definition takes effect.
+    labels = {k: v for k, v in first.labels.items() if k not in pool.shape.labels}
+    taints = [taint for taint in first.taints if taint not in pool.shape.taints]
     return Learned(
         shape=pool.shape.allocatable,
         room=Resources({name: min(room[name] for room in rooms) for name in rooms[0]}).positive(),
         labels={
             key: value
-            for key, value in nodes[0].labels.items()
-            if not key.endswith(varying) and all(node.labels.get(key) == value for node in nodes)
+            for key, value in labels.items()
+            if not key.endswith(varying) and all(node.labels.get(key) == value for node in others)
         },
-        taints=tuple(t for t in nodes[0].taints if all(t in node.taints for node in nodes)),
+        taints=tuple(taint for taint in taints if all(taint in node.taints for node in others)),
     )

@@ -18,6 +18,11 @@ class Machine:
     node: str = ""
     created: float = 0
     leaving: bool = False
+    marked: bool = False  # we have put it first to go when its pool shrinks
+
+    @property
+    def known_as(self) -> str:
+        return self.node or self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +32,7 @@ class Additions:
     replicas: int = 0  # as we left it; any other value is an admin's, and all of it is theirs
     added: int = 0
     asked: tuple[float, ...] = ()  # when each node that has not come yet was asked for
-    released: tuple[str, ...] = ()  # nodes that are already taken off the size
+    uncounted: tuple[str, ...] = ()  # nodes that are off the size: given back, or only look-alikes
     paused_until: float = 0
 
 
@@ -54,6 +59,7 @@ class Pool:
 
     nodes: Sequence[Node] = ()
     machines: Sequence[Machine] = ()
+    uncounted: tuple[str, ...] = ()  # those of `additions.uncounted` that still exist
     learned: Learned | None = None
 
     @property
@@ -84,12 +90,17 @@ class Pool:
     def missing(self) -> int:
         return max(0, self.size - sum(map(self.is_up, self.nodes)))
 
-    def arriving(self, now: float, patience: float) -> int:
-        """The nodes that are on their way. One that has taken too long is not counted on."""
+    @property
+    def down(self) -> dict[str, float]:
+        """When each node or nodeless machine that is not up was created."""
         up = {node.name for node in self.nodes if self.is_up(node)}
         since = {node.name: node.created for node in self.nodes}
-        since |= {machine.node or machine.name: machine.created for machine in self.machines}
-        late = sum(name not in up and 0 < at < now - patience for name, at in since.items())
+        since |= {machine.known_as: machine.created for machine in self.machines}
+        return {name: created for name, created in since.items() if name not in up}
+
+    def arriving(self, now: float, patience: float) -> int:
+        """The nodes that are on their way. One that has taken too long is not counted on."""
+        late = sum(0 < created < now - patience for created in self.down.values())
         return max(0, self.missing - late)
 
     def headroom(self, now: float) -> int:
@@ -110,19 +121,22 @@ def populate(
                 members[pool.key].append(node)
                 break
     return [
-        replace(
-            pool,
-            nodes=[n for n in members[pool.key] if n.name not in pool.additions.released],
-            machines=[
-                machine
-                for machine in machines
-                if machine.pool == pool.key
-                and not machine.leaving
-                and (machine.node or machine.name) not in pool.additions.released
-            ],
-        )
+        _with_members(pool, members[pool.key], [m for m in machines if m.pool == pool.key])
         for pool in pools
     ]
+
+
+def _with_members(pool: Pool, nodes: list[Node], machines: list[Machine]) -> Pool:
+    names = {node.name: node.name for node in nodes}
+    names |= {name: m.known_as for m in machines for name in (m.name, m.known_as)}
+    # Clouds name a node after its address, so a name that has gone may come back as a new node.
+    uncounted = tuple(names[name] for name in pool.additions.uncounted if name in names)
+    return replace(
+        pool,
+        nodes=[node for node in nodes if node.name not in uncounted],
+        machines=[m for m in machines if not m.leaving and m.known_as not in uncounted],
+        uncounted=uncounted,
+    )
 
 
 def _belongs(node: Node, machine: Machine | None, pool: Pool) -> bool:

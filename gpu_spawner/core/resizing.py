@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from gpu_spawner.core.cluster import Node
 from gpu_spawner.core.pool import Additions, Pool
 
+# Requests are timed by our clock, and machines by the API server's.
+_CLOCK_SKEW = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Resize:
@@ -15,16 +18,24 @@ class Resize:
 
 def standing_additions(pool: Pool) -> Additions:
     """What is still ours. The oldest requests are the ones that arrivals have met."""
-    additions = pool.additions
+    additions = replace(pool.additions, uncounted=pool.uncounted)
     if additions.replicas != pool.size:
         return replace(additions, replicas=pool.size, added=0, asked=())
-    return replace(additions, asked=additions.asked[max(0, len(additions.asked) - pool.missing) :])
+    unmet = max(0, pool.missing - (len(pool.down) - len(_starting(pool))))
+    return replace(additions, asked=additions.asked[max(0, len(additions.asked) - unmet) :])
 
 
 def grow(pool: Pool, count: int, now: float) -> Resize:
     was = standing_additions(pool)
-    asked = (*was.asked, *[now] * count)
-    return Resize(replace(was, replicas=pool.size + count, added=was.added + count, asked=asked))
+    return Resize(
+        replace(
+            was,
+            replicas=pool.size + count,
+            added=was.added + count,
+            asked=(*was.asked, *[now] * count),
+            uncounted=(*was.uncounted, *_look_alikes(pool)),
+        )
+    )
 
 
 def withdraw(pool: Pool, busy: Collection[str], now: float, patience: float) -> Resize | None:
@@ -33,38 +44,46 @@ def withdraw(pool: Pool, busy: Collection[str], now: float, patience: float) -> 
     late = sum(asked + patience <= now for asked in was.asked)
     if not late:
         return None
-    up = {node.name for node in pool.nodes if pool.is_up(node)}
-    since = {node.name: node.created for node in pool.nodes}
-    since |= {machine.node or machine.name: machine.created for machine in pool.machines}
-    # An older machine that is down is not one of those that we asked for.
-    down = sorted(
-        (n for n in since.keys() - up if since[n] >= was.asked[0] - 60), key=since.__getitem__
-    )
-    count = min(was.added, late - sum(name in busy for name in down[:late]))
-    remove = tuple(name for name in down[:late] if name not in busy)[:count]
-    return _shrunk(
-        pool, replace(was, asked=was.asked[late:], paused_until=now + patience), count, remove
-    )
-
-
-def added_nodes(pool: Pool) -> list[Node]:
-    """The newest, as many as we have added."""
-    was = standing_additions(pool)
-    newest_first = sorted(filter(pool.is_up, pool.nodes), key=lambda n: n.created, reverse=True)
-    return newest_first[: max(0, was.added - len(was.asked))]
+    overdue = _starting(pool)[:late]
+    count = min(was.added, late - sum(name in busy for name in overdue))
+    remove = tuple(name for name in overdue if name not in busy)[:count]
+    paused = replace(was, asked=was.asked[late:], paused_until=now + patience)
+    return _shrunk(paused, count, remove)
 
 
 def give_back(pool: Pool, idle: Collection[str]) -> Resize | None:
-    remove = tuple(node.name for node in added_nodes(pool) if node.name in idle)
+    remove = tuple(node.name for node in _added_nodes(pool) if node.name in idle)
     # With no Machine to mark, the pool's controller picks the node, so every one must be idle.
     unmarked = set(remove) - {machine.node for machine in pool.machines}
     if not remove or (unmarked and any(node.name not in idle for node in pool.nodes)):
         return None
-    return _shrunk(pool, standing_additions(pool), len(remove), remove)
+    return _shrunk(standing_additions(pool), len(remove), remove)
 
 
-def _shrunk(pool: Pool, was: Additions, count: int, remove: tuple[str, ...]) -> Resize:
-    # A released node is long gone by the time that as many again have followed it.
-    released = (*was.released[-max(pool.maximum, 1) :], *remove)
-    additions = replace(was, replicas=pool.size - count, added=was.added - count, released=released)
-    return Resize(additions, remove)
+def _starting(pool: Pool) -> list[str]:
+    """Oldest first. A machine that is down but older than our requests is not one of them."""
+    down, asked = pool.down, pool.additions.asked
+    young = (name for name in down if asked and down[name] >= asked[0] - _CLOCK_SKEW)
+    return sorted(young, key=lambda name: (down[name], name))
+
+
+def _look_alikes(pool: Pool) -> list[str]:
+    """Nodes beyond the size that only a label ties to it. They would pass for the new ones."""
+    certain = {machine.node for machine in pool.machines}
+    doubtful = [node for node in pool.nodes if not (node.machine or node.name in certain)]
+    oldest_first = sorted(doubtful, key=lambda node: node.created)
+    return [node.name for node in oldest_first[: max(0, len(pool.nodes) - pool.size)]]
+
+
+def _added_nodes(pool: Pool) -> list[Node]:
+    """The newest, as many as we have added and have come."""
+    was, starting = standing_additions(pool), _starting(pool)
+    come = (node for node in pool.nodes if node.name not in starting)
+    newest_first = sorted(come, key=lambda node: node.created, reverse=True)
+    return newest_first[: max(0, was.added - len(was.asked))]
+
+
+def _shrunk(was: Additions, count: int, remove: tuple[str, ...]) -> Resize:
+    replicas, added = was.replicas - count, was.added - count
+    uncounted = (*was.uncounted, *remove)
+    return Resize(replace(was, replicas=replicas, added=added, uncounted=uncounted), remove)

@@ -3,14 +3,15 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from gpu_spawner.core import resizing
 from gpu_spawner.core.line import Line
 from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.resizing import Resize
 from gpu_spawner.dispatch.problems import announce
-from gpu_spawner.formats.node import LEAVING, NODES
+from gpu_spawner.formats.node import NODES, leaving_patch
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.pool import FAMILIES, Family, PoolObject, resize_patch
 from gpu_spawner.kube.client import ApiError
@@ -63,27 +64,36 @@ class Scaler:
         }
         idle |= {node.name for node in pool.nodes if node.leaving} - in_use
         if resize := resizing.withdraw(pool, in_use, now, settings.machine_timeout):
-            await self._write(pool, resize)
-            await self._announce(
-                pool,
-                "ScaleUpFailed",
-                f"No node came within {settings.machine_timeout:g} s, so the size is back to "
-                f"{resize.additions.replicas} and the pool is not used for as long again. Check "
-                f"its Machines and the cloud's own quota.",
-            )
+            await self._withdraw(pool, resize, settings.machine_timeout)
         elif wanted:
             await self._write(pool, resizing.grow(pool, wanted, now))
         elif resize := resizing.give_back(pool, idle):
             if await self._empty(resize.remove):
                 await self._write(pool, resize)
         else:
-            # A pod got in first, or the node has since become the admin's own.
-            for node in pool.nodes:
-                if node.leaving:
-                    await self._cordon(node.name, False)
-            standing = resizing.standing_additions(pool)
-            if standing.asked != pool.additions.asked or standing.added != pool.additions.added:
-                await self._write(pool, Resize(standing))
+            await self._settle(pool)
+
+    async def _withdraw(self, pool: Pool, resize: Resize, patience: float) -> None:
+        family, found = self._object(pool)
+        await self._write(pool, resize)
+        message = (
+            f"A node did not come within {patience:g} s, so the size is now "
+            f"{resize.additions.replicas} and the pool will not grow for as long again. Check its "
+            f"Machines and the cloud's own quota."
+        )
+        resource = family.pools.resource
+        await announce(self._client, resource, found.meta.key, "ScaleUpFailed", message)
+
+    async def _settle(self, pool: Pool) -> None:
+        """Undo a give-back that a pod or an admin cut short, and record who has come and gone."""
+        await self._mark(pool, ())
+        for node in pool.nodes:
+            if node.leaving:
+                await self._cordon(node.name, False)
+        standing = resizing.standing_additions(pool)
+        # An admin's new size alone is no news: a pool that we never grew is never written to.
+        if standing != replace(pool.additions, replicas=pool.size):
+            await self._write(pool, Resize(standing))
 
     async def _empty(self, names: Iterable[str]) -> bool:
         """Close the nodes, then ask the API server itself whether a pod got in first."""
@@ -95,29 +105,28 @@ class Scaler:
         return True
 
     async def _cordon(self, name: str, closed: bool) -> None:
-        patch = {
-            "metadata": {"annotations": {LEAVING: "true" if closed else None}},
-            "spec": {"unschedulable": closed},
-        }
-        self._cluster.watch(NODES).assume(await self._client.patch(NODES.resource, "", name, patch))
+        written = await self._client.patch(NODES.resource, "", name, leaving_patch(closed))
+        self._cluster.watch(NODES).assume(written)
+
+    async def _mark(self, pool: Pool, remove: Collection[str]) -> None:
+        """Exactly these: a mark left over from a failed write could cost a busy node."""
+        for machine in pool.machines:
+            if (marked := machine.known_as in remove) != machine.marked:
+                family, _ = self._object(pool)
+                kind, patch = family.machines, family.mark_patch(marked)
+                new = await self._client.patch(
+                    kind.resource, machine.namespace, machine.name, patch
+                )
+                self._cluster.watch(kind).assume(new)
 
     async def _write(self, pool: Pool, resize: Resize) -> None:
+        await self._mark(pool, resize.remove)
         family, found = self._object(pool)
-        marks = {"metadata": {"annotations": dict.fromkeys(family.delete_marks, "true")}}
-        for machine in pool.machines:
-            if (machine.node or machine.name) in resize.remove:
-                await self._client.patch(
-                    family.machines.resource, machine.namespace, machine.name, marks
-                )
         meta, patch = found.meta, resize_patch(found.meta, resize.additions)
         written = await self._client.patch(family.pools.resource, meta.namespace, meta.name, patch)
         self._cluster.watch(family.pools).assume(written)
         if resize.additions.replicas != pool.size:
             log.info("%s goes from %d to %d nodes", pool.key, pool.size, resize.additions.replicas)
-
-    async def _announce(self, pool: Pool, reason: str, message: str) -> None:
-        family, found = self._object(pool)
-        await announce(self._client, family.pools.resource, found.meta.key, reason, message)
 
     def _object(self, pool: Pool) -> tuple[Family, PoolObject]:
         """The pool as it was judged. If it has changed since, so may the decision."""

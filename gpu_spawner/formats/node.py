@@ -10,6 +10,7 @@ from gpu_spawner.core.resources import Resources, is_extended
 from gpu_spawner.formats.kind import (
     Condition,
     Fields,
+    Json,
     Kind,
     Object,
     Quantities,
@@ -70,6 +71,14 @@ def _read(node: _Node) -> Node:
         machine=node.metadata.annotation("machine.openshift.io/machine"),
         leaving=node.spec.unschedulable and LEAVING in node.metadata.annotations,
     )
+
+
+def leaving_patch(leaving: bool) -> Json:
+    """Cordon a node, or undo that. The annotation tells our cordon from an admin's."""
+    return {
+        "metadata": {"annotations": {LEAVING: "true" if leaving else None}},
+        "spec": {"unschedulable": leaving},
+    }
 
 
 NODES = Kind(Resource("v1", "Node", "nodes", namespaced=False), _Node, _read)

@@ -81,7 +81,7 @@ def _pool_reader(kind: str) -> Callable[[_Pool], PoolObject | None]:
     def read(found: _Pool) -> PoolObject | None:
         meta = found.metadata
         autoscaled = any(key.endswith("autoscaler-node-group-max-size") for key in meta.annotations)
-        if MAX_REPLICAS not in meta.annotations:
+        if MAX_REPLICAS not in meta.annotations or meta.deletion_timestamp:
             return PoolObject(meta, None, autoscaled) if autoscaled else None
         key, replicas = f"{kind}/{meta.key}", found.spec.replicas
         try:
@@ -104,7 +104,7 @@ def _annotated(
     for key in keys:
         if written := meta.annotation(key).strip():
             try:
-                return read(f"{written}Mi" if key.endswith("memoryMb") else written)
+                return read(f"{_whole(written)}Mi" if key.endswith("memoryMb") else written)
             except ValueError as error:
                 raise FormatError(f"annotation {key}: {error}") from None
     if default is None:
@@ -122,7 +122,13 @@ def _shape(pool: _Pool) -> Node:
     meta, spec = pool.metadata, pool.spec.template.spec
 
     def amount(resource: str, keys: list[str], default: int | None = None) -> int:
-        return _annotated(meta, keys, lambda written: parse_amount(resource, written), default)
+        def read(written: str) -> int:
+            found = parse_amount(resource, written)
+            if not found and default is None:
+                raise ValueError(f"a machine cannot have no {resource}. Write what one has.")
+            return found
+
+        return _annotated(meta, keys, read, default)
 
     gpu = meta.annotation(f"{_CAPACITY}gpu-type").strip() or NVIDIA
     allocatable = {
@@ -207,16 +213,25 @@ class Family:
     machines: Kind[Machine]
     delete_marks: tuple[str, ...]  # annotations that put a machine first when its pool shrinks
 
+    def mark_patch(self, marked: bool) -> Json:
+        """Our own annotation goes with them, so that we never take an admin's marks off."""
+        keys = (*self.delete_marks, node.LEAVING)
+        return {"metadata": {"annotations": dict.fromkeys(keys, "true" if marked else None)}}
+
 
 def _family(api_version: str, kind: str, owner_label: str, *delete_marks: str) -> Family:
     def read_machine(machine: _Machine) -> Machine | None:
         meta = machine.metadata
         if not (owner := meta.label(owner_label)):
             return None
-        pool = f"{kind}/{meta.namespace}/{owner}"
-        created, leaving = seconds(meta.creation_timestamp), bool(meta.deletion_timestamp)
         return Machine(
-            meta.namespace, meta.name, pool, machine.status.node_ref.name, created, leaving
+            meta.namespace,
+            meta.name,
+            pool=f"{kind}/{meta.namespace}/{owner}",
+            node=machine.status.node_ref.name,
+            created=seconds(meta.creation_timestamp),
+            leaving=bool(meta.deletion_timestamp),
+            marked=node.LEAVING in meta.annotations,
         )
 
     pools = Kind(

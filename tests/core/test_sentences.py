@@ -22,6 +22,9 @@ ROOM = [
     v.Unselected(),
     v.VolumeElsewhere("claim-ada", "us-east-1a"),
     v.OutOfService("node-1"),
+    v.NeedsNodes(("gpu",), autoscaled=False),
+    v.PoolsSpent(("gpu",)),
+    v.BeyondPools(),
     v.Missing(GPU),
     v.Missing("nodes"),
 ]
