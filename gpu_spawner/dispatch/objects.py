@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from gpu_spawner.core.lifecycle import Cause, Ending, ItemState, item_state
+from gpu_spawner.core.steering import is_mixed, nodes_to_spare
 from gpu_spawner.core.workload import Item
 from gpu_spawner.formats import refusal, templates
 from gpu_spawner.formats.item import item_kind
@@ -33,9 +34,13 @@ class Objects:
         """Create whichever do not exist yet. The result is why that failed."""
         if wrapper.meta.generation != wrapper.status.generation:
             return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
-        listed = zip(wrapper.workload.items, wrapper.objects(), strict=True)
+        workload, settings = wrapper.workload, self._cluster.settings
+        mixed = is_mixed(workload, settings)
+        spared = nodes_to_spare(self._cluster.snapshot(), workload) if mixed else []
+        listed = zip(workload.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
         for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):
+            templates.spare(manifest, spared, settings)
             for pause in (*_RETRY_PAUSES, None):
                 try:
                     await self._create(wrapper, item, manifest)

@@ -1,9 +1,11 @@
 """The objects inside a wrapper: the pods that each will run, and how they are marked as ours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpu_spawner.core.placement import NODE_NAME
+from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.workload import PodSet
 from gpu_spawner.formats.kind import FormatError, Json, Object, convert
 from gpu_spawner.formats.pod_spec import PodSpec
@@ -70,6 +72,17 @@ def replicas(count: int, where: str) -> int:
     if not 0 <= count <= MAX_REPLICAS:
         raise FormatError(f"{where}: {count} is out of range. Write 0 to {MAX_REPLICAS}.")
     return count
+
+
+def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:
+    """Have its pods that need no GPU prefer any node to these."""
+    elsewhere = [{"key": NODE_NAME, "operator": "NotIn", "values": [name]} for name in nodes]
+    for template in _templates(manifest, "", {}) if nodes else ():
+        spec = template.pod["spec"]
+        if not settings.gpus(convert(spec, PodSpec).requests("spec")):
+            affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+            preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+            preferred.append({"weight": 100, "preference": {"matchFields": elsewhere}})
 
 
 def mark(manifest: Json, labels: dict[str, str], annotations: dict[str, str]) -> None:

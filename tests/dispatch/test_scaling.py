@@ -67,7 +67,11 @@ def test_only_a_real_shortage_grows_instascales_pools(cluster, start_dispatcher,
     for name, size, gpus in [("a", "m6i", 0), ("b", "m6i", 0), ("c", "g4dn", 1)]:
         labels = {"node.kubernetes.io/instance-type": f"{size}.4xlarge"}
         cluster.add_node(name, cpu="16", memory="64Gi", gpus=gpus, labels=labels)
-    reaches(cluster, "too-big", "default", state="Running")
+    reaches(cluster, "too-big", "default", running=3)
+    # The scheduler's choice among equal nodes is random, so running does not prove the steering.
+    head = cluster.get("Deployment", "too-big-head", "default")["spec"]["template"]["spec"]
+    [term] = head["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert [field["values"] for field in term["preference"]["matchFields"]] == [["c"]]
     assert sizes(cluster, namespace=namespace) == grown
 
 
