@@ -13,7 +13,7 @@ import yaml
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.output import show
 from gpu_spawner.cli.webhook import webhook, webhook_config
-from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS
+from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
 from gpu_spawner.core.line import walk
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
@@ -49,6 +49,8 @@ def options(files: Inputs, more: Inputs, output: str) -> None:
     for runtime in _runtimes(policy):
         if warning := meaningless(runtime):
             click.echo(f"Warning: {warning}", err=True)
+        if runtime.setting.mode is Mode.AUTODETECT and not policy.outlook:
+            click.echo(f"Warning: {runtime.title} autodetects. Pass the Nodes too.", err=True)
         choices = policy.ceiling_of(runtime).choices(LARGEST_USUAL_NODE if policy.outlook else 0)
         rows.append({"runtime": runtime.name, "namespace": runtime.namespace, "choices": choices})
     show(rows, ["runtime", "namespace", "choices"], output)
@@ -86,6 +88,8 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
 def check(files: Inputs, more: Inputs, output: str) -> None:
     """Judge InferenceServices against their runtimes, as the webhook would."""
     policy, documents = _load(files + more)
+    if not (_runtimes(policy) or policy.source.records(SERVICES)):
+        click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
     findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
     findings = [finding for finding in findings if finding.refusal or finding.warnings]
     with inputs.one_line_errors():
@@ -128,6 +132,8 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
             return asyncio.run(_from_cluster()), []
         documents = inputs.documents_in(files)
         source = Files(documents, (*snapshot.KINDS, *KINDS))
+    if "LLMInferenceService" in source.passed_over:
+        click.echo("Warning: an LLMInferenceService has no runtime, so it is not judged.", err=True)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
     outlook = (
         Outlook(walk(cluster, time.time()).standing) if cluster.nodes or cluster.pools else None

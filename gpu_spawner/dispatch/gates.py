@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 
+from gpu_spawner.core.cluster import Membership
 from gpu_spawner.core.resources import Resources, total
+from gpu_spawner.core.standing import Holding
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.formats.gated_pod import GatedPod
-from gpu_spawner.formats.wrapper_status import RUNNING, Status
+from gpu_spawner.formats.pod import write_teams
+from gpu_spawner.formats.wrapper_status import PENDING, RUNNING, Status
 
 
 class Gates:
@@ -18,19 +21,27 @@ class Gates:
         if pod.workload.phase is Phase.ENDED:
             return pod.status
         if pod.parent:
-            return Status(state=RUNNING, canrun=True) if self._covered(pod) else pod.status
+            return self._under_wrapper(pod, pod.parent)
         if pod.workload.phase is Phase.WAITING:
             return _slim(self._steps.waiting(pod, first_seen))
         return _slim(self._steps.admitted(pod, {}))
 
-    def _covered(self, pod: GatedPod) -> bool:
+    def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
+        key = f"{pod.meta.namespace}/{parent.workload}"
+        holding = self._steps.line.standing.holdings.get(key)
+        # Pods that another controller makes for a wrapper have its label, but not its uid.
+        admitted = holding and not holding.leaving and parent.uid in ("", holding.workload.uid)
+        if holding and admitted and self._covered(pod, holding):
+            # Its own teams annotation may be forged, and would count if it outlived the wrapper.
+            return Status(state=RUNNING, canrun=True, teams=write_teams(holding.teams))
+        return Status(
+            state=PENDING,
+            message=f"Its label names AppWrapper {key}, which holds no spare GPUs for it.",
+        )
+
+    def _covered(self, pod: GatedPod, holding: Holding) -> bool:
         """Whether its wrapper was admitted for this pod too. A label alone proves nothing."""
-        assert pod.parent
-        standing = self._steps.line.standing
-        key = f"{pod.meta.namespace}/{pod.parent.workload}"
-        holding = standing.holdings.get(key)
-        if not holding or holding.leaving or holding.workload.uid != pod.parent.uid:
-            return False
+        standing, key = self._steps.line.standing, holding.workload.key
         others = standing.snapshot.pods_of(holding.workload)
         after = total(other.requests for other in others if not other.finished)
         after += self._lifted[key] + pod.workload.demand

@@ -31,9 +31,10 @@ class GatedPod(Wrapper):
 
     def patch(self, status: Status) -> Json:
         """Record the status and, if it admits the pod, lift the gate in the same write."""
-        annotations = {STATUS_ANNOTATION: msgspec.json.encode(status).decode()}
-        if not self.parent:
-            annotations[TEAMS_ANNOTATION] = status.teams
+        annotations = {
+            STATUS_ANNOTATION: msgspec.json.encode(status).decode(),
+            TEAMS_ANNOTATION: status.teams,
+        }
         patch: Json = {
             "metadata": {"resourceVersion": self.meta.resource_version, "annotations": annotations}
         }

@@ -29,6 +29,16 @@ def settle_gpus(spec: Json, settings: Settings) -> None:
         tolerate(spec, tolerations_for(settings, resource, model_in(spec)))
 
 
+def names_gpus(spec: Json, settings: Settings) -> bool:
+    """Whether any container has a GPU key, even one of zero."""
+    return any(
+        settings.is_gpu(resource)
+        for container in containers(spec)
+        for side in ("requests", "limits")
+        for resource in (container.get("resources") or {}).get(side) or ()
+    )
+
+
 def model_in(spec: Json) -> str:
     selector = spec.get("nodeSelector") or {}
     return next((str(selector[label]) for label in MODEL_LABELS if label in selector), "")

@@ -25,6 +25,7 @@ _LEGACY = (
     "lightgbm",
     "paddle",
 )
+MODEL_KEYS = ("model", *_LEGACY)
 _EXPLAINERS = ("art", "alibi")
 
 
@@ -52,6 +53,10 @@ class Component:
     model_key: str = ""
 
     @property
+    def is_canary(self) -> bool:
+        return self.path[0] == "canary"
+
+    @property
     def where(self) -> str:
         return "spec" + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)
 
@@ -60,7 +65,8 @@ class Component:
 class Service:
     namespace: str
     name: str
-    components: tuple[Component, ...]  # none under ModelMesh, where the runtime has the pods
+    components: tuple[Component, ...]  # the stable predictor comes first
+    model_mesh: bool = False  # its model is loaded into pods that belong to the runtime
 
     @property
     def title(self) -> str:
@@ -96,10 +102,8 @@ def _read(service: _Service) -> Service:
         if block:
             built_in = [block[key] for key in _EXPLAINERS if key in block]
             components.append(_component((name,), {"containers": built_in} | block, 1))
-    # The annotation is the tenant's. Their pods are reviewed whatever it says.
-    if meta.annotation("serving.kserve.io/deploymentMode") == "ModelMesh":
-        components = []
-    return Service(meta.namespace, meta.name, tuple(components))
+    model_mesh = meta.annotation("serving.kserve.io/deploymentMode") == "ModelMesh"
+    return Service(meta.namespace, meta.name, tuple(components), model_mesh)
 
 
 def _overlay(base: Json, over: Json) -> Json:
@@ -124,7 +128,7 @@ def _component(path: tuple[str | int, ...], block: Json, default_replicas: int) 
 
 def _predictor(path: tuple[str | int, ...], block: Json, default_replicas: int) -> Component:
     component = _component(path, block, default_replicas)
-    key = next((key for key in ("model", *_LEGACY) if key in block), None)
+    key = next((key for key in MODEL_KEYS if key in block), None)
     if key is None:
         return component
     model = convert(block[key], Model, f"{component.where}.{key}")

@@ -14,7 +14,7 @@ _ASK = f"or ask a serving admin to change its {GPU_SETTING}."
 
 @dataclass(frozen=True, slots=True)
 class Ceiling:
-    """Every one of these runtimes must allow a count: the one that is used, and those it displaces."""
+    """Each of these runtimes must allow a count: the one that is used, and those it displaces."""
 
     runtimes: Sequence[Runtime]
     settings: Settings
@@ -35,10 +35,10 @@ class Ceiling:
         match setting.mode:
             case Mode.MEANINGLESS:
                 return meaningless(runtime)
-            case Mode.CEILING if count > setting.ceiling:
-                if not setting.ceiling:
-                    return f"{who} allows none. Remove the GPUs, {_ASK}"
-                return f"{who} allows at most {setting.ceiling}. Ask for {setting.ceiling} or fewer, {_ASK}"
+            case Mode.CEILING if not setting.ceiling:
+                return f"{who} allows none. Remove the GPUs, {_ASK}"
+            case Mode.CEILING if count > (most := setting.ceiling):
+                return f"{who} allows at most {most}. Ask for {most} or fewer, {_ASK}"
             case Mode.AUTODETECT if self.detected is not None and count > self.detected:
                 return (
                     f"{who} allows as many as one node has, which is {self.detected}. "

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from gpu_spawner.core.gpus import NVIDIA
+from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats.inference_service import Component, ComponentSpec, Model
-from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.kind import FormatError, amounts
 from gpu_spawner.formats.pod_spec import Requirements
 from gpu_spawner.formats.serving_runtime import NamedContainer, Runtime, ServingPod, Workers
 from gpu_spawner.formats.templates import MAX_REPLICAS
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pods:
     """Identical pods."""
 
@@ -24,8 +26,15 @@ class Pods:
     count: int
 
     def gpus(self, settings: Settings) -> int:
-        """Of one pod."""
-        return sum(settings.gpus(self.spec.requests(self.where)).values())
+        """Of one pod. Where a request and its limit differ, the larger counts."""
+        return sum(self.gpus_by_resource(settings).values())
+
+    def gpus_by_resource(self, settings: Settings) -> dict[str, int]:
+        return settings.gpus(self._amounts)
+
+    @cached_property
+    def _amounts(self) -> Resources:
+        return self.spec.requests(self.where).at_least(self.spec.limits(self.where))
 
 
 def of_runtime(runtime: Runtime) -> list[Pods]:
@@ -67,6 +76,8 @@ def of_component(component: Component, runtime: Runtime | None, settings: Settin
 
 
 def _merged(base: ServingPod, over: ServingPod, model: Requirements) -> ServingPod:
+    affinity = over.affinity and over.affinity.node_affinity
+    requires = affinity and affinity.required_during_scheduling_ignored_during_execution
     containers = list(base.containers) or [NamedContainer(name="kserve-container")]
     index = base.model_index
     containers[index] = _overlaid(containers[index], model)
@@ -81,7 +92,7 @@ def _merged(base: ServingPod, over: ServingPod, model: Requirements) -> ServingP
         containers=containers,
         init_containers=over.init_containers,
         node_selector=base.node_selector | over.node_selector,
-        affinity=over.affinity if over.affinity and over.affinity.node_affinity else base.affinity,
+        affinity=over.affinity if requires else base.affinity,
         tolerations=over.tolerations or base.tolerations,
         priority_class_name=over.priority_class_name,
         volumes=[*base.volumes, *over.volumes],
@@ -96,11 +107,12 @@ def _overlaid(container: NamedContainer, over: Requirements) -> NamedContainer:
 
 
 def _requested(pod: ServingPod, settings: Settings) -> dict[str, int]:
-    return settings.gpus(pod.containers[pod.model_index].resources.requested("resources"))
+    """KServe sizes a multi-node model by requests, and ignores limits."""
+    return settings.gpus(amounts(pod.containers[pod.model_index].resources.requests, "requests"))
 
 
 def _multi_node(asked: Workers, runtime: Runtime, head: int, worker: int) -> tuple[int, int, int]:
-    """The head's GPUs, the number of workers and each one's GPUs. KServe overwrites what is written."""
+    """The head's GPUs, the number of workers and each one's GPUs, as KServe overwrites them."""
     default = runtime.spec.worker_spec or Workers()
     tensor = asked.tensor_parallel_size or default.tensor_parallel_size or 1
     pipeline = asked.pipeline_parallel_size or default.pipeline_parallel_size or 1
@@ -122,8 +134,7 @@ def _multi_node(asked: Workers, runtime: Runtime, head: int, worker: int) -> tup
 
 def _with_gpus(pod: ServingPod, resource: str, count: int) -> ServingPod:
     containers = list(pod.containers)
-    amounts: dict[str, str | int | float] = {resource: count}
-    gpus = Requirements(requests=amounts, limits=amounts)
+    gpus = Requirements(requests={resource: count}, limits={resource: count})
     containers[pod.model_index] = _overlaid(containers[pod.model_index], gpus)
     return replace(pod, containers=containers)
 
@@ -147,5 +158,6 @@ def misplaced(pods: Pods, settings: Settings) -> Iterator[str]:
             elif requests[resource] != limits[resource]:
                 yield (
                     f"{pods.where}: {name} has a request of {requests[resource]} {resource} and a "
-                    f"limit of {limits[resource]}. Kubernetes needs them equal, so set both to one number."
+                    f"limit of {limits[resource]}. Kubernetes needs them equal, so set both to "
+                    f"one number."
                 )

@@ -37,16 +37,18 @@ class Outlook:
         verdict = self._verdict(namespace, pods, settings)
         if verdict.outcome.refused:
             return explain(verdict), ""
-        if not (before and any(old.gpus(settings) for old in before)):
+        held = sum(old.count for old in before or () if old.gpus(settings))
+        if not held:
             waits = verdict.outcome is not Outcome.STARTS_NOW
             return "", f"Its pods may have to wait. {explain(verdict)}" if waits else ""
-        # Its present pods already hold their share, so what matters is whether one more fits.
-        one_more = self._verdict(namespace, [replace(pods[0], count=1)], settings)
-        if pods == before or one_more.outcome is Outcome.STARTS_NOW:
+        # Its present pods already hold their share, so what matters is whether the next ones fit.
+        added = sum(one.count for one in pods) - held
+        more = self._verdict(namespace, [replace(pods[0], count=max(1, added))], settings)
+        if added < 0 or more.outcome is Outcome.STARTS_NOW:
             return "", ""
         return "", (
-            f"A rollout or a new replica needs spare GPUs, and there are none, so it waits until "
-            f"some are freed. {explain(one_more)}"
+            f"A rollout or a new replica needs spare GPUs, and too few are free, so it waits for "
+            f"them. {explain(more)}"
         )
 
     def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:

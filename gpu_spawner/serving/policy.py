@@ -17,7 +17,7 @@ from gpu_spawner.serving.selection import Runtimes
 
 KINDS: tuple[Kind[Any], ...] = (RUNTIMES, CLUSTER_RUNTIMES, TEMPLATES, SERVICES)
 
-_MODELMESH = "modelmesh-serving-"
+_MESH_LABEL = "modelmesh-service"
 
 
 @dataclass(slots=True)
@@ -80,35 +80,52 @@ class Policy:
         ceiling = self._ceiling([runtime, *displaced] if runtime else displaced)
         return runtime if component.model else None, ceiling
 
+    def _deployed(self, service: Service) -> list[Component]:
+        """Under ModelMesh a predictor has no pods of its own. But the annotation that says so is
+        the tenant's, so one that asks for GPUs is judged all the same."""
+        return [
+            component
+            for component in service.components
+            if not (service.model_mesh and component.model)
+            or merging.of_component(component, None, self.settings)[0].gpus(self.settings)
+        ]
+
     def pods_of(self, service: Service) -> list[Pods]:
         return [
             pods
-            for component in service.components
+            for component in self._deployed(service)
             for pods in merging.of_component(
                 component, self._resolve(service, component)[0], self.settings
             )
         ]
 
-    def complete(self, manifest: Json) -> None:
+    def complete(self, manifest: Json, before: Service | None = None) -> None:
         """Give an InferenceService the resources and placement that its GPUs need."""
-
-        def blocks() -> list[tuple[Json, Component, Runtime | None]]:
-            service = SERVICES.from_json(manifest)
-            return [
-                (_at(manifest["spec"], c.path), c, self._resolve(service, c)[0])
-                for c in service.components
-            ]
-
-        named = [shaping.complete_block(*found, self.settings) for found in blocks()]
-        for (block, component, runtime), names_gpus in zip(blocks(), named, strict=True):
-            pods = merging.of_component(component, runtime, self.settings)
-            if names_gpus or any(one.gpus(self.settings) for one in pods):
-                shaping.place_block(block, runtime, pods, self.settings)
+        settings, spec = self.settings, manifest["spec"]
+        old_pods = self.pods_of(before) if before else []
+        to_place = {pods.where for pods in old_pods if pods.gpus(settings)}
+        service = SERVICES.from_json(manifest)
+        for component in self._deployed(service):
+            runtime = self._resolve(service, component)[0]
+            inherits = component.is_canary or bool(
+                runtime and any(pods.gpus(settings) for pods in merging.of_runtime(runtime))
+            )
+            if shaping.complete_block(_at(spec, component.path), component, inherits, settings):
+                to_place.add(component.where)
+        # Read again, since placement follows from the resources as they have just been completed.
+        service = SERVICES.from_json(manifest)
+        for component in self._deployed(service):
+            runtime = self._resolve(service, component)[0]
+            pods = merging.of_component(component, runtime, settings)
+            if component.where in to_place or any(one.gpus(settings) for one in pods):
+                bases = [spec["predictor"]] if component.is_canary else []
+                bases += [runtime.manifest["spec"]] if runtime else []
+                shaping.place_block(_at(spec, component.path), bases, pods, settings)
 
     def judge_service(self, service: Service, before: Service | None = None) -> Finding:
         finding, settings = Finding(service.title), self.settings
         all_pods: list[Pods] = []
-        for component in service.components:
+        for component in self._deployed(service):
             runtime, ceiling = self._resolve(service, component)
             pods = merging.of_component(component, runtime, settings)
             all_pods += pods
@@ -135,35 +152,39 @@ class Policy:
         )
 
     def judge_pod(self, meta: Meta, pods: Pods) -> Finding:
-        """Its ceiling comes from the runtime behind it. The pod's own annotations count for nothing."""
-        finding = Finding("This GPU pod")
-        runtimes = self.runtimes(meta.namespace)
-        mesh = (
-            meta.label("name").removeprefix(_MODELMESH)
-            if "modelmesh-service" in meta.labels
-            else None
-        )
-        ceilings = [
-            self.ceiling_of(r) for r in (*runtimes.own, *runtimes.cluster) if r.name == mesh
-        ][:1]
-        for service in self.source.records(SERVICES) if SERVICE_LABEL in meta.labels else ():
-            if (service.namespace, service.name) == (meta.namespace, meta.label(SERVICE_LABEL)):
-                ceilings += (self._resolve(service, c)[1] for c in service.components)
-        serves = mesh is not None or SERVICE_LABEL in meta.labels
-        if not serves:
-            return finding
-        fallback = self._ceiling(runtimes.templates if mesh is not None else ())
-        objections = [c.objection(pods.gpus(self.settings)) for c in ceilings or [fallback]]
-        # Nothing on a pod says reliably which component it is, so any one may vouch for it.
-        finding.refusal = objections[0] if all(objections) else ""
-        return self._concluded(finding, meta.namespace, [pods], None)
+        """Its ceiling comes from the runtime behind it, never from its own annotations."""
+        finding, count = Finding("This GPU pod"), pods.gpus(self.settings)
+        # A tenant can add either label, so a pod with both must satisfy both.
+        claims = [self._service_ceilings(meta)] if SERVICE_LABEL in meta.labels else []
+        claims += [[self._mesh_ceiling(meta)]] if _MESH_LABEL in meta.labels else []
+        for ceilings in claims:
+            objections = [ceiling.objection(count) for ceiling in ceilings]
+            # Nothing on a pod says reliably which component it is, so any one may vouch for it.
+            if all(objections):
+                finding.refusal = objections[0]
+        return self._concluded(finding, meta.namespace, [pods], None) if claims else finding
+
+    def _service_ceilings(self, pod: Meta) -> list[Ceiling]:
+        owner = pod.namespace, pod.label(SERVICE_LABEL)
+        for service in self.source.records(SERVICES):
+            if (service.namespace, service.name) == owner:
+                return [self._resolve(service, component)[1] for component in service.components]
+        return [self._ceiling([])]
+
+    def _mesh_ceiling(self, pod: Meta) -> Ceiling:
+        runtimes = self.runtimes(pod.namespace)
+        name = pod.label("name").removeprefix(f"{pod.label(_MESH_LABEL)}-")
+        for runtime in (*runtimes.own, *runtimes.cluster):
+            if runtime.name == name and runtime.spec.multi_model:
+                return self.ceiling_of(runtime)
+        return self._ceiling(runtimes.templates)
 
     def _hold_to(self, ceiling: Ceiling, all_pods: list[Pods], finding: Finding) -> None:
         for pods in all_pods:
-            problem = ceiling.objection(pods.gpus(self.settings))
-            problem = problem and f"{pods.where}: {problem}"
+            excess = ceiling.objection(pods.gpus(self.settings))
+            miswritten = next(merging.misplaced(pods, self.settings), "")
             finding.refusal = (
-                finding.refusal or problem or next(merging.misplaced(pods, self.settings), "")
+                finding.refusal or miswritten or (excess and f"{pods.where}: {excess}")
             )
         for warning in filter(None, map(meaningless, ceiling.runtimes)):
             if warning not in finding.warnings and warning not in finding.refusal:

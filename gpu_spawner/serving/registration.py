@@ -6,6 +6,7 @@ fail closed only when they are created with GPUs. An outage stops no edit and no
 
 from collections.abc import Sequence
 
+from gpu_spawner.formats.inference_service import MODEL_KEYS
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.pod import GATE, GATED_LABEL
 from gpu_spawner.serving import gate
@@ -32,9 +33,7 @@ _NEW_WITH_DEVICE = (
     "['predictor', 'transformer', 'explainer'].exists(part, "
     f"{_device_in_pod('object.?spec[?part]')}) || "
     "object.?spec.?predictor.?workerSpec.hasValue() || "
-    "object.?spec.?predictor.orValue({}).exists(key, "
-    "type(object.spec.predictor[key]) == map && "
-    f"({_device_in('object.spec.predictor[key]')})))"
+    f"{list(MODEL_KEYS)}.exists(key, {_device_in('object.?spec.?predictor[?key]')}))"
 )
 
 
@@ -44,7 +43,8 @@ def _changes_the_record() -> str:
 
     fields = {"labels": gate.LABELS, "annotations": gate.ANNOTATIONS}
     changes = [
-        f"{list(keys)}.exists(key, object.metadata.?{field}[?key] != oldObject.metadata.?{field}[?key])"
+        f"{list(keys)}.exists(key, "
+        f"object.metadata.?{field}[?key] != oldObject.metadata.?{field}[?key])"
         for field, keys in fields.items()
     ]
     return " || ".join([f"{gated('oldObject')} != {gated('object')}", *changes])
@@ -97,7 +97,8 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
     guard = hook(
         "gate",
         "validate",
-        _rule("", ["pods"], "UPDATE"),
+        # A write to the status can change labels and annotations too.
+        _rule("", ["pods", "pods/status"], "UPDATE"),
         True,
         not_dispatcher,
         _changes_the_record(),

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from gpu_spawner.formats.gpu_pod import settle_gpus
+from gpu_spawner.formats.gpu_pod import names_gpus, settle_gpus
 from gpu_spawner.formats.inference_service import SERVICES
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
     Json,
     Kind,
+    Meta,
     Object,
     convert,
     without_blanks,
 )
 from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
 from gpu_spawner.serving import gate, shaping
-from gpu_spawner.serving.merging import Pods
+from gpu_spawner.serving.merging import Pods, of_runtime
 from gpu_spawner.serving.policy import KINDS, Finding, Policy
 
 R = TypeVar("R")
@@ -57,6 +59,10 @@ def read_request(body: bytes) -> Request:
             found and all(isinstance(found.setdefault(f, {}), dict) for f in ("metadata", "spec"))
         ):
             raise FormatError(f"This is not an AdmissionReview: request.{name} is not an object.")
+        try:
+            convert(found["metadata"] | {"managedFields": None}, Meta, f"request.{name}.metadata")
+        except FormatError as error:
+            raise FormatError(f"This is not an AdmissionReview: {error}") from None
     return request
 
 
@@ -67,7 +73,7 @@ class Reviewer:
 
     def mutate(self, request: Request) -> Json:
         """What cannot be read is left as it is, for `validate` to refuse."""
-        if not request.object or request.operation not in ("CREATE", "UPDATE"):
+        if not request.object or _is_none_of_ours(request):
             return _answer(request)
         try:
             before, after = self._completed(request, request.object)
@@ -85,25 +91,39 @@ class Reviewer:
         kind, settings = request.kind.kind, self.policy.settings
         before = written if kind == "Pod" else without_blanks(written)
         after = deepcopy(before)
-        if kind in _RUNTIME_KINDS:
-            _RUNTIME_KINDS[kind].from_json(before)
-            shaping.complete_runtime(after["spec"], settings)
+        old = without_blanks(request.old_object) if request.operation == "UPDATE" else None
+        if old and kind != "Pod":
+            shaping.follow_lowered_limits(old["spec"], after["spec"], settings)
+        if reader := _RUNTIME_KINDS.get(kind):
+            reader.from_json(before)
+            was = _readable(reader, old)
+            had_gpus = bool(was and any(pods.gpus(settings) for pods in of_runtime(was)))
+            shaping.complete_runtime(after["spec"], settings, had_gpus)
         elif kind == "InferenceService":
-            self.policy.complete(_in_namespace(after, request))
-        elif kind == "Pod" and request.operation == "CREATE":
-            has_gpus = _pods(before).gpus(settings)
-            settle_gpus(after["spec"], settings)
-            if has_gpus and self.gates:
-                gate.close(after)
+            self.policy.complete(_in_namespace(after, request), _readable(SERVICES, old))
+        elif kind == "Pod" and not old:
+            self._complete_pod(after)
         return before, after
 
+    def _complete_pod(self, pod: Json) -> None:
+        settings, pods = self.policy.settings, _pods(pod)
+        requested, limited = pods.spec.requests("spec"), pods.spec.limits("spec")
+        # The API server refuses a request that differs from its limit, unless we paper over it.
+        if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
+            settle_gpus(pod["spec"], settings)
+        if pods.gpus(settings) and self.gates:
+            gate.close(pod)
+
     def validate(self, request: Request) -> Json:
-        if not request.object or request.operation not in ("CREATE", "UPDATE"):
+        if not request.object or _is_none_of_ours(request):
             return _answer(request)
         try:
             finding = self._judge(request, request.object)
         except FormatError as error:
             finding = Finding(f"This {request.kind.kind}", str(error))
+            # It was unreadable before, so this edit may be a scale-down. Its pods are reviewed.
+            if self._was_unreadable(request):
+                finding = Finding(finding.title, warnings=[str(error)])
         response: Json = {"warnings": finding.warnings} if finding.warnings else {}
         if finding.refusal:
             response |= {"allowed": False, "status": {"code": 403, "message": finding.message}}
@@ -115,14 +135,20 @@ class Reviewer:
         old = request.old_object if request.operation == "UPDATE" else None
         if kind == "Pod":
             return self._judge_pod(new, old)
-        # A change to finalizers or labels alone, as in a deletion, is never ours to judge.
-        if old and (new["metadata"].get("deletionTimestamp") or _same(old, new)):
-            return Finding(kind)
         if kind == "InferenceService":
             return policy.judge_service(SERVICES.from_json(new), _readable(SERVICES, old))
         if reader := _RUNTIME_KINDS.get(kind):
             return policy.judge_runtime(reader.from_json(new), _readable(reader, old))
         return Finding(kind)
+
+    def _was_unreadable(self, request: Request) -> bool:
+        if request.kind.kind == "Pod" or request.operation != "UPDATE" or not request.old_object:
+            return False
+        try:
+            self._judge(replace(request, operation="CREATE"), request.old_object)
+        except FormatError:
+            return True
+        return False
 
     def _judge_pod(self, pod: Json, old: Json | None) -> Finding:
         if old:
@@ -146,9 +172,13 @@ def _in_namespace(manifest: Json, request: Request) -> Json:
     return manifest | {"metadata": manifest["metadata"] | {"namespace": request.namespace}}
 
 
-def _same(old: Json, new: Json) -> bool:
-    annotations = (one["metadata"].get("annotations") for one in (old, new))
-    return bool(old["spec"] == new["spec"] and next(annotations) == next(annotations))
+def _is_none_of_ours(request: Request) -> bool:
+    """Deletions, and edits to finalizers or labels alone. A patch there would start a rollout."""
+    old, new = request.old_object, request.object
+    if request.operation != "UPDATE" or request.kind.kind == "Pod" or not (old and new):
+        return request.operation not in ("CREATE", "UPDATE")
+    before, after = ((one["spec"], one["metadata"].get("annotations")) for one in (old, new))
+    return before == after or "deletionTimestamp" in new["metadata"]
 
 
 def _readable(kind: Kind[R], manifest: Json | None) -> R | None:

@@ -30,18 +30,20 @@ class Runtimes:
         """The admin's runtimes that would have been used, were it not for the tenant's."""
         if runtime and (runtime.kind == "ClusterServingRuntime" or runtime.template_in):
             return []
-        found: list[Runtime | None] = [
-            r for r in self.cluster if runtime and r.name == runtime.name
-        ]
+        admins = (*self.cluster, *self.templates)
+        found: list[Runtime | None] = [r for r in admins if runtime and r.name == runtime.name]
         if runtime and runtime.spec.multi_model:
             found += self.templates
-        elif model:
+            found += _meshes(self.cluster, runtime.spec.supported_model_formats)
+        if model:
+            wanted = model.model_format
             # Naming a protocol or a version that no cluster runtime has must not shed the ceiling.
-            exact = _auto_selected(
-                self.cluster, model.model_format, model.protocol_version, multi_node
-            )
-            found.append(exact or self._for_format(model.model_format, multi_node))
-        elif runtime:
+            exact = _auto_selected(self.cluster, wanted, model.protocol_version, multi_node)
+            found.append(exact or self._for_format(wanted, multi_node))
+            if not runtime:
+                # ModelMesh may be the cluster's default, in which case one of these serves it.
+                found += _meshes((*self.own, *admins), [wanted])
+        elif runtime and not runtime.spec.multi_model:
             formats = runtime.spec.supported_model_formats
             found += (self._for_format(wanted, multi_node) for wanted in formats)
         return list({runtime.title: runtime for runtime in found if runtime}.values())
@@ -50,6 +52,18 @@ class Runtimes:
         any_version = ModelFormat(name=wanted.name)
         alike = _auto_selected(self.cluster, any_version, "", multi_node)
         return alike or _auto_selected(self.cluster, any_version, "", not multi_node)
+
+
+def _meshes(runtimes: Iterable[Runtime], formats: Iterable[ModelFormat]) -> list[Runtime]:
+    """The multi-model runtimes that ModelMesh could pick for any of these formats."""
+    names = {wanted.name for wanted in formats}
+    return [
+        runtime
+        for runtime in runtimes
+        if runtime.spec.multi_model
+        and not runtime.spec.disabled
+        and any(f.auto_select and f.name in names for f in runtime.spec.supported_model_formats)
+    ]
 
 
 def _auto_selected(

@@ -6,7 +6,8 @@ from gpu_spawner.core.gpus import NVIDIA, tolerations_for
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats.gpu_pod import gpus_of, model_in, set_gpus, tolerate, untolerate
 from gpu_spawner.formats.inference_service import Component
-from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.kind import Json, convert
+from gpu_spawner.formats.pod_spec import Requirements
 from gpu_spawner.formats.serving_runtime import Runtime, model_index
 from gpu_spawner.serving.merging import Pods
 
@@ -36,33 +37,62 @@ def render(runtime: Runtime, count: int, resource: str, settings: Settings) -> J
     return manifest
 
 
-def complete_runtime(spec: Json, settings: Settings) -> None:
-    """Fill in what the GPUs that are written there need. A runtime that names none is left alone."""
+def complete_runtime(spec: Json, settings: Settings, had_gpus: bool = False) -> None:
+    """Fill in what its GPUs need. A runtime that names none, and had none, is left alone."""
     for pod in _pods_in(spec):
         containers = pod.get("containers", [])
-        if any([_complete(container, settings, keep_zero=False) for container in containers]):  # noqa: C419
+        if _complete_all(containers, settings, keep_zero=False) or had_gpus:
             _place(pod, [name for c in containers for name in gpus_of(c, settings)], settings)
 
 
-def complete_block(
-    block: Json, component: Component, runtime: Runtime | None, settings: Settings
-) -> bool:
+def complete_block(block: Json, component: Component, inherits: bool, settings: Settings) -> bool:
     """The same for a component's containers. The result is whether they name a GPU."""
-    inherits = bool(runtime and settings.gpus(runtime.spec.requests("spec")))
     model = [block[component.model_key]] if component.model_key in block else []
     containers = [*model, *(c for pod in _pods_in(block) for c in pod.get("containers", ()))]
-    return any([_complete(container, settings, keep_zero=inherits) for container in containers])  # noqa: C419
+    # Only a written zero overrides GPUs that it would otherwise inherit.
+    return _complete_all(containers, settings, keep_zero=inherits)
 
 
-def place_block(block: Json, runtime: Runtime | None, pods: list[Pods], settings: Settings) -> None:
-    inherited = _pods_in(runtime.manifest["spec"]) if runtime else []
+def place_block(block: Json, bases: list[Json], pods: list[Pods], settings: Settings) -> None:
+    """`bases` are the specs that it inherits from, nearest first."""
     for index, (target, merged) in enumerate(zip(_pods_in(block), pods, strict=False)):
-        base = inherited[index] if index < len(inherited) else {}
-        gpus = list(settings.gpus(merged.spec.requests(merged.where)))
-        # A component's tolerations replace its runtime's, so those must be carried along.
-        if not target.get("tolerations") and base.get("tolerations"):
-            target["tolerations"] = deepcopy(base["tolerations"])
-        _place(target, gpus, settings)
+        alike = [target, *(pod for base in bases for pod in _pods_in(base)[index : index + 1])]
+        # A component's tolerations replace those that it inherits, so they are carried along.
+        if tolerations := next(filter(None, (pod.get("tolerations") for pod in alike)), None):
+            target["tolerations"] = deepcopy(tolerations)
+        _place(target, list(merged.gpus_by_resource(settings)), settings)
+
+
+def follow_lowered_limits(old: object, new: object, settings: Settings) -> None:
+    """Lower or remove a GPU request along with its limit, anywhere in an edited spec.
+
+    `kubectl apply` keeps a request that we added, since the tenant's file never had it.
+    """
+    if isinstance(old, list) and isinstance(new, list):
+        for before, after in zip(old, new, strict=False):
+            follow_lowered_limits(before, after, settings)
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() & new.keys():
+            if key == "resources" and isinstance(old[key], dict) and isinstance(new[key], dict):
+                _follow(old[key], new[key], settings)
+            else:
+                follow_lowered_limits(old[key], new[key], settings)
+
+
+def _follow(old: Json, new: Json, settings: Settings) -> None:
+    was, now = (convert(one, Requirements, "resources") for one in (old, new))
+    limits = now.limited("resources")
+    for name, count in settings.gpus(was.limited("resources")).items():
+        untouched = name in now.requests and now.requests[name] == was.requests.get(name)
+        if untouched and name not in now.limits:
+            del new["requests"][name]
+        elif untouched and limits[name] < count:
+            new["requests"][name] = now.limits[name]
+
+
+def _complete_all(containers: list[Json], settings: Settings, keep_zero: bool) -> bool:
+    named = [_complete(container, settings, keep_zero) for container in containers]
+    return any(named)
 
 
 def _pods_in(spec: Json) -> list[Json]:

@@ -4,12 +4,15 @@ import asyncio
 import logging
 import signal
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aiohttp import web
 
 from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.serving.live import live_policy, watch_serving
@@ -21,51 +24,69 @@ log = logging.getLogger(__name__)
 MAX_BODY = 8 * 2**20
 _REFRESH_AT_MOST_EVERY = 0.2
 _REFRESH_AT_LEAST_EVERY = 5
+# A review that arrives during a recount waits for it, so recounts get this much of the time.
+_REFRESH_SHARE = 0.02
 
 
 class Certificate:
-    def __init__(self, cert: Path, key: Path) -> None:
-        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self._files = cert, key
-        self._loaded = b""
-        self._load()
+    """Each new connection gets the last pair that could be loaded."""
 
-    def _load(self) -> None:
-        content = b"".join(file.read_bytes() for file in self._files)
-        if content != self._loaded:
-            # Tried apart first: half of a renewed pair would leave the real context unusable.
-            for context in (ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), self.context):
-                context.load_cert_chain(*self._files)
-            log.info("Loaded the certificate %s", self._files[0])
-            self._loaded = content
+    def __init__(self, cert: Path, key: Path) -> None:
+        self._files = cert, key
+        self._tried = self._content()
+        self.context = self._current = self._load()
+        # Loading over the old pair would leave it in use if the new key is of another type.
+        self.context.sni_callback = self._use_current
+
+    def _use_current(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = self._current
+
+    def _content(self) -> bytes:
+        try:
+            return b"".join(file.read_bytes() for file in self._files)
+        except OSError:
+            return b""
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # With no password given, OpenSSL would wait for one on the terminal.
+        context.load_cert_chain(*self._files, password="")
+        log.info("Loaded the certificate %s", self._files[0])
+        return context
 
     async def keep_current(self) -> None:
         while True:
             await asyncio.sleep(1)
-            try:
-                self._load()
-            except OSError as error:
-                log.warning("Keeping the old certificate, as the new one is unusable: %s", error)
+            if (content := self._content()) != self._tried:
+                self._tried = content
+                try:
+                    self._current = self._load()
+                except OSError as error:
+                    log.warning("Keeping the old certificate. The new one is unusable: %s", error)
+
+
+def fresh_reviewer(queue: Queue) -> Reviewer:
+    policy = live_policy(queue)
+    assert policy.outlook
+    policy.outlook.prepare()
+    # Being forbidden to read the queue is no way round it.
+    return Reviewer(policy, gates=queue.cluster.watch(WRAPPERS).state is not State.ABSENT)
 
 
 class Webhook:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._reviewer = self._fresh_reviewer()
-
-    def _fresh_reviewer(self) -> Reviewer:
-        policy = live_policy(self._queue)
-        assert policy.outlook
-        policy.outlook.prepare()
-        return Reviewer(policy, gates=self._queue.forecast.has_queue)
+        self._reviewer = fresh_reviewer(queue)
 
     async def keep_current(self) -> None:
-        """Count room between reviews, so that none has to. The dispatcher has the last word anyway."""
+        """Count room between reviews, so that none has to. The dispatcher has the last word."""
         with self._queue.cluster.changes() as changed:
             while True:
                 await next_change(changed, _REFRESH_AT_LEAST_EVERY)
-                self._reviewer = self._fresh_reviewer()
-                await asyncio.sleep(_REFRESH_AT_MOST_EVERY)
+                started = time.thread_time()
+                self._reviewer = fresh_reviewer(self._queue)
+                spent = time.thread_time() - started
+                await asyncio.sleep(max(_REFRESH_AT_MOST_EVERY, spent / _REFRESH_SHARE))
 
     def application(self) -> web.Application:
         application = web.Application(client_max_size=MAX_BODY)
