@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import Browser, Page
 
-from gpu_spawner.demo import machines
+from gpu_spawner.demo import machines, serving
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
@@ -35,7 +35,7 @@ def shared() -> Path:
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
     directory = tmp_path_factory.mktemp("control-plane")
-    with ControlPlane(directory, [*crds.manifests(), *machines.CRDS]) as plane:
+    with ControlPlane(directory, [*crds.manifests(), *machines.CRDS, *serving.CRDS]) as plane:
         yield plane
 
 

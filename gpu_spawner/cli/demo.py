@@ -23,11 +23,12 @@ The demo is ready.
 
 Three things to try:
 
-  1. Log in, choose 1 GPU and start your server. JupyterLab opens.
-  2. Restart it with 4 GPUs. In a private window, log in under another name and ask for 4 too.
-     That server waits in the queue, and starts when you stop the first.
-  3. Start a server on an L40S, and watch a machine come for it. Stop it, and the machine goes.
+  1. Log in, choose 4 GPUs and start your server. In a private window, log in under another name
+     and ask for 4 too. That server waits in the queue, and starts when you stop the first.
+  2. Start a server on an L40S, and watch a machine come for it. Stop it, and the machine goes.
      {kubectl} get machinesets --watch
+  3. Deploy two models on a runtime that allows 2 GPUs. One asks for 3 and is refused.
+     {kubectl} apply -f {models}
 
 There is no isolation: notebooks run as you, on this machine. The GPUs are only numbers.
 Press Ctrl-C to stop."""
@@ -72,7 +73,10 @@ def _serve(directory: Path, port: int, *, open_browser: bool) -> None:
     with deployment.run(directory, port) as running:
         hub, plane = running.hub, running.plane
         kubectl = shlex.join([str(plane.kubectl), "--kubeconfig", str(plane.kubeconfig)])
-        click.echo(_WELCOME.format(url=hub.url, password=hub.password, kubectl=kubectl))
+        models = shlex.quote(str(running.models))
+        click.echo(
+            _WELCOME.format(url=hub.url, password=hub.password, kubectl=kubectl, models=models)
+        )
         if open_browser:
             click.launch(hub.url)
         running.supervise()

@@ -11,6 +11,9 @@ from gpu_spawner.demo.api import Api, Json
 from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
 from gpu_spawner.demo.process import Process
 
+#: A second cluster admin, so that admission can tell our own processes from a person.
+PRODUCT_USER = "gpu-spawner"
+
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
@@ -31,7 +34,7 @@ class ControlPlane:
         self.kubectl = self._bin / "kubectl"
         self._port, self._etcd_port, self._etcd_peer_port = free_ports(3)
         self.url = f"https://{LOOPBACK}:{self._port}"
-        self._admin_token = secrets.token_hex(16)
+        self.tokens = {user: secrets.token_hex(16) for user in ("admin", PRODUCT_USER)}
         # The API server writes this itself: its certificate, then the authority that signed it.
         self._authority = self.directory / "apiserver.crt"
         self._signing_key = self.directory / "service-accounts.key"
@@ -55,7 +58,7 @@ class ControlPlane:
             path,
             server=self.url,
             authority=self._authority,
-            token=token or self._admin_token,
+            token=token or self.tokens["admin"],
             namespace=namespace,
         )
 
@@ -76,7 +79,7 @@ class ControlPlane:
     def _start(self) -> None:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         credentials.write_signing_key(self._signing_key)
-        credentials.write_token_file(self.directory / "tokens.csv", self._admin_token)
+        credentials.write_token_file(self.directory / "tokens.csv", self.tokens)
         self._run_etcd().wait_until(lambda: is_listening(self._etcd_port))
 
         api_server = self._run_api_server()

@@ -1,4 +1,4 @@
-"""The whole demo: a small GPU cluster and a hub on it."""
+"""The whole demo: a small GPU cluster, with a hub and the serving webhook on it."""
 
 import logging
 import time
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import machines, nodes, ports
-from gpu_spawner.demo.control_plane import ControlPlane
+from gpu_spawner.demo import machines, nodes, ports, serving
+from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.demo.workspace import Connection, Workspace
@@ -18,6 +18,7 @@ from gpu_spawner.formats import crds, settings
 log = logging.getLogger(__name__)
 
 NAMESPACE = "default"
+SERVING_NAMESPACE = "models"
 NODES = (
     nodes.manifest("cpu", cpu="16", memory="64Gi"),
     nodes.gpu_manifest(
@@ -49,12 +50,15 @@ gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*", "--scale-up"])
 class Deployment:
     plane: ControlPlane
     hub: Hub
+    webhook: serving.Webhook
+    models: Path  # InferenceServices to try
 
     def supervise(self) -> NoReturn:
         """Block until interrupted, or raise `DemoError` when a part ends by itself."""
         while True:
             self.plane.check()
             self.hub.check()
+            self.webhook.process.check()
             time.sleep(1)
 
 
@@ -66,7 +70,8 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
     with ExitStack() as stack:
         stack.enter_context(workspace.claim())
 
-        plane = ControlPlane(workspace.state / "cluster", [*crds.manifests(), *machines.CRDS])
+        kinds = [*crds.manifests(), *machines.CRDS, *serving.CRDS]
+        plane = ControlPlane(workspace.state / "cluster", kinds)
         log.info("Starting Kubernetes")
         stack.enter_context(plane)
         stack.enter_context(Kubelet(plane.api, workspace.homes))
@@ -76,13 +81,20 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
         plane.api.create(machines.path("machinesets", NAMESPACE), POOL)
         plane.api.create(f"/api/v1/namespaces/{NAMESPACE}/configmaps", _SETTINGS)
 
-        log.info("Starting JupyterHub")
-        hub = Hub(
-            workspace.state / "hub", plane.kubeconfig, NAMESPACE, port=port, config=_HUB_CONFIG
+        models = workspace.state / "models"
+        serving.add_examples(plane.api, SERVING_NAMESPACE, models)
+
+        # The dispatcher is exempt from the gate, so it must not share the user's identity.
+        ours = plane.write_kubeconfig(
+            plane.directory / "product-kubeconfig", token=plane.tokens[PRODUCT_USER]
         )
+        log.info("Starting JupyterHub and the serving webhook")
+        webhook = stack.enter_context(serving.Webhook(workspace.state / "webhook", ours))
+        hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=_HUB_CONFIG)
         stack.enter_context(hub)
         stack.callback(hub.stop)
+        webhook.register(plane.api, NAMESPACE, PRODUCT_USER)
 
         connection = Connection(hub.url, hub.token, str(plane.kubeconfig), NAMESPACE)
         stack.enter_context(workspace.announce(connection))
-        yield Deployment(plane, hub)
+        yield Deployment(plane, hub, webhook, models)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import requests
 
-from gpu_spawner.demo import machines
+from gpu_spawner.demo import binaries, machines
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
 from gpu_spawner.demo.ports import LOOPBACK, free_ports
@@ -97,6 +97,7 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
                 nodes = api.get("/api/v1/nodes")["items"]
                 [pool] = api.get(machines.path("machinesets"))["items"]
             start_server(connection)
+            models = deploy_models(connection, tmp_path)
             addresses = addresses_in_use(psutil.Process(demo.pid))
         finally:
             demo.send_signal(signal.SIGINT)
@@ -105,11 +106,19 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
     gpus = sorted(node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in nodes)
     assert gpus == ["0", "2", "4"]
     assert pool["spec"]["replicas"] == 0
+    assert "fits created" in models.stdout
+    assert "ClusterServingRuntime triton allows at most 2" in models.stderr
     assert {address.is_loopback for address in addresses} == {True}
     assert all(text in output for text in (connection["url"], "no isolation", "only numbers"))
     assert demo.returncode == 0
     assert working_in(tmp_path) == []
     assert not announcement.exists()
+
+
+def deploy_models(connection, directory):
+    kubectl = [binaries.install() / "kubectl", f"--cache-dir={directory / 'kubectl-cache'}"]
+    apply = ["--kubeconfig", connection["kubeconfig"], "apply", "-f", "demo-state/models"]
+    return subprocess.run([*kubectl, *apply], cwd=directory, capture_output=True, text=True)
 
 
 def start_server(connection):

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from gpu_spawner.demo import nodes
 from gpu_spawner.demo.api import Json
+from gpu_spawner.demo.crd import schemaless_crd
+from gpu_spawner.formats.kind import Resource
 
 GROUP = "machine.openshift.io"
 API_VERSION = f"{GROUP}/v1beta1"
@@ -22,25 +24,13 @@ def path(plural: str, namespace: str = "", name: str = "") -> str:
 
 
 def _crd(kind: str, columns: Mapping[str, str], subresources: Json) -> Json:
-    plural = f"{kind.lower()}s"
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {
-        "name": "v1beta1",
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": schema},
-        "subresources": subresources,
-        "additionalPrinterColumns": [
+    return schemaless_crd(
+        Resource(API_VERSION, kind, f"{kind.lower()}s"),
+        subresources=subresources,
+        additionalPrinterColumns=[
             {"name": name, "type": "string", "jsonPath": field} for name, field in columns.items()
         ],
-    }
-    names = {"kind": kind, "plural": plural}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
-    }
+    )
 
 
 _SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}

@@ -1,0 +1,1 @@
+../../../serving/inference-service.yaml
