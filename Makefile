@@ -26,6 +26,7 @@ lint: $(VENV)/.installed-test
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m benchmarks.dispatch
 	$(BIN)/python -m benchmarks.capacity $(ARGS)
+	$(BIN)/python -m benchmarks.webhook $(ARGS)
 
 $(VENV)/.installed-demo: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --editable '.[demo]'

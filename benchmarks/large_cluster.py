@@ -36,6 +36,17 @@ def large_cluster(node_count: int) -> Iterator[ControlPlane]:
         yield plane
 
 
+def manifests(node_count: int) -> Iterator[Json]:
+    """The same nodes and pods, for a measure that needs no API server."""
+    for index in range(node_count):
+        node = _node(index)
+        node["metadata"]["uid"] = _digest(index)
+        yield node
+        for pod in _pods(node, index):
+            pod["spec"]["priority"] = _PRIORITIES.get(pod["spec"].get("priorityClassName"), 0)
+            yield pod | {"apiVersion": "v1", "kind": "Pod", "status": {"phase": "Running"}}
+
+
 async def _populate(kubeconfig: Path, node_count: int) -> None:
     async with await Client.connect(kubeconfig) as client:
         for name, value in _PRIORITIES.items():
@@ -57,9 +68,8 @@ async def _add_node(client: Client, index: int) -> None:
     node = await client.create(NODES.resource, manifest)
     # This lifts the taint that a new node is given.
     await client.patch(NODES.resource, "", node["metadata"]["name"], {"spec": manifest["spec"]})
-    gpus = int(manifest["status"]["capacity"].get(nodes.GPU, 0)) - (index % 60 == 0)
-    for slot in range(PODS_PER_NODE):
-        pod = await client.create(PODS.resource, _pod(node, index, slot, 2 <= slot < 2 + gpus))
+    for written in _pods(node, index):
+        pod = await client.create(PODS.resource, written)
         running = {"status": status.running(pod)}
         await client.patch(PODS.resource, NAMESPACE, pod["metadata"]["name"], running, "status")
 
@@ -83,6 +93,11 @@ def _node(index: int) -> Json:
         for n in range(30)
     ]
     return node
+
+
+def _pods(node: Json, index: int) -> list[Json]:
+    gpus = int(node["status"]["capacity"].get(nodes.GPU, 0)) - (index % 60 == 0)
+    return [_pod(node, index, slot, 2 <= slot < 2 + gpus) for slot in range(PODS_PER_NODE)]
 
 
 def _pod(node: Json, index: int, slot: int, gpu: bool) -> Json:
