@@ -35,6 +35,8 @@ $(VENV)/.installed-demo: setup.cfg | $(BIN)/pip
 $(VENV)/.installed-test: setup.cfg | $(BIN)/pip
 	@echo 'Installing into $(VENV)'
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[demo,test]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--target $(VENV)/jupyterhub5 'jupyterhub<6'
 	@touch $@ $(VENV)/.installed-demo
 
 # Debian ships Python without ensurepip. The system's pip can then put pip in the environment.

@@ -26,6 +26,7 @@ class Cause(StrEnum):
     NOT_CREATED = "not-created"
     REJECTED = "rejected"
     RECLAIMED = "reclaimed"
+    EVICTED = "evicted"  # by another queue, for a reason of its own
 
     @property
     def requeues(self) -> bool:

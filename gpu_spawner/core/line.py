@@ -7,13 +7,12 @@ from functools import cached_property
 from gpu_spawner.core.competition import Competition
 from gpu_spawner.core.judge import judge, judge_room
 from gpu_spawner.core.position import Positions
+from gpu_spawner.core.promises import Promises
 from gpu_spawner.core.reclaim import find_victims
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.standing import Holding, Standing
-from gpu_spawner.core.verdict import Outcome, OutOfService, Verdict
+from gpu_spawner.core.verdict import Outcome, OutOfService, RoomShortfall, Verdict
 from gpu_spawner.core.workload import Phase, Workload
-
-_BLOCKED = (Outcome.WAITS_FOR_QUOTA, Outcome.WAITS_FOR_CAPACITY)
 
 
 @dataclass
@@ -29,30 +28,48 @@ class Line:
     victims: dict[str, Workload] = field(default_factory=dict)  # who each makes way for
     reclaiming: set[str] = field(default_factory=set)
     competition: Competition = field(init=False)
+    promises: Promises = field(init=False)
     _making_way: list[Holding] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self.competition = Competition(self.standing)
+        self.promises = Promises(self.standing, self.now)
 
     @cached_property
     def positions(self) -> Positions:
         return Positions(self.standing, self.held_up)
 
+    def judge(self, workload: Workload) -> Verdict:
+        """The verdict on work behind all that has been considered. It takes nothing."""
+        verdict = judge(self.standing, workload)
+        if verdict.outcome is Outcome.STARTS_NOW and self.promises.would_break(workload):
+            resource = workload.demand.scarcest_first()[0]
+            kept = RoomShortfall(resource, workload.demand[resource], 0, "", kept=True)
+            return Verdict(Outcome.WAITS_FOR_CAPACITY, kept)
+        return verdict
+
+    def starts_by(self, newcomer: Workload) -> float | None:
+        return None if self.competition.contests(newcomer) else self.promises.at_the_end(newcomer)
+
     def consider(self, workload: Workload) -> Verdict:
-        verdict = self.verdicts[workload.key] = judge(self.standing, workload)
+        verdict = self.verdicts[workload.key] = self.judge(workload)
         self.considered.append(workload)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.standing.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)
         if ready and (verdict.admits or self.competition.must_release(workload, verdict)):
             self.standing.admit(workload)
+            self.promises.admit(workload)
             self.admitted.append(workload)
             return verdict
+        blocked = ready and verdict.outcome.waits
+        if not verdict.outcome.refused:
+            self.promises.wait(workload, blocked and not self.competition.contests(workload))
         if ready and verdict.outcome is Outcome.NEEDS_SCALE_UP:
             self.standing.await_nodes(workload)
         elif not verdict.outcome.refused:
             self.held_up.append(workload)
-        if ready and verdict.outcome in _BLOCKED and not self._reclaim(workload):
+        if blocked and not self._reclaim(workload):
             waited = self.now - max(workload.created, workload.first_seen)
             if waited >= self.standing.snapshot.settings.keep_room_after:
                 self._keep_for(workload, verdict)

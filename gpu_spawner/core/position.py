@@ -13,6 +13,11 @@ class Positions:
         self._standing = standing
         self._ahead: Counter[_Wants] = Counter()
         self.by_key: dict[str, int] = {}
+        self._latest: dict[int, float] = {}  # arrival, by priority
+        for workload in standing.snapshot.workloads:
+            self._latest[workload.priority] = max(
+                workload.created, self._latest.get(workload.priority, 0)
+            )
         for workload in held_up:
             self.by_key[workload.key] = self.at_the_end(workload)
             if not workload.absent:
@@ -26,6 +31,12 @@ class Positions:
             for (other_gpus, other_nodes), count in self._ahead.items()
             if (gpus & other_gpus or gpus == other_gpus)
             and (not nodes or not other_nodes or not nodes.isdisjoint(other_nodes))
+        )
+
+    def overtaken(self, workload: Workload) -> bool:
+        latest = self._latest.items()
+        return any(
+            priority > workload.priority and at >= workload.created for priority, at in latest
         )
 
     def _wants(self, workload: Workload) -> _Wants:

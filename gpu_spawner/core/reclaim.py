@@ -25,11 +25,11 @@ def find_victims(standing: Standing, newcomer: Workload) -> list[Holding] | None
     claim = _Claim(standing, teams, newcomer)
     candidates = sorted(filter(claim.may_take, standing.holdings.values()), key=_first_to_go)
     # The filter is lazy, so a team is spared from the moment that it is back within its guarantee.
-    victims = _fewest(standing, filter(claim.may_take, candidates), claim.starts)
+    victims = fewest(standing, filter(claim.may_take, candidates), claim.starts)
     if victims is not None:
         return victims
     # Work that was no help may have used up what its team borrows, and so shielded work that is.
-    victims = _fewest(standing, candidates, claim.starts)
+    victims = fewest(standing, candidates, claim.starts)
     return victims if victims and claim.may_take_all(victims) else None
 
 
@@ -84,7 +84,7 @@ class _Claim:
         return False
 
 
-def _fewest(
+def fewest(
     standing: Standing, candidates: Iterable[Holding], starts: Callable[[], bool]
 ) -> list[Holding] | None:
     """Release candidates in order until it starts, then put back each that it can do without."""

@@ -41,6 +41,7 @@ class NamespaceRule:
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    backend: str = "auto"
     gpu_resources: tuple[str, ...] = ()
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
     pools: tuple[Pool, ...] = ()
@@ -49,6 +50,8 @@ class Settings:
     namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
     strict_serving: bool = False
     dashboard_namespaces: tuple[str, ...] = ("redhat-ods-applications", "opendatahub")
+    time_limit: float = 0
+    team_time_limits: Mapping[str, float] = field(default_factory=dict)
     keep_room_after: float = 30 * 60
     unschedulable_timeout: float = 2 * 60
     machine_timeout: float = 15 * 60
@@ -67,6 +70,10 @@ class Settings:
     def gpus(self, amounts: Mapping[str, int]) -> dict[str, int]:
         """The GPU resources among `amounts`, without those that are zero."""
         return {name: count for name, count in amounts.items() if count > 0 and self.is_gpu(name)}
+
+    def time_limit_for(self, team: str) -> int | None:
+        """Seconds that a GPU server of this team may run."""
+        return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
 
     def rule_for(self, namespace: str) -> NamespaceRule:
         return self.namespaces.get(namespace) or self.namespaces.get("*") or NamespaceRule()

@@ -24,6 +24,8 @@ class Holding:
     teams: Teams
     charge: Resources
     spots: Sequence[Spot]
+    pods: Sequence[Pod] = ()
+    unplaced: tuple[PodSet, ...] = ()
     homeless: Sequence[PodSet] = ()  # admitted pods for which no node has room
 
     @property
@@ -85,21 +87,23 @@ class Standing:
         charge = total(pod.requests for pod in live)
         spots = [Spot(pod.node, pod.requests) for pod in live if pod.node]
         homeless: list[PodSet] = []
+        unplaced: tuple[PodSet, ...] = ()
         if workload.phase is Phase.ADMITTED:
             charge = charge.at_least(workload.demand)
-            if unplaced := workload.unplaced(pods):
+            if unplaced := self.snapshot.resolve(workload.namespace, workload.unplaced(pods)):
                 promised, homeless = self._promise_room(workload, unplaced)
                 spots += promised
                 if not pods:
                     self.namespaces.charge(workload.namespace, self.namespace_demand(workload))
         teams = self.teams(workload)
         self.ledger.charge(teams, charge)
-        self.holdings[workload.key] = Holding(workload, teams, charge, spots, homeless)
+        self.holdings[workload.key] = Holding(
+            workload, teams, charge, spots, live, unplaced, homeless
+        )
 
     def _promise_room(
-        self, workload: Workload, unplaced: Sequence[PodSet]
+        self, workload: Workload, pod_sets: tuple[PodSet, ...]
     ) -> tuple[list[Spot], list[PodSet]]:
-        pod_sets = self.snapshot.resolve(workload.namespace, unplaced)
         spots = self.room.place(pod_sets)
         left_over: list[tuple[PodSet, int]] = []
         if spots is None:

@@ -18,6 +18,17 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
     @property
+    def rank(self) -> int:
+        """Lower is better for whoever is asking."""
+        hopeful = (self.STARTS_NOW, self.UNKNOWN, self.NEEDS_SCALE_UP, self.WAITS_FOR_CAPACITY)
+        return hopeful.index(self) if self in hopeful else len(hopeful) + list(Outcome).index(self)
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is others' leaving that it waits for."""
+        return self in (self.WAITS_FOR_QUOTA, self.WAITS_FOR_CAPACITY)
+
+    @property
     def refused(self) -> bool:
         """Whether no amount of waiting would help."""
         return self in (self.OVER_QUOTA, self.NEVER_FITS, self.NO_GPUS, self.INVALID)

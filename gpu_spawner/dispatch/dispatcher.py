@@ -26,9 +26,11 @@ from gpu_spawner.formats.lease import Mandate
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.leader import NotLeader
+from gpu_spawner.queue.selection import crd_is_ours
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ class Dispatcher:
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._first_seen: dict[str, float] = {}
+        self._ours: bool | None = None
         self._busy: set[str] = set()
         self._done: dict[str, _Done] = {}
 
@@ -68,8 +71,25 @@ class Dispatcher:
             async with self._tasks:
                 while True:
                     blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
+                    blind = blind or not await self._owns_the_crd()
                     due = math.inf if blind else await self._pass()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
+
+    async def _owns_the_crd(self) -> bool:
+        """Where it is another controller's, that one admits these wrappers, and two never may."""
+        if self._cluster.watch(WRAPPERS).state is not State.CURRENT:
+            self._ours = None
+            return False
+        while self._ours is None:
+            try:
+                self._ours = await crd_is_ours(self._cluster.client)
+            except ApiError:
+                await asyncio.sleep(_RETRY)
+            if self._ours is False:
+                log.warning(
+                    "The AppWrapper CRD is not ours, so admission is left to its own controller."
+                )
+        return self._ours
 
     async def _pass(self) -> float:
         """Bring every wrapper one step on. The result is when the next pass is due."""
@@ -93,6 +113,11 @@ class Dispatcher:
     def _served(self) -> list[Wrapper]:
         found = [*self._cluster.records(WRAPPERS), *self._cluster.records(GATED_PODS)]
         wrappers = [w for w in found if self._mandate.serves(w.meta.namespace)]
+        # After a switch to another back end, what we have admitted is still ours to see out.
+        if self._cluster.settings.backend not in ("auto", "builtin"):
+            wrappers = [
+                w for w in wrappers if w.workload.phase is not Phase.WAITING or w.status.objects
+            ]
         # creationTimestamp has whole seconds, so the order of arrival is kept to break ties.
         unseen = (w for w in wrappers if w.meta.uid not in self._first_seen)
         stamp = max(time.time(), *self._first_seen.values(), 0)

@@ -9,7 +9,7 @@ from gpu_spawner.core.line import Line
 from gpu_spawner.dispatch import statuses
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.formats.wrapper import Wrapper
-from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.formats.wrapper_status import Status, moment
 
 # How long room is held for a wrapper while its submitter is asked whether it is still there.
 ANSWER_WITHIN = 5
@@ -35,8 +35,10 @@ class Steps:
                 return statuses.admitted(status, wrapper, verdict, teams, now)
             return self._invite(status)
         self._passed(first_seen + snapshot.settings.keep_room_after)
+        if workload.absent:
+            return statuses.unanswered(status, now).but(invitedat=status.invitedat or moment(now))
         # Until it may start again, the reason that it was sent back is the news.
-        if workload.absent or not self._passed(workload.not_before) or verdict.admits:
+        if not self._passed(workload.not_before) or verdict.admits:
             return status
         blocked = statuses.blocked(status, verdict, workload.key in line.reclaiming, now)
         if wrapper.attended and workload.key in line.standing.new_nodes:

@@ -5,6 +5,9 @@ from typing import Any
 
 import yaml
 
+# Marks the CRDs as ours, and makes `kubectl get gpu-spawner` list both kinds.
+CATEGORY = "gpu-spawner"
+
 
 def text() -> str:
     return (files(__package__) / "crds.yaml").read_text(encoding="utf-8")

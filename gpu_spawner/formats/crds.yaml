@@ -7,7 +7,12 @@ metadata:
 spec:
   group: mcad.ibm.com
   scope: Namespaced
-  names: {kind: AppWrapper, plural: appwrappers, singular: appwrapper, shortNames: [aw]}
+  names:
+    kind: AppWrapper
+    plural: appwrappers
+    singular: appwrapper
+    shortNames: [aw]
+    categories: [gpu-spawner]
   versions:
     - name: v1beta1
       served: true
@@ -93,7 +98,12 @@ metadata:
 spec:
   group: ibm.com
   scope: Namespaced
-  names: {kind: QuotaSubtree, plural: quotasubtrees, singular: quotasubtree, shortNames: [qst]}
+  names:
+    kind: QuotaSubtree
+    plural: quotasubtrees
+    singular: quotasubtree
+    shortNames: [qst]
+    categories: [gpu-spawner]
   versions:
     - name: v1
       served: true

@@ -12,13 +12,7 @@ from gpu_spawner.formats.snapshot import KINDS
 R = TypeVar("R")
 
 MAX_BYTES = 128 * 2**20
-
-# MCAD's later releases kept the formats and changed only the groups.
-_SAME_AS = {
-    "workload.codeflare.dev/v1beta1": "mcad.ibm.com/v1beta1",
-    "quota.codeflare.dev/v1": "ibm.com/v1",
-    "quota.codeflare.dev/v1alpha1": "ibm.com/v1",
-}
+_SHARED_GROUP = "workload.codeflare.dev"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +94,7 @@ class Files:
 
     def _kind_of(self, document: Document) -> Kind[Any] | None:
         written = str(document.body.get("apiVersion") or "").strip()
-        group = _SAME_AS.get(written, written).rpartition("/")[0]
+        group = written.rpartition("/")[0]
         alike = [
             kind
             for kind in self._records
@@ -109,7 +103,13 @@ class Files:
             and not kind.label
         ]
         for kind in alike:
-            if kind.resource.group == group or not written:
+            # Kueue's AppWrapper shares a group with one of MCAD's, and nothing else.
+            same = (
+                written == kind.resource.api_version
+                if group == _SHARED_GROUP
+                else kind.resource.group == group
+            )
+            if same or not written:
                 return kind
         if alike and document.kind.lower() in ("appwrapper", "quotasubtree"):
             known = alike[0].resource.api_version

@@ -113,3 +113,12 @@ def _salvage(document: Json, fault: str) -> Subtree:
 QUOTA_SUBTREES = Kind(
     Resource("ibm.com/v1", "QuotaSubtree", "quotasubtrees"), _Subtree, _read, _salvage
 )
+# MCAD's later releases kept the format and changed the group.
+LATER_SUBTREES = tuple(
+    replace(
+        QUOTA_SUBTREES,
+        resource=replace(QUOTA_SUBTREES.resource, api_version=version),
+        optional=True,
+    )
+    for version in ("quota.codeflare.dev/v1alpha1", "quota.codeflare.dev/v1")
+)

@@ -29,6 +29,7 @@ from gpu_spawner.formats.pod_spec import Toleration
 from gpu_spawner.formats.pool import UNSTATED, USUAL_LABELS
 
 NAME = "gpu-spawner"
+_BACKENDS = ("auto", "builtin", "mcad", "kueue")
 
 
 class _Toleration(Toleration, forbid_unknown_fields=True):
@@ -78,6 +79,13 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(text(name).strip() for name in names if text(name).strip())
 
 
+def _backend(value: object) -> str:
+    if (name := str(value).strip().lower()) not in _BACKENDS:
+        fix = suggest(name, _BACKENDS) or f" Use one of: {', '.join(_BACKENDS)}."
+        raise FormatError(f'there is no back end "{value}".{fix}')
+    return name
+
+
 def _gpu_resources(value: object) -> tuple[str, ...]:
     for name in (names := _names(value)):
         if "/" not in name:
@@ -97,6 +105,12 @@ def _tolerations(value: object) -> object:
     return {model: tuple(one.read() for one in found) for model, found in by_model.items()}
 
 
+def _team_time_limits(value: object) -> object:
+    return {
+        team: parse_duration(limit) for team, limit in convert(value, dict[str, Scalar]).items()
+    }
+
+
 def _namespaces(value: object) -> object:
     rules = convert(value, dict[str, _NamespaceRule])
     return {name: NamespaceRule(_names(r.teams), r.max_priority) for name, r in rules.items()}
@@ -109,6 +123,7 @@ class _Key:
 
 
 KEYS = {
+    "backend": _Key("backend", _backend),
     "gpuResources": _Key("gpu_resources", _gpu_resources),
     "tolerations": _Key("tolerations", _tolerations),
     "pools": _Key("pools", _pools),
@@ -117,6 +132,8 @@ KEYS = {
     "namespaces": _Key("namespaces", _namespaces),
     "strictServing": _Key("strict_serving", lambda value: convert(value, bool)),
     "dashboardNamespaces": _Key("dashboard_namespaces", _names),
+    "timeLimit": _Key("time_limit", parse_duration),
+    "teamTimeLimits": _Key("team_time_limits", _team_time_limits),
     "keepRoomAfter": _Key("keep_room_after", parse_duration),
     "unschedulableTimeout": _Key("unschedulable_timeout", parse_duration),
     "machineTimeout": _Key("machine_timeout", parse_duration),

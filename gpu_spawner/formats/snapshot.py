@@ -17,11 +17,11 @@ from gpu_spawner.formats.node import NODES
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.pool import FAMILIES
 from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
-from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
 from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.volume import VOLUMES
-from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.formats.wrapper import LATER_WRAPPERS, WRAPPERS
 
 R = TypeVar("R")
 
@@ -29,8 +29,10 @@ KINDS: tuple[Kind[Any], ...] = (
     NODES,
     PODS,
     WRAPPERS,
+    LATER_WRAPPERS,
     GATED_PODS,
     QUOTA_SUBTREES,
+    *LATER_SUBTREES,
     RESOURCE_QUOTAS,
     SETTINGS,
     VOLUMES,
@@ -62,15 +64,18 @@ def build_snapshot(source: Source) -> Snapshot:
     ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
     pools = populate([*ours.values(), *settings.pools], nodes, list(machines))
     signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))
+    # MCAD's groups are used by discovery: whichever holds any objects.
+    wrappers = next(filter(source.records, (WRAPPERS, LATER_WRAPPERS)), WRAPPERS)
+    subtrees = next(filter(source.records, (QUOTA_SUBTREES, *LATER_SUBTREES)), QUOTA_SUBTREES)
     return Snapshot(
         nodes=nodes,
         pods=pods,
         pools=with_learning(pools, pods, next(iter(source.records(LEARNED)), {})),
         workloads=[
-            *(wrapper.workload for wrapper in source.records(WRAPPERS)),
+            *(wrapper.workload for wrapper in source.records(wrappers)),
             *(pod.workload for pod in source.records(GATED_PODS) if not pod.parent),
         ],
-        forest=plant(node for subtree in source.records(QUOTA_SUBTREES) for node in subtree.nodes),
+        forest=plant(node for subtree in source.records(subtrees) for node in subtree.nodes),
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
         settings=settings,
         volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},
@@ -79,8 +84,8 @@ def build_snapshot(source: Source) -> Snapshot:
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),
         quota_unseen=(
-            source.trouble(QUOTA_SUBTREES)
-            or source.trouble(WRAPPERS)
+            source.trouble(subtrees)
+            or source.trouble(wrappers)
             or source.trouble(SETTINGS)
             # Without these rules any namespace could claim any team.
             or settings.faults.get("namespaces", "")

@@ -30,6 +30,7 @@ REQUEUE = "gpu-spawner/requeue"
 # Present on work that may start only while its submitter is there. The value is the last
 # invitation (status.invitedat) that the submitter has answered.
 ATTENDED = "gpu-spawner/attended"
+AWAY = "away"  # as its value: the submitter is known not to be there
 
 MAX_ITEMS = 100
 _MAX_NAME = 63  # it is the value of a label on every pod
@@ -156,6 +157,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
 
 
 def as_recorded(meta: Meta, status: Status) -> Workload:
+    away = meta.annotation(ATTENDED) == AWAY
     phase = Phase.ADMITTED
     if status.state in (COMPLETED, FAILED, "Deleted") or meta.deletion_timestamp:
         phase = Phase.ENDED
@@ -175,8 +177,8 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         released=status.released,
         # The objects of its last run must go before the next can be created.
         not_before=math.inf if status.objects else seconds(status.notbefore),
-        invited=bool(status.invitedat) and not status.absent,
-        absent=status.absent and not _answered(meta, status),
+        invited=bool(status.invitedat) and not (status.absent or away),
+        absent=away or (status.absent and not _answered(meta, status)),
         was_evicted=status.evicted,
         reclaiming=status.reclaiming,
         evict_at=seconds(status.evictat) or None,
@@ -275,4 +277,10 @@ def _salvage(document: Json, _: str) -> Wrapper:
 
 WRAPPERS: Kind[Wrapper] = Kind(
     Resource("mcad.ibm.com/v1beta1", "AppWrapper", "appwrappers"), _Wrapper, _read, _salvage
+)
+# MCAD's later releases kept the format and changed the group.
+LATER_WRAPPERS = replace(
+    WRAPPERS,
+    resource=replace(WRAPPERS.resource, api_version="workload.codeflare.dev/v1beta1"),
+    optional=True,
 )

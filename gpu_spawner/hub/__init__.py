@@ -1,9 +1,9 @@
 """The JupyterHub side. These names are public."""
 
-from gpu_spawner.hub import routes
+from gpu_spawner.hub import lifetime
 from gpu_spawner.hub.config import configure
 from gpu_spawner.hub.spawner import GPUSpawner
 
 __all__ = ["GPUSpawner", "configure"]
 
-routes.install()
+lifetime.install()

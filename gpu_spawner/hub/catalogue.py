@@ -9,6 +9,7 @@ from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, p
 from gpu_spawner.core.gpus import NVIDIA, GpuModel, Offer, offers
 from gpu_spawner.core.judge import judge_room
 from gpu_spawner.core.resources import CPU, MEMORY, Resources
+from gpu_spawner.core.sentences import users
 from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.verdict import Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.workload import Workload
@@ -17,21 +18,10 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrapped
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Backend
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
-
-_BEST_FIRST = (
-    Outcome.STARTS_NOW,
-    Outcome.UNKNOWN,
-    Outcome.NEEDS_SCALE_UP,
-    Outcome.WAITS_FOR_CAPACITY,
-    Outcome.WAITS_FOR_QUOTA,
-    Outcome.OVER_QUOTA,
-    Outcome.NEVER_FITS,
-    Outcome.NO_GPUS,
-    Outcome.INVALID,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +30,11 @@ class Trial:
     workload: Workload
     verdict: Verdict
     heavy: bool
+    capped: str = ""  # why the user's own cap refuses it
+
+    @property
+    def sentence(self) -> str:
+        return self.capped or users.explain(self.verdict)
 
 
 @dataclass
@@ -48,10 +43,11 @@ class Catalogue:
 
     spawner: "GPUSpawner"
     queue: Queue
+    backend: Backend
 
     @cached_property
     def standing(self) -> Standing:
-        return self.queue.forecast.line(self.spawner.namespace).standing
+        return self.backend.line(self.spawner.namespace).standing
 
     @cached_property
     def offers(self) -> list[Offer]:
@@ -133,10 +129,29 @@ class Catalogue:
         return trial
 
     def judge(self, pod: Json, team: str) -> Trial:
-        workload = self.queue.workload(wrapped.request(self.spawner, pod, team))
+        workload = self.backend.workload(
+            wrapped.request(self.spawner, pod, team, self.queue.cluster.settings)
+        )
         heavy = self.is_heavy(workload.demand)
-        verdict = self.queue.judge(workload) if heavy else judge_room(self.standing, workload)
+        verdict = self.backend.judge(workload) if heavy else judge_room(self.standing, workload)
+        asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
+        if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
+            capped = users.over_user_cap(asked, held, cap)
+            return Trial(GpuModel(), workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
         return Trial(GpuModel(), workload, verdict, heavy)
+
+    def _gpus(self, workload: Workload) -> int:
+        return sum(self.queue.cluster.settings.gpus(workload.demand).values())
+
+    def _held_by_other_servers(self) -> int:
+        """A start that has just been checked counts at once, before it has a wrapper."""
+        held = 0
+        for other in self.spawner.user.spawners.values():
+            if other.name != self.spawner.name and other.server:
+                ticket = wrapped.find(other, self.queue)
+                workload = other.launch.workload if other.launch else ticket and ticket.workload
+                held += self._gpus(workload) if workload else 0
+        return held
 
     def is_heavy(self, requests: Resources) -> bool:
         spawner = self.spawner
@@ -150,4 +165,4 @@ class Catalogue:
 def _rank(trial: Trial) -> tuple[int, int]:
     obstacle = trial.verdict.obstacle
     nearest = obstacle.available if isinstance(obstacle, RoomShortfall) else 0
-    return _BEST_FIRST.index(trial.verdict.outcome), -nearest
+    return trial.verdict.outcome.rank, -nearest

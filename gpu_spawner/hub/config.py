@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
+from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.kube.credentials import pod_namespace
 
 SERVICE = "gpu-dispatcher"
@@ -45,16 +46,18 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
         )
 
 
-def _namespaces(c: Config) -> str:
-    def setting(name: str, default: object) -> object:
-        found = (c[section].get(name) for section in ("GPUSpawner", "KubeSpawner", "Spawner"))
-        return next((v for v in found if not isinstance(v, LazyConfigValue | None)), default)
+def setting(config: Config, spawner_class: Any, name: str) -> Any:
+    """What a spawner of this class would have for a trait, without making one."""
+    sections = (config.get(base.__name__, {}) for base in spawner_class.__mro__)
+    values = (section[name] for section in sections if name in section)
+    default = spawner_class.class_traits()[name].default()
+    return next((value for value in values if not isinstance(value, LazyConfigValue)), default)
 
+
+def _namespaces(c: Config) -> str:
     own = pod_namespace() or "default"
-    if not setting("enable_user_namespaces", False):
-        return str(setting("namespace", own))
-    template = str(
-        setting("user_namespace_template", KubeSpawner.user_namespace_template.default())
-    )
+    if not setting(c, GPUSpawner, "enable_user_namespaces"):
+        return str(setting(c, GPUSpawner, "namespace") or own)
+    template = str(setting(c, GPUSpawner, "user_namespace_template"))
     prefix = template.replace("{hubnamespace}", "user" if own == "default" else own)
     return f"{prefix.partition('{')[0]}*"

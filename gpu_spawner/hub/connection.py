@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from functools import cache
 
 from kubernetes_asyncio.client import Configuration
 
 from gpu_spawner.kube import credentials
-from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
 
@@ -35,6 +36,9 @@ async def _hold(ready: asyncio.Future[Queue]) -> None:
     # KubeSpawner has loaded the credentials and applied its k8s_api_* settings to them.
     client = Client(Configuration.get_default_copy(), credentials.own_namespace())
     async with client, Cluster(client) as cluster:
+        queue = Queue(cluster)
         await cluster.answered(_FIRST_READ)
-        ready.set_result(Queue(cluster))
+        with suppress(ApiError, TimeoutError):
+            await asyncio.wait_for(queue.selection.refresh(), _FIRST_READ)
+        ready.set_result(queue)
         await asyncio.Event().wait()

@@ -2,27 +2,27 @@
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader
-from jupyterhub.utils import maybe_future, url_path_join
+from jupyterhub.utils import maybe_future
 
+from gpu_spawner.core.sentences import users
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import profiles as site
+from gpu_spawner.hub import wrapped
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.pages import TEMPLATES, api_url
 from gpu_spawner.hub.preview import preview
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
 
-TEMPLATES = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True)
-
 
 def render(menu: Menu, site_form: str) -> str:
     """Empty when there is nothing to choose or to tell, so that the hub starts at once."""
     spawner, catalogue, options = menu.spawner, menu.catalogue(), menu.remembered.options
-    notices = list(filter(None, [spawner.last_ending, *menu.remembered.notices]))
+    kept = wrapped.find(spawner, menu.queue) and users.PLACE_KEPT
+    notices = list(filter(None, [spawner.last_ending, kept, *menu.remembered.notices]))
     most = catalogue.most if menu.chooses_gpus else 0
     current = preview(menu, options)
     if not (site_form or notices or most or (current["outcome"] and len(menu.teams) > 1)):
@@ -36,9 +36,7 @@ def render(menu: Menu, site_form: str) -> str:
         options=options,
         preview=current,
         judged=bool(most or current["outcome"] or (menu.profiles and _may_be_heavy(menu))),
-        preview_url=url_path_join(
-            spawner.hub.base_url, "api/gpu/preview", spawner.user.escaped_name, quote(spawner.name)
-        ),
+        preview_url=api_url(spawner, "preview"),
     )
 
 

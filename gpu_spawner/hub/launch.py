@@ -1,25 +1,29 @@
 """One start: choose, check the final pod, then create it or queue it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from functools import cache
 from logging import Logger
 from typing import TYPE_CHECKING
 
+from jupyterhub.utils import utcnow
+
 from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.formats.pod_spec import PodSpec
-from gpu_spawner.hub import admission, allowances, profiles, wrapped
+from gpu_spawner.hub import admission, allowances, ending, profiles, wrapped
+from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.options import GPU, NOT_OFFERED, Choice, is_replay
 from gpu_spawner.hub.sketch import sketch
 from gpu_spawner.hub.wait import Wait
-from gpu_spawner.queue.client import NO_QUEUE
+from gpu_spawner.queue.backends.base import NO_QUEUE
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
@@ -31,15 +35,17 @@ class Launch:
     _menu: Menu
     _asked: Json
     _choice: Choice
-    _deadline: asyncio.Timeout
 
     def __init__(self, spawner: "GPUSpawner") -> None:
         self.unfinished = False  # it has a wrapper, but not yet a server for the hub to poll
+        self.workload: Workload | None = None  # once it has passed the check
         self._spawner = spawner
         self._story = spawner.story
         self._hub_settings: Json = spawner.handler.settings if spawner.handler else {}
         self._start_timeout = spawner.start_timeout
-        self._wait: Wait | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._interruption: Refusal | None = None
+        self._watching: asyncio.Task[None] | None = None
         self._saving: asyncio.Task[None] | None = None
 
     async def choose(self) -> None:
@@ -65,13 +71,14 @@ class Launch:
                 yield
             self.unfinished = False
         except TimeoutError as error:
-            if self._wait and self._wait.lost:
-                raise self._wait.lost from None
+            if self._interruption:
+                raise self._interruption from None
             raise TimeoutError(str(error) or f"No server after {self._start_timeout} s.") from error
         finally:
             self._story.end()
-            if self._wait:
-                self._wait.close()
+            self._deadline = None
+            if self._watching:
+                self._watching.cancel()
 
     @asynccontextmanager
     async def refusable(self) -> AsyncIterator[None]:
@@ -110,13 +117,13 @@ class Launch:
         team = menu.team(spawner.user_options)
         if menu.catalogue().is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
             await self._check(pod, team)
-            if menu.queue.forecast.has_queue:
+            if menu.backend.queues:
                 self._accepted()
                 await self._queue(deepcopy(dict(pod)), team)
                 return True
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
         # A place in line from before a restart of the hub is no longer wanted.
-        await wrapped.remove(spawner)
+        await ending.remove(spawner)
         self._accepted()
         self._story.end()
         return await directly()
@@ -136,34 +143,66 @@ class Launch:
 
     async def _check(self, pod: Json, team: str) -> None:
         spawner, queue = self._spawner, self._menu.queue
-        earlier = queue.find(wrapped.name_for(spawner.pod_name), spawner.namespace)
+        earlier = wrapped.find(spawner, queue)
         if earlier and earlier.workload.phase is not Phase.WAITING:
             await spawner.stop(now=True)
         try:
             admitted = await admission.dry_run(queue.cluster.client, pod)
         except admission.NameTaken:
-            await spawner.stop(now=True)
-            admitted = await admission.dry_run(queue.cluster.client, pod)
+            # Under Kueue alone, the pod that has the name is this user's own place in line.
+            if not (
+                earlier
+                and earlier.resource.kind == "Pod"
+                and earlier.workload.phase is Phase.WAITING
+            ):
+                await spawner.stop(now=True)
+            admitted = pod
+            with suppress(admission.NameTaken):
+                admitted = await admission.dry_run(queue.cluster.client, pod)
         admission.adopt(pod, admitted)
-        verdict = self._menu.catalogue().judge(admitted, team).verdict
-        if verdict.outcome.refused:
-            spawner.log.warning("Refusing %s: %s", spawner.pod_name, admins.explain(verdict))
-            raise Refusal(users.explain(verdict))
-        if not queue.forecast.has_queue and verdict.obstacle:
-            self._story.notice(users.explain(verdict))
+        trial = self._menu.catalogue().judge(admitted, team)
+        if trial.verdict.outcome.refused:
+            why = trial.capped or admins.explain(trial.verdict)
+            spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
+            raise Refusal(trial.sentence)
+        self.workload = trial.workload
+        if not self._menu.backend.queues and trial.verdict.obstacle:
+            self._story.notice(trial.sentence)
 
     async def _queue(self, pod: Json, team: str) -> None:
         self.unfinished = True
-        self._deadline.reschedule(None)
-        self._wait = Wait(self._spawner, self._menu.queue, on_loss=self._interrupt)
+        self._set_deadline(None)
+        wait = Wait(self._spawner, self._menu.queue)
         with allowances.not_counted(self._hub_settings):
-            await self._wait.until_placed(pod, team)
-        self._deadline.reschedule(asyncio.get_running_loop().time() + self._start_timeout)
+            await wait.until_placed(pod, team)
+        self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
+        self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
+        self._admitted()
         self._story.end()
 
-    def _interrupt(self) -> None:
-        if not self._deadline.expired():
-            self._deadline.reschedule(0)
+    def _admitted(self) -> None:
+        """A server's age starts now, or a culler would count the wait against it."""
+        spawner = self._spawner
+        record = spawner.orm_spawner
+        record.started = record.last_activity = spawner.user.last_activity = utcnow(with_tz=False)
+        ticket = wrapped.find(spawner, self._menu.queue)
+        if ticket and ticket.workload.time_limit:
+            spawner.ends_at = (
+                ticket.workload.admitted_at or time.time()
+            ) + ticket.workload.time_limit
+            self._story.notice(users.ends_at(time_of_day(spawner.ends_at)))
+
+    def interrupt(self, refusal: Refusal) -> bool:
+        """End the start with this message. False if it is not under way."""
+        if self._deadline is None or self._interruption:
+            return False
+        self._set_deadline(0)
+        self._interruption = refusal
+        return True
+
+    def _set_deadline(self, when: float | None) -> None:
+        if self._deadline and not (self._deadline.expired() or self._interruption):
+            self._deadline.reschedule(when)
 
     def _accepted(self) -> None:
         """The choice was not refused, so it is worth remembering. That holds up no start."""

@@ -15,6 +15,7 @@ from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM, Choice, Choos
 from gpu_spawner.hub.store import CORRUPT, ProfileStore
 from gpu_spawner.hub.teams import pick_team, teams_of
 from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Backend
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 class Menu:
     spawner: "GPUSpawner"
     queue: Queue
+    backend: Backend
     store: ProfileStore
     stored: StoredProfile
     profiles: list[Json]
@@ -34,16 +36,17 @@ class Menu:
     @classmethod
     async def open(cls, spawner: "GPUSpawner") -> Self:
         queue = await shared_queue()
-        client, snapshot = queue.cluster.client, queue.cluster.snapshot()
+        client = queue.cluster.client
         namespace = client.namespace if spawner.enable_user_namespaces else spawner.namespace
         store = ProfileStore(client, namespace, spawner.user.name, spawner.name, spawner.log)
         stored, profiles = await store.load(), await spawner.profiles()
-        teams = await teams_of(spawner, snapshot.forest)
-        chooses_gpus = site.user_chooses_gpus(spawner, profiles, snapshot.settings)
-        return cls(spawner, queue, store, stored, profiles, teams, chooses_gpus)
+        backend = await queue.selection.choose(spawner.namespace)
+        teams = await teams_of(spawner, backend.teams(spawner.namespace))
+        chooses_gpus = site.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
+        return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus)
 
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.spawner, self.queue)
+        return Catalogue(self.spawner, self.queue, self.backend)
 
     def choose(self, asked: Json, replayed: Json) -> Choice:
         chooser = Chooser(self.catalogue(), self.profiles, self.stored, self.chooses_gpus)
@@ -63,7 +66,7 @@ class Menu:
 
     def has_teams(self, options: Json) -> bool:
         """Whether the option `team` is ours, and not one that the site already had."""
-        any_teams = self.teams or self.queue.cluster.snapshot().forest.trees
+        any_teams = self.teams or self.backend.teams(self.spawner.namespace)
         ours = bool(any_teams) and site.owns_options(self.spawner)
         return ours and TEAM not in site.options_of(self.profile(options))
 

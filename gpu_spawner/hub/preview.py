@@ -6,9 +6,10 @@ from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import profiles as site
 from gpu_spawner.hub.catalogue import Catalogue, Trial
+from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
-from gpu_spawner.queue.client import NO_DISPATCHER
+from gpu_spawner.queue.backends.wrappers import NO_DISPATCHER
 
 # Enough for any real menu, and few enough that a page's refresh stays quick.
 _MOST_ALTERNATIVES = 24
@@ -25,6 +26,12 @@ def preview(menu: Menu, options: Json) -> Json:
         "team": _team_use(catalogue, trial) if trial.heavy or menu.chooses_gpus else "",
         "alternative": None,
     }
+    if (
+        menu.queue.cluster.settings.gpus(trial.workload.demand)
+        and not trial.verdict.outcome.refused
+    ):
+        limits = users.limits(trial.workload.time_limit, menu.spawner.gpu_idle_timeout)
+        found["message"] = f"{found['message']} {limits}".strip()
     if trial.heavy and trial.verdict.outcome not in (Outcome.STARTS_NOW, Outcome.UNKNOWN):
         found["alternative"] = _alternative(menu, catalogue, options)
     return found
@@ -37,20 +44,18 @@ def _free(offer: Offer) -> str:
 
 
 def _message(menu: Menu, trial: Trial) -> str:
-    queue, workload = menu.queue, trial.workload
-    if not trial.verdict.outcome.refused and queue.stalled(workload.namespace):
+    backend, workload, verdict = menu.backend, trial.workload, trial.verdict
+    if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice
-    adds_node = trial.verdict.outcome is Outcome.NEEDS_SCALE_UP
-    sentence = users.explain(trial.verdict)
-    if (
-        trial.verdict.outcome.refused
-        or trial.verdict.admits
-        or adds_node
-        or not queue.forecast.has_queue
-    ):
+    sentence = trial.sentence
+    if not (verdict.outcome.waits and backend.shows_line):
         return sentence
-    line = queue.forecast.line(workload.namespace, workload.priority, without=workload.key)
-    return f"{sentence} {users.would_be_in_line(line.positions.at_the_end(workload))}"
+    line = backend.line(workload.namespace, workload)
+    kept = backend.line(workload.namespace).positions.by_key.get(workload.key)
+    words = [sentence, users.would_be_in_line(kept or line.positions.at_the_end(workload))]
+    if backend.name == "builtin" and (when := line.starts_by(workload)):
+        words.append(users.starts_by(time_of_day(when, round_up=True)))
+    return " ".join(words)
 
 
 def _team_use(catalogue: Catalogue, trial: Trial) -> str:

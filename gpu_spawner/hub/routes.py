@@ -5,7 +5,9 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
+from gpu_spawner.core.sentences import users
 from gpu_spawner.hub import form
+from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.preview import preview
 from gpu_spawner.hub.spawner import GPUSpawner
@@ -35,7 +37,18 @@ class PreviewHandler(_ServerHandler):
         self.write(preview(menu, form.options_in(menu, fields)))
 
 
+class LeaveHandler(_ServerHandler):
+    """Leaves the line. Unlike the hub's own stop, it answers only once a new start would work."""
+
+    @needs_scope("delete:servers")  # type: ignore[untyped-decorator]
+    async def post(self, user_name: str, server_name: str = "") -> None:
+        spawner = self.spawner(user_name, server_name)
+        if spawner.launch and spawner.launch.interrupt(Refusal(users.LEFT)):
+            await spawner.spawn_is_over()
+        self.set_status(204)
+
+
 def install() -> None:
-    """The hub imports its spawner before it collects handlers, so no other setting is needed."""
     server = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
-    apihandlers.default_handlers.append((rf"/api/gpu/preview/{server}", PreviewHandler))
+    for action, handler in (("preview", PreviewHandler), ("leave", LeaveHandler)):
+        apihandlers.default_handlers.append((rf"/api/gpu/{action}/{server}", handler))

@@ -1,12 +1,13 @@
 """Keeping a server's secrets out of its AppWrapper, which far more people can read."""
 
+import base64
 import re
 
 from gpu_spawner.formats.config_map import SECRETS
 from gpu_spawner.formats.gpu_pod import containers
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.queue.backends.base import Ticket
 
 TOKEN = "JUPYTERHUB_API_TOKEN"
 
@@ -41,14 +42,19 @@ def extract(pod: Json, name: str, token: str) -> dict[str, str]:
     return data
 
 
-async def write(client: Client, owner: Wrapper, data: dict[str, str]) -> None:
+async def token_in(client: Client, namespace: str, wrapper_name: str) -> str:
+    found = await client.get(SECRETS, namespace, secret_name(wrapper_name)) or {}
+    return base64.b64decode(found.get("data", {}).get(TOKEN, "")).decode()
+
+
+async def write(client: Client, owner: Ticket, data: dict[str, str]) -> None:
     meta = owner.meta
     manifest = {
         "metadata": {
-            "name": secret_name(meta.name),
+            "name": secret_name(owner.workload.name),
             "namespace": meta.namespace,
-            "labels": meta.labels,
-            "ownerReferences": [WRAPPERS.resource.owner_reference(meta.name, meta.uid)],
+            "labels": {key: value for key, value in meta.labels.items() if "jupyter" in key},
+            "ownerReferences": [owner.resource.owner_reference(meta.name, meta.uid)],
         },
         "stringData": data,
     }
@@ -58,5 +64,5 @@ async def write(client: Client, owner: Wrapper, data: dict[str, str]) -> None:
         if error.status != 409:
             raise
         # Zero to JupyterHub lets the hub create and delete Secrets, but not update them.
-        await client.delete(SECRETS, meta.namespace, secret_name(meta.name))
+        await client.delete(SECRETS, meta.namespace, secret_name(owner.workload.name))
         await client.create(SECRETS, manifest)

@@ -8,7 +8,7 @@ from jupyterhub.utils import maybe_future
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import form, wrapped
+from gpu_spawner.hub import ending, form
 from gpu_spawner.hub.launch import Launch
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.overrides import Overrides, copied
@@ -25,6 +25,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         self.launch: Launch | None = None  # from the start of a spawn until the server stops
         self.story = Story()
         self.last_ending = ""  # why the last server stopped, until its user has been told
+        self.ends_at = 0.0  # when it reaches its time limit
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
         self.configured_profiles = copied(self.profile_list)  # before any hook has seen this user
@@ -52,6 +53,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
     async def start(self) -> Any:
         assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
         async with self.launch.refusable(), self.launch.timed():
+            await self.revive_reflectors()
             return await super().start()
 
     async def load_user_options(self) -> None:
@@ -70,12 +72,17 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
             async for event in events:
                 yield event
 
+    @property
+    def ready(self) -> bool:
+        # For a second after a cancel the hub would call it ready, and tell the progress page so.
+        return bool(super().ready) and not (self.launch and self.launch.unfinished)
+
     async def poll(self) -> int | None:
-        return await wrapped.poll(self, super().poll)
+        return await ending.poll(self, super().poll)
 
     async def stop(self, now: bool = False) -> None:
         # The wrapper goes first, or a pod could be admitted after KubeSpawner has looked for one.
-        await wrapped.remove(self)
+        await ending.remove(self)
         await super().stop(now)
 
     def before_override(self, names: Iterable[str]) -> None:
@@ -83,14 +90,17 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
 
     def get_state(self) -> Json:
         state: Json = super().get_state()
-        return state | ({"last_ending": self.last_ending} if self.last_ending else {})
+        ours = {"last_ending": self.last_ending, "ends_at": self.ends_at}
+        return state | {key: value for key, value in ours.items() if value}
 
     def load_state(self, state: Json) -> None:
         super().load_state(state)
         self.last_ending = state.get("last_ending", "")
+        self.ends_at = state.get("ends_at", 0)
 
     def clear_state(self) -> None:
         self._overrides.undo()
+        self.ends_at = 0
         if self.launch:
             self.launch, self.story = None, Story()
         super().clear_state()

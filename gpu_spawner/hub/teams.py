@@ -4,19 +4,18 @@ from typing import TYPE_CHECKING
 
 from jupyterhub.utils import maybe_future
 
-from gpu_spawner.core.quota import Forest
 from gpu_spawner.hub.errors import Refusal
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
 
 
-async def teams_of(spawner: "GPUSpawner", forest: Forest) -> list[str]:
+async def teams_of(spawner: "GPUSpawner", known: set[str]) -> list[str]:
     if callable(spawner.teams):
         return list(await maybe_future(spawner.teams(spawner)) or ())
     if spawner.teams is not None:
         return list(spawner.teams)
-    return sorted({group.name for group in spawner.user.groups} & forest.teams)
+    return sorted({group.name for group in spawner.user.groups} & known)
 
 
 def pick_team(teams: list[str], asked: object, remembered: object = None) -> str:

@@ -57,6 +57,26 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
+    place_timeout = Int(
+        30 * 60,
+        min=0,
+        help="After a restart of the hub, how many seconds a waiting user's place is kept.",
+    ).tag(config=True)
+
+    gpu_idle_timeout = Int(
+        0,
+        min=0,
+        help="""
+        Stop a GPU server that has been idle for this many seconds, but only while somebody is
+        waiting who could then start. Idle is as the hub measures it: no traffic and no kernel
+        activity. 0 turns this off.
+        """,
+    ).tag(config=True)
+
+    max_gpus_per_user = Int(
+        0, min=0, help="The most GPUs that one user's servers may have together. 0 is no cap."
+    ).tag(config=True)
+
     heavy_cpu = Float(
         None,
         allow_none=True,

@@ -3,6 +3,7 @@
 tests/hub/test_upstream.py fails by name when a release moves one of them.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +13,8 @@ from kubespawner import KubeSpawner
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
+
+_reviving = asyncio.Lock()
 
 
 class Seams(KubeSpawner):  # type: ignore[misc]
@@ -45,6 +48,46 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         """Whether the site has replaced KubeSpawner's profile form, or what reads it."""
         own_reader = self.options_from_form != self._options_from_form
         return bool(own_reader or self.options_form != self._profile_form)
+
+    @property
+    def has_read_pods(self) -> bool:
+        loaded = self.pod_reflector and self.pod_reflector.first_load_future
+        return bool(loaded and loaded.done() and not loaded.cancelled() and not loaded.exception())
+
+    async def revive_reflectors(self) -> bool:
+        """KubeSpawner's watches give up in an outage, and then exit the hub or leave it blind."""
+        watches = [("pods", self._start_watching_pods)]
+        watches += [("events", self._start_watching_events)] if self.events_enabled else []
+        async with _reviving:
+            for kind, start in watches:
+                key = self._get_reflector_key(kind)
+                old = self.reflectors.get(key)
+                if old is None or not old.watch_task or old.watch_task.done():
+                    try:
+                        await start(replace=True)
+                    except (Exception, SystemExit):
+                        # An empty reflector would say that every server has stopped.
+                        self.reflectors.pop(key, None)
+                        self.reflectors.update({key: old} if old else {})
+                        return False
+                self.reflectors[key].on_failure = None
+        return True
+
+    async def spawn_is_over(self) -> None:
+        if self._spawn_future:
+            await asyncio.wait([self._spawn_future])
+
+    async def stop_as_the_hub_would(self, proxy: Any) -> None:
+        if self.pending:
+            return
+        self._stop_pending = True
+        try:
+            await proxy.delete_user(self.user, self.name)
+            await self.user.stop(self.name)
+        except Exception:
+            self.log.exception("Could not stop %s", self.pod_name)
+        finally:
+            self._stop_pending = False
 
     @default("options_form")
     def _render_each_time(self) -> Any:

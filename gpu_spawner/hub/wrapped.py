@@ -1,30 +1,26 @@
-"""A server's AppWrapper: what it is called, what is in it, and its end."""
+"""A server's AppWrapper: what it is called, what is in it, and whose it is."""
 
 import re
-from collections.abc import Awaitable, Callable
-from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from jupyterhub.utils import exponential_backoff
-
-from gpu_spawner.core.lifecycle import Cause
-from gpu_spawner.core.workload import Phase
-from gpu_spawner.formats.config_map import SECRETS
+from gpu_spawner.core.settings import Settings
+from gpu_spawner.formats.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.wrapper import WRAPPERS
-from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.secret import secret_name
-from gpu_spawner.kube.client import ApiError
-from gpu_spawner.queue import Queue, QueueError, Request
+from gpu_spawner.queue import Queue, Request
+from gpu_spawner.queue.backends.base import Ticket
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
 
+HUB_LABEL = "gpu-spawner/hub"
+# Tells this hub's wrappers from another's. It is filled in once, when the hub starts.
+HUB_LABELS: dict[str, str] = {}
+
+_USER = "hub.jupyter.org/username"
+_SERVER = "hub.jupyter.org/servername"
 # Kueue appends to the name, and the result must be a DNS label.
 _MAX_NAME = 61
-_COPIED = ("hub.jupyter.org/username", "hub.jupyter.org/servername")
-_WORTH_TELLING = (Cause.RECLAIMED, Cause.TIME_LIMIT, Cause.ITEM_DELETED, Cause.ITEM_FAILED)
 
 
 def name_for(pod_name: str) -> str:
@@ -34,55 +30,33 @@ def name_for(pod_name: str) -> str:
     return f"{readable}-{sha256(pod_name.encode()).hexdigest()[:16]}"
 
 
-def request(spawner: "GPUSpawner", pod: Json, team: str) -> Request:
-    meta = pod["metadata"]
-    labels, annotations = (meta.get(field) or {} for field in ("labels", "annotations"))
+def request(spawner: "GPUSpawner", pod: Json, team: str, settings: Settings) -> Request:
+    labels = pod["metadata"].get("labels") or {}
+    has_gpus = any(gpus_of(container, settings) for container in containers(pod["spec"]))
     return Request(
         name=name_for(spawner.pod_name),
         namespace=spawner.namespace,
         objects=[pod],
         team=team,
         priority=spawner.queue_priority,
+        time_limit=settings.time_limit_for(team) if has_gpus else None,
         # A new pod would have a new address, and the proxy would keep the old route.
         requeue=False,
         attended=True,
-        labels={key: labels[key] for key in _COPIED if key in labels},
-        annotations={key: annotations[key] for key in _COPIED if key in annotations},
+        labels=HUB_LABELS | {key: labels[key] for key in (_USER, _SERVER) if key in labels},
+        annotations={_USER: spawner.user.name, _SERVER: spawner.name},
     )
 
 
-async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | None]]) -> int | None:
-    # The hub skips stop() for a server that polls as stopped, so a queued one must poll as running.
-    if spawner.launch and spawner.launch.unfinished:
-        return None
-    status = await poll_pod()
-    if status is not None:
-        wrapper = (await shared_queue()).find(name_for(spawner.pod_name), spawner.namespace)
-        # One that still waits is from before a restart of the hub, and keeps its user's place.
-        if wrapper and wrapper.workload.phase is not Phase.WAITING:
-            await remove(spawner)
-    return status
+def find(spawner: "GPUSpawner", queue: Queue) -> Ticket | None:
+    return queue.find(name_for(spawner.pod_name), spawner.namespace)
 
 
-async def remove(spawner: "GPUSpawner") -> None:
-    queue, name = await shared_queue(), name_for(spawner.pod_name)
-    wrapper = queue.find(name, spawner.namespace)
-    unsure = queue.forecast.has_queue and queue.cluster.trouble(WRAPPERS)
-    if wrapper and wrapper.status.reason in _WORTH_TELLING:
-        spawner.last_ending = f"Your last server was stopped. {wrapper.status.notice}"
-    if wrapper or unsure or (spawner.launch and spawner.launch.unfinished):
-        # The hub forgets the server whether or not this succeeds, so it outlasts a short outage.
-        await exponential_backoff(
-            partial(_delete, queue, name, spawner.namespace),
-            f"Could not delete AppWrapper {spawner.namespace}/{name}",
-            timeout=spawner.k8s_api_request_retry_timeout,
-        )
+def of_this_hub(queue: Queue) -> list[Ticket]:
+    ours = HUB_LABELS.get(HUB_LABEL)
+    return [one for one in queue.tickets() if one.meta.label(HUB_LABEL) == ours]
 
 
-async def _delete(queue: Queue, name: str, namespace: str) -> bool:
-    try:
-        await queue.cancel(name, namespace)
-        await queue.cluster.client.delete(SECRETS, namespace, secret_name(name))
-    except (ApiError, QueueError):
-        return False
-    return True
+def owner_of(ticket: Ticket) -> tuple[str, str]:
+    """The user's name and the server's."""
+    return ticket.meta.annotation(_USER), ticket.meta.annotation(_SERVER)

@@ -71,6 +71,7 @@ class Cache(Generic[R]):
         self.records: dict[str, R] = {}
         self.state = State.SYNCING
         self.trouble = f"{kind.resource.plural} have not been read yet."
+        self.changes = 0  # goes up with each, for whoever keeps something derived from the records
         self.answered = asyncio.Event()
         self._client = client
         self._on_change = on_change
@@ -109,6 +110,18 @@ class Cache(Generic[R]):
                 await asyncio.sleep(self._fail(ApiError(0, f"reading them failed ({error!r})")))
 
     async def _list(self) -> None:
+        try:
+            await self._list_pages()
+        except ApiError as error:
+            own = self.kind.resource.path(self._client.namespace)
+            # On a shared cluster, a hub often has rights in its own namespace alone.
+            first_time = self._settled in (State.SYNCING, State.FORBIDDEN)
+            if not (error.status == 403 and self.kind.narrows and first_time and self._path != own):
+                raise
+            self._path = own
+            await self._list_pages()
+
+    async def _list_pages(self) -> None:
         records: dict[str, R] = {}
         query = {**self._query, "limit": str(_PAGE)}
         while True:
@@ -175,6 +188,7 @@ class Cache(Generic[R]):
         else:
             self.records[key] = record
         if record != old:
+            self.changes += 1
             self._on_change(old, record)
 
     def _fail(self, error: ApiError) -> float:
@@ -200,7 +214,7 @@ class Cache(Generic[R]):
 
     def _become(self, state: State, trouble: str) -> None:
         changed = state is not self.state
-        if changed and trouble:
+        if changed and state is State.FORBIDDEN:
             level = logging.DEBUG if self.kind.optional else logging.WARNING
             log.log(level, "%s", trouble[0].upper() + trouble[1:])
         self.state, self.trouble = state, trouble
@@ -208,4 +222,5 @@ class Cache(Generic[R]):
         if state is not State.STALE:
             self._settled, self._refused_since = state, math.inf
         if changed or state is State.CURRENT:
+            self.changes += 1
             self._on_change(None, None)

@@ -18,6 +18,12 @@ from gpu_spawner.kube import credentials
 _REQUEST = aiohttp.ClientTimeout(total=35)
 # The API server sends a bookmark every minute, so a longer silence is a dead connection.
 _STREAM = aiohttp.ClientTimeout(sock_connect=5, sock_read=90)
+_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io/v1",
+    "SelfSubjectAccessReview",
+    "selfsubjectaccessreviews",
+    namespaced=False,
+)
 _ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 10
 
@@ -117,15 +123,24 @@ class Client:
             if error.status not in (404, 409):
                 raise
 
+    async def may(
+        self, verb: str, resource: Resource, namespace: str = "", subresource: str = ""
+    ) -> bool:
+        asked = {"verb": verb, "group": resource.group, "resource": resource.plural}
+        spec = {"resourceAttributes": asked | {"namespace": namespace, "subresource": subresource}}
+        review = await self.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": spec})
+        return bool(review["status"]["allowed"])
+
+    async def resources(self, api_version: str) -> list[Json]:
+        """What discovery lists for one version of one group."""
+        listing = await self._json("GET", Resource(api_version, "", "").path()[:-1])
+        return [found for found in listing.get("resources", ()) if "/" not in found["name"]]
+
     async def discover(self, api_version: str, kind: str) -> Resource:
         if (api_version, kind) not in self._discovered:
-            listing = await self._json("GET", Resource(api_version, kind, "").path()[:-1])
-            for found in listing.get("resources", ()):
-                if "/" not in found["name"]:
-                    resource = Resource(
-                        api_version, found["kind"], found["name"], found["namespaced"]
-                    )
-                    self._discovered[api_version, resource.kind] = resource
+            for found in await self.resources(api_version):
+                resource = Resource(api_version, found["kind"], found["name"], found["namespaced"])
+                self._discovered[api_version, resource.kind] = resource
         if (api_version, kind) not in self._discovered:
             raise ApiError(404, f"the cluster does not serve {api_version}/{kind}")
         return self._discovered[api_version, kind]

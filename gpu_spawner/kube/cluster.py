@@ -1,6 +1,7 @@
 """One process's live view of the cluster: a cache for each kind, and snapshots of them all."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,8 @@ from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import Client
 
+log = logging.getLogger(__name__)
+
 R = TypeVar("R")
 
 
@@ -25,6 +28,7 @@ class Cluster:
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: dict[asyncio.Event, Callable[[Any], bool]] = {}
         self._snapshot: Snapshot | None = None
+        self._in_outage = False
 
     async def __aenter__(self) -> Self:
         self.watch(settings.SETTINGS, self.client.namespace)
@@ -97,10 +101,21 @@ class Cluster:
             if renewed and old.live(time.time()):
                 return
         self._snapshot = None
+        if old is new:
+            self._log_outage()
         record = old if new is None else new
         for event, matters in self._listeners.items():
             if not event.is_set() and (record is None or matters(record)):
                 event.set()
+
+    def _log_outage(self) -> None:
+        """Once for all the caches, which fail and recover together."""
+        stale = [cache for cache in self._caches.values() if cache.state is State.STALE]
+        if stale and not self._in_outage:
+            log.warning("Capacity and quota are unknown for now: %s", stale[0].trouble)
+        elif self._in_outage and not stale:
+            log.info("The cluster can be read again.")
+        self._in_outage = bool(stale)
 
 
 async def next_change(event: asyncio.Event, within: float | None = None) -> None:

@@ -32,6 +32,13 @@ class Progress:
     """The same in plain words, with nobody else's name in it."""
     position: int | None = None
     """Its place among those that wait for the same resources, from 1."""
+    starts_by: float | None = None
+    """The latest that it will be admitted, in seconds since the epoch, where that can be known."""
+    overtaken: bool = False
+    """Whether work of a higher priority has come since it did."""
+
+
+DELETED = Progress(State.CANCELLED, "deleted", "It was deleted.", "It was removed from the queue.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,9 @@ from kubespawner import KubeSpawner
         ("_options_from_form", ["formdata"]),
         ("_sorted_dict_values", None),
         ("_expand_all", None),
+        ("_get_reflector_key", ["kind"]),
+        ("_start_watching_pods", ["replace"]),
+        ("_start_watching_events", ["replace"]),
     ],
 )
 def test_kubespawner_still_has(name, parameters):
@@ -33,7 +36,8 @@ def test_kubespawner_still_has(name, parameters):
         (User.spawn, ["clear_state()", "run_pre_spawn_hook", "spawner.start()", "start_timeout"]),
         (BaseHandler.concurrent_spawn_limit.fget, ["self.settings"]),
         (BaseHandler.active_server_limit.fget, ["self.settings"]),
-        (BaseHandler.spawn_single_user, ["self.settings['failure_count']"]),
+        (BaseHandler.spawn_single_user, ["spawner._spawn_future", "['failure_count']"]),
+        (BaseHandler.stop_single_user, ["spawner._stop_pending = True", "proxy.delete_user"]),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

@@ -144,5 +144,6 @@ def explain_ending(ending: Ending) -> str:
         Cause.TOO_FEW_PODS: f"Too few of its pods started in time: {ending.detail} did.",
         Cause.NOT_CREATED: f"Its objects cannot be created yet: {ending.detail}",
         Cause.REJECTED: f"The API server rejected {ending.detail}",
+        Cause.EVICTED: f"The queue evicted it: {ending.detail}",
         Cause.RECLAIMED: f"Its quota is reclaimed for {ending.detail}.",
     }[ending.cause]

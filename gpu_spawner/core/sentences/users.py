@@ -10,6 +10,7 @@ from gpu_spawner.core.verdict import (
     NamespaceShortfall,
     NeedsNodes,
     Obstacle,
+    Outcome,
     OutOfService,
     PoolsSpent,
     QuotaShortfall,
@@ -24,6 +25,14 @@ from gpu_spawner.core.verdict import (
 ASK_ADMIN = "ask your hub's admin"
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
+ENDED_BY_QUEUE = "The cluster's queue ended it."
+QUEUE_DECIDING = "Waiting for the cluster's queue to admit your server."
+JOINING = "Joining the queue."
+YOUR_TURN = "It is your turn. Your server is starting."
+OVERTAKEN = "Higher-priority work has gone ahead of you, so the earlier estimate no longer holds."
+MOVED = "The cluster has changed, so the earlier estimate no longer holds."
+LEFT = "You have left the line."
+PLACE_KEPT = "The hub was restarted while you waited. Press Start to take up your place in line."
 NO_ANSWER = "The cluster is not answering. We will keep trying."
 CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
 
@@ -131,6 +140,7 @@ def explain_ending(ending: Ending) -> str:
         Cause.TOO_FEW_PODS: "It did not start in time.",
         Cause.NOT_CREATED: "The cluster cannot accept it yet.",
         Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
+        Cause.EVICTED: ENDED_BY_QUEUE,
         Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
     }[ending.cause]
 
@@ -144,6 +154,44 @@ def waited_too_long(seconds: float) -> str:
         f"Your turn did not come within {duration(seconds)}, so you have left the line. "
         f"Try again later, or ask for less."
     )
+
+
+def as_kueue_says(outcome: Outcome, message: str) -> str:
+    """For when our own preview cannot see what Kueue does."""
+    if outcome is Outcome.OVER_QUOTA:
+        return f"This is more than your team's quota allows. Choose less, or {ASK_ADMIN} for more."
+    if outcome is Outcome.INVALID:
+        return explain(Verdict(outcome, Fault(message)))
+    return "Waiting for quota: your team's share is in use."
+
+
+def stopped(why: str) -> str:
+    return f"Your last server was stopped. {why} Your files are where you left them."
+
+
+def idle_too_long(seconds: float) -> str:
+    return f"It had been idle for {duration(seconds)}, and someone was waiting for its GPU."
+
+
+def starts_by(when: str) -> str:
+    return f"Your server starts by {when} at the latest."
+
+
+def ends_at(when: str) -> str:
+    return f"Your server reaches its time limit, and stops, at {when}."
+
+
+def limits(time_limit: float | None, idle_limit: float) -> str:
+    running = f"It can run for {duration(time_limit)}." if time_limit else ""
+    idle = f"If it is idle for {duration(idle_limit)} while someone waits, it is stopped."
+    return f"{running} {idle if idle_limit else ''}".strip()
+
+
+def over_user_cap(asked: int, held: int, cap: int) -> str:
+    others = (
+        f" Your other servers have {held}. Stop one, or choose fewer." if held else " Choose fewer."
+    )
+    return f"You asked for {plural(asked, 'GPU')}, but each user may have {cap} in all.{others}"
 
 
 def in_line(position: int) -> str:

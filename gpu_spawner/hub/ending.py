@@ -1,0 +1,97 @@
+"""Whether a server still runs, and clearing up after one that does not."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from jupyterhub import orm
+from jupyterhub.utils import exponential_backoff
+
+from gpu_spawner.core.lifecycle import Cause, Ending
+from gpu_spawner.core.sentences import users
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.formats.config_map import SECRETS
+from gpu_spawner.hub import secret, wrapped
+from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.queue import Queue, QueueError, State
+
+if TYPE_CHECKING:
+    from gpu_spawner.hub.spawner import GPUSpawner
+
+_RETRY = 1
+
+
+async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | None]]) -> int | None:
+    # The hub skips stop() for a server that polls as stopped, so a queued one must poll as running.
+    if spawner.launch and spawner.launch.unfinished:
+        return None
+    queue = await shared_queue()
+    from_before_a_restart = spawner.launch is None
+    if from_before_a_restart:
+        await _until_answered(spawner, queue)
+    await spawner.revive_reflectors()
+    ticket = wrapped.find(spawner, queue)
+    # A queue may run an evicted server again, at an address that the proxy does not know.
+    running = not ticket or ticket.workload.phase is Phase.ADMITTED
+    status = await poll_pod() if running else 1
+    if status is not None and ticket:
+        if from_before_a_restart:
+            await _revoke_token(spawner, queue)
+        # One that waited when the hub went down keeps its user's place.
+        if not (from_before_a_restart and ticket.progress.state is State.WAITING):
+            await remove(spawner)
+    elif status and spawner.launch and spawner.launch.workload and not spawner.last_ending:
+        spawner.last_ending = users.stopped(users.explain_ending(Ending(Cause.ITEM_DELETED)))
+    return status
+
+
+async def _until_answered(spawner: "GPUSpawner", queue: Queue) -> None:
+    """A starting hub takes an error for "stopped", and would forget a running server."""
+    while not spawner.has_read_pods:
+        if queue.trouble or not await spawner.revive_reflectors():
+            await asyncio.sleep(_RETRY)
+
+
+async def _revoke_token(spawner: "GPUSpawner", queue: Queue) -> None:
+    """The hub has forgotten which token this start was given, so it would stay valid for ever."""
+    name = wrapped.name_for(spawner.pod_name)
+    while True:
+        try:
+            token = await secret.token_in(queue.cluster.client, spawner.namespace, name)
+            break
+        except ApiError as error:
+            if not error.transient:
+                spawner.log.warning("Cannot revoke the token of %s: %s", name, error.advice)
+                return
+            await asyncio.sleep(_RETRY)
+    db = spawner.user.db
+    if token and (record := orm.APIToken.find(db, token)) and record.user is spawner.user.orm_user:
+        db.delete(record)
+        db.commit()
+
+
+async def remove(spawner: "GPUSpawner") -> None:
+    queue = await shared_queue()
+    ticket = wrapped.find(spawner, queue)
+    starting = spawner.launch and spawner.launch.unfinished
+    if ticket and ticket.progress.state is State.FAILED and not starting:
+        spawner.last_ending = users.stopped(ticket.progress.notice)
+    if ticket or starting:
+        name = wrapped.name_for(spawner.pod_name)
+        # If an outage outlasts this, the keeper deletes the wrapper afterwards.
+        await exponential_backoff(
+            partial(_delete, queue, name, spawner.namespace),
+            f"Could not cancel {spawner.namespace}/{name}",
+            timeout=spawner.k8s_api_request_retry_timeout,
+        )
+
+
+async def _delete(queue: Queue, name: str, namespace: str) -> bool:
+    try:
+        await queue.cancel(name, namespace)
+        await queue.cluster.client.delete(SECRETS, namespace, secret.secret_name(name))
+    except (ApiError, QueueError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What the queue client runs on: our dispatcher, MCAD or Kueue."""

@@ -1,0 +1,26 @@
+"""Running a test on each major version of JupyterHub that we support."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# `make test` puts JupyterHub 5 here, to be laid over the installed 6.
+_FIVE = Path(sys.prefix) / "jupyterhub5"
+
+
+@pytest.fixture(params=[5, 6], ids=["hub5", "hub6"])
+def start_either_hub(request, start_hub):
+    if request.param == 5 and not _FIVE.is_dir():
+        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        missing("JupyterHub 5 is not installed. `make test` installs it.")
+
+    def start(config="", **options):
+        hub = start_hub(
+            config, env={"PYTHONPATH": str(_FIVE)} if request.param == 5 else {}, **options
+        )
+        assert hub.api("GET", "/").json()["version"].startswith(f"{request.param}.")
+        return hub
+
+    return start
