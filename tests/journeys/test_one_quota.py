@@ -51,6 +51,7 @@ def test_a_model_and_a_notebook_wait_for_each_other(
         eventually(lambda: replicas() == (2, 0))
 
         hub.start("ada", {"gpu": 1})
+        eventually(lambda: cluster.get("AppWrapper", "jupyter-ada"))
         reaches(cluster, "jupyter-ada", reason="waits-for-quota")
         scale(1)
         hub.wait_until_ready("ada")
