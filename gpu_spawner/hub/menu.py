@@ -14,6 +14,7 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM, Choice, Chooser
 from gpu_spawner.hub.store import CORRUPT, ProfileStore
 from gpu_spawner.hub.teams import pick_team, teams_of
+from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 
@@ -37,7 +38,9 @@ class Menu:
     async def open(cls, spawner: "GPUSpawner") -> Self:
         queue = await shared_queue()
         client = queue.cluster.client
-        namespace = client.namespace if spawner.enable_user_namespaces else spawner.namespace
+        # The client's own namespace may be the queue's, which several hubs share.
+        hubs = spawner.config.KubeSpawner.get("namespace") or pod_namespace() or client.namespace
+        namespace = hubs if spawner.enable_user_namespaces else spawner.namespace
         store = ProfileStore(client, namespace, spawner.user.name, spawner.name, spawner.log)
         stored, profiles = await store.load(), await spawner.profiles()
         backend = await queue.selection.choose(spawner.namespace)
