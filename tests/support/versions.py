@@ -16,10 +16,9 @@ def start_either_hub(request, start_hub):
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         missing("JupyterHub 5 is not installed. `make test` installs it.")
 
-    def start(config="", **options):
-        hub = start_hub(
-            config, env={"PYTHONPATH": str(_FIVE)} if request.param == 5 else {}, **options
-        )
+    def start(config="", env=None, **options):
+        overlay = {"PYTHONPATH": str(_FIVE)} if request.param == 5 else {}
+        hub = start_hub(config, env=overlay | (env or {}), **options)
         assert hub.api("GET", "/").json()["version"].startswith(f"{request.param}.")
         return hub
 
