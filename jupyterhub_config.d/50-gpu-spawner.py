@@ -8,5 +8,5 @@ import gpu_spawner.hub
 # The variables that a profile stored by Open Data Hub may set.
 # c.GPUSpawner.stored_env_allowed = ["AWS_*"]
 
-# Pass dispatcher=False where one already runs as a Deployment.
+# Where the Helm chart runs the dispatcher, pass dispatcher=False, here or in a later call.
 gpu_spawner.hub.configure(c)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
@@ -13,6 +14,12 @@ from gpu_spawner.kube.credentials import pod_namespace
 
 SERVICE = "gpu-dispatcher"
 
+_STOCK_SPAWNERS = (
+    KubeSpawner,
+    "kubespawner",
+    "kubespawner.KubeSpawner",
+    "kubespawner.spawner.KubeSpawner",
+)
 # A managed service inherits PATH and little else.
 _FORWARDED = (
     "GPU_SPAWNER_NAMESPACE",
@@ -28,10 +35,16 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     """Make GPUSpawner the hub's spawner and, unless told not to, run a dispatcher beside the hub.
 
     That dispatcher serves the hub's own namespaces, so set KubeSpawner's `namespace` first.
+    A later call replaces an earlier one. A spawner class of the site's own is left in place.
     """
-    c.JupyterHub.spawner_class = "gpu"
+    if c.JupyterHub.get("spawner_class", KubeSpawner) in _STOCK_SPAWNERS:
+        c.JupyterHub.spawner_class = "gpu"
     # Otherwise a restart of the hub would stop every server and empty the line.
     c.JupyterHub.setdefault("cleanup_servers", False)
+    services = c.JupyterHub.services
+    if isinstance(services, LazyConfigValue):
+        services = services.get_value([])
+    c.JupyterHub.services = [service for service in services if service.get("name") != SERVICE]
     if dispatcher:
         command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", "--exit-with-parent"]
         c.JupyterHub.services.append(
