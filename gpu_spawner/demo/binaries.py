@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
@@ -27,11 +28,11 @@ PACKAGES = (
 CHANNEL_VARIABLE = "GPU_SPAWNER_DEMO_CHANNEL"
 
 
-def install() -> Path:
+def install(packages: Sequence[str] = PACKAGES) -> Path:
     """Return the directory that holds the programs, downloading them on first use."""
     require_linux()
     cache = platformdirs.user_cache_path("gpu-spawner")
-    prefix = cache / hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
+    prefix = cache / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
     # Written last, so that an interrupted install is never taken for a finished one.
     finished = prefix / ".finished"
     try:
@@ -39,7 +40,7 @@ def install() -> Path:
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not finished.exists():
-                _install_afresh(prefix, downloads=cache / "downloads")
+                _install_afresh(packages, prefix, downloads=cache / "downloads")
                 finished.touch()
     except OSError as error:
         raise DemoError(
@@ -48,12 +49,12 @@ def install() -> Path:
     return prefix / "bin"
 
 
-def _install_afresh(prefix: Path, downloads: Path) -> None:
+def _install_afresh(packages: Sequence[str], prefix: Path, downloads: Path) -> None:
     channel = os.environ.get(CHANNEL_VARIABLE, "conda-forge")
     log.info("Downloading Kubernetes, etcd and the hub's proxy (about 200 MB, only once)")
     shutil.rmtree(prefix, ignore_errors=True)
     try:
-        asyncio.run(_download(channel, prefix, downloads))
+        asyncio.run(_download(channel, packages, prefix, downloads))
     except (exceptions.SolverError, exceptions.DetectVirtualPackageError) as error:
         raise DemoError(
             f"{channel} has no Kubernetes and etcd for this system ({platform.machine()}). "
@@ -74,10 +75,10 @@ def _install_afresh(prefix: Path, downloads: Path) -> None:
     shutil.rmtree(downloads, ignore_errors=True)
 
 
-async def _download(channel: str, prefix: Path, downloads: Path) -> None:
+async def _download(channel: str, packages: Sequence[str], prefix: Path, downloads: Path) -> None:
     records = await rattler.solve(
         [channel],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -1,0 +1,1 @@
+../../../gpu_spawner/formats/crds.yaml

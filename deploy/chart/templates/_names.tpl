@@ -1,0 +1,53 @@
+{{/* A cluster has one queue, so names are fixed and do not depend on the release. */}}
+
+{{- define "gpu-spawner.labels" -}}
+app.kubernetes.io/name: gpu-spawner
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes a component's name. */}}
+{{- define "gpu-spawner.selector" -}}
+app.kubernetes.io/name: gpu-spawner
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes (list $ name namespace). A cluster-wide object has the namespace "". */}}
+{{- define "gpu-spawner.metadata" -}}
+metadata:
+  name: {{ index . 1 }}
+  {{- with index . 2 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "gpu-spawner.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* Takes an entry of `hubs`, and gives its user name. */}}
+{{- define "gpu-spawner.hubUser" -}}
+{{ .user | default (printf "system:serviceaccount:%s:%s" .namespace (.serviceAccount | default "hub")) }}
+{{- end }}
+
+{{/* The user name of whichever process dispatches. */}}
+{{- define "gpu-spawner.dispatcherUser" -}}
+{{- if .Values.dispatcher.enabled -}}
+system:serviceaccount:{{ .Release.Namespace }}:gpu-spawner-dispatcher
+{{- else if eq (len .Values.hubs) 1 -}}
+{{ include "gpu-spawner.hubUser" (first .Values.hubs) }}
+{{- else -}}
+{{ fail "With dispatcher.enabled=false, list exactly one hub in `hubs`: the one that dispatches." }}
+{{- end }}
+{{- end }}
+
+{{/* The namespaces and patterns that the dispatcher serves, as a JSON list. */}}
+{{- define "gpu-spawner.served" -}}
+{{- $served := .Values.dispatcher.namespaces }}
+{{- range .Values.hubs }}
+{{- $served = append $served (.userNamespaces | default .namespace) }}
+{{- end }}
+{{- if not $served }}
+{{- fail "The dispatcher would serve no namespace. Set `hubs`, or dispatcher.namespaces." }}
+{{- end }}
+{{- $served | uniq | toJson }}
+{{- end }}

@@ -1,0 +1,116 @@
+{{- $grant := dict "root" . "users" (list (include "gpu-spawner.dispatcherUser" .)) }}
+{{- $served := include "gpu-spawner.served" . | fromJsonArray }}
+{{- $dispatcher := .Values.dispatcher }}
+{{- /* A hub wraps only pods, so the other kinds are for namespaces with work of their own. */}}
+{{- $batch := $dispatcher.namespaces -}}
+# In the namespaces that it serves.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-admit" "") }}
+rules:
+  - apiGroups: [mcad.ibm.com]
+    resources: [appwrappers]
+    verbs: [get]
+  - apiGroups: [mcad.ibm.com]
+    resources: [appwrappers/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  {{- if .Values.webhook.enabled }}
+  # Lifting a model pod's scheduling gate.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
+{{- include "gpu-spawner.bind" (merge (dict "role" "gpu-spawner-admit" "in" $served) $grant) }}
+{{- if $batch }}
+---
+# In dispatcher.namespaces: the other kinds that a wrapper may hold.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-batch" "") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, create, delete]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, create, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create, delete]
+  {{- range $dispatcher.extraResources }}
+  - {{ merge (dict "verbs" (list "get" "create" "delete")) . | toJson }}
+  {{- end }}
+{{- include "gpu-spawner.bind" (merge (dict "role" "gpu-spawner-batch" "in" $batch) $grant) }}
+{{- end }}
+---
+# Across the cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-dispatcher" "") }}
+rules:
+  # Reporting a fault on the quota tree or pool that has it.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [ibm.com]
+    resources: [quotasubtrees]
+    verbs: [get]
+  - apiGroups: [ibm.com]
+    resources: [quotasubtrees/status]
+    verbs: [patch]
+  - apiGroups: [machine.openshift.io, cluster.x-k8s.io]
+    resources: [machinesets, machinedeployments]
+    verbs: [get]
+  {{- if $batch }}
+  # Seeing when wrapped work ends.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  {{- range $dispatcher.extraResources }}
+  - {{ merge (dict "verbs" (list "list" "watch")) . | toJson }}
+  {{- end }}
+  {{- end }}
+  {{- if $dispatcher.scaleUp }}
+  # Resizing a pool, and closing and marking the nodes that it gives back.
+  - apiGroups: [machine.openshift.io]
+    resources: [machinesets, machines]
+    verbs: [patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments, machines]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
+{{- include "gpu-spawner.bind" (merge (dict "role" "gpu-spawner-dispatcher" "in" (list "*")) $grant) }}
+---
+# In its own namespace. RBAC cannot limit a create by name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-leader" .Release.Namespace) }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpu-spawner]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpu-spawner-pools]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpu-spawner]
+    verbs: [get]
+{{- include "gpu-spawner.bind" (merge (dict "kind" "Role" "role" "gpu-spawner-leader" "in" (list .Release.Namespace)) $grant) }}

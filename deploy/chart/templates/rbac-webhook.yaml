@@ -1,0 +1,16 @@
+{{- if .Values.webhook.enabled -}}
+# The webhook writes nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-webhook" "") }}
+rules:
+  - apiGroups: [serving.kserve.io]
+    resources: [servingruntimes, clusterservingruntimes, inferenceservices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [servingruntimes-config]
+    verbs: [list, watch]
+{{- $user := printf "system:serviceaccount:%s:gpu-spawner-webhook" .Release.Namespace }}
+{{- include "gpu-spawner.bind" (dict "root" . "role" "gpu-spawner-webhook" "users" (list $user) "in" (list "*")) }}
+{{- end }}

@@ -1,0 +1,69 @@
+# No image is published. Build deploy/Dockerfile, push it, and name it here.
+image:
+  repository: ""
+  tag: "" # by default, the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The ConfigMap `gpu-spawner`. docs/settings.md lists the keys.
+settings: {}
+  # timeLimit: 8h
+  # namespaces:
+  #   models: {teams: [vision]}
+
+# The hubs that may use the queue. Each gets what it needs beyond KubeSpawner's own permissions.
+hubs: []
+  # - namespace: jupyterhub
+  #   serviceAccount: hub           # the default. For a hub outside the cluster, give `user`
+  #   userNamespaces: jupyterhub-*  # with enable_user_namespaces. It makes the grant cluster-wide
+
+dispatcher:
+  # False leaves dispatching to a single hub's managed service, and gives that hub the
+  # permissions. Nothing then needs an image, unless the webhook is on.
+  enabled: true
+  # Namespaces to serve beside the hubs': those with batch work or models. It may create objects
+  # only in those that it serves, unless one is a pattern such as "team-*" or "*".
+  namespaces: []
+  # Resize the pools that have the annotation gpu-spawner/max-replicas.
+  scaleUp: false
+  # Evict borrowers when a team needs its quota back, after this many seconds' notice.
+  reclaim: false
+  reclaimNotice: 60
+  # The API resources behind settings.allowedKinds.
+  extraResources: []
+    # - {apiGroups: [kubeflow.org], resources: [pytorchjobs]}
+  # One leads, and the rest stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# Reviews model servers in namespaces labelled gpu-spawner/serving=enabled. See serving/README.md.
+webhook:
+  enabled: false
+  # Where the API server reaches it, if not through its Service.
+  url: ""
+  # GPU pods cannot be created in those namespaces while no replica is up.
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# Refuses GPU work that has not been through the built-in queue, in namespaces labelled
+# gpu-spawner/queue=required.
+policy:
+  enabled: false
+  # The users that make pods for admitted work. Add the operator of each of settings.allowedKinds,
+  # but only if tenants cannot create that kind themselves.
+  controllers:
+    - system:kube-controller-manager
+    - system:serviceaccount:kube-system:deployment-controller
+    - system:serviceaccount:kube-system:job-controller
+    - system:serviceaccount:kube-system:replicaset-controller
+    - system:serviceaccount:kube-system:statefulset-controller
+
+# For the pods of the dispatcher and the webhook alike.
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,70 @@
+"""The chart's ValidatingAdmissionPolicy, in a real API server."""
+
+import json
+import subprocess
+
+from gpu_spawner.demo.ports import free_ports
+from tests.deploy.helm import Release, label
+from tests.support.dispatcher import reaches
+from tests.support.manifests import GPU, deployment, job, pod, pod_spec, wrapper
+from tests.support.waiting import eventually
+
+REFUSED = "Submit this in an AppWrapper"
+ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+
+
+def asking(resource, amount=1):
+    manifest = pod("direct")
+    manifest["spec"]["containers"][0]["resources"]["limits"][resource] = amount
+    return manifest
+
+
+def test_gpus_go_only_to_work_that_the_dispatcher_admitted(cluster, tmp_path, subtests):
+    cluster.add_node("gpu", gpus=2)
+    release = Release(cluster, tmp_path)
+    release.install(
+        {
+            "dispatcher": {"namespaces": [cluster.namespace]},
+            "settings": {"gpuResources": ["example.com/accelerator"]},
+            # The local control plane's controllers all run as this user.
+            "policy": {"enabled": True, "controllers": ["admin"]},
+        }
+    )
+    tenant = [
+        cluster.plane.kubectl,
+        f"--kubeconfig={cluster.kubeconfig_for([ANYTHING])}",
+        f"--cache-dir={tmp_path / 'kubectl-cache'}",
+    ]
+
+    def errors(*args, input=None):
+        return subprocess.run([*tenant, *args], input=input, capture_output=True, text=True).stderr
+
+    def refusal(manifest):
+        args = ["create", "--dry-run=server", "--validate=false", "--filename=-"]
+        return errors(*args, input=json.dumps(manifest))
+
+    with release.run("dispatcher", *free_ports(1)):
+        eventually(lambda: refusal(pod("direct", 1)) == "")
+        label(cluster, cluster.namespace, {"gpu-spawner/queue": "required"})
+        eventually(lambda: REFUSED in refusal(pod("direct", 1)))
+
+        nightly = {"schedule": "@daily", "jobTemplate": {"spec": job("direct", 1)["spec"]}}
+        first = pod_spec(1)["containers"][0] | {"name": "first"}
+        refused = {
+            "a Job": job("direct", 1),
+            "a Deployment": deployment("direct", 1),
+            "a CronJob": job("direct") | {"kind": "CronJob", "spec": nightly},
+            "an init container": pod("direct", initContainers=[first]),
+            "a slice": asking("nvidia.com/mig-1g.5gb"),
+            "the site's own resource": asking("example.com/accelerator"),
+        }
+        for name, manifest in refused.items():
+            with subtests.test(name):
+                assert REFUSED in refusal(manifest)
+        for manifest in (job("direct"), asking(GPU, 0), asking("example.com/nic")):
+            assert refusal(manifest) == ""
+
+        cluster.create(wrapper("queued", job("train", 1), deployment("serve", 1)))
+        reaches(cluster, "queued", running=2)
+        assert errors("label", "job", "train", "note=mine") == ""
+        assert REFUSED in errors("patch", "job", "train", "-p", '{"spec": {"parallelism": 2}}')
