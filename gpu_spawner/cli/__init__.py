@@ -1,15 +1,22 @@
 """The `gpu-spawner` command."""
 
+import logging
+
 import click
 
 from gpu_spawner.cli.crds import crds
 from gpu_spawner.cli.demo import demo
 from gpu_spawner.cli.dispatcher import dispatcher
+from gpu_spawner.cli.doctor import doctor
+from gpu_spawner.cli.explain import explain
 from gpu_spawner.cli.serving import serving
 from gpu_spawner.cli.simulate import simulate
+from gpu_spawner.cli.status import status
 
 
-@click.group(commands=[crds, demo, dispatcher, serving, simulate])
+@click.group(commands=[crds, demo, dispatcher, doctor, explain, serving, simulate, status])
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""
+    # A command says what is wrong once, in its own words. Those that run as servers turn logs on.
+    logging.getLogger("gpu_spawner").addHandler(logging.NullHandler())

@@ -1,10 +1,12 @@
 """`gpu-spawner dispatcher`."""
 
 import asyncio
+from contextlib import nullcontext
 
 import click
 
-from gpu_spawner.cli.inputs import log_as, one_line_errors
+from gpu_spawner.cli.inputs import cannot_listen, log_as, one_line_errors
+from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.run import Overlap, run
 from gpu_spawner.formats.lease import Mandate
 
@@ -31,20 +33,29 @@ from gpu_spawner.formats.lease import Mandate
     metavar="SECONDS",
     help="How long a victim may go on running.",
 )
+@click.option("--port", type=click.IntRange(1, 65535), help="Serve /metrics and /healthz here.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def dispatcher(
     namespaces: tuple[str, ...],
     scale_up: bool,
     reclaim: bool,
     reclaim_notice: float,
+    port: int | None,
+    host: str,
     exit_with_parent: bool,
 ) -> None:
     """Admit AppWrappers when quota and the nodes have room for them."""
     log_as("dispatcher")
+
+    async def serve() -> None:
+        async with metrics.served(host, port) if port else nullcontext():
+            await run(Mandate(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent)
+
     try:
         with one_line_errors():
-            asyncio.run(
-                run(Mandate(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent)
-            )
+            asyncio.run(serve())
+    except OSError as error:
+        raise cannot_listen(host, port, error) from None
     except Overlap as error:
         raise click.ClickException(str(error)) from None

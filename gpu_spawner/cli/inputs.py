@@ -24,6 +24,9 @@ files_option = click.option(
 )
 # So that `-f a.yaml b.yaml` and `-f *.yaml` work.
 more_files_argument = click.argument("more", nargs=-1, type=click.File("rb"), metavar="[FILE]...")
+namespace_option = click.option(
+    "--namespace", "-n", default="", help="The hub's, if it is not that of your kubeconfig."
+)
 output_option = click.option(
     "--output", "-o", type=click.Choice(["table", "json"]), default="table", show_default=True
 )
@@ -55,4 +58,10 @@ def log_as(process: str) -> None:
     """In the hub's own format, since its log may be shared."""
     logging.basicConfig(
         level=logging.INFO, format=f"[%(levelname).1s %(asctime)s {process}] %(message)s"
+    )
+
+
+def cannot_listen(host: str, port: int | None, error: OSError) -> click.ClickException:
+    return click.ClickException(
+        f"Cannot listen on {host}:{port} ({error.strerror}). Use another --port."
     )

@@ -12,14 +12,18 @@ from rich.text import Text
 def show(rows: Sequence[Mapping[str, object]], columns: Sequence[str], output: str) -> None:
     if output == "json":
         click.echo(json.dumps(rows, indent=2))
-        return
-    table = Table(box=None, pad_edge=False)
+    else:
+        Console().print(table(rows, columns))
+
+
+def table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> Table:
+    drawn = Table(box=None, pad_edge=False)
     for column in columns:
-        table.add_column(column.upper(), overflow="fold")
+        drawn.add_column(column.upper(), overflow="fold")
     for row in rows:
         # Text, because rich would read brackets in a plain string as markup.
-        table.add_row(*(Text(_cell(row[column])) for column in columns))
-    Console().print(table)
+        drawn.add_row(*(Text(_cell(row[column])) for column in columns))
+    return drawn
 
 
 def _cell(value: object) -> str:

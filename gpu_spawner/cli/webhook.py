@@ -34,9 +34,7 @@ def webhook(cert: Path, key: Path, host: str, port: int) -> None:
         with inputs.one_line_errors():
             asyncio.run(serve(host, port, certificate))
     except OSError as error:
-        raise click.ClickException(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Use another --port."
-        ) from None
+        raise inputs.cannot_listen(host, port, error) from None
 
 
 @click.command("webhook-config")

@@ -60,6 +60,7 @@ class Pod:
     member: Membership | None = None
     resident: bool = False  # a DaemonSet's or a static pod: it stays as long as its node does
     terminating: bool = False
+    gone_by: float = 0  # when its grace period ends, if it is terminating
     placement: Placement | None = None  # only while the scheduler is looking for its node
     unschedulable: str = ""  # the scheduler's reason
     unschedulable_since: float = 0

@@ -1,32 +1,53 @@
 """Which idle servers stand between a waiting workload and its GPUs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from gpu_spawner.core.judge import judge
-from gpu_spawner.core.line import Line
+from gpu_spawner.core.line import Line, walk
 from gpu_spawner.core.reclaim import fewest
-from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.standing import Holding, Standing
 from gpu_spawner.core.workload import Workload
 
 
 def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
-    """The fewest of `idle`, taken in order, that let a waiting workload start."""
+    """The fewest GPU holders among `idle`, taken in order, that let a waiting workload start."""
     standing = Standing(line.standing.snapshot, line.now)
-    holdings = standing.holdings
-    candidates = [holdings[key] for key in idle if key in holdings and not holdings[key].leaving]
-    for holding in [holding for holding in holdings.values() if holding.leaving]:
+    holdings, gpus = standing.holdings, standing.snapshot.settings.gpus
+    leaving = [holding for holding in holdings.values() if holding.leaving]
+    found = (holdings[key] for key in idle if key in holdings)
+    candidates = [holding for holding in found if gpus(holding.charge) and not holding.leaving]
+    for holding in leaving:
         standing.release(holding)
+    tried = set()
     for workload in (*line.admitted, *line.held_up) if candidates else ():
-        if workload.absent or not standing.snapshot.settings.gpus(workload.demand):
+        if workload.absent or not gpus(workload.demand):
             continue
         needed = fewest(standing, candidates, partial(_starts, standing, workload))
-        if needed:
-            return [holding.workload.key for holding in needed]
-        if needed is not None:
+        if needed == []:
             standing.admit(workload)
+        elif needed and (keys := frozenset(one.workload.key for one in needed)) not in tried:
+            tried.add(keys)
+            # What they free may be kept for work further ahead, which it is not enough for.
+            if _admitted_without(line, [*leaving, *needed]) > _admitted_without(line, leaving):
+                return sorted(keys)
     return []
 
 
 def _starts(standing: Standing, workload: Workload) -> bool:
     return judge(standing, workload).admits
+
+
+def _admitted_without(line: Line, holdings: list[Holding]) -> int:
+    """How many GPUs the line would be given once these have gone."""
+    snapshot = line.standing.snapshot
+    keys = {holding.workload.key for holding in holdings}
+    names = {(pod.namespace, pod.name) for holding in holdings for pod in holding.pods}
+    after = replace(
+        snapshot,
+        workloads=[workload for workload in snapshot.workloads if workload.key not in keys],
+        pods=[pod for pod in snapshot.pods if (pod.namespace, pod.name) not in names],
+    )
+    admitted = walk(after, line.now).admitted
+    return sum(sum(snapshot.settings.gpus(workload.demand).values()) for workload in admitted)

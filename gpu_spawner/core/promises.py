@@ -74,10 +74,7 @@ class _Timeline:
         return (sum(map(self._spoils, claim.pod_sets)), *quota)
 
     def _spoils(self, other: PodSet) -> int:
-        ours, gpus = self._pods.requests, self._standing.snapshot.settings.gpus(self._pods.requests)
-        # Work without these GPUs is let through, or one waiting notebook would stop all CPU work.
-        if gpus and not gpus.keys() & other.requests.keys():
-            return 0
+        ours = self._pods.requests
         if self.nodes.isdisjoint(self._standing.able_nodes((other,))):
             return 0
         return other.count * max(math.ceil(other.requests[r] / ours[r]) for r in ours)
@@ -203,7 +200,9 @@ class Promises:
     def _end_of(self, holding: Holding) -> float:
         workload = holding.workload
         if holding.leaving:
-            return self._now + HANDOVER / 2
+            # A pod that has outstayed its grace period may stay for any length of time.
+            gone_by = max(pod.gone_by or self._now + HANDOVER / 2 for pod in holding.pods)
+            return gone_by + HANDOVER / 4 if gone_by + HANDOVER / 4 > self._now else math.inf
         limit = workload.time_limit if workload.admitted_at else None
         return workload.admitted_at + (limit or math.inf) + HANDOVER
 

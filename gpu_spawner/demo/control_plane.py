@@ -70,6 +70,11 @@ class ControlPlane:
         """End an outage, if there is one. The address, credentials and data are unchanged."""
         if "kube-apiserver" not in self._processes:
             self._run_api_server().wait_until(self.api.is_ready)
+            # Left alone, these would back off for up to a minute before they looked again.
+            for name in ("kube-scheduler", "kube-controller-manager"):
+                self._processes.pop(name).kill()
+            self._run_controller("kube-scheduler")
+            self._run_controller_manager()
 
     def check(self) -> None:
         """Raise `DemoError` if a component has ended by itself."""

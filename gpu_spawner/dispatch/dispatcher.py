@@ -12,7 +12,7 @@ from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.line import Line, walk
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.dispatch import statuses
+from gpu_spawner.dispatch import metrics, statuses
 from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.memory import PoolMemory
 from gpu_spawner.dispatch.objects import Objects
@@ -95,6 +95,7 @@ class Dispatcher:
         """Bring every wrapper one step on. The result is when the next pass is due."""
         wrappers = self._served()
         steps = Steps(self._walk(wrappers), self._notice)
+        metrics.LATEST.line = steps.line
         gates = Gates(steps)
         wanted = (
             gates.next(w, self._first_seen[w.meta.uid])
@@ -166,8 +167,10 @@ class Dispatcher:
     def _written(self, old: Wrapper, new: Wrapper) -> None:
         if new.status.state != old.status.state:
             log.info("%s is %s. %s", new.workload.title, new.status.state, new.status.message)
-        if new.status.canrun and not old.status.canrun and not isinstance(new, GatedPod):
-            self._start(new, self._objects.create)
+        if new.status.canrun and not old.status.canrun:
+            metrics.WAIT.observe(max(0, time.time() - new.workload.created))
+            if not isinstance(new, GatedPod):
+                self._start(new, self._objects.create)
 
     def _start(
         self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]

@@ -6,6 +6,7 @@ import os
 import signal
 import time
 
+from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.dispatcher import Dispatcher
 from gpu_spawner.formats.lease import LEASES, Mandate
 from gpu_spawner.formats.wrapper import WRAPPERS
@@ -32,7 +33,10 @@ async def run(mandate: Mandate, notice: float, exit_with_parent: bool) -> None:
             if cluster.watch(WRAPPERS).state is State.ABSENT:
                 log.warning("The CRDs are missing. Run: gpu-spawner crds | kubectl apply -f -")
             log.info("Dispatching in namespaces: %s", ", ".join(mandate.namespaces))
-            await Dispatcher(cluster, mandate, notice).run()
+            try:
+                await Dispatcher(cluster, mandate, notice).run()
+            finally:
+                metrics.LATEST.line = None
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.

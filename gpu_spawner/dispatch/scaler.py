@@ -10,6 +10,7 @@ from gpu_spawner.core import resizing
 from gpu_spawner.core.line import Line
 from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.resizing import Resize
+from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.problems import announce
 from gpu_spawner.formats.node import NODES, leaving_patch
 from gpu_spawner.formats.pod import PODS
@@ -125,6 +126,9 @@ class Scaler:
         meta, patch = found.meta, resize_patch(found.meta, resize.additions)
         written = await self._client.patch(family.pools.resource, meta.namespace, meta.name, patch)
         self._cluster.watch(family.pools).assume(written)
+        metrics.SCALE_UPS.labels(pool.name).inc(max(0, resize.additions.replicas - pool.size))
+        paused = resize.additions.paused_until > pool.additions.paused_until
+        metrics.SCALE_UP_FAILURES.labels(pool.name).inc(paused)
         if resize.additions.replicas != pool.size:
             log.info("%s goes from %d to %d nodes", pool.key, pool.size, resize.additions.replicas)
 

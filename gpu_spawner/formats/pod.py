@@ -45,6 +45,7 @@ def _read(pod: PodObject) -> Pod:
         else membership(meta),
         resident=any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references),
         terminating=meta.deletion_timestamp is not None,
+        gone_by=seconds(meta.deletion_timestamp),
         placement=spec.placement() if seeking else None,
         unschedulable=(refusal.message or refusal.reason) if refusal else "",
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,

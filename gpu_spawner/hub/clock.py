@@ -3,6 +3,8 @@
 import math
 from datetime import datetime
 
+from gpu_spawner.core.sentences import users
+
 
 def time_of_day(moment: float, round_up: bool = False) -> str:
     """To the minute, and with its day unless that is today."""
@@ -10,3 +12,11 @@ def time_of_day(moment: float, round_up: bool = False) -> str:
     then = datetime.fromtimestamp(minute).astimezone()
     day = "" if then.date() == datetime.now().date() else f" on {then:%a} {then.day} {then:%b}"
     return f"{then:%H:%M %Z}{day}"
+
+
+def estimate(starts_by: float, gives_up: float) -> str:
+    """A time that the wait's own limit may cut short must not stand alone."""
+    sentence = users.starts_by(time_of_day(starts_by, round_up=True))
+    return (
+        sentence if starts_by <= gives_up else f"{sentence} {users.gives_up(time_of_day(gives_up))}"
+    )

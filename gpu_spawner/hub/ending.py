@@ -1,9 +1,10 @@
 """Whether a server still runs, and clearing up after one that does not."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jupyterhub import orm
 from jupyterhub.utils import exponential_backoff
@@ -16,9 +17,12 @@ from gpu_spawner.hub import secret, wrapped
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, QueueError, State
+from gpu_spawner.queue.backends.base import Ticket
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
+
+log = logging.getLogger(__name__)
 
 _RETRY = 1
 
@@ -38,9 +42,9 @@ async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | Non
     status = await poll_pod() if running else 1
     if status is not None and ticket:
         if from_before_a_restart:
-            await _revoke_token(spawner, queue)
+            await revoke_token(spawner.user.db, queue, ticket)
         # One that waited when the hub went down keeps its user's place.
-        if not (from_before_a_restart and ticket.progress.state is State.WAITING):
+        if ticket.progress.state is not State.WAITING or (spawner.launch and spawner.launch.queued):
             await remove(spawner)
     elif status and spawner.launch and spawner.launch.workload and not spawner.last_ending:
         spawner.last_ending = users.stopped(users.explain_ending(Ending(Cause.ITEM_DELETED)))
@@ -54,20 +58,20 @@ async def _until_answered(spawner: "GPUSpawner", queue: Queue) -> None:
             await asyncio.sleep(_RETRY)
 
 
-async def _revoke_token(spawner: "GPUSpawner", queue: Queue) -> None:
+async def revoke_token(db: Any, queue: Queue, ticket: Ticket) -> None:
     """The hub has forgotten which token this start was given, so it would stay valid for ever."""
-    name = wrapped.name_for(spawner.pod_name)
+    name = ticket.workload.name
     while True:
         try:
-            token = await secret.token_in(queue.cluster.client, spawner.namespace, name)
+            token = await secret.token_in(queue.cluster.client, ticket.meta.namespace, name)
             break
         except ApiError as error:
             if not error.transient:
-                spawner.log.warning("Cannot revoke the token of %s: %s", name, error.advice)
+                log.warning("Cannot revoke the token of %s: %s", name, error.advice)
                 return
             await asyncio.sleep(_RETRY)
-    db = spawner.user.db
-    if token and (record := orm.APIToken.find(db, token)) and record.user is spawner.user.orm_user:
+    record = orm.APIToken.find(db, token) if token else None
+    if record and record.user and record.user.name == wrapped.owner_of(ticket)[0]:
         db.delete(record)
         db.commit()
 

@@ -6,9 +6,10 @@ from tornado.web import HTTPError
 class Refusal(HTTPError):
     """A start that cannot go on, with a message for its user. It is no fault of the hub's."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, outcome: str = "other") -> None:
         super().__init__(400, "%s", message)
         self.jupyterhub_message = message
+        self.outcome = outcome  # for the metrics
 
     def __str__(self) -> str:
         return self.jupyterhub_message

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Any
 
 from jupyterhub import orm
@@ -14,6 +13,7 @@ from gpu_spawner.formats.config_map import SECRETS
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.formats.wrapper import ATTENDED, AWAY
 from gpu_spawner.hub import wrapped
+from gpu_spawner.hub.ending import revoke_token
 from gpu_spawner.hub.secret import secret_name
 from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.kube.client import ApiError
@@ -37,8 +37,12 @@ class Keeper:
         while True:
             # Nothing is given up on the word of a stale cache.
             if not self._queue.trouble:
-                with suppress(ApiError):
+                try:
                     await self._round()
+                except ApiError as error:
+                    self._app.log.debug("Will try again: %s", error)
+                except Exception:
+                    self._app.log.exception("gpu-spawner could not look after the queue this time")
             await asyncio.sleep(_EVERY)
 
     async def _round(self) -> None:
@@ -68,6 +72,8 @@ class Keeper:
         client, meta = self._queue.cluster.client, ticket.meta
         if meta.deletion_timestamp:
             return
+        if self._forgotten_since[meta.uid] == now:
+            await revoke_token(self._app.db, self._queue, ticket)
         waiting = ticket.workload.phase is Phase.WAITING
         if not waiting or now >= self._forgotten_since[meta.uid] + self._place_timeout:
             self._app.log.info("Deleting %s: no server of this hub wants it", meta.key)
@@ -86,7 +92,9 @@ class Keeper:
             if ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
             elif spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now:
-                idle[ticket.workload.key] = last_active, spawner
+                backend, namespace = ticket.backend, ticket.meta.namespace
+                if backend.shows_line and not backend.stalled(namespace):
+                    idle[ticket.workload.key] = last_active, spawner
         if idle:
             longest_first = sorted(idle, key=lambda key: idle[key][0])
             line = self._queue.forecast.line(longest_first[0].partition("/")[0])

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from copy import deepcopy
 from functools import cache
 from logging import Logger
@@ -16,7 +16,7 @@ from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.formats.pod_spec import PodSpec
-from gpu_spawner.hub import admission, allowances, ending, profiles, wrapped
+from gpu_spawner.hub import admission, allowances, ending, metrics, profiles, wrapped
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.menu import Menu
@@ -39,6 +39,8 @@ class Launch:
     def __init__(self, spawner: "GPUSpawner") -> None:
         self.unfinished = False  # it has a wrapper, but not yet a server for the hub to poll
         self.workload: Workload | None = None  # once it has passed the check
+        self.queued = False
+        self._refused = False
         self._spawner = spawner
         self._story = spawner.story
         self._hub_settings: Json = spawner.handler.settings if spawner.handler else {}
@@ -84,11 +86,17 @@ class Launch:
     async def refusable(self) -> AsyncIterator[None]:
         try:
             yield
-        except Refusal:
-            allowances.forgive_failure(self._hub_settings)
+        except Refusal as refusal:
+            self._refused = True
+            metrics.REFUSALS.labels(refusal.outcome).inc()
             # The hub saved the options before we saw them, and would replay them next time.
             self._spawner.orm_spawner.user_options = self._spawner.accepted_options
             raise
+
+    def close(self) -> None:
+        """The hub has cleared up after this start, and is about to count it if it failed."""
+        if self._refused:
+            allowances.forgive_failure(self._hub_settings)
 
     async def add_gpus(self) -> None:
         """Apply our own choice, on top of the profile's overrides."""
@@ -144,37 +152,34 @@ class Launch:
     async def _check(self, pod: Json, team: str) -> None:
         spawner, queue = self._spawner, self._menu.queue
         earlier = wrapped.find(spawner, queue)
-        if earlier and earlier.workload.phase is not Phase.WAITING:
+        waiting = earlier if earlier and earlier.workload.phase is Phase.WAITING else None
+        if earlier and not waiting:
             await spawner.stop(now=True)
         try:
             admitted = await admission.dry_run(queue.cluster.client, pod)
         except admission.NameTaken:
             # Under Kueue alone, the pod that has the name is this user's own place in line.
-            if not (
-                earlier
-                and earlier.resource.kind == "Pod"
-                and earlier.workload.phase is Phase.WAITING
-            ):
+            if not (waiting and waiting.resource.kind == "Pod"):
                 await spawner.stop(now=True)
-            admitted = pod
-            with suppress(admission.NameTaken):
-                admitted = await admission.dry_run(queue.cluster.client, pod)
+            admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
         admission.adopt(pod, admitted)
         trial = self._menu.catalogue().judge(admitted, team)
         if trial.verdict.outcome.refused:
             why = trial.capped or admins.explain(trial.verdict)
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
-            raise Refusal(trial.sentence)
+            raise Refusal(trial.sentence, trial.verdict.outcome.value)
         self.workload = trial.workload
         if not self._menu.backend.queues and trial.verdict.obstacle:
             self._story.notice(trial.sentence)
 
     async def _queue(self, pod: Json, team: str) -> None:
-        self.unfinished = True
+        self.unfinished = self.queued = True
         self._set_deadline(None)
         wait = Wait(self._spawner, self._menu.queue)
+        joined = time.monotonic()
         with allowances.not_counted(self._hub_settings):
             await wait.until_placed(pod, team)
+        metrics.WAIT.observe(time.monotonic() - joined)
         self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
         self._admitted()

@@ -8,7 +8,7 @@ from jupyterhub.app import JupyterHub
 from kubespawner.clients import load_config
 from traitlets import TraitError
 
-from gpu_spawner.hub import home, routes, wrapped
+from gpu_spawner.hub import home, metrics, pages, routes, wrapped
 from gpu_spawner.hub.config import setting
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.keeper import Keeper
@@ -56,6 +56,7 @@ async def _run(app: Any) -> None:
     identity = repr([pod_namespace(), app.base_url, *map(configured, marks)])
     wrapped.HUB_LABELS[wrapped.HUB_LABEL] = sha256(identity.encode()).hexdigest()[:16]
     home.install(app.tornado_application.settings)
+    pages.add_to_hub(app.tornado_application.settings)
     try:
         load_config(
             host=configured("k8s_api_host"),
@@ -67,6 +68,7 @@ async def _run(app: Any) -> None:
         if problem := queue.cluster.settings.fault or queue.selection.unmet(namespace):
             _refuse_to_start(app, problem)
         await queue.selection.choose(namespace)
+        metrics.publish(queue, namespace)
         await Keeper(app, queue, configured("place_timeout")).run()
     except Exception:
         app.log.exception("gpu-spawner cannot look after the queue")

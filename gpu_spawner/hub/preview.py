@@ -1,12 +1,14 @@
 """The truth about the choice that is on the spawn page, as the page shows it."""
 
+import time
+
 from gpu_spawner.core.gpus import Offer
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import profiles as site
 from gpu_spawner.hub.catalogue import Catalogue, Trial
-from gpu_spawner.hub.clock import time_of_day
+from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.queue.backends.wrappers import NO_DISPATCHER
@@ -30,7 +32,9 @@ def preview(menu: Menu, options: Json) -> Json:
         menu.queue.cluster.settings.gpus(trial.workload.demand)
         and not trial.verdict.outcome.refused
     ):
-        limits = users.limits(trial.workload.time_limit, menu.spawner.gpu_idle_timeout)
+        # The idle limit needs to know who waits for what, which only our own line shows.
+        idle_limit = menu.spawner.gpu_idle_timeout if menu.backend.shows_line else 0
+        limits = users.limits(trial.workload.time_limit, idle_limit)
         found["message"] = f"{found['message']} {limits}".strip()
     if trial.heavy and trial.verdict.outcome not in (Outcome.STARTS_NOW, Outcome.UNKNOWN):
         found["alternative"] = _alternative(menu, catalogue, options)
@@ -54,7 +58,7 @@ def _message(menu: Menu, trial: Trial) -> str:
     kept = backend.line(workload.namespace).positions.by_key.get(workload.key)
     words = [sentence, users.would_be_in_line(kept or line.positions.at_the_end(workload))]
     if backend.name == "builtin" and (when := line.starts_by(workload)):
-        words.append(users.starts_by(time_of_day(when, round_up=True)))
+        words.append(estimate(when, gives_up=time.time() + menu.spawner.queue_timeout))
     return " ".join(words)
 
 

@@ -1,6 +1,6 @@
 """The routes that we add to the hub."""
 
-from jupyterhub import apihandlers
+from jupyterhub import apihandlers, handlers
 from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
@@ -8,6 +8,7 @@ from tornado.web import HTTPError
 from gpu_spawner.core.sentences import users
 from gpu_spawner.hub import form
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.gpu_page import GpuPageHandler
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.preview import preview
 from gpu_spawner.hub.spawner import GPUSpawner
@@ -49,6 +50,7 @@ class LeaveHandler(_ServerHandler):
 
 
 def install() -> None:
+    handlers.default_handlers.append((r"/gpus", GpuPageHandler))
     server = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
     for action, handler in (("preview", PreviewHandler), ("leave", LeaveHandler)):
         apihandlers.default_handlers.append((rf"/api/gpu/{action}/{server}", handler))

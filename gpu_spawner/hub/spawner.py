@@ -102,6 +102,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         self._overrides.undo()
         self.ends_at = 0
         if self.launch:
+            self.launch.close()
             self.launch, self.story = None, Story()
         super().clear_state()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import secret, wrapped
-from gpu_spawner.hub.clock import time_of_day
+from gpu_spawner.hub import metrics, secret, wrapped
+from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.pages import TEMPLATES, api_url
 from gpu_spawner.kube.client import ApiError
@@ -45,9 +46,9 @@ class Wait:
                             raise self._refusal(progress)
                         if progress.reason in _MACHINE_MAY_START:
                             self._allow_for_a_machine(limit)
-                        self._tell(self._words(progress), progress)
+                        self._tell(self._words(progress, limit), progress)
         except TimeoutError:
-            raise Refusal(users.waited_too_long(spawner.queue_timeout)) from None
+            raise Refusal(users.waited_too_long(spawner.queue_timeout), metrics.TIMED_OUT) from None
 
     async def watch_for_loss(self, interrupt: Callable[[Refusal], object]) -> None:
         """KubeSpawner would wait out `start_timeout` for a pod that has been deleted."""
@@ -87,14 +88,15 @@ class Wait:
             )
             limit.reschedule(max(limit.when() or 0, enough))
 
-    def _words(self, progress: Progress) -> str:
+    def _words(self, progress: Progress, limit: asyncio.Timeout) -> str:
         if progress.reason == Outcome.NEEDS_SCALE_UP:
             return users.MACHINE_STARTING
         if progress.state is State.ADMITTED:
             return progress.notice or users.YOUR_TURN
         words = [progress.notice, users.in_line(progress.position) if progress.position else ""]
         if progress.starts_by:
-            words.append(users.starts_by(time_of_day(progress.starts_by, round_up=True)))
+            left = (limit.when() or math.inf) - asyncio.get_running_loop().time()
+            words.append(estimate(progress.starts_by, gives_up=time.time() + left))
         # A place with no position has no line to judge by, as when the queue is not running.
         if progress.position and (progress.starts_by or math.inf) > self._promised + 60:
             words.append(users.OVERTAKEN if progress.overtaken else users.MOVED)

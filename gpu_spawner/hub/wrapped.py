@@ -9,6 +9,7 @@ from gpu_spawner.formats.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.overview import SERVER, USER
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner
@@ -17,8 +18,6 @@ HUB_LABEL = "gpu-spawner/hub"
 # Tells this hub's wrappers from another's. It is filled in once, when the hub starts.
 HUB_LABELS: dict[str, str] = {}
 
-_USER = "hub.jupyter.org/username"
-_SERVER = "hub.jupyter.org/servername"
 # Kueue appends to the name, and the result must be a DNS label.
 _MAX_NAME = 61
 
@@ -43,8 +42,8 @@ def request(spawner: "GPUSpawner", pod: Json, team: str, settings: Settings) -> 
         # A new pod would have a new address, and the proxy would keep the old route.
         requeue=False,
         attended=True,
-        labels=HUB_LABELS | {key: labels[key] for key in (_USER, _SERVER) if key in labels},
-        annotations={_USER: spawner.user.name, _SERVER: spawner.name},
+        labels=HUB_LABELS | {key: labels[key] for key in (USER, SERVER) if key in labels},
+        annotations={USER: spawner.user.name, SERVER: spawner.name},
     )
 
 
@@ -59,4 +58,4 @@ def of_this_hub(queue: Queue) -> list[Ticket]:
 
 def owner_of(ticket: Ticket) -> tuple[str, str]:
     """The user's name and the server's."""
-    return ticket.meta.annotation(_USER), ticket.meta.annotation(_SERVER)
+    return ticket.meta.annotation(USER), ticket.meta.annotation(SERVER)

@@ -91,9 +91,11 @@ class Client:
                 return None
             raise
 
-    async def select(self, resource: Resource, fields: str) -> list[Json]:
+    async def select(self, resource: Resource, fields: str = "", labels: str = "") -> list[Json]:
         """For a selection that is known to be small. Anything else belongs in a cache."""
-        listing = await self._json("GET", resource.path(), query={"fieldSelector": fields})
+        listing = await self._json(
+            "GET", resource.path(), query={"fieldSelector": fields, "labelSelector": labels}
+        )
         return list(listing.get("items") or ())
 
     async def create(self, resource: Resource, manifest: Json, dry_run: bool = False) -> Json:

@@ -6,15 +6,17 @@ import signal
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gpu_spawner.formats.kind import FormatError, Json
-from gpu_spawner.formats.wrapper import WRAPPERS
-from gpu_spawner.kube.cache import State
+from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, connect
+from gpu_spawner.serving import metrics
 from gpu_spawner.serving.live import live_policy, watch_serving
 from gpu_spawner.serving.reviews import Request, Reviewer, read_request
 
@@ -69,8 +71,7 @@ def fresh_reviewer(queue: Queue) -> Reviewer:
     policy = live_policy(queue)
     assert policy.outlook
     policy.outlook.prepare()
-    # Being forbidden to read the queue is no way round it.
-    return Reviewer(policy, gates=queue.cluster.watch(WRAPPERS).state is not State.ABSENT)
+    return Reviewer(policy, queue.selection.for_pods)
 
 
 class Webhook:
@@ -83,6 +84,8 @@ class Webhook:
         with self._queue.cluster.changes() as changed:
             while True:
                 await next_change(changed, _REFRESH_AT_LEAST_EVERY)
+                with suppress(ApiError):
+                    await self._queue.selection.refresh()
                 started = time.thread_time()
                 self._reviewer = fresh_reviewer(self._queue)
                 spent = time.thread_time() - started
@@ -93,6 +96,7 @@ class Webhook:
         application.router.add_post("/mutate", self._route(Reviewer.mutate))
         application.router.add_post("/validate", self._route(Reviewer.validate))
         application.router.add_get("/healthz", _healthy)
+        application.router.add_get("/metrics", make_aiohttp_handler(metrics.REGISTRY))
         return application
 
     def _route(
@@ -103,7 +107,10 @@ class Webhook:
                 review = read_request(await request.read())
             except FormatError as error:
                 raise web.HTTPBadRequest(text=str(error)) from None
-            return web.json_response(answer(self._reviewer, review))
+            answered = answer(self._reviewer, review)
+            if answer is Reviewer.validate:
+                metrics.REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
+            return web.json_response(answered)
 
         return handle
 

@@ -16,6 +16,7 @@ from tests.support.records import NAMESPACE, node, pod, snapshot, workload
         ([workload(gpus=2)], "xz", ""),
         ([workload(gpus=1, absent=True)], "xyz", ""),
         ([workload(gpus=3)], "xyz", ""),
+        ([workload(gpus=2, created=1), workload(gpus=1, created=9999)], "x", ""),
     ],
 )
 def test_an_idle_server_is_stopped_only_if_somebody_then_starts(waiting, idle, stopped):
@@ -25,5 +26,5 @@ def test_an_idle_server_is_stopped_only_if_somebody_then_starts(waiting, idle, s
             workload(gpus=1, name=name, phase=Phase.ADMITTED),
             pod(on, gpus=1, member=Membership(name)),
         )
-    found = in_the_way(walk(snapshot(*records), 1), [f"{NAMESPACE}/{name}" for name in idle])
+    found = in_the_way(walk(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle])
     assert sorted(found) == [f"{NAMESPACE}/{name}" for name in stopped]

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from gpu_spawner.core.cluster import Membership
 from gpu_spawner.core.line import walk
 from gpu_spawner.core.promises import HANDOVER
+from gpu_spawner.core.room import copies
 from gpu_spawner.core.workload import Phase
-from tests.support.manifests import GPU
-from tests.support.records import node, pod, quota, snapshot, workload
+from tests.support.records import node, pod, pod_set, quota, snapshot, workload
 
 HOUR = 3600
 NOW = 1000
@@ -56,16 +56,28 @@ def test_a_wait_for_quota_ends_with_the_teams_own_work():
 
 def test_only_work_that_ends_in_time_may_pass_a_promise():
     small = [workload(gpus=1, name="endless"), workload(gpus=1, name="brief", time_limit=HOUR)]
-    line = line_of(workload(gpus=2), *small, workload(cpu=1, name="cpu"))
-    walked = walk(snapshot(node("a", gpus=2), *running("a", 1, 2 * HOUR), *line), NOW)
-    assert [work.name for work in walked.admitted] == ["brief", "cpu"]
+    elsewhere = workload(pod_set(cpu=1, node_selector={"pool": "cpu"}), name="elsewhere")
+    line = line_of(workload(gpus=2, cpu=4), *small, workload(cpu=6, name="hog"), elsewhere)
+    nodes = node("a", gpus=2), node(labels={"pool": "cpu"}, cpu=2)
+    walked = walk(snapshot(*nodes, *running("a", 1, 2 * HOUR), *line), NOW)
+    assert [work.name for work in walked.admitted] == ["brief", "elsewhere"]
+
+
+def test_a_promise_does_not_slide_while_a_pod_terminates():
+    leaving = pod("a", gpus=1, member=Membership("gone"), terminating=True, gone_by=NOW + 300)
+    cluster = snapshot(node("a", gpus=1), leaving, workload(gpus=1, time_limit=HOUR))
+    figures = [
+        list(walk(cluster, NOW + later).promises.starts_by.values()) for later in (0, 200, 400)
+    ]
+    assert figures == [[NOW + 315], [NOW + 315], []]
 
 
 ARRIVALS = st.lists(
     st.fixed_dictionaries(
         {
             "after": st.sampled_from([0, 0, 600, HOUR]),
-            "gpus": st.sampled_from([1, 1, 1, 2, 2, 4]),
+            "gpus": st.sampled_from([0, 1, 1, 1, 2, 2, 4]),
+            "cpu": st.sampled_from([1, 1, 1, 6]),
             "team": st.sampled_from("ab"),
             "limit": st.sampled_from([HOUR, 2 * HOUR, 5 * HOUR, 5 * HOUR, None]),
             "runs": st.sampled_from([600, 2 * HOUR, 99 * HOUR, 99 * HOUR]),
@@ -85,7 +97,12 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
     events, now = [], NOW
     for index, arrival in enumerate(arrivals):
         now += arrival["after"]
-        fields = {"created": now, "first_seen": index + 1, "time_limit": arrival["limit"]}
+        fields = {
+            "cpu": arrival["cpu"],
+            "created": now,
+            "first_seen": index + 1,
+            "time_limit": arrival["limit"],
+        }
         events.append((now, workload(gpus=arrival["gpus"], team=arrival["team"], **fields)))
     runs = {work.key: arrival["runs"] for (_, work), arrival in zip(events, arrivals, strict=True)}
     works, pods, promises = {}, {}, {}
@@ -105,12 +122,12 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
                 break
             work = replace(line.admitted[0], phase=Phase.ADMITTED, admitted_at=now)
             assert now <= promises.pop(work.key, now)
-            free = {one.name: one.allocatable[GPU] for one in nodes}
+            free = {one.name: one.allocatable for one in nodes}
             for one in pods.values():
-                free[one.node] -= one.requests[GPU]
-            on = random.choice([name for name, gpus in free.items() if gpus >= work.demand[GPU]])
+                free[one.node] -= one.requests
+            on = random.choice([name for name, room in free.items() if copies(work.demand, room)])
             works[work.key] = work
-            pods[work.key] = pod(on, gpus=work.demand[GPU], member=Membership(work.name))
+            pods[work.key] = replace(pod(on, member=Membership(work.name)), requests=work.demand)
             longest = work.time_limit + HANDOVER / 2 if work.time_limit else runs[work.key]
             events.append((now + min(runs[work.key], longest), work))
 

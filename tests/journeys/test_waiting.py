@@ -35,6 +35,17 @@ def works(hub, token):
     return requests.get(f"{hub.url}/hub/api/user", headers={"Authorization": f"token {token}"}).ok
 
 
+def requests_about(cluster, *plurals):
+    return sum(
+        float(line.rpartition(" ")[2])
+        for line in cluster.kubectl("get", "--raw", "/metrics").splitlines()
+        if line.startswith("apiserver_request_total{")
+        and 'code="404"' not in line
+        and 'verb="WATCH"' not in line
+        and any(f'resource="{plural}"' in line for plural in plurals)
+    )
+
+
 def names(cluster, kind):
     return sorted(found["metadata"]["name"] for found in cluster.list(kind))
 
@@ -103,6 +114,13 @@ c.Spawner.pre_spawn_hook = limits
         assert not any(event.get("ready") for event in events)
         assert names(cluster, "AppWrapper") == ["jupyter-ada", "jupyter-holder"]
 
+    with subtests.test("a waiting user causes no request to the API server"):
+        eventually(lambda: len(cluster.list("Secret")) == 2)
+        before = requests_about(cluster, "appwrappers", "pods", "secrets")
+        renewed = cluster.get("Lease", "gpu-spawner")["spec"]["renewTime"]
+        eventually(lambda: cluster.get("Lease", "gpu-spawner")["spec"]["renewTime"] != renewed)
+        assert requests_about(cluster, "appwrappers", "pods", "secrets") == before
+
     with subtests.test("the wait counts against neither start_timeout nor the server's age"):
         joined = hub.server("ada")["started"]
         hub.stop("holder")
@@ -134,7 +152,10 @@ def test_a_named_server_leaves_the_line_and_starts_again(cluster, start_either_h
 def test_restarts_keep_servers_and_places(cluster, start_either_hub, start_dispatcher):
     cluster.add_node("gpu", gpus=1)
     start_dispatcher()
-    hub = start_either_hub(NO_WAIT_FOR_AN_ANSWER + "c.JupyterHub.services = []\n")
+    hub = start_either_hub(
+        NO_WAIT_FOR_AN_ANSWER
+        + "c.JupyterHub.services = []\nc.JupyterHub.init_spawners_timeout = 1\n"
+    )
     hub.start("holder", ONE)
     hub.wait_until_ready("holder")
     join(hub, cluster, "ada", "bo", "never")

@@ -3,6 +3,8 @@
 InstaScale buys machines on the word "Insufficient", so only a shortage of room may contain it.
 """
 
+from collections.abc import Sequence
+
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.quantity import format_amount
 from gpu_spawner.core.verdict import (
@@ -25,6 +27,7 @@ from gpu_spawner.core.verdict import (
     Verdict,
     VolumeElsewhere,
 )
+from gpu_spawner.core.workload import Workload
 
 RECLAIMING = "Other work is leaving to make room for it."
 ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
@@ -121,6 +124,33 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
         case Missing(resource):
             return f"no node has {resource}. Add such a node, or remove the request."
     raise ValueError(f"{obstacle} is not about room")
+
+
+def on_one_node(obstacle: Obstacle | None) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            free, needed = (format_amount(resource, amount) for amount in (available, asked))
+            return f"has {free} {resource} free, of the {needed} needed"
+        case Untolerated(taint):
+            return f"has the taint {taint.key}, which is not tolerated"
+        case Unselected():
+            return "does not match the nodeSelector or the required affinity"
+        case VolumeElsewhere(claim, place):
+            return f"cannot mount claim {claim}, which is in {place}"
+        case Missing(resource):
+            return f"has no {resource}"
+    return "has room"
+
+
+def unblocked_by(blockers: Sequence[Workload] | None, ahead: int) -> str:
+    behind = f" It is also behind {ahead} more in line." if ahead else ""
+    if blockers is None:
+        return (
+            "No queued work's ending would be enough. Free the nodes of other pods, or add a node."
+        )
+    if not blockers:
+        return f"There is room, but it is kept for work that has waited longer.{behind}"
+    return f"It could start once this has ended: {', '.join(w.title for w in blockers)}.{behind}"
 
 
 def _unseen(unseen: Unseen) -> str:

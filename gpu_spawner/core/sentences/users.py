@@ -177,6 +177,10 @@ def starts_by(when: str) -> str:
     return f"Your server starts by {when} at the latest."
 
 
+def gives_up(when: str) -> str:
+    return f"But a wait on this hub ends at {when}, so you may have to join the line again."
+
+
 def ends_at(when: str) -> str:
     return f"Your server reaches its time limit, and stops, at {when}."
 
@@ -221,6 +225,13 @@ def duration(seconds: float) -> str:
         if seconds >= length and seconds % length == 0:
             return plural(seconds // length, unit)
     return plural(round(seconds / 60), "minute") if seconds > 120 else plural(seconds, "second")
+
+
+def rough_duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return plural(round(seconds / length), unit)
+    return plural(max(0, round(seconds)), "second")
 
 
 def number(resource: str, count: int) -> str:

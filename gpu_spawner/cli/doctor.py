@@ -1,0 +1,177 @@
+"""`gpu-spawner doctor`."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.output import show
+from gpu_spawner.core.gpus import NVIDIA, offers
+from gpu_spawner.core.quota import DEFAULT_TEAM
+from gpu_spawner.formats.kind import Kind, Resource
+from gpu_spawner.formats.lease import LEASES
+from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.snapshot import KINDS
+from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.kube.cache import State
+from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.queue import Queue, connect
+from gpu_spawner.queue.backends.base import NO_QUEUE, Backend
+from gpu_spawner.serving.registration import NAMESPACE_LABEL
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+Result = tuple[str, str]  # one of those, and what was found or the fix
+
+_INSTALL_CRDS = "Run `gpu-spawner crds | kubectl apply -f -`."
+_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    False,
+)
+_NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+
+
+@click.command()
+@inputs.namespace_option
+@inputs.output_option
+def doctor(namespace: str, output: str) -> None:
+    """Check an installation, and say how to fix what is wrong."""
+    with inputs.one_line_errors():
+        results = asyncio.run(_examine(namespace))
+    rows = [
+        {"check": check, "result": result, "message": message}
+        for check, (result, message) in results
+    ]
+    show(rows, ["check", "result", "message"], output)
+    sys.exit(any(row["result"] == FAILED for row in rows))
+
+
+async def _examine(namespace: str) -> list[tuple[str, Result]]:
+    async with connect() as queue:
+        namespace = namespace or queue.cluster.client.namespace
+        backend = await queue.selection.choose(namespace)
+        return [
+            ("access", _access(queue)),
+            ("settings", _settings(queue)),
+            ("crds", _crds(queue, backend)),
+            ("back end", _backend(queue, backend, namespace)),
+            ("dispatcher", _dispatcher(queue, backend, namespace)),
+            ("gpu nodes", _gpu_nodes(queue, backend, namespace)),
+            *(("quota", result) for result in _quota(queue)),
+            ("webhook", await _webhook(queue.cluster.client)),
+        ]
+
+
+def _access(queue: Queue) -> Result:
+    kinds: list[Kind[Any]] = [kind for kind in (*KINDS, LEASES) if not kind.optional]
+    unread = sorted({kind.resource.plural for kind in kinds if queue.cluster.trouble(kind)})
+    if unread:
+        return (
+            FAILED,
+            f"These cannot be read: {', '.join(unread)}. Grant list and watch, as the chart's roles do.",
+        )
+    return OK, "Everything that a verdict needs can be read."
+
+
+def _settings(queue: Queue) -> Result:
+    fault = queue.cluster.settings.fault
+    return (
+        (FAILED, fault) if fault else (OK, f"Read from namespace {queue.cluster.client.namespace}.")
+    )
+
+
+def _crds(queue: Queue, backend: Backend) -> Result:
+    if backend.name in ("kueue", "mcad"):
+        return OK, f"Ours are not needed with {backend.title}."
+    kinds: tuple[Kind[Any], ...] = (WRAPPERS, QUOTA_SUBTREES)
+    absent = [
+        kind.resource.kind for kind in kinds if queue.cluster.watch(kind).state is State.ABSENT
+    ]
+    return (
+        (FAILED, f"{' and '.join(absent)} missing. {_INSTALL_CRDS}")
+        if absent
+        else (OK, "Installed.")
+    )
+
+
+def _backend(queue: Queue, backend: Backend, namespace: str) -> Result:
+    if problem := queue.selection.unmet(namespace) or ("" if backend.queues else NO_QUEUE):
+        return FAILED, problem
+    return OK, f"Namespace {namespace} uses {backend.title}."
+
+
+def _dispatcher(queue: Queue, backend: Backend, namespace: str) -> Result:
+    if backend.name != "builtin":
+        return OK, "Not needed with this back end."
+    if lease := queue.cluster.dispatcher(namespace):
+        return OK, f"{lease.holder} holds the Lease in namespace {lease.namespace}."
+    return FAILED, (
+        f"No live Lease covers namespace {namespace}. Start the hub or `gpu-spawner dispatcher`, "
+        f"and read its log if it is already running."
+    )
+
+
+def _gpu_nodes(queue: Queue, backend: Backend, namespace: str) -> Result:
+    standing = backend.line(namespace).standing
+    snapshot = standing.snapshot
+    if snapshot.capacity_unseen:
+        return FAILED, "Nodes or pods cannot be read. See the check of access."
+    if found := offers(standing):
+        return OK, ", ".join(f"{offer.total} {offer.model.title}" for offer in found) + "."
+    if snapshot.may_grow_unseen or snapshot.dra_resources:
+        return (
+            WARNING,
+            "No node has GPUs now. If a pool can add some, declare it in the setting `pools`.",
+        )
+    return FAILED, (
+        "No node advertises GPUs. Install the vendor's device plugin, or add the resource's name "
+        "to the setting `gpuResources`."
+    )
+
+
+def _quota(queue: Queue) -> Iterator[Result]:
+    forest = queue.cluster.snapshot().forest
+    for problem in forest.problems:
+        yield WARNING if problem.warning else FAILED, problem.message
+    for tree in forest.trees.values():
+        if DEFAULT_TEAM not in tree.leaves:
+            yield (
+                WARNING,
+                f'Tree "{tree.name}" has no leaf "{DEFAULT_TEAM}", so work with no team is refused. Add one.',
+            )
+    if not forest.problems:
+        yield (
+            OK,
+            f"Teams: {', '.join(sorted(forest.teams))}."
+            if forest.trees
+            else "No quota tree, so only capacity limits.",
+        )
+
+
+async def _webhook(client: Client) -> Result:
+    """A dry run has the API server call it, which tries its address and its certificate too."""
+    try:
+        if not await client.get(_WEBHOOKS, "", "gpu-spawner"):
+            return OK, "Not installed. Only model servers need it."
+        labelled = await client.select(_NAMESPACES, labels=f"{NAMESPACE_LABEL}=enabled")
+        if not labelled:
+            return WARNING, f"No namespace uses it. Label one {NAMESPACE_LABEL}=enabled."
+        container = {"name": "probe", "image": "probe", "resources": {"limits": {NVIDIA: 1}}}
+        meta = {"generateName": "gpu-spawner-doctor-", "namespace": labelled[0]["metadata"]["name"]}
+        await client.create(
+            PODS.resource, {"metadata": meta, "spec": {"containers": [container]}}, dry_run=True
+        )
+    except ApiError as error:
+        if error.transient:
+            return (
+                FAILED,
+                f"It does not answer: {error.message}. Check its pods, its Service and its certificate.",
+            )
+        if "gpu-spawner.internal" not in error.message:
+            return WARNING, f"It could not be tried. {error.advice}"
+    return OK, "It answers."

@@ -1,0 +1,82 @@
+"""`gpu-spawner explain`."""
+
+import asyncio
+import time
+
+import click
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.output import show
+from gpu_spawner.core import diagnosis
+from gpu_spawner.core.quota import suggest
+from gpu_spawner.core.sentences import admins
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.queue import Queue, connect
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.overview import USER
+
+_NODES_NAMED = 3
+
+
+@click.command()
+@click.argument("name")
+@inputs.namespace_option
+def explain(name: str, namespace: str) -> None:
+    """Say why a wrapper, or a hub user, waits: node by node, and what would unblock it."""
+    with inputs.one_line_errors():
+        asyncio.run(_explain(name, namespace))
+
+
+async def _explain(name: str, namespace: str) -> None:
+    async with connect() as queue:
+        tickets = [one for one in queue.tickets() if namespace in ("", one.meta.namespace)]
+        found = [ticket for ticket in tickets if name in _names(ticket)]
+        if not found:
+            if not (
+                await queue.selection.choose(namespace or queue.cluster.client.namespace)
+            ).queues:
+                raise click.ClickException("No queue can be read. Run `gpu-spawner doctor`.")
+            known = (known for ticket in tickets for known in _names(ticket))
+            fix = suggest(name, known) or " `gpu-spawner status` lists what there is."
+            raise inputs.BadInput(f'No wrapper or queued user is called "{name}".{fix}')
+        for ticket in found:
+            _explain_ticket(queue, ticket)
+
+
+def _names(ticket: Ticket) -> set[str]:
+    return {ticket.workload.name, ticket.workload.key, ticket.meta.annotation(USER)} - {""}
+
+
+def _explain_ticket(queue: Queue, ticket: Ticket) -> None:
+    workload, backend, progress = ticket.workload, ticket.backend, ticket.progress
+    click.echo(f"{workload.key} is {progress.state}.")
+    if workload.phase is not Phase.WAITING:
+        click.echo(progress.message, nl=bool(progress.message))
+        return
+    line = backend.line(workload.namespace)
+    verdict = line.verdicts.get(workload.key) or backend.judge(workload)
+    click.echo(f"{admins.explain(verdict)}\n")
+    by_reason: dict[str, list[str]] = {}
+    for node, obstacle in diagnosis.node_by_node(line.standing.snapshot, workload).items():
+        by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
+    show(
+        [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()],
+        ["node", "for its largest pod"],
+        "table",
+    )
+
+    if backend.stalled(workload.namespace):
+        fix = "Start `gpu-spawner dispatcher`: none serves this namespace."
+    elif workload.absent:
+        fix = "Its submitter must come back. A hub user does so by pressing Start."
+    elif verdict.outcome.waits and backend.shows_line:
+        blockers = diagnosis.blockers(line.standing.snapshot, workload, time.time())
+        fix = admins.unblocked_by(blockers, line.positions.by_key.get(workload.key, 1) - 1)
+    else:
+        return
+    click.echo(f"\n{fix}")
+
+
+def _some(nodes: list[str]) -> str:
+    others = len(nodes) - _NODES_NAMED
+    return ", ".join(nodes[:_NODES_NAMED]) + (f" and {others} more" if others > 0 else "")

@@ -1,0 +1,125 @@
+"""`gpu-spawner status`."""
+
+import asyncio
+import time
+from contextlib import nullcontext, suppress
+
+import click
+import msgspec
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.output import table
+from gpu_spawner.core.quantity import format_amount
+from gpu_spawner.core.sentences.users import rough_duration
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue import QueueError, Usage, connect
+from gpu_spawner.queue.overview import Overview, Work, overview
+
+_BAR = 12
+
+
+@click.command()
+@inputs.namespace_option
+@inputs.output_option
+@click.option("--watch", "-w", is_flag=True, help="Keep it up to date. As JSON, one line a change.")
+def status(namespace: str, output: str, watch: bool) -> None:
+    """Show the GPUs, each team's quota, who holds what, and the line."""
+    with inputs.one_line_errors(), suppress(KeyboardInterrupt):
+        asyncio.run(_show(namespace, output, watch))
+
+
+async def _show(namespace: str, output: str, watch: bool) -> None:
+    async with connect() as queue:
+        namespace = namespace or queue.cluster.client.namespace
+        if unseen := queue.cluster.snapshot().capacity_unseen:
+            raise QueueError(unseen[0].upper() + unseen[1:])
+        seen = await overview(queue, namespace)
+        if not watch:
+            return (
+                click.echo(msgspec.json.format(_json(seen)))
+                if output == "json"
+                else Console().print(_tables(seen))
+            )
+        last = None
+        with (
+            queue.cluster.changes() as changed,
+            Live(auto_refresh=False) if output == "table" else nullcontext() as live,
+        ):
+            while True:
+                if live:
+                    live.update(_tables(seen), refresh=True)
+                elif seen != last:
+                    click.echo(_json(last := seen))
+                await next_change(changed, 10)
+                await asyncio.sleep(0.2)
+                seen = await overview(queue, namespace)
+
+
+def _json(seen: Overview) -> str:
+    return msgspec.json.encode(seen).decode()
+
+
+def _tables(seen: Overview) -> RenderableType:
+    sections = {
+        "GPUs": [
+            {
+                "node": node.name + ("" if node.in_service else " (out of service)"),
+                "model": node.model,
+                "in use": f"{_bar(node.used, node.total)} {node.used} of {node.total}",
+            }
+            for node in seen.nodes
+        ],
+        "Quota": [
+            {"quota": one.node, "resource": one.resource, "in use": _use(one)}
+            for one in seen.quotas
+            if one.quota or one.used
+        ],
+        "Holders": [
+            _row(one) | {"node": one.nodes, "ends in": _until(one.ends_at)} for one in seen.holders
+        ],
+        "Line": [
+            {"place": one.position or "-"}
+            | _row(one)
+            | {"reason": one.reason, "starts within": _until(one.starts_by)}
+            for one in seen.line
+        ],
+    }
+    parts: list[RenderableType] = [Text(f"Back end: {seen.backend}")]
+    parts += [Text(seen.problem, "yellow")] if seen.problem else []
+    for title, rows in sections.items():
+        parts += [
+            Text(f"\n{title}", "bold"),
+            table(rows, list(rows[0])) if rows else Text("none", "dim"),
+        ]
+    return Group(*parts)
+
+
+def _row(work: Work) -> dict[str, object]:
+    return {
+        "name": f"{work.namespace}/{work.name}",
+        "user": work.user or ("-" if work.queued else "(not queued)"),
+        "team": work.team or "-",
+        "gpus": work.gpus,
+        "for": rough_duration(time.time() - work.since) if work.since else "-",
+    }
+
+
+def _until(moment: float | None) -> str:
+    return rough_duration(moment - time.time()) if moment else "-"
+
+
+def _use(usage: Usage) -> str:
+    used, quota, borrowed = (
+        format_amount(usage.resource, n) for n in (usage.used, usage.quota, usage.borrowed)
+    )
+    return f"{_bar(usage.used, usage.quota)} {used} of {quota}" + (
+        f" ({borrowed} borrowed)" if usage.borrowed else ""
+    )
+
+
+def _bar(used: int, total: int) -> str:
+    filled = round(_BAR * used / max(used, total, 1))
+    return "█" * filled + "░" * (_BAR - filled)

@@ -1,0 +1,66 @@
+"""The Prometheus gauges that the hub and the dispatcher both publish. No label names a user."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gpu_spawner.core.gpus import offers
+from gpu_spawner.core.line import Line
+from gpu_spawner.core.verdict import Outcome
+
+WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
+
+GAUGES = {
+    "gpus": ("GPUs on the cluster's nodes", ["model"]),
+    "gpus_free": ("GPUs that nothing holds", ["model"]),
+    "quota_limit": ("A quota node's amount", ["tree", "node", "resource"]),
+    "quota_used": ("Its use, borrowing included", ["tree", "node", "resource"]),
+    "line_length": ("Workloads that wait", ["outcome"]),
+    "pool_nodes": ("The size of a node pool", ["pool"]),
+    "cluster_readable": ("1 while capacity and quota are known", []),
+}
+
+
+class Gauges(Collector):
+    """Worked out when scraped. `line` gives None until there is a view of the cluster."""
+
+    def __init__(self, line: Callable[[], Line | None]) -> None:
+        self._line = line
+
+    def describe(self) -> Iterable[GaugeMetricFamily]:
+        return _families().values()
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        families = _families()
+        for name, labels, value in _samples(line) if (line := self._line()) else ():
+            families[name].add_metric(labels, value)
+        return families.values()
+
+
+def _families() -> dict[str, GaugeMetricFamily]:
+    return {
+        name: GaugeMetricFamily(f"gpu_spawner_{name}", text, labels=labels)
+        for name, (text, labels) in GAUGES.items()
+    }
+
+
+def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
+    standing, snapshot = line.standing, line.standing.snapshot
+    yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
+    for offer in offers(standing) if not snapshot.capacity_unseen else ():
+        yield "gpus", [offer.model.id], offer.total
+        yield "gpus_free", [offer.model.id], offer.free
+    for tree in snapshot.forest.trees.values():
+        for node in tree.nodes.values():
+            for resource in tree.resources:
+                labels, unit = [tree.name, node.name, resource], 1000 if resource == "cpu" else 1
+                yield "quota_limit", labels, node.amounts[resource] / unit
+                yield "quota_used", labels, standing.ledger.used(node)[resource] / unit
+    admitted = {workload.key for workload in line.admitted}
+    waiting = Counter(v.outcome for key, v in line.verdicts.items() if key not in admitted)
+    for outcome in Outcome:
+        yield "line_length", [outcome.value], waiting[outcome]
+    for pool in snapshot.pools:
+        yield "pool_nodes", [pool.name], pool.size

@@ -1,0 +1,198 @@
+"""Who holds the GPUs and who waits for them. The hub's page and `status` both show this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.gpus import model_on, offers
+from gpu_spawner.core.sentences import admins
+from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.workload import Phase, Workload
+from gpu_spawner.formats.kueue_work import QUEUE_LABEL
+from gpu_spawner.queue.backends.base import Backend, Ticket
+from gpu_spawner.queue.client import Queue
+from gpu_spawner.queue.progress import QueueError, Usage
+
+USER = "hub.jupyter.org/username"
+SERVER = "hub.jupyter.org/servername"
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    model: str
+    title: str
+    total: int
+    free: int
+    can_grow: bool
+
+
+@dataclass(frozen=True, slots=True)
+class GpuNode:
+    name: str
+    model: str
+    total: int
+    used: int
+    in_service: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Work:
+    namespace: str
+    name: str
+    gpus: int
+    user: str = ""
+    server: str = ""
+    team: str = ""
+    since: float | None = None
+    queued: bool = True  # false for a pod from outside the queue
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Holder(Work):
+    nodes: list[str]
+    ends_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Waiter(Work):
+    position: int | None
+    reason: str
+    message: str
+    starts_by: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    backend: str
+    problem: str  # why some of this is missing or out of date
+    models: list[Model]
+    nodes: list[GpuNode]
+    quotas: list[Usage]
+    holders: list[Holder]
+    line: list[Waiter]
+
+
+async def overview(queue: Queue, namespace: str) -> Overview:
+    backend = await queue.selection.choose(namespace)
+    standing = queue.forecast.holdings()
+    snapshot, tickets = standing.snapshot, queue.tickets()
+    problem = snapshot.capacity_unseen and f"Capacity is unknown: {snapshot.capacity_unseen}"
+    if backend.stalled(namespace):
+        problem = problem or f"No dispatcher serves namespace {namespace}, so nothing is admitted."
+    try:
+        quotas = backend.usage(namespace)
+    except QueueError as error:
+        quotas, problem = [], problem or str(error)
+    return Overview(
+        backend=backend.name,
+        problem=problem,
+        models=[
+            Model(o.model.id, o.model.title, o.total, o.free, o.grows)
+            for o in offers(backend.line(namespace).standing)
+        ],
+        nodes=sorted(_nodes(snapshot), key=lambda node: node.name),
+        quotas=quotas,
+        holders=sorted(
+            _holders(standing, tickets), key=lambda one: (not one.queued, one.since or 0)
+        ),
+        line=await _line(backend, standing, tickets),
+    )
+
+
+def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
+    used: dict[tuple[str, str], int] = {}
+    for pod in _with_gpus(snapshot):
+        for resource, count in snapshot.settings.gpus(pod.requests).items():
+            used[pod.node, resource] = used.get((pod.node, resource), 0) + count
+    for node in snapshot.nodes:
+        at_best = node.in_service()
+        for resource, total in snapshot.settings.gpus(at_best.allocatable).items():
+            title = model_on(node.labels, resource).title
+            yield GpuNode(
+                node.name, title, total, used.get((node.name, resource), 0), at_best is node
+            )
+
+
+def _with_gpus(snapshot: Snapshot) -> list[Pod]:
+    gpus = snapshot.settings.gpus
+    return [pod for pod in snapshot.pods if pod.node and not pod.finished and gpus(pod.requests)]
+
+
+def _all_work(
+    standing: Standing, tickets: list[Ticket], phase: Phase
+) -> Iterator[tuple[Workload, Ticket | None]]:
+    gated = ((workload, None) for workload in standing.snapshot.workloads if workload.exists)
+    for workload, ticket in (*((ticket.workload, ticket) for ticket in tickets), *gated):
+        if workload.phase is phase:
+            yield workload, ticket
+
+
+def _described(standing: Standing, workload: Workload, ticket: Ticket | None) -> dict[str, Any]:
+    leaves = ",".join(dict.fromkeys(leaf for _, leaf in standing.teams(workload)))
+    return {
+        "namespace": workload.namespace,
+        "name": workload.name.removeprefix("pod:"),
+        "gpus": sum(standing.snapshot.settings.gpus(workload.demand).values()),
+        "user": ticket.meta.annotation(USER) if ticket else "",
+        "server": ticket.meta.annotation(SERVER) if ticket else "",
+        "team": workload.labels.get(QUEUE_LABEL) or leaves,
+    }
+
+
+def _holders(standing: Standing, tickets: list[Ticket]) -> Iterator[Holder]:
+    snapshot = standing.snapshot
+    unclaimed = {(pod.namespace, pod.name): pod for pod in _with_gpus(snapshot)}
+    for workload, ticket in _all_work(standing, tickets, Phase.ADMITTED):
+        # Kueue's pods are no wrapper's of ours, but a notebook's has its request's name.
+        names = [workload.name, *(pod.name for pod in snapshot.pods_of(workload))]
+        pods = [unclaimed.pop((workload.namespace, name), None) for name in names]
+        since, limit = workload.admitted_at or None, workload.time_limit
+        yield Holder(
+            **_described(standing, workload, ticket),
+            since=since,
+            nodes=sorted({pod.node for pod in pods if pod}),
+            ends_at=since + limit if since and limit else None,
+        )
+    for pod in unclaimed.values():
+        gpus = sum(snapshot.settings.gpus(pod.requests).values())
+        yield Holder(
+            namespace=pod.namespace,
+            name=pod.name,
+            gpus=gpus,
+            nodes=[pod.node],
+            queued=bool(pod.member),
+        )
+
+
+async def _line(backend: Backend, standing: Standing, tickets: list[Ticket]) -> list[Waiter]:
+    waiters = []
+    for workload, ticket in sorted(
+        _all_work(standing, tickets, Phase.WAITING), key=lambda w: w[0].rank
+    ):
+        if ticket and not ticket.backend.shows_line:
+            progress = await ticket.backend.progress(ticket)
+            words = progress.reason, progress.message
+            position, starts_by = progress.position, None
+        else:
+            # Following a ticket would answer for its submitter, so its line is read directly.
+            line = (ticket.backend if ticket else backend).line(workload.namespace)
+            verdict = line.verdicts.get(workload.key)
+            words = (verdict.outcome.value, admins.explain(verdict)) if verdict else ("", "")
+            words = ("submitter-away", admins.ABSENT) if workload.absent else words
+            position = line.positions.by_key.get(workload.key)
+            starts_by = (
+                line.promises.starts_by.get(workload.key) if backend.name == "builtin" else None
+            )
+        waiters.append(
+            Waiter(
+                **_described(standing, workload, ticket),
+                since=workload.created,
+                position=position,
+                reason=words[0],
+                message=words[1],
+                starts_by=starts_by,
+            )
+        )
+    return waiters
