@@ -85,12 +85,17 @@ class LocalQueue:
     name: str
     cluster_queue: str
     stopped: str
+    has_status: bool
 
 
 def _local_queue(found: _Object) -> LocalQueue:
     meta = found.metadata
     return LocalQueue(
-        meta.namespace, meta.name, found.spec.cluster_queue, found.stopped("LocalQueue")
+        meta.namespace,
+        meta.name,
+        found.spec.cluster_queue,
+        found.stopped("LocalQueue"),
+        bool(found.status.conditions),
     )
 
 

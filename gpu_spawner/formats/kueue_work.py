@@ -25,10 +25,19 @@ from gpu_spawner.formats.kueue_quota import KUEUE
 from gpu_spawner.formats.pod import PODS, PodObject
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
 TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 # On all that we submit and on its pods, so that these can be watched apart from everybody else's.
 REQUEST_LABEL = "gpu-spawner/request"
 WRAPPER_SETTING = "workload.codeflare.dev.appwrapper/"
+
+# What Kueue says of work that its queue will never take, however much quota comes free.
+_MISMATCHES = (
+    "unavailable in ClusterQueue",
+    "untolerated taint",
+    "doesn't match node affinity",
+    "doesn't match ClusterQueue selector",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +118,8 @@ class Admission:
     admitted_at: float  # 0 until it is admitted
     reserved: bool
     finished: bool
+    active: bool  # Kueue does not requeue one that is not
+    evicted: bool  # and not admitted again since
     outcome: Outcome | None  # why it is not admitted
     message: str
     eviction: Cause | None  # that it has suffered, now or before
@@ -141,6 +152,8 @@ def _read_workload(workload: _Workload) -> Admission:
         admitted_at=seconds(admitted.last_transition_time) if admitted.true else 0,
         reserved=reserved.true,
         finished=status.condition("Finished").true,
+        active=spec.active,
+        evicted=evicted.true,
         outcome=_outcome(reserved) if reserved.type and not reserved.true else None,
         message=reserved.message,
         eviction=_eviction(evicted) if evicted.type else None,
@@ -158,7 +171,7 @@ def _outcome(reserved: Condition) -> Outcome:
         return Outcome.WAITS_FOR_QUOTA
     if reserved.reason == "ExceedsMaxQuota" or "> maximum capacity" in message:
         return Outcome.OVER_QUOTA
-    if reserved.reason == "NoMatchingFlavor" or "unavailable in ClusterQueue" in message:
+    if reserved.reason == "NoMatchingFlavor" or any(words in message for words in _MISMATCHES):
         return Outcome.INVALID
     return Outcome.WAITS_FOR_QUOTA
 
@@ -166,7 +179,7 @@ def _outcome(reserved: Condition) -> Outcome:
 def _eviction(evicted: Condition) -> Cause:
     if "Preempted" in f"{evicted.reason} {evicted.message}":
         return Cause.RECLAIMED
-    if "MaximumExecutionTime" in evicted.reason:
+    if "MaximumExecutionTime" in evicted.reason or "maximum execution time" in evicted.message:
         return Cause.TIME_LIMIT
     return Cause.EVICTED
 

@@ -31,6 +31,13 @@ async def dry_run(client: Client, pod: Json) -> Json:
         ) from None
 
 
+def unnamed(pod: Json) -> Json:
+    """For a dry run while another pod has its name."""
+    meta = dict(pod["metadata"])
+    meta["generateName"] = f"{meta.pop('name')}-"
+    return pod | {"metadata": meta}
+
+
 def adopt(pod: Json, admitted: Json) -> None:
     """Write what admission adds into the pod, so that the dispatcher judges the same one."""
     spec = pod["spec"]

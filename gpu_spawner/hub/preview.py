@@ -11,7 +11,7 @@ from gpu_spawner.hub.catalogue import Catalogue, Trial
 from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.menu import Menu
 from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
-from gpu_spawner.queue.backends.wrappers import NO_DISPATCHER
+from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 
 # Enough for any real menu, and few enough that a page's refresh stays quick.
 _MOST_ALTERNATIVES = 24

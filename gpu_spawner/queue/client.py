@@ -52,7 +52,8 @@ class Queue:
         # Left from before a switch. Two back ends must never each run the same request.
         earlier = self.find(request.name, request.namespace)
         if earlier and earlier.backend is not backend:
-            if earlier.progress.state is State.WAITING and not isinstance(backend, Undecided):
+            usable = backend.queues and not isinstance(backend, Undecided)
+            if usable and earlier.progress.state is State.WAITING:
                 await self.cancel(request.name, request.namespace)
             else:
                 backend = earlier.backend

@@ -14,8 +14,9 @@ from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue.backends.base import Backend, Unavailable, Undecided
+from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.backends.kueue import Kueue
-from gpu_spawner.queue.backends.wrappers import Builtin, Mcad
+from gpu_spawner.queue.backends.mcad import Mcad
 from gpu_spawner.queue.forecast import Forecast
 
 log = logging.getLogger(__name__)
@@ -116,6 +117,16 @@ class Selection:
             for backend, reason in found
             if self._served(backend.kind) and setting in ("auto", backend.name)
         ]
+
+    def for_pods(self, namespace: str) -> str:
+        """The name of the back end for pods that others create. It makes no API call."""
+        if (setting := self._cluster.settings.backend) != "auto":
+            return setting
+        if self.unsure:
+            return self._undecided.name
+        # Being forbidden to read our queue is no way round it.
+        unlisted = self._builtin if self._ours else self._none
+        return next((backend for backend, _ in self.candidates(namespace)), unlisted).name
 
     def unmet(self, namespace: str) -> str:
         """What is missing for the back end that the settings name."""

@@ -1,18 +1,22 @@
 """Kueue, with the AppWrapper controller or without it. Kueue admits; we are its front end."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from gpu_spawner.core.cohorts import Cohorts, judge_in
 from gpu_spawner.core.judge import judge_room
-from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.verdict import Blind, Fault, Outcome, Unseen, Verdict
 from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.kueue_quota import CLUSTER_QUEUES, COHORTS, FLAVORS, LOCAL_QUEUES
+from gpu_spawner.formats.kueue_quota import (
+    CLUSTER_QUEUES,
+    COHORTS,
+    FLAVORS,
+    LOCAL_QUEUES,
+    LocalQueue,
+)
 from gpu_spawner.formats.kueue_work import (
     KUEUE_PODS,
     KUEUE_WRAPPERS,
@@ -21,18 +25,19 @@ from gpu_spawner.formats.kueue_work import (
     Admission,
     Submitted,
 )
-from gpu_spawner.formats.wrapper import REQUEUE
-from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
 from gpu_spawner.queue.backends.kueue_index import KueueIndex
-from gpu_spawner.queue.backends.kueue_manifest import DIGEST, as_pod, as_wrapper
+from gpu_spawner.queue.backends.kueue_manifest import DIGEST, as_pod, as_wrapper, local_queue
+from gpu_spawner.queue.backends.kueue_state import state_of
 from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
+from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
 from gpu_spawner.queue.request import Request
 
 # For the image to be pulled, once the machine has come.
 _PULL_ALLOWANCE = 15 * 60
-_GONE_EVERY = 0.1
+_TRY_AGAIN = 1
+_DECIDING = Progress(State.WAITING, "", "Kueue has not admitted it yet.", users.QUEUE_DECIDING)
 _QUOTA: tuple[Kind[Any], ...] = (LOCAL_QUEUES, CLUSTER_QUEUES, COHORTS, FLAVORS)
 
 
@@ -50,12 +55,12 @@ class Kueue(Backend):
         for other in _QUOTA:
             cluster.watch(other)
         self._index = KueueIndex(cluster)
-        self._had_pods: set[str] = set()
 
     @property
     def trouble(self) -> str:
-        stale = self.cluster.stale(self.kind) or self.cluster.stale(WORKLOADS)
-        return self._cache.trouble or self.cluster.trouble(WORKLOADS) if stale else ""
+        # Without the pods, a wrapper that is running would seem to have lost its own.
+        kinds: tuple[Kind[Any], ...] = (self.kind, WORKLOADS, KUEUE_PODS)
+        return next(map(self.cluster.trouble, filter(self.cluster.stale, kinds)), "")
 
     def teams(self, namespace: str) -> set[str]:
         return {
@@ -63,17 +68,22 @@ class Kueue(Backend):
         }
 
     def _manifest(self, request: Request) -> Json:
+        settings = self.cluster.settings
+        queue = local_queue(settings, request.namespace, request.team)
         if self.kind is KUEUE_PODS:
-            return as_pod(request)
-        return as_wrapper(request, self.cluster.settings.machine_timeout + _PULL_ALLOWANCE)
+            return as_pod(request, queue)
+        return as_wrapper(request, queue, settings.machine_timeout + _PULL_ALLOWANCE)
+
+    def _local_queue(self, workload: Workload) -> LocalQueue | None:
+        key = f"{workload.namespace}/{workload.labels.get(QUEUE_LABEL)}"
+        return self.cluster.watch(LOCAL_QUEUES).records.get(key)
 
     def workload(self, request: Request) -> Workload:
         return self.kind.from_json(self._manifest(request)).workload
 
     def judge(self, workload: Workload) -> Verdict:
         cluster, standing = self.cluster, self.line(workload.namespace).standing
-        name = workload.labels[QUEUE_LABEL]
-        local = cluster.watch(LOCAL_QUEUES).records.get(f"{workload.namespace}/{name}")
+        name, local = workload.labels.get(QUEUE_LABEL), self._local_queue(workload)
         if local is None and not cluster.trouble(LOCAL_QUEUES):
             others = ", ".join(sorted(self.teams(workload.namespace))) or "none yet"
             missing = f"LocalQueue {workload.namespace}/{name} does not exist"
@@ -99,13 +109,14 @@ class Kueue(Backend):
         return map(self._ticket, filter(_queued_itself, list(self._cache.records.values())))
 
     def concerns(self, record: object, name: str) -> bool:
-        return isinstance(record, Admission) or (
+        return isinstance(record, Admission | LocalQueue) or (
             isinstance(record, Submitted) and record.workload.name == name
         )
 
     def _ticket(self, found: Submitted) -> Ticket:
         admission = self._index.admission(found.meta.uid)
-        progress = self._state(found, admission)
+        pods = None if self.cluster.trouble(KUEUE_PODS) else self._index.pods_of(found)
+        progress = state_of(found, admission, pods, self._index.had_pods(found.meta.uid))
         phase = Phase.WAITING if progress.state is State.WAITING else Phase.ADMITTED
         workload = replace(
             found.workload,
@@ -114,45 +125,26 @@ class Kueue(Backend):
         )
         return Ticket(self, self.kind.resource, found.meta, workload, progress)
 
-    def _state(self, found: Submitted, admission: Admission | None) -> Progress:
-        meta, workload = found.meta, found.workload
-        if admission and admission.eviction and (meta.annotation(REQUEUE) == "false" or found.pod):
-            return _ended(Ending(admission.eviction, detail=admission.eviction_message))
-        if meta.deletion_timestamp:
-            return DELETED
-        if found.phase == "Succeeded":
-            return _ended(Ending(Cause.COMPLETED))
-        if found.phase == "Failed":
-            return _ended(Ending(Cause.ITEM_FAILED, detail=found.detail or meta.name))
-        pods = [
-            p.pod
-            for p in self._index.pods(meta.namespace, workload.name)
-            if p.pod and _within(p, found)
-        ]
-        live = [pod for pod in pods if not pod.terminating]
-        if live and all(pod.node for pod in live):
-            self._had_pods.add(meta.uid)
-            return Progress(State.RUNNING)
-        if not (admission and admission.admitted_at):
-            self._had_pods.discard(meta.uid)
-            return Progress(State.WAITING)
-        # The wrapper goes on reading Running for a minute after its pod has been deleted.
-        bare = all(pod_set.item == "Pod" for pod_set in workload.pod_sets)
-        if bare and not live and (pods or found.pods_ran or meta.uid in self._had_pods):
-            return _ended(Ending(Cause.ITEM_DELETED, detail="Its pod"))
-        return Progress(State.ADMITTED)
-
     async def progress(self, ticket: Ticket) -> Progress:
         if ticket.progress.state is State.ADMITTED:
             return self._seeking_a_node(ticket)
-        admission = self._index.admission(ticket.meta.uid)
-        if ticket.progress.state is not State.WAITING:
-            return ticket.progress
+        return (
+            await self._waiting(ticket)
+            if ticket.progress.state is State.WAITING
+            else ticket.progress
+        )
+
+    async def _waiting(self, ticket: Ticket) -> Progress:
+        admission, ours = self._index.admission(ticket.meta.uid), self.judge(ticket.workload)
+        # Kueue calls a stopped queue "inactive", and does not say how to start it.
+        if ours.outcome is Outcome.INVALID:
+            return _as_progress(State.WAITING, ours)
         if not (admission and admission.outcome):
-            return Progress(
-                State.WAITING, "", "Kueue has not admitted it yet.", users.QUEUE_DECIDING
-            )
-        ours = self.judge(ticket.workload)
+            return _DECIDING
+        local = self._local_queue(ticket.workload)
+        # Kueue turns work away from a queue that it has yet to look at, and then thinks again.
+        if admission.outcome is Outcome.INVALID and local and not local.has_status:
+            return _DECIDING
         notice = (
             users.explain(ours)
             if ours.outcome is admission.outcome
@@ -168,34 +160,33 @@ class Kueue(Backend):
         verdict = judge_room(self.line("").standing, stuck.workload) if stuck else None
         if verdict is None or verdict.outcome is Outcome.STARTS_NOW:
             return ticket.progress
-        return Progress(
-            State.ADMITTED, verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-        )
+        return _as_progress(State.ADMITTED, verdict)
 
     async def submit(self, request: Request) -> None:
-        manifest, resource, client = (
-            self._manifest(request),
-            self.kind.resource,
-            self.cluster.client,
-        )
-        while True:
-            found, _ = await self.create(resource, manifest)
-            ticket = self._ticket(self.kind.from_json(found))
-            meta = ticket.meta
-            if (
-                meta.annotation(DIGEST) == manifest["metadata"]["annotations"][DIGEST]
-                and not meta.deletion_timestamp
-            ):
-                return self._cache.assume(found)
-            if not meta.annotation(DIGEST):
-                raise QueueError(
-                    f"{resource.kind} {meta.key} exists and is not ours. Use another name."
-                )
-            if ticket.workload.phase is not Phase.WAITING and not meta.deletion_timestamp:
-                raise already_started(request.name)
-            # It cannot be edited, so other objects mean a new place in line.
-            await client.delete(resource, meta.namespace, meta.name, meta.uid)
-            await asyncio.sleep(_GONE_EVERY)
+        manifest = self._manifest(request)
+        with self.cluster.changes(lambda record: self.concerns(record, request.name)) as changed:
+            while not await self._put(manifest):
+                await next_change(changed, _TRY_AGAIN)
+
+    async def _put(self, manifest: Json) -> bool:
+        """False while an earlier object of that name has yet to go."""
+        found, _ = await self.create(self.kind.resource, manifest)
+        ticket = self._ticket(self.kind.from_json(found))
+        meta, resource = ticket.meta, ticket.resource
+        if meta.deletion_timestamp:
+            return False
+        if meta.annotation(DIGEST) == manifest["metadata"]["annotations"][DIGEST]:
+            self._cache.assume(found)
+            return True
+        if not meta.annotation(DIGEST):
+            raise QueueError(
+                f"{resource.kind} {meta.key} exists and is not ours. Use another name."
+            )
+        if ticket.workload.phase is not Phase.WAITING:
+            raise already_started(ticket.workload.name)
+        # It cannot be edited, so other objects mean a new place in line.
+        await self.cluster.client.delete(resource, meta.namespace, meta.name, meta.uid)
+        return False
 
     def usage(self, namespace: str) -> list[Usage]:
         if trouble := self.cluster.trouble(CLUSTER_QUEUES):
@@ -219,13 +210,5 @@ def _queued_itself(found: Submitted) -> bool:
     return DIGEST in found.meta.annotations
 
 
-def _within(pod: Submitted, owner: Submitted) -> bool:
-    """Not a pod that is left from an earlier wrapper of the same name."""
-    wrappers = [one.uid for one in pod.meta.owner_references if one.kind == "AppWrapper"]
-    return pod is owner or wrappers in ([], [owner.meta.uid])
-
-
-def _ended(ending: Ending) -> Progress:
-    state = State.COMPLETED if ending.cause is Cause.COMPLETED else State.FAILED
-    message = ending.detail if ending.cause is Cause.RECLAIMED else admins.explain_ending(ending)
-    return Progress(state, ending.cause.value, message, users.explain_ending(ending))
+def _as_progress(state: State, verdict: Verdict) -> Progress:
+    return Progress(state, verdict.outcome.value, admins.explain(verdict), users.explain(verdict))

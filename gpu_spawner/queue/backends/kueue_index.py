@@ -1,9 +1,11 @@
 """Looking up Kueue's Workloads and our pods, without a scan or a request for each question."""
 
 import asyncio
+import time
 
 import msgspec
 
+from gpu_spawner.core.cluster import Pod
 from gpu_spawner.formats.kueue_work import (
     KUEUE_PODS,
     WORKLOADS,
@@ -15,6 +17,9 @@ from gpu_spawner.formats.kueue_work import (
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 
+# A place also moves with the Workloads of namespaces that we may not watch.
+_FRESH_FOR = 10
+
 
 class KueueIndex:
     def __init__(self, cluster: Cluster) -> None:
@@ -23,7 +28,8 @@ class KueueIndex:
         self._built = (-1, -1)
         self._by_owner: dict[str, Admission] = {}
         self._pods: dict[tuple[str, str], list[Submitted]] = {}
-        self._places: dict[tuple[str, str], tuple[int, asyncio.Task[dict[str, int]]]] = {}
+        self._had_pods: set[str] = set()
+        self._places: dict[tuple[str, str], tuple[object, asyncio.Task[dict[str, int]]]] = {}
 
     def admission(self, owner_uid: str) -> Admission | None:
         self._build()
@@ -33,18 +39,33 @@ class KueueIndex:
         self._build()
         return self._pods.get((namespace, request), [])
 
+    def pods_of(self, owner: Submitted) -> list[Pod]:
+        """Not those that are left from an earlier wrapper of the same name."""
+        named = self.pods(owner.meta.namespace, owner.workload.name)
+        return [one.pod for one in named if one.pod and _wrapper_of(one) in ("", owner.meta.uid)]
+
+    def had_pods(self, wrapper_uid: str) -> bool:
+        """Whether we have seen it with a pod since it was last admitted."""
+        self._build()
+        return wrapper_uid in self._had_pods
+
     def _build(self) -> None:
         if self._built != (now := (self._workloads.changes, self._pod_cache.changes)):
             self._built, self._pods = now, {}
             self._by_owner = {one.owner_uid: one for one in self._workloads.records.values()}
             for pod in self._pod_cache.records.values():
                 self._pods.setdefault((pod.meta.namespace, pod.workload.name), []).append(pod)
+                self._had_pods.add(_wrapper_of(pod))
+            self._had_pods &= {
+                uid for uid, one in self._by_owner.items() if one.admitted_at and not one.evicted
+            }
 
     async def position(self, admission: Admission) -> int | None:
-        """All who wait in a queue share one request, made only when some Workload has changed."""
-        queue, changes = (admission.namespace, admission.queue), self._workloads.changes
-        if self._places.get(queue, (None,))[0] != changes:
-            self._places[queue] = changes, asyncio.create_task(self._ask(*queue))
+        """All who wait in a queue share one request."""
+        queue = admission.namespace, admission.queue
+        moment = self._workloads.changes, time.monotonic() // _FRESH_FOR
+        if self._places.get(queue, (None,))[0] != moment:
+            self._places[queue] = moment, asyncio.create_task(self._ask(*queue))
         return (await asyncio.shield(self._places[queue][1])).get(admission.name)
 
     async def _ask(self, namespace: str, queue: str) -> dict[str, int]:
@@ -63,3 +84,7 @@ class KueueIndex:
             )
         except (ApiError, msgspec.DecodeError):
             return ours
+
+
+def _wrapper_of(pod: Submitted) -> str:
+    return next((one.uid for one in pod.meta.owner_references if one.kind == "AppWrapper"), "")

@@ -6,9 +6,11 @@ from hashlib import sha256
 import msgspec
 
 from gpu_spawner.core.quota import DEFAULT_TEAM
+from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats import templates
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kueue_work import (
+    ADMISSION_GATE,
     KUEUE_WRAPPERS,
     QUEUE_LABEL,
     REQUEST_LABEL,
@@ -23,11 +25,16 @@ from gpu_spawner.queue.request import Request
 DIGEST = "gpu-spawner/digest"
 
 
-def as_wrapper(request: Request, warm_up: float) -> Json:
+def local_queue(settings: Settings, namespace: str, team: str = "") -> str:
+    """A team's LocalQueue has its name. Work that names no team is its namespace's team's."""
+    return team or next(iter(settings.rule_for(namespace).teams), DEFAULT_TEAM)
+
+
+def as_wrapper(request: Request, queue: str, warm_up: float) -> Json:
     objects = [deepcopy(dict(manifest)) for manifest in request.objects]
     for manifest in objects:
         templates.mark(manifest, {REQUEST_LABEL: request.name}, {})
-    meta: Json = _metadata(request) | {"name": request.name}
+    meta: Json = _metadata(request, queue) | {"name": request.name}
     meta["annotations"] |= {
         # A retry makes a new pod, at an address that nobody knows.
         f"{WRAPPER_SETTING}retryLimit": "0",
@@ -42,25 +49,24 @@ def as_wrapper(request: Request, warm_up: float) -> Json:
     }
 
 
-def as_pod(request: Request) -> Json:
+def as_pod(request: Request, queue: str) -> Json:
     if [manifest.get("kind") for manifest in request.objects] != ["Pod"]:
         raise QueueError(
             f"{request.name}: with Kueue alone, a request must be one Pod. Install the AppWrapper "
             f"controller, or put the label {QUEUE_LABEL} on the objects yourself."
         )
-    pod, ours = deepcopy(dict(request.objects[0])), _metadata(request)
+    pod, ours = deepcopy(dict(request.objects[0])), _metadata(request, queue)
     meta = pod.setdefault("metadata", {})
     meta |= {field: (meta.get(field) or {}) | ours[field] for field in ("labels", "annotations")}
     meta["namespace"] = request.namespace
+    # Kueue's webhook would add this. Where it skips the namespace, the pod must not start unqueued.
+    spec, gate = pod.setdefault("spec", {}), {"name": ADMISSION_GATE}
+    spec["schedulingGates"] = [*(g for g in spec.get("schedulingGates") or () if g != gate), gate]
     return pod
 
 
-def _metadata(request: Request) -> Json:
-    labels = {
-        **request.labels,
-        REQUEST_LABEL: request.name,
-        QUEUE_LABEL: request.team or DEFAULT_TEAM,
-    }
+def _metadata(request: Request, queue: str) -> Json:
+    labels = {**request.labels, REQUEST_LABEL: request.name, QUEUE_LABEL: queue}
     if request.time_limit:
         labels[TIME_LIMIT_LABEL] = str(request.time_limit)
     digest = sha256(msgspec.json.encode([labels, request.objects], order="sorted")).hexdigest()

@@ -1,18 +1,16 @@
-"""AppWrappers of version v1beta1, admitted by our dispatcher or by an existing MCAD."""
+"""AppWrappers of version v1beta1: what our dispatcher and an existing MCAD have in common."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from gpu_spawner.core.cluster import Pod
 from gpu_spawner.core.line import Line
-from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.verdict import Verdict
 from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.lease import LEASES, Lease
+from gpu_spawner.formats.lease import Lease
 from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import ATTENDED, WRAPPERS, Wrapper
+from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.wrapper_status import COMPLETED
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
@@ -22,15 +20,8 @@ from gpu_spawner.queue.manifest import wrap
 from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
 from gpu_spawner.queue.request import Request
 
-NO_DISPATCHER = Progress(
-    State.WAITING,
-    "no-dispatcher",
-    "No dispatcher serves this namespace. Start `gpu-spawner dispatcher`.",
-    "The queue is not running, so your server will wait until it is. Tell your hub's admin.",
-)
 
-
-class _Wrappers(Backend):
+class Wrappers(Backend):
     queues = shows_line = True
 
     def __init__(
@@ -111,7 +102,7 @@ class _Wrappers(Backend):
                     if error.status != 409:
                         raise
                     continue
-            elif not created and self.kind.from_json(found).objects() != wanted.objects():
+            elif not created and _objects(self.kind.from_json(found)) != _objects(wanted):
                 raise already_started(request.name)
             return self._cache.assume(found)
 
@@ -136,66 +127,9 @@ class _Wrappers(Backend):
         ]
 
 
-class Builtin(_Wrappers):
-    name = "builtin"
-    title = "the built-in dispatcher"
-
-    def stalled(self, namespace: str) -> bool:
-        return not (self.cluster.trouble(LEASES) or self.cluster.dispatcher(namespace))
-
-    async def progress(self, ticket: Ticket) -> Progress:
-        if ticket.progress.state is not State.WAITING:
-            return ticket.progress
-        wrapper, namespace = self._cache.records[ticket.meta.key], ticket.meta.namespace
-        if wrapper.invitation and not wrapper.answered:
-            await self._answer(wrapper)
-        if self.stalled(namespace):
-            return NO_DISPATCHER
-        # That status is from before its submitter came back, and is about to be replaced.
-        progress = Progress(State.WAITING) if wrapper.status.absent else ticket.progress
-        starts_by = self.line(namespace).promises.starts_by.get(ticket.workload.key)
-        return replace(self._in_line(ticket, progress), starts_by=starts_by)
-
-    async def _answer(self, wrapper: Wrapper) -> None:
-        """Tell the dispatcher that we are here. If this fails, the next look tries again."""
-        meta = wrapper.meta
-        patch = {"metadata": {"uid": meta.uid, "annotations": {ATTENDED: wrapper.invitation}}}
-        with suppress(ApiError):
-            client = self.cluster.client
-            self._cache.assume(
-                await client.patch(self.kind.resource, meta.namespace, meta.name, patch)
-            )
-
-
-class Mcad(_Wrappers):
-    name = "mcad"
-    title = "MCAD"
-
-    def manifest(self, request: Request) -> Json:
-        manifest = super().manifest(replace(request, attended=False))
-        for item in manifest["spec"]["resources"]["GenericItems"]:
-            # Without this, MCAD holds a finished Job's quota until the wrapper is deleted.
-            if item["generictemplate"].get("kind") == "Job":
-                item["completionstatus"] = "Complete,Failed"
-        return manifest
-
-    def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
-        priority, without = (newcomer.priority, newcomer.key) if newcomer else (None, "")
-        return self.forecast.line(namespace, priority, without, dispatched=False)
-
-    async def progress(self, ticket: Ticket) -> Progress:
-        """MCAD's messages mix quota up with room, so the reason is our own verdict."""
-        progress = ticket.progress
-        if progress.state is not State.WAITING:
-            return (
-                replace(progress, notice=users.ENDED_BY_QUEUE)
-                if progress.state is State.FAILED
-                else progress
-            )
-        verdict = self.line(ticket.meta.namespace).verdicts.get(ticket.workload.key)
-        if verdict is None or verdict.admits:
-            return Progress(
-                State.WAITING, "", "MCAD has not admitted it yet.", users.QUEUE_DECIDING
-            )
-        words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-        return self._in_line(ticket, Progress(State.WAITING, *words))
+def _objects(wrapper: Wrapper) -> list[Json]:
+    """As the API server stores them, which is without the empty parts of their metadata."""
+    return [
+        one | {"metadata": {key: value for key, value in one["metadata"].items() if value}}
+        for one in wrapper.objects()
+    ]

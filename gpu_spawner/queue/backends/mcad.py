@@ -1,0 +1,78 @@
+"""An existing MCAD, in any of its API groups."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+from gpu_spawner.core.lifecycle import Cause, Ending
+from gpu_spawner.core.line import Line
+from gpu_spawner.core.sentences import admins, users
+from gpu_spawner.core.teams import teams_of
+from gpu_spawner.core.workload import Phase, Workload
+from gpu_spawner.formats import templates
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.pod import WRAPPER_LABEL
+from gpu_spawner.formats.wrapper import Wrapper
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.wrappers import Wrappers
+from gpu_spawner.queue.progress import Progress, State
+from gpu_spawner.queue.request import Request
+
+_DECIDING = Progress(State.WAITING, "", "MCAD has not admitted it yet.", users.QUEUE_DECIDING)
+
+
+class Mcad(Wrappers):
+    name = "mcad"
+    title = "MCAD"
+
+    def manifest(self, request: Request) -> Json:
+        manifest = super().manifest(
+            replace(request, objects=deepcopy(request.objects), attended=False)
+        )
+        # MCAD knows a team only by each tree's own label, and has none of our defaults.
+        forest, workload = self.cluster.snapshot().forest, self.workload(request)
+        manifest["metadata"]["labels"] |= teams_of(workload, forest, self.cluster.settings)
+        for item in manifest["spec"]["resources"]["GenericItems"]:
+            template = item["generictemplate"]
+            # MCAD counts pods by this label, and passes it on only to a template that has labels.
+            templates.mark(template, {WRAPPER_LABEL: request.name}, {})
+            # Its early releases would create the object in `default`.
+            template["metadata"].setdefault("namespace", request.namespace)
+            # Without this, MCAD holds a finished Job's quota until the wrapper is deleted.
+            if template.get("kind") == "Job":
+                item["completionstatus"] = "Complete,Failed"
+        return manifest
+
+    def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
+        priority, without = (newcomer.priority, newcomer.key) if newcomer else (None, "")
+        return self.forecast.line(namespace, priority, without, dispatched=False)
+
+    def _ticket(self, wrapper: Wrapper) -> Ticket:
+        ticket = super()._ticket(wrapper)
+        if ticket.progress.state is State.FAILED:
+            return replace(ticket, progress=replace(ticket.progress, notice=users.ENDED_BY_QUEUE))
+        # MCAD runs all that it evicts again, so `requeue=False` is ours to keep.
+        if ticket.progress.state.final or wrapper.may_requeue or not _was_evicted(wrapper):
+            return ticket
+        ending = Ending(Cause.EVICTED, detail="MCAD took back its quota or its room.")
+        words = ending.cause.value, admins.explain_ending(ending), users.explain_ending(ending)
+        ended = replace(ticket.workload, phase=Phase.ENDED)
+        return replace(ticket, workload=ended, progress=Progress(State.FAILED, *words))
+
+    async def progress(self, ticket: Ticket) -> Progress:
+        """MCAD's messages mix quota up with room, so the reason is our own verdict."""
+        if ticket.progress.state is not State.WAITING:
+            return ticket.progress
+        verdict = self.line(ticket.meta.namespace).verdicts.get(ticket.workload.key)
+        if verdict is None or verdict.admits:
+            return _DECIDING
+        words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
+        return self._in_line(ticket, Progress(State.WAITING, *words))
+
+
+def _was_evicted(wrapper: Wrapper) -> bool:
+    """MCAD's conditions are a history, from which nothing is removed."""
+    waiting = wrapper.workload.phase is Phase.WAITING
+    return any(
+        one.reason == "PreemptionTriggered" or (waiting and one.type == "Dispatched")
+        for one in wrapper.status.conditions
+    )
