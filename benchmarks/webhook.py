@@ -42,7 +42,7 @@ def main() -> None:
         outlook = Outlook(walk(snapshot.build_snapshot(source), time.time()).standing)
         outlook.prepare()
         recounting.append(time.process_time() - start)
-        reviewer = Reviewer(Policy(source, outlook), gates=True)
+        reviewer = Reviewer(Policy(source, outlook), lambda _: "builtin")
         for body in reviews:
             for answer in (Reviewer.mutate, Reviewer.validate):
                 start = time.process_time()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gpu_spawner.formats.inference_service import MODEL_KEYS
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.kueue_work import QUEUE_LABEL
 from gpu_spawner.formats.pod import GATE, GATED_LABEL
 from gpu_spawner.serving import gate
 
@@ -34,6 +35,9 @@ _NEW_WITH_DEVICE = (
     f"{_device_in_pod('object.?spec[?part]')}) || "
     "object.?spec.?predictor.?workerSpec.hasValue() || "
     f"{list(MODEL_KEYS)}.exists(key, {_device_in('object.?spec.?predictor[?key]')}))"
+)
+_CHANGES_THE_QUEUE = " != ".join(
+    f"{pod}.metadata.?labels[?'{QUEUE_LABEL}']" for pod in ("object", "oldObject")
 )
 
 
@@ -94,16 +98,16 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
             ),
         ]
 
-    guard = hook(
-        "gate",
-        "validate",
+    def guard(name: str, label: str, *conditions: str) -> Json:
         # A write to the status can change labels and annotations too.
-        _rule("", ["pods", "pods/status"], "UPDATE"),
-        True,
-        not_dispatcher,
-        _changes_the_record(),
-    )
-    guard["objectSelector"] = {"matchExpressions": [{"key": GATED_LABEL, "operator": "Exists"}]}
+        edits = _rule("", ["pods", "pods/status"], "UPDATE")
+        labelled = {"matchExpressions": [{"key": label, "operator": "Exists"}]}
+        return hook(name, "validate", edits, True, *conditions) | {"objectSelector": labelled}
+
+    guards = [
+        guard("gate", GATED_LABEL, not_dispatcher, _changes_the_record()),
+        guard("queue", QUEUE_LABEL, _device_in_pod("object.spec"), _CHANGES_THE_QUEUE),
+    ]
     mutating = [one | {"reinvocationPolicy": "IfNeeded"} for one in hooks("mutate")]
     return [
         {
@@ -112,7 +116,7 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
             "metadata": {"name": "gpu-spawner"},
             "webhooks": webhooks,
         }
-        for kind, webhooks in (("Mutating", mutating), ("Validating", [*hooks("validate"), guard]))
+        for kind, webhooks in (("Mutating", mutating), ("Validating", hooks("validate") + guards))
     ]
 
 

@@ -1,6 +1,7 @@
 """Answering an AdmissionReview. Nothing here has a side effect, so a dry run is like any other."""
 
 import base64
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -21,7 +22,8 @@ from gpu_spawner.formats.kind import (
     without_blanks,
 )
 from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
-from gpu_spawner.serving import gate, shaping
+from gpu_spawner.queue.backends.kueue_manifest import local_queue
+from gpu_spawner.serving import gate, queue_label, shaping
 from gpu_spawner.serving.merging import Pods, of_runtime
 from gpu_spawner.serving.policy import KINDS, Finding, Policy
 
@@ -69,7 +71,7 @@ def read_request(body: bytes) -> Request:
 @dataclass(frozen=True)
 class Reviewer:
     policy: Policy
-    gates: bool  # whether our dispatcher admits GPU pods here
+    backend_of: Callable[[str], str]  # the name of the one that admits GPU pods in a namespace
 
     def mutate(self, request: Request) -> Json:
         """What cannot be read is left as it is, for `validate` to refuse."""
@@ -102,17 +104,21 @@ class Reviewer:
         elif kind == "InferenceService":
             self.policy.complete(_in_namespace(after, request), _readable(SERVICES, old))
         elif kind == "Pod" and not old:
-            self._complete_pod(after)
+            self._complete_pod(after, request.namespace)
         return before, after
 
-    def _complete_pod(self, pod: Json) -> None:
+    def _complete_pod(self, pod: Json, namespace: str) -> None:
         settings, pods = self.policy.settings, _pods(pod)
         requested, limited = pods.spec.requests("spec"), pods.spec.limits("spec")
         # The API server refuses a request that differs from its limit, unless we paper over it.
         if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
             settle_gpus(pod["spec"], settings)
-        if pods.gpus(settings) and self.gates:
-            gate.close(pod)
+        # MCAD admits only wrappers, and nobody would lift a gate of ours.
+        match self.backend_of(namespace) if pods.gpus(settings) else None:
+            case "builtin":
+                gate.close(pod)
+            case "kueue":
+                queue_label.put(pod, local_queue(settings, namespace))
 
     def validate(self, request: Request) -> Json:
         if not request.object or _is_none_of_ours(request):
@@ -151,17 +157,33 @@ class Reviewer:
         return False
 
     def _judge_pod(self, pod: Json, old: Json | None) -> Finding:
+        namespace = pod["metadata"]["namespace"]
         if old:
-            return Finding("This edit", gate.objection_to_edit(old, pod))
+            guarded = self.backend_of(namespace) in ("kueue", "undecided")
+            relabelled = queue_label.objection_to_edit(old, pod) if guarded else ""
+            return Finding("This edit", gate.objection_to_edit(old, pod) or relabelled)
         pods = _pods(pod)
         if not pods.gpus(self.policy.settings):
             return Finding("This pod")
         finding = self.policy.judge_pod(convert(pod, Object).metadata, pods)
         if blind := next(filter(None, map(self.policy.source.trouble, KINDS)), ""):
             finding.refusal = f"its ceiling cannot be checked: {blind}"
-        if self.gates:
-            finding.refusal = finding.refusal or gate.objection_to_new(pod)
+        finding.refusal = finding.refusal or self._unqueued(pod, namespace)
         return finding
+
+    def _unqueued(self, pod: Json, namespace: str) -> str:
+        match self.backend_of(namespace):
+            case "builtin":
+                return gate.objection_to_new(pod)
+            case "kueue":
+                settings = self.policy.settings
+                # Its team is unknown, and `default` may be a queue that it is not meant to use.
+                return settings.faults.get("namespaces") or queue_label.objection_to_new(
+                    pod, local_queue(settings, namespace)
+                )
+            case "undecided":
+                return "the API server has not said which queue it has. Try again."
+        return ""
 
 
 def _pods(pod: Json) -> Pods:
