@@ -73,7 +73,7 @@ def _access(queue: Queue) -> Result:
     if unread:
         return (
             FAILED,
-            f"These cannot be read: {', '.join(unread)}. Grant list and watch, as the chart's roles do.",
+            f"These cannot be read: {', '.join(unread)}. Grant list and watch on them.",
         )
     return OK, "Everything that a verdict needs can be read."
 
@@ -142,7 +142,8 @@ def _quota(queue: Queue) -> Iterator[Result]:
         if DEFAULT_TEAM not in tree.leaves:
             yield (
                 WARNING,
-                f'Tree "{tree.name}" has no leaf "{DEFAULT_TEAM}", so work with no team is refused. Add one.',
+                f'Tree "{tree.name}" has no leaf "{DEFAULT_TEAM}", '
+                "so work with no team is refused. Add one.",
             )
     if not forest.problems:
         yield (
@@ -170,7 +171,8 @@ async def _webhook(client: Client) -> Result:
         if error.transient:
             return (
                 FAILED,
-                f"It does not answer: {error.message}. Check its pods, its Service and its certificate.",
+                f"It does not answer: {error.message}. "
+                "Check its pods, its Service and its certificate.",
             )
         if "gpu-spawner.internal" not in error.message:
             return WARNING, f"It could not be tried. {error.advice}"

@@ -63,7 +63,7 @@ def _json(seen: Overview) -> str:
 
 
 def _tables(seen: Overview) -> RenderableType:
-    sections = {
+    sections: dict[str, list[dict[str, object]]] = {
         "GPUs": [
             {
                 "node": node.name + ("" if node.in_service else " (out of service)"),

@@ -1,9 +1,9 @@
 """The JupyterHub side. These names are public."""
 
-from gpu_spawner.hub import lifetime
+from gpu_spawner.hub import lifetime, upstream
 from gpu_spawner.hub.config import configure
 from gpu_spawner.hub.spawner import GPUSpawner
 
 __all__ = ["GPUSpawner", "configure"]
 
-lifetime.install()
+upstream.when_the_hub_is_built(lifetime.begin)

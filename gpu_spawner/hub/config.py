@@ -13,6 +13,7 @@ from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.kube.credentials import pod_namespace
 
 SERVICE = "gpu-dispatcher"
+CONFIGURED: list[Config] = []  # what `configure` has been called on
 
 _STOCK_SPAWNERS = (
     KubeSpawner,
@@ -38,7 +39,8 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     A later call replaces an earlier one. A spawner class of the site's own is left in place.
     """
     if c.JupyterHub.get("spawner_class", KubeSpawner) in _STOCK_SPAWNERS:
-        c.JupyterHub.spawner_class = "gpu"
+        CONFIGURED.append(c)
+    c.JupyterHub.spawner_class = "gpu"
     # Otherwise a restart of the hub would stop every server and empty the line.
     c.JupyterHub.setdefault("cleanup_servers", False)
     services = c.JupyterHub.services

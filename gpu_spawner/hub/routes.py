@@ -1,6 +1,5 @@
 """The routes that we add to the hub."""
 
-from jupyterhub import apihandlers, handlers
 from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
@@ -49,8 +48,9 @@ class LeaveHandler(_ServerHandler):
         self.set_status(204)
 
 
-def install() -> None:
-    handlers.default_handlers.append((r"/gpus", GpuPageHandler))
-    server = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
-    for action, handler in (("preview", PreviewHandler), ("leave", LeaveHandler)):
-        apihandlers.default_handlers.append((rf"/api/gpu/{action}/{server}", handler))
+_SERVER = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
+ROUTES = (
+    (r"/gpus", GpuPageHandler),
+    (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
+    (rf"/api/gpu/leave/{_SERVER}", LeaveHandler),
+)

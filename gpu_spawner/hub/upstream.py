@@ -5,9 +5,11 @@ tests/hub/test_upstream.py fails by name when a release moves one of them.
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import wraps
 from types import SimpleNamespace
 from typing import Any
 
+from jupyterhub.app import JupyterHub
 from jupyterhub.utils import maybe_future
 from kubespawner import KubeSpawner
 from traitlets import default
@@ -15,6 +17,18 @@ from traitlets import default
 from gpu_spawner.formats.kind import Json
 
 _reviving = asyncio.Lock()
+
+
+def when_the_hub_is_built(callback: Callable[[Any], None]) -> None:
+    """The hub has no hook between building its web application and serving it."""
+    build = JupyterHub.init_tornado_application
+
+    @wraps(build)
+    def build_and_call(app: Any) -> None:
+        build(app)
+        callback(app)
+
+    JupyterHub.init_tornado_application = build_and_call
 
 
 class Seams(KubeSpawner):  # type: ignore[misc]

@@ -3,7 +3,7 @@
 import inspect
 
 import pytest
-from jupyterhub import apihandlers
+from jupyterhub.app import JupyterHub
 from jupyterhub.handlers.base import BaseHandler
 from jupyterhub.user import User
 from kubespawner import KubeSpawner
@@ -34,6 +34,7 @@ def test_kubespawner_still_has(name, parameters):
     [
         (KubeSpawner._start, ["load_user_options", "modify_pod_hook", "_make_create_pod_request"]),
         (User.spawn, ["clear_state()", "run_pre_spawn_hook", "spawner.start()", "start_timeout"]),
+        (JupyterHub.initialize, ["init_tornado_application()", "init_spawners()"]),
         (BaseHandler.concurrent_spawn_limit.fget, ["self.settings"]),
         (BaseHandler.active_server_limit.fget, ["self.settings"]),
         (BaseHandler.spawn_single_user, ["spawner._spawn_future", "['failure_count']"]),
@@ -45,7 +46,3 @@ def test_upstream_still_does(function, in_order):
     source = inspect.getsource(function)
     places = [source.index(words) for words in in_order]
     assert places == sorted(places)
-
-
-def test_routes_can_still_be_added():
-    assert isinstance(apihandlers.default_handlers, list)
