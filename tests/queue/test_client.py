@@ -8,21 +8,12 @@ import pytest
 
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
 from tests.support.dispatcher import finish, reaches
+from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
 
 
 def request(cluster, name, gpus=1, **fields):
     return Request(name=name, namespace=cluster.namespace, objects=[pod(name, gpus)], **fields)
-
-
-async def until(updates, state, **fields):
-    async with asyncio.timeout(30):
-        async for progress in updates:
-            if progress.state is state and all(
-                getattr(progress, f) == v for f, v in fields.items()
-            ):
-                return progress
-    raise AssertionError(f"it ended as {progress}")
 
 
 async def test_preview_submit_follow_cancel_and_usage(cluster, start_dispatcher):

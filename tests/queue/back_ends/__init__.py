@@ -1,0 +1,1 @@
+"""A package, so that its tests can share one control plane and end it when they are done."""

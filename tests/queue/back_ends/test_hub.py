@@ -1,0 +1,99 @@
+"""A real hub on Kueue. Starting one is slow, so the first test is a long story."""
+
+import pytest
+
+from gpu_spawner.demo.errors import DemoError
+from gpu_spawner.demo.hub import Hub
+from tests.support import kueue
+from tests.support.manifests import settings
+from tests.support.upstream_crds import KUEUE, OURS
+from tests.support.waiting import eventually
+
+ONE_GPU = {"gpu": 1}
+TEAMS = "c.GPUSpawner.teams = lambda spawner: ['gone' if spawner.user.name == 'lost' else 'team']\n"
+
+
+def told(hub, user, words):
+    """Follow a start until its user is told this."""
+    assert any(words in event["message"] for event in hub.progress(user))
+
+
+def run(hub, user):
+    hub.start(user, ONE_GPU)
+    hub.wait_until_ready(user)
+
+
+def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, recorded):
+    cluster.add_node("gpu", gpus=4)
+    # An ending must be noticed at once, and not by the next poll.
+    hub = start_hub(TEAMS + "c.Spawner.poll_interval = 3600")
+    run(hub, "early")
+    assert cluster.get("AppWrapper.mcad.ibm.com", "jupyter-early")
+
+    cluster.create_all(*kueue.queues(cluster, "team", 1))
+    with kueue.KueuePlayer(cluster, recorded, kueue.WRAPPER, 1) as player:
+        run(hub, "ann")
+        assert "uses Kueue, with AppWrappers, because it has a LocalQueue" in hub.log()
+        assert cluster.get(kueue.WRAPPER, "jupyter-ann")
+        assert hub.server("early")["ready"]
+        hub.stop("early")
+        assert cluster.list("AppWrapper.mcad.ibm.com") == []
+        assert cluster.get("Pod", "jupyter-early") is None
+
+        hub.start("bob", ONE_GPU)
+        told(hub, "bob", "is using 1 of its 1 GPU. You are 1st in line.")
+        player.preempt("jupyter-ann")
+        hub.wait_until_ready("bob")
+        eventually(lambda: hub.server("ann") is None)
+        hub.start("ann", ONE_GPU)
+        told(hub, "ann", "Your last server was stopped. Work with a stronger claim")
+        told(hub, "ann", "1st in line")
+
+        cluster.patch("LocalQueue", "team", {"spec": {"stopPolicy": "Hold"}})
+        eventually(lambda: hub.server("ann") is None)
+        assert "team is stopped" in list(hub.progress("ann"))[-1]["message"]
+        assert "gone does not exist. Create it, or use one of: team" in hub.refusal("lost", ONE_GPU)
+
+        cluster.delete("Pod", "jupyter-bob")
+        eventually(lambda: hub.server("bob") is None)
+        assert cluster.list(kueue.WRAPPER) == []
+        hub.start("bob", {"gpu": 0})
+        told(hub, "bob", "Your last server was stopped. It was removed from the cluster.")
+
+
+@pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-wrappers"])
+def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, recorded):
+    cluster.add_node("gpu", gpus=1)
+    cluster.create_all(*kueue.queues(cluster, "team", 1))
+    hub = start_hub(TEAMS + "c.JupyterHub.services = []")
+    hub.start("ann", ONE_GPU)
+    waiting = eventually(lambda: cluster.get("Pod", "jupyter-ann"))
+    kueue.play(cluster, recorded[kueue.WAITING], waiting)
+    told(hub, "ann", "1st in line")
+
+    hub.restart(kill=True)
+    hub.start("ann", ONE_GPU)
+    told(hub, "ann", "1st in line")
+    assert cluster.get("Pod", "jupyter-ann")["metadata"]["uid"] == waiting["metadata"]["uid"]
+
+    kueue.play(cluster, recorded["running"], waiting)
+    hub.wait_until_ready("ann")
+    hub.stop("ann")
+    assert cluster.list("Pod") == cluster.list("Secret") == []
+
+
+@pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-mcad"])
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("queue", 'no back end "queue". Did you mean "kueue"?'), ("mcad", "Install MCAD")],
+    ids=["unknown", "unserved"],
+)
+def test_a_back_end_that_cannot_be_had_stops_the_hub(cluster, tmp_path, name, advice):
+    cluster.create(settings(backend=name))
+    hub = Hub(tmp_path, cluster.kubeconfig, cluster.namespace, config="c.JupyterHub.services = []")
+
+    # It may answer for a moment first, since it reads the cluster while it starts.
+    with pytest.raises(DemoError, match="JupyterHub exited with status 1"), hub:
+        eventually(hub.check)
+
+    assert advice in hub.log.read_text()

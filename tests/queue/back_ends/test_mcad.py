@@ -1,0 +1,47 @@
+"""Where MCAD differs from our dispatcher."""
+
+import pytest
+
+from gpu_spawner.queue import Request, State, connect
+from tests.support import mcad
+from tests.support.following import until
+from tests.support.manifests import GPU, job, pod, wrapper
+from tests.support.upstream_crds import KUEUE, MCAD_2023
+
+pytestmark = pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
+
+
+async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluster):
+    namespace = cluster.namespace
+    cluster.add_node("gpu", gpus=1)
+    cluster.create_all(*mcad.tree("default", {GPU: 4}))
+
+    def request(manifest, **fields):
+        name = manifest["metadata"]["name"]
+        return Request(name=name, namespace=namespace, objects=[manifest], **fields)
+
+    async with connect(cluster.kubeconfig) as queue:
+        with mcad.McadPlayer(cluster, mcad.OF_2023, 1, GPU) as player:
+            await queue.submit(request(pod("once", 1), requeue=False))
+            await until(queue.follow("once", namespace), State.RUNNING)
+            await queue.submit(request(job("batch", 1)))
+            await until(
+                queue.follow("batch", namespace), State.WAITING, reason="waits-for-capacity"
+            )
+            player.preempt("once")
+            await until(queue.follow("once", namespace), State.FAILED, reason="evicted")
+
+    [item] = cluster.get("AppWrapper", "batch")["spec"]["resources"]["GenericItems"]
+    assert item["completionstatus"] == "Complete,Failed"
+    labels = item["generictemplate"]["spec"]["template"]["metadata"]["labels"]
+    assert labels == {"appwrapper.mcad.ibm.com": "batch"}
+
+
+def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=1)
+    theirs = cluster.create(wrapper("theirs"))
+
+    start_dispatcher().says("admission is left to its own controller")
+
+    assert cluster.get("AppWrapper", "theirs") == theirs
+    assert cluster.list("Pod") == []
