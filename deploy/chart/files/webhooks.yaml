@@ -309,3 +309,44 @@
       matchExpressions:
       - key: gpu-spawner/gated
         operator: Exists
+  - name: queue.serving.gpu-spawner.internal
+    admissionReviewVersions:
+    - v1
+    sideEffects: None
+    timeoutSeconds: 10
+    failurePolicy: Fail
+    clientConfig:
+      service:
+        namespace: $NAMESPACE
+        name: gpu-spawner-webhook
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      resources:
+      - pods
+      - pods/status
+      operations:
+      - UPDATE
+    namespaceSelector:
+      matchLabels:
+        gpu-spawner/serving: enabled
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - $NAMESPACE
+    matchConditions:
+    - name: condition-1
+      expression: object.spec.?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+    - name: condition-2
+      expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
