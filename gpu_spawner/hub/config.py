@@ -38,9 +38,9 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     That dispatcher serves the hub's own namespaces, so set KubeSpawner's `namespace` first.
     A later call replaces an earlier one. A spawner class of the site's own is left in place.
     """
+    CONFIGURED.append(c)
     if c.JupyterHub.get("spawner_class", KubeSpawner) in _STOCK_SPAWNERS:
-        CONFIGURED.append(c)
-    c.JupyterHub.spawner_class = "gpu"
+        c.JupyterHub.spawner_class = "gpu"
     # Otherwise a restart of the hub would stop every server and empty the line.
     c.JupyterHub.setdefault("cleanup_servers", False)
     services = c.JupyterHub.services
