@@ -1,9 +1,12 @@
 """Which back end is chosen, and what becomes of work when the choice changes."""
 
 import logging
+import socket
 
 import pytest
 
+from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.kube import credentials
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Outcome, Queue, QueueError, Request, State, connect
@@ -44,9 +47,18 @@ async def test_it_takes_the_first_that_it_may_use_and_says_why_once(cluster, cap
     ]
 
 
-async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(cluster):
-    cluster.plane.stop_api_server()
-    async with await Client.connect(cluster.kubeconfig) as client, Cluster(client) as view:
+@pytest.fixture
+def dead_end():
+    """An address of our own at which nothing listens. Restarting the API server is far slower."""
+    with socket.socket() as held:
+        held.bind((LOOPBACK, 0))
+        yield f"https://{LOOPBACK}:{held.getsockname()[1]}"
+
+
+async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(cluster, dead_end):
+    configuration = await credentials.load(cluster.kubeconfig)
+    configuration.host = dead_end
+    async with Client(configuration, cluster.namespace) as client, Cluster(client) as view:
         queue = Queue(view)
         await view.answered()
         assert (await queue.selection.choose(cluster.namespace)).name == "undecided"
@@ -54,7 +66,7 @@ async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(cluster):
         with pytest.raises(QueueError, match="did not say which queue"):
             await queue.submit(request(cluster))
 
-        cluster.plane.start_api_server()
+        configuration.host = cluster.plane.url
 
         async def is_builtin():
             return (await queue.selection.choose(cluster.namespace)).name == "builtin"
