@@ -55,7 +55,11 @@ def dead_end():
         yield f"https://{LOOPBACK}:{held.getsockname()[1]}"
 
 
-async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(cluster, dead_end):
+async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(
+    cluster, dead_end, monkeypatch
+):
+    # After an outage a cache waits this long before it believes that a kind is not served.
+    monkeypatch.setattr("gpu_spawner.kube.cache._DOUBT_FOR", 0)
     configuration = await credentials.load(cluster.kubeconfig)
     configuration.host = dead_end
     async with Client(configuration, cluster.namespace) as client, Cluster(client) as view:
