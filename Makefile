@@ -15,7 +15,7 @@ demo: $(VENV)/.installed-demo
 	@exec $(BIN)/gpu-spawner demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
@@ -24,7 +24,9 @@ lint: $(VENV)/.installed-test
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-test
+	$(BIN)/python -m benchmarks.decision
 	$(BIN)/python -m benchmarks.dispatch
+	$(BIN)/python -m benchmarks.hub
 	$(BIN)/python -m benchmarks.capacity $(ARGS)
 	$(BIN)/python -m benchmarks.webhook $(ARGS)
 

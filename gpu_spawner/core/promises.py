@@ -7,9 +7,11 @@ wherever it went. Work from behind may pass only if that leaves every promise st
 
 import math
 from bisect import insort
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
+from gpu_spawner.core.quota import QuotaNode
 from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.room import Room, copies
 from gpu_spawner.core.standing import Holding, Standing
@@ -20,8 +22,6 @@ from gpu_spawner.core.workload import PodSet, Workload
 HANDOVER = 60
 # Further back than this, an estimate costs more to keep up than it is worth.
 MOST_PROMISES = 100
-
-_Amounts = tuple[int, ...]  # slots, then each quota ceiling that applies
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,74 +34,44 @@ class _Claim:
     end: float
 
 
-class _Timeline:
-    """For one shape of work: what it can count on now, and what comes back when."""
+@dataclass(eq=False, slots=True)
+class _Supply:
+    """Slots for one shape of pod, or one quota ceiling: what is sure now, and what returns when."""
 
-    def __init__(self, standing: Standing, pods: PodSet, teams: Teams, demand: Resources) -> None:
-        self._standing, self._pods = standing, pods
-        self.nodes = standing.able_nodes((pods,))
-        ceilings = [
-            (node, resource)
-            for tree, node in standing.ledger.nodes(teams)
-            if tree.limits(node)
-            for resource in sorted(demand.positive().keys() & tree.resources)
-        ]
-        self._ceilings = [(node.tree, node.name, resource) for node, resource in ceilings]
-        self.need = (pods.count, *(demand[resource] for _, resource in ceilings))
-        self._now = (0, *(node.amounts[resource] for node, resource in ceilings))
-        self._returns: list[tuple[float, _Amounts]] = []
+    cost: Callable[[_Claim], int]
+    now: int
+    returns: list[tuple[float, int]] = field(default_factory=list)
+    counted: int = 0  # how many of the claims have been taken off
 
-    def count_room(self, room: Room, ends: list[tuple[float, Holding]]) -> None:
-        free = {name: Resources(room.free(self._pods)[name]) for name in self.nodes}
-        slots = {name: copies(self._pods.requests, free[name]) for name in free}
-        self._now = (sum(slots.values()), *self._now[1:])
-        for end, holding in ends:
-            gained = 0
-            for pod in holding.pods:
-                if pod.node in free:
-                    free[pod.node] += pod.requests
-                    gained -= slots[pod.node]
-                    slots[pod.node] = copies(self._pods.requests, free[pod.node])
-                    gained += slots[pod.node]
-            if gained:
-                self._returns.append((end, (gained, *[0] * len(self._ceilings))))
+    def take_off(self, claims: list[_Claim]) -> None:
+        for claim in claims[self.counted :]:
+            if cost := self.cost(claim):
+                self.now -= cost
+                if claim.end < math.inf:
+                    insort(self.returns, (claim.end, cost))
+        self.counted = len(claims)
 
-    def cost(self, claim: _Claim) -> _Amounts:
-        charged = {(node.tree, node.name) for _, node in self._standing.ledger.nodes(claim.teams)}
-        quota = (
-            claim.charge[r] if (tree, node) in charged else 0 for tree, node, r in self._ceilings
-        )
-        return (sum(map(self._spoils, claim.pod_sets)), *quota)
+    def reaches(self, need: int) -> float:
+        have, at = self.now, 0.0
+        for end, amount in self.returns:
+            if have >= need:
+                break
+            have, at = have + amount, end
+        return at if have >= need else math.inf
 
-    def _spoils(self, other: PodSet) -> int:
-        ours = self._pods.requests
-        if self.nodes.isdisjoint(self._standing.able_nodes((other,))):
-            return 0
-        return other.count * max(math.ceil(other.requests[r] / ours[r]) for r in ours)
-
-    def subtract(self, claim: _Claim) -> None:
-        if any(cost := self.cost(claim)):
-            self._now = _minus(self._now, cost)
-            if claim.end < math.inf:
-                insort(self._returns, (claim.end, cost))
-
-    def first_fit(self, not_before: float) -> tuple[float, _Amounts] | None:
-        """When it is sure to fit, and what is then left over."""
-        spare, at = _minus(self._now, self.need), not_before
-        for end, amounts in self._returns:
-            if end > at:
-                if min(spare) >= 0:
-                    break
-                at = end
-            spare = tuple(have + back for have, back in zip(spare, amounts, strict=True))
-        return (at, spare) if min(spare) >= 0 else None
+    def at(self, moment: float) -> int:
+        have = self.now
+        for end, amount in self.returns:
+            if end > moment:
+                break
+            have += amount
+        return have
 
 
 @dataclass(slots=True)
 class _Promise:
-    timeline: _Timeline
     at: float
-    spare: _Amounts
+    spare: dict[_Supply, int]  # what is left of each at that time
 
 
 class Promises:
@@ -111,9 +81,10 @@ class Promises:
         self.starts_by: dict[str, float] = {}
         self._standing, self._now = standing, now
         self._holdings = list(standing.holdings.values())
-        self._ahead: list[tuple[Workload, float]] = []  # each with the latest that it can start
+        self._ahead: list[Workload] = []
         self._made: list[_Promise] = []
-        self._timelines: dict[object, tuple[_Timeline, int]] = {}
+        self._breakers: set[_Claim] = set()  # what is spare only shrinks, so these stay so
+        self._supplies: dict[object, _Supply] = {}
         snapshot = standing.snapshot
         # A reclaim lets a newcomer go first whatever its priority, so no order is sure.
         reclaims = snapshot.reclaim and snapshot.forest.trees
@@ -122,71 +93,126 @@ class Promises:
 
     def would_break(self, workload: Workload) -> bool:
         """Whether starting it now could make work ahead later than was promised."""
-        return any(min(spare) < 0 for _, spare in self._spare_with(workload))
+        if not self._made:
+            return False
+        claim = self._claim(workload, self._now)
+        if claim not in self._breakers and any(
+            supply.cost(claim) > spare
+            for promise in self._outlasted(claim)
+            for supply, spare in promise.spare.items()
+        ):
+            self._breakers.add(claim)
+        return claim in self._breakers
 
     def admit(self, workload: Workload) -> None:
-        for promise, spare in self._spare_with(workload):
-            promise.spare = spare
-        self._ahead.append((workload, self._now))
+        if self._made:
+            claim = self._claim(workload, self._now)
+            for promise in self._outlasted(claim):
+                promise.spare = {s: spare - s.cost(claim) for s, spare in promise.spare.items()}
+        self._note(workload, self._now)
 
     def wait(self, workload: Workload, promisable: bool) -> None:
         promise = self._promise(workload) if promisable else None
         if promise:
             self._made.append(promise)
             self.starts_by[workload.key] = promise.at
-        self._ahead.append((workload, promise.at if promise else math.inf))
+        self._note(workload, promise.at if promise else math.inf)
 
     def at_the_end(self, workload: Workload) -> float | None:
         """What a newcomer would be promised."""
         promise = self._promise(workload)
         return promise.at if promise else None
 
+    @property
+    def _open(self) -> bool:
+        return self._possible and len(self._ahead) < MOST_PROMISES
+
+    def _note(self, workload: Workload, latest_start: float) -> None:
+        if self._open:
+            self._ahead.append(workload)
+            self._claims.append(self._claim(workload, latest_start))
+
+    def _outlasted(self, claim: _Claim) -> list[_Promise]:
+        return [promise for promise in self._made if claim.end > promise.at]
+
     def _promise(self, workload: Workload) -> _Promise | None:
-        standing = self._standing
-        if not self._possible or len(self._ahead) >= MOST_PROMISES:
+        if not self._open:
             return None
-        pod_sets = standing.snapshot.resolve(workload.namespace, workload.pod_sets)
-        if len(pod_sets) != 1 or self._may_hit_resource_quota(workload):
+        claim = self._claim(workload, math.inf)
+        if len(claim.pod_sets) != 1 or self._may_hit_resource_quota(workload):
             return None
-        timeline, claim = self._timeline(pod_sets[0], workload), self._claim(workload, math.inf)
+        needs = {self._slots(claim.pod_sets[0]): claim.pod_sets[0].count}
+        for tree, node in self._standing.ledger.nodes(claim.teams):
+            for resource in claim.charge.positive().keys() & tree.resources:
+                if tree.limits(node):
+                    needs[self._ceiling(node, resource)] = claim.charge[resource]
+        for supply in needs:
+            supply.take_off(self._claims)
         # It may not pass work whose promise it could break.
-        ahead = (made.at for made in self._made if any(made.timeline.cost(claim)))
-        found = timeline.first_fit(max(ahead, default=self._now))
-        return _Promise(timeline, *found) if found and found[0] > self._now else None
+        ahead = (made.at for made in self._made if any(one.cost(claim) for one in made.spare))
+        at = max(*(supply.reaches(need) for supply, need in needs.items()), *ahead, 0)
+        if not self._now < at < math.inf:
+            return None
+        return _Promise(at, {supply: supply.at(at) - need for supply, need in needs.items()})
 
     def _may_hit_resource_quota(self, workload: Workload) -> bool:
         standing = self._standing
         if not standing.namespaces.limits(workload.namespace):
             return False
-        alike = (other for other, _ in self._ahead if other.namespace == workload.namespace)
+        alike = (other for other in self._ahead if other.namespace == workload.namespace)
         demand = sum(map(standing.namespace_demand, alike), standing.namespace_demand(workload))
         return any(standing.namespaces.shortfalls(workload.namespace, demand))
 
-    def _timeline(self, pods: PodSet, workload: Workload) -> _Timeline:
-        key = pods, self._standing.teams(workload), workload.demand
-        if key not in self._timelines:
-            timeline = _Timeline(self._standing, *key)
-            timeline.count_room(self._bound, [found for found in self._ends if found[0] < math.inf])
-            for end, holding in self._ends:
-                timeline.subtract(_Claim(holding.unplaced, holding.teams, holding.charge, end))
-            self._timelines[key] = timeline, 0
-        timeline, counted = self._timelines[key]
-        for other, start in self._ahead[counted:]:
-            timeline.subtract(self._claim(other, start))
-        self._timelines[key] = timeline, len(self._ahead)
-        return timeline
+    def _slots(self, pods: PodSet) -> _Supply:
+        if pods in self._supplies:
+            return self._supplies[pods]
+        able, ours = self._standing.able_nodes, pods.requests
+        nodes = able((pods,))
 
-    def _spare_with(self, workload: Workload) -> list[tuple[_Promise, _Amounts]]:
-        if not self._made:
-            return []
-        claim = self._claim(workload, self._now)
-        outlasted = (promise for promise in self._made if claim.end > promise.at)
-        return [(one, _minus(one.spare, one.timeline.cost(claim))) for one in outlasted]
+        @cache
+        def spoiled_by(other: PodSet) -> int:
+            if nodes.isdisjoint(able((other,))):
+                return 0
+            return other.count * max(math.ceil(other.requests[r] / ours[r]) for r in ours)
+
+        room = self._bound.free(pods)
+        free = {name: dict(room[name]) for name in nodes}
+        slots = {name: copies(ours, free[name]) for name in nodes}
+        supply = _Supply(lambda claim: sum(map(spoiled_by, claim.pod_sets)), sum(slots.values()))
+        for end, holding in self._ends:
+            for pod in holding.pods if end < math.inf else ():
+                if pod.node in free:
+                    for resource, amount in pod.requests.items():
+                        free[pod.node][resource] += amount
+                    before, slots[pod.node] = slots[pod.node], copies(ours, free[pod.node])
+                    if slots[pod.node] > before:
+                        supply.returns.append((end, slots[pod.node] - before))
+        return self._supplies.setdefault(pods, supply)
+
+    def _ceiling(self, node: QuotaNode, resource: str) -> _Supply:
+        key = node.tree, node.name, resource
+        if key not in self._supplies:
+
+            @cache
+            def charged(teams: Teams) -> bool:
+                path = self._standing.ledger.nodes(teams)
+                return any((other.tree, other.name) == key[:2] for _, other in path)
+
+            def cost(claim: _Claim) -> int:
+                return claim.charge[resource] if charged(claim.teams) else 0
+
+            self._supplies[key] = _Supply(cost, node.amounts[resource])
+        return self._supplies[key]
 
     def _claim(self, workload: Workload, start: float) -> _Claim:
         pod_sets = self._standing.snapshot.resolve(workload.namespace, workload.pod_sets)
         end = start + (workload.time_limit or math.inf) + HANDOVER
         return _Claim(pod_sets, self._standing.teams(workload), workload.demand, end)
+
+    @cached_property
+    def _claims(self) -> list[_Claim]:
+        """Those that hold something, and then those that are ahead in line."""
+        return [_Claim(held.unplaced, held.teams, held.charge, end) for end, held in self._ends]
 
     @cached_property
     def _bound(self) -> Room:
@@ -205,7 +231,3 @@ class Promises:
             return gone_by + HANDOVER / 4 if gone_by + HANDOVER / 4 > self._now else math.inf
         limit = workload.time_limit if workload.admitted_at else None
         return workload.admitted_at + (limit or math.inf) + HANDOVER
-
-
-def _minus(have: _Amounts, taken: _Amounts) -> _Amounts:
-    return tuple(a - b for a, b in zip(have, taken, strict=True))

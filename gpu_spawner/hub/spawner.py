@@ -63,7 +63,10 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
 
     async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
         assert self.launch
-        return await self.launch.create(pod, directly)
+        created = await self.launch.create(pod, directly)
+        if self.launch.queued:
+            await self.until_running()
+        return created
 
     async def progress(self) -> AsyncIterator[Json]:
         async for event in self.story.events():

@@ -87,6 +87,14 @@ class Seams(KubeSpawner):  # type: ignore[misc]
                 self.reflectors[key].on_failure = None
         return True
 
+    async def until_running(self) -> None:
+        """KubeSpawner looks at ever longer intervals. This looks at its own cache, and often."""
+        # With either of these, the pod may be waiting for what KubeSpawner creates next.
+        if not (self.internal_ssl or self.after_pod_created_hook):
+            key = f"{self.namespace}/{self.pod_name}"
+            while not self.is_pod_running(self.pod_reflector.pods.get(key)):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+
     async def spawn_is_over(self) -> None:
         if self._spawn_future:
             await asyncio.wait([self._spawn_future])

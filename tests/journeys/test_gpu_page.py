@@ -30,7 +30,9 @@ def test_users_see_their_place_and_admins_see_and_stop_everything(cluster, start
     assert 'gpu_spawner_line_length{outcome="waits-for-capacity"} 1.0' in metrics
     assert 'gpu_spawner_refusals_total{outcome="over-quota"} 1.0' in metrics
     assert "gpu_spawner_server_wait_seconds_count 1.0" in metrics
-    assert not [line for line in metrics.splitlines() if "gpu_spawner" in line and "ada" in line]
+    assert not [
+        line for line in metrics.splitlines() if "gpu_spawner" in line and "onerror" in line
+    ]
 
     admin = browser.new_page()
     log_in(admin, hub, "admin", to="/hub/gpus")
