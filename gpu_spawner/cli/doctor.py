@@ -15,12 +15,13 @@ from gpu_spawner.formats.kind import Kind, Resource
 from gpu_spawner.formats.lease import LEASES
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.queue import Queue, connect
-from gpu_spawner.queue.backends.base import NO_QUEUE, Backend
+from gpu_spawner.queue.backends.base import NO_QUEUE, Backend, Undecided
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
@@ -79,7 +80,7 @@ def _access(queue: Queue) -> Result:
 
 
 def _settings(queue: Queue) -> Result:
-    fault = queue.cluster.settings.fault
+    fault = queue.cluster.settings.fault or queue.cluster.trouble(SETTINGS)
     return (
         (FAILED, fault) if fault else (OK, f"Read from namespace {queue.cluster.client.namespace}.")
     )
@@ -102,6 +103,8 @@ def _crds(queue: Queue, backend: Backend) -> Result:
 def _backend(queue: Queue, backend: Backend, namespace: str) -> Result:
     if problem := queue.selection.unmet(namespace) or ("" if backend.queues else NO_QUEUE):
         return FAILED, problem
+    if isinstance(backend, Undecided):
+        return FAILED, f"No back end can be used. Grant create on its objects in {namespace}."
     return OK, f"Namespace {namespace} uses {backend.title}."
 
 
@@ -136,6 +139,9 @@ def _gpu_nodes(queue: Queue, backend: Backend, namespace: str) -> Result:
 
 def _quota(queue: Queue) -> Iterator[Result]:
     forest = queue.cluster.snapshot().forest
+    if trouble := queue.cluster.trouble(QUOTA_SUBTREES):
+        yield WARNING, f"Our dispatcher admits nothing while {trouble}"
+        return
     for problem in forest.problems:
         yield WARNING if problem.warning else FAILED, problem.message
     for tree in forest.trees.values():
@@ -175,5 +181,7 @@ async def _webhook(client: Client) -> Result:
                 "Check its pods, its Service and its certificate.",
             )
         if "gpu-spawner.internal" not in error.message:
+            if error.status == 403:
+                return OK, "Not checked. For model servers, run this as a cluster admin."
             return WARNING, f"It could not be tried. {error.advice}"
     return OK, "It answers."

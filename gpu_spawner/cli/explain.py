@@ -11,7 +11,7 @@ from gpu_spawner.core import diagnosis
 from gpu_spawner.core.quota import suggest
 from gpu_spawner.core.sentences import admins
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.queue import Queue, connect
+from gpu_spawner.queue import connect
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.overview import USER
 
@@ -40,14 +40,14 @@ async def _explain(name: str, namespace: str) -> None:
             fix = suggest(name, known) or " `gpu-spawner status` lists what there is."
             raise inputs.BadInput(f'No wrapper or queued user is called "{name}".{fix}')
         for ticket in found:
-            _explain_ticket(queue, ticket)
+            await _explain_ticket(ticket)
 
 
 def _names(ticket: Ticket) -> set[str]:
     return {ticket.workload.name, ticket.workload.key, ticket.meta.annotation(USER)} - {""}
 
 
-def _explain_ticket(queue: Queue, ticket: Ticket) -> None:
+async def _explain_ticket(ticket: Ticket) -> None:
     workload, backend, progress = ticket.workload, ticket.backend, ticket.progress
     click.echo(f"{workload.key} is {progress.state}.")
     if workload.phase is not Phase.WAITING:
@@ -55,7 +55,11 @@ def _explain_ticket(queue: Queue, ticket: Ticket) -> None:
         return
     line = backend.line(workload.namespace)
     verdict = line.verdicts.get(workload.key) or backend.judge(workload)
-    click.echo(f"{admins.explain(verdict)}\n")
+    # Kueue's own reason, where it is Kueue that decides.
+    why = (
+        admins.explain(verdict) if backend.shows_line else (await backend.progress(ticket)).message
+    )
+    click.echo(f"{why}\n")
     by_reason: dict[str, list[str]] = {}
     for node, obstacle in diagnosis.node_by_node(line.standing.snapshot, workload).items():
         by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)

@@ -157,6 +157,8 @@ class ControlPlane:
             "kube-controller-manager",
             # Made-up nodes send no heartbeat, and must not be marked unreachable for it.
             "--controllers=*,-nodelifecycle",
+            # A claim that is made just after its volume may be bound only at the next sync.
+            "--pvclaimbinder-sync-period=1s",
             f"--service-account-private-key-file={self._signing_key}",
             f"--root-ca-file={self._authority}",
             # It creates this directory, by default under /usr.

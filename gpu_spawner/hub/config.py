@@ -52,7 +52,7 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
         c.JupyterHub.services.append(
             {
                 "name": SERVICE,
-                "command": [*command, f"--namespace={_namespaces(c)}", *dispatcher_args],
+                "command": [*command, f"--namespace={served_namespaces(c)}", *dispatcher_args],
                 "environment": {
                     name: os.environ[name] for name in _FORWARDED if name in os.environ
                 },
@@ -69,7 +69,7 @@ def setting(config: Config, spawner_class: Any, name: str) -> Any:
     return next((value for value in values if not isinstance(value, LazyConfigValue)), default)
 
 
-def _namespaces(c: Config) -> str:
+def served_namespaces(c: Config) -> str:
     own = pod_namespace() or "default"
     if not setting(c, GPUSpawner, "enable_user_namespaces"):
         return str(setting(c, GPUSpawner, "namespace") or own)

@@ -5,6 +5,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
+from kubernetes_asyncio.config import ConfigException
 from kubespawner.clients import load_config
 from traitlets import TraitError
 
@@ -63,7 +64,11 @@ async def _look_after(app: Any) -> None:
             asyncio.get_running_loop().call_soon(app.exit, 1)
             return
         await queue.selection.choose(namespace)
-        metrics.publish(queue, namespace)
+        metrics.publish(queue, config.served_namespaces(app.config))
         await Keeper(app, queue, configured("place_timeout")).run()
+    except ConfigException:
+        app.log.error(
+            "There is no usable kubeconfig, so no server can start. Set KUBECONFIG to one."
+        )
     except Exception:
         app.log.exception("gpu-spawner cannot look after the queue")

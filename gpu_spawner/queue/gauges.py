@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from gpu_spawner.core.gpus import offers
 from gpu_spawner.core.line import Line
+from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.verdict import Outcome
 
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
@@ -47,7 +48,9 @@ def _families() -> dict[str, GaugeMetricFamily]:
 
 
 def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
-    standing, snapshot = line.standing, line.standing.snapshot
+    snapshot = line.standing.snapshot
+    # What is held now. The line's own standing has given room to those at its front.
+    standing = Standing(snapshot, line.now)
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
     for offer in offers(standing) if not snapshot.capacity_unseen else ():
         yield "gpus", [offer.model.id], offer.total
@@ -58,8 +61,7 @@ def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
                 labels, unit = [tree.name, node.name, resource], 1000 if resource == "cpu" else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
                 yield "quota_used", labels, standing.ledger.used(node)[resource] / unit
-    admitted = {workload.key for workload in line.admitted}
-    waiting = Counter(v.outcome for key, v in line.verdicts.items() if key not in admitted)
+    waiting = Counter(verdict.outcome for verdict in line.verdicts.values())
     for outcome in Outcome:
         yield "line_length", [outcome.value], waiting[outcome]
     for pool in snapshot.pools:

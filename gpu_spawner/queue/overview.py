@@ -76,7 +76,9 @@ class Overview:
 
 async def overview(queue: Queue, namespace: str) -> Overview:
     backend = await queue.selection.choose(namespace)
-    standing = queue.forecast.holdings()
+    before = backend.line(namespace)
+    # What is held now. The line's own standing has given room to those at its front.
+    standing = Standing(before.standing.snapshot, before.now)
     snapshot, tickets = standing.snapshot, queue.tickets()
     problem = snapshot.capacity_unseen and f"Capacity is unknown: {snapshot.capacity_unseen}"
     if backend.stalled(namespace):
@@ -90,9 +92,11 @@ async def overview(queue: Queue, namespace: str) -> Overview:
         problem=problem,
         models=[
             Model(o.model.id, o.model.title, o.total, o.free, o.grows)
-            for o in offers(backend.line(namespace).standing)
+            for o in (offers(standing) if not snapshot.capacity_unseen else ())
         ],
-        nodes=sorted(_nodes(snapshot), key=lambda node: node.name),
+        nodes=sorted(
+            () if snapshot.capacity_unseen else _nodes(snapshot), key=lambda node: node.name
+        ),
         quotas=quotas,
         holders=sorted(
             _holders(standing, tickets), key=lambda one: (not one.queued, one.since or 0)
