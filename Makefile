@@ -15,7 +15,7 @@ demo: $(VENV)/.installed-demo
 	@exec $(BIN)/gpu-spawner demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check

@@ -2,8 +2,7 @@
 
 import json
 
-import pytest
-
+from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, GPU_TAINT
 from tests.support.waiting import eventually
 
@@ -73,14 +72,28 @@ def test_a_bad_count_is_refused_by_name_and_creates_nothing(cluster, start_hub, 
     assert cluster.get("ConfigMap", "jupyterhub-singleuser-profile-ada") is None
 
 
-@pytest.mark.parametrize("kind", ["Pod", "AppWrapper"])
-def test_a_server_that_is_deleted_by_hand_ends_as_stopped(cluster, start_hub, kind):
+def test_what_is_deleted_by_hand_ends_its_server_or_its_start(cluster, start_hub):
     cluster.add_node("gpu", gpus=1)
-    hub = start_hub("c.Spawner.poll_interval = 1")
-    hub.start("ada", {"gpu": 1})
-    hub.wait_until_ready("ada")
+    hub = start_hub("""
+        c.Spawner.poll_interval = 1
+        def never_starts(spawner, pod):
+            if spawner.user.name == "stuck":
+                missing = {"secretKeyRef": {"name": "missing", "key": "missing"}}
+                pod.spec.containers[0].env.append({"name": "X", "valueFrom": missing})
+            return pod
+        c.KubeSpawner.modify_pod_hook = never_starts
+    """)
 
-    cluster.delete(kind, "jupyter-ada")
+    for kind in ("Pod", "AppWrapper"):
+        hub.start("ada", {"gpu": 1})
+        hub.wait_until_ready("ada")
+        cluster.delete(kind, "jupyter-ada")
+        eventually(lambda: hub.server("ada") is None)
+        eventually(lambda: not any(cluster.list(kind) for kind in ("AppWrapper", "Pod", "Secret")))
 
-    eventually(lambda: hub.server("ada") is None)
-    eventually(lambda: not any(cluster.list(kind) for kind in ("AppWrapper", "Pod", "Secret")))
+    hub.start("stuck", {"gpu": 1})
+    reaches(cluster, "jupyter-stuck", placed=True)
+    events = hub.progress("stuck")
+    next(events)
+    cluster.delete("Pod", "jupyter-stuck")
+    assert "It was removed from the cluster." in list(events)[-1]["message"]

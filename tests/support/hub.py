@@ -69,8 +69,9 @@ class HubDriver:
     def refusal(self, user: str, options: Json | None = None) -> str:
         """Why a start is refused, whether the hub's answer or the progress stream says it."""
         response = self.start(user, options)
-        if response.status_code == 202:
-            last = list(self.progress(user))[-1]
+        # While it clears up after a failed start, the hub answers 201 and has no progress to give.
+        if response.ok:
+            last = eventually(lambda: list(self.progress(user)))[-1]
             assert last.get("failed"), last
             return last["message"].removeprefix("Spawn failed: ")
         assert response.status_code == 400, response.text

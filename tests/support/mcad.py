@@ -1,4 +1,4 @@
-"""A player of MCAD's states, in the words of its source: see ../shared/contracts/queue.md."""
+"""A player of MCAD's states, in the words of its source."""
 
 from dataclasses import dataclass
 
