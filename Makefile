@@ -2,12 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test soak lint bench
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo   run a hub on a local Kubernetes with made-up GPUs (ARGS="--port 8001")'
 	@echo 'make test   run the tests (ARGS="-k quota")'
+	@echo 'make soak   run the slow tests of faults and crowds'
 	@echo 'make lint   check style, types and the import contracts'
 	@echo 'make bench  measure the dispatcher, then a cluster of 1,000 nodes (ARGS="--nodes 100")'
 
@@ -16,6 +17,9 @@ demo: $(VENV)/.installed-demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+soak: $(VENV)/.installed-test
+	$(BIN)/pytest --numprocesses 2 tests/soak $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check

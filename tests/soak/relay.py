@@ -1,0 +1,73 @@
+"""A loopback relay to the real API server, through which a test can make the network misbehave."""
+
+import asyncio
+import threading
+from contextlib import contextmanager, suppress
+
+import aiohttp
+import yaml
+from aiohttp import web
+
+from gpu_spawner.demo.ports import LOOPBACK, free_ports
+
+ACCEPTED = web.RequestKey("accepted", bool)
+
+
+class Relay:
+    """`before` may answer in the API server's place. `after` may return True to lose its answer."""
+
+    def __init__(self, cluster):
+        self.before = self.after = lambda request: None
+        self._config = yaml.safe_load(cluster.kubeconfig.read_text())
+        self._upstream = cluster.plane.url
+        self.kubeconfig = cluster.kubeconfig.with_name("relayed")
+        self._token = self._config["users"][0]["user"]["token"]
+
+    @contextmanager
+    def running(self):
+        (port,) = free_ports(1)
+        self._config["clusters"][0]["cluster"] = {"server": f"http://{LOOPBACK}:{port}"}
+        self.kubeconfig.write_text(yaml.safe_dump(self._config))
+        listening, self._stop = threading.Event(), threading.Event()
+        thread = threading.Thread(target=asyncio.run, args=[self._serve(port, listening)])
+        thread.start()
+        listening.wait()
+        try:
+            yield self
+        finally:
+            self._stop.set()
+            thread.join()
+
+    async def _serve(self, port, listening):
+        connector = aiohttp.TCPConnector(ssl=False, limit=0)
+        async with aiohttp.ClientSession(connector=connector) as self._session:
+            server = web.Server(self._relay, handler_cancellation=True)
+            runner = web.ServerRunner(server, shutdown_timeout=0.1)
+            await runner.setup()
+            await web.TCPSite(runner, LOOPBACK, port).start()
+            listening.set()
+            await asyncio.to_thread(self._stop.wait)
+            await runner.cleanup()
+
+    async def _relay(self, request):
+        if (answer := self.before(request)) is not None:
+            return answer
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": request.content_type}
+        url, body = self._upstream + request.raw_path, await request.read()
+        async with self._session.request(
+            request.method, url, data=body or None, headers=headers
+        ) as real:
+            response = web.StreamResponse(status=real.status)
+            request[ACCEPTED] = real.ok
+            if self.after(request):
+                request.transport.close()
+                return response
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                async for chunk in real.content.iter_any():
+                    await response.write(chunk)
+            return response
+
+
+def is_write(request):
+    return request.method != "GET" and "/leases" not in request.path

@@ -1,0 +1,54 @@
+"""A hub under a crowd, and under the loss of a node."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.waiting import eventually
+
+ONE = {"gpu": 1}
+
+
+def test_a_hundred_users_at_once_on_ten_gpus(cluster, start_hub, history):
+    cluster.add_node("gpu", gpus=10)
+    hub = start_hub("c.Spawner.http_timeout = c.Spawner.start_timeout = 300")
+    users = [f"user{index}" for index in range(100)]
+    with ThreadPoolExecutor(len(users)) as pool:
+        assert all(answer.ok for answer in pool.map(lambda user: hub.start(user, ONE), users))
+
+    def in_state(state):
+        found = [w for w in cluster.list("AppWrapper") if w.get("status", {}).get("state") == state]
+        found.sort(
+            key=lambda w: (
+                w["metadata"]["creationTimestamp"],
+                w["status"]["controllerfirsttimestamp"],
+            )
+        )
+        return [w["metadata"]["name"].removeprefix("jupyter-") for w in found]
+
+    eventually(lambda: (len(in_state("Running")), len(in_state("Pending"))) == (10, 90), 180)
+    running, waiting = in_state("Running"), in_state("Pending")
+    for user in running:
+        hub.wait_until_ready(user)
+    assert all(hub.server(user)["pending"] == "spawn" for user in waiting)
+    for user in running[:3]:
+        hub.stop(user)
+
+    eventually(lambda: in_state("Pending") == waiting[3:])
+    peak, created = history.replay()
+    assert (peak, set(created.values())) == (10, {1})
+
+
+def test_a_node_that_is_lost_under_a_notebook(cluster, start_hub):
+    cluster.add_node("lost", gpus=1)
+    hub = start_hub()
+    hub.start("ada", ONE)
+    hub.wait_until_ready("ada")
+    cluster.add_node("spare", gpus=1)
+
+    # Kubernetes collects the pods of a node that has gone, about a minute later.
+    cluster.delete("Node", "lost")
+    eventually(lambda: hub.server("ada") is None, timeout=180)
+
+    assert cluster.list("AppWrapper") == cluster.list("Secret") == []
+    hub.start("ada", ONE)
+    assert "Your last server was stopped" in str(list(hub.progress("ada")))
+    assert cluster.get("Pod", "jupyter-ada")["spec"]["nodeName"] == "spare"
