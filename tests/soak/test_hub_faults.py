@@ -1,7 +1,9 @@
 """A hub under a crowd, and under the loss of a node."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.dispatcher import reaches
 from tests.support.waiting import eventually
 
 ONE = {"gpu": 1}
@@ -52,3 +54,25 @@ def test_a_node_that_is_lost_under_a_notebook(cluster, start_hub):
     hub.start("ada", ONE)
     assert "Your last server was stopped" in str(list(hub.progress("ada")))
     assert cluster.get("Pod", "jupyter-ada")["spec"]["nodeName"] == "spare"
+
+
+def test_an_outage_of_a_minute_and_a_half(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub("c.Spawner.poll_interval = 5")
+    hub.start("holder", ONE)
+    hub.wait_until_ready("holder")
+    hub.start("ada", ONE)
+    reaches(cluster, "jupyter-ada", reason="waits-for-capacity")
+
+    cluster.plane.stop_api_server()
+    assert any("not answering" in event["message"] for event in hub.progress("ada"))
+    # The length is the fault: KubeSpawner's watches give up after about 50 s.
+    time.sleep(90)
+    assert "gpu_spawner_cluster_readable 0.0" in hub.request("GET", "/hub/metrics").text
+    cluster.plane.start_api_server()
+
+    eventually(lambda: "cluster_readable 1.0" in hub.request("GET", "/hub/metrics").text)
+    assert hub.server("holder")["ready"]
+    hub.stop("holder")
+    hub.wait_until_ready("ada", timeout=60)
+    assert [found["metadata"]["name"] for found in cluster.list("Pod")] == ["jupyter-ada"]
