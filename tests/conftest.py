@@ -17,6 +17,7 @@ from tests.support.browser import launch
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import DispatcherProcess
 from tests.support.hub import HubDriver, hub_config
+from tests.support.relay import Relay
 
 # The same examples on every run, and no deadline for a busy machine to miss.
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None)
@@ -61,6 +62,13 @@ def machine_controller(cluster: Cluster) -> Iterator[None]:
     """Nodes come and go for the MachineSets that `machines.pool_manifest` makes."""
     with machines.MachineController(cluster.plane.api):
         yield
+
+
+@pytest.fixture
+def relay(cluster: Cluster) -> Iterator[Relay]:
+    """Whoever uses `relay.kubeconfig` reaches the API server over a network that can misbehave."""
+    with Relay(cluster).running() as relay:
+        yield relay
 
 
 @pytest.fixture

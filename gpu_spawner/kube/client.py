@@ -91,11 +91,12 @@ class Client:
                 return None
             raise
 
-    async def select(self, resource: Resource, fields: str = "", labels: str = "") -> list[Json]:
+    async def select(
+        self, resource: Resource, namespace: str = "", fields: str = "", labels: str = ""
+    ) -> list[Json]:
         """For a selection that is known to be small. Anything else belongs in a cache."""
-        listing = await self._json(
-            "GET", resource.path(), query={"fieldSelector": fields, "labelSelector": labels}
-        )
+        query = {"fieldSelector": fields, "labelSelector": labels}
+        listing = await self._json("GET", resource.path(namespace), query=query)
         return list(listing.get("items") or ())
 
     async def create(self, resource: Resource, manifest: Json, dry_run: bool = False) -> Json:

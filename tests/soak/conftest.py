@@ -3,14 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.soak.relay import Relay
 from tests.support.manifests import GPU, pod
-
-
-@pytest.fixture
-def relay(cluster):
-    with Relay(cluster).running() as relay:
-        yield relay
 
 
 class History:

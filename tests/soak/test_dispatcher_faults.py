@@ -7,9 +7,9 @@ from collections import Counter
 from aiohttp import web
 
 from gpu_spawner.demo.machines import pool_manifest
-from tests.soak.relay import ACCEPTED, is_write
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import pod, quota, settings, wrapper
+from tests.support.relay import ACCEPTED, is_write
 from tests.support.waiting import eventually
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpu_spawner.core.cohorts import Cohorts, judge_in
 from gpu_spawner.core.judge import judge_room
+from gpu_spawner.core.lifecycle import Cause
 from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.verdict import Blind, Fault, Outcome, Unseen, Verdict
 from gpu_spawner.core.workload import Phase, Workload
@@ -126,13 +127,16 @@ class Kueue(Backend):
         return Ticket(self, self.kind.resource, found.meta, workload, progress)
 
     async def progress(self, ticket: Ticket) -> Progress:
-        if ticket.progress.state is State.ADMITTED:
-            return self._seeking_a_node(ticket)
-        return (
-            await self._waiting(ticket)
-            if ticket.progress.state is State.WAITING
-            else ticket.progress
-        )
+        if ticket.progress.reason == Cause.ITEM_DELETED:
+            # Kueue records an eviction before it deletes the pod, but we may hear of the pod first.
+            await self._index.catch_up(ticket.meta.uid)
+            ticket = self.find(ticket.workload.name, ticket.meta.namespace) or ticket
+        match ticket.progress.state:
+            case State.WAITING:
+                return await self._waiting(ticket)
+            case State.ADMITTED:
+                return self._seeking_a_node(ticket)
+        return ticket.progress
 
     async def _waiting(self, ticket: Ticket) -> Progress:
         admission, ours = self._index.admission(ticket.meta.uid), self.judge(ticket.workload)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import msgspec
 
@@ -48,6 +49,14 @@ class KueueIndex:
         """Whether we have seen it with a pod since it was last admitted."""
         self._build()
         return wrapper_uid in self._had_pods
+
+    async def catch_up(self, owner_uid: str) -> None:
+        """Read its Workload from the API server, in case the watch is behind."""
+        if known := self.admission(owner_uid):
+            name = f"metadata.name={known.name}"
+            with suppress(ApiError):
+                for found in await self._client.select(WORKLOADS.resource, known.namespace, name):
+                    self._workloads.assume(found)
 
     def _build(self) -> None:
         if self._built != (now := (self._workloads.changes, self._pod_cache.changes)):

@@ -95,6 +95,31 @@ async def test_a_wrapper_is_suspended_has_no_retries_and_waits_for_a_machine(clu
     assert annotations["workload.codeflare.dev.appwrapper/warmupGracePeriodDuration"] == "4500s"
 
 
+def being_preempted(recorded):
+    """Kueue takes the admission away only once the pods have gone."""
+    state = deepcopy(recorded[POD_DELETED])
+    conditions = recorded["preempted"]["workload"]["status"]["conditions"]
+    state["workload"]["status"]["conditions"] += [c for c in conditions if c["type"] == "Evicted"]
+    return state
+
+
+async def test_a_pod_that_is_seen_to_go_before_its_eviction_is_seen_was_not_deleted(
+    cluster, recorded, relay
+):
+    cluster.add_node("gpu", gpus=4)
+    cluster.create_all(*kueue.queues(cluster, "team", 8))
+    async with connect(relay.kubeconfig) as queue:
+        owner = await submit(cluster, queue, "work")
+        kueue.play(cluster, recorded["running"], owner)
+        updates = queue.follow("work", cluster.namespace)
+        await until(updates, State.RUNNING)
+        await soon(lambda: queue.find("work", cluster.namespace).workload.admitted_at)
+
+        relay.lagging.add("workloads")
+        kueue.play(cluster, being_preempted(recorded), owner)
+        await until(updates, State.WAITING)
+
+
 async def test_work_that_may_requeue_outlives_preemption_but_not_deactivation(
     cluster, queue, recorded
 ):
@@ -103,11 +128,7 @@ async def test_work_that_may_requeue_outlives_preemption_but_not_deactivation(
     kueue.play(cluster, recorded["running"], owner)
     await until(updates, State.RUNNING)
 
-    # Kueue takes the admission away only once the pods have gone.
-    leaving = deepcopy(recorded[POD_DELETED])
-    conditions = recorded["preempted"]["workload"]["status"]["conditions"]
-    leaving["workload"]["status"]["conditions"] += [c for c in conditions if c["type"] == "Evicted"]
-    kueue.play(cluster, leaving, owner)
+    kueue.play(cluster, being_preempted(recorded), owner)
     await until(updates, State.WAITING)
     kueue.play(cluster, recorded["preempted"], owner)
     await until(updates, State.WAITING, reason="waits-for-quota", position=1)

@@ -14,10 +14,14 @@ ACCEPTED = web.RequestKey("accepted", bool)
 
 
 class Relay:
-    """`before` may answer in the API server's place. `after` may return True to lose its answer."""
+    """`before` may answer in the API server's place. `after` may return True to lose its answer.
+
+    The watches of the plurals in `lagging` deliver nothing for as long as they are in it.
+    """
 
     def __init__(self, cluster):
         self.before = self.after = lambda request: None
+        self.lagging = set()
         self._config = yaml.safe_load(cluster.kubeconfig.read_text())
         self._upstream = cluster.plane.url
         self.kubeconfig = cluster.kubeconfig.with_name("relayed")
@@ -65,8 +69,13 @@ class Relay:
             with suppress(ConnectionError):
                 await response.prepare(request)
                 async for chunk in real.content.iter_any():
+                    while self._lags(request):  # noqa: ASYNC110
+                        await asyncio.sleep(0.02)
                     await response.write(chunk)
             return response
+
+    def _lags(self, request):
+        return "watch" in request.query and request.path.rpartition("/")[2] in self.lagging
 
 
 def is_write(request):
