@@ -4,18 +4,13 @@ import json
 
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, GPU_TAINT
+from tests.support.traffic import requests_served
 from tests.support.waiting import eventually
 
 
-def list_calls(cluster):
-    """How many times the API server has listed nodes or pods across the cluster."""
-    return sum(
-        float(line.rpartition(" ")[2])
-        for line in cluster.kubectl("get", "--raw", "/metrics").splitlines()
-        if line.startswith("apiserver_request_total{")
-        and all(label in line for label in ('verb="LIST"', 'scope="cluster"'))
-        and any(f'resource="{plural}"' in line for plural in ("nodes", "pods", "appwrappers"))
-    )
+def lists_the_cluster(labels):
+    large = labels["resource"] in ("nodes", "pods", "appwrappers")
+    return large and (labels["verb"], labels["scope"]) == ("LIST", "cluster")
 
 
 def test_a_gpu_server_goes_through_the_queue_and_leaves_nothing(cluster, start_hub):
@@ -33,10 +28,10 @@ def test_a_gpu_server_goes_through_the_queue_and_leaves_nothing(cluster, start_h
     assert "hunter2" not in wrapper
     assert environment["JUPYTERHUB_API_TOKEN"] not in wrapper
 
-    before = list_calls(cluster)
+    before = requests_served(cluster, lists_the_cluster)
     hub.start("bo", {"gpu": 1})
     hub.wait_until_ready("bo")
-    assert list_calls(cluster) == before
+    assert requests_served(cluster, lists_the_cluster) == before
 
     hub.stop("ada")
     hub.stop("bo")

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
 from tests.support.manifests import settings, wrapper
+from tests.support.traffic import requests_served
 from tests.support.waiting import eventually
 
 ONE = {"gpu": 1}
@@ -35,15 +36,23 @@ def works(hub, token):
     return requests.get(f"{hub.url}/hub/api/user", headers={"Authorization": f"token {token}"}).ok
 
 
-def requests_about(cluster, *plurals):
-    return sum(
-        float(line.rpartition(" ")[2])
-        for line in cluster.kubectl("get", "--raw", "/metrics").splitlines()
-        if line.startswith("apiserver_request_total{")
-        and 'code="404"' not in line
-        and 'verb="WATCH"' not in line
-        and any(f'resource="{plural}"' in line for plural in plurals)
-    )
+def is_about_servers(labels):
+    # KubeSpawner lists its namespace's pods every 10 s, whether or not anybody waits.
+    if (labels["verb"], labels["resource"], labels["scope"]) == ("LIST", "pods", "namespace"):
+        return False
+    asked = labels["verb"] != "WATCH" and labels["code"] != "404"
+    return asked and labels["resource"] in ("appwrappers", "pods", "secrets")
+
+
+def await_renewals(cluster, count):
+    """The dispatcher renews its Lease every 2 s."""
+    seen = set()
+
+    def renewed():
+        seen.add(cluster.get("Lease", "gpu-spawner")["spec"]["renewTime"])
+        return len(seen) > count
+
+    eventually(renewed)
 
 
 def names(cluster, kind):
@@ -116,10 +125,10 @@ c.Spawner.pre_spawn_hook = limits
 
     with subtests.test("a waiting user causes no request to the API server"):
         eventually(lambda: len(cluster.list("Secret")) == 2)
-        before = requests_about(cluster, "appwrappers", "pods", "secrets")
-        renewed = cluster.get("Lease", "gpu-spawner")["spec"]["renewTime"]
-        eventually(lambda: cluster.get("Lease", "gpu-spawner")["spec"]["renewTime"] != renewed)
-        assert requests_about(cluster, "appwrappers", "pods", "secrets") == before
+        await_renewals(cluster, 2)
+        before = requests_served(cluster, is_about_servers)
+        await_renewals(cluster, 1)
+        assert requests_served(cluster, is_about_servers) == before
 
     with subtests.test("the wait counts against neither start_timeout nor the server's age"):
         joined = hub.server("ada")["started"]
