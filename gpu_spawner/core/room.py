@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from gpu_spawner.core.cluster import Node, Pod
 from gpu_spawner.core.placement import Placement
-from gpu_spawner.core.resources import Resources, is_extended
+from gpu_spawner.core.resources import NOTHING, Resources, is_extended
 from gpu_spawner.core.workload import PodSet
 
-_ORDERS_TRIED = 24
+# Every order of up to four pod sets is tried, and fewer orders of more.
+_POD_SETS_TRIED = 96
 _ANY_NUMBER = 1 << 62
 
 
@@ -22,12 +23,12 @@ class Spot(NamedTuple):
     requests: Resources  # of all of them together
 
 
-def copies(requests: Resources, free: Mapping[str, int]) -> int:
-    """How many pods with these requests fit in `free`."""
+def copies(requests: Resources, free: Mapping[str, int], used: Resources = NOTHING) -> int:
+    """How many pods with these requests fit in `free`, once `used` is taken out of it."""
     most = _ANY_NUMBER
     for resource, amount in requests.items():
         if amount:
-            available = free.get(resource, 0)
+            available = free.get(resource, 0) - used.get(resource, 0)
             if available < amount:
                 return 0
             most = min(most, available // amount)
@@ -117,7 +118,8 @@ class Room:
         if pod_sets in self._misfits:
             return None
         largest_first = sorted(pod_sets, key=lambda pod_set: pod_set.requests.size(), reverse=True)
-        for order in islice(permutations(largest_first), _ORDERS_TRIED):
+        orders = 1 + _POD_SETS_TRIED // max(1, len(pod_sets))
+        for order in islice(permutations(largest_first), orders):
             for roomy_first in (False, True) if len(order) > 1 else (False,):
                 spots, left_over = self.fill(order, roomy_first)
                 if not left_over:
@@ -137,10 +139,10 @@ class Room:
             remaining = pod_set.count
             candidates = self.candidates(pod_set)
             for name in reversed(list(candidates)) if roomy_first else candidates:
-                room = Resources(free[name]) - used[name] if name in used else free[name]
-                if count := min(remaining, copies(pod_set.requests, room)):
+                taken = used.get(name, NOTHING)
+                if count := min(remaining, copies(pod_set.requests, free[name], taken)):
                     spots.append(Spot(name, pod_set.requests * count))
-                    used[name] = used.get(name, Resources()) + spots[-1].requests
+                    used[name] = taken + spots[-1].requests
                     remaining -= count
                     if not remaining:
                         break

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
 from gpu_spawner.formats import yaml_text
-from gpu_spawner.formats.kind import FormatError, Json, Kind, Object, convert
+from gpu_spawner.formats.kind import MAX_NESTING, TOO_DEEP, FormatError, Json, Kind, Object, convert
 from gpu_spawner.formats.snapshot import KINDS
 
 R = TypeVar("R")
@@ -40,7 +40,7 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     try:
         loaded = [json.loads(content)] if name.endswith(".json") else yaml_text.load_all(content)
     except RecursionError:
-        raise FormatError(f"{name}: it nests too deeply. Flatten it.") from None
+        raise FormatError(f"{name}: {TOO_DEEP}") from None
     except ValueError as error:
         raise FormatError(f"{name}: {error}") from None
     return [
@@ -51,10 +51,12 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     ]
 
 
-def _flattened(place: str, body: object, implied: Json) -> Iterator[Document]:
+def _flattened(place: str, body: object, implied: Json, depth: int = 1) -> Iterator[Document]:
+    if depth > MAX_NESTING:
+        raise FormatError(f"{place.partition(', item')[0]}: {TOO_DEEP}")
     if isinstance(body, list):
         for number, item in enumerate(body, 1):
-            yield from _flattened(f"{place}, item {number}", item, implied)
+            yield from _flattened(f"{place}, item {number}", item, implied, depth + 1)
         return
     body = implied | body if isinstance(body, dict) else {}
     kind = str(body.get("kind") or "").strip()
@@ -63,7 +65,7 @@ def _flattened(place: str, body: object, implied: Json) -> Iterator[Document]:
     if kind.endswith("List") and "items" in body:
         # The items of a typed list, such as a PodList, do not say what they are.
         implied = {"kind": kind.removesuffix("List"), "apiVersion": body.get("apiVersion")}
-        yield from _flattened(place, body["items"] or [], implied)
+        yield from _flattened(place, body["items"] or [], implied, depth + 1)
     else:
         yield Document(place, body | {"kind": kind})
 
@@ -81,8 +83,6 @@ class Files:
                     self._add(kind, document)
                 else:
                     self.passed_over.add(document.kind)
-            except RecursionError:
-                raise document.error("it nests too deeply. Flatten it.") from None
             except FormatError as error:
                 raise document.error(error) from None
 

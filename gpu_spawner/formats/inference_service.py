@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, convert
 from gpu_spawner.formats.pod_spec import Requirements
-from gpu_spawner.formats.serving_runtime import ModelFormat, ServingPod, Workers
+from gpu_spawner.formats.serving_runtime import AT_MOST_100, ModelFormat, ServingPod, Workers
 from gpu_spawner.formats.templates import replicas
 
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
@@ -82,7 +83,7 @@ class _Spec(Fields):
     predictor: Json
     transformer: Json | None = None
     explainer: Json | None = None
-    canary: list[_Canary] = []
+    canary: Annotated[list[_Canary], AT_MOST_100] = []
 
 
 class _Service(Object):

@@ -15,6 +15,9 @@ Json = dict[str, Any]
 Scalar = str | int | float | bool
 Quantities = dict[str, str | int | float]
 
+MAX_NESTING = 100
+TOO_DEEP = f"it nests more than {MAX_NESTING} levels deep. Flatten it."
+
 R = TypeVar("R")
 T = TypeVar("T")
 
@@ -129,14 +132,19 @@ def convert(value: object, into: type[T], where: str = "") -> T:
         problem, _, path = str(error).partition(" - at `")
         field = (where + path.rpartition("$")[2].rstrip("`")).lstrip(".")
         raise FormatError(f"{field}: {problem}." if field else f"{problem}.") from None
+    except FormatError as error:
+        raise FormatError(f"{where}: {error}" if where else error) from None
 
 
-def without_blanks(value: Any) -> Any:
+def without_blanks(value: Any, depth: int = 1) -> Any:
+    """A copy. Free-form data passes through here first, so later code may safely recurse on it."""
+    if not isinstance(value, dict | list):
+        return value
+    if depth > MAX_NESTING:
+        raise FormatError(TOO_DEEP)
     if isinstance(value, dict):
-        return {text(key): without_blanks(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [without_blanks(item) for item in value if item is not None]
-    return value
+        return {text(k): without_blanks(v, depth + 1) for k, v in value.items() if v is not None}
+    return [without_blanks(item, depth + 1) for item in value if item is not None]
 
 
 def text(value: Scalar) -> str:

@@ -20,6 +20,7 @@ from gpu_spawner.formats.kind import (
     Resource,
     seconds,
     texts,
+    without_blanks,
 )
 from gpu_spawner.formats.kueue_quota import KUEUE
 from gpu_spawner.formats.pod import PODS, PodObject
@@ -88,10 +89,11 @@ class _Wrapper(Object):
 
 
 def _read_wrapper(wrapper: _Wrapper) -> Submitted:
+    components = wrapper.spec.components
     pod_sets = [
-        replace(pod_set, item=str(component.template.get("kind")))
-        for index, component in enumerate(wrapper.spec.components)
-        for pod_set in templates.pod_sets(component.template, f"spec.components[{index}].template")
+        replace(pod_set, item=str(template.get("kind")))
+        for index, template in enumerate(without_blanks(c.template) for c in components)
+        for pod_set in templates.pod_sets(template, f"spec.components[{index}].template")
     ]
     status, unhealthy = wrapper.status, wrapper.status.condition("Unhealthy")
     detail = f"{unhealthy.reason}: {unhealthy.message}" if unhealthy.true else ""

@@ -1,6 +1,9 @@
 """KServe's ServingRuntimes and ClusterServingRuntimes, and Open Data Hub's template for them."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
 
 from gpu_spawner.core.gpu_setting import GpuSetting
 from gpu_spawner.formats import yaml_text
@@ -24,6 +27,8 @@ from gpu_spawner.formats.pod_spec import Container, PodSpec
 GPU_SETTING = "opendatahub.io/gpu-setting"
 MODEL_CONTAINERS = ("kserve-container", "worker-container")
 
+# For the lists that a review's time grows with. Every other review waits for that one.
+AT_MOST_100 = msgspec.Meta(max_length=100)
 _API = "serving.kserve.io/v1alpha1"
 
 
@@ -34,7 +39,7 @@ class NamedContainer(Container):
 class ServingPod(PodSpec):
     """The part of a pod's spec that KServe's kinds have inline."""
 
-    containers: list[NamedContainer] = []  # type: ignore[assignment]
+    containers: Annotated[list[NamedContainer], AT_MOST_100] = []  # type: ignore[assignment]
 
     @property
     def model_index(self) -> int:

@@ -33,6 +33,7 @@ ATTENDED = "gpu-spawner/attended"
 AWAY = "away"  # as its value: the submitter is known not to be there
 
 MAX_ITEMS = 100
+MAX_POD_SETS = 100
 _MAX_NAME = 63  # it is the value of a label on every pod
 
 
@@ -208,6 +209,7 @@ def _as_specified(workload: Workload, spec: _Spec, status: Status) -> Workload:
             instance_type = "".join(ordered[position : position + 1])
             pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
         demand += needs
+    _check_size(pod_sets)
     scheduling = spec.scheduling_spec
     return replace(
         workload,
@@ -220,6 +222,20 @@ def _as_specified(workload: Workload, spec: _Spec, status: Status) -> Workload:
         min_available=scheduling.min_available,
         start_within=scheduling.requeuing.allowance(status.requeues),
     )
+
+
+def _check_size(pod_sets: list[PodSet]) -> None:
+    """Each pass of the dispatcher tries to place them all, and everybody waits for that pass."""
+    if len(pod_sets) > MAX_POD_SETS:
+        raise FormatError(
+            f"spec.resources.GenericItems has {len(pod_sets):,} pod templates and "
+            f"custompodresources entries. Use at most {MAX_POD_SETS}, with replicas for the rest."
+        )
+    if (pods := sum(pod_set.count for pod_set in pod_sets)) > templates.MAX_REPLICAS:
+        raise FormatError(
+            f"spec.resources.GenericItems has {pods:,} pods in all. Use at most "
+            f"{templates.MAX_REPLICAS:,}, or split it into several wrappers."
+        )
 
 
 class _Manifest(Object, kw_only=True):

@@ -4,10 +4,10 @@ from typing import Any
 
 import yaml
 
-from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.kind import MAX_NESTING, TOO_DEEP, FormatError
 
-MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000  # values that aliases may add to what the text spells out
+_CHARACTERS_A_VALUE = 100  # so that a long string counts for what its copies would take up
 
 
 def load_all(source: str | bytes, as_text: bool = False) -> list[Any]:
@@ -39,7 +39,10 @@ def _check_limits(source: str | bytes) -> None:
     seen = aliased = 0
     for event in yaml.parse(source, yaml.CSafeLoader):
         seen += 1
-        if isinstance(event, yaml.CollectionStartEvent):
+        if isinstance(event, yaml.ScalarEvent):
+            seen += len(event.value) // _CHARACTERS_A_VALUE
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
+        elif isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, seen))
             # Until it is closed, an alias to it is a loop.
             sizes[event.anchor] = MAX_ALIASED + 1
@@ -49,7 +52,7 @@ def _check_limits(source: str | bytes) -> None:
         elif isinstance(event, yaml.AliasEvent):
             seen += sizes.get(event.anchor, 0)
             aliased += sizes.get(event.anchor, 0)
-        if len(unclosed) > MAX_DEPTH:
-            raise FormatError(f"it nests more than {MAX_DEPTH} levels deep. Flatten it.")
+        if len(unclosed) > MAX_NESTING:
+            raise FormatError(TOO_DEEP)
         if aliased > MAX_ALIASED:
             raise FormatError(f"its aliases add more than {MAX_ALIASED:,} values. Use fewer.")

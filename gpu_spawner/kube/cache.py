@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gpu_spawner.formats.kind import Fields, FormatError, Json, Kind
+from gpu_spawner.formats import json_text
+from gpu_spawner.formats.kind import MAX_NESTING, Fields, FormatError, Json, Kind
 from gpu_spawner.kube.client import ApiError, Client
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,6 @@ class Cache(Generic[R]):
             "labelSelector": kind.label,
             "fieldSelector": kind.name and f"metadata.name={kind.name}",
         }
-        self._decoder = msgspec.json.Decoder(kind.fields)
         self._settled = State.SYNCING  # the last state that was not STALE
         self._refused_since = math.inf
         self._version = 0
@@ -126,7 +126,7 @@ class Cache(Generic[R]):
         query = {**self._query, "limit": str(_PAGE)}
         while True:
             body = await self._client.read("GET", self._path, query=query)
-            page = msgspec.json.decode(body, type=_Page)
+            page = json_text.decode(body, _Page)
             for raw in page.items or ():
                 key, _, record = self._decode(raw)
                 if record is not None:
@@ -151,7 +151,7 @@ class Cache(Generic[R]):
         async with self._client.stream(self._path, query) as lines:
             self._become(State.CURRENT, "")
             async for line in lines:
-                event = msgspec.json.decode(line, type=_Event)
+                event = json_text.decode(line, _Event)
                 if event.type == "ERROR":
                     # Usually an expired resourceVersion. The pause is for any other cause.
                     await asyncio.sleep(0.1)
@@ -161,7 +161,7 @@ class Cache(Generic[R]):
 
     def _apply(self, event: _Event) -> None:
         if event.type in ("BOOKMARK", "DELETED"):
-            meta = msgspec.json.decode(event.object, type=_Header).metadata
+            meta = json_text.decode(event.object, _Header).metadata
             key, version, record = meta.key, int(meta.resource_version), None
         else:
             key, version, record = self._decode(event.object)
@@ -172,9 +172,10 @@ class Cache(Generic[R]):
 
     def _decode(self, raw: bytes | msgspec.Raw) -> tuple[str, int, R | None]:
         try:
-            found = self._decoder.decode(raw)
+            found = json_text.decode(raw, self.kind.fields)
             return found.metadata.key, int(found.metadata.resource_version), self.kind.read(found)
         except (msgspec.ValidationError, FormatError) as error:
+            raw = json_text.pruned(raw, MAX_NESTING)
             meta = msgspec.json.decode(raw, type=_Header).metadata
             log.warning("%s %s cannot be read: %s", self.kind.resource.kind, meta.key, error)
             salvage = self.kind.salvage

@@ -12,6 +12,7 @@ import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
+from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.kube import credentials
 
@@ -173,7 +174,7 @@ class Client:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json:
-        return msgspec.json.decode(await self.read(method, path, body, query), type=Json)
+        return json_text.decode(await self.read(method, path, body, query), Json)
 
     @asynccontextmanager
     async def _open(

@@ -106,7 +106,10 @@ class Webhook:
             try:
                 review = read_request(await request.read())
             except FormatError as error:
-                raise web.HTTPBadRequest(text=str(error)) from None
+                return web.Response(status=400, text=str(error))
+            except web.HTTPRequestEntityTooLarge:
+                limit = f"A review may be at most {MAX_BODY >> 20} MiB."
+                return web.Response(status=413, text=limit)
             answered = answer(self._reviewer, review)
             if answer is Reviewer.validate:
                 metrics.REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()

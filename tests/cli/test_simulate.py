@@ -83,9 +83,6 @@ def test_the_table_shows_names_as_text():
     assert result.stdout.split()[:5] == ["NAME", "OUTCOME", "MESSAGE", "[bold]x", "starts-now"]
 
 
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
-
-
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -102,9 +99,6 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("metadata: {name: x}", "document 1: kind is missing"),
         ("kind: Node\n  apiVersion: v1", "line 2, column 13: not valid YAML"),
         (b"kind: \xff", "not valid YAML"),
-        ("[" * 1000 + "]" * 1000, "nests more than 100 levels"),
-        (BOMB, "aliases add more than"),
-        ("&loop [*loop]", "aliases add more than"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

@@ -1,5 +1,7 @@
 """What a wrapper may hold, and how its run ends, with a real dispatcher."""
 
+import json
+
 import pytest
 
 from tests.support.dispatcher import condition, finish, reaches, status
@@ -111,6 +113,21 @@ def test_a_wrapper_creates_only_what_it_may(cluster):
     assert cluster.get("ClusterRole", "mine") is None
     assert cluster.get("ConfigMap", "taken")["data"] == {"owner": "someone"}
     eventually(lambda: cluster.get("Secret", "allowed"))
+
+
+def test_a_wrapper_past_a_limit_is_told_so_and_stops_nobody(cluster):
+    # The API server stores all of these. The deepest is more than Python can decode.
+    path = f"/apis/mcad.ibm.com/v1beta1/namespaces/{cluster.namespace}/appwrappers"
+    for levels in (150, 700, 1500):
+        text = json.dumps(wrapper(f"deep-{levels}", config_map("c", deep="HERE")))
+        text = text.replace('"HERE"', "[" * levels + "]" * levels)
+        cluster.kubectl("create", "--raw", path, "--filename=-", input=text)
+    large = deployment("a", replicas=10_000), deployment("b")
+    cluster.create_all(wrapper("large", *large), wrapper("sound"))
+
+    reaches(cluster, "sound", running=1)
+    assert "10,001 pods in all" in reaches(cluster, "large", reason="invalid")["message"]
+    eventually(lambda: cluster.kubectl("get", "aw", "-o", "wide").count("100 levels deep") == 3)
 
 
 def test_the_head_of_the_line_is_released_when_outside_pods_compete(cluster):

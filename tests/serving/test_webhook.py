@@ -173,6 +173,7 @@ def test_it_rejects_malformed_reviews_and_reloads_its_certificate(serving):
         "",
         "[]",
         "{}",
+        "[" * 100_000,
         json.dumps({"request": create}),
         json.dumps({"request": create | {"object": {"spec": 1}}}),
         json.dumps({"request": create | {"object": {"metadata": {"labels": 1}}}}),
@@ -183,6 +184,8 @@ def test_it_rejects_malformed_reviews_and_reloads_its_certificate(serving):
             answers = [session.post(f"{webhook.url}/{path}", body, timeout=30) for body in bodies]
             assert [answer.status_code for answer in answers] == [400] * len(bodies)
             assert all("not an AdmissionReview" in answer.text for answer in answers)
+        too_large = session.post(f"{webhook.url}/validate", b" " * (8 * 2**20 + 1), timeout=30)
+        assert (too_large.status_code, too_large.text) == (413, "A review may be at most 8 MiB.")
 
     def served():
         return ssl.get_server_certificate((LOOPBACK, webhook.port))

@@ -1,0 +1,39 @@
+"""JSON from the API server, which stores objects that nest deeper than Python can recurse.
+
+One such object must not make a whole list unreadable, and so stop everybody's queue.
+"""
+
+import re
+from typing import TypeVar
+
+import msgspec
+
+from gpu_spawner.formats.kind import MAX_NESTING
+
+T = TypeVar("T")
+
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
+
+
+def decode(text: bytes | msgspec.Raw, into: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=into)
+    except RecursionError:
+        # What is left is still too deep to be taken for sound, and its reader will say so.
+        return msgspec.json.decode(pruned(text, 2 * MAX_NESTING), type=into)
+
+
+def pruned(text: bytes | msgspec.Raw, levels: int) -> bytes:
+    """With `null` in place of whatever lies more than this many levels deep."""
+    whole, kept = bytes(text), []
+    depth = start = 0
+    for token in _STRING_OR_BRACKET.finditer(whole):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == levels + 1:
+                kept += [whole[start : token.start()], b"null"]
+        elif token[0] in b"]}":
+            if depth == levels + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, whole[start:]])
