@@ -10,9 +10,10 @@ from collections import defaultdict
 
 from benchmarks.samples import Samples, show
 from gpu_spawner.core.cluster import Membership, Node, Pod
+from gpu_spawner.core.forest import build_forest
 from gpu_spawner.core.gpus import NVIDIA
 from gpu_spawner.core.line import walk
-from gpu_spawner.core.quota import QuotaNode, plant
+from gpu_spawner.core.quota import QuotaNode
 from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.teams import TEAM_LABEL
@@ -55,7 +56,7 @@ def _snapshot(node_count: int) -> Snapshot:
     quota = [QuotaNode("root", Resources({NVIDIA: 8 * node_count}), tree="teams")]
     share = Resources({NVIDIA: 4 * node_count // _TEAMS})
     quota += (QuotaNode(f"team-{n}", share, "root", tree="teams") for n in range(_TEAMS))
-    return Snapshot(nodes, pods, workloads, plant(quota))
+    return Snapshot(nodes, pods, workloads, build_forest(quota))
 
 
 def _pass(node_count: int) -> tuple[float, float]:

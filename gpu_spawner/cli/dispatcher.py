@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 import click
 
-from gpu_spawner.cli.inputs import cannot_listen, log_as, one_line_errors
+from gpu_spawner.cli.errors import cannot_listen, one_line_errors
+from gpu_spawner.cli.output import log_as
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.run import Overlap, run
 from gpu_spawner.formats.lease import Mandate

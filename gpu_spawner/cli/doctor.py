@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.gpus import NVIDIA, offers
 from gpu_spawner.core.quota import DEFAULT_TEAM
@@ -42,7 +43,7 @@ _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 @inputs.output_option
 def doctor(namespace: str, output: str) -> None:
     """Check an installation, and say how to fix what is wrong."""
-    with inputs.one_line_errors():
+    with one_line_errors():
         results = asyncio.run(_examine(namespace))
     rows = [
         {"check": check, "result": result, "message": message}

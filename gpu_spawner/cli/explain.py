@@ -6,10 +6,11 @@ import time
 import click
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core import diagnosis
-from gpu_spawner.core.quota import suggest
 from gpu_spawner.core.sentences import admins
+from gpu_spawner.core.sentences.phrases import suggest
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.queue import connect
 from gpu_spawner.queue.backends.base import Ticket
@@ -23,7 +24,7 @@ _NODES_NAMED = 3
 @inputs.namespace_option
 def explain(name: str, namespace: str) -> None:
     """Say why a wrapper, or a hub user, waits: node by node, and what would unblock it."""
-    with inputs.one_line_errors():
+    with one_line_errors():
         asyncio.run(_explain(name, namespace))
 
 
@@ -38,7 +39,7 @@ async def _explain(name: str, namespace: str) -> None:
                 raise click.ClickException("No queue can be read. Run `gpu-spawner doctor`.")
             known = (known for ticket in tickets for known in _names(ticket))
             fix = suggest(name, known) or " `gpu-spawner status` lists what there is."
-            raise inputs.BadInput(f'No wrapper or queued user is called "{name}".{fix}')
+            raise BadInput(f'No wrapper or queued user is called "{name}".{fix}')
         for ticket in found:
             await _explain_ticket(ticket)
 

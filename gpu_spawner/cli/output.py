@@ -1,6 +1,7 @@
-"""Printing rows, for a person or for a program."""
+"""What commands print: rows for a person or a program, and a server's log."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 
 import click
@@ -28,3 +29,10 @@ def table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> Table
 
 def _cell(value: object) -> str:
     return (", ".join(map(str, value)) or "-") if isinstance(value, list) else str(value)
+
+
+def log_as(process: str) -> None:
+    """In the hub's own format, since its log may be shared."""
+    logging.basicConfig(
+        level=logging.INFO, format=f"[%(levelname).1s %(asctime)s {process}] %(message)s"
+    )

@@ -11,6 +11,7 @@ import click
 import yaml
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.cli.webhook import webhook, webhook_config
 from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
@@ -65,9 +66,7 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
     """Print a runtime with this many GPUs, ready to apply."""
     policy, _ = _load(files + more)
     if resource and not policy.settings.is_gpu(resource):
-        raise inputs.BadInput(
-            f"--resource {resource} is no GPU. Add it to the setting gpuResources."
-        )
+        raise BadInput(f"--resource {resource} is no GPU. Add it to the setting gpuResources.")
     runtime = _the_runtime(policy, name)
     manifest = shaping.render(runtime, gpus, resource, policy.settings)
     finding = policy.judge_runtime(
@@ -92,7 +91,7 @@ def check(files: Inputs, more: Inputs, output: str) -> None:
         click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
     findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
     findings = [finding for finding in findings if finding.refusal or finding.warnings]
-    with inputs.one_line_errors():
+    with one_line_errors():
         findings += (
             _check_service(policy, d) for d in documents if d.kind.lower() == "inferenceservice"
         )
@@ -127,7 +126,7 @@ def _check_service(policy: Policy, document: Document) -> Finding:
 
 
 def _load(files: Inputs) -> tuple[Policy, list[Document]]:
-    with inputs.one_line_errors():
+    with one_line_errors():
         if not files:
             return asyncio.run(_from_cluster()), []
         documents = inputs.documents_in(files)
@@ -161,10 +160,10 @@ def _the_runtime(policy: Policy, name: str) -> Runtime:
         matches = [r for r in group if name in ("", r.name, f"{r.namespace}/{r.name}")]
         if len(matches) > 1:
             names = ", ".join(f"{r.namespace}/{r.name}".lstrip("/") for r in matches)
-            raise inputs.BadInput(f"There are several runtimes: {names}. Pick one with --runtime.")
+            raise BadInput(f"There are several runtimes: {names}. Pick one with --runtime.")
         if matches:
             return matches[0]
-    raise inputs.BadInput(f"There is no runtime {name}".strip() + ". Pass one with -f.")
+    raise BadInput(f"There is no runtime {name}".strip() + ". Pass one with -f.")
 
 
 def _warn(finding: Finding) -> None:

@@ -8,6 +8,7 @@ from typing import IO
 import click
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core import simulation
 from gpu_spawner.core.pool import Pool
@@ -36,7 +37,7 @@ def simulate(
     """
     if not files + more:
         raise click.UsageError("Name at least one file with -f.")
-    with inputs.one_line_errors():
+    with one_line_errors():
         source = Files(inputs.documents_in(files + more))
     if source.passed_over:
         click.echo(

@@ -11,9 +11,10 @@ from rich.live import Live
 from rich.text import Text
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import table
 from gpu_spawner.core.quantity import format_amount
-from gpu_spawner.core.sentences.users import rough_duration
+from gpu_spawner.core.sentences.phrases import rough_duration
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import QueueError, Usage, connect
 from gpu_spawner.queue.overview import Overview, Work, overview
@@ -27,7 +28,7 @@ _BAR = 12
 @click.option("--watch", "-w", is_flag=True, help="Keep it up to date. As JSON, one line a change.")
 def status(namespace: str, output: str, watch: bool) -> None:
     """Show the GPUs, each team's quota, who holds what, and the line."""
-    with inputs.one_line_errors(), suppress(KeyboardInterrupt):
+    with one_line_errors(), suppress(KeyboardInterrupt):
         asyncio.run(_show(namespace, output, watch))
 
 

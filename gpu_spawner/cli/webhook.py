@@ -8,10 +8,12 @@ from typing import IO
 import click
 import yaml
 
-from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import BadInput, cannot_listen, one_line_errors
+from gpu_spawner.cli.output import log_as
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.serving.certificate import Certificate
 from gpu_spawner.serving.registration import configurations
-from gpu_spawner.serving.webhook import Certificate, serve
+from gpu_spawner.serving.webhook import serve
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -23,18 +25,18 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--port", type=click.IntRange(1, 65535), default=8443, show_default=True)
 def webhook(cert: Path, key: Path, host: str, port: int) -> None:
     """Serve the admission webhook."""
-    inputs.log_as("webhook")
+    log_as("webhook")
     try:
         certificate = Certificate(cert, key)
     except OSError as error:
-        raise inputs.BadInput(
+        raise BadInput(
             f"{cert} and {key} are not a PEM certificate and its key ({error})."
         ) from None
     try:
-        with inputs.one_line_errors():
+        with one_line_errors():
             asyncio.run(serve(host, port, certificate))
     except OSError as error:
-        raise inputs.cannot_listen(host, port, error) from None
+        raise cannot_listen(host, port, error) from None
 
 
 @click.command("webhook-config")

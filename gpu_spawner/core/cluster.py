@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from gpu_spawner.core.placement import Placement, Taint
 from gpu_spawner.core.resources import NOTHING, Resources
 
+Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -46,7 +48,7 @@ class Membership:
     workload: str
     uid: str = ""
     item: str = ""
-    teams: tuple[tuple[str, str], ...] = ()  # the (tree, leaf) pairs that it was admitted to
+    teams: Teams = ()  # that it was admitted to
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from gpu_spawner.core.cluster import Pod
 from gpu_spawner.core.judge import judge
+from gpu_spawner.core.making_way import fewest
 from gpu_spawner.core.obstacle import find_obstacle
-from gpu_spawner.core.reclaim import fewest
 from gpu_spawner.core.room import Room
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.standing import Standing

@@ -6,7 +6,7 @@ from functools import partial
 
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.line import Line, walk
-from gpu_spawner.core.reclaim import fewest
+from gpu_spawner.core.making_way import fewest
 from gpu_spawner.core.standing import Holding, Standing
 from gpu_spawner.core.workload import Workload
 

@@ -1,12 +1,12 @@
 """Quota in use: one sum for each quota node, so it depends on no history."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gpu_spawner.core.quota import Forest, NamespaceQuota, QuotaNode, Tree
+from gpu_spawner.core.cluster import Teams
+from gpu_spawner.core.quota import Forest, QuotaNode, Tree
 from gpu_spawner.core.resources import Resources
-from gpu_spawner.core.teams import Teams
-from gpu_spawner.core.verdict import NamespaceShortfall, QuotaShortfall
+from gpu_spawner.core.verdict import QuotaShortfall
 
 
 class Ledger:
@@ -59,36 +59,3 @@ class Ledger:
             if tree := self.forest.trees.get(name):
                 for node in tree.path(leaf):
                     yield tree, node
-
-
-class NamespaceLedger:
-    """ResourceQuotas. Kubernetes counts the pods that exist; we add those that are promised."""
-
-    def __init__(self, quotas: Sequence[NamespaceQuota]) -> None:
-        self._quotas: dict[str, list[NamespaceQuota]] = {}
-        for quota in quotas:
-            self._quotas.setdefault(quota.namespace, []).append(quota)
-        self._promised: defaultdict[str, Resources] = defaultdict(Resources)
-
-    def limits(self, namespace: str) -> bool:
-        return namespace in self._quotas
-
-    def charge(self, namespace: str, amounts: Resources) -> None:
-        self._promised[namespace] += amounts
-
-    def shortfalls(self, namespace: str, amounts: Resources) -> Iterator[NamespaceShortfall]:
-        for quota in self._quotas.get(namespace, ()):
-            for key in quota.hard.scarcest_first():
-                counted = counted_as(key)
-                asked, limit = amounts[counted], quota.hard[key]
-                used = quota.used[key] + self._promised[namespace][counted]
-                if asked and used + asked > limit:
-                    resource = counted.removeprefix("limits.")
-                    yield NamespaceShortfall(
-                        namespace, quota.name, key, resource, asked, used, limit
-                    )
-
-
-def counted_as(key: str) -> str:
-    """The name under which we count a ResourceQuota's key: a resource, or `limits.` and one."""
-    return key.removeprefix("requests.").removeprefix("count/")

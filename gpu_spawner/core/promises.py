@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
+from gpu_spawner.core.cluster import Teams
 from gpu_spawner.core.quota import QuotaNode
 from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.room import Room, copies
 from gpu_spawner.core.standing import Holding, Standing
-from gpu_spawner.core.teams import Teams
 from gpu_spawner.core.workload import PodSet, Workload
 
 # From the end of a time limit until the next admission: twice a pod's usual grace period.

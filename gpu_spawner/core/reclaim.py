@@ -1,13 +1,12 @@
 """Who must leave so that work within its team's guarantee can start."""
 
-from collections.abc import Callable, Iterable
-
+from gpu_spawner.core.cluster import Teams
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.ledger import Ledger
+from gpu_spawner.core.making_way import fewest
 from gpu_spawner.core.resources import NOTHING, Resources
 from gpu_spawner.core.room import copies
 from gpu_spawner.core.standing import Holding, Standing
-from gpu_spawner.core.teams import Teams
 from gpu_spawner.core.workload import Workload
 
 
@@ -82,30 +81,6 @@ class _Claim:
                 ):
                     return True
         return False
-
-
-def fewest(
-    standing: Standing, candidates: Iterable[Holding], starts: Callable[[], bool]
-) -> list[Holding] | None:
-    """Release candidates in order until it starts, then put back each that it can do without."""
-    if starts():
-        return []
-    gone: list[Holding] = []
-    enough = False
-    for holding in candidates:
-        standing.release(holding)
-        gone.append(holding)
-        if enough := starts():
-            break
-    needed = []
-    for holding in reversed(gone):
-        standing.restore(holding)
-        if enough and not starts():
-            standing.release(holding)
-            needed.append(holding)
-    for holding in needed:
-        standing.restore(holding)
-    return needed if enough else None
 
 
 def _first_to_go(holding: Holding) -> tuple[bool, bool, int, float, float]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_spawner.core.cluster import Node, Pod, PriorityClass
+from gpu_spawner.core.namespace_quota import NamespaceQuota
 from gpu_spawner.core.placement import Volume
 from gpu_spawner.core.pool import Pool
-from gpu_spawner.core.quota import Forest, NamespaceQuota
+from gpu_spawner.core.quota import Forest
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.workload import PodSet, Workload
 

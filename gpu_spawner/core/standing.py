@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.growth import Growth, Plan
-from gpu_spawner.core.ledger import Ledger, NamespaceLedger
+from gpu_spawner.core.ledger import Ledger
+from gpu_spawner.core.namespace_quota import NamespaceLedger
 from gpu_spawner.core.resources import NOTHING, Resources, total
 from gpu_spawner.core.room import Room, Spot, copies
 from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.core.teams import Teams, teams_of
+from gpu_spawner.core.teams import teams_of
 from gpu_spawner.core.verdict import Verdict
 from gpu_spawner.core.workload import Phase, PodSet, Workload
 

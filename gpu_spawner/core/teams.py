@@ -1,14 +1,14 @@
 """Which team work belongs to, and whether it may ask for what it asks."""
 
-from gpu_spawner.core.quota import DEFAULT_TEAM, Forest, Tree, suggest
+from gpu_spawner.core.cluster import Teams
+from gpu_spawner.core.quota import DEFAULT_TEAM, Forest, Tree
+from gpu_spawner.core.sentences.phrases import suggest
 from gpu_spawner.core.settings import NamespaceRule, Settings
 from gpu_spawner.core.verdict import Fault
 from gpu_spawner.core.workload import Workload
 
 # Names the team in every tree that has such a leaf. A tree's own label takes precedence.
 TEAM_LABEL = "gpu-spawner/team"
-
-Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
 
 
 def leaf_in(tree: Tree, workload: Workload, rule: NamespaceRule) -> str:

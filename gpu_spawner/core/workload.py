@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.placement import Placement
 from gpu_spawner.core.resources import NOTHING, Resources
 
@@ -71,7 +71,7 @@ class Workload:
     start_within: float = 300  # how long `min_available` pods may take to start
 
     phase: Phase = Phase.WAITING
-    teams: tuple[tuple[str, str], ...] = ()  # the (tree, leaf) pairs that it was admitted to
+    teams: Teams = ()  # that it was admitted to
     admitted_at: float = 0
     released: bool = False  # admitted with no room in sight, for the scheduler to find some
     not_before: float = 0  # it was sent back to the queue, and pauses until then

@@ -6,7 +6,7 @@ import time
 
 from gpu_spawner.formats import event, settings
 from gpu_spawner.formats.kind import Resource
-from gpu_spawner.formats.pool import FAMILIES
+from gpu_spawner.formats.machine import FAMILIES
 from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster

@@ -12,9 +12,10 @@ from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.resizing import Resize
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.problems import announce
+from gpu_spawner.formats.machine import FAMILIES, Family
 from gpu_spawner.formats.node import NODES, leaving_patch
 from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.pool import FAMILIES, Family, PoolObject, resize_patch
+from gpu_spawner.formats.pool import PoolObject, resize_patch
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 

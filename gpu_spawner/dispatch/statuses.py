@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.settings import Settings
-from gpu_spawner.core.teams import TEAM_LABEL, Teams
+from gpu_spawner.core.teams import TEAM_LABEL
 from gpu_spawner.core.verdict import Outcome, Verdict
 from gpu_spawner.formats.pod import write_teams
 from gpu_spawner.formats.wrapper import Wrapper

@@ -5,7 +5,6 @@ from typing import Any
 from gpu_spawner.formats.kind import Object, Resource
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
-SECRETS = Resource("v1", "Secret", "secrets")
 
 
 class ConfigMap(Object):

@@ -4,7 +4,7 @@ from sys import intern
 
 import msgspec
 
-from gpu_spawner.core.cluster import Membership, Pod
+from gpu_spawner.core.cluster import Membership, Pod, Teams
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
 from gpu_spawner.formats.pod_spec import PodSpec
 
@@ -70,12 +70,12 @@ def membership(meta: Meta) -> Membership | None:
     )
 
 
-def read_teams(pairs: str) -> tuple[tuple[str, str], ...]:
+def read_teams(pairs: str) -> Teams:
     split = (pair.partition("=") for pair in pairs.split(",") if pair)
     return tuple((tree, leaf) for tree, _, leaf in split)
 
 
-def write_teams(teams: tuple[tuple[str, str], ...]) -> str:
+def write_teams(teams: Teams) -> str:
     return ",".join(f"{tree}={leaf}" for tree, leaf in teams)
 
 

@@ -1,4 +1,4 @@
-"""OpenShift MachineSets and Cluster API MachineDeployments, and their Machines."""
+"""OpenShift MachineSets and Cluster API MachineDeployments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import msgspec
 from gpu_spawner.core.cluster import Node
 from gpu_spawner.core.gpus import NVIDIA
 from gpu_spawner.core.placement import Taint
-from gpu_spawner.core.pool import INSTANCE_TYPE, Additions, Machine, Pool
+from gpu_spawner.core.pool import INSTANCE_TYPE, Additions, Pool
 from gpu_spawner.core.quantity import parse_amount
 from gpu_spawner.core.resources import CPU, MEMORY, PODS, Resources
 from gpu_spawner.formats import node
@@ -22,7 +22,6 @@ from gpu_spawner.formats.kind import (
     Object,
     Resource,
     Scalar,
-    seconds,
     texts,
 )
 
@@ -32,7 +31,7 @@ MAX_REPLICAS = "gpu-spawner/max-replicas"
 ADDITIONS = "gpu-spawner/additions"
 
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
-_OPENSHIFT = "machine.openshift.io/"
+OPENSHIFT = "machine.openshift.io/"
 _STORAGE = "ephemeral-storage"
 # Until a node has been seen, these must not be what stops a pool from growing.
 UNSTATED = {PODS: 110, _STORAGE: 2**50}
@@ -77,7 +76,7 @@ class PoolObject:
         return self.pool.fault if self.pool else ""
 
 
-def _pool_reader(kind: str) -> Callable[[_Pool], PoolObject | None]:
+def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
     def read(found: _Pool) -> PoolObject | None:
         meta = found.metadata
         autoscaled = any(key.endswith("autoscaler-node-group-max-size") for key in meta.annotations)
@@ -94,7 +93,7 @@ def _pool_reader(kind: str) -> Callable[[_Pool], PoolObject | None]:
             pool = Pool(key, meta.name, Node(meta.name, Resources()), 0, replicas, fault=fault)
         return PoolObject(meta, pool, autoscaled)
 
-    return read
+    return Kind(Resource(api_version, kind, f"{kind.lower()}s"), _Pool, read, optional=True)
 
 
 def _annotated(
@@ -132,9 +131,9 @@ def _shape(pool: _Pool) -> Node:
 
     gpu = meta.annotation(f"{_CAPACITY}gpu-type").strip() or NVIDIA
     allocatable = {
-        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{_OPENSHIFT}vCPU"]),
-        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{_OPENSHIFT}memoryMb"]),
-        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{_OPENSHIFT}GPU"], 0),
+        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{OPENSHIFT}vCPU"]),
+        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{OPENSHIFT}memoryMb"]),
+        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{OPENSHIFT}GPU"], 0),
         PODS: amount(PODS, [f"{_CAPACITY}maxPods"], UNSTATED[PODS]),
         _STORAGE: amount(_STORAGE, [f"{_CAPACITY}ephemeral-disk"], UNSTATED[_STORAGE]),
     }
@@ -191,74 +190,3 @@ def resize_patch(meta: Meta, additions: Additions) -> Json:
         "metadata": {"resourceVersion": meta.resource_version, "annotations": annotations},
         "spec": {"replicas": additions.replicas},
     }
-
-
-class _NodeRef(Fields):
-    name: str = ""
-
-
-class _MachineStatus(Fields):
-    node_ref: _NodeRef = msgspec.field(default_factory=_NodeRef)
-
-
-class _Machine(Object):
-    status: _MachineStatus = msgspec.field(default_factory=_MachineStatus)
-
-
-@dataclass(frozen=True, slots=True)
-class Family:
-    """One machine API."""
-
-    pools: Kind[PoolObject]
-    machines: Kind[Machine]
-    delete_marks: tuple[str, ...]  # annotations that put a machine first when its pool shrinks
-
-    def mark_patch(self, marked: bool) -> Json:
-        """Our own annotation goes with them, so that we never take an admin's marks off."""
-        keys = (*self.delete_marks, node.LEAVING)
-        return {"metadata": {"annotations": dict.fromkeys(keys, "true" if marked else None)}}
-
-
-def _family(api_version: str, kind: str, owner_label: str, *delete_marks: str) -> Family:
-    def read_machine(machine: _Machine) -> Machine | None:
-        meta = machine.metadata
-        if not (owner := meta.label(owner_label)):
-            return None
-        return Machine(
-            meta.namespace,
-            meta.name,
-            pool=f"{kind}/{meta.namespace}/{owner}",
-            node=machine.status.node_ref.name,
-            created=seconds(meta.creation_timestamp),
-            leaving=bool(meta.deletion_timestamp),
-            marked=node.LEAVING in meta.annotations,
-        )
-
-    pools = Kind(
-        Resource(api_version, kind, f"{kind.lower()}s"), _Pool, _pool_reader(kind), optional=True
-    )
-    machines = Kind(
-        Resource(api_version, "Machine", "machines"), _Machine, read_machine, optional=True
-    )
-    return Family(pools, machines, delete_marks)
-
-
-FAMILIES = (
-    _family(
-        "machine.openshift.io/v1beta1",
-        "MachineSet",
-        f"{_OPENSHIFT}cluster-api-machineset",
-        f"{_OPENSHIFT}delete-machine",
-        f"{_OPENSHIFT}cluster-api-delete-machine",
-    ),
-    # A cluster may serve either version, or both. The fields that we read are the same.
-    *(
-        _family(
-            f"cluster.x-k8s.io/{version}",
-            "MachineDeployment",
-            "cluster.x-k8s.io/deployment-name",
-            "cluster.x-k8s.io/delete-machine",
-        )
-        for version in ("v1beta2", "v1beta1")
-    ),
-)

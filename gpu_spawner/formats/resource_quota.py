@@ -2,8 +2,7 @@
 
 import msgspec
 
-from gpu_spawner.core.ledger import counted_as
-from gpu_spawner.core.quota import NamespaceQuota
+from gpu_spawner.core.namespace_quota import NamespaceQuota, counted_as
 from gpu_spawner.core.resources import Resources, is_extended
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Quantities, Resource, amounts
 

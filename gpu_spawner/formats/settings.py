@@ -6,8 +6,8 @@ from typing import Any
 
 from gpu_spawner.core.cluster import Node
 from gpu_spawner.core.pool import Pool
-from gpu_spawner.core.quota import suggest
 from gpu_spawner.core.resources import CPU, MEMORY, Resources
+from gpu_spawner.core.sentences.phrases import suggest
 from gpu_spawner.core.settings import WORKLOAD_KINDS, NamespaceRule, Settings
 from gpu_spawner.core.snapshot import MANAGED_POOL_LABELS
 from gpu_spawner.formats import yaml_text

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
+from gpu_spawner.core.forest import build_forest
 from gpu_spawner.core.learning import with_learning
 from gpu_spawner.core.pool import populate
-from gpu_spawner.core.quota import plant
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.formats.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
@@ -13,9 +13,9 @@ from gpu_spawner.formats.device_class import DEVICE_CLASSES
 from gpu_spawner.formats.gated_pod import GATED_PODS
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.learned import LEARNED
+from gpu_spawner.formats.machine import FAMILIES
 from gpu_spawner.formats.node import NODES
 from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.pool import FAMILIES
 from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
 from gpu_spawner.formats.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
 from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
@@ -75,7 +75,7 @@ def build_snapshot(source: Source) -> Snapshot:
             *(wrapper.workload for wrapper in source.records(wrappers)),
             *(pod.workload for pod in source.records(GATED_PODS) if not pod.parent),
         ],
-        forest=plant(node for subtree in source.records(subtrees) for node in subtree.nodes),
+        forest=build_forest(node for subtree in source.records(subtrees) for node in subtree.nodes),
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
         settings=settings,
         volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},

@@ -12,7 +12,7 @@ from jupyterhub.utils import exponential_backoff
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.formats.config_map import SECRETS
+from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.hub import secret, wrapped
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.kube.client import ApiError

@@ -7,7 +7,7 @@ from typing import Any
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
-from gpu_spawner.core.sentences import users
+from gpu_spawner.core.sentences import phrases, users
 from gpu_spawner.hub import wrapped
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
@@ -41,6 +41,7 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
             is_ours=is_ours,
             idle_for=self._idle_for,
             words=users,
+            phrases=phrases,
             ago=_ago,
             time_of_day=time_of_day,
         )
@@ -54,4 +55,4 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
 
 
 def _ago(moment: float | None) -> str:
-    return users.rough_duration(time.time() - moment) if moment else ""
+    return phrases.rough_duration(time.time() - moment) if moment else ""

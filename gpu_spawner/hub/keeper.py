@@ -9,8 +9,8 @@ from jupyterhub import orm
 from gpu_spawner.core.idle import in_the_way
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.formats.config_map import SECRETS
 from gpu_spawner.formats.kind import seconds
+from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.formats.wrapper import ATTENDED, AWAY
 from gpu_spawner.hub import wrapped
 from gpu_spawner.hub.ending import revoke_token

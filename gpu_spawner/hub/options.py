@@ -6,7 +6,7 @@ from typing import Any
 from jupyterhub.apihandlers.base import APIHandler
 
 from gpu_spawner.core.gpu_setting import parse_count
-from gpu_spawner.core.sentences.users import plural
+from gpu_spawner.core.sentences.phrases import plural
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile

@@ -10,7 +10,7 @@ from gpu_spawner.core.sentences import admins
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.workload import Phase, Workload
-from gpu_spawner.formats.kueue_work import QUEUE_LABEL
+from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import QueueError, Usage

@@ -7,7 +7,8 @@ from typing import Any
 from gpu_spawner.formats import crds
 from gpu_spawner.formats.kind import Kind, Resource
 from gpu_spawner.formats.kueue_quota import LOCAL_QUEUES
-from gpu_spawner.formats.kueue_work import KUEUE_PODS, KUEUE_WRAPPERS, WORKLOADS
+from gpu_spawner.formats.kueue_submitted import KUEUE_PODS, KUEUE_WRAPPERS
+from gpu_spawner.formats.kueue_workload import WORKLOADS
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.wrapper import LATER_WRAPPERS, WRAPPERS
 from gpu_spawner.kube.cache import State

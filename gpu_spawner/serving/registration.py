@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gpu_spawner.formats.inference_service import MODEL_KEYS
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kueue_work import QUEUE_LABEL
+from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
 from gpu_spawner.formats.pod import GATE, GATED_LABEL
 from gpu_spawner.serving import gate
 

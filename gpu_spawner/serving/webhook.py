@@ -3,11 +3,9 @@
 import asyncio
 import logging
 import signal
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
@@ -17,6 +15,7 @@ from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.serving import metrics
+from gpu_spawner.serving.certificate import Certificate
 from gpu_spawner.serving.live import live_policy, watch_serving
 from gpu_spawner.serving.reviews import Request, Reviewer, read_request
 
@@ -28,43 +27,6 @@ _REFRESH_AT_MOST_EVERY = 0.2
 _REFRESH_AT_LEAST_EVERY = 5
 # A review that arrives during a recount waits for it, so recounts get this much of the time.
 _REFRESH_SHARE = 0.02
-
-
-class Certificate:
-    """Each new connection gets the last pair that could be loaded."""
-
-    def __init__(self, cert: Path, key: Path) -> None:
-        self._files = cert, key
-        self._tried = self._content()
-        self.context = self._current = self._load()
-        # Loading over the old pair would leave it in use if the new key is of another type.
-        self.context.sni_callback = self._use_current
-
-    def _use_current(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = self._current
-
-    def _content(self) -> bytes:
-        try:
-            return b"".join(file.read_bytes() for file in self._files)
-        except OSError:
-            return b""
-
-    def _load(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        # With no password given, OpenSSL would wait for one on the terminal.
-        context.load_cert_chain(*self._files, password="")
-        log.info("Loaded the certificate %s", self._files[0])
-        return context
-
-    async def keep_current(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            if (content := self._content()) != self._tried:
-                self._tried = content
-                try:
-                    self._current = self._load()
-                except OSError as error:
-                    log.warning("Keeping the old certificate. The new one is unusable: %s", error)
 
 
 def fresh_reviewer(queue: Queue) -> Reviewer:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.cluster import Membership
-from gpu_spawner.core.quota import NamespaceQuota
+from gpu_spawner.core.namespace_quota import NamespaceQuota
 from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.sentences import admins
 from gpu_spawner.core.verdict import Outcome

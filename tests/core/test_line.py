@@ -2,8 +2,8 @@ import pytest
 
 from gpu_spawner.core.cluster import Membership
 from gpu_spawner.core.line import walk
+from gpu_spawner.core.namespace_quota import NamespaceQuota
 from gpu_spawner.core.placement import Placement
-from gpu_spawner.core.quota import NamespaceQuota
 from gpu_spawner.core.resources import Resources
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.workload import Phase, Workload

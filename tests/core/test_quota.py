@@ -1,6 +1,7 @@
 import pytest
 
-from gpu_spawner.core.quota import MAX_DEPTH, plant
+from gpu_spawner.core.forest import build_forest
+from gpu_spawner.core.quota import MAX_DEPTH
 from gpu_spawner.core.settings import NamespaceRule, Settings
 from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.teams import TEAM_LABEL
@@ -122,5 +123,5 @@ def test_work_whose_team_is_lost_still_counts_against_the_root(remains):
 
 def test_only_a_tree_past_the_greatest_depth_is_refused():
     chain = [quota("0"), *(quota(str(n), str(n - 1)) for n in range(1, MAX_DEPTH + 1))]
-    assert not plant(chain[:-1]).problems
-    assert "levels deep" in plant(chain).problems[0].message
+    assert not build_forest(chain[:-1]).problems
+    assert "levels deep" in build_forest(chain).problems[0].message

@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_spawner.core.quota import plant
+from gpu_spawner.core.forest import build_forest
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.formats.quota_subtree import CPU_UNIT, QUOTA_SUBTREES
 from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
@@ -9,7 +9,7 @@ from tests.support.records import node, snapshot, verdict, workload
 
 
 def forest(*manifests):
-    return plant(n for one in manifests for n in QUOTA_SUBTREES.from_json(one).nodes)
+    return build_forest(n for one in manifests for n in QUOTA_SUBTREES.from_json(one).nodes)
 
 
 def cpu(name, amount, parent="root", unit=None, **fields):

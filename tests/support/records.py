@@ -6,10 +6,11 @@ Amounts are Kubernetes quantities. Any other keyword sets the record's field of 
 from itertools import count
 
 from gpu_spawner.core.cluster import Node, Pod
+from gpu_spawner.core.forest import build_forest
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.placement import Placement, Requirement, Selector, Volume
 from gpu_spawner.core.quantity import parse_amount
-from gpu_spawner.core.quota import QuotaNode, plant
+from gpu_spawner.core.quota import QuotaNode
 from gpu_spawner.core.resources import POD_SLOT, Resources, total
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.standing import Standing
@@ -74,7 +75,7 @@ def snapshot(*records, **fields):
         nodes=all_of(Node),
         pods=all_of(Pod),
         workloads=all_of(Workload),
-        forest=plant(all_of(QuotaNode)),
+        forest=build_forest(all_of(QuotaNode)),
         volumes={(NAMESPACE, one.claim): one for one in all_of(Volume)},
         **fields,
     )

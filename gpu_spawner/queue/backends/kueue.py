@@ -18,14 +18,8 @@ from gpu_spawner.formats.kueue_quota import (
     LOCAL_QUEUES,
     LocalQueue,
 )
-from gpu_spawner.formats.kueue_work import (
-    KUEUE_PODS,
-    KUEUE_WRAPPERS,
-    QUEUE_LABEL,
-    WORKLOADS,
-    Admission,
-    Submitted,
-)
+from gpu_spawner.formats.kueue_submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEUE_LABEL, Submitted
+from gpu_spawner.formats.kueue_workload import WORKLOADS, Admission
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
 from gpu_spawner.queue.backends.kueue_index import KueueIndex

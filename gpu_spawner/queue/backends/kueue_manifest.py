@@ -9,7 +9,7 @@ from gpu_spawner.core.quota import DEFAULT_TEAM
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats import templates
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kueue_work import (
+from gpu_spawner.formats.kueue_submitted import (
     ADMISSION_GATE,
     KUEUE_WRAPPERS,
     QUEUE_LABEL,
