@@ -83,7 +83,6 @@ def start_hub(
             *,
             lab: bool = False,
             kubeconfig: Path | None = None,
-            python: Path | None = None,
             env: Mapping[str, str] | None = None,
         ) -> HubDriver:
             hub = Hub(
@@ -91,7 +90,6 @@ def start_hub(
                 kubeconfig or cluster.kubeconfig,
                 cluster.namespace,
                 config=hub_config(config, lab=lab),
-                python=python,
                 env=env,
             )
             # pytest shows this only for a test that fails.

@@ -10,6 +10,7 @@ from gpu_spawner.cli.output import log_as
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.run import Overlap, run
 from gpu_spawner.formats.lease import Mandate
+from gpu_spawner.kube.endpoints import listening
 
 
 @click.command()
@@ -50,7 +51,7 @@ def dispatcher(
     log_as("dispatcher")
 
     async def serve() -> None:
-        async with metrics.served(host, port) if port else nullcontext():
+        async with listening(host, port, metrics.REGISTRY) if port else nullcontext():
             await run(Mandate(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent)
 
     try:

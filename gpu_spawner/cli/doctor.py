@@ -61,9 +61,9 @@ async def _examine(namespace: str) -> list[tuple[str, Result]]:
             ("access", _access(queue)),
             ("settings", _settings(queue)),
             ("crds", _crds(queue, backend)),
-            ("back end", _backend(queue, backend, namespace)),
+            ("backend", _backend(queue, backend, namespace)),
             ("dispatcher", _dispatcher(queue, backend, namespace)),
-            ("gpu nodes", _gpu_nodes(queue, backend, namespace)),
+            ("gpu-nodes", _gpu_nodes(queue, backend, namespace)),
             *(("quota", result) for result in _quota(queue)),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
@@ -73,18 +73,14 @@ def _access(queue: Queue) -> Result:
     kinds: list[Kind[Any]] = [kind for kind in (*KINDS, LEASES) if not kind.optional]
     unread = sorted({kind.resource.plural for kind in kinds if queue.cluster.trouble(kind)})
     if unread:
-        return (
-            FAILED,
-            f"These cannot be read: {', '.join(unread)}. Grant list and watch on them.",
-        )
+        return FAILED, f"These cannot be read: {', '.join(unread)}. Grant list and watch on them."
     return OK, "Everything that a verdict needs can be read."
 
 
 def _settings(queue: Queue) -> Result:
-    fault = queue.cluster.settings.fault or queue.cluster.trouble(SETTINGS)
-    return (
-        (FAILED, fault) if fault else (OK, f"Read from namespace {queue.cluster.client.namespace}.")
-    )
+    if fault := queue.cluster.settings.fault or queue.cluster.trouble(SETTINGS):
+        return FAILED, fault
+    return OK, f"Read from namespace {queue.cluster.client.namespace}."
 
 
 def _crds(queue: Queue, backend: Backend) -> Result:
@@ -94,11 +90,9 @@ def _crds(queue: Queue, backend: Backend) -> Result:
     absent = [
         kind.resource.kind for kind in kinds if queue.cluster.watch(kind).state is State.ABSENT
     ]
-    return (
-        (FAILED, f"{' and '.join(absent)} missing. {_INSTALL_CRDS}")
-        if absent
-        else (OK, "Installed.")
-    )
+    if absent:
+        return FAILED, f"{' and '.join(absent)} missing. {_INSTALL_CRDS}"
+    return OK, "Installed."
 
 
 def _backend(queue: Queue, backend: Backend, namespace: str) -> Result:
@@ -152,13 +146,10 @@ def _quota(queue: Queue) -> Iterator[Result]:
                 f'Tree "{tree.name}" has no leaf "{DEFAULT_TEAM}", '
                 "so work with no team is refused. Add one.",
             )
-    if not forest.problems:
-        yield (
-            OK,
-            f"Teams: {', '.join(sorted(forest.teams))}."
-            if forest.trees
-            else "No quota tree, so only capacity limits.",
-        )
+    if not forest.trees:
+        yield OK, "No quota tree, so only capacity limits."
+    elif not forest.problems:
+        yield OK, f"Teams: {', '.join(sorted(forest.teams))}."
 
 
 async def _webhook(client: Client) -> Result:

@@ -33,9 +33,8 @@ async def _explain(name: str, namespace: str) -> None:
         tickets = [one for one in queue.tickets() if namespace in ("", one.meta.namespace)]
         found = [ticket for ticket in tickets if name in _names(ticket)]
         if not found:
-            if not (
-                await queue.selection.choose(namespace or queue.cluster.client.namespace)
-            ).queues:
+            backend = await queue.selection.choose(namespace or queue.cluster.client.namespace)
+            if not backend.queues:
                 raise click.ClickException("No queue can be read. Run `gpu-spawner doctor`.")
             known = (known for ticket in tickets for known in _names(ticket))
             fix = suggest(name, known) or " `gpu-spawner status` lists what there is."

@@ -16,6 +16,7 @@ from gpu_spawner.cli.output import show
 from gpu_spawner.cli.webhook import webhook, webhook_config
 from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
 from gpu_spawner.core.line import walk
+from gpu_spawner.core.sentences.phrases import capitalised
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.inference_service import SERVICES
@@ -144,7 +145,7 @@ async def _from_cluster() -> Policy:
     async with connect() as queue:
         await watch_serving(queue.cluster)
         if trouble := next(filter(None, map(queue.cluster.trouble, KINDS)), ""):
-            raise QueueError(trouble[0].upper() + trouble[1:])
+            raise QueueError(capitalised(trouble))
         return live_policy(queue)
 
 

@@ -14,12 +14,14 @@ from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import table
 from gpu_spawner.core.quantity import format_amount
-from gpu_spawner.core.sentences.phrases import rough_duration
+from gpu_spawner.core.sentences.phrases import capitalised, rough_duration
 from gpu_spawner.kube.cluster import next_change
-from gpu_spawner.queue import QueueError, Usage, connect
+from gpu_spawner.queue import Queue, QueueError, Usage, connect
 from gpu_spawner.queue.overview import Overview, Work, overview
 
 _BAR = 12
+_REDRAW_AT_MOST_EVERY = 0.2
+_REDRAW_AT_LEAST_EVERY = 10
 
 
 @click.command()
@@ -36,27 +38,29 @@ async def _show(namespace: str, output: str, watch: bool) -> None:
     async with connect() as queue:
         namespace = namespace or queue.cluster.client.namespace
         if unseen := queue.cluster.snapshot().capacity_unseen:
-            raise QueueError(unseen[0].upper() + unseen[1:])
-        seen = await overview(queue, namespace)
-        if not watch:
-            return (
-                click.echo(msgspec.json.format(_json(seen)))
-                if output == "json"
-                else Console().print(_tables(seen))
-            )
-        last = None
-        with (
-            queue.cluster.changes() as changed,
-            Live(auto_refresh=False) if output == "table" else nullcontext() as live,
-        ):
-            while True:
-                if live:
-                    live.update(_tables(seen), refresh=True)
-                elif seen != last:
-                    click.echo(_json(last := seen))
-                await next_change(changed, 10)
-                await asyncio.sleep(0.2)
-                seen = await overview(queue, namespace)
+            raise QueueError(capitalised(unseen))
+        if watch:
+            await _watch(queue, namespace, output)
+        elif output == "json":
+            click.echo(msgspec.json.format(_json(await overview(queue, namespace))))
+        else:
+            Console().print(_tables(await overview(queue, namespace)))
+
+
+async def _watch(queue: Queue, namespace: str, output: str) -> None:
+    last = None
+    with (
+        queue.cluster.changes() as changed,
+        Live(auto_refresh=False) if output == "table" else nullcontext() as live,
+    ):
+        while True:
+            seen = await overview(queue, namespace)
+            if live:
+                live.update(_tables(seen), refresh=True)
+            elif seen != last:
+                click.echo(_json(last := seen))
+            await next_change(changed, _REDRAW_AT_LEAST_EVERY)
+            await asyncio.sleep(_REDRAW_AT_MOST_EVERY)
 
 
 def _json(seen: Overview) -> str:
@@ -68,7 +72,7 @@ def _tables(seen: Overview) -> RenderableType:
         "GPUs": [
             {
                 "node": node.name + ("" if node.in_service else " (out of service)"),
-                "model": node.model,
+                "model": node.title,
                 "in use": f"{_bar(node.used, node.total)} {node.used} of {node.total}",
             }
             for node in seen.nodes

@@ -50,4 +50,4 @@ def _admitted_without(line: Line, holdings: list[Holding]) -> int:
         pods=[pod for pod in snapshot.pods if (pod.namespace, pod.name) not in names],
     )
     admitted = walk(after, line.now).admitted
-    return sum(sum(snapshot.settings.gpus(workload.demand).values()) for workload in admitted)
+    return sum(snapshot.settings.gpu_count(workload.demand) for workload in admitted)

@@ -39,6 +39,11 @@ class Line:
     def positions(self) -> Positions:
         return Positions(self.standing, self.held_up)
 
+    @cached_property
+    def held(self) -> Standing:
+        """What is held now. `standing` has also given room and quota to the front of the line."""
+        return Standing(self.standing.snapshot, self.now)
+
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
         verdict = judge(self.standing, workload)

@@ -71,6 +71,9 @@ class Settings:
         """The GPU resources among `amounts`, without those that are zero."""
         return {name: count for name, count in amounts.items() if count > 0 and self.is_gpu(name)}
 
+    def gpu_count(self, amounts: Mapping[str, int]) -> int:
+        return sum(self.gpus(amounts).values())
+
     def time_limit_for(self, team: str) -> int | None:
         """Seconds that a GPU server of this team may run."""
         return int(self.team_time_limits.get(team or "default", self.time_limit)) or None

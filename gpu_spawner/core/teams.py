@@ -31,6 +31,11 @@ def teams_of(workload: Workload, forest: Forest, settings: Settings) -> Teams:
     )
 
 
+def leaves_of(teams: Teams) -> str:
+    """As one label for a person to read."""
+    return ",".join(dict.fromkeys(leaf for _, leaf in teams))
+
+
 def find_fault(workload: Workload, forest: Forest, settings: Settings) -> Fault | None:
     """What makes the workload invalid, whatever is free."""
     text = workload.fault or _bad_item(workload, settings) or _bad_claim(workload, forest, settings)

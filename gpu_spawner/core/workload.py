@@ -8,6 +8,8 @@ from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.placement import Placement
 from gpu_spawner.core.resources import NOTHING, Resources
 
+_POD_PREFIX = "pod:"
+
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
@@ -86,8 +88,12 @@ class Workload:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def object_name(self) -> str:
+        return self.name.removeprefix(_POD_PREFIX)
+
+    @property
     def title(self) -> str:
-        return f"Pod {self.key.replace('/pod:', '/')}" if self.exists else f"AppWrapper {self.key}"
+        return f"{'Pod' if self.exists else 'AppWrapper'} {self.namespace}/{self.object_name}"
 
     @property
     def rank(self) -> tuple[int, float, float, str]:
@@ -116,3 +122,8 @@ class Workload:
             if expected > found:
                 missing.append(replace(pod_set, count=expected - found))
         return tuple(missing)
+
+
+def own_workload(pod_name: str) -> str:
+    """The name of the workload that a gated pod is. No wrapper can have it."""
+    return _POD_PREFIX + pod_name

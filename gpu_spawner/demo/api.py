@@ -11,7 +11,7 @@ from typing import Any, Self
 import urllib3
 from kubernetes import client, config, dynamic
 
-Json = dict[str, Any]
+from gpu_spawner.formats.kind import Json
 
 ApiError = client.ApiException
 #: Everything that a request can raise: a refusal, or no answer.

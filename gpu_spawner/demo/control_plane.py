@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from gpu_spawner.demo import binaries, credentials
-from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
 from gpu_spawner.demo.process import Process
+from gpu_spawner.formats.kind import Json
 
 #: A second cluster admin, so that admission can tell our own processes from a person.
 PRODUCT_USER = "gpu-spawner"

@@ -1,7 +1,6 @@
 """CRDs for the kinds whose real controllers the demo does not run."""
 
-from gpu_spawner.demo.api import Json
-from gpu_spawner.formats.kind import Resource
+from gpu_spawner.formats.kind import Json, Resource
 
 
 def schemaless_crd(resource: Resource, **version_fields: object) -> Json:

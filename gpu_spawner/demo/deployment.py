@@ -41,7 +41,6 @@ _SETTINGS = {"metadata": {"name": settings.NAME}, "data": {"idleNodeTimeout": "2
 
 # The demo is the whole cluster, so its dispatcher serves every namespace and not only the hub's.
 _HUB_CONFIG = """
-c.JupyterHub.services = []
 gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*", "--scale-up"])
 """
 

@@ -31,8 +31,7 @@ for drop_in in sorted(Path({directory!r}).glob("*.py")):
 class Hub:
     """Runs for one `with` block. Any name may log in with `password`; `token` is the admin's.
 
-    `config` is Python that runs after the drop-in files. `python` is the interpreter of an
-    environment that has JupyterHub and this package, and `env` adds to the hub's environment.
+    `config` is Python that runs after the drop-in files, and `env` adds to its environment.
     As in Zero to JupyterHub, the proxy is a separate process and stays up while the hub restarts.
     """
 
@@ -44,7 +43,6 @@ class Hub:
         *,
         port: int | None = None,
         config: str = "",
-        python: Path | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.directory = directory.absolute()
@@ -56,9 +54,8 @@ class Hub:
         self._port = port or spare_port
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._namespace = namespace
-        self._python = (python or Path(sys.executable)).absolute()
         self._env = {
-            "PATH": os.pathsep.join([str(self._python.parent), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "LANG": "C.UTF-8",
             "KUBECONFIG": str(kubeconfig.absolute()),
             **(env or {}),
@@ -84,7 +81,7 @@ class Hub:
         """Start a stopped hub on the same database and ports, with the current `config`."""
         assert self._hub is None, "the hub is already running"
         config_file = write_private(self.directory / "jupyterhub_config.py", self._config_text())
-        command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
+        command = [sys.executable, "-m", "jupyterhub", f"--config={config_file}"]
         self._hub = Process("JupyterHub", command, log=self.log, env=self._env)
         self._hub.wait_until(self._answers)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.api import Api
+from gpu_spawner.formats.kind import Json
 
 GPU = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}

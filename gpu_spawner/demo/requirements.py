@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from gpu_spawner.demo.errors import DemoError
 
-_EXTRA_MODULES = ("cryptography", "jupyterlab", "platformdirs", "psutil", "rattler")
+_EXTRA_MODULES = ("cryptography", "jupyterlab", "kubernetes", "platformdirs", "psutil", "rattler")
 
 
 def require_linux() -> None:

@@ -1,12 +1,8 @@
-"""The dispatcher's metrics, and the port that serves them when it is asked for."""
+"""The dispatcher's metrics."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gpu_spawner.core.line import Line
 from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges
@@ -33,20 +29,3 @@ SCALE_UPS = Counter(
 SCALE_UP_FAILURES = Counter(
     "gpu_spawner_scale_up_failures", "Times that no node came", ["pool"], registry=REGISTRY
 )
-
-
-@asynccontextmanager
-async def served(host: str, port: int) -> AsyncIterator[None]:
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
-
-    application = web.Application()
-    application.router.add_get("/healthz", healthy)
-    application.router.add_get("/metrics", make_aiohttp_handler(REGISTRY))
-    runner = web.AppRunner(application, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-        yield
-    finally:
-        await runner.cleanup()

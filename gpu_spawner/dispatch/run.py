@@ -8,7 +8,7 @@ import time
 
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.dispatcher import Dispatcher
-from gpu_spawner.formats.lease import LEASES, Mandate
+from gpu_spawner.formats.lease import LEASES, NAME, Mandate
 from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import Client
@@ -40,7 +40,7 @@ async def run(mandate: Mandate, notice: float, exit_with_parent: bool) -> None:
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.
-        await client.get(LEASES.resource, client.namespace, "gpu-spawner")
+        await client.get(LEASES.resource, client.namespace, NAME)
         election = asyncio.create_task(Election(client, mandate).run(lead))
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, election.cancel)

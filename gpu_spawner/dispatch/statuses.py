@@ -7,11 +7,19 @@ from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.settings import Settings
-from gpu_spawner.core.teams import TEAM_LABEL
+from gpu_spawner.core.teams import TEAM_LABEL, leaves_of
 from gpu_spawner.core.verdict import Outcome, Verdict
 from gpu_spawner.formats.pod import write_teams
 from gpu_spawner.formats.wrapper import Wrapper
-from gpu_spawner.formats.wrapper_status import COMPLETED, FAILED, PENDING, RUNNING, Status, moment
+from gpu_spawner.formats.wrapper_status import (
+    COMPLETED,
+    FAILED,
+    PENDING,
+    RUNNING,
+    SUBMITTER_AWAY,
+    Status,
+    moment,
+)
 
 _FIRST_PAUSE = 5
 _LONGEST_PAUSE = 10 * 60
@@ -37,12 +45,11 @@ def queued(
         status = status.noting("Init", now)
         status = status.noting("Queueing", now, "AwaitingHeadOfLine")
         status = status.noting("HeadOfLine", now, "FrontOfQueue.")
-    leaves = ",".join(dict.fromkeys(leaf for _, leaf in teams))
     return status.but(
         state=PENDING,
         controllerfirsttimestamp=status.controllerfirsttimestamp or moment(first_seen),
-        team=leaves or workload.labels.get(TEAM_LABEL, ""),
-        totalgpu=sum(settings.gpus(workload.demand).values()),
+        team=leaves_of(teams) or workload.labels.get(TEAM_LABEL, ""),
+        totalgpu=settings.gpu_count(workload.demand),
     )
 
 
@@ -67,7 +74,7 @@ def invited(status: Status, now: float) -> Status:
 
 def unanswered(status: Status, now: float) -> Status:
     return status.noting("Backoff", now, "SubmitterAway", admins.ABSENT).but(
-        reason="submitter-away", message=admins.ABSENT, notice="", absent=True, reclaiming=False
+        reason=SUBMITTER_AWAY, message=admins.ABSENT, notice="", absent=True, reclaiming=False
     )
 
 

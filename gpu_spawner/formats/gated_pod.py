@@ -5,17 +5,9 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from gpu_spawner.core.cluster import Membership
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.workload import Phase, own_workload
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.pod import (
-    GATE,
-    GATED_LABEL,
-    PODS,
-    TEAMS_ANNOTATION,
-    PodObject,
-    membership,
-    own_workload,
-)
+from gpu_spawner.formats.pod import GATE, GATED_LABEL, PODS, TEAMS_ANNOTATION, PodObject, membership
 from gpu_spawner.formats.wrapper import Wrapper, as_recorded
 from gpu_spawner.formats.wrapper_status import RUNNING, Status
 

@@ -5,6 +5,7 @@ from sys import intern
 import msgspec
 
 from gpu_spawner.core.cluster import Membership, Pod, Teams
+from gpu_spawner.core.workload import own_workload
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
 from gpu_spawner.formats.pod_spec import PodSpec
 
@@ -50,11 +51,6 @@ def _read(pod: PodObject) -> Pod:
         unschedulable=(refusal.message or refusal.reason) if refusal else "",
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
     )
-
-
-def own_workload(pod_name: str) -> str:
-    """The name of the workload that a gated pod is. No wrapper can have it."""
-    return f"pod:{pod_name}"
 
 
 def membership(meta: Meta) -> Membership | None:

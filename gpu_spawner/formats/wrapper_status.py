@@ -11,6 +11,8 @@ RUNNING = "Running"
 COMPLETED = "Completed"
 FAILED = "Failed"
 
+SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
+
 
 class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     type: str

@@ -141,7 +141,7 @@ class Catalogue:
         return Trial(GpuModel(), workload, verdict, heavy)
 
     def _gpus(self, workload: Workload) -> int:
-        return sum(self.queue.cluster.settings.gpus(workload.demand).values())
+        return self.queue.cluster.settings.gpu_count(workload.demand)
 
     def _held_by_other_servers(self) -> int:
         """A start that has just been checked counts at once, before it has a wrapper."""

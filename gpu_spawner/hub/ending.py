@@ -12,7 +12,6 @@ from jupyterhub.utils import exponential_backoff
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.hub import secret, wrapped
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.kube.client import ApiError
@@ -95,7 +94,7 @@ async def remove(spawner: "GPUSpawner") -> None:
 async def _delete(queue: Queue, name: str, namespace: str) -> bool:
     try:
         await queue.cancel(name, namespace)
-        await queue.cluster.client.delete(SECRETS, namespace, secret.secret_name(name))
+        await secret.delete(queue.cluster.client, namespace, name)
     except (ApiError, QueueError):
         return False
     return True

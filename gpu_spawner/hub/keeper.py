@@ -10,11 +10,9 @@ from gpu_spawner.core.idle import in_the_way
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.formats.kind import seconds
-from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.formats.wrapper import ATTENDED, AWAY
-from gpu_spawner.hub import wrapped
+from gpu_spawner.hub import secret, wrapped
 from gpu_spawner.hub.ending import revoke_token
-from gpu_spawner.hub.secret import secret_name
 from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue
@@ -24,7 +22,7 @@ _EVERY = 2
 
 
 class Keeper:
-    """It reads only the cache and the hub's own memory, so a quiet hub makes no request."""
+    """It reads only the cache and the hub's own database, so a quiet hub makes no request."""
 
     def __init__(self, app: Any, queue: Queue, place_timeout: float) -> None:
         self._app = app
@@ -46,62 +44,62 @@ class Keeper:
             await asyncio.sleep(_EVERY)
 
     async def _round(self) -> None:
-        now = time.time()
-        found = [(ticket, self._spawner_of(ticket)) for ticket in wrapped.of_this_hub(self._queue)]
+        now, spawners = time.time(), self._spawners()
+        tickets = wrapped.of_this_hub(self._queue)
+        found = [(ticket, spawners.get(wrapped.owner_of(ticket))) for ticket in tickets]
         forgotten = [ticket for ticket, spawner in found if spawner is None]
         since = self._forgotten_since
-        self._forgotten_since = {w.meta.uid: since.get(w.meta.uid, now) for w in forgotten}
-        self._stop_ended_and_idle(
-            [(w, spawner) for w, spawner in found if spawner and spawner.ready], now
-        )
+        self._forgotten_since = {one.meta.uid: since.get(one.meta.uid, now) for one in forgotten}
+        running = [(ticket, spawner) for ticket, spawner in found if spawner and spawner.ready]
+        self._stop_ended_and_idle(running, now)
         for ticket in forgotten:
-            # Its user may have come back while the one before was being dealt with.
-            if self._spawner_of(ticket) is None:
+            if not ticket.meta.deletion_timestamp:
                 await self._look_after_forgotten(ticket, now)
 
-    def _spawner_of(self, ticket: Ticket) -> GPUSpawner | None:
-        """The spawner, if the hub knows that its server is starting or running."""
-        name, server = wrapped.owner_of(ticket)
-        record = orm.User.find(self._app.db, name)
-        if not (record and server in record.orm_spawners and record.orm_spawners[server].server):
-            return None
-        spawner: GPUSpawner = self._app.users[record].spawners[server]
-        return spawner
+    def _spawners(self, *conditions: Any) -> dict[tuple[str, str], GPUSpawner]:
+        """Those whose servers the hub knows to be starting or running, by user and server."""
+        query = self._app.db.query(orm.User.id, orm.User.name, orm.Spawner.name)
+        query = query.join(orm.Spawner, orm.Spawner.user_id == orm.User.id)
+        rows = query.filter(orm.Spawner.server_id.is_not(None), *conditions).all()
+        return {(user, server): self._app.users[id_].spawners[server] for id_, user, server in rows}
+
+    def _still_forgotten(self, ticket: Ticket) -> bool:
+        """Its user may come back during any request, so this is asked again before each."""
+        user, server = wrapped.owner_of(ticket)
+        return not self._spawners(orm.User.name == user, orm.Spawner.name == server)
 
     async def _look_after_forgotten(self, ticket: Ticket, now: float) -> None:
         client, meta = self._queue.cluster.client, ticket.meta
-        if meta.deletion_timestamp:
-            return
-        if self._forgotten_since[meta.uid] == now:
+        since = self._forgotten_since[meta.uid]
+        if since == now and self._still_forgotten(ticket):
             await revoke_token(self._app.db, self._queue, ticket)
-        waiting = ticket.workload.phase is Phase.WAITING
-        if not waiting or now >= self._forgotten_since[meta.uid] + self._place_timeout:
+
+        keeps_place = ticket.workload.phase is Phase.WAITING and now < since + self._place_timeout
+        expected = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
+        if not keeps_place and self._still_forgotten(ticket):
             self._app.log.info("Deleting %s: no server of this hub wants it", meta.key)
             await client.delete(ticket.resource, meta.namespace, meta.name, meta.uid)
-            if self._spawner_of(ticket) is None:
-                await client.delete(SECRETS, meta.namespace, secret_name(ticket.workload.name))
-        elif ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY:
+            if self._still_forgotten(ticket):
+                await secret.delete(client, meta.namespace, ticket.workload.name)
+        elif expected and self._still_forgotten(ticket):
             # Otherwise the dispatcher would hold a GPU for each in turn, waiting for an answer.
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
 
     def _stop_ended_and_idle(self, running: list[tuple[Ticket, GPUSpawner]], now: float) -> None:
         idle = {}
-        for ticket, spawner in running:
+        for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
             last_active = seconds(spawner.last_activity) or now
             if ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
             elif spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now:
                 backend, namespace = ticket.backend, ticket.meta.namespace
                 if backend.shows_line and not backend.stalled(namespace):
-                    idle[ticket.workload.key] = last_active, spawner
-        if idle:
-            longest_first = sorted(idle, key=lambda key: idle[key][0])
-            line = self._queue.forecast.line(longest_first[0].partition("/")[0])
-            for key in in_the_way(line, longest_first):
-                spawner = idle[key][1]
-                spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
-                self._stop(spawner)
+                    idle[ticket.workload.key], line = spawner, backend.line(namespace)
+        for key in in_the_way(line, list(idle)) if idle else ():
+            spawner = idle[key]
+            spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
+            self._stop(spawner)
 
     def _stop(self, spawner: GPUSpawner) -> None:
         self._app.log.info("Stopping %s. %s", spawner.pod_name, spawner.last_ending)

@@ -57,7 +57,7 @@ def _message(menu: Menu, trial: Trial) -> str:
     line = backend.line(workload.namespace, workload)
     kept = backend.line(workload.namespace).positions.by_key.get(workload.key)
     words = [sentence, users.would_be_in_line(kept or line.positions.at_the_end(workload))]
-    if backend.name == "builtin" and (when := line.starts_by(workload)):
+    if backend.estimates and (when := line.starts_by(workload)):
         words.append(estimate(when, gives_up=time.time() + menu.spawner.queue_timeout))
     return " ".join(words)
 

@@ -47,6 +47,10 @@ async def token_in(client: Client, namespace: str, wrapper_name: str) -> str:
     return base64.b64decode(found.get("data", {}).get(TOKEN, "")).decode()
 
 
+async def delete(client: Client, namespace: str, wrapper_name: str) -> None:
+    await client.delete(SECRETS, namespace, secret_name(wrapper_name))
+
+
 async def write(client: Client, owner: Ticket, data: dict[str, str]) -> None:
     meta = owner.meta
     manifest = {
@@ -64,5 +68,5 @@ async def write(client: Client, owner: Ticket, data: dict[str, str]) -> None:
         if error.status != 409:
             raise
         # Zero to JupyterHub lets the hub create and delete Secrets, but not update them.
-        await client.delete(SECRETS, meta.namespace, secret_name(owner.workload.name))
+        await delete(client, meta.namespace, owner.workload.name)
         await client.create(SECRETS, manifest)

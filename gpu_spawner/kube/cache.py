@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from gpu_spawner.core.sentences.phrases import capitalised
 from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import MAX_NESTING, Fields, FormatError, Json, Kind
 from gpu_spawner.kube.client import ApiError, Client
@@ -217,7 +218,7 @@ class Cache(Generic[R]):
         changed = state is not self.state
         if changed and state is State.FORBIDDEN:
             level = logging.DEBUG if self.kind.optional else logging.WARNING
-            log.log(level, "%s", trouble[0].upper() + trouble[1:])
+            log.log(level, "%s", capitalised(trouble))
         self.state, self.trouble = state, trouble
         self.answered.set()
         if state is not State.STALE:

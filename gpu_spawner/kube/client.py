@@ -12,6 +12,7 @@ import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
+from gpu_spawner.core.sentences.phrases import capitalised
 from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.kube import credentials
@@ -49,7 +50,7 @@ class ApiError(Exception):
             401: "Log in to the cluster again.",
             403: "Ask a cluster admin to allow it.",
         }.get(self.status, "")
-        return f"{self.message[:1].upper()}{self.message[1:].rstrip('.')}. {fix}".strip()
+        return f"{capitalised(self.message).rstrip('.')}. {fix}".strip()
 
 
 class Client:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from gpu_spawner.core.line import Line, walk
 from gpu_spawner.core.quota import Forest
 from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.core.standing import Standing
 from gpu_spawner.kube.cluster import Cluster
 
 # A line also changes with time alone, as room comes to be kept for those who have waited.
@@ -55,11 +54,6 @@ class Forecast:
         return self._once(
             None, lambda now: walk(replace(snapshot, forest=Forest(), quota_unseen=""), now, ())
         )
-
-    def holdings(self) -> Standing:
-        """What is held now, with nothing promised to those who wait."""
-        snapshot = self._cluster.snapshot()
-        return self._once("held", lambda now: walk(snapshot, now, ())).standing
 
     def _once(self, key: object, walked: Callable[[float], Line]) -> Line:
         snapshot, now = self._cluster.snapshot(), time.time()

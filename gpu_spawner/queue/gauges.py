@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from gpu_spawner.core.gpus import offers
 from gpu_spawner.core.line import Line
-from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.resources import CPU
 from gpu_spawner.core.verdict import Outcome
 
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
@@ -48,9 +48,7 @@ def _families() -> dict[str, GaugeMetricFamily]:
 
 
 def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
-    snapshot = line.standing.snapshot
-    # What is held now. The line's own standing has given room to those at its front.
-    standing = Standing(snapshot, line.now)
+    standing, snapshot = line.held, line.standing.snapshot
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
     for offer in offers(standing) if not snapshot.capacity_unseen else ():
         yield "gpus", [offer.model.id], offer.total
@@ -58,7 +56,7 @@ def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
     for tree in snapshot.forest.trees.values():
         for node in tree.nodes.values():
             for resource in tree.resources:
-                labels, unit = [tree.name, node.name, resource], 1000 if resource == "cpu" else 1
+                labels, unit = [tree.name, node.name, resource], 1000 if resource == CPU else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
                 yield "quota_used", labels, standing.ledger.used(node)[resource] / unit
     waiting = Counter(verdict.outcome for verdict in line.verdicts.values())

@@ -1,5 +1,6 @@
 """Who holds the GPUs and who waits for them. The hub's page and `status` both show this."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,13 @@ from gpu_spawner.core.gpus import model_on, offers
 from gpu_spawner.core.sentences import admins
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.core.standing import Standing
+from gpu_spawner.core.teams import leaves_of
 from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
+from gpu_spawner.formats.wrapper_status import SUBMITTER_AWAY
 from gpu_spawner.queue.backends.base import Backend, Ticket
 from gpu_spawner.queue.client import Queue
-from gpu_spawner.queue.progress import QueueError, Usage
+from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
 
 USER = "hub.jupyter.org/username"
 SERVER = "hub.jupyter.org/servername"
@@ -32,6 +35,7 @@ class Model:
 class GpuNode:
     name: str
     model: str
+    title: str
     total: int
     used: int
     in_service: bool
@@ -76,9 +80,7 @@ class Overview:
 
 async def overview(queue: Queue, namespace: str) -> Overview:
     backend = await queue.selection.choose(namespace)
-    before = backend.line(namespace)
-    # What is held now. The line's own standing has given room to those at its front.
-    standing = Standing(before.standing.snapshot, before.now)
+    standing = backend.line(namespace).held
     snapshot, tickets = standing.snapshot, queue.tickets()
     problem = snapshot.capacity_unseen and f"Capacity is unknown: {snapshot.capacity_unseen}"
     if backend.stalled(namespace):
@@ -106,17 +108,15 @@ async def overview(queue: Queue, namespace: str) -> Overview:
 
 
 def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
-    used: dict[tuple[str, str], int] = {}
+    used: Counter[tuple[str, str]] = Counter()
     for pod in _with_gpus(snapshot):
         for resource, count in snapshot.settings.gpus(pod.requests).items():
-            used[pod.node, resource] = used.get((pod.node, resource), 0) + count
+            used[pod.node, resource] += count
     for node in snapshot.nodes:
         at_best = node.in_service()
         for resource, total in snapshot.settings.gpus(at_best.allocatable).items():
-            title = model_on(node.labels, resource).title
-            yield GpuNode(
-                node.name, title, total, used.get((node.name, resource), 0), at_best is node
-            )
+            model, in_use = model_on(node.labels, resource), used[node.name, resource]
+            yield GpuNode(node.name, model.id, model.title, total, in_use, at_best is node)
 
 
 def _with_gpus(snapshot: Snapshot) -> list[Pod]:
@@ -134,14 +134,13 @@ def _all_work(
 
 
 def _described(standing: Standing, workload: Workload, ticket: Ticket | None) -> dict[str, Any]:
-    leaves = ",".join(dict.fromkeys(leaf for _, leaf in standing.teams(workload)))
     return {
         "namespace": workload.namespace,
-        "name": workload.name.removeprefix("pod:"),
-        "gpus": sum(standing.snapshot.settings.gpus(workload.demand).values()),
+        "name": workload.object_name,
+        "gpus": standing.snapshot.settings.gpu_count(workload.demand),
         "user": ticket.meta.annotation(USER) if ticket else "",
         "server": ticket.meta.annotation(SERVER) if ticket else "",
-        "team": workload.labels.get(QUEUE_LABEL) or leaves,
+        "team": workload.labels.get(QUEUE_LABEL) or leaves_of(standing.teams(workload)),
     }
 
 
@@ -160,11 +159,10 @@ def _holders(standing: Standing, tickets: list[Ticket]) -> Iterator[Holder]:
             ends_at=since + limit if since and limit else None,
         )
     for pod in unclaimed.values():
-        gpus = sum(snapshot.settings.gpus(pod.requests).values())
         yield Holder(
             namespace=pod.namespace,
             name=pod.name,
-            gpus=gpus,
+            gpus=snapshot.settings.gpu_count(pod.requests),
             nodes=[pod.node],
             queued=bool(pod.member),
         )
@@ -172,31 +170,37 @@ def _holders(standing: Standing, tickets: list[Ticket]) -> Iterator[Holder]:
 
 async def _line(backend: Backend, standing: Standing, tickets: list[Ticket]) -> list[Waiter]:
     waiters = []
-    for workload, ticket in sorted(
-        _all_work(standing, tickets, Phase.WAITING), key=lambda w: w[0].rank
-    ):
+    in_order = sorted(_all_work(standing, tickets, Phase.WAITING), key=lambda pair: pair[0].rank)
+    for workload, ticket in in_order:
         if ticket and not ticket.backend.shows_line:
             progress = await ticket.backend.progress(ticket)
-            words = progress.reason, progress.message
-            position, starts_by = progress.position, None
         else:
-            # Following a ticket would answer for its submitter, so its line is read directly.
-            line = (ticket.backend if ticket else backend).line(workload.namespace)
-            verdict = line.verdicts.get(workload.key)
-            words = (verdict.outcome.value, admins.explain(verdict)) if verdict else ("", "")
-            words = ("submitter-away", admins.ABSENT) if workload.absent else words
-            position = line.positions.by_key.get(workload.key)
-            starts_by = (
-                line.promises.starts_by.get(workload.key) if backend.name == "builtin" else None
-            )
+            progress = _place_in_line(ticket.backend if ticket else backend, workload)
         waiters.append(
             Waiter(
                 **_described(standing, workload, ticket),
                 since=workload.created,
-                position=position,
-                reason=words[0],
-                message=words[1],
-                starts_by=starts_by,
+                position=progress.position,
+                reason=progress.reason,
+                message=progress.message,
+                starts_by=progress.starts_by,
             )
         )
     return waiters
+
+
+def _place_in_line(backend: Backend, workload: Workload) -> Progress:
+    """Asking for a ticket's progress would answer for its submitter, so the line is read itself."""
+    line, key = backend.line(workload.namespace), workload.key
+    reason = message = ""
+    if workload.absent:
+        reason, message = SUBMITTER_AWAY, admins.ABSENT
+    elif verdict := line.verdicts.get(key):
+        reason, message = verdict.outcome.value, admins.explain(verdict)
+    return Progress(
+        State.WAITING,
+        reason,
+        message,
+        position=line.positions.by_key.get(key),
+        starts_by=line.promises.starts_by.get(key) if backend.estimates else None,
+    )

@@ -1,4 +1,4 @@
-"""The admission webhook as a process: TLS, two routes, and a view that is kept ready."""
+"""The admission webhook as a process: two routes, and a view that is kept ready."""
 
 import asyncio
 import logging
@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import web
-from prometheus_client.aiohttp import make_aiohttp_handler
 
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.kube.endpoints import listening
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.serving import metrics
 from gpu_spawner.serving.certificate import Certificate
@@ -29,7 +29,7 @@ _REFRESH_AT_LEAST_EVERY = 5
 _REFRESH_SHARE = 0.02
 
 
-def fresh_reviewer(queue: Queue) -> Reviewer:
+def _fresh_reviewer(queue: Queue) -> Reviewer:
     policy = live_policy(queue)
     assert policy.outlook
     policy.outlook.prepare()
@@ -39,7 +39,7 @@ def fresh_reviewer(queue: Queue) -> Reviewer:
 class Webhook:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._reviewer = fresh_reviewer(queue)
+        self._reviewer = _fresh_reviewer(queue)
 
     async def keep_current(self) -> None:
         """Count room between reviews, so that none has to. The dispatcher has the last word."""
@@ -49,7 +49,7 @@ class Webhook:
                 with suppress(ApiError):
                     await self._queue.selection.refresh()
                 started = time.thread_time()
-                self._reviewer = fresh_reviewer(self._queue)
+                self._reviewer = _fresh_reviewer(self._queue)
                 spent = time.thread_time() - started
                 await asyncio.sleep(max(_REFRESH_AT_MOST_EVERY, spent / _REFRESH_SHARE))
 
@@ -57,8 +57,6 @@ class Webhook:
         application = web.Application(client_max_size=MAX_BODY)
         application.router.add_post("/mutate", self._route(Reviewer.mutate))
         application.router.add_post("/validate", self._route(Reviewer.validate))
-        application.router.add_get("/healthz", _healthy)
-        application.router.add_get("/metrics", make_aiohttp_handler(metrics.REGISTRY))
         return application
 
     def _route(
@@ -80,27 +78,19 @@ class Webhook:
         return handle
 
 
-async def _healthy(_: web.Request) -> web.Response:
-    return web.Response(text="ok")
-
-
 async def serve(host: str, port: int, certificate: Certificate) -> None:
     """Until SIGINT or SIGTERM. The port opens only once the cluster has been read."""
     async with connect() as queue:
         await watch_serving(queue.cluster)
         webhook = Webhook(queue)
-        runner = web.AppRunner(webhook.application(), access_log=None)
-        await runner.setup()
         stop = asyncio.Event()
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)
-        try:
-            await web.TCPSite(runner, host, port, ssl_context=certificate.context).start()
+        routes = webhook.application()
+        async with listening(host, port, metrics.REGISTRY, routes, certificate.context):
             log.info("Serving on https://%s:%d", host, port)
             async with asyncio.TaskGroup() as tasks:
                 upkeep = [tasks.create_task(one.keep_current()) for one in (webhook, certificate)]
                 await stop.wait()
                 for task in upkeep:
                     task.cancel()
-        finally:
-            await runner.cleanup()

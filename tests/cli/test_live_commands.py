@@ -42,7 +42,7 @@ def test_status_and_explain_show_who_holds_and_who_waits(cluster, start_dispatch
 
     seen = json.loads(run(cluster.kubeconfig, "status", "-o", "json").stdout)
     assert seen["nodes"] == [
-        {"name": "gpu", "model": "T4", "total": 2, "used": 2, "in_service": True}
+        {"name": "gpu", "model": "T4", "title": "T4", "total": 2, "used": 2, "in_service": True}
     ]
     assert [(one["name"], one["nodes"], one["team"]) for one in seen["holders"]] == [
         ("holder", ["gpu"], "default")
@@ -77,8 +77,8 @@ def test_status_and_explain_show_who_holds_and_who_waits(cluster, start_dispatch
 def test_doctor_gives_the_fix_for_each_failure(cluster):
     cluster.create_all(*quota(1, {"default": 1}), subtree("orphan", {"lost": 1}, "rot"))
     failed = checks(cluster.kubeconfig)
-    assert failed.keys() == {"dispatcher", "gpu nodes", "quota"}
-    assert "device plugin" in failed["gpu nodes"]
+    assert failed.keys() == {"dispatcher", "gpu-nodes", "quota"}
+    assert "device plugin" in failed["gpu-nodes"]
     assert 'Did you mean "root"?' in failed["quota"]
     assert "nodes" in checks(cluster.kubeconfig_for())["access"]
 

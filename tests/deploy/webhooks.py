@@ -8,7 +8,7 @@ import yaml
 from gpu_spawner.serving.registration import configurations
 
 FILE = Path(__file__).parents[2] / "deploy" / "chart" / "files" / "webhooks.yaml"
-_HEADER = "# Generated from serving/registration.py by `python -m tests.deploy.webhooks`.\n"
+_HEADER = "# `python -m tests.deploy.webhooks` writes this from gpu_spawner.serving.registration.\n"
 
 
 def text():

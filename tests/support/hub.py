@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import requests
 
-from gpu_spawner.demo.api import Json
 from gpu_spawner.demo.hub import Hub
+from gpu_spawner.formats.kind import Json
 from tests.support import fake_notebook
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ def hub_config(config: str, *, lab: bool) -> str:
 
 
 def with_dispatcher_args(*args: str) -> str:
-    return f"c.JupyterHub.services = []; gpu_spawner.hub.configure(c, dispatcher_args={args!r})\n"
+    return f"gpu_spawner.hub.configure(c, dispatcher_args={args!r})\n"
 
 
 class HubDriver:

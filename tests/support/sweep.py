@@ -3,7 +3,8 @@
 Namespaces and CRDs stay: each takes seconds to delete.
 """
 
-from gpu_spawner.demo.api import Api, ApiError, Json
+from gpu_spawner.demo.api import Api, ApiError
+from gpu_spawner.formats.kind import Json
 from tests.support.discovery import Resource, discover
 from tests.support.waiting import eventually
 

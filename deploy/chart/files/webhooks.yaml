@@ -1,4 +1,4 @@
-# Generated from serving/registration.py by `python -m tests.deploy.webhooks`.
+# `python -m tests.deploy.webhooks` writes this from gpu_spawner.serving.registration.
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingWebhookConfiguration
   metadata:

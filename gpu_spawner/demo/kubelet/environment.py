@@ -4,8 +4,9 @@ import base64
 import re
 from collections.abc import Mapping
 
-from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.kubelet import status
+from gpu_spawner.formats.kind import Json
 
 
 class MissingReferenceError(Exception):

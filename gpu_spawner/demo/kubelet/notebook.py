@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.kubelet import environment, status
 from gpu_spawner.demo.process import Process
+from gpu_spawner.formats.kind import Json
 
 _SERVICE_URL = "JUPYTERHUB_SERVICE_URL"
 _SINGLE_USER = "jupyterhub-singleuser"

@@ -3,7 +3,7 @@
 import uuid
 from datetime import UTC, datetime
 
-from gpu_spawner.demo.api import Json
+from gpu_spawner.formats.kind import Json
 
 
 def address(pod: Json) -> str:

@@ -6,11 +6,12 @@ import threading
 from pathlib import Path
 from typing import Self
 
-from gpu_spawner.demo.api import REQUEST_ERRORS, Api, Json
+from gpu_spawner.demo.api import REQUEST_ERRORS, Api
 from gpu_spawner.demo.kubelet import status
 from gpu_spawner.demo.kubelet.environment import MissingReferenceError
 from gpu_spawner.demo.kubelet.notebook import Notebook, container_of
 from gpu_spawner.demo.kubelet.watch import BoundPods
+from gpu_spawner.formats.kind import Json
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
-from gpu_spawner.demo.api import REQUEST_ERRORS, Api, Json
+from gpu_spawner.demo.api import REQUEST_ERRORS, Api
+from gpu_spawner.formats.kind import Json
 
 log = logging.getLogger(__name__)
 

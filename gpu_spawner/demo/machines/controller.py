@@ -6,9 +6,10 @@ import time
 from typing import Self
 
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.api import REQUEST_ERRORS, Api, Json
+from gpu_spawner.demo.api import REQUEST_ERRORS, Api
 from gpu_spawner.demo.machines import objects
 from gpu_spawner.demo.machines.objects import BOOT_SECONDS, DELETE_FIRST, OWNER, path
+from gpu_spawner.formats.kind import Json
 
 log = logging.getLogger(__name__)
 

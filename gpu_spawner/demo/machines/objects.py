@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.api import Json
 from gpu_spawner.demo.crd import schemaless_crd
-from gpu_spawner.formats.kind import Resource
+from gpu_spawner.formats.kind import Json, Resource
+from gpu_spawner.formats.pool import MAX_REPLICAS
 
 GROUP = "machine.openshift.io"
 API_VERSION = f"{GROUP}/v1beta1"
@@ -55,7 +55,7 @@ def pool_manifest(
 ) -> Json:
     """A MachineSet of 8-core machines. With `boot_seconds` of None, no machine ever comes."""
     annotations = {
-        "gpu-spawner/max-replicas": str(maximum),
+        MAX_REPLICAS: str(maximum),
         f"{GROUP}/vCPU": "8",
         f"{GROUP}/memoryMb": "32768",
         f"{GROUP}/GPU": str(gpus),

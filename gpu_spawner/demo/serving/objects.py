@@ -5,10 +5,11 @@ from pathlib import Path
 
 import yaml
 
-from gpu_spawner.demo.api import Api, Json
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.crd import schemaless_crd
 from gpu_spawner.demo.nodes import GPU
 from gpu_spawner.formats.inference_service import SERVICES
+from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
 

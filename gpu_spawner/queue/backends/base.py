@@ -38,6 +38,7 @@ class Backend:
     title = "no queue"
     queues = False
     shows_line = False  # whether `line` has those who wait in it
+    estimates = False  # whether whoever admits keeps the promises that `line` makes
 
     def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
         self.cluster = cluster

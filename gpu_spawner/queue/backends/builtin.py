@@ -21,6 +21,7 @@ NO_DISPATCHER = Progress(
 class Builtin(Wrappers):
     name = "builtin"
     title = "the built-in dispatcher"
+    estimates = True
 
     def stalled(self, namespace: str) -> bool:
         return not (self.cluster.trouble(LEASES) or self.cluster.dispatcher(namespace))

@@ -115,7 +115,7 @@ class Wrappers(Backend):
         )
 
     def usage(self, namespace: str) -> list[Usage]:
-        standing = self.forecast.holdings()
+        standing = self.line(namespace).held
         if standing.snapshot.quota_unseen:
             raise QueueError(f"Quota is unknown: {standing.snapshot.quota_unseen}")
         used = standing.ledger.used

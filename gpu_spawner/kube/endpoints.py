@@ -1,0 +1,34 @@
+"""The port on which a process answers Kubernetes' probes and Prometheus."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from ssl import SSLContext
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+
+@asynccontextmanager
+async def listening(
+    host: str,
+    port: int,
+    metrics: CollectorRegistry,
+    application: web.Application | None = None,
+    tls: SSLContext | None = None,
+) -> AsyncIterator[None]:
+    """Serve /healthz and /metrics, beside whatever routes `application` has."""
+    application = web.Application() if application is None else application
+    application.router.add_get("/healthz", _healthy)
+    application.router.add_get("/metrics", make_aiohttp_handler(metrics))
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _healthy(_: web.Request) -> web.Response:
+    return web.Response(text="ok")
