@@ -79,4 +79,13 @@ class Settings:
         return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
 
     def rule_for(self, namespace: str) -> NamespaceRule:
-        return self.namespaces.get(namespace) or self.namespaces.get("*") or NamespaceRule()
+        """That of its own name, else that of the longest pattern which covers it."""
+        if namespace in self.namespaces:
+            return self.namespaces[namespace]
+        patterns = [pattern for pattern in self.namespaces if covers(pattern, namespace)]
+        return self.namespaces[max(patterns, key=len)] if patterns else NamespaceRule()
+
+
+def covers(pattern: str, namespace: str) -> bool:
+    """A pattern is a namespace's name, or a prefix and then `*`."""
+    return namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern

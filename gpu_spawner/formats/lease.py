@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from gpu_spawner.core.settings import covers
 from gpu_spawner.core.snapshot import Snapshot
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, micro_time, seconds
 
@@ -18,15 +19,12 @@ _SCALE_UP = "gpu-spawner/scale-up"
 
 @dataclass(frozen=True, slots=True)
 class Mandate:
-    namespaces: tuple[str, ...] = ("*",)  # each a name, or a prefix and then *
+    namespaces: tuple[str, ...] = ("*",)  # patterns
     reclaim: bool = False
     scale_up: bool = False
 
     def serves(self, namespace: str) -> bool:
-        return any(
-            namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern
-            for pattern in self.namespaces
-        )
+        return any(covers(pattern, namespace) for pattern in self.namespaces)
 
     def over(self, snapshot: Snapshot) -> Snapshot:
         return replace(snapshot, reclaim=self.reclaim, scale_up=self.scale_up, serves=self.serves)

@@ -42,6 +42,15 @@ def test_work_has_one_leaf_in_every_tree(labels, settings, leaves):
     assert (teams["teams"], teams["funds"]) == leaves
 
 
+@pytest.mark.parametrize(
+    ("namespace", "key"),
+    [("hub", "hub"), ("hub-ada", "hub-*"), ("hubs", "hub*"), ("hub-a", "hub-a"), ("other", "*")],
+)
+def test_the_most_specific_namespace_rule_applies(namespace, key):
+    rules = {key: NamespaceRule((key,)) for key in ("*", "hub*", "hub-*", "hub", "hub-a")}
+    assert Settings(namespaces=rules).rule_for(namespace).teams == (key,)
+
+
 def test_relabelling_admitted_work_moves_no_charge():
     work = workload(gpus=1, team="speech", phase=Phase.ADMITTED, teams=(("teams", "vision"),))
     ledger = Standing(snapshot(NODE, *TREE, work)).ledger
