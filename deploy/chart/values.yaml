@@ -19,7 +19,8 @@ hubs: []
 
 dispatcher:
   # False leaves dispatching to a single hub's managed service, and gives that hub the
-  # permissions. Nothing then needs an image, unless the webhook is on.
+  # permissions. Nothing then needs an image, unless the webhook is on. The hub must pass the
+  # flags for the values below, and Helm prints the line of config that does so.
   enabled: true
   # Namespaces to serve beside the hubs': those with batch work or models. It may create objects
   # only in those that it serves, unless one is a pattern such as "team-*" or "*".
@@ -32,7 +33,7 @@ dispatcher:
   # The API resources behind settings.allowedKinds.
   extraResources: []
     # - {apiGroups: [kubeflow.org], resources: [pytorchjobs]}
-  # One leads, and the rest stand by.
+  # One leads, and the rest stand by. On Kueue or MCAD none is needed, so set 0.
   replicas: 1
   resources:
     requests: {cpu: 100m, memory: 256Mi}

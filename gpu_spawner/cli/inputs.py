@@ -19,7 +19,10 @@ files_option = click.option(
 # So that `-f a.yaml b.yaml` and `-f *.yaml` work.
 more_files_argument = click.argument("more", nargs=-1, type=click.File("rb"), metavar="[FILE]...")
 namespace_option = click.option(
-    "--namespace", "-n", default="", help="The hub's, if it is not that of your kubeconfig."
+    "--namespace",
+    "-n",
+    default="",
+    help="The hub's. By default $GPU_SPAWNER_NAMESPACE, else your pod's or your kubeconfig's.",
 )
 output_option = click.option(
     "--output", "-o", type=click.Choice(["table", "json"]), default="table", show_default=True

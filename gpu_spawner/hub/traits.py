@@ -15,8 +15,9 @@ class GPUSpawnerTraits(LoggingConfigurable):
         default_value="autodetect",
         help="""
         How many GPUs a user may choose: a number for a ceiling, "autodetect" for the most that
-        one node has, or "hidden" for no choice. It is enforced on the REST API too. GPUs that a
-        profile or a hook sets are the site's own decision, and it does not limit them.
+        one node has, or "hidden" for no choice. Where there may be nodes that cannot be seen,
+        "autodetect" offers at least 8. It is enforced on the REST API too. GPUs that a profile or
+        a hook sets are the site's own decision, and it does not limit them.
         """,
     ).tag(config=True)
 
@@ -26,10 +27,12 @@ class GPUSpawnerTraits(LoggingConfigurable):
         help="""
         Whether users choose GPUs themselves, with the options `gpu` and `gpu_model`.
 
-        By default they do, unless the site has its own rules for who gets a GPU: its
-        `profile_list` or `group_overrides` is a callable or sets GPUs, its
-        `extra_resource_limits` does, a hook changes `profile_list`, or it has its own
-        `options_form` or `options_from_form`. True gives every user the choice even then.
+        By default they do, unless the site seems to have its own rules for who gets a GPU:
+        `profile_list` or `group_overrides` is a callable or sets GPUs; `extra_resource_limits`,
+        `extra_resource_guarantees` or `extra_container_config` sets them; a profile has an option
+        named `gpu`; a hook changes `profile_list`; or the site has its own `options_form` or
+        `options_from_form`. True gives every user the choice even then, unless `gpu_setting`
+        hides it.
         """,
     ).tag(config=True)
 

@@ -26,6 +26,8 @@ EVERYTHING = HUB | {
     "settings": {
         "timeLimit": "8h",
         "poolsComplete": True,
+        "teamTimeLimits": "vision: 1h\nstaff: 0",
+        "gpuResources": "[example.com/card]",
         "namespaces": {"models": {"teams": ["vision"], "maxPriority": 1_000_000}},
     },
 }
@@ -81,6 +83,8 @@ def test_values_become_the_shared_settings(everything):
     settings = SETTINGS.from_json(everything["ConfigMap", "gpu-spawner"])
     assert not settings.faults
     assert (settings.time_limit, settings.pools_complete) == (8 * 3600, True)
+    assert settings.team_time_limits == {"vision": 3600, "staff": 0}
+    assert settings.gpu_resources == ("example.com/card",)
     assert settings.rule_for("models") == core_settings.NamespaceRule(("vision",), 1_000_000)
 
 
@@ -106,9 +110,18 @@ def test_only_scaling_brings_the_right_to_change_nodes_and_pools(everything):
     assert writable_everywhere(everything) == reports | scaling
 
 
-def test_a_hub_that_dispatches_needs_no_image():
-    objects = render(HUB | {"dispatcher": {"enabled": False}, "image": {"repository": ""}})
+@pytest.mark.parametrize("dispatcher", [{"enabled": False}, {"replicas": 0}])
+def test_with_no_dispatcher_of_its_own_it_needs_no_image(dispatcher):
+    objects = render(HUB | {"dispatcher": dispatcher, "image": {"repository": ""}})
     assert "Deployment" not in {kind for kind, _ in objects}
+
+
+def test_values_become_the_dispatchers_flags(everything):
+    pod = everything["Deployment", "gpu-spawner-dispatcher"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["args"][3:] == [
+        *("--namespace=models", "--namespace=hub"),
+        *("--scale-up", "--reclaim", "--reclaim-notice=60"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -51,3 +51,20 @@ system:serviceaccount:{{ .Release.Namespace }}:gpu-spawner-dispatcher
 {{- end }}
 {{- $served | uniq | toJson }}
 {{- end }}
+
+{{/* The dispatcher's flags, wherever it runs, as a JSON list. */}}
+{{- define "gpu-spawner.dispatcherFlags" -}}
+{{- $flags := list }}
+{{- range include "gpu-spawner.served" . | fromJsonArray }}
+{{- $flags = append $flags (print "--namespace=" .) }}
+{{- end }}
+{{- with .Values.dispatcher }}
+{{- if .scaleUp }}
+{{- $flags = append $flags "--scale-up" }}
+{{- end }}
+{{- if .reclaim }}
+{{- $flags = concat $flags (list "--reclaim" (print "--reclaim-notice=" .reclaimNotice)) }}
+{{- end }}
+{{- end }}
+{{- toJson $flags }}
+{{- end }}

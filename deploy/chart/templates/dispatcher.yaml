@@ -4,6 +4,7 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ $metadata }}
+{{- if .Values.dispatcher.replicas }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -23,18 +24,10 @@ spec:
             - dispatcher
             - --host=0.0.0.0
             - --port=8080
-            {{- range include "gpu-spawner.served" . | fromJsonArray }}
-            - --namespace={{ . }}
-            {{- end }}
-            {{- if .Values.dispatcher.scaleUp }}
-            - --scale-up
-            {{- end }}
-            {{- if .Values.dispatcher.reclaim }}
-            - --reclaim
-            - --reclaim-notice={{ .Values.dispatcher.reclaimNotice }}
-            {{- end }}
+            {{- include "gpu-spawner.dispatcherFlags" . | fromJsonArray | toYaml | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
           {{- include "gpu-spawner.container" $component | nindent 10 }}
           {{- include "gpu-spawner.probes" (dict "path" "/healthz" "port" "metrics") | nindent 10 }}
+{{- end }}
 {{- end }}

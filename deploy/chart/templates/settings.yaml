@@ -4,5 +4,6 @@ kind: ConfigMap
 data:
   {{- range $key, $value := .Values.settings }}
   {{ $key }}: |
-    {{- toYaml $value | nindent 4 }}
+    {{- /* A string is YAML already, as it is in the ConfigMap itself. */}}
+    {{- kindIs "string" $value | ternary $value (toYaml $value) | nindent 4 }}
   {{- end }}
