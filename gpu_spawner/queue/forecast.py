@@ -11,6 +11,8 @@ from gpu_spawner.kube.cluster import Cluster
 
 # A line also changes with time alone, as room comes to be kept for those who have waited.
 _FRESH_FOR = 5
+# With more pods and workloads than this, a walk is slow and something has always just changed.
+_LARGE = 1000
 
 
 class Forecast:
@@ -20,6 +22,7 @@ class Forecast:
         self._cluster = cluster
         self._snapshot: Snapshot | None = None
         self._lines: dict[object, Line] = {}
+        self._followed: dict[object, Line] = {}
 
     def line(
         self,
@@ -30,7 +33,7 @@ class Forecast:
     ) -> Line:
         """The line that a newcomer of this priority would join the end of, or all of it."""
         snapshot = self._cluster.snapshot()
-        if not any(workload.key == without for workload in snapshot.workloads):
+        if without and not any(workload.key == without for workload in snapshot.workloads):
             without = ""
         if priority is not None and all(one.priority >= priority for one in snapshot.workloads):
             priority = None
@@ -48,6 +51,16 @@ class Forecast:
 
         return self._once((lease and lease.mandate, priority, without, dispatched), walked)
 
+    def followed(self, namespace: str, dispatched: bool = True) -> Line:
+        """The whole line, for all who wait in it. On a large cluster it may be seconds old, or
+        they would keep the process walking it and doing nothing else."""
+        lease = self._cluster.dispatcher(namespace) if dispatched else None
+        key = lease and lease.mandate, dispatched
+        line = self._followed.get(key)
+        if not (line and _is_large(line.standing.snapshot) and _is_fresh(line)):
+            line = self._followed[key] = self.line(namespace, dispatched=dispatched)
+        return line
+
     def nodes_alone(self) -> Line:
         """For where our quota and our pools play no part."""
         snapshot = self._cluster.snapshot()
@@ -56,9 +69,16 @@ class Forecast:
         )
 
     def _once(self, key: object, walked: Callable[[float], Line]) -> Line:
-        snapshot, now = self._cluster.snapshot(), time.time()
-        if snapshot is not self._snapshot:
+        if (snapshot := self._cluster.snapshot()) is not self._snapshot:
             self._snapshot, self._lines = snapshot, {}
-        if key not in self._lines or self._lines[key].now + _FRESH_FOR < now:
-            self._lines[key] = walked(now)
+        if key not in self._lines or not _is_fresh(self._lines[key]):
+            self._lines[key] = walked(time.time())
         return self._lines[key]
+
+
+def _is_fresh(line: Line) -> bool:
+    return time.time() <= line.now + _FRESH_FOR
+
+
+def _is_large(snapshot: Snapshot) -> bool:
+    return len(snapshot.pods) + len(snapshot.workloads) > _LARGE

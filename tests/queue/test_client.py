@@ -2,11 +2,12 @@ import asyncio
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
+from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, forecast
 from tests.support.dispatcher import finish, reaches
 from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
@@ -44,6 +45,25 @@ async def test_preview_submit_follow_cancel_and_usage(cluster, start_dispatcher)
         await until(updates, State.RUNNING)
         await queue.cancel("second", cluster.namespace)
         await until(updates, State.CANCELLED)
+
+
+async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the_line(
+    cluster, monkeypatch
+):
+    cluster.create(pod("other"))
+    async with connect(cluster.kubeconfig) as queue:
+        followed = partial(queue.forecast.followed, cluster.namespace)
+        monkeypatch.setattr(forecast, "_FRESH_FOR", 3600)
+        await queue.submit(request(cluster, "a"))
+        assert len(followed().considered) == 1
+
+        monkeypatch.setattr(forecast, "_LARGE", 1)
+        await queue.submit(request(cluster, "b"))
+        assert len(followed().considered) == 1
+        assert len(queue.forecast.line(cluster.namespace).considered) == 2
+
+        monkeypatch.setattr(forecast, "_FRESH_FOR", -1)
+        assert len(followed().considered) == 2
 
 
 async def test_attended_work_keeps_its_place_while_nobody_follows(cluster, start_dispatcher):

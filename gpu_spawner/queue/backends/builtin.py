@@ -1,7 +1,6 @@
 """Our own dispatcher."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from gpu_spawner.formats.lease import LEASES
 from gpu_spawner.formats.wrapper import ATTENDED, Wrapper
@@ -36,8 +35,7 @@ class Builtin(Wrappers):
             return NO_DISPATCHER
         # That status is from before its submitter came back, and is about to be replaced.
         progress = Progress(State.WAITING) if wrapper.status.absent else ticket.progress
-        starts_by = self.line(namespace).promises.starts_by.get(ticket.workload.key)
-        return replace(self._in_line(ticket, progress), starts_by=starts_by)
+        return self._in_line(self.forecast.followed(namespace), ticket, progress)
 
     async def _answer(self, wrapper: Wrapper) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""

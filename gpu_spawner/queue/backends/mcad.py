@@ -62,11 +62,12 @@ class Mcad(Wrappers):
         """MCAD's messages mix quota up with room, so the reason is our own verdict."""
         if ticket.progress.state is not State.WAITING:
             return ticket.progress
-        verdict = self.line(ticket.meta.namespace).verdicts.get(ticket.workload.key)
+        line = self.forecast.followed(ticket.meta.namespace, dispatched=False)
+        verdict = line.verdicts.get(ticket.workload.key)
         if verdict is None or verdict.admits:
             return _DECIDING
         words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-        return self._in_line(ticket, Progress(State.WAITING, *words))
+        return self._in_line(line, ticket, Progress(State.WAITING, *words))
 
 
 def _was_evicted(wrapper: Wrapper) -> bool:

@@ -106,11 +106,11 @@ class Wrappers(Backend):
                 raise already_started(request.name)
             return self._cache.assume(found)
 
-    def _in_line(self, ticket: Ticket, progress: Progress) -> Progress:
-        line = self.line(ticket.meta.namespace)
+    def _in_line(self, line: Line, ticket: Ticket, progress: Progress) -> Progress:
         return replace(
             progress,
             position=line.positions.by_key.get(ticket.workload.key),
+            starts_by=line.promises.starts_by.get(ticket.workload.key) if self.estimates else None,
             overtaken=line.positions.overtaken(ticket.workload),
         )
 
