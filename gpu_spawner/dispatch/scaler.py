@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpu_spawner.core import resizing
+from gpu_spawner.core.cluster import Node
 from gpu_spawner.core.line import Line
 from gpu_spawner.core.pool import Pool
 from gpu_spawner.core.resizing import Resize
@@ -70,7 +71,7 @@ class Scaler:
         elif wanted:
             await self._write(pool, resizing.grow(pool, wanted, now))
         elif resize := resizing.give_back(pool, idle):
-            if await self._empty(resize.remove):
+            if await self._empty([node for node in pool.nodes if node.name in resize.remove]):
                 await self._write(pool, resize)
         else:
             await self._settle(pool)
@@ -97,11 +98,12 @@ class Scaler:
         if standing != replace(pool.additions, replicas=pool.size):
             await self._write(pool, Resize(standing))
 
-    async def _empty(self, names: Iterable[str]) -> bool:
+    async def _empty(self, nodes: Iterable[Node]) -> bool:
         """Close the nodes, then ask the API server itself whether a pod got in first."""
-        for name in names:
-            await self._cordon(name, True)
-            found = await self._client.select(PODS.resource, fields=f"spec.nodeName={name}")
+        for node in nodes:
+            if not node.leaving:
+                await self._cordon(node.name, True)
+            found = await self._client.select(PODS.resource, fields=f"spec.nodeName={node.name}")
             if any(not (pod.resident or pod.finished) for pod in map(PODS.from_json, found)):
                 return False
         return True
