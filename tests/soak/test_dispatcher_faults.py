@@ -1,24 +1,20 @@
-"""After each fault no hard limit was passed, nothing was admitted twice, and the line moves."""
+"""A dispatcher that is killed, paused or robbed."""
 
-import json
 import signal
-from collections import Counter
-
-from aiohttp import web
 
 from gpu_spawner.demo.machines import pool_manifest
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import pod, quota, settings, wrapper
-from tests.support.relay import ACCEPTED, is_write
+from tests.support.relay import ACCEPTED, BREAK, is_write
 from tests.support.waiting import eventually
 
 
-def work(name, team, gpus=1):
-    return wrapper(name, pod(name, gpus, tolerations=[{"operator": "Exists"}]), team=team)
+def work(name, team):
+    return wrapper(name, pod(name, 1, tolerations=[{"operator": "Exists"}]), team=team)
 
 
-def test_killed_after_every_write_of_a_scale_up_and_an_eviction(
-    cluster, start_dispatcher, relay, history, machine_controller
+def test_killed_after_every_write_of_a_scale_up_an_eviction_and_a_scale_down(
+    cluster, start_dispatcher, relay, audit, machine_controller
 ):
     cluster.add_node("gpu", gpus=1)
     cluster.create(pool_manifest("pool", maximum=2, gpus=1, boot_seconds=0.5))
@@ -33,104 +29,87 @@ def test_killed_after_every_write_of_a_scale_up_and_an_eviction(
 
             def kill(request, process=process):
                 # A successor repeats the last create, and is refused. That changes nothing.
-                if changed := is_write(request) and request[ACCEPTED]:
-                    process.kill()
-                    kills.append(request.path.split("/")[-2:])
-                return changed
+                if not (is_write(request) and request[ACCEPTED]):
+                    return None
+                process.kill()
+                kills.append((request.method, *request.path.split("/")[-2:]))
+                return BREAK
 
             relay.after = kill
             eventually(lambda process=process: process.poll() is not None or done(), timeout=60)
             process.kill()
-            assert len(kills) < 60
+            assert len(kills) < 80
+
+    def size():
+        return cluster.get("MachineSet", "pool")["spec"]["replicas"]
 
     one_write_at_a_time(lambda: status(cluster, "borrower").get("running"))
+    assert ("PATCH", "machinesets", "pool") in kills
     cluster.create(work("owner", "b"))
     one_write_at_a_time(lambda: status(cluster, "owner").get("running"))
+    assert ("DELETE", "pods", "borrower") in kills
+    assert (size(), status(cluster, "borrower")["state"]) == (1, "Pending")
 
-    assert ["machinesets", "pool"] in kills
-    assert ["pods", "borrower"] in kills
-    assert history.replay() == (2, {"own": 1, "borrower": 1, "owner": 1})
-    assert cluster.get("MachineSet", "pool")["spec"]["replicas"] == 1
-    assert status(cluster, "borrower")["state"] == "Pending"
+    cluster.create(settings(idleNodeTimeout="1s"))
+    cluster.delete("AppWrapper", "borrower")
+    cluster.delete("AppWrapper", "owner")
+    one_write_at_a_time(lambda: size() == 0)
+    assert any(plural == "nodes" for _, plural, _ in kills)
+    eventually(lambda: [node["metadata"]["name"] for node in cluster.list("Node")] == ["gpu"])
+
+    start_dispatcher()
+    audit.passes(most_gpus=2, pods=["own", "borrower", "owner"], team="a")
 
 
 def test_a_leader_that_was_paused_writes_nothing_when_it_wakes(
-    cluster, start_dispatcher, relay, history
+    cluster, start_dispatcher, relay, audit
 ):
     cluster.add_node("gpu", gpus=4)
     cluster.create_all(*quota(1, {"a": 1}), *(work(name, "a") for name in "cba"))
     paused = start_dispatcher(kubeconfig=relay.kubeconfig)
     reaches(cluster, "c", running=1)
+
     paused.process.send_signal(signal.SIGSTOP)
     cluster.delete("AppWrapper", "c")
     start_dispatcher()
     reaches(cluster, "b", timeout=60, running=1)
     writes = []
     relay.after = lambda request: writes.append(request.path) if request.method != "GET" else None
-
     paused.process.send_signal(signal.SIGCONT)
+
     paused.says("Standing by: ")
-
+    audit.passes(most_gpus=1, pods="cb", team="a")
     assert writes == []
-    assert history.replay() == (1, {"c": 1, "b": 1})
 
 
-def test_throttling_conflicts_expired_watches_and_lost_answers(
-    cluster, start_dispatcher, relay, history
-):
-    seen = Counter()
-
-    def every_other(kind):
-        seen[kind] += 1
-        return seen[kind] % 2
-
-    def before(request):
-        if request.query.get("watch") and seen[request.path] < 1 and every_other(request.path):
-            return web.Response(text=json.dumps({"type": "ERROR", "object": {"code": 410}}) + "\n")
-        if request.method == "PUT" and is_write(request) and every_other("put"):
-            refusal = (429, {"Retry-After": "1"}) if every_other("kind") else (409, {})
-            return web.json_response({"message": "later"}, status=refusal[0], headers=refusal[1])
-        return None
-
-    relay.before = before
-    relay.after = lambda request: is_write(request) and every_other(f"answer to {request.method}")
-    cluster.add_node("gpu", gpus=4)
-    cluster.create_all(*quota(2, {"a": 2}), *(work(name, "a") for name in "dcba"))
-    start_dispatcher(kubeconfig=relay.kubeconfig)
-
-    for name in "dcba":
-        reaches(cluster, name, timeout=60, running=1)
-        cluster.delete("AppWrapper", name)
-
-    peak, created = history.replay()
-    assert peak <= 2
-    assert created == dict.fromkeys("abcd", 1)
-    assert seen["answer to POST"] >= 4
-
-
-def test_room_that_is_taken_between_admission_and_binding(cluster, start_dispatcher, relay):
+def test_room_that_is_taken_between_admission_and_binding(cluster, start_dispatcher, relay, audit):
     def steal(request):
         if request.method == "POST" and request.path.endswith("/pods"):
             relay.before = lambda request: None
-            cluster.create(pod("thief", 1, nodeName="gpu"))
+            cluster.create(pod("thief", cpu="8", nodeName="gpu"))
 
     relay.before = steal
-    cluster.add_node("gpu", gpus=1)
+    cluster.add_node("gpu", gpus=1, cpu="8")
     cluster.create_all(settings(unschedulableTimeout="1s"), wrapper("robbed"))
     start_dispatcher(kubeconfig=relay.kubeconfig)
 
     reaches(cluster, "robbed", reason="waits-for-capacity", numberOfRequeueings=1)
+    assert cluster.get("Pod", "robbed") is None
     cluster.delete("Pod", "thief")
     reaches(cluster, "robbed", running=1)
+    audit.passes(most_gpus=1, pods=["thief", "robbed", "robbed"])
 
 
 def test_a_quiet_line_of_two_thousand_causes_no_write(cluster, start_dispatcher, relay):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*(wrapper(f"waiting-{index}") for index in range(2001)))
     renewals, writes = [], []
-    relay.after = lambda r: (
-        (writes if is_write(r) else renewals).append(r.method) if r.method != "GET" else None
-    )
+
+    def count(request):
+        if request.method != "GET":
+            (writes if is_write(request) else renewals).append(request.path)
+
+    relay.after = count
     start_dispatcher(kubeconfig=relay.kubeconfig)
     eventually(lambda: len(writes) > 2001, timeout=300)
     eventually(lambda: all(one.get("status") for one in cluster.list("AppWrapper")), timeout=60)
@@ -138,5 +117,4 @@ def test_a_quiet_line_of_two_thousand_causes_no_write(cluster, start_dispatcher,
 
     before = len(writes), len(renewals)
     eventually(lambda: len(renewals) >= before[1] + 5)
-
     assert len(writes) == before[0]

@@ -11,11 +11,14 @@ from aiohttp import web
 from gpu_spawner.demo.ports import LOOPBACK, free_ports
 
 ACCEPTED = web.RequestKey("accepted", bool)
+BREAK, HANG = "break", "hang"
 
 
 class Relay:
-    """`before` may answer in the API server's place. `after` may return True to lose its answer.
+    """A test sets `before` and `after`, each of which is called with every request.
 
+    `before` may return a response to give in the API server's place, or another path to ask for.
+    `after` may return BREAK or HANG, to lose the answer to a request that has had its effect.
     The watches of the plurals in `lagging` deliver nothing for as long as they are in it.
     """
 
@@ -54,16 +57,19 @@ class Relay:
             await runner.cleanup()
 
     async def _relay(self, request):
-        if (answer := self.before(request)) is not None:
-            return answer
+        instead = self.before(request)
+        if isinstance(instead, web.Response):
+            return instead
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": request.content_type}
-        url, body = self._upstream + request.raw_path, await request.read()
+        url, body = self._upstream + (instead or request.raw_path), await request.read()
         async with self._session.request(
             request.method, url, data=body or None, headers=headers
         ) as real:
             response = web.StreamResponse(status=real.status)
             request[ACCEPTED] = real.ok
-            if self.after(request):
+            if loss := self.after(request):
+                if loss == HANG:
+                    await asyncio.Event().wait()
                 request.transport.close()
                 return response
             with suppress(ConnectionError):
@@ -79,4 +85,5 @@ class Relay:
 
 
 def is_write(request):
+    """Of anything but the Lease."""
     return request.method != "GET" and "/leases" not in request.path
