@@ -10,7 +10,7 @@ help:
 	@echo 'make test   run the tests (ARGS="-k quota")'
 	@echo 'make soak   run the slow tests of faults and crowds'
 	@echo 'make lint   check style, types and the import contracts'
-	@echo 'make bench  measure the dispatcher, then a cluster of 1,000 nodes (ARGS="--nodes 100")'
+	@echo 'make bench  measure each part beside its floor or peer (ARGS="dispatch hub")'
 
 demo: $(VENV)/.installed-demo
 	@exec $(BIN)/gpu-spawner demo $(ARGS)
@@ -28,11 +28,7 @@ lint: $(VENV)/.installed-test
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-test
-	$(BIN)/python -m benchmarks.decision
-	$(BIN)/python -m benchmarks.dispatch
-	$(BIN)/python -m benchmarks.hub
-	$(BIN)/python -m benchmarks.capacity $(ARGS)
-	$(BIN)/python -m benchmarks.webhook $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/.installed-demo: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --editable '.[demo]'

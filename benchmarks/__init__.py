@@ -1,1 +1,1 @@
-"""Measurements against a real control plane. `make bench` runs them."""
+"""Measurements beside their floors and peers. docs/performance.md has the method and figures."""

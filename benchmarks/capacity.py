@@ -1,22 +1,15 @@
-"""What the cache and the spawn page's verdicts cost on a large cluster.
+"""What the cache and the spawn page's verdicts cost on a large cluster."""
 
-docs/performance.md has the method and the figures.
-"""
-
-import argparse
 import asyncio
-import multiprocessing
+import json
+import subprocess
+import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from collections import Counter
 from pathlib import Path
 
-import psutil
-
-from benchmarks.large_cluster import MODELS, NAMESPACE, PODS_PER_NODE, large_cluster
-from benchmarks.samples import Samples, show
+from benchmarks.large_cluster import MODELS, NAMESPACE, NODE_COUNT, PODS_PER_NODE, large_cluster
+from benchmarks.samples import Samples
 from gpu_spawner.core.gpus import offers
 from gpu_spawner.core.judge import judge
 from gpu_spawner.core.standing import Standing
@@ -29,65 +22,56 @@ from gpu_spawner.formats.pod_spec import PodSpec
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
 
-_PROCESSES = 5
-_PAGES = 20
+_READS = 5
+_PAGES = 100
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000, help="how many (default: 1000)")
-    node_count = parser.parse_args().nodes
-    print(f"Creating {node_count} nodes and {node_count * PODS_PER_NODE} pods", flush=True)
-    with large_cluster(node_count) as plane:
-        report(plane.kubeconfig, node_count)
+    print("\nCreating 1,000 nodes and 10,000 pods", flush=True)
+    with large_cluster() as kubeconfig:
+        _first_reads(kubeconfig).show()
+        asyncio.run(_pages(kubeconfig)).show()
 
 
-def report(kubeconfig: Path, node_count: int) -> None:
-    samples: Samples = defaultdict(list)
-    # Each first read gets a new process, which has no freed memory to reuse.
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for _ in range(_PROCESSES):
-            for name, values in pool.submit(_in_process, kubeconfig, node_count).result().items():
-                samples[name] += values
-    show(samples)
-
-
-def _in_process(kubeconfig: Path, node_count: int) -> Samples:
-    return asyncio.run(_measure(kubeconfig, node_count))
-
-
-async def _measure(kubeconfig: Path, node_count: int) -> Samples:
-    samples: Samples = defaultdict(list)
-    resident = psutil.Process().memory_info
-    async with await Client.connect(kubeconfig) as client:
-        before = resident().rss
-        async with Cluster(client) as cluster:
-            with _cpu_time(samples["first read (CPU ms)"]):
-                stall = await _longest_stall(asyncio.create_task(cluster.answered()))
-            samples["longest event-loop stall (CPU ms)"].append(stall * 1000)
-            samples["memory added by the cache (MB)"].append((resident().rss - before) / 1e6)
-            assert len(cluster.snapshot().pods) == node_count * PODS_PER_NODE
-            await _measure_pages(cluster, samples)
-            samples["memory added, with verdicts (MB)"].append((resident().rss - before) / 1e6)
+def _first_reads(kubeconfig: Path) -> Samples:
+    samples = Samples("The first read of 1,000 nodes and 10,000 pods")
+    for _ in range(_READS):
+        ours, theirs = _first_read("cache", kubeconfig), _first_read("models", kubeconfig)
+        samples.add("our cache: CPU (s)", ours["cpu"])
+        samples.add("model classes: CPU (s)", theirs["cpu"])
+        samples.add("ours as a share of that", ours["cpu"] / theirs["cpu"], at_most=1 / 20)
+        samples.add("our cache: memory (MB)", ours["memory"], at_most=25)
+        samples.add("model classes: memory (MB)", theirs["memory"])
+        samples.add("our cache: longest stall (ms)", ours["stall"], at_most=100)
+        samples.add("model classes: longest stall (ms)", theirs["stall"])
     return samples
 
 
-async def _measure_pages(cluster: Cluster, samples: Samples) -> None:
-    choices = _choices()
-    for _ in range(_PAGES):
-        await _change_a_node(cluster)
-        with _cpu_time(samples["verdicts just after a change (CPU ms)"]):
+def _first_read(reader: str, kubeconfig: Path) -> dict[str, float]:
+    """In a new process, which has no freed memory to reuse."""
+    command = [sys.executable, "-m", "benchmarks.first_read", reader, str(kubeconfig)]
+    cost: dict[str, float] = json.loads(subprocess.check_output(command))
+    assert cost["pods"] == NODE_COUNT * PODS_PER_NODE
+    return cost
+
+
+async def _pages(kubeconfig: Path) -> Samples:
+    samples, choices = Samples("A spawn page's verdicts on that cluster"), _choices()
+    expected = {Outcome.WAITS_FOR_CAPACITY: 6, Outcome.NEVER_FITS: 1, Outcome.STARTS_NOW: 2}
+    async with await Client.connect(kubeconfig) as client, Cluster(client) as cluster:
+        await cluster.answered()
+        for _ in range(_PAGES):
+            await _change_a_node(cluster)
+            began = time.perf_counter()
             standing = Standing(cluster.snapshot())
             outcomes = _page(standing, choices)
-        with _cpu_time(samples["verdicts with nothing changed (CPU ms)"]):
+            first = time.perf_counter()
             _page(standing, choices)
-        assert outcomes == {
-            Outcome.WAITS_FOR_CAPACITY: 6,
-            Outcome.NEVER_FITS: 1,
-            Outcome.STARTS_NOW: 2,
-        }, outcomes
+            second = time.perf_counter()
+            assert outcomes == expected, outcomes
+            samples.add("just after a change (ms)", (first - began) * 1000, at_most=50)
+            samples.add("with nothing changed (ms)", (second - first) * 1000, at_most=50)
+    return samples
 
 
 def _page(standing: Standing, choices: list[Workload]) -> Counter[Outcome]:
@@ -117,23 +101,6 @@ async def _change_a_node(cluster: Cluster) -> None:
     with cluster.changes() as changed:
         await cluster.client.patch(NODES.resource, "", name, patch)
         await changed.wait()
-
-
-async def _longest_stall(task: asyncio.Task[None]) -> float:
-    """The most CPU time that passed between two turns of a 1 ms timer, until `task` is done."""
-    longest = 0.0
-    while not task.done():
-        start = time.process_time()
-        await asyncio.sleep(0.001)
-        longest = max(longest, time.process_time() - start)
-    return longest
-
-
-@contextmanager
-def _cpu_time(milliseconds: list[float]) -> Iterator[None]:
-    start = time.process_time()
-    yield
-    milliseconds.append((time.process_time() - start) * 1000)
 
 
 if __name__ == "__main__":

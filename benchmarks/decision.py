@@ -1,14 +1,10 @@
-"""How one pass down the line grows with the cluster and the line.
-
-docs/performance.md has the method and the figures.
-"""
+"""How one pass down the line grows with the cluster and the line."""
 
 import random
 import time
 import tracemalloc
-from collections import defaultdict
 
-from benchmarks.samples import Samples, show
+from benchmarks.samples import Samples
 from gpu_spawner.core.cluster import Membership, Node, Pod
 from gpu_spawner.core.forest import build_forest
 from gpu_spawner.core.gpus import NVIDIA
@@ -75,13 +71,14 @@ def _pass(node_count: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    samples: Samples = defaultdict(list)
+    samples = Samples("A decision pass")
     for _ in range(_RUNS):
-        for what, small, large in zip(("CPU ms", "MB"), _pass(100), _pass(1000), strict=True):
-            samples[f"100 nodes and 200 waiting ({what})"].append(small)
-            samples[f"1,000 nodes and 2,000 waiting ({what})"].append(large)
-            samples[f"the larger as a multiple ({what})"].append(large / small)
-    show(samples)
+        costs = zip(("CPU ms", "MB"), (15, 10), _pass(100), _pass(1000), strict=True)
+        for unit, target, small, large in costs:
+            samples.add(f"100 nodes and 200 waiting ({unit})", small)
+            samples.add(f"1,000 nodes and 2,000 waiting ({unit})", large)
+            samples.add(f"the larger as a multiple ({unit})", large / small, at_most=target)
+    samples.show()
 
 
 if __name__ == "__main__":

@@ -1,21 +1,13 @@
-"""How long the dispatcher takes, beside Kubernetes doing the same with no queue.
-
-docs/performance.md has the method and the figures.
-"""
+"""How long the dispatcher takes, beside Kubernetes doing the same with no queue."""
 
 import asyncio
-import sys
-import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.samples import Samples, show
+from benchmarks.plane import dispatching, new_cluster
+from benchmarks.samples import Samples
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.control_plane import ControlPlane
-from gpu_spawner.demo.process import Process
-from gpu_spawner.formats import crds
 from gpu_spawner.formats.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.formats.pod import PODS
@@ -30,20 +22,10 @@ _SCARCE = "example.com/scarce"
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        ControlPlane(Path(directory), crds.manifests()) as plane,
-    ):
+    with new_cluster() as cluster, dispatching(cluster):
         for index in range(4):
-            scarce = {_SCARCE: "1"} if index == 0 else {}
-            nodes.add(plane.api, nodes.manifest(f"node-{index}", gpus=64, resources=scarce))
-        command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher"]
-        log = Path(directory) / "dispatcher.log"
-        with Process(
-            "dispatcher", command, log=log, env={"KUBECONFIG": str(plane.kubeconfig)}
-        ) as it:
-            it.wait_until(lambda: "Dispatching" in log.read_text())
-            show(asyncio.run(_measure(plane.kubeconfig)))
+            cluster.add_node(f"node-{index}", gpus=64, resources={} if index else {_SCARCE: "1"})
+        asyncio.run(_measure(cluster.kubeconfig)).show()
 
 
 class _Bench:
@@ -101,12 +83,12 @@ class _Bench:
 
 
 async def _measure(kubeconfig: Path) -> Samples:
-    samples: Samples = defaultdict(list)
+    samples = Samples("The dispatcher")
 
-    def record(name: str, floor_name: str, ours: float, floor: float) -> None:
-        samples[f"{name} (ms)"].append(ours)
-        samples[f"{floor_name} (ms)"].append(floor)
-        samples[f"{name}, as a multiple"].append(ours / floor)
+    def record(name: str, floor_name: str, ours: float, floor: float, target: float) -> None:
+        samples.add(f"{name} (ms)", ours)
+        samples.add(f"{floor_name} (ms)", floor)
+        samples.add(f"{name}, as a multiple", ours / floor, at_most=target)
 
     async with await Client.connect(kubeconfig) as client:
         bench = _Bench(client)
@@ -114,19 +96,14 @@ async def _measure(kubeconfig: Path) -> Samples:
         await client.create(WRAPPERS.resource, _wrapper(_pod("turn-0", _SCARCE)))
         await bench.until(lambda: bench.exists("turn-0"))
         for turn in range(_HANDOVERS):
-            floor = await bench.collect()
-            record(
-                "holder deleted to next pod",
-                "owned pod collected",
-                await bench.hand_over(turn),
-                floor,
-            )
+            floor, ours = await bench.collect(), await bench.hand_over(turn)
+            record("holder deleted to next pod", "owned pod collected", ours, floor, 3)
         await bench.clear()
         for _ in range(_BURSTS):
             pods = [_pod(f"burst-{index}", nodes.GPU) for index in range(_BURST)]
             floor = await bench.burst(PODS.resource, pods)
             ours = await bench.burst(WRAPPERS.resource, [_wrapper(pod) for pod in pods])
-            record(f"{_BURST} wrappers become pods", "the same pods directly", ours, floor)
+            record(f"{_BURST} wrappers become pods", "the same pods directly", ours, floor, 4)
         watching.cancel()
     return samples
 

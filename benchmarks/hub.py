@@ -1,33 +1,26 @@
-"""GPUSpawner beside KubeSpawner, each in a real hub: a start with no GPU, and the end of a wait.
-
-docs/performance.md has the method and the figures.
-"""
+"""GPUSpawner beside KubeSpawner, each in a real hub: a start with no GPU, and the end of a wait."""
 
 import asyncio
-import statistics
 import sys
-import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
+from itertools import product
+from statistics import fmean
 
-import aiohttp
-
-from benchmarks.samples import Samples, show
+from benchmarks.plane import new_cluster
+from benchmarks.samples import Samples, percentile
 from gpu_spawner.core.cluster import Pod
-from gpu_spawner.demo import nodes
-from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
-from gpu_spawner.formats import crds
 from gpu_spawner.formats.pod import PODS
 from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client
+from tests.support.cluster import Cluster
+from tests.support.hub import HubDriver
+from tests.support.waiting import eventually
 
-_STARTS = 30
-_WAITERS = 20
+_STARTS = 80
+_WAITERS = 40
 _WAIT = 30
 
 # Both spawners get the same pod, and note the same two moments of each start.
@@ -49,6 +42,7 @@ class Timed(Base):
         return url
 
 import jupyterhub.utils
+c.JupyterHub.concurrent_spawn_limit = 0
 c.JupyterHub.spawner_class = Timed
 c.JupyterHub.tornado_settings.update({{"slow_spawn_timeout": 0}})
 c.Spawner.cmd = {command!r}
@@ -59,94 +53,88 @@ _SPAWNERS = {"GPUSpawner": "gpu_spawner.hub", "KubeSpawner": "kubespawner"}
 
 def main() -> None:
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        plane = stack.enter_context(ControlPlane(directory / "cluster", crds.manifests()))
-        stack.enter_context(Kubelet(plane.api, directory / "pods"))
+        cluster = stack.enter_context(new_cluster())
+        plane = cluster.plane
+        stack.enter_context(Kubelet(plane.api, plane.directory / "pods"))
         hubs = {}
         for spawner, module in _SPAWNERS.items():
             namespace = spawner.lower()
-            plane.api.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+            cluster.ensure_namespace(namespace)
             command = [sys.executable, "-S", "-c", "import signal; signal.pause()"]
             config = _CONFIG.format(module=module, spawner=spawner, command=command)
             config += f"c.KubeSpawner.node_selector = {{'for': {namespace!r}}}\n"
             config += "c.JupyterHub.services = []" if spawner == "KubeSpawner" else ""
-            hubs[spawner] = stack.enter_context(
-                Hub(directory / spawner, plane.kubeconfig, namespace, config=config)
-            )
-        show(asyncio.run(_measure(plane, hubs)))
+            hub = Hub(plane.directory / spawner, plane.kubeconfig, namespace, config=config)
+            hubs[namespace] = HubDriver(stack.enter_context(hub))
+            _add_node(cluster, namespace, 0)
+
+        samples = Samples("The hub")
+        ours, theirs = _light_starts(hubs)
+        samples.add("GPUSpawner: a start with no GPU (ms)", *ours)
+        samples.add("KubeSpawner: a start with no GPU (ms)", *theirs)
+        samples.add("ours as a multiple, of the means", fmean(ours) / fmean(theirs), at_most=1.1)
+
+        ours, theirs = asyncio.run(_noticing(cluster, hubs))
+        samples.add("GPUSpawner: noticing the pod (ms)", *ours)
+        samples.add("KubeSpawner: noticing the pod (ms)", *theirs)
+        samples.add("GPUSpawner: p95", percentile(ours, 95), at_most=200)
+        samples.add("KubeSpawner: p95", percentile(theirs, 95))
+        share = percentile(ours, 95) / percentile(theirs, 95)
+        samples.add("ours as a share of that", share, at_most=1 / 20)
+        samples.show()
 
 
-def _starts(hub: Hub) -> dict[str, tuple[float, float]]:
-    lines = (
-        (hub.directory / "starts").read_text().splitlines()
-        if (hub.directory / "starts").exists()
-        else []
-    )
-    return {name: (float(began), float(ended)) for name, began, ended in map(str.split, lines)}
+def _add_node(cluster: Cluster, namespace: str, index: int) -> None:
+    cluster.add_node(f"{namespace}-{index}", gpus=1, labels={"for": namespace})
 
 
-async def _until(true: Callable[[], bool]) -> None:
-    while not true():  # noqa: ASYNC110
-        await asyncio.sleep(0.05)
+def _starts(hub: HubDriver) -> dict[str, tuple[float, float]]:
+    """When each user's start began and ended."""
+    (log := hub.process.directory / "starts").touch()
+    lines = map(str.split, log.read_text().splitlines())
+    return {name: (float(began), float(ended)) for name, began, ended in lines}
 
 
-async def _measure(plane: ControlPlane, hubs: dict[str, Hub]) -> Samples:
-    samples: Samples = defaultdict(list)
+def _light_starts(hubs: dict[str, HubDriver]) -> list[list[float]]:
+    users = [f"light{index}" for index in range(_STARTS + 1)]
+    for user, hub in product(users, hubs.values()):
+        assert hub.start(user).ok
+        eventually(lambda hub=hub, user=user: user in _starts(hub))
+    # The first start of each also fills its caches.
+    starts = ([_starts(hub)[user] for user in users[1:]] for hub in hubs.values())
+    return [[(ended - began) * 1000 for began, ended in one] for one in starts]
+
+
+async def _noticing(cluster: Cluster, hubs: dict[str, HubDriver]) -> list[list[float]]:
     running: dict[tuple[str, str], float] = {}
 
     def note(_: object, pod: Pod | None) -> None:
         if pod and pod.phase == "Running":
             running.setdefault((pod.namespace, pod.name), time.time())
 
-    def add_node(spawner: str, index: int) -> None:
-        name = spawner.lower()
-        nodes.add(plane.api, nodes.manifest(f"{name}-{index}", gpus=1, labels={"for": name}))
-
-    async with await Client.connect(plane.kubeconfig) as client, aiohttp.ClientSession() as http:
+    async with await Client.connect(cluster.kubeconfig) as client:
         watching = asyncio.create_task(Cache(client, PODS, note).run())
-
-        async def start(hub: Hub, user: str) -> None:
-            for path in (f"users/{user}", f"users/{user}/server"):
-                headers = {"Authorization": f"token {hub.token}"}
-                async with http.post(
-                    f"{hub.url}/hub/api/{path}", headers=headers, raise_for_status=True
-                ):
-                    pass
-
-        for spawner in hubs:
-            add_node(spawner, 0)
-        for index in range(_STARTS + 1):
-            for spawner, hub in hubs.items():
-                user = f"light{index}"
-                await start(hub, user)
-                await _until(lambda hub=hub, user=user: user in _starts(hub))
-                began, ended = _starts(hub)[user]
-                # The first start of each also fills its caches.
-                samples[f"{spawner}: a start with no GPU (ms)"] += [(ended - began) * 1000][
-                    : index > 0
-                ]
-
-        for index in range(_WAITERS + 1):
-            for hub in hubs.values():
-                await start(hub, f"waiter{index}")
-        await asyncio.sleep(_WAIT)
-        for index in range(1, _WAITERS + 1):
-            for spawner in hubs:
-                add_node(spawner, index)
-                await asyncio.sleep(0.4)
-        for spawner, hub in hubs.items():
-            await _until(lambda hub=hub: len(_starts(hub)) == _STARTS + _WAITERS + 2)
-            delays = [
-                (ended - running[spawner.lower(), f"jupyter-{user}"]) * 1000
-                for user, (began, ended) in _starts(hub).items()
-                if ended - began > _WAIT
-            ]
-            samples[f"{spawner}: noticing the pod (ms)"] = delays
-            samples[f"{spawner}: the same, p95"] = [
-                statistics.quantiles(delays, n=20, method="inclusive")[-1]
-            ]
+        await asyncio.to_thread(_keep_waiting, cluster, hubs)
         watching.cancel()
-    return samples
+    return [
+        [
+            (ended - running[namespace, f"jupyter-{user}"]) * 1000
+            for user, (began, ended) in _starts(hub).items()
+            if ended - began > _WAIT
+        ]
+        for namespace, hub in hubs.items()
+    ]
+
+
+def _keep_waiting(cluster: Cluster, hubs: dict[str, HubDriver]) -> None:
+    """One user takes each hub's only GPU. The rest wait, and then get theirs one by one."""
+    for index, hub in product(range(_WAITERS + 1), hubs.values()):
+        assert hub.start(f"waiter{index}").ok
+    time.sleep(_WAIT)
+    for index, namespace in product(range(1, _WAITERS + 1), hubs):
+        _add_node(cluster, namespace, index)
+        time.sleep(0.4)
+    eventually(lambda: all(len(_starts(hub)) == _STARTS + _WAITERS + 2 for hub in hubs.values()))
 
 
 if __name__ == "__main__":

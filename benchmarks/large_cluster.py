@@ -2,15 +2,13 @@
 
 import asyncio
 import hashlib
-import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.plane import new_cluster
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.kubelet import status
-from gpu_spawner.formats import crds
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.node import NODES
 from gpu_spawner.formats.pod import PODS
@@ -18,6 +16,7 @@ from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
 from gpu_spawner.kube.client import Client
 
 NAMESPACE = "default"
+NODE_COUNT = 1000
 PODS_PER_NODE = 10
 #: Each model's name, its memory in MiB, and how many a node has.
 MODELS = (("Tesla-T4", 15360, 2), ("NVIDIA-L4", 23034, 4), ("NVIDIA-A100-SXM4-80GB", 81920, 8))
@@ -26,19 +25,16 @@ _WRITERS = 8
 
 
 @contextmanager
-def large_cluster(node_count: int) -> Iterator[ControlPlane]:
-    """Half the nodes have GPUs. All of those are busy, but for one on every tenth T4 node."""
-    with (
-        tempfile.TemporaryDirectory(prefix="gpu-spawner-bench-") as directory,
-        ControlPlane(Path(directory), crds.manifests()) as plane,
-    ):
-        asyncio.run(_populate(plane.kubeconfig, node_count))
-        yield plane
+def large_cluster() -> Iterator[Path]:
+    """Its kubeconfig. Half the nodes have GPUs, all busy but for one on every tenth T4 node."""
+    with new_cluster() as cluster:
+        asyncio.run(_populate(cluster.kubeconfig))
+        yield cluster.kubeconfig
 
 
-def manifests(node_count: int) -> Iterator[Json]:
+def manifests() -> Iterator[Json]:
     """The same nodes and pods, for a measure that needs no API server."""
-    for index in range(node_count):
+    for index in range(NODE_COUNT):
         node = _node(index)
         node["metadata"]["uid"] = _digest(index)
         yield node
@@ -47,12 +43,12 @@ def manifests(node_count: int) -> Iterator[Json]:
             yield pod | {"apiVersion": "v1", "kind": "Pod", "status": {"phase": "Running"}}
 
 
-async def _populate(kubeconfig: Path, node_count: int) -> None:
+async def _populate(kubeconfig: Path) -> None:
     async with await Client.connect(kubeconfig) as client:
         for name, value in _PRIORITIES.items():
             manifest = {"metadata": {"name": name}, "value": value}
             await client.create(PRIORITY_CLASSES.resource, manifest)
-        await _for_each(node_count, lambda index: _add_node(client, index))
+        await _for_each(NODE_COUNT, lambda index: _add_node(client, index))
 
 
 async def _for_each(count: int, act: Callable[[int], Awaitable[None]]) -> None:

@@ -1,15 +1,11 @@
-"""The webhook's own time for each review, on a large cluster.
+"""The webhook's own time for each review, on a large cluster."""
 
-docs/performance.md has the method and the figures.
-"""
-
-import argparse
 import json
-import statistics
 import time
 from collections.abc import Iterator
 
-from benchmarks.large_cluster import MODELS, PODS_PER_NODE, manifests
+from benchmarks.large_cluster import MODELS, manifests
+from benchmarks.samples import Samples, percentile
 from gpu_spawner.core.line import walk
 from gpu_spawner.demo.nodes import GPU
 from gpu_spawner.formats import snapshot
@@ -29,27 +25,25 @@ _TENANT = "models"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000, help="how many (default: 1000)")
-    node_count = parser.parse_args().nodes
-    print(f"Reading {node_count} nodes and {node_count * PODS_PER_NODE} pods", flush=True)
-    documents = (Document("", one) for one in (*manifests(node_count), *_serving_objects()))
+    documents = (Document("", one) for one in (*manifests(), *_serving_objects()))
     source = Files(documents, (*snapshot.KINDS, *KINDS))
     reviews = list(_reviews())
-    reviewing, recounting = [], []
+    samples = Samples("The webhook, on 1,000 nodes and 10,000 pods")
+    reviewing = []
     for _ in range(_RECOUNTS):
         start = time.process_time()
         outlook = Outlook(walk(snapshot.build_snapshot(source), time.time()).standing)
         outlook.prepare()
-        recounting.append(time.process_time() - start)
+        samples.add("a recount, between reviews (CPU ms)", (time.process_time() - start) * 1000)
         reviewer = Reviewer(Policy(source, outlook), lambda _: "builtin")
         for body in reviews:
             for answer in (Reviewer.mutate, Reviewer.validate):
                 start = time.process_time()
                 json.dumps(answer(reviewer, read_request(body)))
-                reviewing.append(time.process_time() - start)
-    _show("a review", reviewing)
-    _show("a recount, between reviews", recounting)
+                reviewing.append((time.process_time() - start) * 1000)
+    samples.add("a review (CPU ms)", *reviewing)
+    samples.add("the same, p99", percentile(reviewing, 99), at_most=10)
+    samples.show()
 
 
 def _serving_objects() -> Iterator[Json]:
@@ -78,14 +72,6 @@ def _reviews() -> Iterator[bytes]:
                     "oldObject": old,
                 }
                 yield json.dumps({"request": request}).encode()
-
-
-def _show(name: str, seconds: list[float]) -> None:
-    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
-    median, p99, most = (1000 * value for value in (cuts[49], cuts[98], max(seconds)))
-    print(
-        f"{name}: median {median:.1f}, p99 {p99:.1f}, most {most:.1f} CPU ms in {len(seconds)} runs"
-    )
 
 
 if __name__ == "__main__":
