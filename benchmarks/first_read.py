@@ -36,13 +36,13 @@ async def with_model_classes(kubeconfig: str) -> dict[str, float]:
 
 
 async def _cost_of(work: Coroutine[Any, Any, Any]) -> tuple[dict[str, float], Any]:
-    """A stall is the time between two turns of a 1 ms timer."""
+    """A stall is the time between two turns of a 5 ms timer. A quicker one costs CPU itself."""
     memory = psutil.Process().memory_info
     resident, began, stall = memory().rss, time.process_time(), 0.0
     task = asyncio.create_task(work)
     while not task.done():
         turn = time.perf_counter()
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(0.005)
         stall = max(stall, time.perf_counter() - turn)
     cpu, added = time.process_time() - began, memory().rss - resident
     return {"cpu": cpu, "memory": added / 1e6, "stall": stall * 1000}, task.result()

@@ -19,7 +19,10 @@ class Resources(dict[str, int]):
         return hash(frozenset(self.items()))
 
     def __add__(self, other: "Resources") -> "Resources":
-        return Resources({name: self[name] + other[name] for name in {**self, **other}})
+        summed = Resources(self)
+        for name, amount in other.items():
+            summed[name] = summed.get(name, 0) + amount
+        return summed
 
     def __sub__(self, other: "Resources") -> "Resources":
         return self + other * -1

@@ -54,10 +54,11 @@ def _read(pod: PodObject) -> Pod:
 
 
 def membership(meta: Meta) -> Membership | None:
+    if WRAPPER_LABEL not in meta.labels and GATED_LABEL not in meta.labels:
+        return None
     teams = read_teams(meta.annotation(TEAMS_ANNOTATION))
     if WRAPPER_LABEL not in meta.labels:
-        gated = GATED_LABEL in meta.labels
-        return Membership(own_workload(meta.name), meta.uid, teams=teams) if gated else None
+        return Membership(own_workload(meta.name), meta.uid, teams=teams)
     return Membership(
         workload=meta.label(WRAPPER_LABEL),
         uid=meta.annotation(UID_ANNOTATION),

@@ -86,20 +86,16 @@ class Gate(Fields):
     name: str = ""
 
 
-class PodSpec(Fields):
-    containers: list[Container] = []
-    init_containers: list[Container] = []
-    overhead: Quantities = {}
-    resources: Requirements | None = None
-    node_name: str = ""
-    node_selector: dict[str, Scalar] = {}
-    affinity: Affinity | None = None
-    tolerations: list[Toleration] = []
-    priority: int | None = None
-    priority_class_name: str = ""
-    preemption_policy: str = ""
-    scheduling_gates: list[Gate] = []
-    volumes: list[Volume] = []
+class _Amounts(msgspec.Struct):
+    """The parts of a spec that say how much it takes."""
+
+    containers: list[Container]
+    init_containers: list[Container]
+    overhead: Quantities
+    resources: Requirements | None
+
+    def __hash__(self) -> int:
+        return hash(msgspec.json.encode(self))
 
     def requests(self, where: str) -> Resources:
         """The effective request, as kube-scheduler sums it, with the pod's own slot."""
@@ -113,7 +109,7 @@ class PodSpec(Fields):
             found = Resources({**limits, **found, **huge, **_pod_level(requests)})
         if self.overhead:
             found += amounts(self.overhead, f"{where}.overhead")
-        return _shared((found + POD_SLOT).positive())
+        return (found + POD_SLOT).positive()
 
     def limits(self, where: str) -> Resources:
         """The limits as a ResourceQuota sums them. Overhead adds only to those that are set."""
@@ -136,6 +132,31 @@ class PodSpec(Fields):
         for index, container in enumerate(self.containers):
             running += read(container.resources, f"{where}.containers[{index}].resources")
         return running.at_least(peak) if peak else running
+
+
+class PodSpec(Fields):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Requirements | None = None
+    node_name: str = ""
+    node_selector: dict[str, Scalar] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: list[Gate] = []
+    volumes: list[Volume] = []
+
+    def requests(self, where: str) -> Resources:
+        return _shared_requests(self._amounts(), where)
+
+    def limits(self, where: str) -> Resources:
+        return self._amounts().limits(where)
+
+    def _amounts(self) -> _Amounts:
+        return _Amounts(self.containers, self.init_containers, self.overhead, self.resources)
 
     def placement(self) -> placement.Placement:
         selectors = []
@@ -165,7 +186,7 @@ def _pod_level(found: Resources) -> dict[str, int]:
     return {r: n for r, n in found.items() if r in (CPU, MEMORY) or r.startswith("hugepages-")}
 
 
-@lru_cache(maxsize=4096)
-def _shared(requests: Resources) -> Resources:
-    """Thousands of pods have the same few requests, so they may as well share one object."""
-    return requests
+@lru_cache(maxsize=1024)
+def _shared_requests(written: _Amounts, where: str) -> Resources:
+    """Thousands of pods ask for the same few things. They share one sum, and one object."""
+    return written.requests(where)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 # Small pages bound both the memory of a first read and each stall of the event loop.
-_PAGE = 100
+_PAGE = 200
 _RETRY_OUTAGE = 1.5
 _RETRY_REFUSAL = 10
 _DOUBT_FOR = 20
