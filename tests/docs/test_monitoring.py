@@ -3,15 +3,11 @@
 import json
 from pathlib import Path
 
-import prometheus_client
 import promql_parser
 import pytest
 import yaml
 
-from gpu_spawner.dispatch import metrics as dispatcher
-from gpu_spawner.hub import metrics as hub
-from gpu_spawner.queue.gauges import GAUGES
-from gpu_spawner.serving import metrics as webhook
+from tests.support.metrics import DERIVED, labels_by_series
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "deploy" / "monitoring"
@@ -21,23 +17,6 @@ QUERIES = {
     **{f"{p['title']} {t['refId']}": t["expr"] for p in PANELS for t in p["targets"]},
     **{rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]},
 }
-
-
-@pytest.fixture(scope="module")
-def labels_by_series():
-    for counter in (
-        dispatcher.SCALE_UPS,
-        dispatcher.SCALE_UP_FAILURES,
-        webhook.REVIEWS,
-        hub.REFUSALS,
-    ):
-        counter.labels("any")
-    registries = (prometheus_client.REGISTRY, dispatcher.REGISTRY, webhook.REGISTRY)
-    samples = (
-        sample for one in registries for family in one.collect() for sample in family.samples
-    )
-    gauges = {f"gpu_spawner_{name}": set(labels) for name, (_, labels) in GAUGES.items()}
-    return gauges | {s.name: set(s.labels) for s in samples if s.name.startswith("gpu_spawner_")}
 
 
 def uses(expression, grouped=()):
@@ -54,14 +33,13 @@ def uses(expression, grouped=()):
 
 
 @pytest.mark.parametrize("query", QUERIES.values(), ids=QUERIES)
-def test_a_query_names_real_series_and_labels(query, labels_by_series):
+def test_a_query_names_real_series_and_labels(query):
     found = list(uses(promql_parser.parse(query)))
     assert found
     for series, labels in found:
-        assert labels <= labels_by_series[series]
+        assert labels <= labels_by_series()[series]
 
 
-def test_every_metric_is_documented(labels_by_series):
+def test_every_metric_is_documented():
     page = (ROOT / "docs" / "operating.md").read_text()
-    derived = ("_created", "_bucket", "_sum", "_count")
-    assert [s for s in labels_by_series if not s.endswith(derived) and f"`{s}`" not in page] == []
+    assert [s for s in labels_by_series() if not s.endswith(DERIVED) and f"`{s}`" not in page] == []

@@ -1,0 +1,101 @@
+"""What a release stored must open whole in every later one."""
+
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from gpu_spawner.core.cluster import Membership
+from gpu_spawner.core.pool import Additions
+from gpu_spawner.core.workload import Phase
+from gpu_spawner.formats import learned, profile
+from gpu_spawner.formats.gated_pod import GATED_PODS
+from gpu_spawner.formats.lease import LEASES, Mandate
+from gpu_spawner.formats.machine import FAMILIES
+from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.hub import GPUSpawner
+from tests.support.manifests import GPU
+
+FIRST = list(yaml.safe_load_all(Path(__file__).with_name("format-1.yaml").read_text()))
+TEAMS = (("teams", "vision"),)
+
+
+def stored(kind, name):
+    return next(one for one in FIRST if (one["kind"], one["metadata"]["name"]) == (kind, name))
+
+
+def test_a_running_wrapper_keeps_its_charge_and_its_time_limit():
+    manifest = stored("AppWrapper", "jupyter-ada")
+    wrapper = WRAPPERS.from_json(manifest)
+    workload = wrapper.workload
+    assert (workload.phase, workload.teams, workload.demand[GPU]) == (Phase.ADMITTED, TEAMS, 1)
+    assert workload.time_limit == 8 * 3600
+    assert workload.admitted_at == seconds("2026-12-25T20:00:58.649875Z")
+    assert (wrapper.attended, wrapper.may_requeue) == (True, False)
+    assert as_written(wrapper.status) == manifest["status"]
+
+
+def test_a_waiting_wrapper_keeps_its_place():
+    manifest = stored("AppWrapper", "jupyter-bo")
+    wrapper = WRAPPERS.from_json(manifest)
+    assert wrapper.workload.phase is Phase.WAITING
+    assert wrapper.workload.first_seen == seconds("2026-12-25T20:00:59.200469Z")
+    assert as_written(wrapper.status) == manifest["status"]
+
+
+def test_the_rarer_fields_of_a_status_are_kept():
+    at = "2026-12-25T20:01:00Z"
+    status = {
+        **dict.fromkeys(("notbefore", "invitedat", "evictat"), at),
+        **dict.fromkeys(("released", "absent", "evicted", "reclaiming"), True),
+        **dict.fromkeys(("pending", "Succeeded", "failed", "numberOfRequeueings"), 1),
+        "systempriority": 5.0,
+        "finisheditems": ["Job/train"],
+    }
+    assert as_written(msgspec.convert(status, Status)) == status
+
+
+def test_pods_are_still_charged_to_their_team():
+    owner = stored("AppWrapper", "jupyter-ada")["metadata"]["uid"]
+    member = PODS.from_json(stored("Pod", "jupyter-ada")).member
+    assert member == Membership("jupyter-ada", owner, "Pod/jupyter-ada", TEAMS)
+    model = GATED_PODS.from_json(stored("Pod", "model")).workload
+    assert (model.phase, model.teams, model.demand[GPU]) == (Phase.ADMITTED, TEAMS, 1)
+
+
+def test_a_pool_remembers_what_was_added_and_learned():
+    found = FAMILIES[0].pools.from_json(stored("MachineSet", "gpus"))
+    assert found.pool.additions == Additions(replicas=1, added=1)
+    memory = learned.LEARNED.from_json(stored("ConfigMap", "gpu-spawner-pools"))
+    assert memory[found.pool.key].shape == found.pool.shape.allocatable
+    assert memory[found.pool.key].room["memory"] == 31 * 2**30
+
+
+def test_a_lease_still_gives_its_mandate():
+    lease = LEASES.from_json(stored("Lease", "gpu-spawner"))
+    assert lease.mandate == Mandate(("hub",), reclaim=True, scale_up=True)
+
+
+def test_a_profile_is_found_and_read():
+    data = stored("ConfigMap", profile.object_name("ada"))["data"]
+    assert profile.read_profile(data[profile.data_key("")]) == profile.StoredProfile(gpu=1)
+
+
+async def test_a_spawners_state_is_kept(monkeypatch):
+    # Nothing is asked of a cluster, so it needs no credentials.
+    monkeypatch.setattr("kubespawner.spawner.load_config", lambda **_: None)
+    state = {"pod_name": "jupyter-ada", "ends_at": 1798257658.6, "last_ending": "It was idle."}
+    spawner = GPUSpawner(_mock=True)
+    spawner.load_state(state)
+    assert spawner.get_state().items() >= state.items()
+
+
+def seconds(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def as_written(status):
+    return msgspec.json.decode(msgspec.json.encode(status))
