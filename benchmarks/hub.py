@@ -1,7 +1,6 @@
 """GPUSpawner beside KubeSpawner, each in a real hub: a start with no GPU, and the end of a wait."""
 
 import asyncio
-import sys
 import time
 from contextlib import ExitStack
 from itertools import product
@@ -19,12 +18,14 @@ from tests.support.cluster import Cluster
 from tests.support.hub import HubDriver
 from tests.support.waiting import eventually
 
-_STARTS = 80
+_STARTS = 400
 _WAITERS = 40
 _WAIT = 30
 
-# Both spawners get the same pod, and note the same two moments of each start.
+# Both spawners get the same pod, and note the same two moments of each start. Without its service
+# URL the stand-in kubelet runs no process for a pod, so the hub is never told to look for one.
 _CONFIG = """
+import asyncio
 import time
 from {module} import {spawner} as Base
 
@@ -35,18 +36,22 @@ class Timed(Base):
             self.extra_resource_limits = {{"nvidia.com/gpu": "1"}}
         await jupyterhub.utils.maybe_future(super().run_pre_spawn_hook())
 
+    def get_env(self):
+        env = super().get_env()
+        del env["JUPYTERHUB_SERVICE_URL"]
+        return env
+
     async def start(self):
-        url = await super().start()
+        await super().start()
         with open("starts", "a") as starts:
             print(self.user.name, self.began, time.time(), file=starts)
-        return url
+        await asyncio.Future()
 
 import jupyterhub.utils
 c.JupyterHub.concurrent_spawn_limit = 0
 c.JupyterHub.spawner_class = Timed
 c.JupyterHub.tornado_settings.update({{"slow_spawn_timeout": 0}})
-c.Spawner.cmd = {command!r}
-c.Spawner.start_timeout = c.Spawner.http_timeout = 600
+c.Spawner.start_timeout = 3600
 """
 _SPAWNERS = {"GPUSpawner": "gpu_spawner.hub", "KubeSpawner": "kubespawner"}
 
@@ -60,8 +65,7 @@ def main() -> None:
         for spawner, module in _SPAWNERS.items():
             namespace = spawner.lower()
             cluster.ensure_namespace(namespace)
-            command = [sys.executable, "-S", "-c", "import signal; signal.pause()"]
-            config = _CONFIG.format(module=module, spawner=spawner, command=command)
+            config = _CONFIG.format(module=module, spawner=spawner)
             config += f"c.KubeSpawner.node_selector = {{'for': {namespace!r}}}\n"
             config += "c.JupyterHub.services = []" if spawner == "KubeSpawner" else ""
             hub = Hub(plane.directory / spawner, plane.kubeconfig, namespace, config=config)
@@ -85,7 +89,8 @@ def main() -> None:
 
 
 def _add_node(cluster: Cluster, namespace: str, index: int) -> None:
-    cluster.add_node(f"{namespace}-{index}", gpus=1, labels={"for": namespace})
+    slots = {"pods": str(2 * _STARTS)}
+    cluster.add_node(f"{namespace}-{index}", gpus=1, labels={"for": namespace}, resources=slots)
 
 
 def _starts(hub: HubDriver) -> dict[str, tuple[float, float]]:
