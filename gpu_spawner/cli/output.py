@@ -5,16 +5,26 @@ import logging
 from collections.abc import Mapping, Sequence
 
 import click
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+_UNWRAPPED = 10_000
 
 
 def show(rows: Sequence[Mapping[str, object]], columns: Sequence[str], output: str) -> None:
     if output == "json":
         click.echo(json.dumps(rows, indent=2))
     else:
-        Console().print(table(rows, columns))
+        draw(table(rows, columns))
+
+
+def draw(drawing: RenderableType) -> None:
+    """Only a terminal gets wrapped rows. In a pipe or a log each is one line, as grep expects."""
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNWRAPPED
+    console.print(drawing)
 
 
 def table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> Table:

@@ -6,13 +6,13 @@ from contextlib import nullcontext, suppress
 
 import click
 import msgspec
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
-from gpu_spawner.cli.output import table
+from gpu_spawner.cli.output import draw, table
 from gpu_spawner.core.quantity import format_amount
 from gpu_spawner.core.sentences.phrases import capitalised, rough_duration
 from gpu_spawner.kube.cluster import next_change
@@ -44,7 +44,7 @@ async def _show(namespace: str, output: str, watch: bool) -> None:
         elif output == "json":
             click.echo(msgspec.json.format(_json(await overview(queue, namespace))))
         else:
-            Console().print(_tables(await overview(queue, namespace)))
+            draw(_tables(await overview(queue, namespace)))
 
 
 async def _watch(queue: Queue, namespace: str, output: str) -> None:

@@ -15,7 +15,7 @@ from tests.support.manifests import GPU, model, quota, subtree, wrapper
 
 
 def run(kubeconfig, *args):
-    return CliRunner().invoke(main, args, env={"KUBECONFIG": str(kubeconfig), "COLUMNS": "200"})
+    return CliRunner().invoke(main, args, env={"KUBECONFIG": str(kubeconfig)})
 
 
 def checks(kubeconfig):

@@ -83,6 +83,11 @@ def test_the_table_shows_names_as_text():
     assert result.stdout.split()[:5] == ["NAME", "OUTCOME", "MESSAGE", "[bold]x", "starts-now"]
 
 
+def test_a_row_is_one_line_in_a_pipe():
+    rows = run(OBJECTS).stdout.splitlines()[1:]
+    assert dict(row.split()[:2] for row in rows) == EXPECTED
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
