@@ -6,6 +6,7 @@ import msgspec
 
 from gpu_spawner.core.cluster import Membership
 from gpu_spawner.core.workload import Phase, own_workload
+from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.formats.pod import GATE, GATED_LABEL, PODS, TEAMS_ANNOTATION, PodObject, membership
 from gpu_spawner.formats.wrapper import Wrapper, as_recorded
@@ -43,7 +44,7 @@ def _read(pod: PodObject) -> GatedPod | None:
     if pod.status.phase in ("Succeeded", "Failed") or (parent and GATE not in gates):
         return None
     try:
-        status = msgspec.json.decode(meta.annotation(STATUS_ANNOTATION) or "{}", type=Status)
+        status = json_text.decode(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
     except msgspec.DecodeError:
         status = Status()
     # The gate is the truth. Whatever the annotation says, a pod without it is charged.

@@ -1,4 +1,4 @@
-"""JSON from the API server, which stores objects that nest deeper than Python can recurse.
+"""JSON from the API server, where an object or annotation may nest deeper than Python can recurse.
 
 One such object must not make a whole list unreadable, and so stop everybody's queue.
 """
@@ -15,7 +15,7 @@ T = TypeVar("T")
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
-def decode(text: bytes | msgspec.Raw, into: type[T]) -> T:
+def decode(text: str | bytes | msgspec.Raw, into: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=into)
     except RecursionError:
@@ -23,9 +23,9 @@ def decode(text: bytes | msgspec.Raw, into: type[T]) -> T:
         return msgspec.json.decode(pruned(text, 2 * MAX_NESTING), type=into)
 
 
-def pruned(text: bytes | msgspec.Raw, levels: int) -> bytes:
+def pruned(text: str | bytes | msgspec.Raw, levels: int) -> bytes:
     """With `null` in place of whatever lies more than this many levels deep."""
-    whole, kept = bytes(text), []
+    whole, kept = text.encode() if isinstance(text, str) else bytes(text), []
     depth = start = 0
     for token in _STRING_OR_BRACKET.finditer(whole):
         if token[0] in b"[{":

@@ -8,6 +8,7 @@ import msgspec
 from gpu_spawner.core.placement import Taint
 from gpu_spawner.core.pool import Learned
 from gpu_spawner.core.resources import Resources
+from gpu_spawner.formats import json_text
 from gpu_spawner.formats.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.kind import FormatError, Json, Kind
 
@@ -25,7 +26,7 @@ class _Stored:
 
 def _read(config_map: ConfigMap) -> dict[str, Learned]:
     try:
-        stored = msgspec.json.decode(str(config_map.data.get(_KEY, "{}")), type=dict[str, _Stored])
+        stored = json_text.decode(str(config_map.data.get(_KEY, "{}")), dict[str, _Stored])
     except msgspec.DecodeError as error:
         raise FormatError(f"data.{_KEY}: {error}. Delete it, and it is learned again.") from None
     return {

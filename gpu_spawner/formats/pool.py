@@ -12,7 +12,7 @@ from gpu_spawner.core.placement import Taint
 from gpu_spawner.core.pool import INSTANCE_TYPE, Additions, Pool
 from gpu_spawner.core.quantity import parse_amount
 from gpu_spawner.core.resources import CPU, MEMORY, PODS, Resources
-from gpu_spawner.formats import node
+from gpu_spawner.formats import json_text, node
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -178,7 +178,7 @@ def _taints(written: str) -> tuple[Taint, ...]:
 
 def _additions(meta: Meta) -> Additions:
     try:
-        return msgspec.json.decode(meta.annotation(ADDITIONS) or "{}", type=Additions)
+        return json_text.decode(meta.annotation(ADDITIONS) or "{}", Additions)
     except msgspec.DecodeError:
         raise FormatError(f"annotation {ADDITIONS} has been edited. Remove it.") from None
 

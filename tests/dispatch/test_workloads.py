@@ -122,6 +122,11 @@ def test_a_wrapper_past_a_limit_is_told_so_and_stops_nobody(cluster):
         text = json.dumps(wrapper(f"deep-{levels}", config_map("c", deep="HERE")))
         text = text.replace('"HERE"', "[" * levels + "]" * levels)
         cluster.kubectl("create", "--raw", path, "--filename=-", input=text)
+    annotated = pod("annotated")
+    annotated["metadata"]["labels"] = {"gpu-spawner/gated": "true"}
+    deep = '{"unknown": ' + "[" * 5000 + "]" * 5000 + "}"
+    annotated["metadata"]["annotations"] = {"gpu-spawner/status": deep}
+    cluster.create(annotated)
     large = deployment("a", replicas=10_000), deployment("b")
     cluster.create_all(wrapper("large", *large), wrapper("sound"))
 
