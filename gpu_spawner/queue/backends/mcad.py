@@ -64,6 +64,10 @@ class Mcad(Wrappers):
             return ticket.progress
         line = self.forecast.followed(ticket.meta.namespace, dispatched=False)
         verdict = line.verdicts.get(ticket.workload.key)
+        if verdict and verdict.outcome.refused:
+            # That ends a start, so it must not be an old verdict, or one on a namesake.
+            line = self.line(ticket.meta.namespace)
+            verdict = line.verdicts.get(ticket.workload.key)
         if verdict is None or verdict.admits:
             return _DECIDING
         words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_spawner.queue import Request, State, connect
+from gpu_spawner.queue import Request, State, connect, forecast
 from tests.support import mcad
 from tests.support.following import until
 from tests.support.manifests import GPU, job, pod, wrapper
@@ -35,6 +35,18 @@ async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluste
     assert item["completionstatus"] == "Complete,Failed"
     labels = item["generictemplate"]["spec"]["template"]["metadata"]["labels"]
     assert labels == {"appwrapper.mcad.ibm.com": "batch"}
+
+
+async def test_a_request_is_not_refused_for_what_its_namesake_asked(cluster, monkeypatch):
+    monkeypatch.setattr(forecast, "_LARGE", 0)
+    monkeypatch.setattr(forecast, "_FRESH_FOR", 3600)
+    cluster.add_node("gpu", gpus=1)
+    namespace = cluster.namespace
+    async with connect(cluster.kubeconfig) as queue:
+        for gpus, reason in ((4, "never-fits"), (1, "")):
+            await queue.submit(Request(name="a", namespace=namespace, objects=[pod("a", gpus)]))
+            await until(queue.follow("a", namespace), State.WAITING, reason=reason)
+            await queue.cancel("a", namespace)
 
 
 def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispatcher):
