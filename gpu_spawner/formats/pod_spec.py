@@ -1,5 +1,6 @@
 """A pod's spec: what it requests, and where it may go."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
 
@@ -9,6 +10,8 @@ from gpu_spawner.core import placement
 from gpu_spawner.core.resources import CPU, MEMORY, NOTHING, POD_SLOT, Resources
 from gpu_spawner.core.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
+
+_SHARED_UP_TO = 2048  # bytes of amounts. The cache would keep a larger spec after its pod had gone
 
 
 class Requirements(Fields):
@@ -94,9 +97,6 @@ class _Amounts(msgspec.Struct):
     overhead: Quantities
     resources: Requirements | None
 
-    def __hash__(self) -> int:
-        return hash(msgspec.json.encode(self))
-
     def requests(self, where: str) -> Resources:
         """The effective request, as kube-scheduler sums it, with the pod's own slot."""
         found = self._sum(where, limits=False)
@@ -150,7 +150,12 @@ class PodSpec(Fields):
     volumes: list[Volume] = []
 
     def requests(self, where: str) -> Resources:
-        return _shared_requests(self._amounts(), where)
+        written = self._amounts()
+        # Whatever is wrong with it comes up again below, where its place is known.
+        with suppress(ValueError, msgspec.DecodeError):
+            if len(encoded := msgspec.json.encode(written)) <= _SHARED_UP_TO:
+                return _shared_requests(encoded)
+        return written.requests(where)
 
     def limits(self, where: str) -> Resources:
         return self._amounts().limits(where)
@@ -187,6 +192,6 @@ def _pod_level(found: Resources) -> dict[str, int]:
 
 
 @lru_cache(maxsize=1024)
-def _shared_requests(written: _Amounts, where: str) -> Resources:
+def _shared_requests(encoded: bytes) -> Resources:
     """Thousands of pods ask for the same few things. They share one sum, and one object."""
-    return written.requests(where)
+    return msgspec.json.decode(encoded, type=_Amounts).requests("spec")

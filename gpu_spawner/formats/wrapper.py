@@ -14,16 +14,12 @@ from gpu_spawner.formats.kind import (
     Meta,
     Object,
     Resource,
-    convert,
     seconds,
     texts,
     without_blanks,
 )
 from gpu_spawner.formats.pod import read_teams
-from gpu_spawner.formats.wrapper_spec import (
-    WrapperSpec,
-    as_specified,
-)
+from gpu_spawner.formats.wrapper_spec import as_specified, read_spec
 from gpu_spawner.formats.wrapper_status import COMPLETED, FAILED, PENDING, Status
 
 REQUEUE = "gpu-spawner/requeue"
@@ -100,7 +96,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     workload = as_recorded(meta, status)
     try:
-        spec = convert(wrapper.spec, WrapperSpec, "spec")
+        spec = read_spec(wrapper.spec)
         workload = as_specified(workload, spec, status)
     except FormatError as error:
         return Wrapper(replace(workload, fault=str(error)), meta, status)

@@ -14,6 +14,7 @@ from gpu_spawner.formats.wrapper_status import Status
 
 MAX_ITEMS = 100
 MAX_POD_SETS = 100
+MAX_VALUES = 50_000
 _MAX_NAME = 63  # it is the value of a label on every pod
 
 
@@ -61,6 +62,20 @@ class WrapperSpec(Fields):
     scheduling_spec: _Scheduling = msgspec.field(default_factory=_Scheduling)
 
 
+def read_spec(spec: Json) -> WrapperSpec:
+    """Every process reads every wrapper on its event loop, so the size is checked first."""
+    values, unopened = 0, list[Any]([spec])
+    while unopened:
+        if isinstance(node := unopened.pop(), dict | list):
+            values += len(node)
+            if values > MAX_VALUES:
+                raise FormatError(
+                    f"spec has more than {MAX_VALUES:,} values. Split it into several wrappers."
+                )
+            unopened += node.values() if isinstance(node, dict) else node
+    return convert(spec, WrapperSpec, "spec")
+
+
 def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workload:
     if len(workload.name) > _MAX_NAME:
         raise FormatError(f"metadata.name is too long. Use at most {_MAX_NAME} characters.")
@@ -68,6 +83,7 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         raise FormatError("spec.resources.Items is not supported. Use GenericItems.")
     if not 0 < len(spec.resources.items) <= MAX_ITEMS:
         raise FormatError(f"spec.resources.GenericItems must list 1 to {MAX_ITEMS} objects.")
+    _check_count(sum(len(entry.custompodresources) for entry in spec.resources.items))
     items: list[Item] = []
     pod_sets: list[PodSet] = []
     demand = Resources()
@@ -84,7 +100,8 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
             instance_type = "".join(ordered[position : position + 1])
             pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
         demand += needs
-    _check_size(pod_sets)
+        _check_count(len(pod_sets))
+    _check_pods(pod_sets)
     scheduling = spec.scheduling_spec
     return replace(
         workload,
@@ -99,13 +116,16 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
     )
 
 
-def _check_size(pod_sets: list[PodSet]) -> None:
+def _check_count(pod_sets: int) -> None:
     """Each pass of the dispatcher tries to place them all, and everybody waits for that pass."""
-    if len(pod_sets) > MAX_POD_SETS:
+    if pod_sets > MAX_POD_SETS:
         raise FormatError(
-            f"spec.resources.GenericItems has {len(pod_sets):,} pod templates and "
-            f"custompodresources entries. Use at most {MAX_POD_SETS}, with replicas for the rest."
+            "spec.resources.GenericItems has too many pod templates or custompodresources "
+            f"entries. Use at most {MAX_POD_SETS}, with replicas for the rest."
         )
+
+
+def _check_pods(pod_sets: list[PodSet]) -> None:
     if (pods := sum(pod_set.count for pod_set in pod_sets)) > templates.MAX_REPLICAS:
         raise FormatError(
             f"spec.resources.GenericItems has {pods:,} pods in all. Use at most "

@@ -6,6 +6,7 @@ import yaml
 
 from gpu_spawner.formats.kind import MAX_NESTING, TOO_DEEP, FormatError
 
+MAX_VALUES = 5_000_000  # each takes some hundred bytes while it is read
 MAX_ALIASED = 1_000_000  # values that aliases may add to what the text spells out
 _CHARACTERS_A_VALUE = 100  # so that a long string counts for what its copies would take up
 
@@ -56,3 +57,8 @@ def _check_limits(source: str | bytes) -> None:
             raise FormatError(TOO_DEEP)
         if aliased > MAX_ALIASED:
             raise FormatError(f"its aliases add more than {MAX_ALIASED:,} values. Use fewer.")
+        if seen > MAX_VALUES:
+            raise FormatError(
+                f"it has more than {MAX_VALUES:,} values, which is too many to read as YAML. "
+                "Give it as JSON, in a file whose name ends in .json."
+            )

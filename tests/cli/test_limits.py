@@ -6,8 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
+from gpu_spawner.formats import yaml_text
 from tests.support import serving
-from tests.support.manifests import config_map, deployment, wrapper
+from tests.support.manifests import config_map, deployment, pod, wrapper
 
 
 def simulate(path):
@@ -49,6 +50,18 @@ def pod_sets(count):
     return json.dumps(manifest)
 
 
+def unused_entries(count):
+    manifest = wrapper("w")
+    manifest["spec"]["resources"]["GenericItems"][0]["custompodresources"] = [
+        {"replicas": 0}
+    ] * count
+    return json.dumps(manifest)
+
+
+def values(count):
+    return json.dumps(wrapper("w", config_map("c", many=[{}] * count)))
+
+
 def replicas(count):
     return json.dumps(wrapper("w", deployment("d", replicas=count)))
 
@@ -63,6 +76,8 @@ def replicas(count):
         (copies_of_a_megabyte, "yaml", 99, [100, 100_000], "aliases add more than 1,000,000"),
         (items, "json", 100, [101], "must list 1 to 100 objects"),
         (pod_sets, "json", 100, [101], "Use at most 100, with replicas"),
+        (unused_entries, "json", 100, [101], "Use at most 100, with replicas"),
+        (values, "json", 49_900, [50_000, 400_000], "more than 50,000 values"),
         (pods, "json", 10_000, [10_001], "10,001 pods in all. Use at most 10,000"),
         (replicas, "json", 10_000, [10_001, 2**63], "spec.replicas"),
     ],
@@ -84,6 +99,27 @@ def test_the_limits_on_a_file(tmp_path, content, suffix, most, too_many, words):
 def test_an_alias_that_holds_itself_is_refused(tmp_path):
     (path := tmp_path / "loop.yaml").write_text("&loop [*loop]")
     assert "aliases add more than" in simulate(path).stderr
+
+
+def test_yaml_with_too_many_values_is_pointed_to_json(tmp_path, monkeypatch):
+    monkeypatch.setattr(yaml_text, "MAX_VALUES", 1000)
+    for name in ("input.yaml", "input.json"):
+        (tmp_path / name).write_text(values(1000))
+    assert "more than 1,000 values" in simulate(tmp_path / "input.yaml").stderr
+    assert simulate(tmp_path / "input.json").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("suffix", "cpu"),
+    [("json", r'"\ud800"'), ("yaml", "0x" + "f" * 5000), ("yaml", ".nan")],
+    ids=["half a character", "huge", "nan"],
+)
+def test_a_quantity_that_json_cannot_hold_is_named(tmp_path, suffix, cpu):
+    text = json.dumps(wrapper("w", pod("p", cpu="HERE"))).replace('"HERE"', cpu)
+    (path := tmp_path / f"input.{suffix}").write_text(text)
+    result = simulate(path)
+    assert result.exit_code == 2
+    assert "containers[0].resources.limits.cpu" in result.stderr
 
 
 def test_a_file_is_read_no_further_than_its_limit(tmp_path):
