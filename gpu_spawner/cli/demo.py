@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -63,7 +64,9 @@ def demo(directory: Path, port: int, no_browser: bool) -> None:
             _serve(directory, port, open_browser=not no_browser)
     except DemoError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(2 if isinstance(error, BadInputError) else 1)
+        # All is cleaned up. Just after a failed download, rattler's threads may still be calling
+        # into Python, and would abort an interpreter that was shutting down in the usual way.
+        os._exit(2 if isinstance(error, BadInputError) else 1)
 
 
 def _serve(directory: Path, port: int, *, open_browser: bool) -> None:
