@@ -191,16 +191,10 @@ async def _line(backend: Backend, standing: Standing, tickets: list[Ticket]) -> 
 
 def _place_in_line(backend: Backend, workload: Workload) -> Progress:
     """Asking for a ticket's progress would answer for its submitter, so the line is read itself."""
-    line, key = backend.line(workload.namespace), workload.key
+    line = backend.line(workload.namespace)
     reason = message = ""
     if workload.absent:
         reason, message = SUBMITTER_AWAY, admins.ABSENT
-    elif verdict := line.verdicts.get(key):
+    elif verdict := line.verdicts.get(workload.key):
         reason, message = verdict.outcome.value, admins.explain(verdict)
-    return Progress(
-        State.WAITING,
-        reason,
-        message,
-        position=line.positions.by_key.get(key),
-        starts_by=line.promises.starts_by.get(key) if backend.estimates else None,
-    )
+    return backend.in_line(line, workload, Progress(State.WAITING, reason, message))

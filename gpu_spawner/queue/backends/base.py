@@ -1,7 +1,7 @@
 """What every back end does. On its own, this is the absence of one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_spawner.core.judge import judge_room
 from gpu_spawner.core.line import Line
@@ -55,6 +55,15 @@ class Backend:
     def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
         """The line as far as we can work it out. Here, only the nodes."""
         return self.forecast.nodes_alone()
+
+    def in_line(self, line: Line, workload: Workload, progress: Progress) -> Progress:
+        """`progress`, with what `line` says of this workload's place."""
+        return replace(
+            progress,
+            position=line.positions.by_key.get(workload.key),
+            starts_by=line.promises.starts_by.get(workload.key) if self.estimates else None,
+            overtaken=line.positions.overtaken(workload),
+        )
 
     def stalled(self, namespace: str) -> bool:
         """Whether there is provably nothing to move the line."""

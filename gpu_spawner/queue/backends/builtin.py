@@ -35,7 +35,7 @@ class Builtin(Wrappers):
             return NO_DISPATCHER
         # That status is from before its submitter came back, and is about to be replaced.
         progress = Progress(State.WAITING) if wrapper.status.absent else ticket.progress
-        return self._in_line(self.forecast.followed(namespace), ticket, progress)
+        return self.in_line(self.forecast.followed(namespace), ticket.workload, progress)
 
     async def _answer(self, wrapper: Wrapper) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""

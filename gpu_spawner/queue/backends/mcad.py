@@ -71,7 +71,7 @@ class Mcad(Wrappers):
         if verdict is None or verdict.admits:
             return _DECIDING
         words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-        return self._in_line(line, ticket, Progress(State.WAITING, *words))
+        return self.in_line(line, ticket.workload, Progress(State.WAITING, *words))
 
 
 def _was_evicted(wrapper: Wrapper) -> bool:

@@ -1,7 +1,6 @@
 """AppWrappers of version v1beta1: what our dispatcher and an existing MCAD have in common."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpu_spawner.core.cluster import Pod
 from gpu_spawner.core.line import Line
@@ -105,14 +104,6 @@ class Wrappers(Backend):
             elif not created and _objects(self.kind.from_json(found)) != _objects(wanted):
                 raise already_started(request.name)
             return self._cache.assume(found)
-
-    def _in_line(self, line: Line, ticket: Ticket, progress: Progress) -> Progress:
-        return replace(
-            progress,
-            position=line.positions.by_key.get(ticket.workload.key),
-            starts_by=line.promises.starts_by.get(ticket.workload.key) if self.estimates else None,
-            overtaken=line.positions.overtaken(ticket.workload),
-        )
 
     def usage(self, namespace: str) -> list[Usage]:
         standing = self.line(namespace).held
