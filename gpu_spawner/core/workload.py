@@ -1,12 +1,12 @@
 """Work that asks the queue for room: a notebook, a batch job or a model server's replica."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from gpu_spawner.core.cluster import Pod, Teams
 from gpu_spawner.core.placement import Placement
-from gpu_spawner.core.resources import NOTHING, Resources
+from gpu_spawner.core.resources import NOTHING, Resources, total
 
 _POD_PREFIX = "pod:"
 
@@ -26,6 +26,10 @@ class PodSet:
     instance_type: str = ""  # of any node that is added for it
     item: str = ""
     completions: int | None = None  # None for pods that run until they are deleted
+
+
+def demand_of(pod_sets: Iterable[PodSet]) -> Resources:
+    return total(pod_set.requests * pod_set.count for pod_set in pod_sets)
 
 
 @dataclass(frozen=True, slots=True)

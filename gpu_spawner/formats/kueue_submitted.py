@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from gpu_spawner.core.cluster import Pod
-from gpu_spawner.core.resources import total
-from gpu_spawner.core.workload import PodSet, Workload
+from gpu_spawner.core.workload import PodSet, Workload, demand_of
 from gpu_spawner.formats import templates
 from gpu_spawner.formats.kind import (
     Fields,
@@ -19,9 +18,7 @@ from gpu_spawner.formats.kind import (
     texts,
     without_blanks,
 )
-from gpu_spawner.formats.kueue_workload import (
-    KueueStatus,
-)
+from gpu_spawner.formats.kueue_workload import KueueStatus
 from gpu_spawner.formats.pod import PODS, PodObject
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -50,7 +47,7 @@ def _workload(meta: Meta, pod_sets: list[PodSet]) -> Workload:
         namespace=meta.namespace or "default",
         name=meta.label(REQUEST_LABEL) or meta.name,
         pod_sets=tuple(pod_sets),
-        demand=total(pods.requests * pods.count for pods in pod_sets),
+        demand=demand_of(pod_sets),
         uid=meta.uid,
         labels=texts(meta.labels),
         created=seconds(meta.creation_timestamp),

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from gpu_spawner.core.resources import POD_SLOT, Resources, total
-from gpu_spawner.core.workload import Item, PodSet, Workload
+from gpu_spawner.core.resources import POD_SLOT, Resources
+from gpu_spawner.core.workload import Item, PodSet, Workload, demand_of
 from gpu_spawner.formats import templates
 from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert
 from gpu_spawner.formats.pod_spec import Requirements
@@ -164,7 +164,7 @@ def _pods(entry: _Item, where: str) -> tuple[list[PodSet], Resources]:
         requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
         count = templates.replicas(pods.replicas, f"{path}.replicas")
         declared.append(PodSet(Resources({**requests, **POD_SLOT}), count))
-    demand = _demand(shown).at_least(_demand(declared))
+    demand = demand_of(shown).at_least(demand_of(declared))
     if not shown:
         return declared, demand
     if len(shown) == 1 and sum(pods.count for pods in declared) >= shown[0].count > 0:
@@ -174,7 +174,3 @@ def _pods(entry: _Item, where: str) -> tuple[list[PodSet], Resources]:
             for pods in declared
         ]
     return shown, demand
-
-
-def _demand(pod_sets: list[PodSet]) -> Resources:
-    return total(pod_set.requests * pod_set.count for pod_set in pod_sets)

@@ -5,12 +5,11 @@ from functools import cached_property
 
 from gpu_spawner.core.gpus import offers, tolerations_for
 from gpu_spawner.core.judge import judge
-from gpu_spawner.core.resources import total
 from gpu_spawner.core.sentences.admins import explain
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.core.standing import Standing
 from gpu_spawner.core.verdict import Outcome, Verdict
-from gpu_spawner.core.workload import PodSet, Workload
+from gpu_spawner.core.workload import PodSet, Workload, demand_of
 from gpu_spawner.serving.merging import Pods
 
 
@@ -53,7 +52,7 @@ class Outlook:
 
     def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
         pod_sets = tuple(_as_admitted(one, settings) for one in pods)
-        demand = total(pod_set.requests * pod_set.count for pod_set in pod_sets)
+        demand = demand_of(pod_sets)
         return judge(self.standing, Workload(namespace or "default", "", pod_sets, demand))
 
 
