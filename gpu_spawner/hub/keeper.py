@@ -87,17 +87,23 @@ class Keeper:
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
 
     def _stop_ended_and_idle(self, running: list[tuple[Ticket, GPUSpawner]], now: float) -> None:
-        idle = {}
+        idle = []
         for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
             last_active = seconds(spawner.last_activity) or now
             if ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
             elif spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now:
-                backend, namespace = ticket.backend, ticket.meta.namespace
-                if backend.shows_line and not backend.stalled(namespace):
-                    idle[ticket.workload.key], line = spawner, backend.line(namespace)
-        for key in in_the_way(line, list(idle)) if idle else ():
-            spawner = idle[key]
+                backend = ticket.backend
+                if backend.shows_line and not backend.stalled(ticket.meta.namespace):
+                    idle.append((ticket, spawner))
+        if idle:
+            self._stop_those_in_the_way(idle)
+
+    def _stop_those_in_the_way(self, longest_idle_first: list[tuple[Ticket, GPUSpawner]]) -> None:
+        spawners = {ticket.workload.key: spawner for ticket, spawner in longest_idle_first}
+        last, _ = longest_idle_first[-1]
+        for key in in_the_way(last.backend.line(last.meta.namespace), list(spawners)):
+            spawner = spawners[key]
             spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
             self._stop(spawner)
 
