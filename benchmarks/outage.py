@@ -9,11 +9,11 @@ from benchmarks.plane import dispatching, new_cluster
 from benchmarks.samples import Samples
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from tests.support.manifests import ALLOW_ANYTHING
 from tests.support.waiting import eventually
 
 _OUTAGES = 3
 _DOWN_FOR = 90
-_EVERYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
         plane = cluster.plane
         cluster.add_node("gpu", gpus=1)
         # An API server that is starting refuses a service account for a moment, but not an admin.
-        account = cluster.kubeconfig_for(cluster_rules=_EVERYTHING)
+        account = cluster.kubeconfig_for(cluster_rules=[ALLOW_ANYTHING])
         config = "gpu_spawner.hub.configure(c, dispatcher=False)"
         with (
             dispatching(cluster, f"--port={port}", kubeconfig=account),

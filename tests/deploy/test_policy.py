@@ -6,11 +6,10 @@ import subprocess
 from gpu_spawner.demo.ports import free_ports
 from tests.deploy.helm import Release, label
 from tests.support.dispatcher import reaches
-from tests.support.manifests import GPU, deployment, job, pod, pod_spec, wrapper
+from tests.support.manifests import ALLOW_ANYTHING, GPU, deployment, job, pod, pod_spec, wrapper
 from tests.support.waiting import eventually
 
 REFUSED = "Submit this in an AppWrapper"
-ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
 
 
 def asking(resource, amount=1):
@@ -32,7 +31,7 @@ def test_gpus_go_only_to_work_that_the_dispatcher_admitted(cluster, tmp_path, su
     )
     tenant = [
         cluster.plane.kubectl,
-        f"--kubeconfig={cluster.kubeconfig_for([ANYTHING])}",
+        f"--kubeconfig={cluster.kubeconfig_for([ALLOW_ANYTHING])}",
         f"--cache-dir={tmp_path / 'kubectl-cache'}",
     ]
 

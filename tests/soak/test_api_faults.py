@@ -14,11 +14,9 @@ from gpu_spawner.demo.ports import LOOPBACK
 from gpu_spawner.formats.node import NODES
 from gpu_spawner.kube.client import ApiError, Client
 from tests.support.dispatcher import reaches
-from tests.support.manifests import config_map, quota, wrapper
+from tests.support.manifests import ALLOW_ANYTHING, config_map, quota, wrapper
 from tests.support.relay import BREAK, HANG, is_write
 from tests.support.waiting import soon
-
-EVERYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 
 
 @pytest.fixture
@@ -41,7 +39,7 @@ def test_a_429_is_tried_again_no_sooner_than_it_says(relay, run_a_line):
     attempts = defaultdict(list)
 
     def throttle(request):
-        if "/leases" in request.path or request.method == "GET":
+        if not is_write(request):
             return None
         times = attempts[request.method, request.path]
         times.append(time.monotonic())
@@ -138,7 +136,7 @@ class Tokens:
 
     def __init__(self, cluster):
         self._cluster = cluster
-        self._account = cluster.kubeconfig_for(cluster_rules=EVERYTHING).name
+        self._account = cluster.kubeconfig_for(cluster_rules=[ALLOW_ANYTHING]).name
         self._issued = 0
 
     def issue(self):

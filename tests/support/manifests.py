@@ -2,6 +2,7 @@
 
 GPU = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
+ALLOW_ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
 
 
 def pod_spec(gpus=0, cpu="100m", memory="64Mi", **fields):
