@@ -2,18 +2,19 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
-from typing import get_args, get_origin
 
 import click
 import yaml
 
 from gpu_spawner import queue
 from gpu_spawner.cli import main
+from gpu_spawner.core.lifecycle import Cause
+from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
 from gpu_spawner.formats import crds, settings
 from gpu_spawner.hub import configure
 from gpu_spawner.hub.traits import GPUSpawnerTraits
-from gpu_spawner.queue.overview import Overview
 from tests.support.metrics import DERIVED, labels_by_series
 
 LIST = Path(__file__).with_name("surface.txt")
@@ -32,9 +33,11 @@ def present():
         "python": _python(),
         "outcome": [outcome.value for outcome in queue.Outcome],
         "state": [state.value for state in queue.State],
-        "status-json": _fields(Overview),
+        "reason": [cause.value for cause in Cause],
+        "variable": [CHANNEL_VARIABLE],
         "metric": _metrics(),
         "chart": _keys(yaml.safe_load(VALUES.read_text())),
+        "chart-label": _chart_labels(),
         "object": _objects(),
     }
     return {f"{kind} {name}" for kind, names in kinds.items() for name in names}
@@ -56,7 +59,7 @@ def _python():
         names = inspect.signature(function).parameters.keys() - {"self"}
         yield from (f"{function.__qualname__}({name})" for name in names)
     for record in (queue.Request, queue.Usage):
-        yield from _fields(record, f"{record.__name__}.")
+        yield from (f"{record.__name__}.{field.name}" for field in dataclasses.fields(record))
     members = {
         queue.Progress: ("state", "reason", "message", "notice", "position", "starts_by"),
         queue.Usage: ("borrowed",),
@@ -65,13 +68,6 @@ def _python():
     }
     for owner, names in members.items():
         yield from (f"{owner.__name__}.{name}" for name in names if name in vars(owner))
-
-
-def _fields(record, prefix=""):
-    for field in dataclasses.fields(record):
-        yield prefix + field.name
-        if get_origin(field.type) is list and dataclasses.is_dataclass(*get_args(field.type)):
-            yield from _fields(*get_args(field.type), f"{prefix}{field.name}.")
 
 
 def _metrics():
@@ -85,6 +81,12 @@ def _keys(values, prefix=""):
         yield prefix + key
         if isinstance(value, dict) and key != "resources":
             yield from _keys(value, f"{prefix}{key}.")
+
+
+def _chart_labels():
+    """The namespace label that the chart's policy selects by. No Python code reads it."""
+    policy = (VALUES.parent / "templates" / "policy.yaml").read_text()
+    return re.findall(r"(gpu-spawner/[\w-]+): ", policy)
 
 
 def _objects():

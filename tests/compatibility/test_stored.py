@@ -1,10 +1,8 @@
 """What a release stored must open whole in every later one."""
 
 from datetime import datetime
-from pathlib import Path
 
 import msgspec
-import yaml
 
 from gpu_spawner.core.cluster import Membership
 from gpu_spawner.core.pool import Additions
@@ -17,14 +15,10 @@ from gpu_spawner.formats.pod import PODS
 from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.formats.wrapper_status import Status
 from gpu_spawner.hub import GPUSpawner
+from tests.compatibility.samples import stored
 from tests.support.manifests import GPU
 
-FIRST = list(yaml.safe_load_all(Path(__file__).with_name("format-1.yaml").read_text()))
 TEAMS = (("teams", "vision"),)
-
-
-def stored(kind, name):
-    return next(one for one in FIRST if (one["kind"], one["metadata"]["name"]) == (kind, name))
 
 
 def test_a_running_wrapper_keeps_its_charge_and_its_time_limit():
