@@ -1,8 +1,9 @@
 """The JupyterHub side. These names are public."""
 
-from gpu_spawner.hub import lifetime, upstream
+from gpu_spawner.hub import startup as lifetime
 from gpu_spawner.hub.config import configure
 from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.upstream import adapter as upstream
 
 __all__ = ["GPUSpawner", "configure"]
 

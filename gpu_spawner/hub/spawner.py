@@ -8,13 +8,14 @@ from jupyterhub.utils import maybe_future
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import ending, form
-from gpu_spawner.hub.launch import Launch
-from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.overrides import Overrides, copied
-from gpu_spawner.hub.story import Story
+from gpu_spawner.hub.lifecycle import ending
+from gpu_spawner.hub.lifecycle.launch import Launch
+from gpu_spawner.hub.lifecycle.overrides import Overrides, copied
+from gpu_spawner.hub.options import form
+from gpu_spawner.hub.options.choices import Menu
+from gpu_spawner.hub.progress_events import Story
 from gpu_spawner.hub.traits import GPUSpawnerTraits
-from gpu_spawner.hub.upstream import Seams
+from gpu_spawner.hub.upstream.adapter import Seams
 
 
 class GPUSpawner(GPUSpawnerTraits, Seams):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gpu_spawner.hub.sketch import SHAPING_TRAITS
+from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS
 
 
 class Overrides:

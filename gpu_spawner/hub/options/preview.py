@@ -6,11 +6,11 @@ from gpu_spawner.core.gpus import Offer
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import profiles as site
-from gpu_spawner.hub.catalogue import Catalogue, Trial
 from gpu_spawner.hub.clock import estimate
-from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options import profile_list as site
+from gpu_spawner.hub.options.choices import Menu
+from gpu_spawner.hub.options.gpu_choices import Catalogue, Trial
+from gpu_spawner.hub.options.resolve import GPU, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 
 # Enough for any real menu, and few enough that a page's refresh stays quick.

@@ -10,9 +10,9 @@ from gpu_spawner.core.sentences.phrases import plural
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
-from gpu_spawner.hub import profiles as site
-from gpu_spawner.hub.catalogue import Catalogue
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.options import profile_list as site
+from gpu_spawner.hub.options.gpu_choices import Catalogue
 
 GPU = "gpu"
 GPU_MODEL = "gpu_model"

@@ -8,7 +8,7 @@ from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
 from gpu_spawner.core.sentences import phrases, users
-from gpu_spawner.hub import wrapped
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.queue.overview import Work, overview

@@ -7,12 +7,12 @@ from jupyterhub.utils import maybe_future
 
 from gpu_spawner.core.sentences import users
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import profiles as site
-from gpu_spawner.hub import wrapped
-from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM
-from gpu_spawner.hub.pages import TEMPLATES, api_url
-from gpu_spawner.hub.preview import preview
+from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub.options import profile_list as site
+from gpu_spawner.hub.options.choices import Menu
+from gpu_spawner.hub.options.preview import preview
+from gpu_spawner.hub.options.resolve import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.templating import TEMPLATES, api_url
 
 if TYPE_CHECKING:
     from gpu_spawner.hub.spawner import GPUSpawner

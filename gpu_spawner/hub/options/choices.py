@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Self
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
-from gpu_spawner.hub import profiles as site
-from gpu_spawner.hub import sketch
-from gpu_spawner.hub.catalogue import Catalogue, Trial
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.options import GPU, GPU_MODEL, PROFILE, TEAM, Choice, Chooser
-from gpu_spawner.hub.store import CORRUPT, ProfileStore
-from gpu_spawner.hub.teams import pick_team, teams_of
+from gpu_spawner.hub.options import pod_preview as sketch
+from gpu_spawner.hub.options import profile_list as site
+from gpu_spawner.hub.options.gpu_choices import Catalogue, Trial
+from gpu_spawner.hub.options.resolve import GPU, GPU_MODEL, PROFILE, TEAM, Choice, Chooser
+from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore
+from gpu_spawner.hub.options.teams import pick_team, teams_of
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend

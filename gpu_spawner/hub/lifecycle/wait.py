@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import metrics, secret, wrapped
+from gpu_spawner.hub import metrics
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.pages import TEMPLATES, api_url
+from gpu_spawner.hub.lifecycle import secret
+from gpu_spawner.hub.templating import TEMPLATES, api_url
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
 

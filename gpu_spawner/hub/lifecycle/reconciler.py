@@ -11,8 +11,9 @@ from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.formats.wrapper import ATTENDED, AWAY
-from gpu_spawner.hub import secret, wrapped
-from gpu_spawner.hub.ending import revoke_token
+from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub.lifecycle import secret
+from gpu_spawner.hub.lifecycle.ending import revoke_token
 from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue

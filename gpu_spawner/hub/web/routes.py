@@ -5,12 +5,12 @@ from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
 from gpu_spawner.core.sentences import users
-from gpu_spawner.hub import form
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.gpu_page import GpuPageHandler
-from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.preview import preview
+from gpu_spawner.hub.options import form
+from gpu_spawner.hub.options.choices import Menu
+from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.web.gpu_page import GpuPageHandler
 
 
 class _ServerHandler(APIHandler):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from gpu_spawner.core.verdict import Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.workload import Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import wrapped
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend

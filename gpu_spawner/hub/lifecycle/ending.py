@@ -12,8 +12,9 @@ from jupyterhub.utils import exponential_backoff
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.hub import secret, wrapped
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle import secret
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, QueueError, State
 from gpu_spawner.queue.backends.base import Ticket

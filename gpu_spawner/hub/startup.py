@@ -9,11 +9,14 @@ from kubernetes_asyncio.config import ConfigException
 from kubespawner.clients import load_config
 from traitlets import TraitError
 
-from gpu_spawner.hub import config, home, metrics, pages, routes, wrapped
+from gpu_spawner.hub import config, metrics
+from gpu_spawner.hub import templating as pages
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.keeper import Keeper
+from gpu_spawner.hub.lifecycle.reconciler import Keeper
 from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.hub.traits import GPUSpawnerTraits
+from gpu_spawner.hub.web import home, routes
 from gpu_spawner.kube.credentials import pod_namespace
 
 # Two hubs that could share a namespace at all differ in one of these.

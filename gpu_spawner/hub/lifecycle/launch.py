@@ -16,13 +16,17 @@ from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.formats.pod_spec import PodSpec
-from gpu_spawner.hub import admission, allowances, ending, metrics, profiles, wrapped
+from gpu_spawner.hub import metrics
+from gpu_spawner.hub import wrappers as wrapped
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.menu import Menu
-from gpu_spawner.hub.options import GPU, NOT_OFFERED, Choice, is_replay
-from gpu_spawner.hub.sketch import sketch
-from gpu_spawner.hub.wait import Wait
+from gpu_spawner.hub.lifecycle import admission, ending
+from gpu_spawner.hub.lifecycle.wait import Wait
+from gpu_spawner.hub.options import profile_list as profiles
+from gpu_spawner.hub.options.choices import Menu
+from gpu_spawner.hub.options.pod_preview import sketch
+from gpu_spawner.hub.options.resolve import GPU, NOT_OFFERED, Choice, is_replay
+from gpu_spawner.hub.upstream import hub_limits as allowances
 from gpu_spawner.queue.backends.base import NO_QUEUE
 
 if TYPE_CHECKING:

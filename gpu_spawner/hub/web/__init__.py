@@ -1,0 +1,1 @@
+"""The pages and REST routes that we add to the hub."""
