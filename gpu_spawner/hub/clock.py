@@ -7,7 +7,7 @@ from gpu_spawner.core.sentences import users
 
 
 def time_of_day(moment: float, round_up: bool = False) -> str:
-    """To the minute, and with its day unless that is today."""
+    """Format a time to the minute, adding the date unless it is today."""
     minute = (math.ceil if round_up else math.floor)(moment / 60) * 60
     then = datetime.fromtimestamp(minute).astimezone()
     day = "" if then.date() == datetime.now().date() else f" on {then:%a} {then.day} {then:%b}"
@@ -15,7 +15,7 @@ def time_of_day(moment: float, round_up: bool = False) -> str:
 
 
 def estimate(starts_by: float, gives_up: float) -> str:
-    """A time that the wait's own limit may cut short must not stand alone."""
+    """Say when a server should start, and add when the wait times out if that comes sooner."""
     sentence = users.starts_by(time_of_day(starts_by, round_up=True))
     return (
         sentence if starts_by <= gives_up else f"{sentence} {users.gives_up(time_of_day(gives_up))}"

@@ -1,19 +1,19 @@
-"""What the drop-in config calls."""
+"""`configure`, which the drop-in config file calls."""
 
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
+from gpu_spawner.hub.configured import served_namespaces
 from gpu_spawner.hub.spawner import GPUSpawner
-from gpu_spawner.kube.credentials import pod_namespace
+from gpu_spawner.hub.upstream.app import HubApp
+from gpu_spawner.hub.upstream.hook import when_hub_is_built
 
 SERVICE = "gpu-dispatcher"
-CONFIGURED: list[Config] = []  # what `configure` has been called on
 
 _STOCK_SPAWNERS = (
     KubeSpawner,
@@ -21,7 +21,7 @@ _STOCK_SPAWNERS = (
     "kubespawner.KubeSpawner",
     "kubespawner.spawner.KubeSpawner",
 )
-# A managed service inherits PATH and little else.
+# The hub passes a managed service PATH and little else, so these are forwarded to the dispatcher.
 _FORWARDED = (
     "GPU_SPAWNER_NAMESPACE",
     "HOME",
@@ -38,7 +38,7 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     That dispatcher serves the hub's own namespaces, so set KubeSpawner's `namespace` first.
     A later call replaces an earlier one. A spawner class of the site's own is left in place.
     """
-    CONFIGURED.append(c)
+    when_hub_is_built(_warn_if_another_spawner_is_set)
     if c.JupyterHub.get("spawner_class", KubeSpawner) in _STOCK_SPAWNERS:
         c.JupyterHub.spawner_class = "gpu"
     # Otherwise a restart of the hub would stop every server and empty the line.
@@ -48,11 +48,12 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
         services = services.get_value([])
     c.JupyterHub.services = [service for service in services if service.get("name") != SERVICE]
     if dispatcher:
+        namespaces = served_namespaces(c, GPUSpawner)
         command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", "--exit-with-parent"]
         c.JupyterHub.services.append(
             {
                 "name": SERVICE,
-                "command": [*command, f"--namespace={served_namespaces(c)}", *dispatcher_args],
+                "command": [*command, f"--namespace={namespaces}", *dispatcher_args],
                 "environment": {
                     name: os.environ[name] for name in _FORWARDED if name in os.environ
                 },
@@ -61,18 +62,10 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
         )
 
 
-def setting(config: Config, spawner_class: Any, name: str) -> Any:
-    """What a spawner of this class would have for a trait, without making one."""
-    sections = (config.get(base.__name__, {}) for base in spawner_class.__mro__)
-    values = (section[name] for section in sections if name in section)
-    default = spawner_class.class_traits()[name].default()
-    return next((value for value in values if not isinstance(value, LazyConfigValue)), default)
-
-
-def served_namespaces(c: Config) -> str:
-    own = pod_namespace() or "default"
-    if not setting(c, GPUSpawner, "enable_user_namespaces"):
-        return str(setting(c, GPUSpawner, "namespace") or own)
-    template = str(setting(c, GPUSpawner, "user_namespace_template"))
-    prefix = template.replace("{hubnamespace}", "user" if own == "default" else own)
-    return f"{prefix.partition('{')[0]}*"
+def _warn_if_another_spawner_is_set(hub: HubApp) -> None:
+    if not issubclass(hub.spawner_class, GPUSpawner):
+        hub.log.warning(
+            "gpu-spawner is loaded, but the spawner is %s, so no server is checked or queued. "
+            'Set c.JupyterHub.spawner_class = "gpu" after any other config that sets it.',
+            hub.spawner_class.__name__,
+        )

@@ -12,7 +12,7 @@ from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
 
-# A first read that takes longer leaves capacity unknown, rather than a user waiting.
+# Seconds to wait for the first read of the cluster. After that, spawns go on with capacity unknown.
 _FIRST_READ = 5
 
 
@@ -27,6 +27,7 @@ def _connection(loop: asyncio.AbstractEventLoop) -> asyncio.Future[Queue]:
     return ready
 
 
+# asyncio keeps only a weak reference to a task.
 _held: set[asyncio.Task[None]] = set()
 
 

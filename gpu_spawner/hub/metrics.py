@@ -18,7 +18,7 @@ QUEUE_RUNNING = Gauge("gpu_spawner_queue_running", "0 while no dispatcher serves
 TIMED_OUT = "timed-out"
 OTHER = "other"
 
-# A counter that first appears at 1 has no increase for Prometheus to see.
+# Start each series at 0. Prometheus would see no increase in one that first appeared at 1.
 for outcome in (*(one.value for one in Outcome if one.refused), TIMED_OUT, OTHER):
     REFUSALS.labels(outcome)
 

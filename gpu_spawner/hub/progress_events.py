@@ -1,4 +1,4 @@
-"""What a start has to tell its user, for any number of progress pages."""
+"""The progress events of one start, which any number of progress pages may follow."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,45 +7,50 @@ from html import escape
 from gpu_spawner.formats.kind import Json
 
 
-class Story:
+class ProgressEvents:
+    """Notices, which are all kept, and the status of the wait, of which only the latest is."""
+
     def __init__(self) -> None:
         self.notices: list[str] = []
-        self._latest: Json | None = None
+        self._status: Json | None = None
         self._over = False
         self._changed = asyncio.Event()
 
     def notice(self, message: str) -> None:
-        """Something that stays true, so a page that is opened later is told too."""
+        """Add a message that every page is sent, including one that is opened later."""
         if message not in self.notices:
             self.notices.append(message)
             self._wake()
 
-    def now(self, event: Json) -> None:
-        """The state of the wait, which replaces the last."""
-        self._latest = event
+    def set_status(self, event: Json) -> None:
+        """Replace the event that describes the wait."""
+        self._status = event
         self._wake()
 
     def end(self) -> None:
-        """From here on, KubeSpawner reports on the pod."""
-        self._latest, self._over = None, True
+        """End our events, so that KubeSpawner's events about the pod can follow."""
+        self._status, self._over = None, True
         self._wake()
 
-    async def events(self) -> AsyncIterator[Json]:
-        told, latest = 0, None
+    async def follow(self) -> AsyncIterator[Json]:
+        sent, latest = 0, None
         while True:
             changed, over = self._changed, self._over
-            for message in self.notices[told:]:
-                told += 1
+            for message in self.notices[sent:]:
+                sent += 1
                 yield {"message": message}
-            if self._latest and self._latest != latest:
-                latest = self._latest
+            if self._status and self._status != latest:
+                latest = self._status
                 yield dict(latest)
             if over:
                 return
             await changed.wait()
 
     def with_notices(self, ready: Json) -> Json:
-        """A quick start is over before anybody asks for its progress."""
+        """Add the notices to the hub's "ready" event.
+
+        A page that asks for progress after a quick start has finished gets no other event.
+        """
         return ready | {
             "message": " ".join([*self.notices, ready["message"]]),
             "html_message": " ".join([*map(escape, self.notices), ready["html_message"]]),

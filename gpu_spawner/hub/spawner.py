@@ -8,34 +8,50 @@ from jupyterhub.utils import maybe_future
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub import startup
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.configured import served_namespaces
 from gpu_spawner.hub.lifecycle import ending
 from gpu_spawner.hub.lifecycle.launch import Launch
 from gpu_spawner.hub.lifecycle.overrides import Overrides, copied
 from gpu_spawner.hub.options import form
-from gpu_spawner.hub.options.choices import Menu
-from gpu_spawner.hub.progress_events import Story
-from gpu_spawner.hub.traits import GPUSpawnerTraits
-from gpu_spawner.hub.upstream.adapter import Seams
+from gpu_spawner.hub.options.choices import Choices
+from gpu_spawner.hub.options.preview import preview
+from gpu_spawner.hub.progress_events import ProgressEvents
+from gpu_spawner.hub.upstream.app import HubApp
 
 
-class GPUSpawner(GPUSpawnerTraits, Seams):
+class GPUSpawner(SpawnerBase):
     """A KubeSpawner that checks GPU capacity, and queues heavy servers as AppWrappers."""
 
+    launch: Launch | None
+
+    @classmethod
+    def set_up_hub(cls, hub: HubApp) -> None:
+        startup.set_up(hub, served_namespaces(hub.config, GPUSpawner))
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.menu: Menu | None = None  # behind the spawn page that was last shown
-        self.launch: Launch | None = None  # from the start of a spawn until the server stops
-        self.story = Story()
-        self.last_ending = ""  # why the last server stopped, until its user has been told
-        self.ends_at = 0.0  # when it reaches its time limit
+        self.launch = None
+        self.progress_events = ProgressEvents()
+        self.last_ending = ""
+        self.ends_at = 0.0
+        self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
-        self.configured_profiles = copied(self.profile_list)  # before any hook has seen this user
-        self.accepted_options: Json = self.user_options  # of the last start that was not refused
+        self.configured_profiles = copied(self.profile_list)
+        self.accepted_options = self.user_options
 
     async def get_options_form(self) -> str:
-        self.menu = await Menu.open(self)
-        self.user_options = self.menu.remembered.options
-        return form.render(self.menu, await super().get_options_form() or "")
+        self._form_choices = choices = await Choices.load(self)
+        self.user_options = choices.remembered.options
+        return form.render(choices, await super().get_options_form() or "")
+
+    async def preview_form(self, fields: dict[str, str]) -> Json:
+        # An open page can outlive the Spawner object that rendered it, and even the hub process.
+        if self._form_choices is None:
+            await self.run_auth_state_hook(await self.user.get_auth_state())
+            self._form_choices = await Choices.load(self)
+        return preview(self._form_choices, form.options_in(self._form_choices, fields))
 
     async def run_options_from_form(self, form_data: Json) -> Json:
         return await form.read(self, form_data, super().run_options_from_form)
@@ -47,7 +63,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         self._overrides.begin()
         self.launch = Launch(self)
         async with self.launch.refusable():
-            await self.launch.choose()
+            await self.launch.resolve_options()
             await maybe_future(super().run_pre_spawn_hook())
         self.launch.take_over_timeout()
 
@@ -70,7 +86,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         return created
 
     async def progress(self) -> AsyncIterator[Json]:
-        async for event in self.story.events():
+        async for event in self.progress_events.follow():
             yield event
         async with aclosing(super().progress()) as events:
             async for event in events:
@@ -78,7 +94,8 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
 
     @property
     def ready(self) -> bool:
-        # For a second after a cancel the hub would call it ready, and tell the progress page so.
+        # For a moment after a queued start is cancelled, the hub takes the server for ready and
+        # would send the progress page a false "ready" event.
         return bool(super().ready) and not (self.launch and self.launch.unfinished)
 
     async def poll(self) -> int | None:
@@ -107,7 +124,7 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
         self.ends_at = 0
         if self.launch:
             self.launch.close()
-            self.launch, self.story = None, Story()
+            self.launch, self.progress_events = None, ProgressEvents()
         super().clear_state()
 
     @default("apply_user_options")
@@ -117,4 +134,4 @@ class GPUSpawner(GPUSpawnerTraits, Seams):
 
     @default("progress_ready_hook")
     def _tell_notices_when_ready(self) -> Callable[["GPUSpawner", Json], Json]:
-        return lambda spawner, event: spawner.story.with_notices(event)
+        return lambda spawner, event: spawner.progress_events.with_notices(event)

@@ -2,23 +2,20 @@
 
 import re
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.overview import SERVER, USER
 
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
-
 HUB_LABEL = "gpu-spawner/hub"
-# Tells this hub's wrappers from another's. It is filled in once, when the hub starts.
+# The label that marks a wrapper as this hub's. `startup` fills it in when the hub starts.
 HUB_LABELS: dict[str, str] = {}
 
-# Kueue appends to the name, and the result must be a DNS label.
+# Kueue adds a suffix to a wrapper's name, and the result must fit a DNS label's 63 characters.
 _MAX_NAME = 61
 
 
@@ -29,7 +26,7 @@ def name_for(pod_name: str) -> str:
     return f"{readable}-{sha256(pod_name.encode()).hexdigest()[:16]}"
 
 
-def request(spawner: "GPUSpawner", pod: Json, team: str, settings: Settings) -> Request:
+def request(spawner: SpawnerBase, pod: Json, team: str, settings: Settings) -> Request:
     labels = pod["metadata"].get("labels") or {}
     has_gpus = any(gpus_of(container, settings) for container in containers(pod["spec"]))
     return Request(
@@ -39,7 +36,7 @@ def request(spawner: "GPUSpawner", pod: Json, team: str, settings: Settings) -> 
         team=team,
         priority=spawner.queue_priority,
         time_limit=settings.time_limit_for(team) if has_gpus else None,
-        # A new pod would have a new address, and the proxy would keep the old route.
+        # Never requeue a server: its new pod would have an address that the proxy does not know.
         requeue=False,
         attended=True,
         labels=HUB_LABELS | {key: labels[key] for key in (USER, SERVER) if key in labels},
@@ -47,7 +44,7 @@ def request(spawner: "GPUSpawner", pod: Json, team: str, settings: Settings) -> 
     )
 
 
-def find(spawner: "GPUSpawner", queue: Queue) -> Ticket | None:
+def find(spawner: SpawnerBase, queue: Queue) -> Ticket | None:
     return queue.find(name_for(spawner.pod_name), spawner.namespace)
 
 
@@ -57,5 +54,5 @@ def of_this_hub(queue: Queue) -> list[Ticket]:
 
 
 def owner_of(ticket: Ticket) -> tuple[str, str]:
-    """The user's name and the server's."""
+    """The names of the user and the server that a wrapper was submitted for."""
     return ticket.meta.annotation(USER), ticket.meta.annotation(SERVER)

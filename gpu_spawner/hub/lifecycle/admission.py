@@ -15,7 +15,11 @@ class NameTaken(Exception):
 
 
 async def dry_run(client: Client, pod: Json) -> Json:
-    """The pod as admission would leave it. A denial reaches the user now, not after a wait."""
+    """Return the pod as the API server's admission plugins and webhooks would change it.
+
+    A lasting denial is raised now, so that the user does not wait in line for it. After any
+    other error the pod is returned unchanged.
+    """
     try:
         return await client.create(PODS.resource, pod, dry_run=True)
     except ApiError as error:
@@ -32,14 +36,14 @@ async def dry_run(client: Client, pod: Json) -> Json:
 
 
 def unnamed(pod: Json) -> Json:
-    """For a dry run while another pod has its name."""
+    """The pod with a generated name, so that it can be dry-run while its own name is taken."""
     meta = dict(pod["metadata"])
     meta["generateName"] = f"{meta.pop('name')}-"
     return pod | {"metadata": meta}
 
 
 def adopt(pod: Json, admitted: Json) -> None:
-    """Write what admission adds into the pod, so that the dispatcher judges the same one."""
+    """Copy placement and resources from the dry run, so that the dispatcher judges what we did."""
     spec = pod["spec"]
     spec |= {field: admitted["spec"][field] for field in _PLACEMENT if field in admitted["spec"]}
     resources = {one["name"]: one.get("resources") for one in containers(admitted["spec"])}

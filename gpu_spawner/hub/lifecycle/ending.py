@@ -4,30 +4,27 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from jupyterhub import orm
 from jupyterhub.utils import exponential_backoff
 
 from gpu_spawner.core.lifecycle import Cause, Ending
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import secret
+from gpu_spawner.hub.upstream.database import Database
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, QueueError, State
 from gpu_spawner.queue.backends.base import Ticket
-
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
 
 log = logging.getLogger(__name__)
 
 _RETRY = 1
 
 
-async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | None]]) -> int | None:
+async def poll(spawner: SpawnerBase, poll_pod: Callable[[], Awaitable[int | None]]) -> int | None:
     # The hub skips stop() for a server that polls as stopped, so a queued one must poll as running.
     if spawner.launch and spawner.launch.unfinished:
         return None
@@ -36,14 +33,15 @@ async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | Non
     if from_before_a_restart:
         await _until_answered(spawner, queue)
     await spawner.revive_reflectors()
-    ticket = wrapped.find(spawner, queue)
-    # A queue may run an evicted server again, at an address that the proxy does not know.
+    ticket = wrappers.find(spawner, queue)
+    # An evicted server counts as stopped even if it has a pod. A queue may have started that pod
+    # anew, at an address that the proxy does not know.
     running = not ticket or ticket.workload.phase is Phase.ADMITTED
     status = await poll_pod() if running else 1
     if status is not None and ticket:
         if from_before_a_restart:
-            await revoke_token(spawner.user.db, queue, ticket)
-        # One that waited when the hub went down keeps its user's place.
+            await revoke_token(spawner.database, queue, ticket)
+        # Keep a wrapper that was waiting when the hub went down, to hold its user's place in line.
         if ticket.progress.state is not State.WAITING or (spawner.launch and spawner.launch.queued):
             await remove(spawner)
     elif status and spawner.launch and spawner.launch.workload and not spawner.last_ending:
@@ -51,15 +49,22 @@ async def poll(spawner: "GPUSpawner", poll_pod: Callable[[], Awaitable[int | Non
     return status
 
 
-async def _until_answered(spawner: "GPUSpawner", queue: Queue) -> None:
-    """A starting hub takes an error for "stopped", and would forget a running server."""
+async def _until_answered(spawner: SpawnerBase, queue: Queue) -> None:
+    """Wait out an API outage.
+
+    A hub that is starting takes an error from `poll()` to mean "stopped", and would forget a
+    server that is still running.
+    """
     while not spawner.has_read_pods:
         if queue.trouble or not await spawner.revive_reflectors():
             await asyncio.sleep(_RETRY)
 
 
-async def revoke_token(db: Any, queue: Queue, ticket: Ticket) -> None:
-    """The hub has forgotten which token this start was given, so it would stay valid for ever."""
+async def revoke_token(database: Database, queue: Queue, ticket: Ticket) -> None:
+    """Revoke the API token in a wrapper's Secret.
+
+    After a restart the hub no longer knows which token it gave that start, so it never would.
+    """
     name = ticket.workload.name
     while True:
         try:
@@ -70,21 +75,21 @@ async def revoke_token(db: Any, queue: Queue, ticket: Ticket) -> None:
                 log.warning("Cannot revoke the token of %s: %s", name, error.advice)
                 return
             await asyncio.sleep(_RETRY)
-    record = orm.APIToken.find(db, token) if token else None
-    if record and record.user and record.user.name == wrapped.owner_of(ticket)[0]:
-        db.delete(record)
-        db.commit()
+    if token:
+        user, _ = wrappers.owner_of(ticket)
+        database.revoke_token(token, user)
 
 
-async def remove(spawner: "GPUSpawner") -> None:
+async def remove(spawner: SpawnerBase) -> None:
+    """Delete the server's wrapper and Secret, and remember why it ended if it failed."""
     queue = await shared_queue()
-    ticket = wrapped.find(spawner, queue)
+    ticket = wrappers.find(spawner, queue)
     starting = spawner.launch and spawner.launch.unfinished
     if ticket and ticket.progress.state is State.FAILED and not starting:
         spawner.last_ending = users.stopped(ticket.progress.notice)
     if ticket or starting:
-        name = wrapped.name_for(spawner.pod_name)
-        # If an outage outlasts this, the keeper deletes the wrapper afterwards.
+        name = wrappers.name_for(spawner.pod_name)
+        # If an outage outlasts this, the reconciler deletes the wrapper afterwards.
         await exponential_backoff(
             partial(_delete, queue, name, spawner.namespace),
             f"Could not cancel {spawner.namespace}/{name}",

@@ -1,4 +1,4 @@
-"""One start: choose, check the final pod, then create it or queue it."""
+"""One start: resolve its options, check the final pod, then create that pod or queue it."""
 
 import asyncio
 import time
@@ -7,70 +7,76 @@ from contextlib import asynccontextmanager
 from copy import deepcopy
 from functools import cache
 from logging import Logger
-from typing import TYPE_CHECKING
-
-from jupyterhub.utils import utcnow
 
 from gpu_spawner.core.sentences import admins, users
 from gpu_spawner.core.workload import Phase, Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.formats.pod_spec import PodSpec
-from gpu_spawner.hub import metrics
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import metrics, wrappers
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import admission, ending
 from gpu_spawner.hub.lifecycle.wait import Wait
-from gpu_spawner.hub.options import profile_list as profiles
-from gpu_spawner.hub.options.choices import Menu
-from gpu_spawner.hub.options.pod_preview import sketch
-from gpu_spawner.hub.options.resolve import GPU, NOT_OFFERED, Choice, is_replay
-from gpu_spawner.hub.upstream import hub_limits as allowances
+from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options.choices import Choices
+from gpu_spawner.hub.options.names import GPU
+from gpu_spawner.hub.options.pod_preview import preview_pod
+from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions
+from gpu_spawner.hub.upstream.hub_limits import HubLimits
+from gpu_spawner.hub.upstream.spawn_request import is_replay
 from gpu_spawner.queue.backends.base import NO_QUEUE
-
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
 
 _NEVER = 365 * 86400
 
 
 class Launch:
-    _menu: Menu
-    _asked: Json
-    _choice: Choice
+    """`GPUSpawner` calls these methods as the hub and KubeSpawner reach each step of a spawn.
 
-    def __init__(self, spawner: "GPUSpawner") -> None:
-        self.unfinished = False  # it has a wrapper, but not yet a server for the hub to poll
-        self.workload: Workload | None = None  # once it has passed the check
+    `base.LaunchState` describes the public attributes.
+    """
+
+    _choices: Choices
+    _asked: Json
+    _resolved: ResolvedOptions
+
+    def __init__(self, spawner: SpawnerBase) -> None:
+        self.unfinished = False
+        self.workload: Workload | None = None
         self.queued = False
         self._refused = False
         self._spawner = spawner
-        self._story = spawner.story
-        self._hub_settings: Json = spawner.handler.settings if spawner.handler else {}
+        self._progress_events = spawner.progress_events
+        self._hub_limits = HubLimits(spawner.handler)
         self._start_timeout = spawner.start_timeout
         self._deadline: asyncio.Timeout | None = None
         self._interruption: Refusal | None = None
         self._watching: asyncio.Task[None] | None = None
         self._saving: asyncio.Task[None] | None = None
 
-    async def choose(self) -> None:
+    async def resolve_options(self) -> None:
         spawner = self._spawner
-        self._menu = await Menu.open(spawner)
+        self._choices = await Choices.load(spawner)
         given = dict(spawner.user_options or {})
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
-        self._choice = self._menu.choose(self._asked, replayed)
-        spawner.user_options = self._choice.options
-        for notice in filter(None, [spawner.last_ending, *self._choice.notices]):
+        self._resolved = self._choices.resolve(self._asked, replayed)
+        spawner.user_options = self._resolved.options
+        for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
-            self._story.notice(notice)
+            self._progress_events.notice(notice)
 
     def take_over_timeout(self) -> None:
-        """The hub reads `start_timeout` once, before we know whether this server must wait."""
+        """Hide `start_timeout` from the hub, so that `timed` can enforce it instead.
+
+        The hub reads it once, before we know whether this server must wait in line, and time
+        in line must not count.
+        """
         self._start_timeout, self._spawner.start_timeout = self._spawner.start_timeout, _NEVER
 
     @asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:
+        """Enforce `start_timeout`. `interrupt` ends a start by making this deadline expire."""
         self._spawner.start_timeout = self._start_timeout
         try:
             async with asyncio.timeout(self._start_timeout) as self._deadline:
@@ -81,41 +87,46 @@ class Launch:
                 raise self._interruption from None
             raise TimeoutError(str(error) or f"No server after {self._start_timeout} s.") from error
         finally:
-            self._story.end()
+            self._progress_events.end()
             self._deadline = None
             if self._watching:
                 self._watching.cancel()
 
     @asynccontextmanager
     async def refusable(self) -> AsyncIterator[None]:
+        """Record any refusal that is raised inside."""
         try:
             yield
         except Refusal as refusal:
             self._refused = True
             metrics.REFUSALS.labels(refusal.outcome).inc()
-            # The hub saved the options before we saw them, and would replay them next time.
-            self._spawner.orm_spawner.user_options = self._spawner.accepted_options
+            # The hub has already saved the refused options, and would replay them next time.
+            self._spawner.saved_options = self._spawner.accepted_options
             raise
 
     def close(self) -> None:
-        """The hub has cleared up after this start, and is about to count it if it failed."""
+        """Called when the hub has cleared up after this start, just before it counts a failure."""
         if self._refused:
-            allowances.forgive_failure(self._hub_settings)
+            self._hub_limits.forgive_failure()
 
     async def add_gpus(self) -> None:
-        """Apply our own choice, on top of the profile's overrides."""
-        spawner, menu = self._spawner, self._menu
-        count, model_id = menu.gpus(spawner.user_options)
+        """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides."""
+        spawner, choices = self._spawner, self._choices
+        count, model_id = choices.chosen_gpus(spawner.user_options)
         if not count:
             return
         # Hooks and overrides have run since the options were read, and may deny the choice.
-        if not profiles.user_chooses_gpus(spawner, menu.profiles, menu.queue.cluster.settings):
+        if not profile_list.user_chooses_gpus(
+            spawner, choices.profiles, choices.queue.cluster.settings
+        ):
             if GPU in self._asked:
                 raise Refusal(NOT_OFFERED)
-            self._story.notice("The GPU choice is not offered to you now, so it is left out.")
+            self._progress_events.notice(
+                "The GPU choice is not offered to you now, so it is left out."
+            )
             return
-        team = menu.team(spawner.user_options)
-        best = menu.catalogue().best(sketch(spawner), team, count, model_id)
+        team = choices.team(spawner.user_options)
+        best = choices.gpu_choices().best(preview_pod(spawner), team, count, model_id)
         if best.model.shared and count > 1:
             raise Refusal(users.explain(best.verdict))
         for name in ("extra_resource_limits", "extra_resource_guarantees"):
@@ -124,85 +135,87 @@ class Launch:
             spawner.node_selector = spawner.node_selector | {best.model.label: best.model.name}
 
     async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
-        spawner, menu = self._spawner, self._menu
+        spawner, choices = self._spawner, self._choices
         await self._finish(pod)
-        team = menu.team(spawner.user_options)
-        if menu.catalogue().is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
+        team = choices.team(spawner.user_options)
+        if choices.gpu_choices().is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
             await self._check(pod, team)
-            if menu.backend.queues:
+            if choices.backend.queues:
                 self._accepted()
                 await self._queue(deepcopy(dict(pod)), team)
                 return True
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
-        # A place in line from before a restart of the hub is no longer wanted.
+        # This start needs no queue, so give up any place that was kept across a hub restart.
         await ending.remove(spawner)
         self._accepted()
-        self._story.end()
+        self._progress_events.end()
         return await directly()
 
     async def _finish(self, pod: Json) -> None:
-        spawner, menu = self._spawner, self._menu
+        """Add the namespace, the stored environment and the settings that go with GPUs."""
+        spawner, choices = self._spawner, self._choices
         pod["metadata"]["namespace"] = spawner.namespace
         env = pod["spec"]["containers"][0].setdefault("env", [])
         taken = {variable["name"] for variable in env}
         allowed = list(spawner.stored_env_allowed)
-        stored = await menu.store.environment(menu.stored, allowed, spawner.namespace)
+        stored = await choices.store.environment(choices.stored, allowed, spawner.namespace)
         env += (variable for variable in stored if variable["name"] not in taken)
         try:
-            settle_gpus(pod["spec"], menu.queue.cluster.settings)
+            settle_gpus(pod["spec"], choices.queue.cluster.settings)
         except FormatError as error:
             raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
 
     async def _check(self, pod: Json, team: str) -> None:
-        spawner, queue = self._spawner, self._menu.queue
-        earlier = wrapped.find(spawner, queue)
+        """Dry-run the pod and judge the result. Raises `Refusal` if it can never run."""
+        spawner, queue = self._spawner, self._choices.queue
+        earlier = wrappers.find(spawner, queue)
         waiting = earlier if earlier and earlier.workload.phase is Phase.WAITING else None
         if earlier and not waiting:
             await spawner.stop(now=True)
         try:
             admitted = await admission.dry_run(queue.cluster.client, pod)
         except admission.NameTaken:
-            # Under Kueue alone, the pod that has the name is this user's own place in line.
+            # Remove the old pod, unless it is this user's place in line. Under Kueue with no
+            # AppWrapper, what waits is the pod itself.
             if not (waiting and waiting.resource.kind == "Pod"):
                 await spawner.stop(now=True)
             admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
         admission.adopt(pod, admitted)
-        trial = self._menu.catalogue().judge(admitted, team)
+        trial = self._choices.gpu_choices().judge(admitted, team)
         if trial.verdict.outcome.refused:
             why = trial.capped or admins.explain(trial.verdict)
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
             raise Refusal(trial.sentence, trial.verdict.outcome.value)
         self.workload = trial.workload
-        if not self._menu.backend.queues and trial.verdict.obstacle:
-            self._story.notice(trial.sentence)
+        if not self._choices.backend.queues and trial.verdict.obstacle:
+            self._progress_events.notice(trial.sentence)
 
     async def _queue(self, pod: Json, team: str) -> None:
         self.unfinished = self.queued = True
         self._set_deadline(None)
-        wait = Wait(self._spawner, self._menu.queue)
+        wait = Wait(self._spawner, self._choices.queue)
         joined = time.monotonic()
-        with allowances.not_counted(self._hub_settings):
+        with self._hub_limits.not_counted():
             await wait.until_placed(pod, team)
         metrics.WAIT.observe(time.monotonic() - joined)
         self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
         self._admitted()
-        self._story.end()
+        self._progress_events.end()
 
     def _admitted(self) -> None:
-        """A server's age starts now, or a culler would count the wait against it."""
+        """Restart the server's age, so that a culler ignores the wait, and tell its time limit."""
         spawner = self._spawner
-        record = spawner.orm_spawner
-        record.started = record.last_activity = spawner.user.last_activity = utcnow(with_tz=False)
-        ticket = wrapped.find(spawner, self._menu.queue)
+        spawner.mark_started_now()
+        ticket = wrappers.find(spawner, self._choices.queue)
         if ticket and ticket.workload.time_limit:
             spawner.ends_at = (
                 ticket.workload.admitted_at or time.time()
             ) + ticket.workload.time_limit
-            self._story.notice(users.ends_at(time_of_day(spawner.ends_at)))
+            self._progress_events.notice(users.ends_at(time_of_day(spawner.ends_at)))
 
     def interrupt(self, refusal: Refusal) -> bool:
-        """End the start with this message. False if it is not under way."""
+        """End the start with this refusal. Returns False if the start is not under way."""
         if self._deadline is None or self._interruption:
             return False
         self._set_deadline(0)
@@ -214,11 +227,11 @@ class Launch:
             self._deadline.reschedule(when)
 
     def _accepted(self) -> None:
-        """The choice was not refused, so it is worth remembering. That holds up no start."""
+        """Remember options that were not refused. The stored profile is saved in the background."""
         self._spawner.last_ending = ""
-        self._spawner.accepted_options = self._spawner.orm_spawner.user_options or {}
+        self._spawner.accepted_options = self._spawner.saved_options or {}
         self._saving = self._saving or asyncio.create_task(
-            self._menu.store.save(self._choice.to_store)
+            self._choices.store.save(self._resolved.to_store)
         )
 
 

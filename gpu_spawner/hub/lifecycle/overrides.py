@@ -1,4 +1,4 @@
-"""A Spawner object is reused. This keeps one start's changes out of the next."""
+"""Undoing one start's changes to a spawner's traits, since the hub reuses it for the next."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,11 +12,11 @@ class Overrides:
         self._originals: dict[str, Any] = {}
 
     def begin(self) -> None:
-        """Hooks change these without telling us."""
+        """Protect the traits that a site's hooks may change, since we are not told when they do."""
         self.protect((*SHAPING_TRAITS, "environment", "start_timeout"))
 
     def protect(self, names: Iterable[str]) -> None:
-        """Remember these traits, and give the spawner copies: the originals may be shared."""
+        """Remember these traits, and give the spawner copies, as all users may share one value."""
         for name in names:
             if name not in self._originals and hasattr(self._spawner, name):
                 self._originals[name] = getattr(self._spawner, name)

@@ -1,32 +1,35 @@
-"""Looking after the hub's wrappers between starts and stops: forgotten, ended and idle ones."""
+"""The loop that keeps the hub's wrappers and its servers in step.
+
+It stops servers whose workload has ended, and idle ones whose GPUs somebody waits for. It also
+deletes forgotten wrappers: those for which the hub has no starting or running server, as after
+a restart.
+"""
 
 import asyncio
 import time
-from typing import Any
-
-from jupyterhub import orm
 
 from gpu_spawner.core.idle import in_the_way
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.workload import Phase
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.formats.wrapper import ATTENDED, AWAY
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import secret
 from gpu_spawner.hub.lifecycle.ending import revoke_token
-from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Ticket
 
-_EVERY = 2
+_INTERVAL_SECONDS = 2
 
 
-class Keeper:
+class Reconciler:
     """It reads only the cache and the hub's own database, so a quiet hub makes no request."""
 
-    def __init__(self, app: Any, queue: Queue, place_timeout: float) -> None:
-        self._app = app
+    def __init__(self, hub: HubApp, queue: Queue, place_timeout: float) -> None:
+        self._hub = hub
         self._queue = queue
         self._place_timeout = place_timeout
         self._forgotten_since: dict[str, float] = {}
@@ -34,20 +37,20 @@ class Keeper:
 
     async def run(self) -> None:
         while True:
-            # Nothing is given up on the word of a stale cache.
+            # While the cache is stale, it could make us stop or delete something that is in use.
             if not self._queue.trouble:
                 try:
-                    await self._round()
+                    await self._reconcile()
                 except ApiError as error:
-                    self._app.log.debug("Will try again: %s", error)
+                    self._hub.log.debug("Will try again: %s", error)
                 except Exception:
-                    self._app.log.exception("gpu-spawner could not look after the queue this time")
-            await asyncio.sleep(_EVERY)
+                    self._hub.log.exception("gpu-spawner could not look after the queue this time")
+            await asyncio.sleep(_INTERVAL_SECONDS)
 
-    async def _round(self) -> None:
-        now, spawners = time.time(), self._spawners()
-        tickets = wrapped.of_this_hub(self._queue)
-        found = [(ticket, spawners.get(wrapped.owner_of(ticket))) for ticket in tickets]
+    async def _reconcile(self) -> None:
+        now, spawners = time.time(), self._hub.active_spawners()
+        tickets = wrappers.of_this_hub(self._queue)
+        found = [(ticket, spawners.get(wrappers.owner_of(ticket))) for ticket in tickets]
         forgotten = [ticket for ticket, spawner in found if spawner is None]
         since = self._forgotten_since
         self._forgotten_since = {one.meta.uid: since.get(one.meta.uid, now) for one in forgotten}
@@ -55,39 +58,33 @@ class Keeper:
         self._stop_ended_and_idle(running, now)
         for ticket in forgotten:
             if not ticket.meta.deletion_timestamp:
-                await self._look_after_forgotten(ticket, now)
-
-    def _spawners(self, *conditions: Any) -> dict[tuple[str, str], GPUSpawner]:
-        """Those whose servers the hub knows to be starting or running, by user and server."""
-        query = self._app.db.query(orm.User.id, orm.User.name, orm.Spawner.name)
-        query = query.join(orm.Spawner, orm.Spawner.user_id == orm.User.id)
-        rows = query.filter(orm.Spawner.server_id.is_not(None), *conditions).all()
-        return {(user, server): self._app.users[id_].spawners[server] for id_, user, server in rows}
+                await self._reconcile_forgotten(ticket, now)
 
     def _still_forgotten(self, ticket: Ticket) -> bool:
-        """Its user may come back during any request, so this is asked again before each."""
-        user, server = wrapped.owner_of(ticket)
-        return not self._spawners(orm.User.name == user, orm.Spawner.name == server)
+        """The user may start again during any API request, so ask this before each one."""
+        return not self._hub.database.is_active(*wrappers.owner_of(ticket))
 
-    async def _look_after_forgotten(self, ticket: Ticket, now: float) -> None:
+    async def _reconcile_forgotten(self, ticket: Ticket, now: float) -> None:
+        """Keep a waiting wrapper's place for `place_timeout`, and delete any other at once."""
         client, meta = self._queue.cluster.client, ticket.meta
         since = self._forgotten_since[meta.uid]
         if since == now and self._still_forgotten(ticket):
-            await revoke_token(self._app.db, self._queue, ticket)
+            await revoke_token(self._hub.database, self._queue, ticket)
 
         keeps_place = ticket.workload.phase is Phase.WAITING and now < since + self._place_timeout
         expected = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
         if not keeps_place and self._still_forgotten(ticket):
-            self._app.log.info("Deleting %s: no server of this hub wants it", meta.key)
+            self._hub.log.info("Deleting %s: no server of this hub wants it", meta.key)
             await client.delete(ticket.resource, meta.namespace, meta.name, meta.uid)
             if self._still_forgotten(ticket):
                 await secret.delete(client, meta.namespace, ticket.workload.name)
         elif expected and self._still_forgotten(ticket):
-            # Otherwise the dispatcher would hold a GPU for each in turn, waiting for an answer.
+            # Mark the user as away. Otherwise the dispatcher would hold GPUs for this wrapper when
+            # its turn came, waiting for a confirmation that nobody will give.
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
 
-    def _stop_ended_and_idle(self, running: list[tuple[Ticket, GPUSpawner]], now: float) -> None:
+    def _stop_ended_and_idle(self, running: list[tuple[Ticket, SpawnerBase]], now: float) -> None:
         idle = []
         for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
             last_active = seconds(spawner.last_activity) or now
@@ -100,7 +97,7 @@ class Keeper:
         if idle:
             self._stop_those_in_the_way(idle)
 
-    def _stop_those_in_the_way(self, longest_idle_first: list[tuple[Ticket, GPUSpawner]]) -> None:
+    def _stop_those_in_the_way(self, longest_idle_first: list[tuple[Ticket, SpawnerBase]]) -> None:
         spawners = {ticket.workload.key: spawner for ticket, spawner in longest_idle_first}
         last, _ = longest_idle_first[-1]
         for key in in_the_way(last.backend.line(last.meta.namespace), list(spawners)):
@@ -108,8 +105,8 @@ class Keeper:
             spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
             self._stop(spawner)
 
-    def _stop(self, spawner: GPUSpawner) -> None:
-        self._app.log.info("Stopping %s. %s", spawner.pod_name, spawner.last_ending)
-        task = asyncio.create_task(spawner.stop_as_the_hub_would(self._app.proxy))
+    def _stop(self, spawner: SpawnerBase) -> None:
+        self._hub.log.info("Stopping %s. %s", spawner.pod_name, spawner.last_ending)
+        task = asyncio.create_task(self._hub.stop_server(spawner))
         self._stopping.add(task)
         task.add_done_callback(self._stopping.discard)

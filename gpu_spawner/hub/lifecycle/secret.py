@@ -11,13 +11,13 @@ from gpu_spawner.queue.backends.base import Ticket
 
 TOKEN = "JUPYTERHUB_API_TOKEN"
 
-# Any other variable may hold a credential from the authenticator or the site.
+# The variables that may stay in the pod. Any other could hold a credential.
 _PUBLIC = re.compile(r"(JUPYTERHUB_(?!.*(TOKEN|SECRET|PASSWORD))|JUPYTER_IMAGE|NVIDIA_|MEM_|CPU_)")
 _REFERENCE = re.compile(r"\$\(([^)]*)\)")
 
 
 def secret_name(wrapper_name: str) -> str:
-    # KubeSpawner's own Secret, for internal_ssl, is named like the pod.
+    # The suffix avoids KubeSpawner's own Secret for internal_ssl, which has the pod's name.
     return f"{wrapper_name}.env"
 
 
@@ -29,7 +29,8 @@ def extract(pod: Json, name: str, token: str) -> dict[str, str]:
         names = {variable["name"] for variable in env}
         for position, variable in enumerate(env):
             value = variable.get("value")
-            # The kubelet expands $(NAME) only in a value that is written in the pod.
+            # Leave a value that refers to another variable: the kubelet expands $(NAME) only in
+            # values that are written in the pod.
             if not value or names.intersection(_REFERENCE.findall(value)):
                 continue
             if token in value or not _PUBLIC.match(variable["name"]):

@@ -5,13 +5,12 @@ import math
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING
 
 from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import metrics
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import metrics, wrappers
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import secret
@@ -19,21 +18,20 @@ from gpu_spawner.hub.templating import TEMPLATES, api_url
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
 
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
-
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
 
 
 class Wait:
-    def __init__(self, spawner: "GPUSpawner", queue: Queue) -> None:
+    def __init__(self, spawner: SpawnerBase, queue: Queue) -> None:
         self._spawner = spawner
         self._queue = queue
-        self._name = wrapped.name_for(spawner.pod_name)
+        self._name = wrappers.name_for(spawner.pod_name)
         self._extended = False
-        self._promised = math.inf  # the earliest "at the latest" that the user has been told
+        self._earliest_estimate = (
+            math.inf
+        )  # the earliest start estimate that the user has been told
 
     async def until_placed(self, pod: Json, team: str) -> None:
         spawner = self._spawner
@@ -53,7 +51,7 @@ class Wait:
             raise Refusal(users.waited_too_long(spawner.queue_timeout), metrics.TIMED_OUT) from None
 
     async def watch_for_loss(self, interrupt: Callable[[Refusal], object]) -> None:
-        """KubeSpawner would wait out `start_timeout` for a pod that has been deleted."""
+        """Interrupt the start if the workload ends, or KubeSpawner would wait out its timeout."""
         async with aclosing(self._follow()) as updates:
             async for progress in updates:
                 if progress.state.final:
@@ -63,10 +61,14 @@ class Wait:
         return self._queue.follow(self._name, self._spawner.namespace)
 
     async def _submit(self, pod: Json, team: str) -> None:
-        """The Secret comes second, to be owned. A pod that starts before it is there waits."""
+        """Submit the wrapper and then its Secret, retrying through an API outage.
+
+        The Secret needs the wrapper's uid for its owner reference. If the pod is created first,
+        the kubelet waits for the Secret.
+        """
         spawner, queue = self._spawner, self._queue
         data = secret.extract(pod, secret.secret_name(self._name), spawner.api_token)
-        request = wrapped.request(spawner, pod, team, queue.cluster.settings)
+        request = wrappers.request(spawner, pod, team, queue.cluster.settings)
         while True:
             try:
                 await queue.submit(request)
@@ -82,7 +84,10 @@ class Wait:
                 await asyncio.sleep(_RETRY)
 
     def _allow_for_a_machine(self, limit: asyncio.Timeout) -> None:
-        """Once only: a pool that keeps failing must not keep a user waiting for ever."""
+        """Extend the wait so that a new machine has time to start.
+
+        It is extended only once, or a pool that keeps failing would keep the user waiting for ever.
+        """
         if not self._extended:
             self._extended = True
             enough = (
@@ -99,15 +104,16 @@ class Wait:
         if progress.starts_by:
             left = (limit.when() or math.inf) - asyncio.get_running_loop().time()
             words.append(estimate(progress.starts_by, gives_up=time.time() + left))
-        # A place with no position has no line to judge by, as when the queue is not running.
-        if progress.position and (progress.starts_by or math.inf) > self._promised + 60:
+        # Explain an estimate that has slipped. With no position, as when the dispatcher is down,
+        # a missing estimate does not mean that the line has changed.
+        if progress.position and (progress.starts_by or math.inf) > self._earliest_estimate + 60:
             words.append(users.OVERTAKEN if progress.overtaken else users.MOVED)
-        self._promised = min(self._promised, progress.starts_by or math.inf)
+        self._earliest_estimate = min(self._earliest_estimate, progress.starts_by or math.inf)
         return " ".join(filter(None, words)) or users.JOINING
 
     def _tell(self, message: str, progress: Progress) -> None:
         page = TEMPLATES.get_template("leave.html")
-        self._spawner.story.now(
+        self._spawner.progress_events.set_status(
             {
                 "progress": 10 if progress.state is State.WAITING else 30,
                 "message": message,

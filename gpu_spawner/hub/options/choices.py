@@ -3,28 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.options import pod_preview as sketch
-from gpu_spawner.hub.options import profile_list as site
-from gpu_spawner.hub.options.gpu_choices import Catalogue, Trial
-from gpu_spawner.hub.options.resolve import GPU, GPU_MODEL, PROFILE, TEAM, Choice, Chooser
+from gpu_spawner.hub.options import pod_preview, profile_list
+from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
+from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
 from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore
 from gpu_spawner.hub.options.teams import pick_team, teams_of
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
-
 
 @dataclass
-class Menu:
-    spawner: "GPUSpawner"
+class Choices:
+    spawner: SpawnerBase
     queue: Queue
     backend: Backend
     store: ProfileStore
@@ -32,71 +30,78 @@ class Menu:
     profiles: list[Json]
     teams: list[str]
     chooses_gpus: bool
-    _sketches: dict[str, Json] = field(default_factory=dict)
+    _pod_previews: dict[str, Json] = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, spawner: "GPUSpawner") -> Self:
+    async def load(cls, spawner: SpawnerBase) -> Self:
         queue = await shared_queue()
         client = queue.cluster.client
-        # The client's own namespace may be the queue's, which several hubs share.
-        hubs = spawner.config.KubeSpawner.get("namespace") or pod_namespace() or client.namespace
-        namespace = hubs if spawner.enable_user_namespaces else spawner.namespace
+        # Stored profiles live in the hub's namespace. The client's is the last resort, because it
+        # may be the queue's namespace, which several hubs share.
+        hub_namespace = (
+            spawner.config.KubeSpawner.get("namespace") or pod_namespace() or client.namespace
+        )
+        namespace = hub_namespace if spawner.enable_user_namespaces else spawner.namespace
         store = ProfileStore(client, namespace, spawner.user.name, spawner.name, spawner.log)
         stored, profiles = await store.load(), await spawner.profiles()
         backend = await queue.selection.choose(spawner.namespace)
         teams = await teams_of(spawner, backend.teams(spawner.namespace))
-        chooses_gpus = site.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
+        chooses_gpus = profile_list.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
         return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus)
 
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.spawner, self.queue, self.backend)
+    def gpu_choices(self) -> GpuChoices:
+        """A fresh view of the GPUs, since this object may be kept while a spawn page is open."""
+        return GpuChoices(self.spawner, self.queue, self.backend)
 
-    def choose(self, asked: Json, replayed: Json) -> Choice:
-        chooser = Chooser(self.catalogue(), self.profiles, self.stored, self.chooses_gpus)
-        choice = chooser.choose(asked, replayed)
-        if self.has_teams(choice.options):
-            choice.options[TEAM] = pick_team(self.teams, asked.get(TEAM), replayed.get(TEAM))
-            if not choice.options[TEAM]:
-                del choice.options[TEAM]
+    def resolve(self, asked: Json, replayed: Json) -> ResolvedOptions:
+        resolver = OptionResolver(self.gpu_choices(), self.profiles, self.stored, self.chooses_gpus)
+        resolved = resolver.resolve(asked, replayed)
+        if self.has_teams(resolved.options):
+            resolved.options[TEAM] = pick_team(self.teams, asked.get(TEAM), replayed.get(TEAM))
+            if not resolved.options[TEAM]:
+                del resolved.options[TEAM]
         if self.store.corrupt:
-            choice.notices.append(CORRUPT)
-        return choice
+            resolved.notices.append(CORRUPT)
+        return resolved
 
     @cached_property
-    def remembered(self) -> Choice:
-        """What the page starts out with."""
-        return self.choose({}, self.spawner.accepted_options)
+    def remembered(self) -> ResolvedOptions:
+        """The options that the spawn page is first filled in with."""
+        return self.resolve({}, self.spawner.accepted_options)
 
     def has_teams(self, options: Json) -> bool:
         """Whether the option `team` is ours, and not one that the site already had."""
         any_teams = self.teams or self.backend.teams(self.spawner.namespace)
-        ours = bool(any_teams) and site.owns_options(self.spawner)
-        return ours and TEAM not in site.options_of(self.profile(options))
+        ours = bool(any_teams) and profile_list.owns_options(self.spawner)
+        return ours and TEAM not in profile_list.options_of(self.profile(options))
 
     def profile(self, options: Json) -> Json | None:
-        return site.selected(self.profiles, options.get(PROFILE))
+        return profile_list.selected(self.profiles, options.get(PROFILE))
 
     def team(self, options: Json) -> str:
         return pick_team(self.teams, None, options.get(TEAM))
 
-    def gpus(self, options: Json) -> tuple[int, str]:
-        """The count and the model that come from our own choice, rather than from a profile."""
-        if not self.chooses_gpus or GPU in site.options_of(self.profile(options)):
+    def chosen_gpus(self, options: Json) -> tuple[int, str]:
+        """The GPU count and model in our options. GPUs that a profile sets are not included."""
+        if not self.chooses_gpus or GPU in profile_list.options_of(self.profile(options)):
             return 0, ""
-        return self.catalogue().count(options.get(GPU) or 0), str(options.get(GPU_MODEL, ""))
+        return self.gpu_choices().count(options.get(GPU) or 0), str(options.get(GPU_MODEL, ""))
 
-    def trial(self, catalogue: Catalogue, options: Json) -> Trial:
-        overrides = list(site.overrides_for(self.profile(options), options))
-        if (key := repr(overrides)) not in self._sketches:
-            overrides = [*sketch.group_overrides(self.spawner), *overrides]
-            self._sketches[key] = sketch.sketch(self.spawner, overrides)
-        return catalogue.best(self._sketches[key], self.team(options), *self.gpus(options))
+    def trial(self, gpu_choices: GpuChoices, options: Json) -> Trial:
+        """Judge the pod that these options would lead to."""
+        overrides = list(profile_list.overrides_for(self.profile(options), options))
+        if (key := repr(overrides)) not in self._pod_previews:
+            overrides = [*pod_preview.group_overrides(self.spawner), *overrides]
+            self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides)
+        return gpu_choices.best(
+            self._pod_previews[key], self.team(options), *self.chosen_gpus(options)
+        )
 
-    def alternatives(self, catalogue: Catalogue, options: Json) -> Iterator[Json]:
-        """Changes to these options, the least of a sacrifice first."""
-        count, _ = self.gpus(options)
-        for fewer in range(min(count, catalogue.most), 0, -1):
-            for offer in catalogue.offers:
+    def alternatives(self, gpu_choices: GpuChoices, options: Json) -> Iterator[Json]:
+        """Changes to these options that might start sooner, those that give up least first."""
+        count, _ = self.chosen_gpus(options)
+        for fewer in range(min(count, gpu_choices.most), 0, -1):
+            for offer in gpu_choices.offers:
                 if offer.free >= fewer <= offer.most:
                     yield {GPU: fewer, GPU_MODEL: offer.model.id}
             if fewer == count:
@@ -104,7 +109,7 @@ class Menu:
         if not count:
             yield from ({TEAM: team} for team in self.teams if team != self.team(options))
         profile = self.profile(options)
-        for name, option in site.options_of(profile).items():
+        for name, option in profile_list.options_of(profile).items():
             yield from ({name: str(key)} for key in option.get("choices", {}))
         yield from ({PROFILE: other["slug"]} for other in self.profiles if other is not profile)
         if count:

@@ -3,7 +3,6 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.gpus import NVIDIA, GpuModel, Offer, offers
@@ -15,22 +14,22 @@ from gpu_spawner.core.verdict import Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.workload import Workload
 from gpu_spawner.formats.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
-
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """The verdict on one pod that the user might ask for."""
+
     model: GpuModel
     workload: Workload
     verdict: Verdict
-    heavy: bool
-    capped: str = ""  # why the user's own cap refuses it
+    heavy: bool  # whether it would go through the queue
+    capped: str = ""  # the sentence that refuses it, if it exceeds `max_gpus_per_user`
 
     @property
     def sentence(self) -> str:
@@ -38,10 +37,10 @@ class Trial:
 
 
 @dataclass
-class Catalogue:
-    """As of the moment that it is first asked."""
+class GpuChoices:
+    """It reads the line once, on first use, so make a new one for each request."""
 
-    spawner: "GPUSpawner"
+    spawner: SpawnerBase
     queue: Queue
     backend: Backend
 
@@ -80,7 +79,7 @@ class Catalogue:
         return possible and (self.ceiling or possible)
 
     def count(self, value: object) -> int:
-        """The option `gpu`, checked."""
+        """Parse the option `gpu`, and refuse a value that this hub does not allow."""
         count = parse_count(value)
         if count is None:
             most = self.ceiling or self.most
@@ -106,7 +105,11 @@ class Catalogue:
         return min(trials, key=_rank)
 
     def _any_model(self) -> list[GpuModel]:
-        """No selector is needed, unless it must keep whole GPUs and shares of one apart."""
+        """The candidates to try when the user named no model.
+
+        A resource name alone will do, with no node selector. The exception is a resource that
+        means a whole GPU on some nodes and a share of one on others: each model is then tried.
+        """
         models = [offer.model for offer in self.offers]
         shared = {model.resource for model in models if model.shared}
         found = [m if m.resource in shared else GpuModel(m.resource) for m in models]
@@ -130,7 +133,7 @@ class Catalogue:
 
     def judge(self, pod: Json, team: str) -> Trial:
         workload = self.backend.workload(
-            wrapped.request(self.spawner, pod, team, self.queue.cluster.settings)
+            wrappers.request(self.spawner, pod, team, self.queue.cluster.settings)
         )
         heavy = self.is_heavy(workload.demand)
         verdict = self.backend.judge(workload) if heavy else judge_room(self.standing, workload)
@@ -144,13 +147,17 @@ class Catalogue:
         return self.queue.cluster.settings.gpu_count(workload.demand)
 
     def _held_by_other_servers(self) -> int:
-        """A start that has just been checked counts at once, before it has a wrapper."""
+        """The GPUs of this user's other servers.
+
+        A start counts once it has passed its check, even before it has a wrapper. Otherwise two
+        starts at once could both slip under the cap.
+        """
         held = 0
-        for other in self.spawner.user.spawners.values():
-            if other.name != self.spawner.name and other.server:
-                ticket = wrapped.find(other, self.queue)
-                workload = other.launch.workload if other.launch else ticket and ticket.workload
-                held += self._gpus(workload) if workload else 0
+        for other in self.spawner.other_active_spawners():
+            ticket = wrappers.find(other, self.queue)
+            submitted = ticket.workload if ticket else None
+            workload = other.launch.workload if other.launch else submitted
+            held += self._gpus(workload) if workload else 0
         return held
 
     def is_heavy(self, requests: Resources) -> bool:
@@ -163,6 +170,7 @@ class Catalogue:
 
 
 def _rank(trial: Trial) -> tuple[int, int]:
+    """Sort by the best outcome, and then by the most room that is available."""
     obstacle = trial.verdict.obstacle
     nearest = obstacle.available if isinstance(obstacle, RoomShortfall) else 0
     return trial.verdict.outcome.rank, -nearest

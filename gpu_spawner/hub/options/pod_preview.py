@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from typing import TYPE_CHECKING
 
 from jupyterhub.traitlets import ByteSpecification
 from kubespawner.objects import make_pod
 from kubespawner.utils import recursive_update
 
 from gpu_spawner.formats.kind import Json
-
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.base import SpawnerBase
 
 _PLAIN = (
     "cpu_guarantee",
@@ -30,7 +27,8 @@ _LISTS = ("tolerations", "node_affinity_required", "init_containers", "extra_con
 SHAPING_TRAITS = (*_PLAIN, *_LISTS)
 
 
-def sketch(spawner: "GPUSpawner", overrides: Iterable[Json] = ()) -> Json:
+def preview_pod(spawner: SpawnerBase, overrides: Iterable[Json] = ()) -> Json:
+    """Build a pod from the spawner's traits with these overrides, leaving the spawner as it is."""
     values = {name: deepcopy(getattr(spawner, name)) for name in SHAPING_TRAITS}
     for override in overrides:
         for name, value in override.items():
@@ -45,10 +43,10 @@ def sketch(spawner: "GPUSpawner", overrides: Iterable[Json] = ()) -> Json:
     return spawner.to_json(pod)
 
 
-def group_overrides(spawner: "GPUSpawner") -> list[Json]:
-    """Those that the hub will apply when this user's server starts."""
+def group_overrides(spawner: SpawnerBase) -> list[Json]:
+    """The group overrides that the hub will apply to this user, unless a callable gives them."""
     if callable(spawner.group_overrides):
         return []
-    groups = {group.name for group in spawner.user.groups}
+    groups = spawner.user_group_names()
     entries = (spawner.group_overrides[key] for key in sorted(spawner.group_overrides))
     return [entry["spawner_override"] for entry in entries if groups & set(entry["groups"])]

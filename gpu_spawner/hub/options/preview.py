@@ -1,4 +1,4 @@
-"""The truth about the choice that is on the spawn page, as the page shows it."""
+"""What the spawn page says would happen if the user started with the options now chosen."""
 
 import time
 
@@ -7,37 +7,38 @@ from gpu_spawner.core.sentences import users
 from gpu_spawner.core.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
-from gpu_spawner.hub.options import profile_list as site
-from gpu_spawner.hub.options.choices import Menu
-from gpu_spawner.hub.options.gpu_choices import Catalogue, Trial
-from gpu_spawner.hub.options.resolve import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options.choices import Choices
+from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
+from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 
-# Enough for any real menu, and few enough that a page's refresh stays quick.
+# Each alternative costs a verdict, so the number that are tried is bounded to keep a preview quick.
 _MOST_ALTERNATIVES = 24
 
 
-def preview(menu: Menu, options: Json) -> Json:
-    catalogue = menu.catalogue()
-    trial = menu.trial(catalogue, options)
-    blind = catalogue.standing.snapshot.capacity_unseen
+def preview(choices: Choices, options: Json) -> Json:
+    gpu_choices = choices.gpu_choices()
+    trial = choices.trial(gpu_choices, options)
+    blind = gpu_choices.standing.snapshot.capacity_unseen
     found: Json = {
-        "free": {offer.model.id: "" if blind else _free(offer) for offer in catalogue.offers},
+        "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
-        "message": _message(menu, trial) if trial.heavy else "",
-        "team": _team_use(catalogue, trial) if trial.heavy or menu.chooses_gpus else "",
+        "message": _message(choices, trial) if trial.heavy else "",
+        "team": _team_use(gpu_choices, trial) if trial.heavy or choices.chooses_gpus else "",
         "alternative": None,
     }
     if (
-        menu.queue.cluster.settings.gpus(trial.workload.demand)
+        choices.queue.cluster.settings.gpus(trial.workload.demand)
         and not trial.verdict.outcome.refused
     ):
-        # The idle limit needs to know who waits for what, which only our own line shows.
-        idle_limit = menu.spawner.gpu_idle_timeout if menu.backend.shows_line else 0
+        # Idle servers are stopped only for somebody who waits, so the idle limit applies only
+        # under a back end that shows us its line.
+        idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.shows_line else 0
         limits = users.limits(trial.workload.time_limit, idle_limit)
         found["message"] = f"{found['message']} {limits}".strip()
     if trial.heavy and trial.verdict.outcome not in (Outcome.STARTS_NOW, Outcome.UNKNOWN):
-        found["alternative"] = _alternative(menu, catalogue, options)
+        found["alternative"] = _alternative(choices, gpu_choices, options)
     return found
 
 
@@ -47,8 +48,8 @@ def _free(offer: Offer) -> str:
     return f"{offer.free} of {offer.total} free"
 
 
-def _message(menu: Menu, trial: Trial) -> str:
-    backend, workload, verdict = menu.backend, trial.workload, trial.verdict
+def _message(choices: Choices, trial: Trial) -> str:
+    backend, workload, verdict = choices.backend, trial.workload, trial.verdict
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice
     sentence = trial.sentence
@@ -58,12 +59,12 @@ def _message(menu: Menu, trial: Trial) -> str:
     kept = backend.line(workload.namespace).positions.by_key.get(workload.key)
     words = [sentence, users.would_be_in_line(kept or line.positions.at_the_end(workload))]
     if backend.estimates and (when := line.starts_by(workload)):
-        words.append(estimate(when, gives_up=time.time() + menu.spawner.queue_timeout))
+        words.append(estimate(when, gives_up=time.time() + choices.spawner.queue_timeout))
     return " ".join(words)
 
 
-def _team_use(catalogue: Catalogue, trial: Trial) -> str:
-    standing = catalogue.standing
+def _team_use(gpu_choices: GpuChoices, trial: Trial) -> str:
+    standing = gpu_choices.standing
     if standing.snapshot.quota_unseen:
         return ""
     is_gpu = standing.snapshot.settings.is_gpu
@@ -83,31 +84,33 @@ def _team_use(catalogue: Catalogue, trial: Trial) -> str:
     return " ".join(dict.fromkeys(uses))
 
 
-def _alternative(menu: Menu, catalogue: Catalogue, options: Json) -> Json | None:
-    """The first that starts now, preferring one that still has a GPU."""
-    changes = list(menu.alternatives(catalogue, options))
+def _alternative(choices: Choices, gpu_choices: GpuChoices, options: Json) -> Json | None:
+    """The first change to the options that would start now, preferring one that keeps a GPU."""
+    changes = list(choices.alternatives(gpu_choices, options))
     without_gpu = None
+    # The last change is tried even beyond the bound, because it is the one that drops the GPUs.
     for change in changes[:_MOST_ALTERNATIVES] + changes[_MOST_ALTERNATIVES:][-1:]:
-        trial = menu.trial(catalogue, options | change)
+        trial = choices.trial(gpu_choices, options | change)
         if trial.verdict.outcome is Outcome.STARTS_NOW:
             if trial.heavy:
-                return _described(menu, catalogue, options, change)
+                return _described(choices, gpu_choices, options, change)
             without_gpu = without_gpu or change
-    return without_gpu and _described(menu, catalogue, options, without_gpu)
+    return without_gpu and _described(choices, gpu_choices, options, without_gpu)
 
 
-def _described(menu: Menu, catalogue: Catalogue, options: Json, change: Json) -> Json:
-    profile = menu.profile(options | change) or {}
+def _described(choices: Choices, gpu_choices: GpuChoices, options: Json, change: Json) -> Json:
+    """The label of the button that offers this change, and the form fields that it sets."""
+    profile = choices.profile(options | change) or {}
     name, value = next(iter(change.items()))
     fields = change
-    if name in site.options_of(profile):
-        what = f"with {site.options_of(profile)[name]['choices'][value]['display_name']}"
+    if name in profile_list.options_of(profile):
+        what = f"with {profile_list.options_of(profile)[name]['choices'][value]['display_name']}"
         fields = {f"profile-option-{profile['slug']}--{name}": value}
     elif name == PROFILE:
         what = f'with "{profile["display_name"]}"'
     elif name == TEAM:
         what = f"as team {value}"
-    elif offer := catalogue.offer(change.get(GPU_MODEL)):
+    elif offer := gpu_choices.offer(change.get(GPU_MODEL)):
         what = f"with {change[GPU]} {offer.model.title}"
     else:
         what = "without a GPU"

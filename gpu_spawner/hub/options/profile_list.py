@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpu_spawner.core.gpu_setting import GpuSetting, Mode
 from gpu_spawner.core.settings import Settings
 from gpu_spawner.formats.kind import Json
-
-if TYPE_CHECKING:
-    from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.base import SpawnerBase
 
 UNLISTED = "--unlisted-choice"
 # A callable in one of these may give GPUs to some users and not to others.
@@ -21,7 +19,7 @@ def selected(profiles: list[Json], slug: object) -> Json | None:
 
 
 def named(profiles: list[Json], name: str) -> Json | None:
-    """By slug or display name, as a stored size names one."""
+    """Find a profile by slug or display name, since a stored size may be either."""
     by_slug = (p for p in profiles if p["slug"] == name)
     loosely = (
         p for p in profiles if name.lower() in (p["slug"].lower(), p["display_name"].lower())
@@ -83,8 +81,12 @@ def _override(entry: Json) -> Json:
     return dict(entry.get("kubespawner_override") or {})
 
 
-def user_chooses_gpus(spawner: "GPUSpawner", profiles: list[Json], settings: Settings) -> bool:
-    """Our own choice must never be a way round the site's rules for who gets a GPU."""
+def user_chooses_gpus(spawner: SpawnerBase, profiles: list[Json], settings: Settings) -> bool:
+    """Whether to offer this user the options `gpu` and `gpu_model`.
+
+    They must never be a way round the site's own rules for who gets a GPU. So unless `gpu_choice`
+    decides, any sign of such rules turns them off.
+    """
     setting = GpuSetting.parse(spawner.gpu_setting)
     if setting.mode is Mode.HIDDEN or (setting.mode is Mode.CEILING and not setting.ceiling):
         return False
@@ -96,14 +98,15 @@ def user_chooses_gpus(spawner: "GPUSpawner", profiles: list[Json], settings: Set
         return False
     if any("gpu" in options_of(profile) for profile in profiles):
         return False
-    # For some users, a zero is a rule too. For everyone, it only means none unless chosen.
+    # A GPU count of 0 in a profile or a group denies GPUs to those users, so it is a rule. In a
+    # trait that applies to everyone it is only a default.
     for_some = [profiles, spawner.group_overrides]
     for_all = [getattr(spawner, name) for name in _MAY_SET_GPUS]
     return not (_sets_gpus(for_some, settings) or _sets_gpus(for_all, settings, ignoring="0"))
 
 
-def owns_options(spawner: "GPUSpawner") -> bool:
-    """A site with its own form may have its own use for the names `gpu` and `team`."""
+def owns_options(spawner: SpawnerBase) -> bool:
+    """Whether `gpu` and `team` are our options. A site with its own form may use those names."""
     return spawner.gpu_choice is True or not spawner.has_own_form
 
 

@@ -1,9 +1,6 @@
-"""A start's options: from the request, else the stored profile, else the last start's."""
+"""Resolving a start's options: from the request, else the stored profile, else the last start."""
 
 from dataclasses import dataclass, field
-from typing import Any
-
-from jupyterhub.apihandlers.base import APIHandler
 
 from gpu_spawner.core.gpu_setting import parse_count
 from gpu_spawner.core.sentences.phrases import plural
@@ -11,13 +8,9 @@ from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.options import profile_list as site
-from gpu_spawner.hub.options.gpu_choices import Catalogue
-
-GPU = "gpu"
-GPU_MODEL = "gpu_model"
-TEAM = "team"
-PROFILE = "profile"
+from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options.gpu_choices import GpuChoices
+from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE
 
 NOT_OFFERED = (
     'The option "gpu" must be 0, as it is not offered to you. '
@@ -26,131 +19,130 @@ NOT_OFFERED = (
 
 
 @dataclass
-class Choice:
+class ResolvedOptions:
     options: Json
-    notices: list[str] = field(default_factory=list)
-    to_store: dict[str, str | int] = field(default_factory=dict)
-
-
-def is_replay(handler: Any) -> bool:
-    """Whether the request had no options, so that the hub supplied the last start's."""
-    if handler is None:
-        return False
-    if isinstance(handler, APIHandler):
-        body = handler.get_json_body() or {}
-        return not body.get("user_options", body.keys() - {"display_name"})
-    arguments = handler.request.query_arguments.keys() - {"next", "display_name", "_xsrf"}
-    return bool(handler.request.method == "GET" and not arguments)
+    notices: list[str] = field(default_factory=list)  # what had to change, for the user to read
+    to_store: dict[str, str | int] = field(default_factory=dict)  # for the stored profile
 
 
 @dataclass
-class Chooser:
-    catalogue: Catalogue
+class OptionResolver:
+    gpu_choices: GpuChoices
     profiles: list[Json]
     stored: StoredProfile
     chooses_gpus: bool
 
-    def choose(self, asked: Json, replayed: Json) -> Choice:
-        """What was asked for now is checked and never changed. What is remembered may fall back."""
-        choice = Choice(replayed | asked)
-        profile = self._profile(choice, asked, replayed)
-        self._image(choice, asked, profile)
-        # A profile's own option of this name is KubeSpawner's.
-        if GPU not in site.options_of(profile):
-            self._gpus(choice, asked, replayed)
-        return choice
+    def resolve(self, asked: Json, replayed: Json) -> ResolvedOptions:
+        """Combine the options of this request with those that the hub replays from the last one.
 
-    def _profile(self, choice: Choice, asked: Json, replayed: Json) -> Json | None:
+        An option that is `asked` for is either used as it is or refused. One that is only
+        remembered falls back, with a notice, if it is no longer offered.
+        """
+        resolved = ResolvedOptions(replayed | asked)
+        profile = self._profile(resolved, asked, replayed)
+        self._image(resolved, asked, profile)
+        # If the profile has its own option named "gpu", KubeSpawner applies it and we do not.
+        if GPU not in profile_list.options_of(profile):
+            self._gpus(resolved, asked, replayed)
+        return resolved
+
+    def _profile(self, resolved: ResolvedOptions, asked: Json, replayed: Json) -> Json | None:
         if not self.profiles:
             return None
         if asked.get(PROFILE):
-            profile = site.selected(self.profiles, asked[PROFILE])
+            profile = profile_list.selected(self.profiles, asked[PROFILE])
             if profile is None:
                 slugs = ", ".join(profile["slug"] for profile in self.profiles)
                 raise Refusal(f'The option "profile" must be one of: {slugs}.')
-            if site.named(self.profiles, self.stored.size) is not profile:
-                choice.to_store[stored_keys.SIZE] = profile["slug"]
+            if profile_list.named(self.profiles, self.stored.size) is not profile:
+                resolved.to_store[stored_keys.SIZE] = profile["slug"]
             return profile
         name = self.stored.size or str(replayed.get(PROFILE) or "")
-        profile = site.named(self.profiles, name)
+        profile = profile_list.named(self.profiles, name)
         if profile is None:
-            profile = site.selected(self.profiles, None) or self.profiles[0]
+            profile = profile_list.selected(self.profiles, None) or self.profiles[0]
             if name.lower() not in ("", "default"):
-                choice.notices.append(
+                resolved.notices.append(
                     f'"{name}" is no longer offered, so "{profile["display_name"]}" is chosen.'
                 )
         if replayed.get(PROFILE) != profile["slug"]:
-            for key in site.options_of(site.selected(self.profiles, replayed.get(PROFILE))):
-                for stale in {key, key + site.UNLISTED} - asked.keys():
-                    choice.options.pop(stale, None)
-        choice.options[PROFILE] = profile["slug"]
+            for key in profile_list.options_of(
+                profile_list.selected(self.profiles, replayed.get(PROFILE))
+            ):
+                for stale in {key, key + profile_list.UNLISTED} - asked.keys():
+                    resolved.options.pop(stale, None)
+        resolved.options[PROFILE] = profile["slug"]
         return profile
 
-    def _image(self, choice: Choice, asked: Json, profile: Json | None) -> None:
-        option, options = site.image_option(profile), choice.options
-        while bad := site.bad_option(profile, options):
+    def _image(self, resolved: ResolvedOptions, asked: Json, profile: Json | None) -> None:
+        option, options = profile_list.image_option(profile), resolved.options
+        while bad := profile_list.bad_option(profile, options):
             name, allowed = bad
             if name in asked:
                 raise Refusal(f'The option "{name}" must be {allowed}.')
-            choice.notices.append(
+            resolved.notices.append(
                 f'"{options.pop(name)}" is no longer offered, so the default is chosen.'
             )
-        stored = site.image_choice(profile, self.stored.image) if self.stored.image else None
-        if option and (asked.get(option) or asked.get(option + site.UNLISTED)):
-            image = "" if asked.get(option + site.UNLISTED) else str(asked[option])
+        stored = (
+            profile_list.image_choice(profile, self.stored.image) if self.stored.image else None
+        )
+        if option and (asked.get(option) or asked.get(option + profile_list.UNLISTED)):
+            image = "" if asked.get(option + profile_list.UNLISTED) else str(asked[option])
             if image != stored:
-                choice.to_store[stored_keys.IMAGE] = image
+                resolved.to_store[stored_keys.IMAGE] = image
         elif option and stored:
-            options.pop(option + site.UNLISTED, None)
+            options.pop(option + profile_list.UNLISTED, None)
             options[option] = stored
         elif option and self.stored.image:
             options.pop(option, None)
-            choice.notices.append(
+            resolved.notices.append(
                 f'The image "{self.stored.image}" is no longer offered, so the default is chosen.'
             )
 
-    def _gpus(self, choice: Choice, asked: Json, replayed: Json) -> None:
-        options = choice.options
+    def _gpus(self, resolved: ResolvedOptions, asked: Json, replayed: Json) -> None:
+        options = resolved.options
         if not self.chooses_gpus:
-            return self._without_choice(choice, asked)
+            return self._without_choice(resolved, asked)
         if asked.get(GPU) is not None:
-            options[GPU] = choice.to_store[stored_keys.GPU] = self.catalogue.count(asked[GPU])
+            options[GPU] = resolved.to_store[stored_keys.GPU] = self.gpu_choices.count(asked[GPU])
         else:
             last = parse_count(replayed.get(GPU)) if self.stored.gpu is None else self.stored.gpu
-            options[GPU] = self._remembered_count(choice, last or 0)
+            options[GPU] = self._remembered_count(resolved, last or 0)
             if last and self.stored.gpu is None:
-                choice.to_store[stored_keys.GPU] = last
-        # A count that is asked for now means any model, unless one is asked for with it.
+                resolved.to_store[stored_keys.GPU] = last
+        # A request that gives a count but no model means any model, not the remembered one.
         if GPU_MODEL in asked or asked.get(GPU) is not None:
-            model = choice.to_store[stored_keys.GPU_MODEL] = self._asked_model(choice, asked)
+            model = resolved.to_store[stored_keys.GPU_MODEL] = self._asked_model(resolved, asked)
         else:
-            model = self._remembered_model(choice, self.stored.gpu_model or replayed.get(GPU_MODEL))
+            model = self._remembered_model(
+                resolved, self.stored.gpu_model or replayed.get(GPU_MODEL)
+            )
         options[GPU_MODEL] = model
         if not model:
             del options[GPU_MODEL]
         return None
 
-    def _without_choice(self, choice: Choice, asked: Json) -> None:
-        if not site.owns_options(self.catalogue.spawner):
+    def _without_choice(self, resolved: ResolvedOptions, asked: Json) -> None:
+        if not profile_list.owns_options(self.gpu_choices.spawner):
             return
         if asked.get(GPU) is not None and parse_count(asked[GPU]) != 0:
             raise Refusal(NOT_OFFERED)
-        choice.options.pop(GPU, None)
-        choice.options.pop(GPU_MODEL, None)
+        resolved.options.pop(GPU, None)
+        resolved.options.pop(GPU_MODEL, None)
         if self.stored.gpu and not self.profiles:
-            choice.notices.append("This hub does not offer GPUs now, so your server has none.")
+            resolved.notices.append("This hub does not offer GPUs now, so your server has none.")
 
-    def _remembered_count(self, choice: Choice, count: int) -> int:
+    def _remembered_count(self, resolved: ResolvedOptions, count: int) -> int:
         if not count:
             return 0
-        catalogue = self.catalogue
-        most = catalogue.most
-        if not catalogue.unsure:
-            most = min(most, max((offer.most for offer in catalogue.offers), default=0))
+        gpu_choices = self.gpu_choices
+        most = gpu_choices.most
+        if not gpu_choices.unsure:
+            most = min(most, max((offer.most for offer in gpu_choices.offers), default=0))
         if count <= most:
             return count
         last_time = f"Last time you chose {plural(count, 'GPU')}"
-        choice.notices.append(
+        resolved.notices.append(
             f"{last_time}, but the most that you can have now is {most}."
             if most
             else f"{last_time}, but the cluster has none now, so your server starts without. "
@@ -158,18 +150,18 @@ class Chooser:
         )
         return most
 
-    def _asked_model(self, choice: Choice, asked: Json) -> str:
-        wanted, catalogue = asked.get(GPU_MODEL), self.catalogue
-        if offer := catalogue.offer(wanted):
+    def _asked_model(self, resolved: ResolvedOptions, asked: Json) -> str:
+        wanted, gpu_choices = asked.get(GPU_MODEL), self.gpu_choices
+        if offer := gpu_choices.offer(wanted):
             return offer.model.id
-        if wanted and choice.options[GPU] and catalogue.offers:
-            models = ", ".join(offer.model.id for offer in catalogue.offers)
+        if wanted and resolved.options[GPU] and gpu_choices.offers:
+            models = ", ".join(offer.model.id for offer in gpu_choices.offers)
             raise Refusal(f'The option "gpu_model" must be left out, or be one of: {models}.')
-        return self._remembered_model(choice, wanted)
+        return self._remembered_model(resolved, wanted)
 
-    def _remembered_model(self, choice: Choice, wanted: object) -> str:
-        if offer := self.catalogue.offer(wanted):
+    def _remembered_model(self, resolved: ResolvedOptions, wanted: object) -> str:
+        if offer := self.gpu_choices.offer(wanted):
             return offer.model.id
-        if wanted and choice.options[GPU]:
-            choice.notices.append(f'No "{wanted}" can be found now, so any model will do.')
+        if wanted and resolved.options[GPU]:
+            resolved.notices.append(f'No "{wanted}" can be found now, so any model will do.')
         return ""

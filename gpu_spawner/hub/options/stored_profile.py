@@ -1,4 +1,4 @@
-"""A user's stored profile: read in place, and written back without loss."""
+"""Reading and writing the ConfigMap that holds a user's choices, keeping keys we do not know."""
 
 import base64
 from contextlib import suppress
@@ -34,7 +34,7 @@ class ProfileStore:
         return profile.object_name(self.user)
 
     async def load(self) -> StoredProfile:
-        """A profile that cannot be had gives defaults. It never stops a start."""
+        """A missing or unreadable profile gives the defaults, so that it never stops a start."""
         try:
             found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
         except ApiError as error:
@@ -57,6 +57,7 @@ class ProfileStore:
             except FormatError as error:
                 raise FormatError(f"data.{key}: {error}") from None
 
+        # A named server may have choices of its own, but the environment is always the user's.
         users, key = under(profile.KEY), profile.data_key(self.server)
         return replace(under(key), env=users.env) if key in data else users
 

@@ -1,41 +1,35 @@
-"""The only module that touches the private parts of KubeSpawner and JupyterHub.
-
-tests/hub/test_upstream.py fails by name when a release moves one of them.
-"""
+"""KubeSpawner, with a public name for each private part of a spawner that we use."""
 
 import asyncio
 from collections.abc import Callable, Iterable
-from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
-from jupyterhub.app import JupyterHub
-from jupyterhub.utils import maybe_future
+from jupyterhub.utils import maybe_future, utcnow
 from kubespawner import KubeSpawner
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub.upstream.app import HubApp
+from gpu_spawner.hub.upstream.database import Database
+from gpu_spawner.hub.upstream.hook import NoticesBeingChosen
 
 _reviving = asyncio.Lock()
 
 
-def when_the_hub_is_built(callback: Callable[[Any], None]) -> None:
-    """The hub has no hook between building its web application and serving it."""
-    build = JupyterHub.init_tornado_application
+class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ignore[misc]
+    """A subclass implements the first three methods, and may call the other public ones."""
 
-    @wraps(build)
-    def build_and_call(app: Any) -> None:
-        build(app)
-        callback(app)
-
-    JupyterHub.init_tornado_application = build_and_call
-
-
-class Seams(KubeSpawner):  # type: ignore[misc]
-    """KubeSpawner, with a public method at each place where we must step in."""
+    @classmethod
+    def set_up_hub(cls, hub: HubApp) -> None:
+        """Called once, before a hub that has this class as its `spawner_class` begins to serve."""
+        raise NotImplementedError
 
     async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
-        """Create the final pod, or await `directly()` to have KubeSpawner do it. False retries."""
+        """Create the final pod, or await `directly()` to have KubeSpawner create it.
+
+        KubeSpawner calls this again if it returns False.
+        """
         raise NotImplementedError
 
     def before_override(self, names: Iterable[str]) -> None:
@@ -58,6 +52,32 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         return manifest
 
     @property
+    def database(self) -> Database:
+        return Database(self.user.db)
+
+    @property
+    def saved_options(self) -> Json | None:
+        """The options in the hub's database, which it replays for a start that gives none."""
+        options: Json | None = self.orm_spawner.user_options
+        return options
+
+    @saved_options.setter
+    def saved_options(self, options: Json) -> None:
+        self.orm_spawner.user_options = options
+
+    def mark_started_now(self) -> None:
+        """Set the start time and the last activity that the hub reports for this server."""
+        record = self.orm_spawner
+        record.started = record.last_activity = self.user.last_activity = utcnow(with_tz=False)
+
+    def user_group_names(self) -> set[str]:
+        return {group.name for group in self.user.groups}
+
+    def other_active_spawners(self) -> list[Self]:
+        """The spawners of this user's other servers that are starting or running."""
+        return [one for one in self.user.spawners.values() if one.name != self.name and one.server]
+
+    @property
     def has_own_form(self) -> bool:
         """Whether the site has replaced KubeSpawner's profile form, or what reads it."""
         own_reader = self.options_from_form != self._options_from_form
@@ -65,11 +85,15 @@ class Seams(KubeSpawner):  # type: ignore[misc]
 
     @property
     def has_read_pods(self) -> bool:
+        """Whether KubeSpawner's cache of pods has been filled at least once."""
         loaded = self.pod_reflector and self.pod_reflector.first_load_future
         return bool(loaded and loaded.done() and not loaded.cancelled() and not loaded.exception())
 
     async def revive_reflectors(self) -> bool:
-        """KubeSpawner's watches give up in an outage, and then exit the hub or leave it blind."""
+        """Restart any of KubeSpawner's watches that has ended. Returns False if one cannot start.
+
+        They give up during an API outage, and then either exit the hub or stay stale for ever.
+        """
         watches = [("pods", self._start_watching_pods)]
         watches += [("events", self._start_watching_events)] if self.events_enabled else []
         async with _reviving:
@@ -80,7 +104,7 @@ class Seams(KubeSpawner):  # type: ignore[misc]
                     try:
                         await start(replace=True)
                     except (Exception, SystemExit):
-                        # An empty reflector would say that every server has stopped.
+                        # Put the old one back: with an empty cache, every server polls as stopped.
                         self.reflectors.pop(key, None)
                         self.reflectors.update({key: old} if old else {})
                         return False
@@ -88,32 +112,24 @@ class Seams(KubeSpawner):  # type: ignore[misc]
         return True
 
     async def until_running(self) -> None:
-        """KubeSpawner looks at ever longer intervals. This looks at its own cache, and often."""
-        # With either of these, the pod may be waiting for what KubeSpawner creates next.
+        """Wait for the pod to run, by reading KubeSpawner's cache often.
+
+        KubeSpawner's own wait backs off exponentially, so it would notice seconds late.
+        """
+        # With either setting, the pod may need objects that KubeSpawner creates after this returns.
         if not (self.internal_ssl or self.after_pod_created_hook):
             key = f"{self.namespace}/{self.pod_name}"
             while not self.is_pod_running(self.pod_reflector.pods.get(key)):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
 
     async def spawn_is_over(self) -> None:
+        """Wait until the hub has finished with the current spawn, however that ends."""
         if self._spawn_future:
             await asyncio.wait([self._spawn_future])
 
-    async def stop_as_the_hub_would(self, proxy: Any) -> None:
-        if self.pending:
-            return
-        self._stop_pending = True
-        try:
-            await proxy.delete_user(self.user, self.name)
-            await self.user.stop(self.name)
-        except Exception:
-            self.log.exception("Could not stop %s", self.pod_name)
-        finally:
-            self._stop_pending = False
-
     @default("options_form")
     def _render_each_time(self) -> Any:
-        # KubeSpawner renders a fixed list only once, and would miss a newly stored choice.
+        # KubeSpawner renders a fixed `profile_list` once. A callable makes the hub ask each time.
         return self._profile_form
 
     async def _profile_form(self, _: object) -> str:

@@ -1,7 +1,8 @@
-"""Keeping the line from tripping the hub's own safety limits."""
+"""Keeping servers that wait or are refused from tripping the hub's own safety limits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jupyterhub
 
@@ -10,23 +11,29 @@ from gpu_spawner.formats.kind import Json
 _LIMITS = ("concurrent_spawn_limit", "active_server_limit")
 
 
-@contextmanager
-def not_counted(settings: Json) -> Iterator[None]:
-    """A waiting server uses nothing, so it must not bring anybody else a 429.
+class HubLimits:
+    """The hub has no hook for its limits, but reads them from its settings on each request."""
 
-    The hub has no hook for this, but it reads both limits from these settings on each request.
-    """
-    limits = [limit for limit in _LIMITS if settings.get(limit)]
-    for limit in limits:
-        settings[limit] += 1
-    try:
-        yield
-    finally:
+    def __init__(self, handler: Any) -> None:
+        """`handler` is that of the request that began the spawn, or None if there was none."""
+        self._settings: Json = handler.settings if handler else {}
+
+    @contextmanager
+    def not_counted(self) -> Iterator[None]:
+        """Raise the spawn limits by one, so that a waiting server brings nobody else a 429."""
+        limits = [limit for limit in _LIMITS if self._settings.get(limit)]
         for limit in limits:
-            settings[limit] -= 1
+            self._settings[limit] += 1
+        try:
+            yield
+        finally:
+            for limit in limits:
+                self._settings[limit] -= 1
 
+    def forgive_failure(self) -> None:
+        """Cancel out the failure that the hub is about to count for a refused spawn.
 
-def forgive_failure(settings: Json) -> None:
-    """JupyterHub 5 counts a refusal towards `consecutive_failure_limit`, and then shuts down."""
-    if jupyterhub.version_info[0] < 6:
-        settings["failure_count"] = settings.get("failure_count", 0) - 1
+        JupyterHub 5 counts a refusal towards `consecutive_failure_limit`, at which it shuts down.
+        """
+        if jupyterhub.version_info[0] < 6:
+            self._settings["failure_count"] = self._settings.get("failure_count", 0) - 1

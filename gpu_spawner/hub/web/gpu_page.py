@@ -1,16 +1,15 @@
 """The GPU page: what is free and one's own place, and for admins, everything."""
 
 import time
-from datetime import UTC
-from typing import Any
 
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
 from gpu_spawner.core.sentences import phrases, users
-from gpu_spawner.hub import wrappers as wrapped
+from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue.overview import Work, overview
 
 
@@ -19,8 +18,8 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
         seen = await overview(queue, user.spawner.namespace)
-        # Another hub on this cluster may have a user of the same name.
-        ours = {ticket.workload.key for ticket in wrapped.of_this_hub(queue)}
+        # Match on this hub's wrappers too, as another hub may have a user of the same name.
+        ours = {ticket.workload.key for ticket in wrappers.of_this_hub(queue)}
 
         def is_ours(work: Work) -> bool:
             return f"{work.namespace}/{work.name}" in ours
@@ -28,7 +27,7 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
         def is_mine(work: Work) -> bool:
             return is_ours(work) and work.user == user.name
 
-        # Unfiltered, this scope is the right to see everybody's servers.
+        # With no filter such as "!user=", this scope is the right to see everybody's servers.
         sees_all = "read:servers" in self.expanded_scopes
         page = await self.render_template(
             "gpu-spawner/gpus.html",
@@ -48,10 +47,8 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
         self.finish(page)
 
     def _idle_for(self, work: Work) -> str:
-        user: Any = self.find_user(work.user)
-        record = user.orm_spawners.get(work.server) if user else None
-        last = record and record.last_activity
-        return _ago(last.replace(tzinfo=UTC).timestamp()) if last else ""
+        server = saved_servers(self.find_user(work.user)).get(work.server)
+        return _ago(server.last_activity) if server else ""
 
 
 def _ago(moment: float | None) -> str:

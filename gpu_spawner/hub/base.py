@@ -1,0 +1,39 @@
+"""What the code in `options`, `lifecycle` and `web` may ask of a spawner.
+
+`GPUSpawner` imports those folders, so they cannot import it. They take this base class instead.
+"""
+
+from typing import Any, Protocol
+
+from gpu_spawner.core.workload import Workload
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.progress_events import ProgressEvents
+from gpu_spawner.hub.traits import GPUSpawnerTraits
+from gpu_spawner.hub.upstream.adapter import KubeSpawnerAdapter
+
+
+class LaunchState(Protocol):
+    """How far a server's start has come. `lifecycle.launch.Launch` implements it."""
+
+    workload: Workload | None  # set once a heavy server has passed the capacity check
+    queued: bool  # whether the pod went to the queue, rather than straight to Kubernetes
+    unfinished: bool  # whether it was queued and `start()` has not yet returned a server
+
+    def interrupt(self, refusal: Refusal) -> bool:
+        """End the start with this refusal. Returns False if the start is not under way."""
+
+
+class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
+    """KubeSpawner with our settings, and the state that the steps of a server's life share."""
+
+    launch: LaunchState | None  # set from the start of a spawn until the server stops
+    progress_events: ProgressEvents
+    last_ending: str  # why the previous server stopped, kept until the next start is accepted
+    ends_at: float  # when the server reaches its time limit, or 0 if it has none
+    configured_profiles: Any  # `profile_list` before any hook could change it for this user
+    accepted_options: Json  # the options of the last start that was not refused
+
+    async def preview_form(self, fields: dict[str, str]) -> Json:
+        """What would happen if the spawn form were submitted with these fields."""
+        raise NotImplementedError

@@ -1,0 +1,26 @@
+"""Reading a spawner's settings from the hub's config, before any Spawner object exists."""
+
+from typing import Any
+
+from traitlets.config import Config
+from traitlets.config.loader import LazyConfigValue
+
+from gpu_spawner.kube.credentials import pod_namespace
+
+
+def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
+    """The value that a spawner of this class would have for a trait."""
+    sections = (config.get(base.__name__, {}) for base in spawner_class.__mro__)
+    values = (section[name] for section in sections if name in section)
+    default = spawner_class.class_traits()[name].default()
+    return next((value for value in values if not isinstance(value, LazyConfigValue)), default)
+
+
+def served_namespaces(config: Config, spawner_class: Any) -> str:
+    """The namespace that servers run in, or a pattern ending in `*` if each user has their own."""
+    own = pod_namespace() or "default"
+    if not trait_value(config, spawner_class, "enable_user_namespaces"):
+        return str(trait_value(config, spawner_class, "namespace") or own)
+    template = str(trait_value(config, spawner_class, "user_namespace_template"))
+    prefix = template.replace("{hubnamespace}", "user" if own == "default" else own)
+    return f"{prefix.partition('{')[0]}*"

@@ -1,0 +1,73 @@
+"""The running JupyterHub application, reduced to what we need from it."""
+
+from collections.abc import Callable, Iterable
+from logging import Logger
+from typing import Any
+
+from jinja2 import BaseLoader
+from jupyterhub.app import JupyterHub
+from traitlets.config import Config
+
+from gpu_spawner.hub.upstream.database import Database
+
+
+class HubApp:
+    """A hub whose web application has been built."""
+
+    def __init__(self, app: JupyterHub) -> None:
+        self._app = app
+        self.log: Logger = app.log
+        self.config: Config = app.config
+        self.base_url: str = app.base_url
+        self.spawner_class: type = app.spawner_class
+        self.database = Database(app.db)
+
+    def exit(self, status: int) -> None:
+        self._app.exit(status)
+
+    def add_routes(self, routes: Iterable[tuple[str, type]]) -> None:
+        """Serve these paths under `/hub`. They are matched before the hub's own catch-all 404."""
+        app = self._app
+        app.tornado_application.add_handlers(
+            r".*$", app.add_url_prefix(app.hub_prefix, list(routes))
+        )
+
+    def wrap_template_loader(self, wrap: Callable[[BaseLoader], BaseLoader]) -> None:
+        """Replace the loader of the hub's templates with one that is built on it."""
+        # The hub renders error pages with a second, synchronous environment.
+        for name in ("jinja2_env", "jinja2_env_sync"):
+            environment = self._settings[name]
+            environment.loader = wrap(environment.loader)
+            environment.cache.clear()
+
+    def template_variable(self, name: str) -> Any:
+        return self._settings["template_vars"].get(name)
+
+    def set_template_variable(self, name: str, value: Any) -> None:
+        """The hub calls a callable value with the current user each time it renders a page."""
+        self._settings["template_vars"] = {**self._settings["template_vars"], name: value}
+
+    def active_spawners(self) -> dict[tuple[str, str], Any]:
+        """The spawners of all starting or running servers, by user name and server name."""
+        return {
+            (user, server): self._app.users[user_id].spawners[server]
+            for user_id, user, server in self.database.active_servers()
+        }
+
+    async def stop_server(self, spawner: Any) -> None:
+        """Stop a server by the same steps as the hub's own stop, which needs a request."""
+        if spawner.pending:
+            return
+        spawner._stop_pending = True
+        try:
+            await self._app.proxy.delete_user(spawner.user, spawner.name)
+            await spawner.user.stop(spawner.name)
+        except Exception:
+            self.log.exception("Could not stop %s", spawner.pod_name)
+        finally:
+            spawner._stop_pending = False
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = self._app.tornado_application.settings
+        return settings

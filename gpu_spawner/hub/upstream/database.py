@@ -1,0 +1,61 @@
+"""The records in JupyterHub's own database."""
+
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+from jupyterhub import orm
+
+from gpu_spawner.formats.kind import Json
+
+
+class Database:
+    """Queries on the hub's session."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def active_servers(self) -> list[tuple[int, str, str]]:
+        """The user's id, the user's name and the server's name of each starting or running one."""
+        return list(self._active().all())
+
+    def is_active(self, user: str, server: str) -> bool:
+        """Whether this server is starting or running."""
+        return bool(self._active().filter(orm.User.name == user, orm.Spawner.name == server).all())
+
+    def revoke_token(self, token: str, user: str) -> None:
+        """Delete an API token, but only if it belongs to this user."""
+        record = orm.APIToken.find(self._session, token)
+        if record and record.user and record.user.name == user:
+            self._session.delete(record)
+            self._session.commit()
+
+    def _active(self) -> Any:
+        query = self._session.query(orm.User.id, orm.User.name, orm.Spawner.name)
+        query = query.join(orm.Spawner, orm.Spawner.user_id == orm.User.id)
+        return query.filter(orm.Spawner.server_id.is_not(None))
+
+
+@dataclass(frozen=True, slots=True)
+class SavedServer:
+    """What the hub has saved about one of a user's servers."""
+
+    active: bool  # whether it is starting or running
+    state: Json  # what its spawner's `get_state()` last returned
+    last_activity: float | None  # seconds since the epoch
+
+
+def saved_servers(user: Any) -> dict[str, SavedServer]:
+    """A user's servers by name, read without making a Spawner object for each.
+
+    The hub's current user may also be a service or None, and those have no servers.
+    """
+    return {
+        name: SavedServer(
+            active=bool(record.server),
+            state=record.state or {},
+            last_activity=record.last_activity
+            and record.last_activity.replace(tzinfo=UTC).timestamp(),
+        )
+        for name, record in getattr(user, "orm_spawners", {}).items()
+    }
