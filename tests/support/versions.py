@@ -17,8 +17,10 @@ def start_either_hub(request, start_hub):
         missing("JupyterHub 5 is not installed. `make test` installs it.")
 
     def start(config="", env=None, **options):
-        overlay = {"PYTHONPATH": str(_FIVE)} if request.param == 5 else {}
-        hub = start_hub(config, env=overlay | (env or {}), **options)
+        env = dict(env or {})
+        if request.param == 5:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FIVE), env.get("PYTHONPATH")]))
+        hub = start_hub(config, env=env, **options)
         assert hub.api("GET", "/").json()["version"].startswith(f"{request.param}.")
         return hub
 
