@@ -10,15 +10,15 @@ from pathlib import Path
 
 from benchmarks.large_cluster import MODELS, NAMESPACE, NODE_COUNT, PODS_PER_NODE, large_cluster
 from benchmarks.samples import Samples
-from gpu_spawner.core.gpus import offers
-from gpu_spawner.core.judge import judge
-from gpu_spawner.core.standing import Standing
-from gpu_spawner.core.verdict import Outcome
-from gpu_spawner.core.workload import Workload
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.core.scheduling.offers import offers
 from gpu_spawner.demo.nodes import GPU
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
-from gpu_spawner.formats.node import NODES
-from gpu_spawner.formats.pod_spec import PodSpec
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
 
@@ -63,10 +63,10 @@ async def _pages(kubeconfig: Path) -> Samples:
         for _ in range(_PAGES):
             await _change_a_node(cluster)
             began = time.perf_counter()
-            standing = Standing(cluster.snapshot())
-            outcomes = _page(standing, choices)
+            allocations = Allocations(cluster.snapshot())
+            outcomes = _page(allocations, choices)
             first = time.perf_counter()
-            _page(standing, choices)
+            _page(allocations, choices)
             second = time.perf_counter()
             assert outcomes == expected, outcomes
             samples.add("just after a change (ms)", (first - began) * 1000, at_most=50)
@@ -74,9 +74,9 @@ async def _pages(kubeconfig: Path) -> Samples:
     return samples
 
 
-def _page(standing: Standing, choices: list[Workload]) -> Counter[Outcome]:
-    offers(standing)
-    return Counter(judge(standing, choice).outcome for choice in choices)
+def _page(allocations: Allocations, choices: list[Workload]) -> Counter[Outcome]:
+    offers(allocations)
+    return Counter(judge(allocations, choice).outcome for choice in choices)
 
 
 def _choices() -> list[Workload]:

@@ -5,15 +5,15 @@ import time
 import tracemalloc
 
 from benchmarks.samples import Samples
-from gpu_spawner.core.cluster import Membership, Node, Pod
-from gpu_spawner.core.forest import build_forest
-from gpu_spawner.core.gpus import NVIDIA
-from gpu_spawner.core.line import walk
-from gpu_spawner.core.quota import QuotaNode
-from gpu_spawner.core.resources import Resources
-from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.core.teams import TEAM_LABEL
-from gpu_spawner.core.workload import Phase, PodSet, Workload
+from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.model.cluster import Membership, Node, Pod
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.workload import Phase, PodSet, Workload
+from gpu_spawner.core.quota.forest import build_forest
+from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.core.quota.tree import QuotaNode
+from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 _NOW = 100_000
 _RUNS = 9

@@ -8,10 +8,10 @@ from pathlib import Path
 from benchmarks.plane import dispatching, new_cluster
 from benchmarks.samples import Samples
 from gpu_spawner.demo import nodes
-from gpu_spawner.formats.config_map import CONFIG_MAPS
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Resource
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client
 

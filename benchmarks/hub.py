@@ -8,10 +8,10 @@ from statistics import fmean
 
 from benchmarks.plane import new_cluster
 from benchmarks.samples import Samples, percentile
-from gpu_spawner.core.cluster import Pod
+from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
-from gpu_spawner.formats.pod import PODS
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client
 from tests.support.cluster import Cluster

@@ -9,10 +9,10 @@ from pathlib import Path
 from benchmarks.plane import new_cluster
 from gpu_spawner.demo import nodes
 from gpu_spawner.demo.kubelet import status
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.k8s.priority_class import PRIORITY_CLASSES
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.node import NODES
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
 from gpu_spawner.kube.client import Client
 
 NAMESPACE = "default"

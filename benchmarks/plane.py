@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_spawner.demo.control_plane import ControlPlane
-from gpu_spawner.formats import crds
+from gpu_spawner.formats.appwrapper import crds
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import DispatcherProcess
 

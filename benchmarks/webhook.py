@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from benchmarks.large_cluster import MODELS, manifests
 from benchmarks.samples import Samples, percentile
-from gpu_spawner.core.line import walk
+from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.demo.nodes import GPU
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.serving.outlook import Outlook
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.policy import KINDS, Policy
 from gpu_spawner.serving.reviews import Reviewer, read_request
 from tests.support.manifests import quota
@@ -32,10 +32,10 @@ def main() -> None:
     reviewing = []
     for _ in range(_RECOUNTS):
         start = time.process_time()
-        outlook = Outlook(walk(snapshot.build_snapshot(source), time.time()).standing)
-        outlook.prepare()
+        capacity = CapacityCheck(walk(snapshot.build_snapshot(source), time.time()).allocations)
+        capacity.prepare()
         samples.add("a recount, between reviews (CPU ms)", (time.process_time() - start) * 1000)
-        reviewer = Reviewer(Policy(source, outlook), lambda _: "builtin")
+        reviewer = Reviewer(Policy(source, capacity), lambda _: "builtin")
         for body in reviews:
             for answer in (Reviewer.mutate, Reviewer.validate):
                 start = time.process_time()

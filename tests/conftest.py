@@ -12,7 +12,7 @@ from gpu_spawner.demo import machines, serving
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
-from gpu_spawner.formats import crds
+from gpu_spawner.formats.appwrapper import crds
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import DispatcherProcess

@@ -2,7 +2,7 @@
 
 import click
 
-from gpu_spawner.formats.crds import text
+from gpu_spawner.formats.appwrapper.crds import text
 
 
 @click.command()

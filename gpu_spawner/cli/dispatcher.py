@@ -9,7 +9,7 @@ from gpu_spawner.cli.errors import cannot_listen, one_line_errors
 from gpu_spawner.cli.output import log_as
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.run import Overlap, run
-from gpu_spawner.formats.lease import Mandate
+from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.kube.endpoints import listening
 
 
@@ -52,7 +52,9 @@ def dispatcher(
 
     async def serve() -> None:
         async with listening(host, port, metrics.REGISTRY) if port else nullcontext():
-            await run(Mandate(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent)
+            await run(
+                DispatcherScope(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent
+            )
 
     try:
         with one_line_errors():

@@ -10,15 +10,16 @@ import click
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
-from gpu_spawner.core.gpus import NVIDIA, offers
-from gpu_spawner.core.quota import DEFAULT_TEAM
+from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.lease import LEASES
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind, Resource
-from gpu_spawner.formats.lease import LEASES
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
-from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.queue import Queue, connect
@@ -115,11 +116,11 @@ def _dispatcher(queue: Queue, backend: Backend, namespace: str) -> Result:
 
 
 def _gpu_nodes(queue: Queue, backend: Backend, namespace: str) -> Result:
-    standing = backend.line(namespace).standing
-    snapshot = standing.snapshot
+    allocations = backend.line(namespace).allocations
+    snapshot = allocations.snapshot
     if snapshot.capacity_unseen:
         return FAILED, "Nodes or pods cannot be read. See the check of access."
-    if found := offers(standing):
+    if found := offers(allocations):
         return OK, ", ".join(f"{offer.total} {offer.model.title}" for offer in found) + "."
     if snapshot.may_grow_unseen or snapshot.dra_resources:
         return (

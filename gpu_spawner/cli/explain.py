@@ -8,10 +8,10 @@ import click
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.output import show
-from gpu_spawner.core import diagnosis
-from gpu_spawner.core.sentences import admins
-from gpu_spawner.core.sentences.phrases import suggest
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.messages import admins
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling import diagnosis
 from gpu_spawner.queue import connect
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.overview import USER
@@ -61,7 +61,7 @@ async def _explain_ticket(ticket: Ticket) -> None:
     )
     click.echo(f"{why}\n")
     by_reason: dict[str, list[str]] = {}
-    for node, obstacle in diagnosis.node_by_node(line.standing.snapshot, workload).items():
+    for node, obstacle in diagnosis.node_by_node(line.allocations.snapshot, workload).items():
         by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
     show(
         [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()],
@@ -74,7 +74,7 @@ async def _explain_ticket(ticket: Ticket) -> None:
     elif workload.absent:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
     elif verdict.outcome.waits and backend.shows_line:
-        blockers = diagnosis.blockers(line.standing.snapshot, workload, time.time())
+        blockers = diagnosis.blockers(line.allocations.snapshot, workload, time.time())
         fix = admins.unblocked_by(blockers, line.positions.by_key.get(workload.key, 1) - 1)
     else:
         return

@@ -14,19 +14,19 @@ from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.cli.webhook import webhook, webhook_config
-from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
-from gpu_spawner.core.line import walk
-from gpu_spawner.core.sentences.phrases import capitalised
+from gpu_spawner.core.messages.phrases import capitalised
+from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
+from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
-from gpu_spawner.formats.inference_service import SERVICES
 from gpu_spawner.formats.kind import FormatError, without_blanks
-from gpu_spawner.formats.serving_runtime import RUNTIMES, Runtime
+from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES, Runtime
 from gpu_spawner.queue import QueueError, connect
 from gpu_spawner.serving import shaping
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import meaningless
 from gpu_spawner.serving.live import live_policy, watch_serving
-from gpu_spawner.serving.outlook import Outlook
 from gpu_spawner.serving.policy import KINDS, Finding, Policy
 
 Inputs = tuple[IO[bytes], ...]
@@ -51,9 +51,9 @@ def options(files: Inputs, more: Inputs, output: str) -> None:
     for runtime in _runtimes(policy):
         if warning := meaningless(runtime):
             click.echo(f"Warning: {warning}", err=True)
-        if runtime.setting.mode is Mode.AUTODETECT and not policy.outlook:
+        if runtime.setting.mode is Mode.AUTODETECT and not policy.capacity:
             click.echo(f"Warning: {runtime.title} autodetects. Pass the Nodes too.", err=True)
-        choices = policy.ceiling_of(runtime).choices(LARGEST_USUAL_NODE if policy.outlook else 0)
+        choices = policy.ceiling_of(runtime).choices(LARGEST_USUAL_NODE if policy.capacity else 0)
         rows.append({"runtime": runtime.name, "namespace": runtime.namespace, "choices": choices})
     show(rows, ["runtime", "namespace", "choices"], output)
 
@@ -135,10 +135,12 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
     if "LLMInferenceService" in source.passed_over:
         click.echo("Warning: an LLMInferenceService has no runtime, so it is not judged.", err=True)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
-    outlook = (
-        Outlook(walk(cluster, time.time()).standing) if cluster.nodes or cluster.pools else None
+    capacity = (
+        CapacityCheck(walk(cluster, time.time()).allocations)
+        if cluster.nodes or cluster.pools
+        else None
     )
-    return Policy(source, outlook), documents
+    return Policy(source, capacity), documents
 
 
 async def _from_cluster() -> Policy:

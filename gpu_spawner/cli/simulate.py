@@ -10,10 +10,10 @@ import click
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
-from gpu_spawner.core import simulation
-from gpu_spawner.core.pool import Pool
-from gpu_spawner.core.sentences import admins
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.messages import admins
+from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling import simulation
 from gpu_spawner.formats.files import Files
 from gpu_spawner.formats.snapshot import build_snapshot
 

@@ -13,8 +13,8 @@ from rich.text import Text
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import draw, table
-from gpu_spawner.core.quantity import format_amount
-from gpu_spawner.core.sentences.phrases import capitalised, rough_duration
+from gpu_spawner.core.messages.phrases import capitalised, rough_duration
+from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, QueueError, Usage, connect
 from gpu_spawner.queue.overview import Overview, Work, overview

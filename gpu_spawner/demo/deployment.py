@@ -13,7 +13,8 @@ from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.demo.workspace import Connection, Workspace
-from gpu_spawner.formats import crds, settings
+from gpu_spawner.formats import settings
+from gpu_spawner.formats.appwrapper import crds
 
 log = logging.getLogger(__name__)
 

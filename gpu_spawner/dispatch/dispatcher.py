@@ -8,24 +8,24 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_spawner.core.lifecycle import Cause, Ending
-from gpu_spawner.core.line import Line, walk
-from gpu_spawner.core.verdict import Outcome
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.core.scheduling.line import Line, walk
 from gpu_spawner.dispatch import metrics, statuses
 from gpu_spawner.dispatch.gates import Gates
-from gpu_spawner.dispatch.memory import PoolMemory
+from gpu_spawner.dispatch.node_templates import NodeTemplateStore
 from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.problems import Problems
 from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.dispatch.writer import StatusWriter
-from gpu_spawner.formats.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.k8s.lease import DispatcherScope
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.lease import Mandate
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
-from gpu_spawner.formats.wrapper_status import Status
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
@@ -49,14 +49,14 @@ class _Done:
 class Dispatcher:
     """One term of leadership. What it remembers only saves work: the cluster is the state."""
 
-    def __init__(self, cluster: Cluster, mandate: Mandate, notice: float) -> None:
+    def __init__(self, cluster: Cluster, scope: DispatcherScope, notice: float) -> None:
         self._cluster = cluster
-        self._mandate = mandate
+        self._scope = scope
         self._notice = notice
         self._objects = Objects(cluster)
         self._writer = StatusWriter(cluster)
         self._problems = Problems(cluster)
-        self._memory = PoolMemory(cluster)
+        self._memory = NodeTemplateStore(cluster)
         self._scaler = Scaler(cluster)
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
@@ -106,14 +106,14 @@ class Dispatcher:
         changes = [(w, new) for w, new in zip(wrappers, wanted, strict=True) if new != w.status]
         due = await self._writer.write(changes, self._written)
         self._problems.report(self._tasks)
-        await self._memory.keep(steps.line.standing.snapshot)
-        if self._mandate.scale_up:
+        await self._memory.keep(steps.line.allocations.snapshot)
+        if self._scope.scale_up:
             due = min(due, await self._scaler.act(steps.line, _buyers(wrappers, steps.line)))
         return min(due, steps.due)
 
     def _served(self) -> list[Wrapper]:
         found = [*self._cluster.records(WRAPPERS), *self._cluster.records(GATED_PODS)]
-        wrappers = [w for w in found if self._mandate.serves(w.meta.namespace)]
+        wrappers = [w for w in found if self._scope.serves(w.meta.namespace)]
         # After a switch to another back end, what we have admitted is still ours to see out.
         if self._cluster.settings.backend not in ("auto", "builtin"):
             wrappers = [
@@ -130,7 +130,7 @@ class Dispatcher:
         return wrappers
 
     def _walk(self, wrappers: list[Wrapper]) -> Line:
-        snapshot = self._mandate.over(self._cluster.snapshot())
+        snapshot = self._scope.over(self._cluster.snapshot())
         workloads = (
             w if w.first_seen else replace(w, first_seen=self._first_seen[w.uid])
             for w in (
@@ -162,7 +162,7 @@ class Dispatcher:
             status = steps.waiting(wrapper, self._first_seen[workload.uid])
         if status.canrun:
             return status
-        return statuses.counted(status, steps.line.standing.snapshot.pods_of(workload))
+        return statuses.counted(status, steps.line.allocations.snapshot.pods_of(workload))
 
     def _written(self, old: Wrapper, new: Wrapper) -> None:
         if new.status.state != old.status.state:
@@ -204,7 +204,7 @@ def _buyers(wrappers: list[Wrapper], line: Line) -> list[str]:
     return [
         wrapper.workload.key
         for wrapper in wrappers
-        if wrapper.workload.key in line.standing.new_nodes
+        if wrapper.workload.key in line.allocations.new_nodes
         and wrapper.status.reason == Outcome.NEEDS_SCALE_UP
         and (wrapper.answered or not wrapper.attended)
     ]

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from gpu_spawner.core.cluster import Membership
-from gpu_spawner.core.resources import Resources, total
-from gpu_spawner.core.standing import Holding
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.resources import Resources, total
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.allocations import Holding
 from gpu_spawner.dispatch.steps import Steps
-from gpu_spawner.formats.gated_pod import GatedPod
-from gpu_spawner.formats.pod import write_teams
-from gpu_spawner.formats.wrapper_status import PENDING, RUNNING, Status
+from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
+from gpu_spawner.formats.appwrapper.status import PENDING, RUNNING, Status
+from gpu_spawner.formats.k8s.pod import write_teams
 
 
 class Gates:
@@ -28,7 +28,7 @@ class Gates:
 
     def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
         key = f"{pod.meta.namespace}/{parent.workload}"
-        holding = self._steps.line.standing.holdings.get(key)
+        holding = self._steps.line.allocations.holdings.get(key)
         # Pods that another controller makes for a wrapper have its label, but not its uid.
         admitted = holding and not holding.leaving and parent.uid in ("", holding.workload.uid)
         if holding and admitted and self._covered(pod, holding):
@@ -41,11 +41,11 @@ class Gates:
 
     def _covered(self, pod: GatedPod, holding: Holding) -> bool:
         """Whether its wrapper was admitted for this pod too. A label alone proves nothing."""
-        standing, key = self._steps.line.standing, holding.workload.key
-        others = standing.snapshot.pods_of(holding.workload)
+        allocations, key = self._steps.line.allocations, holding.workload.key
+        others = allocations.snapshot.pods_of(holding.workload)
         after = total(other.requests for other in others if not other.finished)
         after += self._lifted[key] + pod.workload.demand
-        if standing.snapshot.settings.gpus(after - holding.workload.demand):
+        if allocations.snapshot.settings.gpus(after - holding.workload.demand):
             return False
         self._lifted[key] += pod.workload.demand
         return True

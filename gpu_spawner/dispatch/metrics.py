@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from gpu_spawner.core.line import Line
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges
 
 

@@ -3,20 +3,21 @@
 import asyncio
 from typing import Any
 
-from gpu_spawner.core.lifecycle import Cause, Ending, ItemState, item_state
-from gpu_spawner.core.steering import is_mixed, nodes_to_spare
-from gpu_spawner.core.workload import Item
-from gpu_spawner.formats import refusal, templates
-from gpu_spawner.formats.item import item_kind
-from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
-from gpu_spawner.formats.pod import (
+from gpu_spawner.core.model.workload import Item
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state
+from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
+from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.appwrapper.item import item_kind
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.k8s import refusal
+from gpu_spawner.formats.k8s.pod import (
     ITEM_ANNOTATION,
     PODS,
     TEAMS_ANNOTATION,
     UID_ANNOTATION,
     WRAPPER_LABEL,
 )
-from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster

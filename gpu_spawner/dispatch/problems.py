@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 
-from gpu_spawner.formats import event, settings
+from gpu_spawner.formats import settings
+from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.k8s import event
 from gpu_spawner.formats.kind import Resource
-from gpu_spawner.formats.machine import FAMILIES
-from gpu_spawner.formats.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.pools.machine import FAMILIES
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 

@@ -8,8 +8,8 @@ import time
 
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.dispatcher import Dispatcher
-from gpu_spawner.formats.lease import LEASES, NAME, Mandate
-from gpu_spawner.formats.wrapper import WRAPPERS
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.lease import LEASES, NAME, DispatcherScope
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
@@ -22,26 +22,26 @@ class Overlap(Exception):
     """Two dispatchers would admit the same wrappers."""
 
 
-async def run(mandate: Mandate, notice: float, exit_with_parent: bool) -> None:
+async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> None:
     """Dispatch until SIGINT or SIGTERM."""
 
     async def lead(client: Client) -> None:
         # The caches start anew with each term, so they hold all that the last leader wrote.
         async with Cluster(client) as cluster:
             await cluster.answered()
-            _refuse_overlap(cluster, mandate)
+            _refuse_overlap(cluster, scope)
             if cluster.watch(WRAPPERS).state is State.ABSENT:
                 log.warning("The CRDs are missing. Run: gpu-spawner crds | kubectl apply -f -")
-            log.info("Dispatching in namespaces: %s", ", ".join(mandate.namespaces))
+            log.info("Dispatching in namespaces: %s", ", ".join(scope.namespaces))
             try:
-                await Dispatcher(cluster, mandate, notice).run()
+                await Dispatcher(cluster, scope, notice).run()
             finally:
                 metrics.LATEST.line = None
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.
         await client.get(LEASES.resource, client.namespace, NAME)
-        election = asyncio.create_task(Election(client, mandate).run(lead))
+        election = asyncio.create_task(Election(client, scope).run(lead))
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, election.cancel)
         parent = os.getppid()
@@ -53,12 +53,12 @@ async def run(mandate: Mandate, notice: float, exit_with_parent: bool) -> None:
             raise error.exceptions[0] if isinstance(error, ExceptionGroup) else error
 
 
-def _refuse_overlap(cluster: Cluster, mandate: Mandate) -> None:
+def _refuse_overlap(cluster: Cluster, scope: DispatcherScope) -> None:
     for lease in cluster.records(LEASES):
         other = lease.namespace != cluster.client.namespace and lease.live(time.time())
-        if other and lease.mandate.overlaps(mandate):
+        if other and lease.scope.overlaps(scope):
             raise Overlap(
                 f"The dispatcher with its Lease in namespace {lease.namespace} already serves "
-                f"{', '.join(lease.mandate.namespaces)}. Run only one, give each its own "
+                f"{', '.join(lease.scope.namespaces)}. Run only one, give each its own "
                 f"--namespace, or set GPU_SPAWNER_NAMESPACE={lease.namespace} to stand by for it."
             )

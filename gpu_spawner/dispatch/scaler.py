@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from gpu_spawner.core import resizing
-from gpu_spawner.core.cluster import Node
-from gpu_spawner.core.line import Line
-from gpu_spawner.core.pool import Pool
-from gpu_spawner.core.resizing import Resize
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.scaling import resizing
+from gpu_spawner.core.scaling.resizing import Resize
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.problems import announce
-from gpu_spawner.formats.machine import FAMILIES, Family
-from gpu_spawner.formats.node import NODES, leaving_patch
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.pool import PoolObject, resize_patch
+from gpu_spawner.formats.k8s.node import NODES, leaving_patch
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.pools.machine import FAMILIES, Family
+from gpu_spawner.formats.pools.pool import PoolObject, resize_patch
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 
@@ -34,13 +34,13 @@ class Scaler:
 
     async def act(self, line: Line, buyers: Iterable[str]) -> float:
         """Make at most one change to each pool. The result is when to look again."""
-        snapshot = line.standing.snapshot
+        snapshot = line.allocations.snapshot
         stale = self._cluster.stale
         if snapshot.capacity_unseen or any(stale(f.pools) or stale(f.machines) for f in FAMILIES):
             return math.inf
-        wanted = sum((line.standing.new_nodes[key] for key in buyers), Counter[str]())
+        wanted = sum((line.allocations.new_nodes[key] for key in buyers), Counter[str]())
         pools = [pool for pool in snapshot.pools if pool.ours and not pool.fault]
-        in_use = line.standing.nodes_in_use()
+        in_use = line.allocations.nodes_in_use()
         self._idle_since = {
             node.name: self._idle_since.get(node.name, line.now)
             for pool in pools
@@ -61,7 +61,7 @@ class Scaler:
         return min(at for at in due if at > line.now)
 
     async def _resize(self, pool: Pool, wanted: int, in_use: set[str], line: Line) -> None:
-        settings, now = line.standing.snapshot.settings, line.now
+        settings, now = line.allocations.snapshot.settings, line.now
         idle = {
             n for n, since in self._idle_since.items() if since + settings.idle_node_timeout <= now
         }
@@ -93,10 +93,10 @@ class Scaler:
         for node in pool.nodes:
             if node.leaving:
                 await self._cordon(node.name, False)
-        standing = resizing.standing_additions(pool)
+        allocations = resizing.current_additions(pool)
         # An admin's new size alone is no news: a pool that we never grew is never written to.
-        if standing != replace(pool.additions, replicas=pool.size):
-            await self._write(pool, Resize(standing))
+        if allocations != replace(pool.additions, replicas=pool.size):
+            await self._write(pool, Resize(allocations))
 
     async def _empty(self, nodes: Iterable[Node]) -> bool:
         """Close the nodes, then ask the API server itself whether a pod got in first."""

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpu_spawner.core.cluster import Pod, Teams
-from gpu_spawner.core.lifecycle import Cause, Ending
-from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.core.teams import TEAM_LABEL, leaves_of
-from gpu_spawner.core.verdict import Outcome, Verdict
-from gpu_spawner.formats.pod import write_teams
-from gpu_spawner.formats.wrapper import Wrapper
-from gpu_spawner.formats.wrapper_status import (
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.cluster import Pod, Teams
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Outcome, Verdict
+from gpu_spawner.core.quota.teams import TEAM_LABEL, leaves_of
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.formats.appwrapper.status import (
     COMPLETED,
     FAILED,
     PENDING,
@@ -20,6 +18,8 @@ from gpu_spawner.formats.wrapper_status import (
     Status,
     moment,
 )
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.k8s.pod import write_teams
 
 _FIRST_PAUSE = 5
 _LONGEST_PAUSE = 10 * 60

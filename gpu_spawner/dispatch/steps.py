@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpu_spawner.core.lifecycle import Cause, Ending, ItemState, next_ending
-from gpu_spawner.core.line import Line
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.dispatch import statuses
+from gpu_spawner.formats.appwrapper.status import Status, moment
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
-from gpu_spawner.formats.wrapper import Wrapper
-from gpu_spawner.formats.wrapper_status import Status, moment
 
 # How long room is held for a wrapper while its submitter is asked whether it is still there.
 ANSWER_WITHIN = 5
@@ -27,7 +27,7 @@ class Steps:
 
     def waiting(self, wrapper: Wrapper, first_seen: float) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
-        snapshot, teams = line.standing.snapshot, line.standing.teams(workload)
+        snapshot, teams = line.allocations.snapshot, line.allocations.teams(workload)
         status = statuses.queued(wrapper, first_seen, teams, snapshot.settings, now)
         verdict = line.verdicts[workload.key]
         if workload.key in self._admitted:
@@ -41,7 +41,7 @@ class Steps:
         if not self._passed(workload.not_before) or verdict.admits:
             return status
         blocked = statuses.blocked(status, verdict, workload.key in line.reclaiming, now)
-        if wrapper.attended and workload.key in line.standing.new_nodes:
+        if wrapper.attended and workload.key in line.allocations.new_nodes:
             blocked = blocked.but(invitedat=status.invitedat)
             return blocked if wrapper.answered else self._invite(blocked)
         return blocked
@@ -54,11 +54,11 @@ class Steps:
 
     def admitted(self, wrapper: Wrapper, items: Mapping[str, ItemState]) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
-        snapshot = line.standing.snapshot
+        snapshot = line.allocations.snapshot
         pods = snapshot.pods_of(workload)
         succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
         status = statuses.running(wrapper.status, pods, succeeded, now)
-        contested = not status.placed and line.competition.contests(workload)
+        contested = not status.placed and line.unmanaged_pods.contests(workload)
         ending = next_ending(workload, pods, items, snapshot.settings, contested)
         if ending and self._passed(ending.at):
             failed = [key for key, state in items.items() if state is ItemState.FAILED]

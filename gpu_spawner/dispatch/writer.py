@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from gpu_spawner.formats.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
-from gpu_spawner.formats.wrapper_status import Status
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gpu_spawner.core.quantity import parse_amount
-from gpu_spawner.core.resources import Resources
+from gpu_spawner.core.model.quantity import parse_amount
+from gpu_spawner.core.model.resources import Resources
 
 Json = dict[str, Any]
 # YAML turns an unquoted 4 or true into a number or a boolean, where Kubernetes means text.

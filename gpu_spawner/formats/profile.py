@@ -8,7 +8,7 @@ from hashlib import sha256
 import escapism
 import yaml
 
-from gpu_spawner.core.gpu_setting import parse_count
+from gpu_spawner.core.model.gpu_setting import parse_count
 from gpu_spawner.formats import yaml_text
 from gpu_spawner.formats.kind import FormatError
 

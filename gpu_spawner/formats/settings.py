@@ -4,15 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_spawner.core.cluster import Node
-from gpu_spawner.core.pool import Pool
-from gpu_spawner.core.resources import CPU, MEMORY, Resources
-from gpu_spawner.core.sentences.phrases import suggest
-from gpu_spawner.core.settings import WORKLOAD_KINDS, NamespaceRule, Settings
-from gpu_spawner.core.snapshot import MANAGED_POOL_LABELS
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
+from gpu_spawner.core.model.settings import WORKLOAD_KINDS, NamespaceRule, Settings
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.scheduling.snapshot import MANAGED_POOL_LABELS
 from gpu_spawner.formats import yaml_text
-from gpu_spawner.formats.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.duration import parse_duration
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
+from gpu_spawner.formats.k8s.node import Taint
+from gpu_spawner.formats.k8s.pod_spec import Toleration
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -24,9 +26,7 @@ from gpu_spawner.formats.kind import (
     text,
     texts,
 )
-from gpu_spawner.formats.node import Taint
-from gpu_spawner.formats.pod_spec import Toleration
-from gpu_spawner.formats.pool import UNSTATED, USUAL_LABELS
+from gpu_spawner.formats.pools.pool import UNSTATED, USUAL_LABELS
 
 NAME = "gpu-spawner"
 _BACKENDS = ("auto", "builtin", "mcad", "kueue")

@@ -3,25 +3,25 @@
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
-from gpu_spawner.core.forest import build_forest
-from gpu_spawner.core.learning import with_learning
-from gpu_spawner.core.pool import populate
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.formats.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
-from gpu_spawner.formats.device_class import DEVICE_CLASSES
-from gpu_spawner.formats.gated_pod import GATED_PODS
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.quota.forest import build_forest
+from gpu_spawner.core.scaling.membership import populate
+from gpu_spawner.core.scaling.node_templates import with_learning
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
+from gpu_spawner.formats.appwrapper.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
+from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS
+from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.k8s.priority_class import PRIORITY_CLASSES
+from gpu_spawner.formats.k8s.resource_quota import RESOURCE_QUOTAS
+from gpu_spawner.formats.k8s.volume import VOLUMES
 from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.learned import LEARNED
-from gpu_spawner.formats.machine import FAMILIES
-from gpu_spawner.formats.node import NODES
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.priority_class import PRIORITY_CLASSES
-from gpu_spawner.formats.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
-from gpu_spawner.formats.resource_quota import RESOURCE_QUOTAS
+from gpu_spawner.formats.pools.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
+from gpu_spawner.formats.pools.machine import FAMILIES
+from gpu_spawner.formats.pools.node_templates import LEARNED
 from gpu_spawner.formats.settings import SETTINGS
-from gpu_spawner.formats.volume import VOLUMES
-from gpu_spawner.formats.wrapper import LATER_WRAPPERS, WRAPPERS
 
 R = TypeVar("R")
 

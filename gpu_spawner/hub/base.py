@@ -5,7 +5,7 @@
 
 from typing import Any, Protocol
 
-from gpu_spawner.core.workload import Workload
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.progress_events import ProgressEvents

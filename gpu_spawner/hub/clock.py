@@ -3,7 +3,7 @@
 import math
 from datetime import datetime
 
-from gpu_spawner.core.sentences import users
+from gpu_spawner.core.messages import users
 
 
 def time_of_day(moment: float, round_up: bool = False) -> str:

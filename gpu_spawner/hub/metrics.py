@@ -2,7 +2,7 @@
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 
-from gpu_spawner.core.verdict import Outcome
+from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges

@@ -6,7 +6,7 @@ from jupyterhub.traitlets import ByteSpecification
 from traitlets import Bool, Callable, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import LoggingConfigurable
 
-from gpu_spawner.core.gpu_setting import GpuSetting, Mode
+from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
 
 
 class GPUSpawnerTraits(LoggingConfigurable):

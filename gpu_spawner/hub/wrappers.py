@@ -3,8 +3,8 @@
 import re
 from hashlib import sha256
 
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats.gpu_pod import containers, gpus_of
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.queue import Queue, Request

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gpu_spawner.core.sentences.phrases import capitalised
+from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import MAX_NESTING, Fields, FormatError, Json, Kind
 from gpu_spawner.kube.client import ApiError, Client

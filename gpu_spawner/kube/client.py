@@ -12,7 +12,7 @@ import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
-from gpu_spawner.core.sentences.phrases import capitalised
+from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.kube import credentials

@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.formats import autoscaler, learned, lease, settings
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats import settings
+from gpu_spawner.formats.k8s import lease
 from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.pools import autoscaler, node_templates
 from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import Client
@@ -32,7 +34,7 @@ class Cluster:
 
     async def __aenter__(self) -> Self:
         self.watch(settings.SETTINGS, self.client.namespace)
-        self.watch(learned.LEARNED, self.client.namespace)
+        self.watch(node_templates.LEARNED, self.client.namespace)
         self.watch(autoscaler.AUTOSCALER_STATUS, "kube-system")
         self.watch(lease.LEASES)
         for kind in KINDS:
@@ -75,9 +77,7 @@ class Cluster:
         """The Lease of the live dispatcher that serves `namespace`."""
         now = time.time()
         leases = self.records(lease.LEASES)
-        return next(
-            (one for one in leases if one.live(now) and one.mandate.serves(namespace)), None
-        )
+        return next((one for one in leases if one.live(now) and one.scope.serves(namespace)), None)
 
     def snapshot(self) -> Snapshot:
         """The same object until something changes."""

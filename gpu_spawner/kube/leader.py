@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gpu_spawner.formats.lease import DURATION, LEASES, NAME, Lease, Mandate
+from gpu_spawner.formats.k8s.lease import DURATION, LEASES, NAME, DispatcherScope, Lease
 from gpu_spawner.kube.client import ApiError, Client
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ class NotLeader(Exception):
 
 
 class Election:
-    def __init__(self, client: Client, mandate: Mandate) -> None:
+    def __init__(self, client: Client, scope: DispatcherScope) -> None:
         self._client = client
         identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self._lease = Lease(client.namespace, identity, 0, DURATION, mandate)
+        self._lease = Lease(client.namespace, identity, 0, DURATION, scope)
         self._valid_until = 0.0
 
     def check(self) -> None:

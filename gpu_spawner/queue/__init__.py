@@ -1,7 +1,7 @@
 """The queue client. These names are public; docs/queue-client.md describes them."""
 
-from gpu_spawner.core.sentences.admins import explain
-from gpu_spawner.core.verdict import Outcome, Verdict
+from gpu_spawner.core.messages.admins import explain
+from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.queue.client import Queue, connect
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
 from gpu_spawner.queue.request import Request

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from gpu_spawner.core.verdict import Verdict
+from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster, next_change

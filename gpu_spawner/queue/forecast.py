@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpu_spawner.core.line import Line, walk
-from gpu_spawner.core.quota import Forest
-from gpu_spawner.core.snapshot import Snapshot
+from gpu_spawner.core.quota.tree import Forest
+from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.kube.cluster import Cluster
 
 # A line also changes with time alone, as room comes to be kept for those who have waited.
@@ -41,7 +41,7 @@ class Forecast:
 
         def walked(now: float) -> Line:
             # The next leader may add nodes, so a restart must not take a pool's GPUs off offer.
-            seen = lease.mandate.over(snapshot) if lease else replace(snapshot, scale_up=dispatched)
+            seen = lease.scope.over(snapshot) if lease else replace(snapshot, scale_up=dispatched)
             ahead = (
                 workload
                 for workload in snapshot.workloads
@@ -49,15 +49,15 @@ class Forecast:
             )
             return walk(seen, now, ahead)
 
-        return self._once((lease and lease.mandate, priority, without, dispatched), walked)
+        return self._once((lease and lease.scope, priority, without, dispatched), walked)
 
     def followed(self, namespace: str, dispatched: bool = True) -> Line:
         """The whole line, for all who wait in it. On a large cluster it may be seconds old, or
         they would keep the process walking it and doing nothing else."""
         lease = self._cluster.dispatcher(namespace) if dispatched else None
-        key = lease and lease.mandate, dispatched
+        key = lease and lease.scope, dispatched
         line = self._followed.get(key)
-        if not (line and _is_large(line.standing.snapshot) and _is_fresh(line)):
+        if not (line and _is_large(line.allocations.snapshot) and _is_fresh(line)):
             line = self._followed[key] = self.line(namespace, dispatched=dispatched)
         return line
 

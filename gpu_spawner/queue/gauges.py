@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gpu_spawner.core.gpus import offers
-from gpu_spawner.core.line import Line
-from gpu_spawner.core.resources import CPU
-from gpu_spawner.core.verdict import Outcome
+from gpu_spawner.core.model.resources import CPU
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.offers import offers
 
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
 
@@ -48,9 +48,9 @@ def _families() -> dict[str, GaugeMetricFamily]:
 
 
 def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
-    standing, snapshot = line.held, line.standing.snapshot
+    allocations, snapshot = line.held, line.allocations.snapshot
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
-    for offer in offers(standing) if not snapshot.capacity_unseen else ():
+    for offer in offers(allocations) if not snapshot.capacity_unseen else ():
         yield "gpus", [offer.model.id], offer.total
         yield "gpus_free", [offer.model.id], offer.free
     for tree in snapshot.forest.trees.values():
@@ -58,7 +58,7 @@ def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
             for resource in tree.resources:
                 labels, unit = [tree.name, node.name, resource], 1000 if resource == CPU else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
-                yield "quota_used", labels, standing.ledger.used(node)[resource] / unit
+                yield "quota_used", labels, allocations.ledger.used(node)[resource] / unit
     waiting = Counter(verdict.outcome for verdict in line.verdicts.values())
     for outcome in Outcome:
         yield "line_length", [outcome.value], waiting[outcome]

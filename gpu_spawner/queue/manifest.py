@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from gpu_spawner.core.quota import Forest
-from gpu_spawner.core.teams import TEAM_LABEL
+from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.core.quota.tree import Forest
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, REQUEUE, WRAPPERS
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.wrapper import ATTENDED, REQUEUE, WRAPPERS
 from gpu_spawner.queue.request import Request
 
 

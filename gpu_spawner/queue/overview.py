@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_spawner.core.cluster import Pod
-from gpu_spawner.core.gpus import model_on, offers
-from gpu_spawner.core.sentences import admins
-from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.core.standing import Standing
-from gpu_spawner.core.teams import leaves_of
-from gpu_spawner.core.workload import Phase, Workload
-from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
-from gpu_spawner.formats.wrapper_status import SUBMITTER_AWAY
+from gpu_spawner.core.fit.devices import model_on
+from gpu_spawner.core.messages import admins
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.teams import leaves_of
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
+from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
@@ -80,8 +81,8 @@ class Overview:
 
 async def overview(queue: Queue, namespace: str) -> Overview:
     backend = await queue.selection.choose(namespace)
-    standing = backend.line(namespace).held
-    snapshot, tickets = standing.snapshot, queue.tickets()
+    allocations = backend.line(namespace).held
+    snapshot, tickets = allocations.snapshot, queue.tickets()
     problem = snapshot.capacity_unseen and f"Capacity is unknown: {snapshot.capacity_unseen}"
     if backend.stalled(namespace):
         problem = problem or f"No dispatcher serves namespace {namespace}, so nothing is admitted."
@@ -94,16 +95,16 @@ async def overview(queue: Queue, namespace: str) -> Overview:
         problem=problem,
         models=[
             Model(o.model.id, o.model.title, o.total, o.free, o.grows)
-            for o in (offers(standing) if not snapshot.capacity_unseen else ())
+            for o in (offers(allocations) if not snapshot.capacity_unseen else ())
         ],
         nodes=sorted(
             () if snapshot.capacity_unseen else _nodes(snapshot), key=lambda node: node.name
         ),
         quotas=quotas,
         holders=sorted(
-            _holders(standing, tickets), key=lambda one: (not one.queued, one.since or 0)
+            _holders(allocations, tickets), key=lambda one: (not one.queued, one.since or 0)
         ),
-        line=await _line(backend, standing, tickets),
+        line=await _line(backend, allocations, tickets),
     )
 
 
@@ -125,35 +126,37 @@ def _with_gpus(snapshot: Snapshot) -> list[Pod]:
 
 
 def _all_work(
-    standing: Standing, tickets: list[Ticket], phase: Phase
+    allocations: Allocations, tickets: list[Ticket], phase: Phase
 ) -> Iterator[tuple[Workload, Ticket | None]]:
-    gated = ((workload, None) for workload in standing.snapshot.workloads if workload.exists)
+    gated = ((workload, None) for workload in allocations.snapshot.workloads if workload.exists)
     for workload, ticket in (*((ticket.workload, ticket) for ticket in tickets), *gated):
         if workload.phase is phase:
             yield workload, ticket
 
 
-def _described(standing: Standing, workload: Workload, ticket: Ticket | None) -> dict[str, Any]:
+def _described(
+    allocations: Allocations, workload: Workload, ticket: Ticket | None
+) -> dict[str, Any]:
     return {
         "namespace": workload.namespace,
         "name": workload.object_name,
-        "gpus": standing.snapshot.settings.gpu_count(workload.demand),
+        "gpus": allocations.snapshot.settings.gpu_count(workload.demand),
         "user": ticket.meta.annotation(USER) if ticket else "",
         "server": ticket.meta.annotation(SERVER) if ticket else "",
-        "team": workload.labels.get(QUEUE_LABEL) or leaves_of(standing.teams(workload)),
+        "team": workload.labels.get(QUEUE_LABEL) or leaves_of(allocations.teams(workload)),
     }
 
 
-def _holders(standing: Standing, tickets: list[Ticket]) -> Iterator[Holder]:
-    snapshot = standing.snapshot
+def _holders(allocations: Allocations, tickets: list[Ticket]) -> Iterator[Holder]:
+    snapshot = allocations.snapshot
     unclaimed = {(pod.namespace, pod.name): pod for pod in _with_gpus(snapshot)}
-    for workload, ticket in _all_work(standing, tickets, Phase.ADMITTED):
+    for workload, ticket in _all_work(allocations, tickets, Phase.ADMITTED):
         # Kueue's pods are no wrapper's of ours, but a notebook's has its request's name.
         names = [workload.name, *(pod.name for pod in snapshot.pods_of(workload))]
         pods = [unclaimed.pop((workload.namespace, name), None) for name in names]
         since, limit = workload.admitted_at or None, workload.time_limit
         yield Holder(
-            **_described(standing, workload, ticket),
+            **_described(allocations, workload, ticket),
             since=since,
             nodes=sorted({pod.node for pod in pods if pod}),
             ends_at=since + limit if since and limit else None,
@@ -168,9 +171,9 @@ def _holders(standing: Standing, tickets: list[Ticket]) -> Iterator[Holder]:
         )
 
 
-async def _line(backend: Backend, standing: Standing, tickets: list[Ticket]) -> list[Waiter]:
+async def _line(backend: Backend, allocations: Allocations, tickets: list[Ticket]) -> list[Waiter]:
     waiters = []
-    in_order = sorted(_all_work(standing, tickets, Phase.WAITING), key=lambda pair: pair[0].rank)
+    in_order = sorted(_all_work(allocations, tickets, Phase.WAITING), key=lambda pair: pair[0].rank)
     for workload, ticket in in_order:
         if ticket and not ticket.backend.shows_line:
             progress = await ticket.backend.progress(ticket)
@@ -178,7 +181,7 @@ async def _line(backend: Backend, standing: Standing, tickets: list[Ticket]) -> 
             progress = _place_in_line(ticket.backend if ticket else backend, workload)
         waiters.append(
             Waiter(
-                **_described(standing, workload, ticket),
+                **_described(allocations, workload, ticket),
                 since=workload.created,
                 position=progress.position,
                 reason=progress.reason,

@@ -4,13 +4,13 @@ import logging
 import time
 from typing import Any
 
-from gpu_spawner.formats import crds
+from gpu_spawner.formats.appwrapper import crds
+from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS
 from gpu_spawner.formats.kind import Kind, Resource
-from gpu_spawner.formats.kueue_quota import LOCAL_QUEUES
-from gpu_spawner.formats.kueue_submitted import KUEUE_PODS, KUEUE_WRAPPERS
-from gpu_spawner.formats.kueue_workload import WORKLOADS
+from gpu_spawner.formats.kueue.quota import LOCAL_QUEUES
+from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, KUEUE_WRAPPERS
+from gpu_spawner.formats.kueue.workload import WORKLOADS
 from gpu_spawner.formats.settings import SETTINGS
-from gpu_spawner.formats.wrapper import LATER_WRAPPERS, WRAPPERS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpu_spawner.core.gpu_setting import Mode
-from gpu_spawner.core.sentences.phrases import plural
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats.serving_runtime import GPU_SETTING, Runtime
+from gpu_spawner.core.messages.phrases import plural
+from gpu_spawner.core.model.gpu_setting import Mode
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING, Runtime
 from gpu_spawner.serving.merging import own_gpus
 
 _ASK = f"or ask a serving admin to change its {GPU_SETTING}."

@@ -1,8 +1,7 @@
 """Putting a GPU pod behind the scheduling gate, and keeping it there."""
 
-from gpu_spawner.formats.gated_pod import STATUS_ANNOTATION
-from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.pod import (
+from gpu_spawner.formats.appwrapper.gated_pod import STATUS_ANNOTATION
+from gpu_spawner.formats.k8s.pod import (
     GATE,
     GATED_LABEL,
     ITEM_ANNOTATION,
@@ -10,6 +9,7 @@ from gpu_spawner.formats.pod import (
     UID_ANNOTATION,
     WRAPPER_LABEL,
 )
+from gpu_spawner.formats.kind import Json
 
 # The ledger reads these, so only the dispatcher may change them.
 LABELS = (GATED_LABEL, WRAPPER_LABEL)

@@ -2,7 +2,7 @@
 
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
-from gpu_spawner.serving.outlook import Outlook
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.policy import KINDS, Policy
 
 
@@ -15,7 +15,7 @@ async def watch_serving(cluster: Cluster) -> None:
 def live_policy(queue: Queue) -> Policy:
     """Runtimes are always current. Capacity and quota are as of this call."""
     cluster = queue.cluster
-    outlook = Outlook(queue.forecast.line(cluster.client.namespace).standing)
+    capacity = CapacityCheck(queue.forecast.line(cluster.client.namespace).allocations)
     return Policy(
-        cluster, outlook, {cluster.client.namespace, *cluster.settings.dashboard_namespaces}
+        cluster, capacity, {cluster.client.namespace, *cluster.settings.dashboard_namespaces}
     )

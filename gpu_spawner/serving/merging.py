@@ -7,14 +7,14 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpu_spawner.core.gpus import NVIDIA
-from gpu_spawner.core.resources import Resources
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats.inference_service import Component, ComponentSpec, Model
+from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.appwrapper.templates import MAX_REPLICAS
+from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import FormatError, amounts
-from gpu_spawner.formats.pod_spec import Requirements
-from gpu_spawner.formats.serving_runtime import NamedContainer, Runtime, ServingPod, Workers
-from gpu_spawner.formats.templates import MAX_REPLICAS
+from gpu_spawner.formats.kserve.inference_service import Component, ComponentSpec, Model
+from gpu_spawner.formats.kserve.serving_runtime import NamedContainer, Runtime, ServingPod, Workers
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats.inference_service import SERVICE_LABEL, SERVICES, Component, Service
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kind import Json, Kind, Meta
-from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, TEMPLATES, Runtime
+from gpu_spawner.formats.kserve.inference_service import SERVICE_LABEL, SERVICES, Component, Service
+from gpu_spawner.formats.kserve.serving_runtime import (
+    CLUSTER_RUNTIMES,
+    RUNTIMES,
+    TEMPLATES,
+    Runtime,
+)
 from gpu_spawner.formats.snapshot import Source, settings_of
 from gpu_spawner.serving import merging, shaping
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import Ceiling, meaningless
 from gpu_spawner.serving.merging import Pods
-from gpu_spawner.serving.outlook import Outlook
 from gpu_spawner.serving.selection import Runtimes
 
 KINDS: tuple[Kind[Any], ...] = (RUNTIMES, CLUSTER_RUNTIMES, TEMPLATES, SERVICES)
@@ -35,7 +40,7 @@ class Finding:
 @dataclass(frozen=True)
 class Policy:
     source: Source
-    outlook: Outlook | None  # None to judge the policy alone, without capacity or quota
+    capacity: CapacityCheck | None  # None to judge the policy alone, without capacity or quota
     # Where `servingruntimes-config` counts. None for files, which are all the admin's own.
     trusted: Collection[str] | None = None
 
@@ -64,7 +69,7 @@ class Policy:
         return self._ceiling([runtime, *displaced])
 
     def _ceiling(self, runtimes: Sequence[Runtime]) -> Ceiling:
-        return Ceiling(runtimes, self.settings, self.outlook.most_gpus if self.outlook else None)
+        return Ceiling(runtimes, self.settings, self.capacity.most_gpus if self.capacity else None)
 
     def _resolve(self, service: Service, component: Component) -> tuple[Runtime | None, Ceiling]:
         """A component with no runtime of its own is held to its predictor's ceiling."""
@@ -196,8 +201,8 @@ class Policy:
     ) -> Finding:
         settings = self.settings
         with_gpus = [one for one in pods if one.gpus(settings)]
-        if with_gpus and not finding.refusal and self.outlook and namespace is not None:
-            refusal, warning = self.outlook.on(namespace, with_gpus, before, settings)
+        if with_gpus and not finding.refusal and self.capacity and namespace is not None:
+            refusal, warning = self.capacity.on(namespace, with_gpus, before, settings)
             via = (
                 f" It uses {finding.runtime}." if finding.runtime not in ("", finding.title) else ""
             )

@@ -1,7 +1,7 @@
 """Under Kueue, a GPU pod carries the label of its namespace's queue, and keeps it."""
 
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
+from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 
 
 def _of(pod: Json) -> object:

@@ -6,10 +6,10 @@ fail closed only when they are created with GPUs. An outage stops no edit and no
 
 from collections.abc import Sequence
 
-from gpu_spawner.formats.inference_service import MODEL_KEYS
+from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kueue_submitted import QUEUE_LABEL
-from gpu_spawner.formats.pod import GATE, GATED_LABEL
+from gpu_spawner.formats.kserve.inference_service import MODEL_KEYS
+from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.serving import gate
 
 NAMESPACE_LABEL = "gpu-spawner/serving"

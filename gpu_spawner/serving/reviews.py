@@ -9,8 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from gpu_spawner.formats.gpu_pod import names_gpus, settle_gpus
-from gpu_spawner.formats.inference_service import SERVICES
+from gpu_spawner.formats.k8s.gpu_pod import names_gpus, settle_gpus
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -21,7 +20,8 @@ from gpu_spawner.formats.kind import (
     convert,
     without_blanks,
 )
-from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
+from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
 from gpu_spawner.queue.backends.kueue_manifest import local_queue
 from gpu_spawner.serving import gate, queue_label, shaping
 from gpu_spawner.serving.merging import Pods, of_runtime

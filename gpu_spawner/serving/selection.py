@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpu_spawner.formats.inference_service import Model
 from gpu_spawner.formats.kind import text
-from gpu_spawner.formats.serving_runtime import ModelFormat, Runtime
+from gpu_spawner.formats.kserve.inference_service import Model
+from gpu_spawner.formats.kserve.serving_runtime import ModelFormat, Runtime
 
 _PROTOCOLS = ("v1", "v2", "grpc-v1", "grpc-v2")
 

@@ -2,13 +2,13 @@
 
 from copy import deepcopy
 
-from gpu_spawner.core.gpus import NVIDIA, tolerations_for
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats.gpu_pod import gpus_of, model_in, set_gpus, tolerate, untolerate
-from gpu_spawner.formats.inference_service import Component
+from gpu_spawner.core.fit.devices import NVIDIA, tolerations_for
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.k8s.gpu_pod import gpus_of, model_in, set_gpus, tolerate, untolerate
+from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import Json, convert
-from gpu_spawner.formats.pod_spec import Requirements
-from gpu_spawner.formats.serving_runtime import Runtime, model_index
+from gpu_spawner.formats.kserve.inference_service import Component
+from gpu_spawner.formats.kserve.serving_runtime import Runtime, model_index
 from gpu_spawner.serving.merging import Pods
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

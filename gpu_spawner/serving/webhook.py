@@ -31,8 +31,8 @@ _REFRESH_SHARE = 0.02
 
 def _fresh_reviewer(queue: Queue) -> Reviewer:
     policy = live_policy(queue)
-    assert policy.outlook
-    policy.outlook.prepare()
+    assert policy.capacity
+    policy.capacity.prepare()
     return Reviewer(policy, queue.selection.for_pods)
 
 

@@ -10,9 +10,10 @@ import yaml
 
 from gpu_spawner import queue
 from gpu_spawner.cli import main
-from gpu_spawner.core.lifecycle import Cause
+from gpu_spawner.core.scheduling.lifecycle import Cause
 from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
-from gpu_spawner.formats import crds, settings
+from gpu_spawner.formats import settings
+from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.hub import configure
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from tests.support.metrics import DERIVED, labels_by_series

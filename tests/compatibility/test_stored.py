@@ -4,16 +4,17 @@ from datetime import datetime
 
 import msgspec
 
-from gpu_spawner.core.cluster import Membership
-from gpu_spawner.core.pool import Additions
-from gpu_spawner.core.workload import Phase
-from gpu_spawner.formats import learned, profile
-from gpu_spawner.formats.gated_pod import GATED_PODS
-from gpu_spawner.formats.lease import LEASES, Mandate
-from gpu_spawner.formats.machine import FAMILIES
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import WRAPPERS
-from gpu_spawner.formats.wrapper_status import Status
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.pool import Additions
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats import profile
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
+from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.pools import node_templates
+from gpu_spawner.formats.pools.machine import FAMILIES
 from gpu_spawner.hub import GPUSpawner
 from tests.compatibility.samples import stored
 from tests.support.manifests import GPU
@@ -63,14 +64,14 @@ def test_pods_are_still_charged_to_their_team():
 def test_a_pool_remembers_what_was_added_and_learned():
     found = FAMILIES[0].pools.from_json(stored("MachineSet", "gpus"))
     assert found.pool.additions == Additions(replicas=1, added=1)
-    memory = learned.LEARNED.from_json(stored("ConfigMap", "gpu-spawner-pools"))
+    memory = node_templates.LEARNED.from_json(stored("ConfigMap", "gpu-spawner-pools"))
     assert memory[found.pool.key].shape == found.pool.shape.allocatable
     assert memory[found.pool.key].room["memory"] == 31 * 2**30
 
 
 def test_a_lease_still_gives_its_mandate():
     lease = LEASES.from_json(stored("Lease", "gpu-spawner"))
-    assert lease.mandate == Mandate(("hub",), reclaim=True, scale_up=True)
+    assert lease.scope == DispatcherScope(("hub",), reclaim=True, scale_up=True)
 
 
 def test_a_profile_is_found_and_read():

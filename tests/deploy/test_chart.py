@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from gpu_spawner import formats
-from gpu_spawner.core import settings as core_settings
-from gpu_spawner.formats import crds
+from gpu_spawner.core.model import settings as core_settings
+from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
@@ -89,7 +89,7 @@ def test_values_become_the_shared_settings(everything):
 
 
 def test_the_roles_read_every_kind_that_the_package_watches_and_no_other(everything):
-    modules = pkgutil.iter_modules(formats.__path__, f"{formats.__name__}.")
+    modules = pkgutil.walk_packages(formats.__path__, f"{formats.__name__}.")
     members = [one for m in modules for one in vars(importlib.import_module(m.name)).values()]
     kinds = [*KINDS, *(one for one in members if isinstance(one, Kind))]
     granted = {

@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_spawner.core.settings import WORKLOAD_KINDS, NamespaceRule, Settings
+from gpu_spawner.core.model.settings import WORKLOAD_KINDS, NamespaceRule, Settings
 from gpu_spawner.formats.settings import SETTINGS
 from tests.support import manifests
 

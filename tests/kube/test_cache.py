@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.core.verdict import Outcome
-from gpu_spawner.formats.config_map import CONFIG_MAPS
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import FormatError, Kind, Object, Resource
-from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster

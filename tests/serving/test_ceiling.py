@@ -7,7 +7,7 @@ import yaml
 
 from gpu_spawner.demo import nodes
 from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.formats.serving_runtime import GPU_SETTING
+from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from tests.support.manifests import GPU, quota, settings
 from tests.support.serving import (
     assert_verdict,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_spawner.formats.inference_service import SERVICES
+from gpu_spawner.formats.kserve.inference_service import SERVICES
 from tests.support.manifests import GPU
 from tests.support.serving import (
     TOLERATION,

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from gpu_spawner.cli import main
 from gpu_spawner.demo.credentials import write_loopback_certificate
 from gpu_spawner.demo.ports import LOOPBACK
-from gpu_spawner.formats.serving_runtime import GPU_SETTING
+from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, config_map, job, pod, quota, settings, wrapper
 from tests.support.serving import EXAMPLES, TOLERATION, load, runtime, service

@@ -11,7 +11,7 @@ from kubernetes.client import ApiException
 from kubernetes_asyncio.config import incluster_config
 
 from gpu_spawner.demo.ports import LOOPBACK
-from gpu_spawner.formats.node import NODES
+from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.kube.client import ApiError, Client
 from tests.support.dispatcher import reaches
 from tests.support.manifests import ALLOW_ANYTHING, config_map, quota, wrapper

@@ -11,7 +11,7 @@ from typing import Self
 
 from gpu_spawner.demo import nodes
 from gpu_spawner.demo.control_plane import ControlPlane
-from gpu_spawner.formats import crds
+from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.formats.kind import Json
 from tests.support.discovery import Resource, discover
 from tests.support.sweep import sweep

@@ -4,7 +4,7 @@ from functools import cache
 
 import yaml
 
-from gpu_spawner.core.quantity import format_amount
+from gpu_spawner.core.model.quantity import format_amount
 from tests.support.manifests import GPU
 from tests.support.player import Player, owned_by
 

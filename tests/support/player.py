@@ -1,9 +1,9 @@
-"""Standing in for a controller: a thread that writes what that controller is known to write."""
+"""Allocations in for a controller: a thread that writes what that controller is known to write."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from gpu_spawner.core.quantity import parse_amount
+from gpu_spawner.core.model.quantity import parse_amount
 from gpu_spawner.demo.api import ApiError
 
 _EVERY = 0.05

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from gpu_spawner.core.pool import INSTANCE_TYPE, Machine, Pool, populate
+from gpu_spawner.core.model.pool import INSTANCE_TYPE, Machine, Pool
+from gpu_spawner.core.scaling.membership import populate
 from tests.support.records import node
 
 

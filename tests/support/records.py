@@ -5,17 +5,17 @@ Amounts are Kubernetes quantities. Any other keyword sets the record's field of 
 
 from itertools import count
 
-from gpu_spawner.core.cluster import Node, Pod
-from gpu_spawner.core.forest import build_forest
-from gpu_spawner.core.judge import judge
-from gpu_spawner.core.placement import Placement, Requirement, Selector, Volume
-from gpu_spawner.core.quantity import parse_amount
-from gpu_spawner.core.quota import QuotaNode
-from gpu_spawner.core.resources import POD_SLOT, Resources, total
-from gpu_spawner.core.snapshot import Snapshot
-from gpu_spawner.core.standing import Standing
-from gpu_spawner.core.teams import TEAM_LABEL
-from gpu_spawner.core.workload import PodSet, Workload
+from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Volume
+from gpu_spawner.core.model.quantity import parse_amount
+from gpu_spawner.core.model.resources import POD_SLOT, Resources, total
+from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.quota.forest import build_forest
+from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.core.quota.tree import QuotaNode
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 from tests.support.manifests import GPU
 
 NAMESPACE = "hub"
@@ -83,4 +83,4 @@ def snapshot(*records, **fields):
 
 def verdict(work, cluster):
     """The verdict on a workload, or on one made of a single pod set."""
-    return judge(Standing(cluster), workload(work) if isinstance(work, PodSet) else work)
+    return judge(Allocations(cluster), workload(work) if isinstance(work, PodSet) else work)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from gpu_spawner.cli import main
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
-from gpu_spawner.formats.serving_runtime import GPU_SETTING
+from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from gpu_spawner.serving.policy import KINDS, Policy
 from tests.support.manifests import GPU
 
@@ -59,7 +59,7 @@ def service(gpus=None, *, name="model", model=None, predictor=None, annotations=
 
 def policy(*objects):
     documents = [Document("test", one) for one in objects]
-    return Policy(Files(documents, (*snapshot.KINDS, *KINDS)), outlook=None)
+    return Policy(Files(documents, (*snapshot.KINDS, *KINDS)), capacity=None)
 
 
 def completed(runtimes, manifest):

@@ -4,7 +4,7 @@ from functools import cache
 
 import yaml
 
-from gpu_spawner.formats import crds
+from gpu_spawner.formats.appwrapper import crds
 from tests.support.discovery import discover
 from tests.support.waiting import eventually
 

@@ -1,1 +1,1 @@
-../../../gpu_spawner/formats/crds.yaml
+../../../gpu_spawner/formats/appwrapper/crds.yaml

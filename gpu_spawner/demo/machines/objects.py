@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpu_spawner.demo import nodes
 from gpu_spawner.demo.crd import schemaless_crd
 from gpu_spawner.formats.kind import Json, Resource
-from gpu_spawner.formats.pool import MAX_REPLICAS
+from gpu_spawner.formats.pools.pool import MAX_REPLICAS
 
 GROUP = "machine.openshift.io"
 API_VERSION = f"{GROUP}/v1beta1"

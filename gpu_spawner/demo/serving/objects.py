@@ -8,9 +8,9 @@ import yaml
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.crd import schemaless_crd
 from gpu_spawner.demo.nodes import GPU
-from gpu_spawner.formats.inference_service import SERVICES
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES
+from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
 
 CRDS = tuple(schemaless_crd(kind.resource) for kind in (RUNTIMES, CLUSTER_RUNTIMES, SERVICES))

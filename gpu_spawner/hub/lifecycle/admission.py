@@ -1,9 +1,9 @@
 """Asking the API server what it would make of a pod, before the pod joins the line."""
 
-from gpu_spawner.formats import refusal
-from gpu_spawner.formats.gpu_pod import containers
+from gpu_spawner.formats.k8s import refusal
+from gpu_spawner.formats.k8s.gpu_pod import containers
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.pod import PODS
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.kube.client import ApiError, Client
 

@@ -7,9 +7,9 @@ from functools import partial
 
 from jupyterhub.utils import exponential_backoff
 
-from gpu_spawner.core.lifecycle import Cause, Ending
-from gpu_spawner.core.sentences import users
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue

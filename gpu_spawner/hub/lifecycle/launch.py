@@ -8,11 +8,11 @@ from copy import deepcopy
 from functools import cache
 from logging import Logger
 
-from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.core.workload import Phase, Workload
-from gpu_spawner.formats.gpu_pod import settle_gpus
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import FormatError, Json, convert
-from gpu_spawner.formats.pod_spec import PodSpec
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day

@@ -8,11 +8,11 @@ a restart.
 import asyncio
 import time
 
-from gpu_spawner.core.idle import in_the_way
-from gpu_spawner.core.sentences import users
-from gpu_spawner.core.workload import Phase
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.idle import in_the_way
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
 from gpu_spawner.formats.kind import seconds
-from gpu_spawner.formats.wrapper import ATTENDED, AWAY
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import secret

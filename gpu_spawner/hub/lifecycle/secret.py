@@ -3,9 +3,9 @@
 import base64
 import re
 
-from gpu_spawner.formats.gpu_pod import containers
+from gpu_spawner.formats.k8s.gpu_pod import containers
+from gpu_spawner.formats.k8s.secret import SECRETS
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.queue.backends.base import Ticket
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from gpu_spawner.core.sentences import users
-from gpu_spawner.core.verdict import Outcome
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import SpawnerBase

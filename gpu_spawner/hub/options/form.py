@@ -5,7 +5,7 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from gpu_spawner.core.sentences import users
+from gpu_spawner.core.messages import users
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase

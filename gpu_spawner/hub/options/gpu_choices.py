@@ -4,15 +4,16 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpu_spawner.core.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
-from gpu_spawner.core.gpus import NVIDIA, GpuModel, Offer, offers
-from gpu_spawner.core.judge import judge_room
-from gpu_spawner.core.resources import CPU, MEMORY, Resources
-from gpu_spawner.core.sentences import users
-from gpu_spawner.core.standing import Standing
-from gpu_spawner.core.verdict import Outcome, RoomShortfall, Verdict
-from gpu_spawner.core.workload import Workload
-from gpu_spawner.formats.gpu_pod import settle_gpus
+from gpu_spawner.core.fit.devices import NVIDIA, GpuModel
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
+from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
+from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, Verdict
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import judge_room
+from gpu_spawner.core.scheduling.offers import Offer, offers
+from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -45,25 +46,25 @@ class GpuChoices:
     backend: Backend
 
     @cached_property
-    def standing(self) -> Standing:
-        return self.backend.line(self.spawner.namespace).standing
+    def allocations(self) -> Allocations:
+        return self.backend.line(self.spawner.namespace).allocations
 
     @cached_property
     def offers(self) -> list[Offer]:
-        snapshot = self.standing.snapshot
+        snapshot = self.allocations.snapshot
         classes = snapshot.priority_classes
         priority = next((c.value for c in classes if c.name == self.spawner.priority_class_name), 0)
-        return offers(self.standing, priority)
+        return offers(self.allocations, priority)
 
     @property
     def unsure(self) -> bool:
         """Whether there may be GPUs that no node shows."""
-        snapshot = self.standing.snapshot
+        snapshot = self.allocations.snapshot
         return bool(snapshot.capacity_unseen or snapshot.may_grow_unseen or self._from_dra)
 
     @property
     def _from_dra(self) -> list[str]:
-        snapshot = self.standing.snapshot
+        snapshot = self.allocations.snapshot
         return sorted(filter(snapshot.settings.is_gpu, snapshot.dra_resources))
 
     @property
@@ -136,7 +137,7 @@ class GpuChoices:
             wrappers.request(self.spawner, pod, team, self.queue.cluster.settings)
         )
         heavy = self.is_heavy(workload.demand)
-        verdict = self.backend.judge(workload) if heavy else judge_room(self.standing, workload)
+        verdict = self.backend.judge(workload) if heavy else judge_room(self.allocations, workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
         if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
             capped = users.over_user_cap(asked, held, cap)

@@ -2,9 +2,9 @@
 
 import time
 
-from gpu_spawner.core.gpus import Offer
-from gpu_spawner.core.sentences import users
-from gpu_spawner.core.verdict import Outcome
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.options import profile_list
@@ -20,7 +20,7 @@ _MOST_ALTERNATIVES = 24
 def preview(choices: Choices, options: Json) -> Json:
     gpu_choices = choices.gpu_choices()
     trial = choices.trial(gpu_choices, options)
-    blind = gpu_choices.standing.snapshot.capacity_unseen
+    blind = gpu_choices.allocations.snapshot.capacity_unseen
     found: Json = {
         "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
@@ -64,20 +64,20 @@ def _message(choices: Choices, trial: Trial) -> str:
 
 
 def _team_use(gpu_choices: GpuChoices, trial: Trial) -> str:
-    standing = gpu_choices.standing
-    if standing.snapshot.quota_unseen:
+    allocations = gpu_choices.allocations
+    if allocations.snapshot.quota_unseen:
         return ""
-    is_gpu = standing.snapshot.settings.is_gpu
+    is_gpu = allocations.snapshot.settings.is_gpu
     uses = []
-    for name, leaf in standing.teams(trial.workload):
-        tree = standing.snapshot.forest.trees[name]
+    for name, leaf in allocations.teams(trial.workload):
+        tree = allocations.snapshot.forest.trees[name]
         resources = sorted(filter(is_gpu, tree.resources)) or sorted(tree.resources)[:1]
         resource = next(
             (r for r in resources if trial.workload.demand[r]), next(iter(resources), "")
         )
         if resource and leaf in tree.leaves:
             node = tree.nodes[leaf]
-            used = standing.ledger.used(node)[resource]
+            used = allocations.ledger.used(node)[resource]
             uses.append(
                 users.team_use(leaf, resource, used, node.amounts[resource], tree.limits(node))
             )

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_spawner.core.gpu_setting import GpuSetting, Mode
-from gpu_spawner.core.settings import Settings
+from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from logging import Logger
 
 from gpu_spawner.formats import profile
-from gpu_spawner.formats.config_map import CONFIG_MAPS
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
+from gpu_spawner.formats.k8s.secret import SECRETS
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.formats.profile import StoredProfile
-from gpu_spawner.formats.secret import SECRETS
 from gpu_spawner.kube.client import ApiError, Client
 
 CORRUPT = "Your saved choices cannot be read, so the defaults apply. Tell your hub's admin."

@@ -5,7 +5,7 @@ import time
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
-from gpu_spawner.core.sentences import phrases, users
+from gpu_spawner.core.messages import phrases, users
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-from gpu_spawner.core.sentences import users
+from gpu_spawner.core.messages import users
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.hub.upstream.database import saved_servers

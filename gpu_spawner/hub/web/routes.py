@@ -4,7 +4,7 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
-from gpu_spawner.core.sentences import users
+from gpu_spawner.core.messages import users
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.upstream.database import saved_servers

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gpu_spawner.core.judge import judge_room
-from gpu_spawner.core.line import Line
-from gpu_spawner.core.verdict import Verdict
-from gpu_spawner.core.workload import Workload
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.judge import judge_room
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.kind import Json, Meta, Resource
-from gpu_spawner.formats.wrapper import WRAPPERS
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue.forecast import Forecast
@@ -61,7 +61,7 @@ class Backend:
         return replace(
             progress,
             position=line.positions.by_key.get(workload.key),
-            starts_by=line.promises.starts_by.get(workload.key) if self.estimates else None,
+            starts_by=line.estimates.starts_by.get(workload.key) if self.estimates else None,
             overtaken=line.positions.overtaken(workload),
         )
 
@@ -73,7 +73,7 @@ class Backend:
         return WRAPPERS.from_json(wrap(request, self.cluster.snapshot().forest)).workload
 
     def judge(self, workload: Workload) -> Verdict:
-        return judge_room(self.line(workload.namespace).standing, workload)
+        return judge_room(self.line(workload.namespace).allocations, workload)
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         return None

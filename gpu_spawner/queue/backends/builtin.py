@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from gpu_spawner.formats.lease import LEASES
-from gpu_spawner.formats.wrapper import ATTENDED, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, Wrapper
+from gpu_spawner.formats.k8s.lease import LEASES
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers

@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpu_spawner.core.cohorts import Cohorts, judge_in
-from gpu_spawner.core.judge import judge_room
-from gpu_spawner.core.lifecycle import Cause
-from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.core.verdict import Blind, Fault, Outcome, Unseen, Verdict
-from gpu_spawner.core.workload import Phase, Workload
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.verdict import Blind, Fault, Outcome, Unseen, Verdict
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.cohorts import Cohorts
+from gpu_spawner.core.scheduling.flavors import judge_in
+from gpu_spawner.core.scheduling.judge import judge_room
+from gpu_spawner.core.scheduling.lifecycle import Cause
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.kueue_quota import (
+from gpu_spawner.formats.kueue.quota import (
     CLUSTER_QUEUES,
     COHORTS,
     FLAVORS,
     LOCAL_QUEUES,
     LocalQueue,
 )
-from gpu_spawner.formats.kueue_submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEUE_LABEL, Submitted
-from gpu_spawner.formats.kueue_workload import WORKLOADS, Admission
+from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEUE_LABEL, Submitted
+from gpu_spawner.formats.kueue.workload import WORKLOADS, Admission
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
 from gpu_spawner.queue.backends.kueue_index import KueueIndex
@@ -77,7 +78,7 @@ class Kueue(Backend):
         return self.kind.from_json(self._manifest(request)).workload
 
     def judge(self, workload: Workload) -> Verdict:
-        cluster, standing = self.cluster, self.line(workload.namespace).standing
+        cluster, allocations = self.cluster, self.line(workload.namespace).allocations
         name, local = workload.labels.get(QUEUE_LABEL), self._local_queue(workload)
         if local is None and not cluster.trouble(LOCAL_QUEUES):
             others = ", ".join(sorted(self.teams(workload.namespace))) or "none yet"
@@ -91,7 +92,7 @@ class Kueue(Backend):
             # A flavor may add tolerations that we cannot see, so not even the nodes prove anything.
             return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, "Kueue's quota cannot be read."))
         cohorts = Cohorts(cluster.records(CLUSTER_QUEUES), cluster.records(COHORTS))
-        return judge_in(queue, cohorts, cluster.watch(FLAVORS).records, standing, workload)
+        return judge_in(queue, cohorts, cluster.watch(FLAVORS).records, allocations, workload)
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         if self.kind is KUEUE_WRAPPERS:
@@ -155,7 +156,7 @@ class Kueue(Backend):
         """Kueue will admit a pod that no node can hold, so the nodes are ours to judge."""
         pods = self._index.pods(ticket.meta.namespace, ticket.workload.name)
         stuck = next((one for one in pods if one.pod and one.pod.unschedulable), None)
-        verdict = judge_room(self.line("").standing, stuck.workload) if stuck else None
+        verdict = judge_room(self.line("").allocations, stuck.workload) if stuck else None
         if verdict is None or verdict.outcome is Outcome.STARTS_NOW:
             return ticket.progress
         return _as_progress(State.ADMITTED, verdict)

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import msgspec
 
-from gpu_spawner.core.cluster import Pod
-from gpu_spawner.formats.kueue_submitted import KUEUE_PODS, Submitted
-from gpu_spawner.formats.kueue_workload import WORKLOADS, Admission, pending_path, read_positions
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, Submitted
+from gpu_spawner.formats.kueue.workload import WORKLOADS, Admission, pending_path, read_positions
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 

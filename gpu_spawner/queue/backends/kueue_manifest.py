@@ -5,11 +5,12 @@ from hashlib import sha256
 
 import msgspec
 
-from gpu_spawner.core.quota import DEFAULT_TEAM
-from gpu_spawner.core.settings import Settings
-from gpu_spawner.formats import templates
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.appwrapper.wrapper import REQUEUE
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kueue_submitted import (
+from gpu_spawner.formats.kueue.submitted import (
     ADMISSION_GATE,
     KUEUE_WRAPPERS,
     QUEUE_LABEL,
@@ -17,7 +18,6 @@ from gpu_spawner.formats.kueue_submitted import (
     TIME_LIMIT_LABEL,
     WRAPPER_SETTING,
 )
-from gpu_spawner.formats.wrapper import REQUEUE
 from gpu_spawner.queue.progress import QueueError
 from gpu_spawner.queue.request import Request
 

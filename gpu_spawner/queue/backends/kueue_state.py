@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from gpu_spawner.core.cluster import Pod
-from gpu_spawner.core.lifecycle import Cause, Ending
-from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.formats.kueue_submitted import Submitted
-from gpu_spawner.formats.kueue_workload import Admission
-from gpu_spawner.formats.wrapper import REQUEUE
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.formats.appwrapper.wrapper import REQUEUE
+from gpu_spawner.formats.kueue.submitted import Submitted
+from gpu_spawner.formats.kueue.workload import Admission
 from gpu_spawner.queue.progress import DELETED, Progress, State
 
 

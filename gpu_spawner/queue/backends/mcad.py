@@ -3,15 +3,15 @@
 from copy import deepcopy
 from dataclasses import replace
 
-from gpu_spawner.core.lifecycle import Cause, Ending
-from gpu_spawner.core.line import Line
-from gpu_spawner.core.sentences import admins, users
-from gpu_spawner.core.teams import teams_of
-from gpu_spawner.core.workload import Phase, Workload
-from gpu_spawner.formats import templates
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.teams import teams_of
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.pod import WRAPPER_LABEL
-from gpu_spawner.formats.wrapper import Wrapper
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.progress import Progress, State

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from gpu_spawner.core.cluster import Pod
-from gpu_spawner.core.line import Line
-from gpu_spawner.core.verdict import Verdict
-from gpu_spawner.core.workload import Phase, Workload
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.formats.appwrapper.status import COMPLETED
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.k8s.lease import Lease
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.lease import Lease
-from gpu_spawner.formats.pod import PODS
-from gpu_spawner.formats.wrapper import WRAPPERS, Wrapper
-from gpu_spawner.formats.wrapper_status import COMPLETED
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
@@ -106,13 +106,13 @@ class Wrappers(Backend):
             return self._cache.assume(found)
 
     def usage(self, namespace: str) -> list[Usage]:
-        standing = self.line(namespace).held
-        if standing.snapshot.quota_unseen:
-            raise QueueError(f"Quota is unknown: {standing.snapshot.quota_unseen}")
-        used = standing.ledger.used
+        allocations = self.line(namespace).held
+        if allocations.snapshot.quota_unseen:
+            raise QueueError(f"Quota is unknown: {allocations.snapshot.quota_unseen}")
+        used = allocations.ledger.used
         return [
             Usage(tree.name, node.name, r, used(node)[r], node.amounts[r], tree.limits(node))
-            for tree in standing.snapshot.forest.trees.values()
+            for tree in allocations.snapshot.forest.trees.values()
             for node in tree.nodes.values()
             for r in sorted(tree.resources)
         ]

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import pytest
 
-from gpu_spawner.formats.kueue_workload import pending_path, read_positions
+from gpu_spawner.formats.kueue.workload import pending_path, read_positions
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
 from tests.support import kueue
 from tests.support.following import until

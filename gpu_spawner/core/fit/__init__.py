@@ -1,0 +1,1 @@
+"""Room on nodes, the GPUs that they have, and whether pods fit."""

@@ -1,0 +1,63 @@
+"""Why pods do not fit: the one reason that is most worth telling."""
+
+from dataclasses import replace
+
+from gpu_spawner.core.fit.room import Room, copies
+from gpu_spawner.core.model.resources import is_extended
+from gpu_spawner.core.model.verdict import (
+    Missing,
+    Obstacle,
+    RoomShortfall,
+    TooManyPods,
+    Unselected,
+    Untolerated,
+    VolumeElsewhere,
+)
+from gpu_spawner.core.model.workload import PodSet
+
+
+def find_obstacle(room: Room, pod_sets: tuple[PodSet, ...]) -> Obstacle:
+    """The obstacle for pods that `room.place` found no place for."""
+    for pod_set in pod_sets:
+        one = replace(pod_set, count=1)
+        if room.place((one,)) is None:
+            return _for_one_pod(room, one)
+    _, left_over = room.fill(pod_sets)
+    pods = sum(pod_set.count for pod_set in pod_sets)
+    return TooManyPods(pods, pods - sum(count for _, count in left_over))
+
+
+def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
+    placement, free = pod.placement, room.free(pod)
+    nodes = list(room.nodes.values())
+    for resource in filter(is_extended, pod.requests):
+        nodes = [node for node in nodes if node.allocatable[resource]]
+        if not nodes:
+            return Missing(resource)
+    if not nodes:
+        return Missing("nodes")
+    selected = [node for node in nodes if placement.selects(node.name, node.labels)]
+    if not selected:
+        return Unselected()
+    tolerated = [node for node in selected if not placement.untolerated(node.taints)]
+    reachable = [node for node in tolerated if not placement.unreachable(node.name, node.labels)]
+
+    # Name a volume when it alone keeps the pod off a node, since freeing room would not help there.
+    for node in tolerated:
+        volume = placement.unreachable(node.name, node.labels)
+        if volume and (not reachable or copies(pod.requests, free[node.name])):
+            return VolumeElsewhere(volume.claim, volume.place)
+    for node in selected:
+        if not tolerated and (taint := placement.untolerated(node.taints)):
+            return Untolerated(taint, node.name)
+
+    # Each resource is judged on the nodes that have enough of the scarcer ones.
+    names = [node.name for node in reachable]
+    for resource in pod.requests.scarcest_first():
+        asked = pod.requests[resource]
+        enough = [name for name in names if free[name].get(resource, 0) >= asked]
+        if not enough:
+            break
+        names = enough
+    best = max(names, key=lambda name: free[name].get(resource, 0))
+    return RoomShortfall(resource, asked, max(0, free[best].get(resource, 0)), best)

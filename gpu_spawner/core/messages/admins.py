@@ -1,0 +1,179 @@
+"""Verdicts and endings in Kubernetes' own terms, for statuses, logs and the command line.
+
+InstaScale buys machines on the word "Insufficient", so only a shortage of room may contain it.
+"""
+
+from collections.abc import Sequence
+
+from gpu_spawner.core.model.quantity import format_amount
+from gpu_spawner.core.model.verdict import (
+    BeyondPools,
+    Blind,
+    Fault,
+    Missing,
+    NamespaceShortfall,
+    NeedsNodes,
+    Obstacle,
+    Outcome,
+    OutOfService,
+    PoolsSpent,
+    QuotaShortfall,
+    RoomShortfall,
+    TooManyPods,
+    Unseen,
+    Unselected,
+    Untolerated,
+    Verdict,
+    VolumeElsewhere,
+)
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+
+RECLAIMING = "Other work is leaving to make room for it."
+ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
+
+
+def explain(verdict: Verdict) -> str:
+    match verdict.obstacle:
+        case None:
+            return "Quota admits it and every pod fits a node."
+        case Fault(text):
+            return text
+        case Unseen() as unseen:
+            return _unseen(unseen)
+        case QuotaShortfall() as short:
+            return _quota(f"quota node {short.node} in tree {short.tree}", short, short.kept)
+        case NamespaceShortfall() as short:
+            return _quota(f"ResourceQuota {short.namespace}/{short.name} ({short.key})", short)
+        case obstacle:
+            return f"Insufficient resources: {_room(obstacle, verdict.outcome)}"
+
+
+def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: int = 0) -> str:
+    asked, used, limit = (
+        format_amount(short.resource, amount) for amount in (short.asked, short.used, short.limit)
+    )
+    if short.asked > short.limit:
+        return (
+            f"Over quota: it asks for {asked} {short.resource}, but {holder} allows {limit}. "
+            f"Ask for less, or raise the quota."
+        )
+    aside = f", with {format_amount(short.resource, kept)} kept for earlier work" if kept else ""
+    return (
+        f"Waiting for quota: it asks for {asked} {short.resource}, and {holder} is using "
+        f"{used} of {limit}{aside}."
+    )
+
+
+def _room(obstacle: Obstacle, outcome: Outcome) -> str:
+    never = outcome.refused
+    match obstacle:
+        case RoomShortfall(resource, asked, available, node, kept):
+            need = f"a pod needs {format_amount(resource, asked)} {resource} on one node"
+            most = format_amount(resource, available)
+            if never:
+                return (
+                    f"{need}, but the largest that it may use ({node}) has {most}. "
+                    f"Ask for less, or add a larger node."
+                )
+            aside = " Room is being kept for work that has waited longer." if kept else ""
+            return f"{need}, and the most that is free on a node it may use is {most}.{aside}"
+        case TooManyPods(pods, fit) if never:
+            return (
+                f"its {pods} pods must run at once, but even empty nodes hold only {fit}. "
+                f"Ask for fewer, or add nodes."
+            )
+        case TooManyPods(pods, fit):
+            return f"its {pods} pods must start at once, and there is room for {fit}."
+        case Untolerated(taint, node):
+            spelled = f"{taint.key}={taint.value}" if taint.value else taint.key
+            return (
+                f"every node that it could use has a taint that it does not tolerate ({node} has "
+                f"{spelled}:{taint.effect}). Add the toleration."
+            )
+        case Unselected():
+            return (
+                "no node with the resources that it needs matches its nodeSelector and required "
+                "node affinity. Correct them, or label a node."
+            )
+        case VolumeElsewhere(claim, place):
+            fix = "no node there can hold it. Add one, or move the volume"
+            return (
+                f"the volume of claim {claim} is in {place}, and "
+                f"{fix if never else 'no node there has room now'}."
+            )
+        case OutOfService(node):
+            return (
+                f"the nodes that could hold it, such as {node}, are cordoned, not ready or have "
+                f"unhealthy devices."
+            )
+        case NeedsNodes(pools):
+            return f"no node has room for it, so it waits for new nodes in {', '.join(pools)}."
+        case PoolsSpent(pools):
+            return (
+                f"it needs new nodes in {', '.join(pools)}, which cannot grow now. A pool stops "
+                f"at its maximum, and pauses after a node fails to come."
+            )
+        case BeyondPools():
+            return (
+                "the pools that it may use cannot hold all its pods, even at their maximum. Ask "
+                "for fewer, raise the maximum, or check the label orderedinstance."
+            )
+        case Missing("nodes"):
+            return "the cluster has no nodes. Add one."
+        case Missing(resource):
+            return f"no node has {resource}. Add such a node, or remove the request."
+    raise ValueError(f"{obstacle} is not about room")
+
+
+def on_one_node(obstacle: Obstacle | None) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            free, needed = (format_amount(resource, amount) for amount in (available, asked))
+            return f"has {free} {resource} free, of the {needed} needed"
+        case Untolerated(taint):
+            return f"has the taint {taint.key}, which is not tolerated"
+        case Unselected():
+            return "does not match the nodeSelector or the required affinity"
+        case VolumeElsewhere(claim, place):
+            return f"cannot mount claim {claim}, which is in {place}"
+        case Missing(resource):
+            return f"has no {resource}"
+    return "has room"
+
+
+def unblocked_by(blockers: Sequence[Workload] | None, ahead: int) -> str:
+    behind = f" It is also behind {ahead} more in line." if ahead else ""
+    if blockers is None:
+        return (
+            "No queued work's ending would be enough. Free the nodes of other pods, or add a node."
+        )
+    if not blockers:
+        return f"There is room, but it is kept for work that has waited longer.{behind}"
+    return f"It could start once this has ended: {', '.join(w.title for w in blockers)}.{behind}"
+
+
+def _unseen(unseen: Unseen) -> str:
+    if unseen.what is Blind.QUOTA:
+        return f"Quota cannot be read, so nothing is admitted: {unseen.detail}"
+    why = {
+        Blind.CAPACITY: unseen.detail,
+        Blind.DRA: f"a DRA DeviceClass supplies {unseen.detail}.",
+        Blind.POOLS: "no node has room, but an autoscaler may add one from an undeclared pool.",
+    }
+    return f"Capacity is unknown, so the scheduler decides: {why[unseen.what]}"
+
+
+def explain_ending(ending: Ending) -> str:
+    return {
+        Cause.COMPLETED: "All its Pods and Jobs succeeded.",
+        Cause.ITEM_FAILED: f"{ending.detail} failed.",
+        Cause.ITEM_DELETED: f"{ending.detail} was deleted.",
+        Cause.TIME_LIMIT: "It reached its time limit.",
+        Cause.UNSCHEDULABLE: f"A pod stayed unschedulable. The scheduler said: {ending.detail}",
+        Cause.TOO_FEW_PODS: f"Too few of its pods started in time: {ending.detail} did.",
+        Cause.NOT_CREATED: f"Its objects cannot be created yet: {ending.detail}",
+        Cause.REJECTED: f"The API server rejected {ending.detail}",
+        Cause.EVICTED: f"The queue evicted it: {ending.detail}",
+        Cause.RECLAIMED: f"Its quota is reclaimed for {ending.detail}.",
+    }[ending.cause]

@@ -1,0 +1,51 @@
+"""The small pieces that sentences are made of: numbers, amounts, times and suggestions."""
+
+from gpu_spawner.core.model.resources import CPU, PODS, is_extended
+
+
+def ordinal(count: int) -> str:
+    teen = count % 100 in (11, 12, 13)
+    return f"{count}{'th' if teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(count % 10, 'th')}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length and seconds % length == 0:
+            return plural(seconds // length, unit)
+    return plural(round(seconds / 60), "minute") if seconds > 120 else plural(seconds, "second")
+
+
+def rough_duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return plural(round(seconds / length), unit)
+    return plural(max(0, round(seconds)), "second")
+
+
+def number(resource: str, count: int) -> str:
+    if resource == CPU:
+        return f"{count / 1000:g}"
+    return str(count) if is_extended(resource) or resource == PODS else _bytes(count)
+
+
+def amount(resource: str, count: int) -> str:
+    if is_extended(resource):
+        return plural(count, "GPU")
+    if resource == CPU:
+        return plural(count / 1000, "CPU")
+    if resource == PODS:
+        return plural(count, "server slot")
+    return f"{_bytes(count)} of {resource.replace('ephemeral-storage', 'scratch disk')}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:g} {noun}{'' if count == 1 else 's'}"
+
+
+def _bytes(count: int) -> str:
+    return f"{round(count / 2**30, 1):g} GB" if count >= 2**30 else f"{count // 2**20} MB"
+
+
+def capitalised(clause: str) -> str:
+    """Unlike `str.capitalize`, this leaves the names in it alone."""
+    return clause[:1].upper() + clause[1:]

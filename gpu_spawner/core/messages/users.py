@@ -1,0 +1,216 @@
+"""Verdicts and endings in plain words. No Kubernetes terms, and no other user's name."""
+
+from gpu_spawner.core.messages.phrases import amount, duration, number, ordinal, plural
+from gpu_spawner.core.model.resources import is_extended
+from gpu_spawner.core.model.verdict import (
+    Blind,
+    Fault,
+    Missing,
+    NamespaceShortfall,
+    NeedsNodes,
+    Obstacle,
+    Outcome,
+    OutOfService,
+    PoolsSpent,
+    QuotaShortfall,
+    RoomShortfall,
+    Unseen,
+    Unselected,
+    Untolerated,
+    Verdict,
+    VolumeElsewhere,
+)
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+
+ASK_ADMIN = "ask your hub's admin"
+RECLAIMING = "Room is being cleared for you."
+MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
+ENDED_BY_QUEUE = "The cluster's queue ended it."
+QUEUE_DECIDING = "Waiting for the cluster's queue to admit your server."
+JOINING = "Joining the queue."
+YOUR_TURN = "It is your turn. Your server is starting."
+OVERTAKEN = "Higher-priority work has gone ahead of you, so the earlier estimate no longer holds."
+MOVED = "The cluster has changed, so the earlier estimate no longer holds."
+LEFT = "You have left the line."
+PLACE_KEPT = "The hub was restarted while you waited. Press Start to take up your place in line."
+NO_ANSWER = "The cluster is not answering. We will keep trying."
+CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
+
+
+def explain(verdict: Verdict) -> str:
+    match verdict.obstacle:
+        case None:
+            return "This can start now."
+        case Fault(text):
+            return f"This cannot be queued. Tell your hub's admin: {text}"
+        case Unseen(Blind.QUOTA):
+            return "The quota cannot be checked right now. Your server will wait until it can be."
+        case Unseen(Blind.POOLS):
+            return "No machine has room now, but the cluster may add one. This can take minutes."
+        case Unseen():
+            return "We cannot see what is free right now. You can still start, but you may wait."
+        case QuotaShortfall() as short:
+            return _quota(_holder(short), short, bool(short.kept))
+        case NamespaceShortfall() as short:
+            return _quota("this hub", short, kept=False)
+        case obstacle:
+            return _never(obstacle) if verdict.outcome.refused else _not_yet(obstacle)
+
+
+def _holder(short: QuotaShortfall) -> str:
+    if not short.own:
+        return f"the shared quota {short.node}"
+    return "the default team" if short.node == DEFAULT_TEAM else f"team {short.node}"
+
+
+def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
+    resource = short.resource
+    if short.asked > short.limit:
+        allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
+        return (
+            f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
+            f"{_choose(resource, short.limit)}, or {ASK_ADMIN} for more quota."
+        )
+    use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
+    aside = " The rest is kept for someone who has waited longer." if kept else ""
+    return f"Waiting for quota: {holder} is using {use}.{aside}"
+
+
+def _never(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"You asked for {amount(resource, asked)}, but the largest machine has "
+                f"{number(resource, available)}. {_choose(resource, available)}."
+            )
+        case Missing(resource) if is_extended(resource):
+            return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
+        case VolumeElsewhere(_, place):
+            return (
+                f"Your home folder is stored in {place}, where no machine can run this server. "
+                f"Choose another kind of server, or {ASK_ADMIN} to move it."
+            )
+        case Untolerated():
+            return (
+                f"The machines that could run this server are reserved for other work. "
+                f"Choose another kind of server, or {ASK_ADMIN} for access."
+            )
+        case Unselected():
+            return (
+                f"No machine is of the kind that this server needs. Choose another, or {ASK_ADMIN}."
+            )
+    return f"The cluster is too small for this. Choose something smaller, or {ASK_ADMIN}."
+
+
+def _not_yet(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(kept=True):
+            return "Waiting for room: what is free is kept for someone who has waited longer."
+        case RoomShortfall(resource, _, 0) if is_extended(resource):
+            return "Waiting for a GPU: all that you could use are busy."
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"Waiting for room: you asked for {amount(resource, asked)}, and no suitable "
+                f"machine has more than {number(resource, available)} free."
+            )
+        case VolumeElsewhere(_, place):
+            return f"Waiting for room in {place}, where your home folder is stored."
+        case NeedsNodes():
+            return "A machine must start first. That can take several minutes."
+        case PoolsSpent():
+            return "Waiting for a machine: none can be added right now. We will keep trying."
+        case OutOfService():
+            return "Waiting for a machine: those that could run this server are out of service."
+    return "Waiting for room: the machines that could run this are busy."
+
+
+def _choose(resource: str, most: int) -> str:
+    if not is_extended(resource):
+        return "Choose a smaller server"
+    return {0: "Start without a GPU", 1: "Choose 1"}.get(most, f"Choose {most} or fewer")
+
+
+def explain_ending(ending: Ending) -> str:
+    return {
+        Cause.COMPLETED: "It shut down.",
+        Cause.ITEM_FAILED: "It crashed, or its machine was lost.",
+        Cause.ITEM_DELETED: "It was removed from the cluster.",
+        Cause.TIME_LIMIT: "It reached its time limit.",
+        Cause.UNSCHEDULABLE: "No machine could take it after all.",
+        Cause.TOO_FEW_PODS: "It did not start in time.",
+        Cause.NOT_CREATED: "The cluster cannot accept it yet.",
+        Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
+        Cause.EVICTED: ENDED_BY_QUEUE,
+        Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
+    }[ending.cause]
+
+
+def cut_short(why: str) -> str:
+    return f"Your server did not start. {why} You can start it again."
+
+
+def waited_too_long(seconds: float) -> str:
+    return (
+        f"Your turn did not come within {duration(seconds)}, so you have left the line. "
+        f"Try again later, or ask for less."
+    )
+
+
+def as_kueue_says(outcome: Outcome, message: str) -> str:
+    """For when our own preview cannot see what Kueue does."""
+    if outcome is Outcome.OVER_QUOTA:
+        return f"This is more than your team's quota allows. Choose less, or {ASK_ADMIN} for more."
+    if outcome is Outcome.INVALID:
+        return explain(Verdict(outcome, Fault(message)))
+    return "Waiting for quota: your team's share is in use."
+
+
+def stopped(why: str) -> str:
+    return f"Your last server was stopped. {why} Your files are where you left them."
+
+
+def idle_too_long(seconds: float) -> str:
+    return f"It had been idle for {duration(seconds)}, and someone was waiting for its GPU."
+
+
+def starts_by(when: str) -> str:
+    return f"Your server starts by {when} at the latest."
+
+
+def gives_up(when: str) -> str:
+    return f"But a wait on this hub ends at {when}, so you may have to join the line again."
+
+
+def ends_at(when: str) -> str:
+    return f"Your server reaches its time limit, and stops, at {when}."
+
+
+def limits(time_limit: float | None, idle_limit: float) -> str:
+    running = f"It can run for {duration(time_limit)}." if time_limit else ""
+    idle = f"If it is idle for {duration(idle_limit)} while someone waits, it is stopped."
+    return f"{running} {idle if idle_limit else ''}".strip()
+
+
+def over_user_cap(asked: int, held: int, cap: int) -> str:
+    others = (
+        f" Your other servers have {held}. Stop one, or choose fewer." if held else " Choose fewer."
+    )
+    return f"You asked for {plural(asked, 'GPU')}, but each user may have {cap} in all.{others}"
+
+
+def in_line(position: int) -> str:
+    return f"You are {ordinal(position)} in line."
+
+
+def would_be_in_line(position: int) -> str:
+    return f"You would be {ordinal(position)} in line."
+
+
+def team_use(team: str, resource: str, used: int, quota: int, hard: bool) -> str:
+    who = "The default team" if team == DEFAULT_TEAM else f"Team {team}"
+    if used > quota and not hard:
+        own, borrowed = number(resource, quota), number(resource, used - quota)
+        return f"{who} is using {amount(resource, used)}: its own {own}, and {borrowed} borrowed."
+    may_borrow = "" if hard else ", and may borrow more"
+    return f"{who} is using {number(resource, used)} of its {amount(resource, quota)}{may_borrow}."

@@ -1,0 +1,1 @@
+"""What decisions read and return: resources, nodes, workloads, settings and verdicts."""

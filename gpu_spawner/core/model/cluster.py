@@ -1,0 +1,80 @@
+"""Nodes and pods, reduced to what decisions read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gpu_spawner.core.model.constraints import Placement, Taint
+from gpu_spawner.core.model.resources import NOTHING, Resources
+
+Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Resources
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()  # a cordon is among them
+    unhealthy: Resources = NOTHING  # devices that it has but does not offer
+    created: float = 0
+    machine: str = ""  # namespace/name
+    leaving: bool = False  # we have cordoned it, to give it back
+    # Worked out once, since a node outlives many snapshots and each of them sorts by it.
+    size: tuple[int, int, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", self.allocatable.size())
+
+    def accepts(self, placement: Placement) -> bool:
+        return (
+            placement.untolerated(self.taints) is None
+            and placement.selects(self.name, self.labels)
+            and placement.unreachable(self.name, self.labels) is None
+        )
+
+    def in_service(self) -> "Node":
+        """This node as it would be once uncordoned, ready and healthy."""
+        lasting = self.taints and tuple(taint for taint in self.taints if not taint.passes)
+        if lasting == self.taints and not self.unhealthy:
+            return self
+        allocatable = self.allocatable + self.unhealthy
+        return replace(self, allocatable=allocatable, taints=lasting, unhealthy=NOTHING)
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    """The workload that a pod came from. The pod may outlive it."""
+
+    workload: str
+    uid: str = ""
+    item: str = ""
+    teams: Teams = ()  # that it was admitted to
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    requests: Resources
+    node: str = ""
+    phase: str = "Running"
+    priority: int = 0
+    member: Membership | None = None
+    resident: bool = False  # a DaemonSet's or a static pod: it stays as long as its node does
+    terminating: bool = False
+    gone_by: float = 0  # when its grace period ends, if it is terminating
+    placement: Placement | None = None  # only while the scheduler is looking for its node
+    unschedulable: str = ""  # the scheduler's reason
+    unschedulable_since: float = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+@dataclass(frozen=True, slots=True)
+class PriorityClass:
+    name: str
+    value: int
+    preempts: bool = True
+    default: bool = False

@@ -1,0 +1,91 @@
+"""The shared settings: whatever changes a verdict, so every process must agree on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.model.pool import Pool
+
+WORKLOAD_KINDS = frozenset(
+    {
+        "v1/Pod",
+        "v1/Service",
+        "v1/ConfigMap",
+        "batch/v1/Job",
+        "apps/v1/Deployment",
+        "apps/v1/StatefulSet",
+    }
+)
+_KNOWN_GPUS = (
+    "nvidia.com/gpu",
+    "nvidia.com/mig-",
+    "amd.com/gpu",
+    "amd.com/cpx_",
+    "amd.com/dpx_",
+    "amd.com/qpx_",
+    "amd.com/spx_",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+    "intel.com/gpu",
+    "habana.ai/gaudi",
+)
+# Device plugins advertise these beside their GPUs, under the same prefixes.
+_NOT_GPUS = ("_monitoring", "gpumem", "gpucores", "gpumem-percentage")
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceRule:
+    teams: tuple[str, ...] = ()  # empty allows any; the first is for work that names none
+    max_priority: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    backend: str = "auto"
+    gpu_resources: tuple[str, ...] = ()
+    tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    pools: tuple[Pool, ...] = ()
+    pools_complete: bool = False
+    allowed_kinds: frozenset[str] = WORKLOAD_KINDS
+    namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
+    strict_serving: bool = False
+    dashboard_namespaces: tuple[str, ...] = ("redhat-ods-applications", "opendatahub")
+    time_limit: float = 0
+    team_time_limits: Mapping[str, float] = field(default_factory=dict)
+    keep_room_after: float = 30 * 60
+    unschedulable_timeout: float = 2 * 60
+    machine_timeout: float = 15 * 60
+    idle_node_timeout: float = 10 * 60
+    faults: Mapping[str, str] = field(default_factory=dict)  # by the key that could not be read
+
+    @property
+    def fault(self) -> str:
+        return " ".join(self.faults.values())
+
+    def is_gpu(self, resource: str) -> bool:
+        return resource in self.gpu_resources or (
+            resource.startswith(_KNOWN_GPUS) and not resource.endswith(_NOT_GPUS)
+        )
+
+    def gpus(self, amounts: Mapping[str, int]) -> dict[str, int]:
+        """The GPU resources among `amounts`, without those that are zero."""
+        return {name: count for name, count in amounts.items() if count > 0 and self.is_gpu(name)}
+
+    def gpu_count(self, amounts: Mapping[str, int]) -> int:
+        return sum(self.gpus(amounts).values())
+
+    def time_limit_for(self, team: str) -> int | None:
+        """Seconds that a GPU server of this team may run."""
+        return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
+
+    def rule_for(self, namespace: str) -> NamespaceRule:
+        """That of its own name, else that of the longest pattern which covers it."""
+        if namespace in self.namespaces:
+            return self.namespaces[namespace]
+        patterns = [pattern for pattern in self.namespaces if covers(pattern, namespace)]
+        return self.namespaces[max(patterns, key=len)] if patterns else NamespaceRule()
+
+
+def covers(pattern: str, namespace: str) -> bool:
+    """A pattern is a namespace's name, or a prefix and then `*`."""
+    return namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern

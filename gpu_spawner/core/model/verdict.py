@@ -1,0 +1,177 @@
+"""The answer to "can these pods run, for this team, now?", as data."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from gpu_spawner.core.model.constraints import Taint
+
+
+class Outcome(StrEnum):
+    STARTS_NOW = "starts-now"
+    WAITS_FOR_QUOTA = "waits-for-quota"
+    NEEDS_SCALE_UP = "needs-scale-up"
+    WAITS_FOR_CAPACITY = "waits-for-capacity"
+    OVER_QUOTA = "over-quota"
+    NEVER_FITS = "never-fits"
+    NO_GPUS = "no-gpus"
+    INVALID = "invalid"
+    UNKNOWN = "unknown"
+
+    @property
+    def rank(self) -> int:
+        """Lower is better for whoever is asking."""
+        hopeful = (self.STARTS_NOW, self.UNKNOWN, self.NEEDS_SCALE_UP, self.WAITS_FOR_CAPACITY)
+        return hopeful.index(self) if self in hopeful else len(hopeful) + list(Outcome).index(self)
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is others' leaving that it waits for."""
+        return self in (self.WAITS_FOR_QUOTA, self.WAITS_FOR_CAPACITY)
+
+    @property
+    def refused(self) -> bool:
+        """Whether no amount of waiting would help."""
+        return self in (self.OVER_QUOTA, self.NEVER_FITS, self.NO_GPUS, self.INVALID)
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaShortfall:
+    tree: str
+    node: str  # the quota node whose limit stopped the request
+    resource: str
+    asked: int
+    used: int
+    limit: int
+    kept: int = 0  # set aside for work that has waited long
+    own: bool = True  # whether the node is the team itself, not one that it shares
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceShortfall:
+    namespace: str
+    name: str  # of the ResourceQuota
+    key: str  # as the ResourceQuota spells it
+    resource: str
+    asked: int
+    used: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class RoomShortfall:
+    """A pod needs more of one resource than the best node has: free, or ever if it never fits."""
+
+    resource: str
+    asked: int
+    available: int
+    node: str
+    kept: bool = False  # it would fit but for room set aside for work that has waited long
+
+
+@dataclass(frozen=True, slots=True)
+class TooManyPods:
+    """Each pod fits somewhere, but not all of them at once."""
+
+    pods: int
+    fit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Untolerated:
+    taint: Taint
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unselected:
+    """No node that has the resources matches the pod's selector and affinity."""
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeElsewhere:
+    claim: str
+    place: str
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfService:
+    """The only nodes that could hold it are cordoned, not ready or have unhealthy devices."""
+
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class NeedsNodes:
+    pools: tuple[str, ...]
+    autoscaled: bool  # an autoscaler adds them, once it sees the pods
+
+
+@dataclass(frozen=True, slots=True)
+class PoolsSpent:
+    """Only a new node could hold it, and its pools are at their maximum or have just failed."""
+
+    pools: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class BeyondPools:
+    """Each pod fits some node, but the pools that it may use can never hold them all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    resource: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    text: str
+
+
+class Blind(Enum):
+    QUOTA = auto()
+    CAPACITY = auto()
+    DRA = auto()
+    POOLS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Unseen:
+    what: Blind
+    detail: str = ""
+
+
+Obstacle = (
+    QuotaShortfall
+    | NamespaceShortfall
+    | RoomShortfall
+    | TooManyPods
+    | Untolerated
+    | Unselected
+    | VolumeElsewhere
+    | OutOfService
+    | NeedsNodes
+    | PoolsSpent
+    | BeyondPools
+    | Missing
+    | Fault
+    | Unseen
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    obstacle: Obstacle | None = None
+
+    @property
+    def admits(self) -> bool:
+        """Whether the pods go to the scheduler now. Quota that cannot be read admits nothing."""
+        if isinstance(self.obstacle, Unseen):
+            return self.obstacle.what is not Blind.QUOTA
+        if isinstance(self.obstacle, NeedsNodes):
+            return self.obstacle.autoscaled
+        return self.outcome is Outcome.STARTS_NOW
+
+
+STARTS_NOW = Verdict(Outcome.STARTS_NOW)

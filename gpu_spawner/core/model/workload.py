@@ -1,0 +1,133 @@
+"""Work that asks the queue for room: a notebook, a batch job or a model server's replica."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from gpu_spawner.core.model.cluster import Pod, Teams
+from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.resources import NOTHING, Resources, total
+
+_POD_PREFIX = "pod:"
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    """Identical pods that must all run at once."""
+
+    requests: Resources
+    count: int = 1
+    placement: Placement = field(default_factory=Placement)
+    priority: int | None = None  # None until its priority class has been looked up
+    priority_class: str = ""
+    preempts: bool = True
+    limits: Resources = NOTHING  # only a ResourceQuota looks at these
+    claims: tuple[str, ...] = ()
+    instance_type: str = ""  # of any node that is added for it
+    item: str = ""
+    completions: int | None = None  # None for pods that run until they are deleted
+
+
+def demand_of(pod_sets: Iterable[PodSet]) -> Resources:
+    return total(pod_set.requests * pod_set.count for pod_set in pod_sets)
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One object that a workload creates."""
+
+    api_version: str
+    kind: str
+    name: str
+    namespace: str = ""
+    done_when: tuple[str, ...] = ()  # condition types, in lower case
+    cleans_up: bool = False  # it deletes itself when it is done
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def finite(self) -> bool:
+        return self.kind in ("Pod", "Job") or bool(self.done_when)
+
+
+class Phase(Enum):
+    WAITING = auto()
+    ADMITTED = auto()
+    ENDED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    namespace: str
+    name: str
+    pod_sets: tuple[PodSet, ...] = ()
+    demand: Resources = NOTHING  # what quota is charged
+    uid: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    items: tuple[Item, ...] = ()
+    fault: str = ""  # why it could not be read
+    priority: int = 0
+    created: float = 0
+    first_seen: float = 0
+    time_limit: float | None = None
+    exists: bool = False  # it is a pod already, so a ResourceQuota has counted it
+    min_available: int = 0
+    start_within: float = 300  # how long `min_available` pods may take to start
+
+    phase: Phase = Phase.WAITING
+    teams: Teams = ()  # that it was admitted to
+    admitted_at: float = 0
+    ungated: bool = False  # admitted with no room in sight, for the scheduler to find some
+    not_before: float = 0  # it was sent back to the queue, and pauses until then
+    invited: bool = False  # room is held while its submitter is asked to confirm
+    absent: bool = False  # its submitter did not answer: it keeps its place and lets others pass
+    was_evicted: bool = False
+    reclaiming: bool = False  # others are leaving to make room for it
+    evict_at: float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def object_name(self) -> str:
+        return self.name.removeprefix(_POD_PREFIX)
+
+    @property
+    def title(self) -> str:
+        return f"{'Pod' if self.exists else 'AppWrapper'} {self.namespace}/{self.object_name}"
+
+    @property
+    def rank(self) -> tuple[int, float, float, str]:
+        """Its place in line: priority, then age."""
+        return -self.priority, self.created, self.first_seen, self.key
+
+    def unplaced(self, pods: Sequence[Pod]) -> tuple[PodSet, ...]:
+        """The pods that it still expects to put on nodes, given those that it has."""
+        placed: dict[str, int] = {}
+        succeeded: dict[str, int] = {}
+        for pod in pods:
+            item = pod.member.item if pod.member else ""
+            if pod.phase == "Succeeded":
+                succeeded[item] = succeeded.get(item, 0) + 1
+            elif pod.node and not pod.finished:
+                placed[item] = placed.get(item, 0) + 1
+        missing = []
+        for pod_set in self.pod_sets:
+            expected = pod_set.count
+            if pod_set.completions is not None:
+                expected = min(expected, pod_set.completions - succeeded.get(pod_set.item, 0))
+            # Pods that another controller created do not say which item they came from.
+            item = pod_set.item if pod_set.item in placed else ""
+            found = max(0, min(expected, placed.get(item, 0)))
+            placed[item] = placed.get(item, 0) - found
+            if expected > found:
+                missing.append(replace(pod_set, count=expected - found))
+        return tuple(missing)
+
+
+def own_workload(pod_name: str) -> str:
+    """The name of the workload that a gated pod is. No wrapper can have it."""
+    return _POD_PREFIX + pod_name

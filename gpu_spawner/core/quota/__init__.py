@@ -1,0 +1,1 @@
+"""Quota trees, the ledger of what is used, and Kueue's arithmetic."""

@@ -1,0 +1,123 @@
+"""Building the quota forest from its nodes, and finding what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import groupby
+
+from gpu_spawner.core.model.resources import CPU, Resources
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.quota.tree import (
+    MAX_DEPTH,
+    CpuUnit,
+    Forest,
+    Problem,
+    QuotaNode,
+    Tree,
+    ancestry,
+)
+
+
+def build_forest(nodes: Iterable[QuotaNode]) -> Forest:
+    """The forest that these nodes describe. A fault stops only the work below it."""
+    problems: list[Problem] = []
+    ordered = sorted(nodes, key=lambda node: (node.tree, node.source))
+    trees = {
+        name: _build_tree(name, list(members), problems)
+        for name, members in groupby(ordered, key=lambda node: node.tree)
+    }
+    return Forest(trees, tuple(dict.fromkeys(problems)))
+
+
+def _build_tree(name: str, members: list[QuotaNode], problems: list[Problem]) -> Tree:
+    problems.extend(Problem(node.source, node.fault) for node in members if node.fault)
+    nodes = _without_duplicates([node for node in members if node.name], problems)
+    paths = {node: ancestry(nodes, node) for node in nodes}
+    tops = Counter(path[-1].name for path in paths.values() if not path[-1].parent)
+    # A stray node without a parent must not take the place of the root that work runs under.
+    root = min(tops, key=lambda top: (-tops[top], top), default="")
+    parents = {node.parent for node in nodes.values()}
+    missing = {parent: _fix_for(parent, nodes) for parent in parents - nodes.keys() - {""}}
+    for path in paths.values():
+        if fault := _fault_of(path, missing, root):
+            problems.append(Problem(path[0].source, fault))
+            nodes[path[0].name] = replace(path[0], fault=fault)
+    sound = {name for name in nodes if not any(step.fault for step in ancestry(nodes, name))}
+    if _means_millicores(members, root, sound, problems):
+        nodes = {name: _in_millicores(node) for name, node in nodes.items()}
+    leaves = {leaf: ancestry(nodes, leaf) for leaf in nodes if leaf not in parents}
+    resources = frozenset(resource for node in members for resource in node.amounts)
+    return Tree(name, root, nodes, resources, leaves)
+
+
+def _fix_for(parent: str, nodes: Mapping[str, QuotaNode]) -> str:
+    others = (node.name for node in nodes.values() if node.parent != parent)
+    return suggest(parent, others) or " Create it or fix spec.parent."
+
+
+def _fault_of(path: tuple[QuotaNode, ...], missing: Mapping[str, str], root: str) -> str:
+    node = path[0]
+    about = f"QuotaSubtree {node.source}:"
+    if len(path) > MAX_DEPTH:
+        return f'{about} "{node.name}" is more than {MAX_DEPTH} levels deep. Flatten the tree.'
+    if not node.parent and node.name != root:
+        return (
+            f'{about} "{node.name}" has no parent, but tree "{node.tree}" already has the root '
+            f'"{root}". Set spec.parent.'
+        )
+    if node.parent in missing:
+        return f'{about} parent "{node.parent}" does not exist.{missing[node.parent]}'
+    if path[-1].parent == node.name:
+        cycle = " -> ".join(step.name for step in (*path, node))
+        return f"{about} the parents form a cycle ({cycle}). Point spec.parent towards the root."
+    return ""
+
+
+def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> dict[str, QuotaNode]:
+    nodes: dict[str, QuotaNode] = {}
+    for node in members:
+        first = nodes.setdefault(node.name, node)
+        if first is node:
+            continue
+        message = (
+            f'QuotaSubtree {node.source}: duplicate node "{node.name}", which QuotaSubtree '
+            f"{first.source} defines too. Rename or remove one."
+        )
+        problems.extend(Problem(source, message) for source in (first.source, node.source))
+        # Under one parent the stricter reading opens no limit. Under two there is no such reading.
+        names = {**first.amounts, **node.amounts}
+        nodes[node.name] = replace(
+            first,
+            amounts=Resources({r: min(first.amounts[r], node.amounts[r]) for r in names}),
+            hard=first.hard or node.hard,
+            cpu_unit=node.cpu_unit if node.cpu_unit is CpuUnit.BARE else first.cpu_unit,
+            fault=first.fault or node.fault or (message if first.parent != node.parent else ""),
+        )
+    return nodes
+
+
+def _means_millicores(
+    members: list[QuotaNode], root: str, sound: set[str], problems: list[Problem]
+) -> bool:
+    """The first users of ibm.com/v1 wrote `cpu: 2000` for two cores."""
+    if any(node.cpu_unit is CpuUnit.MILLICORES for node in members):
+        return True
+    bare = [node for node in members if node.cpu_unit is CpuUnit.BARE]
+    large = next((n for n in bare if n.name == root and n.amounts[CPU] >= 1000 * 1000), None)
+    # A broken or duplicate node has no say, or it would raise every limit a thousandfold.
+    deciding = sound - {node.name for node in bare}
+    if not large or any(n.cpu_unit is CpuUnit.QUANTITY and n.name in deciding for n in members):
+        return False
+    message = (
+        f'QuotaSubtree {large.source}: CPU amounts in tree "{large.tree}" are read as millicores, '
+        f"because all are bare integers and the root has 1000 or more. To mean cores, set the "
+        f"annotation gpu-spawner/cpu-unit: cores."
+    )
+    problems.append(Problem(large.source, message, warning=True))
+    return True
+
+
+def _in_millicores(node: QuotaNode) -> QuotaNode:
+    if node.cpu_unit is not CpuUnit.BARE:
+        return node
+    return replace(node, amounts=Resources({**node.amounts, CPU: node.amounts[CPU] // 1000}))

@@ -1,0 +1,61 @@
+"""Quota in use: one sum for each quota node, so it depends on no history."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.verdict import QuotaShortfall
+from gpu_spawner.core.quota.tree import Forest, QuotaNode, Tree
+
+
+class Ledger:
+    def __init__(self, forest: Forest) -> None:
+        self.forest = forest
+        self._used: defaultdict[tuple[str, str], Resources] = defaultdict(Resources)
+        self._kept: defaultdict[tuple[str, str], Resources] = defaultdict(Resources)
+
+    def used(self, node: QuotaNode) -> Resources:
+        return self._used[node.tree, node.name]
+
+    def charge(self, teams: Teams, demand: Resources) -> None:
+        for _, node in self.nodes(teams):
+            self._used[node.tree, node.name] += demand
+
+    def refund(self, teams: Teams, demand: Resources) -> None:
+        self.charge(teams, demand * -1)
+
+    def keep(self, teams: Teams, demand: Resources) -> None:
+        """Set `demand` aside for work that waits.
+
+        Nodes above the lowest one that stops it are left alone: a team that waits for its own
+        limit must not idle what other teams share.
+        """
+        stopped_at: dict[str, str] = {}
+        for short in self.shortfalls(teams, demand):
+            stopped_at.setdefault(short.tree, short.node)
+        for name, leaf in teams:
+            for node in self.forest.trees[name].path(leaf):
+                self._kept[name, node.name] += demand
+                if node.name == stopped_at.get(name) or (stopped_at and name not in stopped_at):
+                    break
+
+    def shortfalls(self, teams: Teams, demand: Resources) -> Iterator[QuotaShortfall]:
+        """Each ceiling that `demand` would pass, from each leaf up."""
+        resources = demand.positive().scarcest_first() if teams else ()
+        for tree, node in self.nodes(teams):
+            if not tree.limits(node):
+                continue
+            used, kept = self.used(node), self._kept[tree.name, node.name]
+            for resource in resources:
+                asked, limit = demand[resource], node.amounts[resource]
+                if resource in tree.resources and used[resource] + kept[resource] + asked > limit:
+                    own = node.name in tree.leaves
+                    amounts = asked, used[resource], limit, kept[resource]
+                    yield QuotaShortfall(tree.name, node.name, resource, *amounts, own)
+
+    def nodes(self, teams: Teams) -> Iterator[tuple[Tree, QuotaNode]]:
+        for name, leaf in teams:
+            if tree := self.forest.trees.get(name):
+                for node in tree.path(leaf):
+                    yield tree, node

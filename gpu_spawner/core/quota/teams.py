@@ -1,0 +1,103 @@
+"""Which team work belongs to, and whether it may ask for what it asks."""
+
+from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.settings import NamespaceRule, Settings
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.model.verdict import Fault
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM, Forest, Tree
+
+# Names the team in every tree that has such a leaf. A tree's own label takes precedence.
+TEAM_LABEL = "gpu-spawner/team"
+
+
+def leaf_in(tree: Tree, workload: Workload, rule: NamespaceRule) -> str:
+    if named := workload.labels.get(tree.name):
+        return named
+    team = workload.labels.get(TEAM_LABEL)
+    choices = (team, *rule.teams) if team else rule.teams
+    return next((choice for choice in choices if choice in tree.leaves), DEFAULT_TEAM)
+
+
+def teams_of(workload: Workload, forest: Forest, settings: Settings) -> Teams:
+    """Where it is charged. Admission fixes this, so relabelling running work gains nothing."""
+    admitted, rule = dict(workload.teams), settings.rule_for(workload.namespace)
+    # A wrapper's status is the dispatcher's word. A pod's annotation may be its tenant's.
+    if rule.teams and (workload.exists or not workload.uid):
+        admitted = {tree: leaf for tree, leaf in admitted.items() if leaf in rule.teams}
+    return tuple(
+        (tree.name, admitted.get(tree.name) or leaf_in(tree, workload, rule))
+        for tree in forest.trees.values()
+    )
+
+
+def leaves_of(teams: Teams) -> str:
+    """As one label for a person to read."""
+    return ",".join(dict.fromkeys(leaf for _, leaf in teams))
+
+
+def find_fault(workload: Workload, forest: Forest, settings: Settings) -> Fault | None:
+    """What makes the workload invalid, whatever is free."""
+    text = workload.fault or _bad_item(workload, settings) or _bad_claim(workload, forest, settings)
+    return Fault(text) if text else None
+
+
+def _bad_item(workload: Workload, settings: Settings) -> str:
+    for index, item in enumerate(workload.items):
+        where = f"spec.resources.GenericItems[{index}].generictemplate"
+        if f"{item.api_version}/{item.kind}" not in settings.allowed_kinds:
+            return (
+                f"{where}: {item.api_version}/{item.kind} is not an allowed kind. Remove it, or "
+                f"ask an admin to add it to the setting allowedKinds."
+            )
+        if item.namespace not in ("", workload.namespace):
+            return (
+                f'{where}.metadata.namespace: "{item.namespace}" is not the wrapper\'s own '
+                f'namespace. Write "{workload.namespace}" or leave it out.'
+            )
+    return ""
+
+
+def _bad_claim(workload: Workload, forest: Forest, settings: Settings) -> str:
+    rule = settings.rule_for(workload.namespace)
+    if rule.max_priority is not None and workload.priority > rule.max_priority:
+        return (
+            f"spec.priority: {workload.priority} is more than namespace {workload.namespace} may "
+            f"claim. Use {rule.max_priority} or less."
+        )
+    named = [workload.labels.get(label) for label in (TEAM_LABEL, *forest.trees)]
+    for team in filter(None, named):
+        if rule.teams and team not in rule.teams:
+            return (
+                f'Namespace {workload.namespace} may not use team "{team}". '
+                f"Use {' or '.join(rule.teams)}."
+            )
+    # A mistyped team must not fall through to `default`, which the namespace may be denied.
+    implied = () if any(named) else rule.teams
+    wanted = (named[0],) if named[0] else implied
+    if wanted and forest.trees and forest.teams.isdisjoint(wanted):
+        return f'No quota tree has a team "{wanted[0]}".{_choices(wanted[0], forest.teams)}'
+    for tree in forest.trees.values():
+        if fault := _bad_leaf(tree, leaf_in(tree, workload, rule)):
+            return fault
+    return ""
+
+
+def _bad_leaf(tree: Tree, leaf: str) -> str:
+    if fault := next((node.fault for node in tree.path(leaf) if node.fault), ""):
+        return fault
+    if leaf in tree.leaves:
+        return ""
+    if leaf == DEFAULT_TEAM:
+        return (
+            f'No team is named for quota tree "{tree.name}", which has no "{DEFAULT_TEAM}" team. '
+            f'Set the label "{tree.name}", or ask an admin for a team.'
+        )
+    problem = "is not a leaf" if leaf in tree.nodes else "does not exist"
+    return f'Team "{leaf}" {problem} in quota tree "{tree.name}".{_choices(leaf, set(tree.leaves))}'
+
+
+def _choices(name: str, teams: set[str]) -> str:
+    if not teams:
+        return " Ask an admin to check the QuotaSubtrees."
+    return suggest(name, teams) or f" Use one of: {', '.join(sorted(teams)[:10])}."

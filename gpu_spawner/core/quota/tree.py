@@ -1,0 +1,75 @@
+"""The shape of the quota forest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from gpu_spawner.core.model.resources import Resources
+
+DEFAULT_TEAM = "default"
+MAX_DEPTH = 64
+
+
+class CpuUnit(Enum):
+    """How a node's CPU amount was written, which decides how its tree's bare integers are read."""
+
+    BARE = auto()  # cores or millicores; held as cores until the tree is known
+    QUANTITY = auto()
+    MILLICORES = auto()  # by annotation
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaNode:
+    name: str
+    amounts: Resources
+    parent: str = ""
+    hard: bool = False
+    tree: str = ""
+    source: str = ""  # namespace/name of its QuotaSubtree
+    fault: str = ""  # while this is set, nothing is admitted below it
+    cpu_unit: CpuUnit | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    source: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    name: str
+    root: str  # empty when every node names a parent
+    nodes: Mapping[str, QuotaNode]
+    resources: frozenset[str]
+    leaves: Mapping[str, tuple[QuotaNode, ...]]  # each team's path, from its leaf up
+
+    def path(self, name: str) -> tuple[QuotaNode, ...]:
+        """The nodes that work admitted to `name` is charged to, even if the tree has changed."""
+        path = self.leaves.get(name) or ancestry(self.nodes, name)
+        if self.root and (not path or path[-1].name != self.root):
+            return (*path, self.nodes[self.root])
+        return path
+
+    def limits(self, node: QuotaNode) -> bool:
+        """Whether its amounts are a ceiling, and not only a guarantee."""
+        return node.hard or node.name == self.root
+
+
+@dataclass(frozen=True, slots=True)
+class Forest:
+    trees: Mapping[str, Tree] = field(default_factory=dict)
+    problems: Sequence[Problem] = ()
+
+    @property
+    def teams(self) -> set[str]:
+        return {leaf for tree in self.trees.values() for leaf in tree.leaves}
+
+
+def ancestry(nodes: Mapping[str, QuotaNode], name: str) -> tuple[QuotaNode, ...]:
+    path: dict[str, QuotaNode] = {}
+    while name in nodes and name not in path and len(path) <= MAX_DEPTH:
+        path[name] = nodes[name]
+        name = nodes[name].parent
+    return tuple(path.values())

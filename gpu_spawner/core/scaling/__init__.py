@@ -1,0 +1,1 @@
+"""Node pools, and the plans that grow and shrink them."""

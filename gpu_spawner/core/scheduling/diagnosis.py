@@ -1,0 +1,41 @@
+"""Why one workload waits, node by node, and whose leaving would let it start."""
+
+from dataclasses import replace
+
+from gpu_spawner.core.fit.obstacle import find_obstacle
+from gpu_spawner.core.fit.room import Room
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.verdict import Obstacle
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.victims import fewest
+
+
+def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle | None]:
+    """What keeps its largest pod off each node. None where there is room."""
+    pod_sets = snapshot.resolve(workload.namespace, workload.pod_sets)
+    if not pod_sets:
+        return {}
+    pod = (replace(max(pod_sets, key=lambda pods: pods.requests.size()), count=1),)
+    on_node: dict[str, list[Pod]] = {}
+    for other in snapshot.pods:
+        on_node.setdefault(other.node, []).append(other)
+    rooms = {node.name: Room([node], on_node.get(node.name, ())) for node in snapshot.nodes}
+    return {
+        name: None if rooms[name].place(pod) else find_obstacle(rooms[name], pod)
+        for name in sorted(rooms)
+    }
+
+
+def blockers(snapshot: Snapshot, workload: Workload, now: float) -> list[Workload] | None:
+    """The fewest holders whose leaving lets it start, soonest first. None if none would do."""
+    allocations = Allocations(snapshot, now)
+
+    def end(other: Workload) -> float:
+        return other.admitted_at + (other.time_limit or float("inf"))
+
+    candidates = sorted(allocations.holdings.values(), key=lambda holding: end(holding.workload))
+    needed = fewest(allocations, candidates, lambda: judge(allocations, workload).admits)
+    return None if needed is None else sorted((one.workload for one in needed), key=end)

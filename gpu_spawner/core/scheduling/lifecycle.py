@@ -1,0 +1,91 @@
+"""When admitted work is over, or must go back to the queue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Item, Workload
+
+
+class ItemState(Enum):
+    ACTIVE = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    GONE = auto()
+
+
+class Cause(StrEnum):
+    COMPLETED = "completed"
+    ITEM_FAILED = "item-failed"
+    ITEM_DELETED = "item-deleted"
+    TIME_LIMIT = "time-limit"
+    UNSCHEDULABLE = "unschedulable"
+    TOO_FEW_PODS = "too-few-pods"
+    NOT_CREATED = "not-created"
+    REJECTED = "rejected"
+    RECLAIMED = "reclaimed"
+    EVICTED = "evicted"  # by another queue, for a reason of its own
+
+    @property
+    def requeues(self) -> bool:
+        return self in (self.UNSCHEDULABLE, self.TOO_FEW_PODS, self.NOT_CREATED, self.RECLAIMED)
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    cause: Cause
+    at: float = 0  # it takes effect then, unless something changes first
+    detail: str = ""
+
+
+def item_state(item: Item, conditions: frozenset[str] | None) -> ItemState:
+    """From the types of its true conditions, in lower case. None means that it does not exist."""
+    if conditions is None:
+        return ItemState.SUCCEEDED if item.cleans_up else ItemState.GONE
+    if "failed" in conditions:
+        return ItemState.FAILED
+    done = any(wanted in found for wanted in item.done_when for found in conditions)
+    succeeded = done or not conditions.isdisjoint({"complete", "succeeded"})
+    return ItemState.SUCCEEDED if succeeded else ItemState.ACTIVE
+
+
+def next_ending(
+    workload: Workload,
+    pods: Sequence[Pod],
+    items: Mapping[str, ItemState],
+    settings: Settings,
+    contested: bool = False,
+) -> Ending | None:
+    """The first thing that ends this run of `workload`, now or later."""
+    for key, state in items.items():
+        if state is ItemState.FAILED:
+            return Ending(Cause.ITEM_FAILED, detail=key)
+        if state is ItemState.GONE:
+            return Ending(Cause.ITEM_DELETED, detail=key)
+    finite = [item for item in workload.items if item.finite]
+    if finite and all(items.get(item.key) is ItemState.SUCCEEDED for item in finite):
+        return Ending(Cause.COMPLETED)
+
+    endings = []
+    if workload.time_limit:
+        endings.append(Ending(Cause.TIME_LIMIT, workload.admitted_at + workload.time_limit))
+    patience = settings.machine_timeout if workload.ungated else settings.unschedulable_timeout
+    # Recreating a contested pod would send it to the back of the scheduler's own line.
+    for pod in () if contested else pods:
+        if pod.unschedulable:
+            deadline = pod.unschedulable_since + patience
+            endings.append(Ending(Cause.UNSCHEDULABLE, deadline, pod.unschedulable))
+    expects_pods = any(pod_set.count for pod_set in workload.pod_sets)
+    if expects_pods and not pods and all(item.kind in _POD_OWNERS for item in workload.items):
+        endings.append(Ending(Cause.TOO_FEW_PODS, workload.admitted_at + patience, "0"))
+    healthy = sum(pod.phase in ("Running", "Succeeded") for pod in pods)
+    if healthy < workload.min_available:
+        deadline = workload.admitted_at + workload.start_within
+        endings.append(Ending(Cause.TOO_FEW_PODS, deadline, str(healthy)))
+    return min(endings, key=lambda ending: ending.at, default=None)
+
+
+# Kinds whose pods, if any, are sure to carry our labels. Of others, seeing no pod proves nothing.
+_POD_OWNERS = ("Job", "Deployment", "StatefulSet", "Service", "ConfigMap")

@@ -1,0 +1,66 @@
+"""What would become of workloads that are submitted one after another."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from gpu_spawner.core.model.verdict import STARTS_NOW, Verdict
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+
+_BETWEEN_ARRIVALS = 1e-3
+
+
+@dataclass(slots=True)
+class Fate:
+    workload: Workload
+    verdict: Verdict = STARTS_NOW
+    adds: Counter[str] = field(default_factory=Counter)  # new nodes, by pool
+    evicted_for: str = ""
+    evicts: list[str] = field(default_factory=list)
+
+
+def simulate(snapshot: Snapshot, now: float) -> dict[str, Fate]:
+    """Each waiting workload arrives once the one before it has been decided. Nothing finishes."""
+    live = [workload for workload in snapshot.workloads if workload.phase is not Phase.ENDED]
+    arrivals = [workload for workload in live if workload.phase is Phase.WAITING]
+    present = [
+        replace(workload, admitted_at=workload.admitted_at or workload.created or now)
+        for workload in snapshot.workloads
+        if workload.phase is not Phase.WAITING
+    ]
+    fates = {workload.key: Fate(workload) for workload in live}
+    line = walk(replace(snapshot, workloads=present), now)
+    for order, workload in enumerate(arrivals, 1):
+        at = now + order * _BETWEEN_ARRIVALS
+        created = workload.created or now
+        line.consider(replace(workload, created=created, first_seen=at, admitted_at=at))
+        while line.victims:
+            _record(line, fates)
+            line = walk(_after_evictions(line), now)
+    _record(line, fates)
+    return fates
+
+
+def _record(line: Line, fates: dict[str, Fate]) -> None:
+    for key, verdict in line.verdicts.items():
+        fates[key].verdict = verdict
+        fates[key].adds = line.allocations.new_nodes.get(key, Counter())
+    for key, newcomer in line.victims.items():
+        fates[key].evicted_for = newcomer.key
+        fates[newcomer.key].evicts.append(key)
+
+
+def _after_evictions(line: Line) -> Snapshot:
+    snapshot = line.allocations.snapshot
+    workloads = {workload.key: workload for workload in snapshot.workloads}
+    workloads |= {workload.key: workload for workload in line.considered}
+    for workload in line.admitted:
+        workloads[workload.key] = replace(workload, phase=Phase.ADMITTED)
+    gone = set()
+    for key, newcomer in line.victims.items():
+        gone |= {(pod.namespace, pod.name) for pod in snapshot.pods_of(workloads[key])}
+        workloads[key] = replace(workloads[key], phase=Phase.WAITING, teams=(), was_evicted=True)
+        workloads[newcomer.key] = replace(newcomer, reclaiming=True)
+    pods = [pod for pod in snapshot.pods if (pod.namespace, pod.name) not in gone]
+    return replace(snapshot, workloads=list(workloads.values()), pods=pods)

@@ -1,0 +1,107 @@
+"""Everything that a decision may look at, as of one moment."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
+from gpu_spawner.core.model.constraints import Volume
+from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
+from gpu_spawner.core.quota.tree import Forest
+
+# A node with one of these belongs to a pool that something else may grow, or has twins at zero.
+MANAGED_POOL_LABELS = (
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "eks.amazonaws.com/compute-type",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "karpenter.sh/nodepool",
+    "kops.k8s.io/instancegroup",
+    "doks.digitalocean.com/node-pool",
+    "magnum.openstack.org/nodegroup",
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    nodes: Sequence[Node] = ()
+    pods: Sequence[Pod] = ()
+    workloads: Sequence[Workload] = ()
+    forest: Forest = field(default_factory=Forest)
+    namespace_quotas: Sequence[NamespaceQuota] = ()
+    settings: Settings = field(default_factory=Settings)
+    volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # by namespace, claim
+    priority_classes: Sequence[PriorityClass] = ()
+    dra_resources: frozenset[str] = frozenset()
+    pools: Sequence[Pool] = ()
+    autoscaler: bool = False
+    # What the dispatcher may do, and in which namespaces.
+    reclaim: bool = False
+    scale_up: bool = False
+    serves: Callable[[str], bool] = bool
+    capacity_unseen: str = ""  # why nodes or pods cannot be trusted
+    quota_unseen: str = ""  # why the ledger cannot be
+
+    @cached_property
+    def may_grow_unseen(self) -> bool:
+        """Whether nodes may appear from a pool that we know nothing about."""
+        return not self.settings.pools_complete and (
+            self.autoscaler
+            or bool(self.settings.pools)
+            or any(label in node.labels for node in self.nodes for label in MANAGED_POOL_LABELS)
+        )
+
+    @cached_property
+    def growable(self) -> list[Pool]:
+        """The pools that something will grow when there is need."""
+        return [pool for pool in self.pools if not pool.fault and (self.scale_up or not pool.ours)]
+
+    def pods_of(self, workload: Workload) -> Sequence[Pod]:
+        return self._members[0].get(workload.key, ())
+
+    @property
+    def leftovers(self) -> Sequence[Pod]:
+        """Pods whose workload has been deleted."""
+        return self._members[1]
+
+    @cached_property
+    def _members(self) -> tuple[dict[str, list[Pod]], list[Pod]]:
+        uids = {workload.key: workload.uid for workload in self.workloads}
+        members: dict[str, list[Pod]] = {}
+        leftovers = []
+        for pod in self.pods:
+            if pod.member:
+                key = f"{pod.namespace}/{pod.member.workload}"
+                if key in uids and pod.member.uid in ("", uids[key]):
+                    members.setdefault(key, []).append(pod)
+                else:
+                    leftovers.append(pod)
+        return members, leftovers
+
+    def resolve(self, namespace: str, pod_sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
+        """`pod_sets` with their priority classes and claims looked up, and nothing else to tell
+        them from others of the same shape."""
+        return tuple(self._resolve(namespace, pod_set) for pod_set in pod_sets if pod_set.count)
+
+    def _resolve(self, namespace: str, pod_set: PodSet) -> PodSet:
+        priority, preempts = pod_set.priority, pod_set.preempts
+        if priority is None:
+            name = pod_set.priority_class
+            found = (c for c in self.priority_classes if (c.name == name if name else c.default))
+            priority_class = next(found, PriorityClass("", 0))
+            priority, preempts = priority_class.value, preempts and priority_class.preempts
+        claims = ((namespace, claim) for claim in pod_set.claims)
+        volumes = tuple(self.volumes[claim] for claim in claims if claim in self.volumes)
+        placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
+        return PodSet(
+            pod_set.requests,
+            pod_set.count,
+            placement,
+            priority,
+            preempts=preempts,
+            instance_type=pod_set.instance_type,
+        )

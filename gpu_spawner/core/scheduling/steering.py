@@ -1,0 +1,21 @@
+"""Keeping a workload's own pods from taking the room that its GPU pods were admitted for."""
+
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+
+
+def is_mixed(workload: Workload, settings: Settings) -> bool:
+    """Whether it has pods both with and without GPUs."""
+    return len({bool(settings.gpus(pods.requests)) for pods in workload.pod_sets}) == 2
+
+
+def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
+    """Where the GPU pods of admitted work are expected.
+
+    The scheduler places one pod at a time, and would as soon put one without GPUs there.
+    """
+    gpus = snapshot.settings.gpus
+    holding = Allocations(snapshot).holdings.get(workload.key)
+    return sorted({spot.node for spot in holding.spots if gpus(spot.requests)}) if holding else []

@@ -1,0 +1,76 @@
+"""GPU pods that wait behind our scheduling gate. Each is a workload of its own."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.workload import Phase, own_workload
+from gpu_spawner.formats import json_text
+from gpu_spawner.formats.appwrapper.status import RUNNING, Status
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper, as_recorded
+from gpu_spawner.formats.k8s.pod import (
+    GATE,
+    GATED_LABEL,
+    PODS,
+    TEAMS_ANNOTATION,
+    PodObject,
+    membership,
+)
+from gpu_spawner.formats.kind import Json, Kind
+
+# A pod's own status has no room for ours, so it is kept here, as a wrapper's would be.
+STATUS_ANNOTATION = "gpu-spawner/status"
+
+
+@dataclass(frozen=True, slots=True)
+class GatedPod(Wrapper):
+    gates: tuple[str, ...] = ()
+    # Set for a pod of a wrapper's Job or Deployment, whose quota that wrapper already holds.
+    parent: Membership | None = None
+
+    def patch(self, status: Status) -> Json:
+        """Record the status and, if it admits the pod, lift the gate in the same write."""
+        annotations = {
+            STATUS_ANNOTATION: msgspec.json.encode(status).decode(),
+            TEAMS_ANNOTATION: status.teams,
+        }
+        patch: Json = {
+            "metadata": {"resourceVersion": self.meta.resource_version, "annotations": annotations}
+        }
+        if status.canrun and GATE in self.gates:
+            patch["spec"] = {"schedulingGates": [{"name": g} for g in self.gates if g != GATE]}
+        return patch
+
+
+def _read(pod: PodObject) -> GatedPod | None:
+    meta = pod.metadata
+    gates = tuple(gate.name for gate in pod.spec.scheduling_gates)
+    member = membership(meta)
+    parent = member if member and member.workload != own_workload(meta.name) else None
+    if pod.status.phase in ("Succeeded", "Failed") or (parent and GATE not in gates):
+        return None
+    try:
+        status = json_text.decode(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
+    except msgspec.DecodeError:
+        status = Status()
+    # The gate is the truth. Whatever the annotation says, a pod without it is charged.
+    status = Status() if GATE in gates and status.canrun else status
+    if GATE not in gates:
+        status = status.but(state=RUNNING, canrun=True)
+    pod_set = pod.spec.pod_set()
+    workload = replace(
+        as_recorded(meta, status),
+        name=own_workload(meta.name),
+        # The admin sets a namespace's team. A pod's own labels are the tenant's to choose.
+        labels={},
+        pod_sets=(pod_set,),
+        demand=pod_set.requests,
+        exists=True,
+    )
+    if workload.phase is Phase.ADMITTED and not workload.admitted_at:
+        workload = replace(workload, admitted_at=workload.created)
+    return GatedPod(workload, meta, status, gates=gates, parent=parent)
+
+
+GATED_PODS = Kind(PODS.resource, PodObject, _read, label=GATED_LABEL)

@@ -1,0 +1,176 @@
+"""An AppWrapper's spec: its objects, their pods and its demand."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from gpu_spawner.core.model.resources import POD_SLOT, Resources
+from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
+from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.k8s.pod_spec import Requirements
+from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert
+
+MAX_ITEMS = 100
+MAX_POD_SETS = 100
+MAX_VALUES = 50_000
+_MAX_NAME = 63  # it is the value of a label on every pod
+
+
+class _PodResources(Requirements):
+    replicas: int = 1
+
+
+class _Item(Fields):
+    generictemplate: Json = {}
+    custompodresources: list[_PodResources] = []
+    completionstatus: str = ""
+
+
+class _Items(Fields):
+    items: list[_Item] = msgspec.field(default=[], name="GenericItems")
+    legacy: list[Any] = msgspec.field(default=[], name="Items")
+
+
+class _Requeuing(Fields):
+    time_in_seconds: int = 300
+    max_time_in_seconds: int = 0
+    growth_type: str = "exponential"
+    max_num_requeuings: int = 0
+
+    def allowance(self, requeues: int) -> int:
+        """How long `minAvailable` pods may take to start, after this many attempts."""
+        growth = {"exponential": 1 << min(requeues, 20), "linear": requeues + 1}
+        allowed = self.time_in_seconds * growth.get(self.growth_type, 1)
+        return min(allowed, self.max_time_in_seconds or allowed)
+
+
+class _Duration(Fields):
+    limit: int = 0
+
+
+class _Scheduling(Fields):
+    min_available: int = 0
+    requeuing: _Requeuing = msgspec.field(default_factory=_Requeuing)
+    dispatch_duration: _Duration = msgspec.field(default_factory=_Duration)
+
+
+class WrapperSpec(Fields):
+    priority: int = 0
+    resources: _Items = msgspec.field(default_factory=_Items)
+    scheduling_spec: _Scheduling = msgspec.field(default_factory=_Scheduling)
+
+
+def read_spec(spec: Json) -> WrapperSpec:
+    """Every process reads every wrapper on its event loop, so the size is checked first."""
+    values, unopened = 0, list[Any]([spec])
+    while unopened:
+        if isinstance(node := unopened.pop(), dict | list):
+            values += len(node)
+            if values > MAX_VALUES:
+                raise FormatError(
+                    f"spec has more than {MAX_VALUES:,} values. Split it into several wrappers."
+                )
+            unopened += node.values() if isinstance(node, dict) else node
+    return convert(spec, WrapperSpec, "spec")
+
+
+def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workload:
+    if len(workload.name) > _MAX_NAME:
+        raise FormatError(f"metadata.name is too long. Use at most {_MAX_NAME} characters.")
+    if spec.resources.legacy:
+        raise FormatError("spec.resources.Items is not supported. Use GenericItems.")
+    if not 0 < len(spec.resources.items) <= MAX_ITEMS:
+        raise FormatError(f"spec.resources.GenericItems must list 1 to {MAX_ITEMS} objects.")
+    _check_count(sum(len(entry.custompodresources) for entry in spec.resources.items))
+    items: list[Item] = []
+    pod_sets: list[PodSet] = []
+    demand = Resources()
+    # InstaScale's label: an instance type for each set of pods, by item and then by entry.
+    ordered = workload.labels.get("orderedinstance", "").split("_")
+    for index, entry in enumerate(spec.resources.items):
+        where = f"spec.resources.GenericItems[{index}]"
+        item = _item(entry, f"{where}.generictemplate")
+        if any(item.key == other.key for other in items):
+            raise FormatError(f"{where}: {item.key} is listed twice. Rename one.")
+        pods, needs = _pods(entry, where)
+        items.append(item)
+        for position, pod_set in enumerate(pods, index):
+            instance_type = "".join(ordered[position : position + 1])
+            pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
+        demand += needs
+        _check_count(len(pod_sets))
+    _check_pods(pod_sets)
+    scheduling = spec.scheduling_spec
+    return replace(
+        workload,
+        items=tuple(items),
+        pod_sets=tuple(pod_sets),
+        # Editing the spec of admitted work changes nothing that runs, so it changes no charge.
+        demand=workload.demand or demand.positive(),
+        priority=int(status.systempriority) if status.admittedat else spec.priority,
+        time_limit=scheduling.dispatch_duration.limit or None,
+        min_available=scheduling.min_available,
+        start_within=scheduling.requeuing.allowance(status.requeues),
+    )
+
+
+def _check_count(pod_sets: int) -> None:
+    """Each pass of the dispatcher tries to place them all, and everybody waits for that pass."""
+    if pod_sets > MAX_POD_SETS:
+        raise FormatError(
+            "spec.resources.GenericItems has too many pod templates or custompodresources "
+            f"entries. Use at most {MAX_POD_SETS}, with replicas for the rest."
+        )
+
+
+def _check_pods(pod_sets: list[PodSet]) -> None:
+    if (pods := sum(pod_set.count for pod_set in pod_sets)) > templates.MAX_REPLICAS:
+        raise FormatError(
+            f"spec.resources.GenericItems has {pods:,} pods in all. Use at most "
+            f"{templates.MAX_REPLICAS:,}, or split it into several wrappers."
+        )
+
+
+class _Manifest(Object, kw_only=True):
+    api_version: str
+    kind: str
+    spec: Json = {}
+
+
+def _item(entry: _Item, where: str) -> Item:
+    manifest = convert(entry.generictemplate, _Manifest, where)
+    if not manifest.metadata.name:
+        raise FormatError(f"{where}.metadata.name is missing. Name the object.")
+    conditions = (word.strip().lower() for word in entry.completionstatus.split(","))
+    return Item(
+        api_version=manifest.api_version,
+        kind=manifest.kind,
+        name=manifest.metadata.name,
+        namespace=manifest.metadata.namespace,
+        done_when=tuple(filter(None, conditions)),
+        cleans_up="ttlSecondsAfterFinished" in manifest.spec,
+    )
+
+
+def _pods(entry: _Item, where: str) -> tuple[list[PodSet], Resources]:
+    """An item's pods and demand: the larger of what it declares and what its templates show."""
+    shown = templates.pod_sets(entry.generictemplate, f"{where}.generictemplate")
+    declared = []
+    for index, pods in enumerate(entry.custompodresources):
+        path = f"{where}.custompodresources[{index}]"
+        # MCAD reads a zero request as "use the limit".
+        requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
+        count = templates.replicas(pods.replicas, f"{path}.replicas")
+        declared.append(PodSet(Resources({**requests, **POD_SLOT}), count))
+    demand = demand_of(shown).at_least(demand_of(declared))
+    if not shown:
+        return declared, demand
+    if len(shown) == 1 and sum(pods.count for pods in declared) >= shown[0].count > 0:
+        one = shown[0]
+        shown = [
+            replace(one, requests=one.requests.at_least(pods.requests), count=pods.count)
+            for pods in declared
+        ]
+    return shown, demand

@@ -1,0 +1,151 @@
+"""AppWrappers, version v1beta1."""
+
+import math
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.formats.appwrapper.spec import as_specified, read_spec
+from gpu_spawner.formats.appwrapper.status import COMPLETED, FAILED, PENDING, Status
+from gpu_spawner.formats.k8s.pod import read_teams
+from gpu_spawner.formats.kind import (
+    FormatError,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    seconds,
+    texts,
+    without_blanks,
+)
+
+REQUEUE = "gpu-spawner/requeue"
+# Present on work that may start only while its submitter is there. The value is the last
+# invitation (status.invitedat) that the submitter has answered.
+ATTENDED = "gpu-spawner/attended"
+AWAY = "away"  # as its value: the submitter is known not to be there
+
+
+class _Wrapper(Object):
+    spec: Json = {}
+    status: Status = msgspec.field(default_factory=Status)
+
+
+@dataclass(frozen=True, slots=True)
+class Wrapper:
+    workload: Workload
+    meta: Meta
+    status: Status
+    manifests: bytes = b"[]"  # JSON, which is far smaller than dicts and is seldom needed
+    max_requeues: int = 0
+
+    @property
+    def fault(self) -> str:
+        return self.workload.fault
+
+    @property
+    def may_requeue(self) -> bool:
+        return self.meta.annotation(REQUEUE).strip().lower() != "false"
+
+    @property
+    def attended(self) -> bool:
+        return ATTENDED in self.meta.annotations
+
+    @property
+    def invitation(self) -> str:
+        return _invitation(self.status)
+
+    @property
+    def answered(self) -> bool:
+        return _answered(self.meta, self.status)
+
+    def with_status(self, status: Status) -> Json:
+        """For the status subresource, which ignores everything else."""
+        meta, resource = self.meta, WRAPPERS.resource
+        return {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "resourceVersion": meta.resource_version,
+            },
+            "spec": {"resources": {}},
+            "status": status.to_json(),
+        }
+
+    def objects(self) -> list[Json]:
+        return msgspec.json.decode(self.manifests, type=list[Json])
+
+
+def _invitation(status: Status) -> str:
+    return status.invitedat.isoformat() if status.invitedat else ""
+
+
+def _answered(meta: Meta, status: Status) -> bool:
+    return bool(status.invitedat) and meta.annotation(ATTENDED) == _invitation(status)
+
+
+def _read(wrapper: _Wrapper) -> Wrapper:
+    meta, status = wrapper.metadata, wrapper.status
+    meta.namespace = meta.namespace or "default"
+    # It repeats the whole spec, and the cache holds every wrapper.
+    meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    workload = as_recorded(meta, status)
+    try:
+        spec = read_spec(wrapper.spec)
+        workload = as_specified(workload, spec, status)
+    except FormatError as error:
+        return Wrapper(replace(workload, fault=str(error)), meta, status)
+    manifests = msgspec.json.encode([item.generictemplate for item in spec.resources.items])
+    limit = spec.scheduling_spec.requeuing.max_num_requeuings
+    return Wrapper(workload, meta, status, manifests, limit)
+
+
+def as_recorded(meta: Meta, status: Status) -> Workload:
+    away = meta.annotation(ATTENDED) == AWAY
+    phase = Phase.ADMITTED
+    if status.state in (COMPLETED, FAILED, "Deleted") or meta.deletion_timestamp:
+        phase = Phase.ENDED
+    elif status.state in ("", PENDING) and not status.canrun:
+        phase = Phase.WAITING
+    return Workload(
+        namespace=meta.namespace,
+        name=meta.name,
+        uid=meta.uid,
+        labels=texts(meta.labels),
+        demand=Resources(status.charged if phase is Phase.ADMITTED else {}),
+        created=seconds(meta.creation_timestamp),
+        first_seen=seconds(status.controllerfirsttimestamp),
+        phase=phase,
+        teams=read_teams(status.teams),
+        admitted_at=seconds(status.admittedat),
+        ungated=status.released,
+        # The objects of its last run must go before the next can be created.
+        not_before=math.inf if status.objects else seconds(status.notbefore),
+        invited=bool(status.invitedat) and not (status.absent or away),
+        absent=away or (status.absent and not _answered(meta, status)),
+        was_evicted=status.evicted,
+        reclaiming=status.reclaiming,
+        evict_at=seconds(status.evictat) or None,
+    )
+
+
+def _salvage(document: Json, _: str) -> Wrapper:
+    """Another controller may have left a status in a form that we do not know."""
+    state = str(without_blanks(document).get("status", {}).get("state", ""))
+    return WRAPPERS.from_json({**document, "status": {"state": state}})
+
+
+WRAPPERS: Kind[Wrapper] = Kind(
+    Resource("mcad.ibm.com/v1beta1", "AppWrapper", "appwrappers"), _Wrapper, _read, _salvage
+)
+# MCAD's later releases kept the format and changed the group.
+LATER_WRAPPERS = replace(
+    WRAPPERS,
+    resource=replace(WRAPPERS.resource, api_version="workload.codeflare.dev/v1beta1"),
+    optional=True,
+)

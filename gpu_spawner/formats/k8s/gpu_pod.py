@@ -1,0 +1,79 @@
+"""Making a pod's spec say one thing about GPUs, however they were put there."""
+
+from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for
+from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.k8s.pod_spec import Requirements
+from gpu_spawner.formats.k8s.pod_spec import Toleration as TolerationFields
+from gpu_spawner.formats.kind import Json, convert
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+
+def containers(spec: Json) -> list[Json]:
+    return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+
+
+def settle_gpus(spec: Json, settings: Settings) -> None:
+    """With GPUs: an equal request and limit, and the tolerations. Without: no trace of any."""
+    wanted: dict[str, int] = {}
+    for container in containers(spec):
+        gpus = gpus_of(container, settings)
+        set_gpus(container, gpus, settings)
+        wanted |= gpus
+        # CUDA images set this to "all", which shows a container with no GPUs all of its node's.
+        if not gpus and not (container.get("resources") or {}).get("claims"):
+            others = [var for var in container.get("env") or () if var["name"] != VISIBLE_DEVICES]
+            container["env"] = [*others, {"name": VISIBLE_DEVICES, "value": "void"}]
+    for resource in wanted:
+        tolerate(spec, tolerations_for(settings, resource, model_in(spec)))
+
+
+def names_gpus(spec: Json, settings: Settings) -> bool:
+    """Whether any container has a GPU key, even one of zero."""
+    return any(
+        settings.is_gpu(resource)
+        for container in containers(spec)
+        for side in ("requests", "limits")
+        for resource in (container.get("resources") or {}).get(side) or ()
+    )
+
+
+def model_in(spec: Json) -> str:
+    selector = spec.get("nodeSelector") or {}
+    return next((str(selector[label]) for label in MODEL_LABELS if label in selector), "")
+
+
+def gpus_of(container: Json, settings: Settings) -> dict[str, int]:
+    where = f"container {container.get('name')}: resources"
+    found = convert(container.get("resources") or {}, Requirements, where)
+    return settings.gpus(found.requested(where).at_least(found.limited(where)))
+
+
+def set_gpus(container: Json, gpus: dict[str, int], settings: Settings) -> None:
+    resources = container.get("resources") or {}
+    for side in ("requests", "limits"):
+        others = {r: n for r, n in (resources.get(side) or {}).items() if not settings.is_gpu(r)}
+        if side in resources or gpus:
+            resources[side] = others | {resource: str(count) for resource, count in gpus.items()}
+    if resources:
+        container["resources"] = resources
+
+
+def tolerate(spec: Json, tolerations: list[Toleration]) -> None:
+    written = spec.get("tolerations") or []
+    present = {one.read() for one in convert(written, list[TolerationFields], "tolerations")}
+    spec["tolerations"] = [*written, *(_written(one) for one in tolerations if one not in present)]
+
+
+def untolerate(spec: Json, tolerations: list[Toleration]) -> None:
+    keys = {toleration.key for toleration in tolerations}
+    if kept := [one for one in spec.get("tolerations", ()) if one.get("key") not in keys]:
+        spec["tolerations"] = kept
+    else:
+        spec.pop("tolerations", None)
+
+
+def _written(toleration: Toleration) -> Json:
+    fields = ("key", "operator", "value", "effect")
+    return {field: getattr(toleration, field) for field in fields if getattr(toleration, field)}

@@ -1,0 +1,84 @@
+"""Nodes."""
+
+from sys import intern
+
+import msgspec
+
+from gpu_spawner.core.model import constraints
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.resources import Resources, is_extended
+from gpu_spawner.formats.kind import (
+    Condition,
+    Fields,
+    Json,
+    Kind,
+    Object,
+    Quantities,
+    Resource,
+    Scalar,
+    amounts,
+    seconds,
+    text,
+)
+
+LEAVING = "gpu-spawner/leaving"
+
+
+class Taint(Fields):
+    key: str
+    value: Scalar = ""
+    effect: str = "NoSchedule"
+
+    def read(self) -> constraints.Taint:
+        return constraints.Taint(self.key, text(self.value), self.effect)
+
+
+class _Spec(Fields):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class _Status(Fields):
+    capacity: Quantities = {}
+    allocatable: Quantities | None = None
+    conditions: list[Condition] = []
+
+
+class _Node(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def _read(node: _Node) -> Node:
+    status = node.status
+    capacity = amounts(status.capacity, "status.capacity")
+    allocatable = capacity
+    if status.allocatable is not None:
+        allocatable = amounts(status.allocatable, "status.allocatable")
+    taints = [taint.read() for taint in node.spec.taints]
+    if node.spec.unschedulable:
+        taints.append(constraints.CORDON)
+    if any(condition.type == "Ready" and not condition.true for condition in status.conditions):
+        taints.append(constraints.NOT_READY)
+    withheld = (capacity - allocatable).positive()
+    return Node(
+        name=intern(node.metadata.name),
+        allocatable=allocatable,
+        labels={intern(key): intern(text(value)) for key, value in node.metadata.labels.items()},
+        taints=tuple(dict.fromkeys(taints)),
+        unhealthy=Resources({name: n for name, n in withheld.items() if is_extended(name)}),
+        created=seconds(node.metadata.creation_timestamp),
+        machine=node.metadata.annotation("machine.openshift.io/machine"),
+        leaving=node.spec.unschedulable and LEAVING in node.metadata.annotations,
+    )
+
+
+def leaving_patch(leaving: bool) -> Json:
+    """Cordon a node, or undo that. The annotation tells our cordon from an admin's."""
+    return {
+        "metadata": {"annotations": {LEAVING: "true" if leaving else None}},
+        "spec": {"unschedulable": leaving},
+    }
+
+
+NODES = Kind(Resource("v1", "Node", "nodes", namespaced=False), _Node, _read)

@@ -1,0 +1,79 @@
+"""Pods."""
+
+from sys import intern
+
+import msgspec
+
+from gpu_spawner.core.model.cluster import Membership, Pod, Teams
+from gpu_spawner.core.model.workload import own_workload
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
+
+WRAPPER_LABEL = "appwrapper.mcad.ibm.com"
+GATE = "gpu-spawner/quota"
+GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
+# These let the ledger charge a pod that outlives its wrapper.
+UID_ANNOTATION = "gpu-spawner/wrapper-uid"
+ITEM_ANNOTATION = "gpu-spawner/item"
+TEAMS_ANNOTATION = "gpu-spawner/teams"
+
+
+class _Status(Fields):
+    phase: str = "Pending"
+    conditions: list[Condition] = []
+
+
+class PodObject(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def _read(pod: PodObject) -> Pod:
+    meta, spec = pod.metadata, pod.spec
+    seeking = not spec.node_name and not spec.scheduling_gates and pod.status.phase == "Pending"
+    conditions = pod.status.conditions if seeking else []
+    refusal = next((c for c in conditions if c.reason == "Unschedulable"), None)
+    return Pod(
+        namespace=intern(meta.namespace or "default"),
+        name=meta.name,
+        requests=spec.requests("spec"),
+        node=intern(spec.node_name),
+        phase=intern(pod.status.phase),
+        priority=spec.priority or 0,
+        # Behind our gate it holds nothing yet.
+        member=None
+        if any(gate.name == GATE for gate in spec.scheduling_gates)
+        else membership(meta),
+        resident=any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references),
+        terminating=meta.deletion_timestamp is not None,
+        gone_by=seconds(meta.deletion_timestamp),
+        placement=spec.placement() if seeking else None,
+        unschedulable=(refusal.message or refusal.reason) if refusal else "",
+        unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
+    )
+
+
+def membership(meta: Meta) -> Membership | None:
+    if WRAPPER_LABEL not in meta.labels and GATED_LABEL not in meta.labels:
+        return None
+    teams = read_teams(meta.annotation(TEAMS_ANNOTATION))
+    if WRAPPER_LABEL not in meta.labels:
+        return Membership(own_workload(meta.name), meta.uid, teams=teams)
+    return Membership(
+        workload=meta.label(WRAPPER_LABEL),
+        uid=meta.annotation(UID_ANNOTATION),
+        item=meta.annotation(ITEM_ANNOTATION),
+        teams=teams,
+    )
+
+
+def read_teams(pairs: str) -> Teams:
+    split = (pair.partition("=") for pair in pairs.split(",") if pair)
+    return tuple((tree, leaf) for tree, _, leaf in split)
+
+
+def write_teams(teams: Teams) -> str:
+    return ",".join(f"{tree}={leaf}" for tree, leaf in teams)
+
+
+PODS = Kind(Resource("v1", "Pod", "pods"), PodObject, _read)

@@ -1,0 +1,201 @@
+"""A pod's spec: what it requests, and where it may go."""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import Literal
+
+import msgspec
+
+from gpu_spawner.core.model import constraints
+from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, POD_SLOT, Resources
+from gpu_spawner.core.model.workload import PodSet
+from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
+
+_SHARED_UP_TO = 2048  # bytes of amounts. The cache would keep a larger spec after its pod had gone
+
+
+class Requirements(Fields):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+    def requested(self, where: str) -> Resources:
+        """A limit with no request is copied to the request when the pod is created."""
+        limits = amounts(self.limits, f"{where}.limits")
+        return Resources({**limits, **amounts(self.requests, f"{where}.requests")})
+
+    def limited(self, where: str) -> Resources:
+        return amounts(self.limits, f"{where}.limits")
+
+
+class Container(Fields):
+    resources: Requirements = msgspec.field(default_factory=Requirements)
+    restart_policy: str = ""
+
+
+class Toleration(Fields):
+    key: str = ""
+    operator: str = ""
+    value: Scalar = ""
+    effect: str = ""
+
+    def read(self) -> constraints.Toleration:
+        operator = self.operator or "Equal"
+        return constraints.Toleration(self.key, operator, text(self.value), self.effect)
+
+
+class Expression(Fields):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[Scalar] = []
+
+
+class Term(Fields):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+class NodeSelector(Fields):
+    node_selector_terms: list[Term] = []
+
+    def read(self) -> constraints.Selector:
+        return constraints.Selector(
+            tuple(
+                tuple(
+                    constraints.Requirement(one.key, one.operator, tuple(map(text, one.values)))
+                    for one in (*term.match_expressions, *term.match_fields)
+                )
+                for term in self.node_selector_terms
+            )
+        )
+
+
+class NodeAffinity(Fields):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class Affinity(Fields):
+    node_affinity: NodeAffinity | None = None
+
+
+class Claim(Fields):
+    claim_name: str = ""
+
+
+class Volume(Fields):
+    persistent_volume_claim: Claim | None = None
+
+
+class Gate(Fields):
+    name: str = ""
+
+
+class _Amounts(msgspec.Struct):
+    """The parts of a spec that say how much it takes."""
+
+    containers: list[Container]
+    init_containers: list[Container]
+    overhead: Quantities
+    resources: Requirements | None
+
+    def requests(self, where: str) -> Resources:
+        """The effective request, as kube-scheduler sums it, with the pod's own slot."""
+        found = self._sum(where, limits=False)
+        if self.resources:
+            # At pod level, a lone limit stands in only for what no container requests, and for
+            # huge pages, which cannot be overcommitted.
+            limits = _pod_level(self.resources.limited(f"{where}.resources"))
+            huge = {name: n for name, n in limits.items() if name not in (CPU, MEMORY)}
+            requests = amounts(self.resources.requests, f"{where}.resources.requests")
+            found = Resources({**limits, **found, **huge, **_pod_level(requests)})
+        if self.overhead:
+            found += amounts(self.overhead, f"{where}.overhead")
+        return (found + POD_SLOT).positive()
+
+    def limits(self, where: str) -> Resources:
+        """The limits as a ResourceQuota sums them. Overhead adds only to those that are set."""
+        found = self._sum(where, limits=True).positive()
+        if self.resources:
+            found = Resources({**found, **_pod_level(self.resources.limited(f"{where}.resources"))})
+        overhead = amounts(self.overhead, f"{where}.overhead")
+        return Resources({name: n + overhead[name] for name, n in found.items() if n})
+
+    def _sum(self, where: str, limits: bool) -> Resources:
+        read = Requirements.limited if limits else Requirements.requested
+        running = peak = NOTHING
+        for index, container in enumerate(self.init_containers):
+            with_it = running + read(
+                container.resources, f"{where}.initContainers[{index}].resources"
+            )
+            peak = peak.at_least(with_it)
+            if container.restart_policy == "Always":
+                running = with_it
+        for index, container in enumerate(self.containers):
+            running += read(container.resources, f"{where}.containers[{index}].resources")
+        return running.at_least(peak) if peak else running
+
+
+class PodSpec(Fields):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Requirements | None = None
+    node_name: str = ""
+    node_selector: dict[str, Scalar] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: list[Gate] = []
+    volumes: list[Volume] = []
+
+    def requests(self, where: str) -> Resources:
+        written = self._amounts()
+        # Whatever is wrong with it comes up again below, where its place is known.
+        with suppress(ValueError, msgspec.DecodeError):
+            if len(encoded := msgspec.json.encode(written)) <= _SHARED_UP_TO:
+                return _shared_requests(encoded)
+        return written.requests(where)
+
+    def limits(self, where: str) -> Resources:
+        return self._amounts().limits(where)
+
+    def _amounts(self) -> _Amounts:
+        return _Amounts(self.containers, self.init_containers, self.overhead, self.resources)
+
+    def placement(self) -> constraints.Placement:
+        selectors = []
+        if self.node_name:
+            selectors.append(
+                constraints.Selector.of_labels({constraints.NODE_NAME: self.node_name})
+            )
+        if self.node_selector:
+            selectors.append(constraints.Selector.of_labels(texts(self.node_selector)))
+        affinity = self.affinity.node_affinity if self.affinity else None
+        if affinity and (required := affinity.required_during_scheduling_ignored_during_execution):
+            selectors.append(required.read())
+        return constraints.Placement(
+            tuple(one.read() for one in self.tolerations), tuple(selectors)
+        )
+
+    def pod_set(self, where: str = "spec") -> PodSet:
+        claims = (volume.persistent_volume_claim for volume in self.volumes)
+        return PodSet(
+            requests=self.requests(where),
+            placement=self.placement(),
+            priority=self.priority,
+            priority_class=self.priority_class_name,
+            preempts=self.preemption_policy != "Never",
+            limits=self.limits(where),
+            claims=tuple(claim.claim_name for claim in claims if claim),
+        )
+
+
+def _pod_level(found: Resources) -> dict[str, int]:
+    return {r: n for r, n in found.items() if r in (CPU, MEMORY) or r.startswith("hugepages-")}
+
+
+@lru_cache(maxsize=1024)
+def _shared_requests(encoded: bytes) -> Resources:
+    """Thousands of pods ask for the same few things. They share one sum, and one object."""
+    return msgspec.json.decode(encoded, type=_Amounts).requests("spec")

@@ -1,0 +1,1 @@
+"""Kueue's kinds, and what we submit to it."""

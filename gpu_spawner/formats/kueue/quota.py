@@ -1,0 +1,140 @@
+"""Kueue's LocalQueues, ClusterQueues, Cohorts and ResourceFlavors."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from gpu_spawner.core.quota.cohorts import Flavor, Member, Share
+from gpu_spawner.formats.k8s.node import Taint
+from gpu_spawner.formats.k8s.pod_spec import Toleration
+from gpu_spawner.formats.kind import (
+    Condition,
+    Fields,
+    Kind,
+    Object,
+    Resource,
+    Scalar,
+    amounts,
+    texts,
+)
+
+KUEUE = "kueue.x-k8s.io/v1beta2"
+
+_Quantity = str | int | float
+
+
+class _Amount(Fields):
+    name: str
+    nominal_quota: _Quantity = 0
+    borrowing_limit: _Quantity | None = None
+    lending_limit: _Quantity | None = None
+    total: _Quantity = 0
+
+    def of(self, quantity: _Quantity) -> int:
+        return amounts({self.name: quantity}, "resources")[self.name]
+
+    def share(self) -> Share:
+        limits = (
+            None if q is None else self.of(q) for q in (self.borrowing_limit, self.lending_limit)
+        )
+        return Share(self.of(self.nominal_quota), *limits)
+
+
+class _FlavorAmounts(Fields):
+    name: str
+    resources: list[_Amount] = []
+
+
+class _Group(Fields):
+    covered_resources: list[str] = []
+    flavors: list[_FlavorAmounts] = []
+
+
+class _Spec(Fields):
+    cluster_queue: str = ""
+    cohort_name: str = ""
+    parent_name: str = ""
+    stop_policy: str = "None"
+    resource_groups: list[_Group] = []
+    node_labels: dict[str, Scalar] = {}
+    node_taints: list[Taint] = []
+    tolerations: list[Toleration] = []
+
+
+class _Status(Fields):
+    conditions: list[Condition] = []
+    flavors_reservation: list[_FlavorAmounts] = []
+
+
+class _Object(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    def stopped(self, kind: str) -> str:
+        """One with no status yet has simply not been looked at."""
+        name = f"{kind} {self.metadata.key}"
+        if self.spec.stop_policy != "None":
+            return f"{name} is stopped. Set its spec.stopPolicy to None."
+        inactive = (c for c in self.status.conditions if c.type == "Active" and not c.true)
+        return next((f"{name} is not active: {found.message}" for found in inactive), "")
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue:
+    namespace: str
+    name: str
+    cluster_queue: str
+    stopped: str
+    has_status: bool
+
+
+def _local_queue(found: _Object) -> LocalQueue:
+    meta = found.metadata
+    return LocalQueue(
+        meta.namespace,
+        meta.name,
+        found.spec.cluster_queue,
+        found.stopped("LocalQueue"),
+        bool(found.status.conditions),
+    )
+
+
+def _member(found: _Object) -> Member:
+    groups = found.spec.resource_groups
+    return Member(
+        name=found.metadata.name,
+        parent=found.spec.cohort_name or found.spec.parent_name,
+        shares={
+            (f.name, one.name): one.share()
+            for g in groups
+            for f in g.flavors
+            for one in f.resources
+        },
+        groups=tuple(
+            (frozenset(g.covered_resources), tuple(f.name for f in g.flavors)) for g in groups
+        ),
+        used={
+            (f.name, one.name): one.of(one.total)
+            for f in found.status.flavors_reservation
+            for one in f.resources
+        },
+        stopped=found.stopped("ClusterQueue"),
+    )
+
+
+def _flavor(found: _Object) -> Flavor:
+    spec = found.spec
+    taints, tolerations = (t.read() for t in spec.node_taints), (t.read() for t in spec.tolerations)
+    return Flavor(found.metadata.name, texts(spec.node_labels), tuple(taints), tuple(tolerations))
+
+
+def _resource(kind: str, namespaced: bool = False) -> Resource:
+    return Resource(KUEUE, kind, f"{kind.lower()}s", namespaced)
+
+
+LOCAL_QUEUES = Kind(
+    _resource("LocalQueue", True), _Object, _local_queue, optional=True, narrows=True
+)
+CLUSTER_QUEUES = Kind(_resource("ClusterQueue"), _Object, _member, optional=True)
+COHORTS = Kind(_resource("Cohort"), _Object, _member, optional=True)
+FLAVORS = Kind(_resource("ResourceFlavor"), _Object, _flavor, optional=True)

@@ -1,0 +1,97 @@
+"""What we submit under Kueue: a v1beta2 AppWrapper, or a labelled pod."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
+from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.k8s.pod import PODS, PodObject
+from gpu_spawner.formats.kind import (
+    Fields,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    seconds,
+    texts,
+    without_blanks,
+)
+from gpu_spawner.formats.kueue.workload import KueueStatus
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
+TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+# On all that we submit and on its pods, so that these can be watched apart from everybody else's.
+REQUEST_LABEL = "gpu-spawner/request"
+WRAPPER_SETTING = "workload.codeflare.dev.appwrapper/"
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """A v1beta2 AppWrapper, or a pod."""
+
+    meta: Meta
+    workload: Workload
+    phase: str
+    detail: str = ""  # why it failed
+    pods_ran: bool = False
+    pod: Pod | None = None
+
+
+def _workload(meta: Meta, pod_sets: list[PodSet]) -> Workload:
+    limit = meta.label(TIME_LIMIT_LABEL)
+    return Workload(
+        namespace=meta.namespace or "default",
+        name=meta.label(REQUEST_LABEL) or meta.name,
+        pod_sets=tuple(pod_sets),
+        demand=demand_of(pod_sets),
+        uid=meta.uid,
+        labels=texts(meta.labels),
+        created=seconds(meta.creation_timestamp),
+        time_limit=int(limit) if limit.isdecimal() else None,
+    )
+
+
+class _Component(Fields):
+    template: Json = {}
+
+
+class _WrapperSpec(Fields):
+    components: list[_Component] = []
+
+
+class _Wrapper(Object):
+    spec: _WrapperSpec = msgspec.field(default_factory=_WrapperSpec)
+    status: KueueStatus = msgspec.field(default_factory=KueueStatus)
+
+
+def _read_wrapper(wrapper: _Wrapper) -> Submitted:
+    components = wrapper.spec.components
+    pod_sets = [
+        replace(pod_set, item=str(template.get("kind")))
+        for index, template in enumerate(without_blanks(c.template) for c in components)
+        for pod_set in templates.pod_sets(template, f"spec.components[{index}].template")
+    ]
+    status, unhealthy = wrapper.status, wrapper.status.condition("Unhealthy")
+    detail = f"{unhealthy.reason}: {unhealthy.message}" if unhealthy.true else ""
+    workload = _workload(wrapper.metadata, pod_sets)
+    return Submitted(
+        wrapper.metadata, workload, status.phase, detail, status.condition("PodsReady").true
+    )
+
+
+def _read_pod(pod: PodObject) -> Submitted:
+    workload = _workload(pod.metadata, [replace(pod.spec.pod_set(), item="Pod")])
+    return Submitted(pod.metadata, workload, pod.status.phase, pod=PODS.read(pod))
+
+
+_WRAPPER = Resource("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers")
+KUEUE_WRAPPERS = Kind(
+    _WRAPPER, _Wrapper, _read_wrapper, label=REQUEST_LABEL, optional=True, narrows=True
+)
+KUEUE_PODS = Kind(
+    PODS.resource, PodObject, _read_pod, label=REQUEST_LABEL, optional=True, narrows=True
+)

@@ -1,0 +1,1 @@
+"""The kinds that describe node pools, and the autoscalers that grow them."""

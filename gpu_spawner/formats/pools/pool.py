@@ -1,0 +1,193 @@
+"""OpenShift MachineSets and Cluster API MachineDeployments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.constraints import Taint
+from gpu_spawner.core.model.pool import INSTANCE_TYPE, Additions, Pool
+from gpu_spawner.core.model.quantity import parse_amount
+from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, Resources
+from gpu_spawner.formats import json_text
+from gpu_spawner.formats.k8s import node
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    Scalar,
+    texts,
+)
+
+T = TypeVar("T")
+
+MAX_REPLICAS = "gpu-spawner/max-replicas"
+ADDITIONS = "gpu-spawner/additions"
+
+_CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+OPENSHIFT = "machine.openshift.io/"
+_STORAGE = "ephemeral-storage"
+# Until a node has been seen, these must not be what stops a pool from growing.
+UNSTATED = {PODS: 110, _STORAGE: 2**50}
+USUAL_LABELS = {"kubernetes.io/os": "linux"}
+
+
+class _NodeMeta(Fields):
+    labels: dict[str, Scalar] = {}
+
+
+class _ProviderSpec(Fields):
+    value: Json = {}
+
+
+class _MachineSpec(Fields):
+    metadata: _NodeMeta = msgspec.field(default_factory=_NodeMeta)
+    taints: list[node.Taint] = []
+    provider_spec: _ProviderSpec = msgspec.field(default_factory=_ProviderSpec)
+
+
+class _Template(Fields):
+    spec: _MachineSpec = msgspec.field(default_factory=_MachineSpec)
+
+
+class _Spec(Fields):
+    replicas: int = 0
+    template: _Template = msgspec.field(default_factory=_Template)
+
+
+class _Pool(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+@dataclass(frozen=True, slots=True)
+class PoolObject:
+    meta: Meta
+    pool: Pool | None  # None for one that is not ours to resize
+    autoscaled: bool
+
+    @property
+    def fault(self) -> str:
+        return self.pool.fault if self.pool else ""
+
+
+def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
+    def read(found: _Pool) -> PoolObject | None:
+        meta = found.metadata
+        autoscaled = any(key.endswith("autoscaler-node-group-max-size") for key in meta.annotations)
+        if MAX_REPLICAS not in meta.annotations or meta.deletion_timestamp:
+            return PoolObject(meta, None, autoscaled) if autoscaled else None
+        key, replicas = f"{kind}/{meta.key}", found.spec.replicas
+        try:
+            maximum = _annotated(meta, [MAX_REPLICAS], _whole)
+            shape = _shape(found)
+            selector = {k: v for k, v in shape.labels.items() if k == INSTANCE_TYPE}
+            pool = Pool(key, meta.name, shape, maximum, replicas, selector, _additions(meta))
+        except FormatError as error:
+            fault = f"{kind} {meta.key}: {error} Until then it is left alone."
+            pool = Pool(key, meta.name, Node(meta.name, Resources()), 0, replicas, fault=fault)
+        return PoolObject(meta, pool, autoscaled)
+
+    return Kind(Resource(api_version, kind, f"{kind.lower()}s"), _Pool, read, optional=True)
+
+
+def _annotated(
+    meta: Meta, keys: list[str], read: Callable[[str], T], default: T | None = None
+) -> T:
+    """The value of the first of these annotations that is set."""
+    for key in keys:
+        if written := meta.annotation(key).strip():
+            try:
+                return read(f"{_whole(written)}Mi" if key.endswith("memoryMb") else written)
+            except ValueError as error:
+                raise FormatError(f"annotation {key}: {error}") from None
+    if default is None:
+        raise FormatError(f"annotation {' or '.join(keys)} is missing. Set it.")
+    return default
+
+
+def _whole(written: str) -> int:
+    if not written.isdecimal():
+        raise ValueError(f'"{written}" is not a whole number. Write one such as 4.')
+    return int(written)
+
+
+def _shape(pool: _Pool) -> Node:
+    meta, spec = pool.metadata, pool.spec.template.spec
+
+    def amount(resource: str, keys: list[str], default: int | None = None) -> int:
+        def read(written: str) -> int:
+            found = parse_amount(resource, written)
+            if not found and default is None:
+                raise ValueError(f"a machine cannot have no {resource}. Write what one has.")
+            return found
+
+        return _annotated(meta, keys, read, default)
+
+    gpu = meta.annotation(f"{_CAPACITY}gpu-type").strip() or NVIDIA
+    allocatable = {
+        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{OPENSHIFT}vCPU"]),
+        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{OPENSHIFT}memoryMb"]),
+        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{OPENSHIFT}GPU"], 0),
+        PODS: amount(PODS, [f"{_CAPACITY}maxPods"], UNSTATED[PODS]),
+        _STORAGE: amount(_STORAGE, [f"{_CAPACITY}ephemeral-disk"], UNSTATED[_STORAGE]),
+    }
+    labels: dict[str, str] = _annotated(meta, [f"{_CAPACITY}labels"], _labels, {})
+    labels = USUAL_LABELS | _provider_labels(spec) | texts(spec.metadata.labels) | labels
+    taints: tuple[Taint, ...] = _annotated(meta, [f"{_CAPACITY}taints"], _taints, ())
+    taints += tuple(taint.read() for taint in spec.taints)
+    return Node(meta.name, Resources(allocatable).positive(), labels, taints)
+
+
+def _provider_labels(spec: _MachineSpec) -> dict[str, str]:
+    """AWS, GCP and Azure each have their own words for these."""
+    provider = spec.provider_spec.value
+    placement = provider.get("placement")
+    found: dict[str, Any] = {
+        INSTANCE_TYPE: next(
+            filter(None, map(provider.get, ("instanceType", "machineType", "vmSize"))), ""
+        ),
+        "topology.kubernetes.io/zone": isinstance(placement, dict)
+        and placement.get("availabilityZone"),
+    }
+    return {key: str(value) for key, value in found.items() if value}
+
+
+def _labels(written: str) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in written.split(",") if entry.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f'"{written}" is not a list of labels. Write key=value,key=value.')
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _taints(written: str) -> tuple[Taint, ...]:
+    found = []
+    for entry in filter(str.strip, written.split(",")):
+        pair, _, effect = entry.strip().rpartition(":")
+        if effect not in ("NoSchedule", "NoExecute", "PreferNoSchedule"):
+            raise ValueError(f'"{entry}" is not a taint. Write key=value:NoSchedule.')
+        key, _, value = pair.partition("=")
+        found.append(Taint(key, value, effect))
+    return tuple(found)
+
+
+def _additions(meta: Meta) -> Additions:
+    try:
+        return json_text.decode(meta.annotation(ADDITIONS) or "{}", Additions)
+    except msgspec.DecodeError:
+        raise FormatError(f"annotation {ADDITIONS} has been edited. Remove it.") from None
+
+
+def resize_patch(meta: Meta, additions: Additions) -> Json:
+    """It fails if the pool has changed since it was read."""
+    annotations = {ADDITIONS: msgspec.json.encode(additions).decode()}
+    return {
+        "metadata": {"resourceVersion": meta.resource_version, "annotations": annotations},
+        "spec": {"replicas": additions.replicas},
+    }

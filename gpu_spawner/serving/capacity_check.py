@@ -1,0 +1,65 @@
+"""What capacity and quota have to say about a model server's pods."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.core.messages.admins import explain
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Outcome, Verdict
+from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.serving.merging import Pods
+
+
+@dataclass(frozen=True)
+class CapacityCheck:
+    allocations: Allocations
+
+    @cached_property
+    def most_gpus(self) -> int | None:
+        """That one node has or can have. None where there may be nodes that we cannot see."""
+        snapshot = self.allocations.snapshot
+        if snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources:
+            return None
+        return max((offer.most for offer in offers(self.allocations)), default=0)
+
+    def prepare(self) -> None:
+        """Work out now what would otherwise be left to the first question."""
+        _ = self.most_gpus, self.allocations.vacant
+
+    def on(
+        self, namespace: str, pods: list[Pods], before: list[Pods] | None, settings: Settings
+    ) -> tuple[str, str]:
+        """A refusal and a warning, of which at most one is not empty."""
+        verdict = self._verdict(namespace, pods, settings)
+        if verdict.outcome.refused:
+            return explain(verdict), ""
+        held = sum(old.count for old in before or () if old.gpus(settings))
+        if not held:
+            waits = verdict.outcome is not Outcome.STARTS_NOW
+            return "", f"Its pods may have to wait. {explain(verdict)}" if waits else ""
+        # Its present pods already hold their share, so what matters is whether the next ones fit.
+        added = sum(one.count for one in pods) - held
+        more = self._verdict(namespace, [replace(pods[0], count=max(1, added))], settings)
+        if added < 0 or more.outcome is Outcome.STARTS_NOW:
+            return "", ""
+        return "", (
+            f"A rollout or a new replica needs spare GPUs, and too few are free, so it waits for "
+            f"them. {explain(more)}"
+        )
+
+    def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
+        pod_sets = tuple(_as_admitted(one, settings) for one in pods)
+        demand = demand_of(pod_sets)
+        return judge(self.allocations, Workload(namespace or "default", "", pod_sets, demand))
+
+
+def _as_admitted(pods: Pods, settings: Settings) -> PodSet:
+    """With the tolerations that the webhook gives every GPU pod."""
+    pod_set = pods.spec.pod_set(pods.where)
+    added = (t for name in settings.gpus(pod_set.requests) for t in tolerations_for(settings, name))
+    placement = replace(pod_set.placement, tolerations=(*pod_set.placement.tolerations, *added))
+    return replace(pod_set, count=pods.count, placement=placement)

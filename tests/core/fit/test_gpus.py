@@ -1,0 +1,121 @@
+import pytest
+
+from gpu_spawner.core.fit.devices import model_on, tolerations_for
+from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.offers import offers
+from tests.support.manifests import GPU, model
+from tests.support.records import node, pod, snapshot
+
+SLICE = "nvidia.com/mig-1g.5gb"
+
+
+def offered(*records, **fields):
+    """Each model's title, with how many are free, how many exist and the most for one pod."""
+    found = offers(Allocations(snapshot(*records, **fields)))
+    return [(offer.model.title, offer.free, offer.total, offer.most) for offer in found]
+
+
+@pytest.mark.parametrize(
+    ("resource", "title"),
+    [
+        (GPU, "NVIDIA GPU"),
+        (SLICE, "NVIDIA GPU slice 1g.5gb"),
+        ("amd.com/gpu", "AMD GPU"),
+        ("amd.com/cpx_nps4", "AMD GPU"),
+        ("gpu.intel.com/i915", "Intel GPU"),
+        ("gpu.intel.com/xe", "Intel GPU"),
+        ("intel.com/gpu", "Intel GPU"),
+        ("habana.ai/gaudi", "Habana GPU"),
+    ],
+)
+def test_each_vendors_resource_is_a_gpu(resource, title):
+    assert offered(node(resources={resource: 2})) == [(title, 2, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    "resource", ["gpu.intel.com/i915_monitoring", "nvidia.com/gpumem", "rdma/hca"]
+)
+def test_other_devices_are_not(resource):
+    assert offered(node(resources={resource: 2})) == []
+
+
+def test_the_admin_can_add_a_resource():
+    settings = Settings(gpu_resources=("example.com/npu",))
+    found = offered(node(resources={"example.com/npu": 2}), settings=settings)
+    assert found == [("example.com/npu", 2, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "title", "memory"),
+    [
+        (model("Tesla-T4", 15360), "Tesla T4", 15360),
+        (model("Tesla-T4", "plenty"), "Tesla T4", 0),
+        ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 0),
+        ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, "nvidia tesla v100", 0),
+        (
+            {
+                "eks.amazonaws.com/instance-gpu-name": "a10g",
+                "eks.amazonaws.com/instance-gpu-memory": "24576",
+            },
+            "a10g",
+            24576,
+        ),
+        ({"cloud.google.com/gke-accelerator": "nvidia-l4"} | model("L4", 23034), "L4", 23034),
+    ],
+)
+def test_the_model_comes_from_the_nodes_labels(labels, title, memory):
+    found = model_on(labels, GPU)
+    assert (found.title, found.memory) == (title, memory)
+    assert labels[found.label] == found.name
+
+
+def test_a_slice_has_its_own_memory_and_not_the_whole_cards():
+    assert model_on(model("A100", 40960), SLICE).memory == 5120
+
+
+@pytest.mark.parametrize(
+    ("resource", "labels"),
+    [
+        (f"{GPU}.shared", model("T4")),
+        (GPU, model("T4-SHARED")),
+        (GPU, model("T4") | {f"{GPU}.replicas": "4"}),
+        (GPU, model("T4") | {f"{GPU}.sharing-strategy": "mps"}),
+        (GPU, model("T4") | {"cloud.google.com/gke-gpu-sharing-strategy": "time-sharing"}),
+    ],
+)
+def test_a_shared_gpu_is_offered_as_one_share(resource, labels):
+    assert offered(node(resources={resource: 4}, labels=labels)) == [("T4 (shared)", 4, 4, 1)]
+
+
+def test_nodes_of_one_model_make_one_offer():
+    nodes = node("a", gpus=2, labels=model("T4")), node(gpus=4, labels=model("T4"))
+    assert offered(*nodes, pod("a", gpus=1)) == [("T4", 5, 6, 4)]
+
+
+def test_a_cordoned_nodes_gpus_exist_but_are_not_free():
+    assert offered(node(gpus=2, taints=(CORDON,))) == [("NVIDIA GPU", 0, 2, 2)]
+
+
+def test_a_placeholders_gpu_is_free():
+    assert offered(node("a", gpus=1), pod("a", gpus=1, priority=-10)) == [("NVIDIA GPU", 1, 1, 1)]
+
+
+def test_whole_gpus_come_first_and_small_before_large():
+    found = offered(
+        node(gpus=1, labels=model("A100", 40960), resources={SLICE: 7}),
+        node(gpus=1, labels=model("T4", 15360)),
+    )
+    assert [title for title, *_ in found] == ["T4", "A100", "A100 slice 1g.5gb"]
+
+
+def test_a_slice_tolerates_the_taint_of_its_gpu_node():
+    placement = Placement(tuple(tolerations_for(Settings(), SLICE)))
+    assert placement.untolerated((Taint(GPU, "present"),)) is None
+
+
+def test_the_admins_tolerations_go_by_model():
+    settings = Settings(tolerations={"A100": (Toleration("costly"),)})
+    assert Toleration("costly") in tolerations_for(settings, GPU, "A100")
+    assert Toleration("costly") not in tolerations_for(settings, GPU, "T4")

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_spawner.core.fit.room import copies
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.start_estimates import HANDOVER
+from tests.support.records import node, pod, pod_set, quota, snapshot, workload
+
+HOUR = 3600
+NOW = 1000
+
+
+def running(on, gpus, limit, **fields):
+    work = workload(gpus=gpus, phase=Phase.ADMITTED, admitted_at=NOW, time_limit=limit, **fields)
+    return work, pod(on, gpus=gpus, member=Membership(work.name))
+
+
+def line_of(*waiting):
+    return [replace(work, created=NOW, first_seen=place) for place, work in enumerate(waiting, 1)]
+
+
+def promised(*records, **fields):
+    found = walk(snapshot(*records, **fields), NOW).estimates.starts_by
+    return {key.partition("/")[2]: (at - NOW) // HOUR for key, at in found.items()}
+
+
+def test_each_place_follows_from_the_limits_ahead():
+    holders = [*running("a", 1, HOUR), *running("a", 1, 5 * HOUR)]
+    line = line_of(*(workload(gpus=1, name=name, time_limit=3 * HOUR) for name in "xyz"))
+    assert promised(node("a", gpus=2), *holders, *line) == {"x": 1, "y": 4, "z": 5}
+
+
+def test_there_is_no_figure_behind_work_with_no_limit():
+    line = line_of(workload(gpus=1, name="x"), workload(gpus=1, name="y"))
+    assert promised(node("a", gpus=1), *running("a", 1, HOUR), *line) == {"x": 1}
+    assert promised(node("a", gpus=1), *running("a", 1, None), *line) == {}
+
+
+def test_gpus_that_free_on_different_nodes_do_not_add_up():
+    holders = [running(on, 1, hours * HOUR) for on, hours in zip("abab", (1, 2, 7, 9), strict=True)]
+    nodes = node("a", gpus=2), node("b", gpus=2)
+    assert promised(*nodes, *sum(holders, ()), *line_of(workload(gpus=2, name="x"))) == {"x": 7}
+
+
+def test_a_wait_for_quota_ends_with_the_teams_own_work():
+    tree = quota("root", gpus=9), quota("a", "root", gpus=1, hard=True), quota("b", "root", gpus=8)
+    holders = [*running("n", 1, 6 * HOUR, team="a"), *running("n", 1, HOUR, team="b")]
+    records = node("n", gpus=9), *tree, *holders, *line_of(workload(gpus=1, name="x", team="a"))
+    assert promised(*records) == {"x": 6}
+    assert promised(*records, reclaim=True) == {}
+
+
+def test_only_work_that_ends_in_time_may_pass_a_promise():
+    small = [workload(gpus=1, name="endless"), workload(gpus=1, name="brief", time_limit=HOUR)]
+    elsewhere = workload(pod_set(cpu=1, node_selector={"pool": "cpu"}), name="elsewhere")
+    line = line_of(workload(gpus=2, cpu=4), *small, workload(cpu=6, name="hog"), elsewhere)
+    nodes = node("a", gpus=2), node(labels={"pool": "cpu"}, cpu=2)
+    walked = walk(snapshot(*nodes, *running("a", 1, 2 * HOUR), *line), NOW)
+    assert [work.name for work in walked.admitted] == ["brief", "elsewhere"]
+
+
+def test_a_promise_does_not_slide_while_a_pod_terminates():
+    leaving = pod("a", gpus=1, member=Membership("gone"), terminating=True, gone_by=NOW + 300)
+    cluster = snapshot(node("a", gpus=1), leaving, workload(gpus=1, time_limit=HOUR))
+    figures = [
+        list(walk(cluster, NOW + later).estimates.starts_by.values()) for later in (0, 200, 400)
+    ]
+    assert figures == [[NOW + 315], [NOW + 315], []]
+
+
+ARRIVALS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "after": st.sampled_from([0, 0, 600, HOUR]),
+            "gpus": st.sampled_from([0, 1, 1, 1, 2, 2, 4]),
+            "cpu": st.sampled_from([1, 1, 1, 6]),
+            "team": st.sampled_from("ab"),
+            "limit": st.sampled_from([HOUR, 2 * HOUR, 5 * HOUR, 5 * HOUR, None]),
+            "runs": st.sampled_from([600, 2 * HOUR, 99 * HOUR, 99 * HOUR]),
+        }
+    ),
+    min_size=5,
+    max_size=16,
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from([1, 2, 4]), min_size=1, max_size=3), ARRIVALS, st.randoms())
+def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
+    """Work ends early or at its limit, and the scheduler puts each pod wherever it likes."""
+    nodes = [node(f"n{index}", gpus=gpus) for index, gpus in enumerate(sizes)]
+    tree = quota("root", gpus=8), quota("a", "root", gpus=4, hard=True), quota("b", "root", gpus=4)
+    events, now = [], NOW
+    for index, arrival in enumerate(arrivals):
+        now += arrival["after"]
+        fields = {
+            "cpu": arrival["cpu"],
+            "created": now,
+            "first_seen": index + 1,
+            "time_limit": arrival["limit"],
+        }
+        events.append((now, workload(gpus=arrival["gpus"], team=arrival["team"], **fields)))
+    runs = {work.key: arrival["runs"] for (_, work), arrival in zip(events, arrivals, strict=True)}
+    works, pods, promises = {}, {}, {}
+
+    while events:
+        events.sort(key=lambda event: event[0])
+        now, work = events.pop(0)
+        if work.phase is Phase.WAITING:
+            works[work.key] = work
+        else:
+            del works[work.key], pods[work.key]
+        while True:
+            line = walk(snapshot(*nodes, *tree, *works.values(), *pods.values()), now)
+            for key, at in line.estimates.starts_by.items():
+                promises[key] = min(at, promises.get(key, at))
+            if not line.admitted:
+                break
+            work = replace(line.admitted[0], phase=Phase.ADMITTED, admitted_at=now)
+            assert now <= promises.pop(work.key, now)
+            free = {one.name: one.allocatable for one in nodes}
+            for one in pods.values():
+                free[one.node] -= one.requests
+            on = random.choice([name for name, room in free.items() if copies(work.demand, room)])
+            works[work.key] = work
+            pods[work.key] = replace(pod(on, member=Membership(work.name)), requests=work.demand)
+            longest = work.time_limit + HANDOVER / 2 if work.time_limit else runs[work.key]
+            events.append((now + min(runs[work.key], longest), work))
+
+    assert not promises

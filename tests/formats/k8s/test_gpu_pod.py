@@ -1,0 +1,53 @@
+import pytest
+
+from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
+from tests.support.manifests import GPU
+
+VOID = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+BY_MODEL = Settings(
+    tolerations={
+        "*": (Toleration("all", "Exists"),),
+        "A100": (Toleration("big", "Exists"),),
+        "T4": (Toleration("small", "Exists"),),
+    }
+)
+
+
+def settled(resources, settings=BY_MODEL, **fields):
+    spec = {"containers": [{"name": "main", "resources": resources}, {"name": "side"}], **fields}
+    settle_gpus(spec, settings)
+    return spec
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [
+        {"limits": {GPU: 2}},
+        {"requests": {GPU: "2"}},
+        {"requests": {GPU: "1"}, "limits": {GPU: "2000m"}},
+    ],
+)
+def test_request_and_limit_are_made_equal(resources):
+    main, side = settled(resources)["containers"]
+    assert main == {"name": "main", "resources": {"requests": {GPU: "2"}, "limits": {GPU: "2"}}}
+    assert side == {"name": "side", "env": [VOID]}
+
+
+@pytest.mark.parametrize("zero", [0, "0"])
+def test_zero_gpus_leave_no_trace(zero):
+    spec = settled({"limits": {GPU: zero, "cpu": 1}})
+    assert spec["containers"][0]["resources"] == {"limits": {"cpu": 1}}
+    assert spec["containers"][0]["env"] == [VOID]
+    assert "tolerations" not in spec
+
+
+@pytest.mark.parametrize(
+    ("selector", "keys"),
+    [({}, [GPU, "all", "big", "small"]), ({"nvidia.com/gpu.product": "T4"}, [GPU, "all", "small"])],
+)
+def test_tolerations_follow_the_model_and_are_added_once(selector, keys):
+    spec = settled({"limits": {GPU: 1}}, nodeSelector=selector)
+    settle_gpus(spec, BY_MODEL)
+    assert [toleration["key"] for toleration in spec["tolerations"]] == keys
