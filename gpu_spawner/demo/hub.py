@@ -32,6 +32,7 @@ class Hub:
     """Runs for one `with` block. Any name may log in with `password`; `token` is the admin's.
 
     `config` is Python that runs after the drop-in files, and `env` adds to its environment.
+    `drop_ins` is the directory of those files, if they are not to be this package's own.
     As in Zero to JupyterHub, the proxy is a separate process and stays up while the hub restarts.
     """
 
@@ -44,9 +45,12 @@ class Hub:
         port: int | None = None,
         config: str = "",
         env: Mapping[str, str] | None = None,
+        drop_ins: Path | None = None,
     ) -> None:
         self.directory = directory.absolute()
         self.config = config
+        self.env = env or {}
+        self.drop_ins = drop_ins
         self.log = self.directory / "jupyterhub.log"
         self.token = secrets.token_hex(16)
         self.password = secrets.token_hex(8)
@@ -54,11 +58,10 @@ class Hub:
         self._port = port or spare_port
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._namespace = namespace
-        self._env = {
+        self._base_env = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "LANG": "C.UTF-8",
             "KUBECONFIG": str(kubeconfig.absolute()),
-            **(env or {}),
         }
         self._proxy_token = secrets.token_hex(16)
         self._hub: Process | None = None
@@ -78,11 +81,12 @@ class Hub:
         self._stack.close()
 
     def start(self) -> None:
-        """Start a stopped hub on the same database and ports, with the current `config`."""
+        """Start a stopped hub on the same database and ports. It reads its attributes afresh."""
         assert self._hub is None, "the hub is already running"
         config_file = write_private(self.directory / "jupyterhub_config.py", self._config_text())
         command = [sys.executable, "-m", "jupyterhub", f"--config={config_file}"]
-        self._hub = Process("JupyterHub", command, log=self.log, env=self._env)
+        env = {**self._base_env, **self.env}
+        self._hub = Process("JupyterHub", command, log=self.log, env=env)
         self._hub.wait_until(self._answers)
 
     def stop(self) -> None:
@@ -138,7 +142,7 @@ class Hub:
         return "\n".join(
             [
                 *(f"c.{name} = {value!r}" for name, value in settings.items()),
-                _LOAD_DROP_INS.format(directory=str(_drop_in_directory())),
+                _LOAD_DROP_INS.format(directory=str(self.drop_ins or _drop_in_directory())),
                 self.config,
             ]
         )

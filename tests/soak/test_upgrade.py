@@ -1,0 +1,184 @@
+"""From the last release to today's code, with work running and waiting."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from gpu_spawner.demo.hub import Hub
+from tests.compatibility.commands import on_cluster
+from tests.soak.builds import Build
+from tests.support import release
+from tests.support.dispatcher import reaches, status
+from tests.support.hub import HubDriver, hub_config
+from tests.support.manifests import quota, wrapper
+from tests.support.waiting import eventually
+from tests.support.webhook import replica, why_waiting
+
+ONE = {"gpu": 1}
+# A start that is never told its place then fails, and its progress stream ends.
+GIVE_UP = "c.GPUSpawner.queue_timeout = 120\n"
+NO_DISPATCHER = "gpu_spawner.hub.configure(c, dispatcher=False)\n"
+
+
+@pytest.fixture
+def released(tmp_path_factory):
+    try:
+        root = release.install(tmp_path_factory.mktemp("release"))
+    except release.NotInHistory as error:
+        pytest.skip(str(error))
+    return Build(root, tmp_path_factory.mktemp("notes"))
+
+
+@pytest.fixture
+def today(tmp_path_factory):
+    return Build(Path(__file__).parents[2], tmp_path_factory.mktemp("notes"))
+
+
+@pytest.fixture
+def start_released_hub(released, cluster, tmp_path):
+    with ExitStack() as stack:
+
+        def start(config=""):
+            hub = Hub(
+                tmp_path,
+                cluster.kubeconfig,
+                cluster.namespace,
+                config=hub_config(GIVE_UP + config, lab=False),
+                env=released.env,
+                drop_ins=released.drop_ins,
+            )
+            # pytest shows this only for a test that fails.
+            stack.callback(lambda: hub.log.exists() and print(hub.log.read_text()))
+            return HubDriver(stack.enter_context(hub))
+
+        yield start
+
+
+def upgrade(hub, build, *, kill=False):
+    hub.process.env, hub.process.drop_ins = build.env, build.drop_ins
+    hub.restart(kill=kill)
+
+
+def gated(name):
+    """A model server's pod, as the release's webhook stores it."""
+    manifest = replica(name, schedulingGates=[{"name": "gpu-spawner/quota"}])
+    manifest["metadata"]["labels"]["gpu-spawner/gated"] = "true"
+    return manifest
+
+
+def join(hub, user, position):
+    """Ask for a server, and follow it until its user is told why it waits, and this place."""
+    hub.start(user, ONE)
+    told(hub, user, position)
+
+
+def told(hub, user, position):
+    wanted = {"reason": "waits-for-quota", "position": position}.items()
+    heard = []
+    for event in hub.progress(user):
+        if event.get("queue", {}).items() >= wanted and "quota" in event["message"]:
+            return
+        heard.append(event["message"])
+    pytest.fail(f"{user} was never told of quota and place {position}, only: {heard}")
+
+
+def running(cluster):
+    pods = cluster.list("Pod")
+    return {one["metadata"]["name"] for one in pods if one["status"]["phase"] == "Running"}
+
+
+def uids(cluster):
+    found = cluster.list("Pod") + cluster.list("AppWrapper")
+    return {(one["kind"], one["metadata"]["name"]): one["metadata"]["uid"] for one in found}
+
+
+def leader(cluster):
+    return cluster.get("Lease", "gpu-spawner")["spec"].get("holderIdentity")
+
+
+@pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
+def test_nothing_restarts_or_loses_its_place(
+    cluster, start_released_hub, released, today, audit, kill
+):
+    # The node has room to spare, so only a quota that is still charged keeps the rest waiting.
+    cluster.add_node("gpu", gpus=8)
+    cluster.create_all(*quota(3, {"default": 3}), wrapper("batch"), gated("model"))
+    hub = start_released_hub()
+    hub.start("holder", ONE)
+    started = hub.wait_until_ready("holder")["started"]
+    holders = {"jupyter-holder", "batch", "model"}
+    eventually(lambda: running(cluster) == holders)
+
+    # Neither their names nor their kinds sort into this order.
+    line = ["jupyter-zoe", "next-model", "next-batch", "jupyter-ada"]
+    join(hub, "zoe", 1)
+    cluster.create(gated("next-model"))
+    eventually(lambda: why_waiting(cluster.get("Pod", "next-model")))
+    cluster.create(wrapper("next-batch"))
+    reaches(cluster, "next-batch", reason="waits-for-quota")
+    join(hub, "ada", 4)
+    before, old_leader = uids(cluster), leader(cluster)
+    admitted = {name: status(cluster, name)["admittedat"] for name in ("jupyter-holder", "batch")}
+    assert released.ran("hub")
+    assert released.ran("dispatcher")
+
+    upgrade(hub, today, kill=kill)
+
+    eventually(lambda: leader(cluster) not in (old_leader, "", None), timeout=60)
+    assert today.ran("hub")
+    assert today.ran("dispatcher")
+    assert hub.wait_until_ready("holder")["started"] == started
+    # A restart of the hub ends each wait and keeps its place. The last in line comes back first.
+    eventually(lambda: not (hub.server("zoe") or hub.server("ada")))
+    hub.start("ada", ONE)
+    join(hub, "zoe", 1)
+    told(hub, "ada", 4)
+    eventually(lambda: [one["name"] for one in on_cluster("status", cluster)["line"]] == line)
+    assert (uids(cluster), running(cluster)) == (before, holders)
+    assert {name: status(cluster, name)["admittedat"] for name in admitted} == admitted
+
+    hub.stop("holder")
+    hub.wait_until_ready("zoe")
+    assert running(cluster) == {"batch", "model", "jupyter-zoe"}
+    cluster.delete("AppWrapper", "batch")
+    eventually(lambda: running(cluster) == {"model", "jupyter-zoe", "next-model"})
+    cluster.delete("Pod", "model")
+    eventually(lambda: running(cluster) == {"jupyter-zoe", "next-model", "next-batch"})
+    told(hub, "ada", 1)
+    cluster.delete("Pod", "next-model")
+    hub.wait_until_ready("ada")
+    # The audit counts a pod's GPU even while the pod is gated.
+    audit.passes(most_gpus=3 + 1, pods=[*holders, *line])
+
+
+@pytest.mark.parametrize("first", ["hub", "dispatcher"])
+def test_a_hub_and_a_dispatcher_one_release_apart_work_together(
+    cluster, start_released_hub, start_dispatcher, released, today, audit, first
+):
+    cluster.add_node("gpu", gpus=2)
+    cluster.create_all(*quota(1, {"default": 1}))
+    dispatcher = start_dispatcher(env=released.env)
+    hub = start_released_hub(NO_DISPATCHER)
+    hub.start("holder", ONE)
+    hub.wait_until_ready("holder")
+
+    if first == "hub":
+        upgrade(hub, today)
+    else:
+        dispatcher.process.terminate()
+        dispatcher.process.wait()
+        start_dispatcher(env=today.env)
+
+    join(hub, "zoe", 1)
+    join(hub, "ada", 2)
+    hub.stop("holder")
+    hub.wait_until_ready("zoe")
+    told(hub, "ada", 1)
+    hub.stop("zoe")
+    hub.wait_until_ready("ada")
+
+    programs = ("hub", "dispatcher")
+    assert all(map(released.ran, programs))
+    assert list(filter(today.ran, programs)) == [first]
+    audit.passes(most_gpus=1, pods=["jupyter-holder", "jupyter-zoe", "jupyter-ada"])
