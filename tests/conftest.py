@@ -25,12 +25,17 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def shared() -> Path:
+def shared_or_none() -> Path | None:
     """Reference material that is kept beside the repository rather than in it."""
     path = Path(__file__).resolve().parents[2] / "shared"
-    if not path.is_dir():
+    return path if path.is_dir() else None
+
+
+@pytest.fixture(scope="session")
+def shared(shared_or_none: Path | None) -> Path:
+    if shared_or_none is None:
         pytest.skip("needs the reference material in ../shared")
-    return path
+    return shared_or_none
 
 
 @pytest.fixture(scope="session")

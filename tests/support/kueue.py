@@ -1,17 +1,16 @@
-"""Kueue's queues, and a player of the states that a running Kueue was recorded in."""
+"""Kueue's queues, and a player of the states that Kueue puts work in."""
 
 from functools import cache
 
 import yaml
 
 from gpu_spawner.core.model.quantity import format_amount
+from tests.support.kueue_states import ADMITTED, WAITING
 from tests.support.manifests import GPU
 from tests.support.player import Player, owned_by
 
 WRAPPER = "AppWrapper.workload.codeflare.dev"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-WAITING = "waiting for quota"
-ADMITTED = "admitted, but no node can hold the pod"
 
 
 @cache
@@ -46,7 +45,7 @@ def pod_of(owner):
 
 
 def play(cluster, state, owner):
-    """Put a wrapper or a labelled pod, and its Workload, in a recorded state."""
+    """Put a wrapper or a labelled pod, and its Workload, in one of Kueue's states."""
     meta = owner["metadata"]
     name = f"{owner['kind'].lower()}-{meta['name']}-{meta['uid'][:5]}"
     if not cluster.get("Workload", name):

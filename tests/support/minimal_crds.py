@@ -21,7 +21,7 @@ KUEUE = [
 APPWRAPPER = [_crd("workload.codeflare.dev/v1beta2", "AppWrapper")]
 MCAD_2023 = [
     _crd("mcad.ibm.com/v1beta1", "AppWrapper", status=False),
-    _crd("ibm.com/v1", "QuotaSubtree", status=False),
+    _crd("ibm.com/v1", "QuotaSubtree"),
 ]
 MCAD_1_40 = [
     _crd("workload.codeflare.dev/v1beta1", "AppWrapper"),

@@ -5,6 +5,7 @@ from functools import cache
 import yaml
 
 from gpu_spawner.formats.appwrapper import crds
+from tests.support import minimal_crds
 from tests.support.discovery import discover
 from tests.support.waiting import eventually
 
@@ -14,11 +15,18 @@ APPWRAPPER = "appwrapper-1.2"
 MCAD_2023 = "mcad-2023"
 MCAD_1_40 = "mcad-1.40"
 OURS_AND_KUEUE = (OURS, KUEUE, APPWRAPPER)
+STAND_INS = {
+    KUEUE: minimal_crds.KUEUE,
+    APPWRAPPER: minimal_crds.APPWRAPPER,
+    MCAD_2023: minimal_crds.MCAD_2023,
+    MCAD_1_40: minimal_crds.MCAD_1_40,
+}
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def load(shared, sets):
+    """With `shared` of None, our minimal CRDs stand in for upstream's."""
     return [crd for name in sets for crd in _set(shared, name)]
 
 
@@ -26,6 +34,8 @@ def load(shared, sets):
 def _set(shared, name):
     if name == OURS:
         return list(crds.manifests())
+    if shared is None:
+        return STAND_INS[name]
     files = sorted((shared / "crds" / name).glob("*.yaml"))
     return [yaml.load(file.read_text(), yaml.CSafeLoader) for file in files]
 

@@ -4,13 +4,13 @@ import pytest
 
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.kubelet import Kubelet
-from tests.support import kueue, upstream_crds
+from tests.support import kueue, kueue_states, upstream_crds
 from tests.support.cluster import Cluster
 
 
 @pytest.fixture(scope="package")
-def control_plane(shared, tmp_path_factory):
-    crds = upstream_crds.load(shared, upstream_crds.OURS_AND_KUEUE)
+def control_plane(shared_or_none, tmp_path_factory):
+    crds = upstream_crds.load(shared_or_none, upstream_crds.OURS_AND_KUEUE)
     with ControlPlane(tmp_path_factory.mktemp("control-plane"), crds) as plane:
         yield plane
 
@@ -28,12 +28,19 @@ def installed():
 
 
 @pytest.fixture
-def cluster(installed, shared, control_plane, kubelet, tmp_path_factory):
-    upstream_crds.install(control_plane.api, upstream_crds.load(shared, installed))
+def cluster(installed, shared_or_none, control_plane, kubelet, tmp_path_factory):
+    upstream_crds.install(control_plane.api, upstream_crds.load(shared_or_none, installed))
     with Cluster(control_plane, tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def recorded(shared):
+    """Kueue's states, as a running one wrote them."""
     return kueue.recorded(shared)
+
+
+@pytest.fixture
+def states(shared_or_none):
+    """The recorded states where they are at hand, else our minimal ones."""
+    return kueue.recorded(shared_or_none) if shared_or_none else kueue_states.MINIMAL

@@ -13,6 +13,7 @@ from gpu_spawner.queue import Outcome, Queue, QueueError, Request, State, connec
 from tests.support import kueue
 from tests.support.dispatcher import finish, reaches, status
 from tests.support.following import until
+from tests.support.kueue_states import WAITING
 from tests.support.manifests import job, pod, settings, wrapper
 from tests.support.upstream_crds import MCAD_1_40, OURS
 from tests.support.waiting import soon
@@ -78,7 +79,7 @@ async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(
         await soon(is_builtin)
 
 
-async def test_rights_in_one_namespace_are_enough_under_kueue(cluster, recorded):
+async def test_rights_in_one_namespace_are_enough_under_kueue(cluster, states):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*kueue.queues(cluster, "default", 1))
     submit = {"apiGroups": ["workload.codeflare.dev"], "resources": ["appwrappers"]}
@@ -91,9 +92,9 @@ async def test_rights_in_one_namespace_are_enough_under_kueue(cluster, recorded)
         assert (await queue.preview(request(cluster))).outcome is Outcome.UNKNOWN
         await queue.submit(request(cluster))
         updates, owner = queue.follow("work", cluster.namespace), cluster.get(kueue.WRAPPER, "work")
-        kueue.play(cluster, recorded[kueue.WAITING], owner)
+        kueue.play(cluster, states[WAITING], owner)
         await until(updates, State.WAITING, reason="waits-for-quota", position=1)
-        kueue.play(cluster, recorded["running"], owner)
+        kueue.play(cluster, states["running"], owner)
         await until(updates, State.RUNNING)
         await queue.cancel("work", cluster.namespace)
     assert cluster.list(kueue.WRAPPER) == []

@@ -53,7 +53,7 @@ def site(back_end, request):
         if back_end == "builtin" and not REAL:
             request.getfixturevalue("start_dispatcher")()
         elif not REAL:
-            stack.enter_context(player(cluster, back_end, request.getfixturevalue("recorded")))
+            stack.enter_context(player(cluster, back_end, request.getfixturevalue("states")))
         yield cluster
 
 
@@ -67,10 +67,10 @@ def quota_objects(cluster, back_end):
     return [one | {"metadata": one["metadata"] | {"namespace": "kube-system"}} for one in tree]
 
 
-def player(cluster, back_end, recorded):
+def player(cluster, back_end, states):
     if back_end in RELEASES:
         return mcad.McadPlayer(cluster, RELEASES[back_end], QUOTA, "cpu")
-    return kueue.KueuePlayer(cluster, recorded, BACK_ENDS[back_end][1], QUOTA, "cpu")
+    return kueue.KueuePlayer(cluster, states, BACK_ENDS[back_end][1], QUOTA, "cpu")
 
 
 def work(cluster, name, cpu):

@@ -5,6 +5,7 @@ import pytest
 from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.hub import Hub
 from tests.support import kueue
+from tests.support.kueue_states import WAITING
 from tests.support.manifests import settings
 from tests.support.upstream_crds import KUEUE, OURS
 from tests.support.waiting import eventually
@@ -23,7 +24,7 @@ def run(hub, user):
     hub.wait_until_ready(user)
 
 
-def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, recorded):
+def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, states):
     cluster.add_node("gpu", gpus=4)
     # An ending must be noticed at once, and not by the next poll.
     hub = start_hub(TEAMS + "c.Spawner.poll_interval = 3600")
@@ -31,7 +32,7 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, recorded):
     assert cluster.get("AppWrapper.mcad.ibm.com", "jupyter-early")
 
     cluster.create_all(*kueue.queues(cluster, "team", 1))
-    with kueue.KueuePlayer(cluster, recorded, kueue.WRAPPER, 1) as player:
+    with kueue.KueuePlayer(cluster, states, kueue.WRAPPER, 1) as player:
         run(hub, "ann")
         assert "uses Kueue, with AppWrappers, because it has a LocalQueue" in hub.log()
         assert cluster.get(kueue.WRAPPER, "jupyter-ann")
@@ -62,13 +63,13 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, recorded):
 
 
 @pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-wrappers"])
-def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, recorded):
+def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, states):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*kueue.queues(cluster, "team", 1))
     hub = start_hub(TEAMS + "c.JupyterHub.services = []")
     hub.start("ann", ONE_GPU)
     waiting = eventually(lambda: cluster.get("Pod", "jupyter-ann"))
-    kueue.play(cluster, recorded[kueue.WAITING], waiting)
+    kueue.play(cluster, states[WAITING], waiting)
     told(hub, "ann", "1st in line")
 
     hub.restart(kill=True)
@@ -76,7 +77,7 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, rec
     told(hub, "ann", "1st in line")
     assert cluster.get("Pod", "jupyter-ann")["metadata"]["uid"] == waiting["metadata"]["uid"]
 
-    kueue.play(cluster, recorded["running"], waiting)
+    kueue.play(cluster, states["running"], waiting)
     hub.wait_until_ready("ann")
     hub.stop("ann")
     assert cluster.list("Pod") == cluster.list("Secret") == []

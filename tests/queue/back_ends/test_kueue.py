@@ -1,4 +1,4 @@
-"""What we make of the states that a running Kueue was recorded in."""
+"""What we make of the states that Kueue puts work in."""
 
 import json
 from copy import deepcopy
@@ -9,19 +9,18 @@ from gpu_spawner.formats.kueue.workload import pending_path, read_positions
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
 from tests.support import kueue
 from tests.support.following import until
+from tests.support.kueue_states import ADMITTED, MINIMAL, POD_DELETED, POD_WAITS, WAITING
 from tests.support.manifests import job, pod, settings
 from tests.support.upstream_crds import KUEUE, OURS
 from tests.support.waiting import soon
 
 GATE_OFF = " (UnadmittedWorkloadsObservability off)"
-POD_WAITS = "a queue-labelled pod waits behind wrappers"
-POD_DELETED = "ten seconds after the pod was deleted by hand, the wrapper still reads Running"
 # For work that may not requeue, as a notebook may not: its state, its reason and its user's words.
 STATES = {
-    kueue.ADMITTED: (State.ADMITTED, "never-fits", "the largest machine has 4"),
+    ADMITTED: (State.ADMITTED, "never-fits", "the largest machine has 4"),
     "running": (State.RUNNING, "", ""),
-    kueue.WAITING: (State.WAITING, "waits-for-quota", "Waiting for quota"),
-    kueue.WAITING + GATE_OFF: (State.WAITING, "waits-for-quota", "Waiting for quota"),
+    WAITING: (State.WAITING, "waits-for-quota", "Waiting for quota"),
+    WAITING + GATE_OFF: (State.WAITING, "waits-for-quota", "Waiting for quota"),
     POD_WAITS: (State.WAITING, "waits-for-quota", "Waiting for quota"),
     "larger than the quota": (State.WAITING, "over-quota", "may use at most 8"),
     "larger than the quota" + GATE_OFF: (State.WAITING, "over-quota", "may use at most 8"),
@@ -73,9 +72,15 @@ async def test_every_recorded_state_of_a_wrapper(cluster, queue, recorded, subte
             await check(cluster, queue, f"work-{number}", recorded[name])
 
 
+async def test_every_minimal_state_of_a_wrapper(cluster, queue, subtests):
+    for number, name in enumerate(name for name in MINIMAL if name != POD_WAITS):
+        with subtests.test(name):
+            await check(cluster, queue, f"work-{number}", MINIMAL[name])
+
+
 def test_places_are_read_from_the_visibility_apis_recorded_answer(recorded):
     """Kueue itself serves that API, so here only the parser can be given its answer."""
-    answer = recorded[kueue.WAITING]["pendingworkloads"]
+    answer = recorded[WAITING]["pendingworkloads"]
     assert list(read_positions(json.dumps(answer).encode()).values()) == [1, 2]
     path = f"apis/{answer['apiVersion']}/namespaces/hub/localqueues/team/pendingworkloads"
     assert "/".join(pending_path("hub", "team")) == path
@@ -95,45 +100,45 @@ async def test_a_wrapper_is_suspended_has_no_retries_and_waits_for_a_machine(clu
     assert annotations["workload.codeflare.dev.appwrapper/warmupGracePeriodDuration"] == "4500s"
 
 
-def being_preempted(recorded):
+def being_preempted(states):
     """Kueue takes the admission away only once the pods have gone."""
-    state = deepcopy(recorded[POD_DELETED])
-    conditions = recorded["preempted"]["workload"]["status"]["conditions"]
+    state = deepcopy(states[POD_DELETED])
+    conditions = states["preempted"]["workload"]["status"]["conditions"]
     state["workload"]["status"]["conditions"] += [c for c in conditions if c["type"] == "Evicted"]
     return state
 
 
 async def test_a_pod_that_is_seen_to_go_before_its_eviction_is_seen_was_not_deleted(
-    cluster, recorded, relay
+    cluster, states, relay
 ):
     cluster.add_node("gpu", gpus=4)
     cluster.create_all(*kueue.queues(cluster, "team", 8))
     async with connect(relay.kubeconfig) as queue:
         owner = await submit(cluster, queue, "work")
-        kueue.play(cluster, recorded["running"], owner)
+        kueue.play(cluster, states["running"], owner)
         updates = queue.follow("work", cluster.namespace)
         await until(updates, State.RUNNING)
         await soon(lambda: queue.find("work", cluster.namespace).workload.admitted_at)
 
         relay.lagging.add("workloads")
-        kueue.play(cluster, being_preempted(recorded), owner)
+        kueue.play(cluster, being_preempted(states), owner)
         await until(updates, State.WAITING)
 
 
 async def test_work_that_may_requeue_outlives_preemption_but_not_deactivation(
-    cluster, queue, recorded
+    cluster, queue, states
 ):
     owner = await submit(cluster, queue, "work")
     updates = queue.follow("work", cluster.namespace)
-    kueue.play(cluster, recorded["running"], owner)
+    kueue.play(cluster, states["running"], owner)
     await until(updates, State.RUNNING)
 
-    kueue.play(cluster, being_preempted(recorded), owner)
+    kueue.play(cluster, being_preempted(states), owner)
     await until(updates, State.WAITING)
-    kueue.play(cluster, recorded["preempted"], owner)
+    kueue.play(cluster, states["preempted"], owner)
     await until(updates, State.WAITING, reason="waits-for-quota", position=1)
     await soon(lambda: not cluster.get("Pod", "work"))
-    kueue.play(cluster, recorded["admitted again: the pod is new"], owner)
+    kueue.play(cluster, states["admitted again: the pod is new"], owner)
     await until(updates, State.RUNNING)
 
     [workload] = cluster.list("Workload")
@@ -141,11 +146,11 @@ async def test_work_that_may_requeue_outlives_preemption_but_not_deactivation(
     await until(updates, State.FAILED)
 
 
-async def test_a_queue_with_no_status_is_no_refusal_but_a_stopped_one_is(cluster, queue, recorded):
+async def test_a_queue_with_no_status_is_no_refusal_but_a_stopped_one_is(cluster, queue, states):
     request = Request(name="a", namespace=cluster.namespace, objects=[pod("a", 1)], team="team")
     assert (await queue.preview(request)).outcome is Outcome.STARTS_NOW
-    for name, state in (("early", "the LocalQueue does not exist"), ("later", kueue.WAITING)):
-        kueue.play(cluster, recorded[state], await submit(cluster, queue, name))
+    for name, state in (("early", "the LocalQueue does not exist"), ("later", WAITING)):
+        kueue.play(cluster, states[state], await submit(cluster, queue, name))
     # Workloads are seen in the order of their writing.
     await until(queue.follow("later", cluster.namespace), State.WAITING, reason="waits-for-quota")
 
@@ -156,8 +161,8 @@ async def test_a_queue_with_no_status_is_no_refusal_but_a_stopped_one_is(cluster
 
 
 @pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-wrappers"])
-async def test_without_the_wrapper_controller_a_request_is_one_gated_pod(cluster, queue, recorded):
-    await check(cluster, queue, "model", recorded[POD_WAITS], kind="Pod")
+async def test_without_the_wrapper_controller_a_request_is_one_gated_pod(cluster, queue, states):
+    await check(cluster, queue, "model", states[POD_WAITS], kind="Pod")
     gates = cluster.get("Pod", "model")["spec"]["schedulingGates"]
     assert gates == [{"name": "kueue.x-k8s.io/admission"}]
 

@@ -1,0 +1,39 @@
+"""Where upstream's schemas and recorded states are at hand, our stand-ins must agree with them."""
+
+import pytest
+
+from tests.support import upstream_crds
+from tests.support.kueue_states import MINIMAL
+
+
+def served(crds):
+    """Each version of each kind: its plural, its scope, and whether its status is apart."""
+    return {
+        (spec["group"], version["name"], spec["names"]["kind"]): (
+            spec["names"]["plural"],
+            spec["scope"],
+            "status" in version.get("subresources", {}),
+        )
+        for spec in (crd["spec"] for crd in crds)
+        for version in spec["versions"]
+        if version["served"]
+    }
+
+
+def outline(state):
+    status = state["workload"]["status"]
+    true = {one["type"] for one in status["conditions"] if one["status"] == "True"}
+    return true & {"QuotaReserved", "Admitted", "Evicted"}, "admission" in status
+
+
+@pytest.mark.parametrize("name", upstream_crds.STAND_INS)
+def test_a_minimal_crd_is_served_as_upstreams_is(shared, name):
+    ours, theirs = (served(upstream_crds.load(source, [name])) for source in (None, shared))
+
+    assert ours == {key: theirs.get(key) for key in ours}
+
+
+def test_a_minimal_state_has_the_outline_of_the_recorded_one(recorded):
+    assert {name: outline(state) for name, state in MINIMAL.items()} == {
+        name: outline(recorded[name]) for name in MINIMAL
+    }
