@@ -12,12 +12,15 @@ from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.lease import LEASES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind, Resource
+from gpu_spawner.formats.line import LINES
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.kube.cache import State
@@ -64,7 +67,7 @@ async def _examine(namespace: str) -> list[tuple[str, Result]]:
             ("crds", _crds(queue, backend)),
             ("backend", _backend(queue, backend, namespace)),
             ("dispatcher", _dispatcher(queue, backend, namespace)),
-            ("gpu-nodes", _gpu_nodes(queue, backend, namespace)),
+            ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
             *(("quota", result) for result in _quota(queue)),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
@@ -108,19 +111,24 @@ def _dispatcher(queue: Queue, backend: Backend, namespace: str) -> Result:
     if backend.name != "builtin":
         return OK, "Not needed with this back end."
     if lease := queue.cluster.dispatcher(namespace):
-        return OK, f"{lease.holder} holds the Lease in namespace {lease.namespace}."
+        leads = f"{lease.holder} holds the Lease in namespace {lease.namespace}."
+        if queue.cluster.trouble(LINES):
+            return WARNING, (
+                f"{leads} Its line cannot be read, so each hub works that out again. Grant list "
+                f"and watch on the ConfigMap {LINES.name}, as the chart does."
+            )
+        return OK, leads
     return FAILED, (
         f"No live Lease covers namespace {namespace}. Start the hub or `gpu-spawner dispatcher`, "
         f"and read its log if it is already running."
     )
 
 
-def _gpu_nodes(queue: Queue, backend: Backend, namespace: str) -> Result:
-    allocations = backend.line(namespace).allocations
-    snapshot = allocations.snapshot
+def _gpu_nodes(state: ClusterState) -> Result:
+    snapshot = state.snapshot
     if snapshot.capacity_unseen:
         return FAILED, "Nodes or pods cannot be read. See the check of access."
-    if found := offers(allocations):
+    if found := offers(Allocations(state)):
         return OK, ", ".join(f"{offer.total} {offer.model.title}" for offer in found) + "."
     if snapshot.may_grow_unseen or snapshot.dra_resources:
         return (

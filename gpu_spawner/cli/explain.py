@@ -10,6 +10,7 @@ from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling import diagnosis
 from gpu_spawner.queue import connect
@@ -53,15 +54,23 @@ async def _explain_ticket(ticket: Ticket) -> None:
     if workload.phase is not Phase.WAITING:
         click.echo(progress.message, nl=bool(progress.message))
         return
-    line = backend.line(workload.namespace)
-    verdict = line.verdicts.get(workload.key) or backend.judge(workload)
-    # Kueue's own reason, where it is Kueue that decides.
-    why = (
-        admins.explain(verdict) if backend.shows_line else (await backend.progress(ticket)).message
+    state, places = (
+        await backend.state(workload.namespace),
+        await backend.places(workload.namespace),
     )
-    click.echo(f"{why}\n")
+    place = places.of(workload)
+    # Kueue has no line of ours, and gives its own reason. A wrapper that has only just come has
+    # no place yet.
+    if place:
+        click.echo(f"{place.message}\n")
+    elif backend.shows_line:
+        click.echo(f"{admins.explain(await backend.judge(workload))}\n")
+    else:
+        click.echo(f"{(await backend.progress(ticket)).message}\n")
+    if place and places.as_of:
+        click.echo(f"{admins.line_is_old(time.time() - places.as_of)}\n")
     by_reason: dict[str, list[str]] = {}
-    for node, obstacle in diagnosis.node_by_node(line.allocations.snapshot, workload).items():
+    for node, obstacle in diagnosis.node_by_node(state.snapshot, workload).items():
         by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
     show(
         [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()],
@@ -73,9 +82,9 @@ async def _explain_ticket(ticket: Ticket) -> None:
         fix = "Start `gpu-spawner dispatcher`: none serves this namespace."
     elif workload.absent:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
-    elif verdict.outcome.waits and backend.shows_line:
-        blockers = diagnosis.blockers(line.allocations.snapshot, workload, time.time())
-        fix = admins.unblocked_by(blockers, line.positions.by_key.get(workload.key, 1) - 1)
+    elif place and Outcome(place.reason).waits:
+        blockers = diagnosis.blockers(state, workload, time.time())
+        fix = admins.unblocked_by(blockers, (place.position or 1) - 1)
     else:
         return
     click.echo(f"\n{fix}")

@@ -16,7 +16,6 @@ from gpu_spawner.cli.output import show
 from gpu_spawner.cli.webhook import webhook, webhook_config
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
-from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.kind import FormatError, without_blanks
@@ -26,7 +25,7 @@ from gpu_spawner.queue import QueueError, connect
 from gpu_spawner.serving import shaping
 from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import meaningless
-from gpu_spawner.serving.live import live_policy, watch_serving
+from gpu_spawner.serving.live import policy_for_all, watch_serving
 from gpu_spawner.serving.policy import KINDS, Finding, Policy
 
 Inputs = tuple[IO[bytes], ...]
@@ -135,11 +134,7 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
     if "LLMInferenceService" in source.passed_over:
         click.echo("Warning: an LLMInferenceService has no runtime, so it is not judged.", err=True)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
-    capacity = (
-        CapacityCheck(walk(cluster, time.time()).allocations)
-        if cluster.nodes or cluster.pools
-        else None
-    )
+    capacity = CapacityCheck.of(cluster, time.time()) if cluster.nodes or cluster.pools else None
     return Policy(source, capacity), documents
 
 
@@ -148,7 +143,7 @@ async def _from_cluster() -> Policy:
         await watch_serving(queue.cluster)
         if trouble := next(filter(None, map(queue.cluster.trouble, KINDS)), ""):
             raise QueueError(capitalised(trouble))
-        return live_policy(queue)
+        return await policy_for_all(queue)
 
 
 def _runtimes(policy: Policy) -> list[Runtime]:

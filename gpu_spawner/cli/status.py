@@ -13,6 +13,7 @@ from rich.text import Text
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import draw, table
+from gpu_spawner.core.messages import admins
 from gpu_spawner.core.messages.phrases import capitalised, rough_duration
 from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.kube.cluster import next_change
@@ -94,6 +95,8 @@ def _tables(seen: Overview) -> RenderableType:
     }
     parts: list[RenderableType] = [Text(f"Back end: {seen.backend}")]
     parts += [Text(seen.problem, "yellow")] if seen.problem else []
+    if seen.line_as_of:
+        parts.append(Text(admins.line_is_old(time.time() - seen.line_as_of), "yellow"))
     for title, rows in sections.items():
         parts += [
             Text(f"\n{title}", "bold"),

@@ -1,24 +1,28 @@
-"""The dispatcher's loop: take a snapshot, decide, write, and assume what was written."""
+"""The dispatcher's loop: take what has changed, decide, write, and assume what was written."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.dispatch import metrics, statuses
 from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.node_templates import NodeTemplateStore
 from gpu_spawner.dispatch.objects import Objects
+from gpu_spawner.dispatch.pace import Pace
 from gpu_spawner.dispatch.problems import Problems
+from gpu_spawner.dispatch.publisher import Publisher
+from gpu_spawner.dispatch.runs import Runs
 from gpu_spawner.dispatch.scaler import Scaler
-from gpu_spawner.dispatch.steps import Steps
+from gpu_spawner.dispatch.steps import Arrivals, Steps
 from gpu_spawner.dispatch.writer import StatusWriter
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.status import Status
@@ -29,50 +33,52 @@ from gpu_spawner.formats.kind import Kind
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.kube.leader import NotLeader
+from gpu_spawner.kube.feed import Feed, Update
 from gpu_spawner.queue.selection import crd_is_ours
 
 log = logging.getLogger(__name__)
 
 _RETRY = 2
 _LEDGER: tuple[Kind[Any], ...] = (WRAPPERS, PODS, GATED_PODS)
-
-
-@dataclass(frozen=True, slots=True)
-class _Done:
-    """The result of creating or deleting one run's objects, until the status records it."""
-
-    run: tuple[Phase, int]
-    failure: Ending | None = None
+# The event loop, and so the Lease's renewal, gets a turn after this many statuses.
+_STEPS_AT_A_TIME = 100
 
 
 class Dispatcher:
-    """One term of leadership. What it remembers only saves work: the cluster is the state."""
+    """One term of leadership. What it remembers only saves work: the cluster is the state.
 
-    def __init__(self, cluster: Cluster, scope: DispatcherScope, notice: float) -> None:
-        self._cluster = cluster
-        self._scope = scope
-        self._notice = notice
-        self._objects = Objects(cluster)
-        self._writer = StatusWriter(cluster)
-        self._problems = Problems(cluster)
-        self._memory = NodeTemplateStore(cluster)
-        self._scaler = Scaler(cluster)
+    Each change gets a quick pass, which moves whatever can move. A full pass follows once there
+    is a lull. It says why the rest wait, publishes the line, and looks after timers and pools.
+    """
+
+    def __init__(
+        self, cluster: Cluster, scope: DispatcherScope, notice: float, holder: str
+    ) -> None:
+        self._cluster, self._scope, self._notice = cluster, scope, notice
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
-        self._first_seen: dict[str, float] = {}
+        self._feed, self._pace, self._arrivals = Feed(cluster), Pace(), Arrivals()
+        self._objects = Objects(cluster)
+        self._runs = Runs(self._tasks, self._touch)
+        self._writer = StatusWriter(cluster, self._written)
+        self._publisher = Publisher(cluster.client, holder)
+        self._problems = Problems(cluster)
+        self._templates = NodeTemplateStore(cluster)
+        self._scaler = Scaler(cluster)
+        self._state: ClusterState | None = None
+        self._seen = -1  # the cluster's version at the last pass
+        self._touched: set[str] = set()
         self._ours: bool | None = None
-        self._busy: set[str] = set()
-        self._done: dict[str, _Done] = {}
 
     async def run(self) -> None:
         await self._cluster.answered()
         with self._cluster.changes() as self._wake:
             async with self._tasks:
+                self._tasks.create_task(self._publisher.run())
                 while True:
                     blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
                     blind = blind or not await self._owns_the_crd()
-                    due = math.inf if blind else await self._pass()
+                    due = math.inf if blind else await self._turn()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
 
     async def _owns_the_crd(self) -> bool:
@@ -91,78 +97,113 @@ class Dispatcher:
                 )
         return self._ours
 
-    async def _pass(self) -> float:
-        """Bring every wrapper one step on. The result is when the next pass is due."""
-        wrappers = self._served()
-        steps = Steps(self._walk(wrappers), self._notice)
-        metrics.LATEST.line = steps.line
+    async def _turn(self) -> float:
+        """Do whatever is due. The result is when to come back if nothing changes."""
+        now = time.time()
+        if changed := self._seen != self._cluster.version or bool(self._touched):
+            self._pace.changed(now)
+        full = self._pace.due <= now
+        if changed or full:
+            await self._pass(full)
+        else:
+            await self._writer.flush()
+        self._pace.wake_at(self._writer.retry_at)
+        return min(self._writer.due, self._pace.due)
+
+    async def _pass(self, full: bool) -> None:
+        # All of this is read at one moment, so that each write names the version that was judged.
+        began, self._seen = time.time(), self._cluster.version
+        update, wrappers, busy = self._feed.take(), self._wrappers(), set(self._runs.busy)
+        touched, self._touched = update.touched | self._touched, set()
+
+        line = await asyncio.to_thread(self._decide, update, wrappers, full)
+        if full:
+            places = await asyncio.to_thread(places_in, line)
+            self._publisher.offer(places)
+            metrics.LATEST.seen = line.state, places
+            uids = {wrapper.meta.uid for wrapper in wrappers.values()}
+            self._runs.keep_only(uids)
+            self._arrivals.keep_only(uids)
+        moving = (*(one.key for one in line.admitted), *line.victims, *line.reclaiming, *touched)
+        due = await self._step(line, wrappers, wrappers if full else dict.fromkeys(moving), busy)
+        if full:
+            self._pace.passed(began, time.time())
+        self._pace.wake_at(due)
+        await self._writer.flush()
+        if full:
+            await self._look_after_the_rest(line, wrappers)
+
+    def _wrappers(self) -> dict[str, Wrapper]:
+        """The AppWrappers and gated pods of all namespaces, by workload key."""
+        gated = {pod.workload.key: pod for pod in self._cluster.records(GATED_PODS)}
+        return {**self._cluster.watch(WRAPPERS).records, **gated}
+
+    def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
+        """This runs in a thread, so that no size of cluster can make the leader lose its Lease."""
+        update = replace(update, snapshot=self._scope.over(update.snapshot))
+        state = self._state = update.applied_to(self._state)
+        # After a switch to another back end, we admit no more, but see out what we have admitted.
+        admitting = state.snapshot.settings.backend in ("auto", "builtin")
+        waiters = [one for one in state.served if admitting and one.workload.key in wrappers]
+        line = Line(state, time.time(), waiters)
+        return line.finish() if full else line.decide()
+
+    async def _step(
+        self,
+        line: Line,
+        wrappers: Mapping[str, Wrapper],
+        keys: Iterable[str],
+        busy: Collection[str],
+    ) -> float:
+        """Hand the next status of each of these to the writer. The result is their next timer."""
+        found = (wrappers[key] for key in keys if key in wrappers)
+        served = [wrapper for wrapper in found if self._scope.serves(wrapper.meta.namespace)]
+        self._arrivals.note(served)
+        steps = Steps(line, self._notice, self._arrivals)
         gates = Gates(steps)
-        wanted = (
-            gates.next(w, self._first_seen[w.meta.uid])
-            if isinstance(w, GatedPod)
-            else self._next(w, steps)
-            for w in wrappers
-        )
-        changes = [(w, new) for w, new in zip(wrappers, wanted, strict=True) if new != w.status]
-        due = await self._writer.write(changes, self._written)
-        self._problems.report(self._tasks)
-        await self._memory.keep(steps.line.allocations.snapshot)
-        if self._scope.scale_up:
-            due = min(due, await self._scaler.act(steps.line, _buyers(wrappers, steps.line)))
-        return min(due, steps.due)
-
-    def _served(self) -> list[Wrapper]:
-        found = [*self._cluster.records(WRAPPERS), *self._cluster.records(GATED_PODS)]
-        wrappers = [w for w in found if self._scope.serves(w.meta.namespace)]
-        # After a switch to another back end, what we have admitted is still ours to see out.
-        if self._cluster.settings.backend not in ("auto", "builtin"):
-            wrappers = [
-                w for w in wrappers if w.workload.phase is not Phase.WAITING or w.status.objects
-            ]
-        # creationTimestamp has whole seconds, so the order of arrival is kept to break ties.
-        unseen = (w for w in wrappers if w.meta.uid not in self._first_seen)
-        stamp = max(time.time(), *self._first_seen.values(), 0)
-        for wrapper in sorted(unseen, key=lambda wrapper: int(wrapper.meta.resource_version)):
-            stamp += 2e-6
-            self._first_seen[wrapper.meta.uid] = wrapper.workload.first_seen or stamp
-        self._first_seen = {w.meta.uid: self._first_seen[w.meta.uid] for w in wrappers}
-        self._done = {uid: done for uid, done in self._done.items() if uid in self._first_seen}
-        return wrappers
-
-    def _walk(self, wrappers: list[Wrapper]) -> Line:
-        snapshot = self._scope.over(self._cluster.snapshot())
-        workloads = (
-            w if w.first_seen else replace(w, first_seen=self._first_seen[w.uid])
-            for w in (
-                one.workload for one in wrappers if not (isinstance(one, GatedPod) and one.parent)
-            )
-        )
-        return walk(snapshot, time.time(), workloads)
+        for count, wrapper in enumerate(served, 1):
+            if isinstance(wrapper, GatedPod):
+                self._writer.want(wrapper, gates.next(wrapper))
+            elif wrapper.meta.deletion_timestamp or wrapper.meta.uid in busy:
+                self._writer.want(wrapper, wrapper.status)
+            else:
+                self._writer.want(wrapper, self._next(wrapper, steps))
+            if not count % _STEPS_AT_A_TIME:
+                await asyncio.sleep(0)
+        return steps.due
 
     def _next(self, wrapper: Wrapper, steps: Steps) -> Status:
-        workload, status = wrapper.workload, wrapper.status
-        done = self._done.get(workload.uid)
-        if done and done.run != _run(wrapper):
-            done = None
-        if wrapper.meta.deletion_timestamp or workload.uid in self._busy:
-            return status
+        workload, status, done = wrapper.workload, wrapper.status, self._runs.done(wrapper)
         if workload.phase is Phase.ADMITTED:
             if done and done.failure:
                 return statuses.ended(status, wrapper, done.failure, steps.line.now)
             if not (done or status.isdispatched):
-                return self._start(wrapper, self._objects.create)
-            if self._objects.unwatched(wrapper):
-                return self._start(wrapper, self._objects.watch)
-            return steps.admitted(wrapper, self._objects.states(wrapper))
+                self._runs.start(wrapper, self._objects.create)
+            elif self._objects.unwatched(wrapper):
+                self._runs.start(wrapper, self._objects.watch)
+            else:
+                return steps.admitted(wrapper, self._objects.states(wrapper))
+            return status
         if status.objects and not done:
-            return self._start(wrapper, self._objects.delete)
+            self._runs.start(wrapper, self._objects.delete)
+            return status
         if status.objects:
             return status.but(objects=(), isdispatched=False)
         if workload.phase is Phase.WAITING:
-            status = steps.waiting(wrapper, self._first_seen[workload.uid])
-        if status.canrun:
-            return status
-        return statuses.counted(status, steps.line.allocations.snapshot.pods_of(workload))
+            status = steps.waiting(wrapper)
+        return status if status.canrun else statuses.counted(status, steps.pods_of(workload))
+
+    async def _look_after_the_rest(self, line: Line, wrappers: Mapping[str, Wrapper]) -> None:
+        self._problems.report(self._tasks)
+        await self._templates.keep(line.state.snapshot)
+        if self._scope.scale_up:
+            buyers = (wrappers[key] for key in line.allocations.new_nodes if key in wrappers)
+            keys = [wrapper.workload.key for wrapper in buyers if _buys(wrapper)]
+            self._pace.wake_at(await self._scaler.act(line, keys))
+
+    def _touch(self, key: str) -> None:
+        self._touched.add(key)
+        self._wake.set()
 
     def _written(self, old: Wrapper, new: Wrapper) -> None:
         if new.status.state != old.status.state:
@@ -170,45 +211,10 @@ class Dispatcher:
         if new.status.canrun and not old.status.canrun:
             metrics.WAIT.observe(max(0, time.time() - new.workload.created))
             if not isinstance(new, GatedPod):
-                self._start(new, self._objects.create)
-
-    def _start(
-        self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]
-    ) -> Status:
-        """Work on its objects apart from the loop, so that a slow webhook holds up nobody else."""
-
-        async def run() -> None:
-            try:
-                self._done[wrapper.meta.uid] = _Done(_run(wrapper), await work(wrapper))
-            except ApiError as error:
-                log.warning("AppWrapper %s: %s", wrapper.meta.key, error.message)
-                await asyncio.sleep(_RETRY)
-            except NotLeader:
-                raise
-            except Exception as error:
-                # One wrapper that trips a bug of ours must not stop the line.
-                log.exception("AppWrapper %s could not be handled", wrapper.meta.key)
-                failure = Ending(Cause.REJECTED, detail=f"its objects: {error!r}")
-                self._done[wrapper.meta.uid] = _Done(_run(wrapper), failure)
-            finally:
-                self._busy.remove(wrapper.meta.uid)
-                self._wake.set()
-
-        self._busy.add(wrapper.meta.uid)
-        self._tasks.create_task(run())
-        return wrapper.status
+                self._runs.start(new, self._objects.create)
 
 
-def _buyers(wrappers: list[Wrapper], line: Line) -> list[str]:
+def _buys(wrapper: Wrapper) -> bool:
     """Nodes are bought once a wrapper's status says that it needs them, and somebody wants it."""
-    return [
-        wrapper.workload.key
-        for wrapper in wrappers
-        if wrapper.workload.key in line.allocations.new_nodes
-        and wrapper.status.reason == Outcome.NEEDS_SCALE_UP
-        and (wrapper.answered or not wrapper.attended)
-    ]
-
-
-def _run(wrapper: Wrapper) -> tuple[Phase, int]:
-    return wrapper.workload.phase, wrapper.status.requeues
+    wanted = wrapper.answered or not wrapper.attended
+    return wanted and wrapper.status.reason == Outcome.NEEDS_SCALE_UP

@@ -5,7 +5,7 @@ from collections import defaultdict
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.resources import Resources, total
 from gpu_spawner.core.model.workload import Phase
-from gpu_spawner.core.scheduling.allocations import Holding
+from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
 from gpu_spawner.formats.appwrapper.status import PENDING, RUNNING, Status
@@ -17,13 +17,13 @@ class Gates:
         self._steps = steps
         self._lifted: defaultdict[str, Resources] = defaultdict(Resources)
 
-    def next(self, pod: GatedPod, first_seen: float) -> Status:
+    def next(self, pod: GatedPod) -> Status:
         if pod.workload.phase is Phase.ENDED:
             return pod.status
         if pod.parent:
             return self._under_wrapper(pod, pod.parent)
         if pod.workload.phase is Phase.WAITING:
-            return _slim(self._steps.waiting(pod, first_seen))
+            return _slim(self._steps.waiting(pod))
         return _slim(self._steps.admitted(pod, {}))
 
     def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
@@ -42,7 +42,7 @@ class Gates:
     def _covered(self, pod: GatedPod, holding: Holding) -> bool:
         """Whether its wrapper was admitted for this pod too. A label alone proves nothing."""
         allocations, key = self._steps.line.allocations, holding.workload.key
-        others = allocations.snapshot.pods_of(holding.workload)
+        others = self._steps.pods_of(holding.workload)
         after = total(other.requests for other in others if not other.finished)
         after += self._lifted[key] + pod.workload.demand
         if allocations.snapshot.settings.gpus(after - holding.workload.demand):

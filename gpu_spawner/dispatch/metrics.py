@@ -1,21 +1,26 @@
 """The dispatcher's metrics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges
+from gpu_spawner.core.messages.places import Place
+from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample, samples
 
 
 @dataclass
 class _Latest:
-    line: Line | None = None  # None on a standby
+    seen: tuple[ClusterState, Mapping[str, Place]] | None = None  # None on a standby
+
+    def samples(self) -> list[Sample]:
+        return samples(*self.seen) if self.seen else []
 
 
 LATEST = _Latest()
 REGISTRY = CollectorRegistry()
-REGISTRY.register(Gauges(lambda: LATEST.line))
+REGISTRY.register(Gauges(LATEST.samples))
 
 WAIT = Histogram(
     "gpu_spawner_admission_wait_seconds",

@@ -36,8 +36,9 @@ class Objects:
         if wrapper.meta.generation != wrapper.status.generation:
             return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
         workload, settings = wrapper.workload, self._cluster.settings
-        mixed = is_mixed(workload, settings)
-        spared = nodes_to_spare(self._cluster.snapshot(), workload) if mixed else []
+        spared = []
+        if is_mixed(workload, settings):
+            spared = await asyncio.to_thread(nodes_to_spare, self._cluster.snapshot(), workload)
         listed = zip(workload.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
         for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):

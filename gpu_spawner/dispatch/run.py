@@ -25,7 +25,7 @@ class Overlap(Exception):
 async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> None:
     """Dispatch until SIGINT or SIGTERM."""
 
-    async def lead(client: Client) -> None:
+    async def lead(client: Client, holder: str) -> None:
         # The caches start anew with each term, so they hold all that the last leader wrote.
         async with Cluster(client) as cluster:
             await cluster.answered()
@@ -34,9 +34,9 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> 
                 log.warning("The CRDs are missing. Run: gpu-spawner crds | kubectl apply -f -")
             log.info("Dispatching in namespaces: %s", ", ".join(scope.namespaces))
             try:
-                await Dispatcher(cluster, scope, notice).run()
+                await Dispatcher(cluster, scope, notice, holder).run()
             finally:
-                metrics.LATEST.line = None
+                metrics.LATEST.seen = None
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.

@@ -53,8 +53,11 @@ def queued(
     )
 
 
-def blocked(status: Status, verdict: Verdict, reclaiming: bool, now: float) -> Status:
-    message, notice = admins.explain(verdict), users.explain(verdict)
+def blocked(
+    status: Status, verdict: Verdict, now: float, *, reclaiming: bool, figures: bool
+) -> Status:
+    message = admins.explain(verdict) if figures else admins.summarise(verdict)
+    notice = users.explain(verdict) if figures else users.summarise(verdict)
     if reclaiming:
         message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
     return status.noting("Backoff", now, "AppWrapperNotRunnable.", message).but(

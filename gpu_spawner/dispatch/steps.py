@@ -1,9 +1,14 @@
 """The next status of each wrapper, given one pass down the line."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import time
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
 
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.dispatch import statuses
@@ -13,23 +18,60 @@ from gpu_spawner.formats.kind import seconds
 
 # How long room is held for a wrapper while its submitter is asked whether it is still there.
 ANSWER_WITHIN = 5
+# How many of those that wait for each reason have the figures in their status.
+WITH_FIGURES = 20
 
 
-@dataclass
+class Arrivals:
+    """When each wrapper was first seen, until its status has recorded that."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, float] = {}
+        self._last = 0.0
+
+    def note(self, wrappers: Iterable[Wrapper]) -> None:
+        new = (w.workload for w in wrappers if w.workload.arrival)
+        for workload in sorted(new, key=lambda workload: workload.arrival):
+            if workload.uid not in self._stamps:
+                # The status keeps microseconds, and no two may be equal.
+                self._last = self._stamps[workload.uid] = max(time.time(), self._last + 2e-6)
+
+    def keep_only(self, uids: Container[str]) -> None:
+        self._stamps = {uid: at for uid, at in self._stamps.items() if uid in uids}
+
+    def of(self, workload: Workload) -> float:
+        return workload.first_seen or self._stamps[workload.uid]
+
+
 class Steps:
-    line: Line
-    notice: float
-    due: float = math.inf  # when something changes even if the cluster does not
-    _admitted: set[str] = field(init=False)
+    def __init__(self, line: Line, notice: float, arrivals: Arrivals) -> None:
+        self.line = line
+        self.due = math.inf  # when something changes even if the cluster does not
+        self._notice, self._arrivals = notice, arrivals
+        self._admitted = {workload.key for workload in line.admitted}
 
-    def __post_init__(self) -> None:
-        self._admitted = {workload.key for workload in self.line.admitted}
+    def pods_of(self, workload: Workload) -> Sequence[Pod]:
+        return self.line.state.pods_of(workload)
 
-    def waiting(self, wrapper: Wrapper, first_seen: float) -> Status:
+    @cached_property
+    def _in_front(self) -> set[str]:
+        """Those whose statuses have figures. Figures change whenever anybody leaves, so keeping
+        them current for the whole line would cost a write for everyone who waits."""
+        seen: Counter[Outcome] = Counter()
+        front = set()
+        for key, verdict in self.line.verdicts.items():
+            seen[verdict.outcome] += 1
+            if seen[verdict.outcome] <= WITH_FIGURES:
+                front.add(key)
+        return front
+
+    def waiting(self, wrapper: Wrapper) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
-        snapshot, teams = line.allocations.snapshot, line.allocations.teams(workload)
+        if (verdict := line.verdicts.get(workload.key)) is None:
+            return wrapper.status
+        snapshot, teams = line.state.snapshot, line.allocations.teams(workload)
+        first_seen = self._arrivals.of(workload)
         status = statuses.queued(wrapper, first_seen, teams, snapshot.settings, now)
-        verdict = line.verdicts[workload.key]
         if workload.key in self._admitted:
             if wrapper.answered or not wrapper.attended:
                 return statuses.admitted(status, wrapper, verdict, teams, now)
@@ -37,10 +79,11 @@ class Steps:
         self._passed(first_seen + snapshot.settings.keep_room_after)
         if workload.absent:
             return statuses.unanswered(status, now).but(invitedat=status.invitedat or moment(now))
-        # Until it may start again, the reason that it was sent back is the news.
+        # During back-off, keep the status that says why the workload was requeued.
         if not self._passed(workload.not_before) or verdict.admits:
             return status
-        blocked = statuses.blocked(status, verdict, workload.key in line.reclaiming, now)
+        reclaiming, figures = workload.key in line.reclaiming, workload.key in self._in_front
+        blocked = statuses.blocked(status, verdict, now, reclaiming=reclaiming, figures=figures)
         if wrapper.attended and workload.key in line.allocations.new_nodes:
             blocked = blocked.but(invitedat=status.invitedat)
             return blocked if wrapper.answered else self._invite(blocked)
@@ -54,11 +97,12 @@ class Steps:
 
     def admitted(self, wrapper: Wrapper, items: Mapping[str, ItemState]) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
-        snapshot = line.allocations.snapshot
-        pods = snapshot.pods_of(workload)
+        snapshot, pods = line.state.snapshot, self.pods_of(workload)
         succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
         status = statuses.running(wrapper.status, pods, succeeded, now)
-        contested = not status.placed and line.unmanaged_pods.contests(workload)
+        contested = not status.placed and line.unmanaged_pods.contests(
+            line.state.shape_of(workload)
+        )
         ending = next_ending(workload, pods, items, snapshot.settings, contested)
         if ending and self._passed(ending.at):
             failed = [key for key, state in items.items() if state is ItemState.FAILED]
@@ -66,9 +110,10 @@ class Steps:
                 status.but(finisheditems=(*succeeded, *failed)), wrapper, ending, now
             )
         if newcomer := line.victims.get(workload.key):
-            at = workload.evict_at or now + self.notice
+            at = workload.evict_at or now + self._notice
             ending = Ending(Cause.RECLAIMED, at, newcomer.title)
-            # The newcomer's claim is on record first, or older work would take what is freed.
+            # Evict only once the newcomer's status says that the room is for it. Otherwise older
+            # work would take what is freed.
             if self._passed(at) and newcomer.reclaiming:
                 return statuses.ended(status, wrapper, ending, now)
             return statuses.on_notice(status, ending, now)

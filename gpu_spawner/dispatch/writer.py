@@ -4,7 +4,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from heapq import nsmallest
 from itertools import count
 from typing import Any
 
@@ -30,39 +31,55 @@ Change = tuple[Wrapper, Status]
 
 
 class StatusWriter:
-    def __init__(self, cluster: Cluster) -> None:
-        self._client = cluster.client
-        self._cluster = cluster
+    """`written` gets a wrapper as it was and as it is, after each write that succeeds."""
+
+    def __init__(self, cluster: Cluster, written: Callable[[Wrapper, Wrapper], None]) -> None:
+        self._client, self._cluster, self._written = cluster.client, cluster, written
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._urgent: list[Change] = []
+        self._routine: dict[str, Change] = {}  # by uid
         self._last_urgent = self._last_routine = 0.0
         self._refused: dict[str, float] = {}  # until when each is left alone
 
-    async def write(
-        self, changes: Sequence[Change], written: Callable[[Wrapper, Wrapper], None]
-    ) -> float:
-        """Write some or all. The result is when to come back for the rest."""
+    def want(self, wrapper: Wrapper, status: Status) -> None:
+        """This replaces whatever was still to be written for it."""
+        uid = wrapper.meta.uid
+        self._routine.pop(uid, None)
+        if status == wrapper.status or self._refused.get(uid, 0) > time.time():
+            return
+        if _urgent(wrapper, status):
+            self._urgent.append((wrapper, status))
+        else:
+            self._routine[uid] = wrapper, status
+
+    @property
+    def due(self) -> float:
+        """When `flush` next has something to write."""
+        turn = min(self._last_urgent + _QUIET, self._last_routine + _OVERDUE)
+        return turn if self._routine else math.inf
+
+    @property
+    def retry_at(self) -> float:
+        """When a wrapper whose write was refused may be tried again."""
         now = time.time()
         self._refused = {uid: until for uid, until in self._refused.items() if until > now}
-        changes = [change for change in changes if change[0].meta.uid not in self._refused]
-        batch = [change for change in changes if _urgent(*change)]
-        routine = [change for change in changes if not _urgent(*change)]
+        return min(self._refused.values(), default=math.inf)
+
+    async def flush(self) -> None:
+        """Write all that moves work, and some of the rest if it is their turn."""
+        now = time.time()
+        batch, self._urgent = self._urgent, []
         if batch:
             self._last_urgent = now
-        turn = min(self._last_urgent + _QUIET, self._last_routine + _OVERDUE)
-        if not routine or turn <= now:
+        if not self._routine or self.due <= now:
             self._last_routine = now
-            # A wrapper with no status at all has somebody waiting to hear.
-            batch += sorted(routine, key=lambda change: bool(change[0].status.state))[
-                :_ROUTINE_BATCH
-            ]
+            for wrapper, _ in nsmallest(_ROUTINE_BATCH, self._routine.values(), key=_turn):
+                batch.append(self._routine.pop(wrapper.meta.uid))
         async with asyncio.TaskGroup() as tasks:
             for wrapper, status in batch:
-                tasks.create_task(self._write(wrapper, status, written))
-        return min(turn if routine else math.inf, *self._refused.values(), math.inf)
+                tasks.create_task(self._write(wrapper, status))
 
-    async def _write(
-        self, wrapper: Wrapper, status: Status, written: Callable[[Wrapper, Wrapper], None]
-    ) -> None:
+    async def _write(self, wrapper: Wrapper, status: Status) -> None:
         """The next pass must know whether this was written, so try until the answer is clear."""
         meta = wrapper.meta
         kind: Kind[Any] = GATED_PODS if isinstance(wrapper, GatedPod) else WRAPPERS
@@ -92,7 +109,7 @@ class StatusWriter:
                         return
         new = cache.records.get(meta.key)
         if new and new.meta.uid == meta.uid:
-            written(wrapper, new)
+            self._written(wrapper, new)
 
     async def _send(self, wrapper: Wrapper, status: Status) -> Json:
         """Each write names the version that was judged, and fails if there is a newer one."""
@@ -109,6 +126,12 @@ class StatusWriter:
         )
         self._cluster.watch(PODS).assume(pod)
         return pod
+
+
+def _turn(change: Change) -> tuple[bool, object]:
+    """A wrapper with no status at all has somebody waiting to hear, so those go first, in order."""
+    wrapper, _ = change
+    return bool(wrapper.status.state), wrapper.workload.rank
 
 
 def _urgent(wrapper: Wrapper, new: Status) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.forest import build_forest
 from gpu_spawner.core.scaling.membership import populate
 from gpu_spawner.core.scaling.node_templates import with_learning
 from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
-from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS
+from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
@@ -56,6 +57,17 @@ def settings_of(source: Source) -> Settings:
     return next(iter(source.records(SETTINGS)), Settings())
 
 
+def wrapper_kind(source: Source) -> Kind[Wrapper]:
+    """MCAD has had two API groups. The one in use is whichever holds any objects."""
+    return next(filter(source.records, (WRAPPERS, LATER_WRAPPERS)), WRAPPERS)
+
+
+def queued_workload(wrapper: Wrapper | None) -> Workload | None:
+    """A gated pod that a wrapper's Job made is part of that wrapper's workload, not one itself."""
+    of_a_wrapper = isinstance(wrapper, GatedPod) and wrapper.parent
+    return wrapper.workload if wrapper and not of_a_wrapper else None
+
+
 def build_snapshot(source: Source) -> Snapshot:
     settings = settings_of(source)
     nodes, pods = list(source.records(NODES)), list(source.records(PODS))
@@ -64,8 +76,7 @@ def build_snapshot(source: Source) -> Snapshot:
     ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
     pools = populate([*ours.values(), *settings.pools], nodes, list(machines))
     signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))
-    # MCAD's groups are used by discovery: whichever holds any objects.
-    wrappers = next(filter(source.records, (WRAPPERS, LATER_WRAPPERS)), WRAPPERS)
+    wrappers = wrapper_kind(source)
     subtrees = next(filter(source.records, (QUOTA_SUBTREES, *LATER_SUBTREES)), QUOTA_SUBTREES)
     return Snapshot(
         nodes=nodes,
@@ -73,7 +84,7 @@ def build_snapshot(source: Source) -> Snapshot:
         pools=with_learning(pools, pods, next(iter(source.records(LEARNED)), {})),
         workloads=[
             *(wrapper.workload for wrapper in source.records(wrappers)),
-            *(pod.workload for pod in source.records(GATED_PODS) if not pod.parent),
+            *filter(None, map(queued_workload, source.records(GATED_PODS))),
         ],
         forest=build_forest(node for subtree in source.records(subtrees) for node in subtree.nodes),
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),

@@ -1,11 +1,15 @@
 """The spawner's metrics. They appear at the hub's own /hub/metrics."""
 
+import asyncio
+import time
+
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 
 from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
-from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges
+from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample, samples
 
 WAIT = Histogram(
     "gpu_spawner_server_wait_seconds",
@@ -15,6 +19,10 @@ WAIT = Histogram(
 REFUSALS = Counter("gpu_spawner_refusals", "Starts that were refused or given up", ["outcome"])
 QUEUE_RUNNING = Gauge("gpu_spawner_queue_running", "0 while no dispatcher serves this hub")
 
+# Between two counts, as a multiple of the time that the last one took.
+_REST = 50
+_LONGEST_REST = 10
+
 TIMED_OUT = "timed-out"
 OTHER = "other"
 
@@ -23,10 +31,20 @@ for outcome in (*(one.value for one in Outcome if one.refused), TIMED_OUT, OTHER
     REFUSALS.labels(outcome)
 
 
-def publish(queue: Queue, namespace: str) -> None:
+async def keep_current(queue: Queue, namespace: str) -> None:
+    """A scrape is answered on the hub's event loop, so its gauges are worked out beforehand."""
+    latest: list[Sample] = []
+
     def backend() -> Backend:
         candidates = queue.selection.candidates(namespace)
-        return candidates[0][0] if candidates else Backend(queue.cluster, queue.forecast)
+        return candidates[0][0] if candidates else queue.selection.none
 
-    REGISTRY.register(Gauges(lambda: backend().line(namespace)))
+    REGISTRY.register(Gauges(lambda: latest))
     QUEUE_RUNNING.set_function(lambda: not backend().stalled(namespace))
+    with queue.cluster.changes() as changed:
+        while True:
+            began = time.monotonic()
+            state, places = await backend().state(namespace), await backend().places(namespace)
+            latest = await queue.forecast.run(samples, state, places.by_key)
+            await asyncio.sleep(min(_LONGEST_REST, _REST * (time.monotonic() - began)))
+            await next_change(changed, _LONGEST_REST)

@@ -44,14 +44,15 @@ class GPUSpawner(SpawnerBase):
     async def get_options_form(self) -> str:
         self._form_choices = choices = await Choices.load(self)
         self.user_options = choices.remembered.options
-        return form.render(choices, await super().get_options_form() or "")
+        return await form.render(choices, await super().get_options_form() or "")
 
     async def preview_form(self, fields: dict[str, str]) -> Json:
         # An open page can outlive the Spawner object that rendered it, and even the hub process.
         if self._form_choices is None:
             await self.run_auth_state_hook(await self.user.get_auth_state())
             self._form_choices = await Choices.load(self)
-        return preview(self._form_choices, form.options_in(self._form_choices, fields))
+        await self._form_choices.look_again()
+        return await preview(self._form_choices, form.options_in(self._form_choices, fields))
 
     async def run_options_from_form(self, form_data: Json) -> Json:
         return await form.read(self, form_data, super().run_options_from_form)

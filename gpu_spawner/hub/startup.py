@@ -61,8 +61,8 @@ async def _connect_and_reconcile(hub: HubApp, served_namespaces: str) -> None:
             asyncio.get_running_loop().call_soon(hub.exit, 1)
             return
         await queue.selection.choose(namespace)
-        metrics.publish(queue, served_namespaces)
-        await Reconciler(hub, queue, configured("place_timeout")).run()
+        reconciler = Reconciler(hub, queue, configured("place_timeout"))
+        await asyncio.gather(reconciler.run(), metrics.keep_current(queue, served_namespaces))
     except ConfigException:
         hub.log.error(
             "There is no usable kubeconfig, so no server can start. Set KUBECONFIG to one."

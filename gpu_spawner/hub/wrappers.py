@@ -48,9 +48,12 @@ def find(spawner: SpawnerBase, queue: Queue) -> Ticket | None:
     return queue.find(name_for(spawner.pod_name), spawner.namespace)
 
 
+def is_of_this_hub(ticket: Ticket) -> bool:
+    return ticket.meta.label(HUB_LABEL) == HUB_LABELS.get(HUB_LABEL)
+
+
 def of_this_hub(queue: Queue) -> list[Ticket]:
-    ours = HUB_LABELS.get(HUB_LABEL)
-    return [one for one in queue.tickets() if one.meta.label(HUB_LABEL) == ours]
+    return list(filter(is_of_this_hub, queue.tickets()))
 
 
 def owner_of(ticket: Ticket) -> tuple[str, str]:

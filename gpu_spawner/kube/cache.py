@@ -139,6 +139,7 @@ class Cache(Generic[R]):
         self._assumed = {key: at for key, at in self._assumed.items() if at > self._version}
         records.update({key: self.records[key] for key in self._assumed if key in self.records})
         self.records = records
+        self._anything_changed()
 
     async def _watch(self) -> bool:
         """Follow changes until the server hangs up. False if it is time to list again."""
@@ -223,6 +224,9 @@ class Cache(Generic[R]):
         self.answered.set()
         if state is not State.STALE:
             self._settled, self._refused_since = state, math.inf
-        if changed or state is State.CURRENT:
-            self.changes += 1
-            self._on_change(None, None)
+        if changed:
+            self._anything_changed()
+
+    def _anything_changed(self) -> None:
+        self.changes += 1
+        self._on_change(None, None)

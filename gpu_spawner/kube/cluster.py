@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
+from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.formats import settings
-from gpu_spawner.formats.k8s import lease
+from gpu_spawner.formats.k8s.lease import LEASES, Lease
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.pools import autoscaler, node_templates
 from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
@@ -26,6 +28,8 @@ R = TypeVar("R")
 class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.version = 0  # goes up with each change that anything reads
+        self._subscribers: list[Callable[[Kind[Any], Any, Any], None]] = []
         self._caches: dict[Kind[Any], Cache[Any]] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: dict[asyncio.Event, Callable[[Any], bool]] = {}
@@ -36,7 +40,7 @@ class Cluster:
         self.watch(settings.SETTINGS, self.client.namespace)
         self.watch(node_templates.LEARNED, self.client.namespace)
         self.watch(autoscaler.AUTOSCALER_STATUS, "kube-system")
-        self.watch(lease.LEASES)
+        self.watch(LEASES)
         for kind in KINDS:
             self.watch(kind)
         return self
@@ -49,7 +53,9 @@ class Cluster:
     def watch(self, kind: Kind[R], namespace: str = "") -> Cache[R]:
         """The cache of `kind`, which is started if this is the first time of asking."""
         if kind not in self._caches:
-            cache = self._caches[kind] = Cache(self.client, kind, self._changed, namespace)
+            cache = self._caches[kind] = Cache(
+                self.client, kind, partial(self._changed, kind), namespace
+            )
             self._tasks.append(asyncio.create_task(cache.run()))
         return self._caches[kind]
 
@@ -73,11 +79,21 @@ class Cluster:
     def settings(self) -> Settings:
         return settings_of(self)
 
-    def dispatcher(self, namespace: str) -> lease.Lease | None:
-        """The Lease of the live dispatcher that serves `namespace`."""
+    @property
+    def size(self) -> int:
+        """How many objects it holds."""
+        return sum(len(cache.records) for cache in self._caches.values())
+
+    def lease(self, namespace: str) -> Lease | None:
+        """That of the dispatcher which serves `namespace`, or else of the last one that did."""
         now = time.time()
-        leases = self.records(lease.LEASES)
-        return next((one for one in leases if one.live(now) and one.scope.serves(namespace)), None)
+        serving = (one for one in self.records(LEASES) if one.scope.serves(namespace))
+        return max(serving, key=lambda one: (one.live(now), one.renewed), default=None)
+
+    def dispatcher(self, namespace: str) -> Lease | None:
+        """The Lease of the live dispatcher that serves `namespace`."""
+        found = self.lease(namespace)
+        return found if found and found.live(time.time()) else None
 
     def snapshot(self) -> Snapshot:
         """The same object until something changes."""
@@ -95,12 +111,18 @@ class Cluster:
         finally:
             del self._listeners[event]
 
-    def _changed(self, old: object, new: object) -> None:
-        if isinstance(old, lease.Lease) and isinstance(new, lease.Lease):
-            renewed = replace(old, renewed=new.renewed, version=new.version) == new
-            if renewed and old.live(time.time()):
-                return
-        self._snapshot = None
+    def subscribe(self, note: Callable[[Kind[Any], Any, Any], None]) -> None:
+        """Call `note` with the kind and a cache's old and new record, from now on."""
+        self._subscribers.append(note)
+
+    def _changed(self, kind: Kind[Any], old: object, new: object) -> None:
+        if _makes_no_difference(old, new):
+            return
+        self.version += 1
+        if kind in KINDS:
+            self._snapshot = None
+        for note in self._subscribers:
+            note(kind, old, new)
         if old is new:
             self._log_outage()
         record = old if new is None else new
@@ -116,6 +138,13 @@ class Cluster:
         elif self._in_outage and not stale:
             log.info("The cluster can be read again.")
         self._in_outage = bool(stale)
+
+
+def _makes_no_difference(old: object, new: object) -> bool:
+    if isinstance(old, Lease) and isinstance(new, Lease):
+        renewed = replace(old, renewed=new.renewed, version=new.version) == new
+        return renewed and old.live(time.time())
+    return isinstance(old, Pod) and isinstance(new, Pod) and old.counts_as(new)
 
 
 async def next_change(event: asyncio.Event, within: float | None = None) -> None:

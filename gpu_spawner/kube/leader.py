@@ -36,7 +36,7 @@ class Election:
         if _clock() >= self._valid_until:
             raise NotLeader
 
-    async def run(self, lead: Callable[[Client], Coroutine[Any, Any, None]]) -> None:
+    async def run(self, lead: Callable[[Client, str], Coroutine[Any, Any, None]]) -> None:
         """Run `lead` for as long as we hold the Lease, and again each time that we win it back."""
         while True:
             await self._acquire()
@@ -44,7 +44,7 @@ class Election:
             try:
                 async with asyncio.TaskGroup() as term:
                     term.create_task(self._keep_renewing())
-                    term.create_task(lead(self._client.guarded(self.check)))
+                    term.create_task(lead(self._client.guarded(self.check), self._lease.holder))
             except* NotLeader:
                 log.warning("The Lease was not renewed in time. Standing by.")
             finally:

@@ -44,12 +44,13 @@ class Queue:
         """What would happen if it were submitted now. Nothing is created."""
         backend = await self.selection.choose(request.namespace)
         with _plainly():
-            return backend.judge(backend.workload(request))
+            return await backend.judge(backend.workload(request))
 
     async def submit(self, request: Request) -> None:
         """Join the line. Doing so again keeps the place, and updates it if it still waits."""
         backend = await self.selection.choose(request.namespace)
-        # Left from before a switch. Two back ends must never each run the same request.
+        # One of this name may be left from before a switch of back end. Two back ends must never
+        # each run the same request.
         earlier = self.find(request.name, request.namespace)
         if earlier and earlier.backend is not backend:
             usable = backend.queues and not isinstance(backend, Undecided)
@@ -105,7 +106,7 @@ class Queue:
     async def usage(self, namespace: str = "") -> list[Usage]:
         """Every resource at every quota node of the back end that serves this namespace."""
         namespace = namespace or self.cluster.client.namespace
-        return (await self.selection.choose(namespace)).usage(namespace)
+        return await (await self.selection.choose(namespace)).usage(namespace)
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         found = (backend.find(name, namespace) for backend in self.selection.all)

@@ -1,84 +1,79 @@
-"""What the dispatcher would decide, worked out from this process's own view of the cluster."""
+"""What this process works out for itself from its view of the cluster, away from its event loop."""
 
+import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, ParamSpec, TypeVar
 
 from gpu_spawner.core.quota.tree import Forest
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.feed import Feed, Update
 
-# A line also changes with time alone, as room comes to be kept for those who have waited.
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# An answer also changes with time alone, as room comes to be kept for those who have waited.
 _FRESH_FOR = 5
-# With more pods and workloads than this, a walk is slow and something has always just changed.
+# With more pods and workloads than this, something has always just changed. An answer is then
+# shared for a while regardless, or many readers would keep the process doing nothing else.
 _LARGE = 1000
+_SHARED_WHEN_LARGE = 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Answer:
+    version: int
+    at: float
+    result: asyncio.Future[Any]
 
 
 class Forecast:
-    """Many users ask between one change and the next, so each line is walked once."""
+    """Everything that `core` computes here runs in one thread, so it needs no locks."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._snapshot: Snapshot | None = None
-        self._lines: dict[object, Line] = {}
-        self._followed: dict[object, Line] = {}
+        self._feed = Feed(cluster)
+        self._thread = ThreadPoolExecutor(1, "gpu-spawner")
+        self._answers: dict[Hashable, _Answer] = {}
+        self._updates: deque[Update] = deque()
+        self._state: ClusterState | None = None
 
-    def line(
-        self,
-        namespace: str,
-        priority: int | None = None,
-        without: str = "",
-        dispatched: bool = True,
-    ) -> Line:
-        """The line that a newcomer of this priority would join the end of, or all of it."""
-        snapshot = self._cluster.snapshot()
-        if without and not any(workload.key == without for workload in snapshot.workloads):
-            without = ""
-        if priority is not None and all(one.priority >= priority for one in snapshot.workloads):
-            priority = None
-        lease = self._cluster.dispatcher(namespace) if dispatched else None
+    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """`work` must read nothing that the event loop changes, such as a cache's records."""
+        return await asyncio.wrap_future(self._thread.submit(work, *args, **kwargs))
 
-        def walked(now: float) -> Line:
-            # The next leader may add nodes, so a restart must not take a pool's GPUs off offer.
-            seen = lease.scope.over(snapshot) if lease else replace(snapshot, scale_up=dispatched)
-            ahead = (
-                workload
-                for workload in snapshot.workloads
-                if workload.key != without and (priority is None or workload.priority >= priority)
+    async def shared(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        """The result of `work`, which all who ask with this key share until something changes."""
+        now, cluster = time.monotonic(), self._cluster
+        answer = self._answers.get(key)
+        outdated = answer and answer.version != cluster.version
+        lasts = (_SHARED_WHEN_LARGE if cluster.size > _LARGE else 0) if outdated else _FRESH_FOR
+        if answer is None or now >= answer.at + lasts:
+            self._answers = {k: a for k, a in self._answers.items() if now < a.at + _FRESH_FOR}
+            answer = self._answers[key] = _Answer(
+                cluster.version, now, asyncio.ensure_future(work())
             )
-            return walk(seen, now, ahead)
+        result: T = await asyncio.shield(answer.result)
+        return result
 
-        return self._once((lease and lease.scope, priority, without, dispatched), walked)
+    async def state(self, scope: DispatcherScope | None) -> ClusterState:
+        """The cluster as a dispatcher of this scope sees it. With None, without our quota."""
+        self._updates.append(self._feed.take())
+        return await self.run(self._catch_up, scope)
 
-    def followed(self, namespace: str, dispatched: bool = True) -> Line:
-        """The whole line, for all who wait in it. On a large cluster it may be seconds old, or
-        they would keep the process walking it and doing nothing else."""
-        lease = self._cluster.dispatcher(namespace) if dispatched else None
-        key = lease and lease.scope, dispatched
-        line = self._followed.get(key)
-        if not (line and _is_large(line.allocations.snapshot) and _is_fresh(line)):
-            line = self._followed[key] = self.line(namespace, dispatched=dispatched)
-        return line
-
-    def nodes_alone(self) -> Line:
-        """For where our quota and our pools play no part."""
-        snapshot = self._cluster.snapshot()
-        return self._once(
-            None, lambda now: walk(replace(snapshot, forest=Forest(), quota_unseen=""), now, ())
+    def _catch_up(self, scope: DispatcherScope | None) -> ClusterState:
+        while self._updates:
+            # If an update fails, the next must count from nothing.
+            before, self._state = self._state, None
+            self._state = self._updates.popleft().applied_to(before)
+        assert self._state
+        snapshot = self._state.snapshot
+        seen = (
+            scope.over(snapshot) if scope else replace(snapshot, forest=Forest(), quota_unseen="")
         )
-
-    def _once(self, key: object, walked: Callable[[float], Line]) -> Line:
-        if (snapshot := self._cluster.snapshot()) is not self._snapshot:
-            self._snapshot, self._lines = snapshot, {}
-        if key not in self._lines or not _is_fresh(self._lines[key]):
-            self._lines[key] = walked(time.time())
-        return self._lines[key]
-
-
-def _is_fresh(line: Line) -> bool:
-    return time.time() <= line.now + _FRESH_FOR
-
-
-def _is_large(snapshot: Snapshot) -> bool:
-    return len(snapshot.pods) + len(snapshot.workloads) > _LARGE
+        return self._state.after(seen, Changes())

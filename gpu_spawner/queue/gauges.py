@@ -1,15 +1,18 @@
 """The Prometheus gauges that the hub and the dispatcher both publish. No label names a user."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.resources import CPU
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.state import ClusterState
 
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
 
@@ -24,18 +27,19 @@ GAUGES = {
 }
 
 
-class Gauges(Collector):
-    """Worked out when scraped. `line` gives None until there is a view of the cluster."""
+Sample = tuple[str, list[str], float]  # a gauge, its labels' values and its own
 
-    def __init__(self, line: Callable[[], Line | None]) -> None:
-        self._line = line
+
+class Gauges(Collector):
+    def __init__(self, latest: Callable[[], Iterable[Sample]]) -> None:
+        self._latest = latest
 
     def describe(self) -> Iterable[GaugeMetricFamily]:
         return _families().values()
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         families = _families()
-        for name, labels, value in _samples(line) if (line := self._line()) else ():
+        for name, labels, value in self._latest():
             families[name].add_metric(labels, value)
         return families.values()
 
@@ -47,8 +51,12 @@ def _families() -> dict[str, GaugeMetricFamily]:
     }
 
 
-def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
-    allocations, snapshot = line.held, line.allocations.snapshot
+def samples(state: ClusterState, places: Mapping[str, Place]) -> list[Sample]:
+    return list(_samples(Allocations(state, time.time()), places))
+
+
+def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[Sample]:
+    snapshot = allocations.snapshot
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
     for offer in offers(allocations) if not snapshot.capacity_unseen else ():
         yield "gpus", [offer.model.id], offer.total
@@ -59,7 +67,7 @@ def _samples(line: Line) -> Iterator[tuple[str, list[str], float]]:
                 labels, unit = [tree.name, node.name, resource], 1000 if resource == CPU else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
                 yield "quota_used", labels, allocations.ledger.used(node)[resource] / unit
-    waiting = Counter(verdict.outcome for verdict in line.verdicts.values())
+    waiting = Counter(place.reason for place in places.values())
     for outcome in Outcome:
         yield "line_length", [outcome.value], waiting[outcome]
     for pool in snapshot.pools:

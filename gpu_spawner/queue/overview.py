@@ -1,21 +1,25 @@
 """Who holds the GPUs and who waits for them. The hub's page and `status` both show this."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from gpu_spawner.core.fit.devices import model_on
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.core.quota.teams import leaves_of
+from gpu_spawner.core.quota.teams import leaves_of, teams_of
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
-from gpu_spawner.queue.backends.base import Backend, Ticket
+from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
 
@@ -77,35 +81,50 @@ class Overview:
     quotas: list[Usage]
     holders: list[Holder]
     line: list[Waiter]
+    line_as_of: float | None = None  # set when the line's dispatcher has gone quiet
+
+
+class _Waiting(NamedTuple):
+    workload: Workload
+    ticket: Ticket | None  # a gated pod has none
+    progress: Progress
+    order: float
 
 
 async def overview(queue: Queue, namespace: str) -> Overview:
+    """All who ask between one change and the next share one."""
     backend = await queue.selection.choose(namespace)
-    allocations = backend.line(namespace).held
-    snapshot, tickets = allocations.snapshot, queue.tickets()
-    problem = snapshot.capacity_unseen and f"Capacity is unknown: {snapshot.capacity_unseen}"
+    stalled = backend.stalled(namespace)
+    key = "overview", backend, backend.scope(namespace), stalled and namespace
+    return await queue.forecast.shared(key, partial(_overview, queue, backend, namespace))
+
+
+async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
+    tickets, state = queue.tickets(), await backend.state(namespace)
+    unseen, as_of = state.snapshot.capacity_unseen, (await backend.places(namespace)).as_of
+    problem = unseen and f"Capacity is unknown: {unseen}"
     if backend.stalled(namespace):
         problem = problem or f"No dispatcher serves namespace {namespace}, so nothing is admitted."
     try:
-        quotas = backend.usage(namespace)
+        quotas = await backend.usage(namespace)
     except QueueError as error:
         quotas, problem = [], problem or str(error)
-    return Overview(
-        backend=backend.name,
-        problem=problem,
-        models=[
-            Model(o.model.id, o.model.title, o.total, o.free, o.grows)
-            for o in (offers(allocations) if not snapshot.capacity_unseen else ())
-        ],
-        nodes=sorted(
-            () if snapshot.capacity_unseen else _nodes(snapshot), key=lambda node: node.name
-        ),
-        quotas=quotas,
-        holders=sorted(
-            _holders(allocations, tickets), key=lambda one: (not one.queued, one.since or 0)
-        ),
-        line=await _line(backend, allocations, tickets),
-    )
+    waiting = await _waiting(backend, state, tickets)
+
+    def assembled() -> Overview:
+        found = () if unseen else offers(Allocations(state, time.time()))
+        return Overview(
+            backend=backend.name,
+            problem=problem,
+            models=[Model(o.model.id, o.model.title, o.total, o.free, o.grows) for o in found],
+            nodes=sorted(() if unseen else _nodes(state.snapshot), key=lambda node: node.name),
+            quotas=quotas,
+            holders=sorted(_holders(state, tickets), key=lambda h: (not h.queued, h.since or 0)),
+            line=_line(state, waiting),
+            line_as_of=as_of,
+        )
+
+    return await queue.forecast.run(assembled)
 
 
 def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
@@ -126,37 +145,36 @@ def _with_gpus(snapshot: Snapshot) -> list[Pod]:
 
 
 def _all_work(
-    allocations: Allocations, tickets: list[Ticket], phase: Phase
+    state: ClusterState, tickets: list[Ticket], phase: Phase
 ) -> Iterator[tuple[Workload, Ticket | None]]:
-    gated = ((workload, None) for workload in allocations.snapshot.workloads if workload.exists)
+    gated = ((workload, None) for workload in state.snapshot.workloads if workload.exists)
     for workload, ticket in (*((ticket.workload, ticket) for ticket in tickets), *gated):
         if workload.phase is phase:
             yield workload, ticket
 
 
-def _described(
-    allocations: Allocations, workload: Workload, ticket: Ticket | None
-) -> dict[str, Any]:
+def _described(state: ClusterState, workload: Workload, ticket: Ticket | None) -> dict[str, Any]:
     return {
         "namespace": workload.namespace,
         "name": workload.object_name,
-        "gpus": allocations.snapshot.settings.gpu_count(workload.demand),
+        "gpus": state.snapshot.settings.gpu_count(workload.demand),
         "user": ticket.meta.annotation(USER) if ticket else "",
         "server": ticket.meta.annotation(SERVER) if ticket else "",
-        "team": workload.labels.get(QUEUE_LABEL) or leaves_of(allocations.teams(workload)),
+        "team": workload.labels.get(QUEUE_LABEL)
+        or leaves_of(teams_of(workload, state.snapshot.forest, state.snapshot.settings)),
     }
 
 
-def _holders(allocations: Allocations, tickets: list[Ticket]) -> Iterator[Holder]:
-    snapshot = allocations.snapshot
+def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
+    snapshot = state.snapshot
     unclaimed = {(pod.namespace, pod.name): pod for pod in _with_gpus(snapshot)}
-    for workload, ticket in _all_work(allocations, tickets, Phase.ADMITTED):
-        # Kueue's pods are no wrapper's of ours, but a notebook's has its request's name.
-        names = [workload.name, *(pod.name for pod in snapshot.pods_of(workload))]
+    for workload, ticket in _all_work(state, tickets, Phase.ADMITTED):
+        # Under Kueue a notebook pod has no AppWrapper, so match it by the workload's name.
+        names = [workload.name, *(pod.name for pod in state.pods_of(workload))]
         pods = [unclaimed.pop((workload.namespace, name), None) for name in names]
         since, limit = workload.admitted_at or None, workload.time_limit
         yield Holder(
-            **_described(allocations, workload, ticket),
+            **_described(state, workload, ticket),
             since=since,
             nodes=sorted({pod.node for pod in pods if pod}),
             ends_at=since + limit if since and limit else None,
@@ -171,33 +189,38 @@ def _holders(allocations: Allocations, tickets: list[Ticket]) -> Iterator[Holder
         )
 
 
-async def _line(backend: Backend, allocations: Allocations, tickets: list[Ticket]) -> list[Waiter]:
-    waiters = []
-    in_order = sorted(_all_work(allocations, tickets, Phase.WAITING), key=lambda pair: pair[0].rank)
-    for workload, ticket in in_order:
-        if ticket and not ticket.backend.shows_line:
-            progress = await ticket.backend.progress(ticket)
-        else:
-            progress = _place_in_line(ticket.backend if ticket else backend, workload)
-        waiters.append(
-            Waiter(
-                **_described(allocations, workload, ticket),
-                since=workload.created,
-                position=progress.position,
-                reason=progress.reason,
-                message=progress.message,
-                starts_by=progress.starts_by,
+async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket]) -> list[_Waiting]:
+    found: list[_Waiting] = []
+    lines: dict[tuple[Backend, str], Places] = {}
+    for workload, ticket in _all_work(state, tickets, Phase.WAITING):
+        owner = ticket.backend if ticket else backend
+        if ticket and not owner.shows_line:
+            found.append(_Waiting(workload, ticket, await owner.progress(ticket), math.inf))
+            continue
+        # Asking for a ticket's progress would answer for its submitter, so the line is read itself.
+        if (places := lines.get((owner, workload.namespace))) is None:
+            places = lines[owner, workload.namespace] = await owner.places(workload.namespace)
+        progress = ticket.progress if ticket else Progress(State.WAITING)
+        if place := places.of(workload):
+            starts_by = place.starts_by if owner.estimates else None
+            progress = Progress(
+                State.WAITING, place.reason, place.message, "", place.position, starts_by
             )
+        found.append(_Waiting(workload, ticket, progress, places.order.get(workload.key, math.inf)))
+    return found
+
+
+def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
+    return [
+        Waiter(
+            **_described(state, workload, ticket),
+            since=workload.created,
+            position=progress.position,
+            reason=SUBMITTER_AWAY if workload.absent else progress.reason,
+            message=admins.ABSENT if workload.absent else progress.message,
+            starts_by=progress.starts_by,
         )
-    return waiters
-
-
-def _place_in_line(backend: Backend, workload: Workload) -> Progress:
-    """Asking for a ticket's progress would answer for its submitter, so the line is read itself."""
-    line = backend.line(workload.namespace)
-    reason = message = ""
-    if workload.absent:
-        reason, message = SUBMITTER_AWAY, admins.ABSENT
-    elif verdict := line.verdicts.get(workload.key):
-        reason, message = verdict.outcome.value, admins.explain(verdict)
-    return backend.in_line(line, workload, Progress(State.WAITING, reason, message))
+        for workload, ticket, progress, _ in sorted(
+            waiting, key=lambda w: (w.order, w.workload.rank)
+        )
+    ]

@@ -47,7 +47,7 @@ class Selection:
         self._kueue = [Kueue(cluster, forecast, kind) for kind in (KUEUE_WRAPPERS, KUEUE_PODS)]
         self._builtin = Builtin(cluster, forecast)
         self._mcad = [Mcad(cluster, forecast, kind) for kind in (WRAPPERS, LATER_WRAPPERS)]
-        self._none, self._undecided = Backend(cluster, forecast), Undecided(cluster, forecast)
+        self.none, self._undecided = Backend(cluster, forecast), Undecided(cluster, forecast)
         self._unavailable = Unavailable(cluster, forecast)
         self._ours: bool | None = None
         self._allowed: dict[tuple[Resource, str], bool] = {}
@@ -74,7 +74,7 @@ class Selection:
             await self.refresh()
             if self.unsure:
                 raise ApiError(0, "a cache is stale")
-            chosen = self._none if self._cluster.settings.backend == "auto" else self._unavailable
+            chosen = self.none if self._cluster.settings.backend == "auto" else self._unavailable
             why = "no back end is both installed and permitted"
             for backend, reason in self.candidates(namespace):
                 if await self._may_create(backend.kind.resource, namespace):
@@ -119,15 +119,16 @@ class Selection:
             if self._served(backend.kind) and setting in ("auto", backend.name)
         ]
 
-    def for_pods(self, namespace: str) -> str:
-        """The name of the back end for pods that others create. It makes no API call."""
+    def for_pods(self, namespace: str) -> Backend:
+        """The back end for pods that others create. It makes no API call."""
+        named = {"builtin": self._builtin, "mcad": self._mcad[0], "kueue": self._kueue[1]}
         if (setting := self._cluster.settings.backend) != "auto":
-            return setting
+            return named[setting]
         if self.unsure:
-            return self._undecided.name
+            return self._undecided
         # Being forbidden to read our queue is no way round it.
-        unlisted = self._builtin if self._ours else self._none
-        return next((backend for backend, _ in self.candidates(namespace)), unlisted).name
+        unlisted = self._builtin if self._ours else self.none
+        return next((backend for backend, _ in self.candidates(namespace)), unlisted)
 
     def unmet(self, namespace: str) -> str:
         """What is missing for the back end that the settings name."""

@@ -1,34 +1,37 @@
 """What capacity and quota have to say about a model server's pods."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Self
 
 from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.messages.admins import explain
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import judge
-from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.offers import Offer, offers
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.serving.merging import Pods
+
+
+def most_gpus(snapshot: Snapshot, offered: Iterable[Offer]) -> int | None:
+    """That one node has or can have. None where there may be nodes that we cannot see."""
+    if snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources:
+        return None
+    return max((offer.most for offer in offered), default=0)
 
 
 @dataclass(frozen=True)
 class CapacityCheck:
-    allocations: Allocations
+    judge: Callable[[Workload], Verdict]
+    most_gpus: int | None
 
-    @cached_property
-    def most_gpus(self) -> int | None:
-        """That one node has or can have. None where there may be nodes that we cannot see."""
-        snapshot = self.allocations.snapshot
-        if snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources:
-            return None
-        return max((offer.most for offer in offers(self.allocations)), default=0)
-
-    def prepare(self) -> None:
-        """Work out now what would otherwise be left to the first question."""
-        _ = self.most_gpus, self.allocations.vacant
+    @classmethod
+    def of(cls, snapshot: Snapshot, now: float) -> Self:
+        """For objects from files, which are judged as the built-in dispatcher would judge them."""
+        line = walk(snapshot, now)
+        return cls(line.judge, most_gpus(snapshot, offers(line.allocations)))
 
     def on(
         self, namespace: str, pods: list[Pods], before: list[Pods] | None, settings: Settings
@@ -54,7 +57,7 @@ class CapacityCheck:
     def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
         pod_sets = tuple(_as_admitted(one, settings) for one in pods)
         demand = demand_of(pod_sets)
-        return judge(self.allocations, Workload(namespace or "default", "", pod_sets, demand))
+        return self.judge(Workload(namespace or "default", "", pod_sets, demand))
 
 
 def _as_admitted(pods: Pods, settings: Settings) -> PodSet:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -15,8 +14,9 @@ from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.kube.endpoints import listening
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.serving import metrics
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.certificate import Certificate
-from gpu_spawner.serving.live import live_policy, watch_serving
+from gpu_spawner.serving.live import capacity_in, live_policy, watch_serving
 from gpu_spawner.serving.reviews import Request, Reviewer, read_request
 
 log = logging.getLogger(__name__)
@@ -25,21 +25,25 @@ log = logging.getLogger(__name__)
 MAX_BODY = 8 * 2**20
 _REFRESH_AT_MOST_EVERY = 0.2
 _REFRESH_AT_LEAST_EVERY = 5
-# A review that arrives during a recount waits for it, so recounts get this much of the time.
-_REFRESH_SHARE = 0.02
-
-
-def _fresh_reviewer(queue: Queue) -> Reviewer:
-    policy = live_policy(queue)
-    assert policy.capacity
-    policy.capacity.prepare()
-    return Reviewer(policy, queue.selection.for_pods)
 
 
 class Webhook:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._reviewer = _fresh_reviewer(queue)
+        # Namespaces that have the same back end and dispatcher share one, kept with its namespace.
+        self._checks: dict[object, tuple[str, CapacityCheck]] = {}
+
+    async def reviewer(self, namespace: str) -> Reviewer:
+        queue, key = self._queue, self._key(namespace)
+        known = self._checks.get(key)
+        capacity = known[1] if known else await capacity_in(queue, namespace)
+        self._checks.setdefault(key, (namespace, capacity))
+        policy = live_policy(queue.cluster, capacity)
+        return Reviewer(policy, lambda namespace: queue.selection.for_pods(namespace).name)
+
+    def _key(self, namespace: str) -> object:
+        backend = self._queue.selection.for_pods(namespace)
+        return backend, backend.scope(namespace)
 
     async def keep_current(self) -> None:
         """Count room between reviews, so that none has to. The dispatcher has the last word."""
@@ -48,10 +52,11 @@ class Webhook:
                 await next_change(changed, _REFRESH_AT_LEAST_EVERY)
                 with suppress(ApiError):
                     await self._queue.selection.refresh()
-                started = time.thread_time()
-                self._reviewer = _fresh_reviewer(self._queue)
-                spent = time.thread_time() - started
-                await asyncio.sleep(max(_REFRESH_AT_MOST_EVERY, spent / _REFRESH_SHARE))
+                self._checks = {
+                    self._key(namespace): (namespace, await capacity_in(self._queue, namespace))
+                    for namespace, _ in list(self._checks.values())
+                }
+                await asyncio.sleep(_REFRESH_AT_MOST_EVERY)
 
     def application(self) -> web.Application:
         application = web.Application(client_max_size=MAX_BODY)
@@ -70,7 +75,7 @@ class Webhook:
             except web.HTTPRequestEntityTooLarge:
                 limit = f"A review may be at most {MAX_BODY >> 20} MiB."
                 return web.Response(status=413, text=limit)
-            answered = answer(self._reviewer, review)
+            answered = answer(await self.reviewer(review.namespace), review)
             if answer is Reviewer.validate:
                 metrics.REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
             return web.json_response(answered)
@@ -83,6 +88,7 @@ async def serve(host: str, port: int, certificate: Certificate) -> None:
     async with connect() as queue:
         await watch_serving(queue.cluster)
         webhook = Webhook(queue)
+        await webhook.reviewer(queue.cluster.client.namespace)
         stop = asyncio.Event()
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from gpu_spawner.cli import main
 from gpu_spawner.demo.ports import free_ports
-from tests.support.dispatcher import reaches
+from tests.support.dispatcher import published, reaches
 from tests.support.manifests import GPU, model, quota, subtree, wrapper
 
 
@@ -39,6 +39,7 @@ def test_status_and_explain_show_who_holds_and_who_waits(cluster, start_dispatch
     (port,) = free_ports(1)
     start_dispatcher("--port", str(port))
     reaches(cluster, "holder", running=1)
+    published(cluster, ["next"])
 
     seen = json.loads(run(cluster.kubeconfig, "status", "-o", "json").stdout)
     assert seen["nodes"] == [

@@ -22,12 +22,15 @@ def test_users_see_their_place_and_admins_see_and_stop_everything(cluster, start
     log_in(user, hub, "ada")
     user.get_by_role("link", name="GPUs").click()
     expect(user.locator("#gpus")).to_contain_text("0 of 3 free")
-    expect(user.locator("#gpus")).to_contain_text("You are 1st in line.")
+    expect(user.locator("#gpus")).to_contain_text("You are 1st in line.", timeout=20_000)
     assert not any(name in user.content() for name in ("onerror", "squatter", "Who holds"))
 
-    metrics = hub.request("GET", "/hub/metrics").text
+    def scraped():
+        text = hub.request("GET", "/hub/metrics").text
+        return 'gpu_spawner_line_length{outcome="waits-for-capacity"} 1.0' in text and text
+
+    metrics = eventually(scraped)
     assert 'gpu_spawner_gpus{model="Tesla-T4"} 3.0' in metrics
-    assert 'gpu_spawner_line_length{outcome="waits-for-capacity"} 1.0' in metrics
     assert 'gpu_spawner_refusals_total{outcome="over-quota"} 1.0' in metrics
     assert "gpu_spawner_server_wait_seconds_count 1.0" in metrics
     assert not [

@@ -7,14 +7,13 @@ import pytest
 
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.judge import judge
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
 from tests.support.manifests import GPU, GPU_TAINT, pod_spec
-from tests.support.records import ZONE
+from tests.support.records import ZONE, allocations_in
 from tests.support.waiting import eventually, soon
 
 PROBES = 80
@@ -70,7 +69,7 @@ async def test_starts_now_exactly_when_the_scheduler_binds(cluster, seed):
             # Only admission knows a RuntimeClass's overhead. The rest we work out as it does.
             asked = spec | {"overhead": admitted.get("overhead")}
             work = Workload(cluster.namespace, name, (convert(asked, PodSpec).pod_set(),))
-            verdict = judge(Allocations(before), work)
+            verdict = judge(allocations_in(before), work)
 
             starts = verdict.outcome is Outcome.STARTS_NOW
             bound, said = await decision(cluster, name)

@@ -2,7 +2,6 @@ import asyncio
 import re
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -52,18 +51,21 @@ async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the
 ):
     cluster.create(pod("other"))
     async with connect(cluster.kubeconfig) as queue:
-        followed = partial(queue.forecast.followed, cluster.namespace)
-        monkeypatch.setattr(forecast, "_FRESH_FOR", 3600)
+        backend = await queue.selection.choose(cluster.namespace)
+
+        async def waiting():
+            return len((await backend.places(cluster.namespace)).by_key)
+
+        monkeypatch.setattr(forecast, "_SHARED_WHEN_LARGE", 3600)
         await queue.submit(request(cluster, "a"))
-        assert len(followed().considered) == 1
+        assert await waiting() == 1
 
         monkeypatch.setattr(forecast, "_LARGE", 1)
         await queue.submit(request(cluster, "b"))
-        assert len(followed().considered) == 1
-        assert len(queue.forecast.line(cluster.namespace).considered) == 2
+        assert await waiting() == 1
 
-        monkeypatch.setattr(forecast, "_FRESH_FOR", -1)
-        assert len(followed().considered) == 2
+        monkeypatch.setattr(forecast, "_SHARED_WHEN_LARGE", 0)
+        assert await waiting() == 2
 
 
 async def test_attended_work_keeps_its_place_while_nobody_follows(cluster, start_dispatcher):

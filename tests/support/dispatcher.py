@@ -1,5 +1,8 @@
 """A real `gpu-spawner dispatcher` process, and reading what it writes."""
 
+import base64
+import gzip
+import json
 import subprocess
 import sys
 
@@ -47,6 +50,25 @@ def reaches(cluster, name, namespace=None, timeout=30, **fields):
     except AssertionError:
         raise AssertionError(f"{name} never had {fields}. It has {seen}") from None
     return seen
+
+
+def published(cluster, names):
+    """Wait until the published line has these workloads in this order, and return their places."""
+    places = {}
+
+    def matches():
+        found = cluster.get("ConfigMap", "gpu-spawner-line") or {}
+        packed = base64.b64decode(found.get("binaryData", {}).get("places.json.gz", ""))
+        line = json.loads(gzip.decompress(packed) or "null")
+        places.clear()
+        places.update({key.partition("/")[2]: place for key, place in (line or {}).items()})
+        return line is not None and list(places) == names
+
+    try:
+        eventually(matches)
+    except AssertionError:
+        raise AssertionError(f"The line was never {names}. It is {list(places)}") from None
+    return places
 
 
 def condition(found, type_):

@@ -16,6 +16,7 @@ from gpu_spawner.core.quota.tree import QuotaNode
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.judge import judge
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state import ClusterState
 from tests.support.manifests import GPU
 
 NAMESPACE = "hub"
@@ -81,6 +82,10 @@ def snapshot(*records, **fields):
     )
 
 
+def allocations_in(cluster):
+    return Allocations(ClusterState(cluster))
+
+
 def verdict(work, cluster):
     """The verdict on a workload, or on one made of a single pod set."""
-    return judge(Allocations(cluster), workload(work) if isinstance(work, PodSet) else work)
+    return judge(allocations_in(cluster), workload(work) if isinstance(work, PodSet) else work)

@@ -107,7 +107,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpu-spawner-pools]
+    resourceNames: [gpu-spawner-pools, gpu-spawner-line]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]

@@ -28,9 +28,25 @@ def find_obstacle(room: Room, pod_sets: tuple[PodSet, ...]) -> Obstacle:
 
 
 def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
+    devices = tuple(filter(is_extended, pod.requests))
+    names, free = room.nodes.suited(pod.placement, devices), room.free(pod)
+    if (not names or pod.placement.volumes) and (obstacle := _keeps_it_off(room, pod, devices)):
+        return obstacle
+    # Each resource is judged on the nodes that have enough of the scarcer ones.
+    for resource in pod.requests.scarcest_first():
+        asked, amounts = pod.requests[resource], [free[name].get(resource, 0) for name in names]
+        if (most := max(amounts)) < asked:
+            break
+        names = [name for name, amount in zip(names, amounts, strict=True) if amount >= asked]
+    best = next(name for name in names if free[name].get(resource, 0) == most)
+    return RoomShortfall(resource, asked, max(0, most), best)
+
+
+def _keeps_it_off(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle | None:
+    """An obstacle other than room, which freeing room would not remove."""
     placement, free = pod.placement, room.free(pod)
     nodes = list(room.nodes.values())
-    for resource in filter(is_extended, pod.requests):
+    for resource in devices:
         nodes = [node for node in nodes if node.allocatable[resource]]
         if not nodes:
             return Missing(resource)
@@ -40,9 +56,8 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
     if not selected:
         return Unselected()
     tolerated = [node for node in selected if not placement.untolerated(node.taints)]
-    reachable = [node for node in tolerated if not placement.unreachable(node.name, node.labels)]
-
-    # Name a volume when it alone keeps the pod off a node, since freeing room would not help there.
+    reachable = room.nodes.suited(placement, devices)
+    # A volume is the obstacle if no node can mount it, or if a node that cannot has the room.
     for node in tolerated:
         volume = placement.unreachable(node.name, node.labels)
         if volume and (not reachable or copies(pod.requests, free[node.name])):
@@ -50,14 +65,4 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
     for node in selected:
         if not tolerated and (taint := placement.untolerated(node.taints)):
             return Untolerated(taint, node.name)
-
-    # Each resource is judged on the nodes that have enough of the scarcer ones.
-    names = [node.name for node in reachable]
-    for resource in pod.requests.scarcest_first():
-        asked = pod.requests[resource]
-        enough = [name for name in names if free[name].get(resource, 0) >= asked]
-        if not enough:
-            break
-        names = enough
-    best = max(names, key=lambda name: free[name].get(resource, 0))
-    return RoomShortfall(resource, asked, max(0, free[best].get(resource, 0)), best)
+    return None

@@ -1,19 +1,22 @@
 """Free room, node by node, and whether pods fit in it."""
 
+import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import islice, permutations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from gpu_spawner.core.fit.nodes import Nodes
 from gpu_spawner.core.model.cluster import Node, Pod
-from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 from gpu_spawner.core.model.workload import PodSet
 
-# Every order of up to four pod sets is tried, and fewer orders of more.
+# Whether pod sets fit can depend on the order in which they are placed. This budget covers every
+# order of up to four sets, and fewer orders of more.
 _POD_SETS_TRIED = 96
 _ANY_NUMBER = 1 << 62
+_NO_PREEMPTION = -math.inf
 
 
 class Spot(NamedTuple):
@@ -36,82 +39,112 @@ def copies(requests: Resources, free: Mapping[str, int], used: Resources = NOTHI
 
 
 class _Free:
-    """What each node has free, indexed so that a search never visits an exhausted node."""
+    """What each node has free, indexed so that a search never visits an exhausted node.
 
-    def __init__(self, by_node: dict[str, dict[str, int]]) -> None:
+    A node's amounts are replaced and never edited, so a copy shares those that it leaves alone.
+    """
+
+    def __init__(self, nodes: Nodes, by_node: dict[str, dict[str, int]]) -> None:
         self.by_node = by_node
-        self._stocked: dict[str, dict[str, None]] = {}
+        self._nodes = nodes
+        self._stocked: dict[str, list[str]] = {}
 
-    def stocked(self, resource: str) -> dict[str, None]:
+    def stocked(self, resource: str) -> list[str]:
+        """The nodes that have any of it free, smallest first."""
         if resource not in self._stocked:
-            self._stocked[resource] = {
-                name: None for name, free in self.by_node.items() if free.get(resource, 0) > 0
-            }
+            self._stocked[resource] = [
+                name for name, free in self.by_node.items() if free.get(resource, 0) > 0
+            ]
         return self._stocked[resource]
 
     def add(self, node: str, amounts: Resources, sign: int) -> None:
-        free = self.by_node[node]
+        free = self.by_node[node] = dict(self.by_node[node])
+        order = self._nodes.order
         for resource, amount in amounts.items():
-            free[resource] = free.get(resource, 0) + sign * amount
-            if (stocked := self._stocked.get(resource)) is not None:
-                if free[resource] > 0:
-                    stocked[node] = None
+            before = free.get(resource, 0)
+            after = free[resource] = before + sign * amount
+            if (before > 0) != (after > 0) and resource in self._stocked:
+                stocked = self._stocked[resource]
+                at = bisect_left(stocked, order[node], key=order.__getitem__)
+                if after > 0:
+                    stocked.insert(at, node)
                 else:
-                    stocked.pop(node, None)
+                    del stocked[at]
 
     def copy(self) -> "_Free":
-        return _Free({name: dict(free) for name, free in self.by_node.items()})
+        return _Free(self._nodes, dict(self.by_node))
 
 
 class Room:
-    """Allocatable less the requests of bound, unfinished pods, and less what a pass has promised.
+    """Allocatable less the requests of bound, unfinished pods, and less what a pass has taken.
 
     Pods from outside the queue take no room from a pod that may preempt them.
     """
 
     def __init__(self, nodes: Iterable[Node], pods: Iterable[Pod] = ()) -> None:
-        # Small nodes come first, so that a prediction leaves the large ones for large work.
-        self.nodes = {node.name: node for node in sorted(nodes, key=lambda node: node.size)}
+        self.nodes = Nodes(nodes)
         by_node = {name: dict(node.allocatable) for name, node in self.nodes.items()}
-        self._preemptible: dict[int, list[Pod]] = defaultdict(list)
+        self._preemptible: dict[int, dict[str, Pod]] = {}  # by priority, then by key
         for pod in pods:
             free = by_node.get(pod.node)
             if free is None or pod.finished:
                 continue
             for resource, amount in pod.requests.items():
-                # The hottest line of a page's verdicts, where dict.get() is measurably slower.
+                # This runs for every resource of every pod, and dict.get() is measurably slower.
                 try:
                     free[resource] -= amount
                 except KeyError:
                     free[resource] = -amount
             if pod.member is None:
-                self._preemptible[pod.priority].append(pod)
-        self._priorities = sorted(self._preemptible)
-        # Keyed by how many of those priorities lie below the pod that is looking.
-        self._views = {0: _Free(by_node)}
-        self._accepts: dict[Placement, dict[str, bool]] = {}
+                self._preemptible.setdefault(pod.priority, {})[pod.key] = pod
+        # Each view treats the unmanaged pods up to some priority as gone, and is keyed by that.
+        self._views: dict[float, _Free] = {_NO_PREEMPTION: _Free(self.nodes, by_node)}
         self._misfits: set[tuple[PodSet, ...]] = set()
+
+    def copy(self) -> Self:
+        """One that can be taken from without changing this one."""
+        other = copy(self)
+        other._views = {level: view.copy() for level, view in list(self._views.items())}
+        other._misfits = set()
+        return other
+
+    def with_pods(self, gone: Sequence[Pod], come: Sequence[Pod]) -> Self:
+        """The room once these pods have gone and those have come. A changed pod is in both."""
+        other = self.copy()
+        touched = {pod.priority for pod in (*gone, *come) if pod.member is None}
+        other._preemptible = self._preemptible | {
+            priority: dict(self._preemptible.get(priority, ())) for priority in touched
+        }
+        for sign, pods in ((+1, gone), (-1, come)):
+            for pod in pods:
+                if pod.node in self.nodes and not pod.finished:
+                    other._count(pod, sign)
+        return other
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        for level, view in self._views.items():
+            if pod.member or pod.priority > level:
+                view.add(pod.node, pod.requests, sign)
+        if pod.member is None and sign > 0:
+            del self._preemptible[pod.priority][pod.key]
+        elif pod.member is None:
+            self._preemptible[pod.priority][pod.key] = pod
 
     def free(self, pod_set: PodSet) -> Mapping[str, Mapping[str, int]]:
         """What is free for `pod_set` on each node, whether or not it may use the node."""
         return self._view(pod_set).by_node
 
-    def usable(self, pod_set: PodSet, names: Iterable[str]) -> Iterator[str]:
-        """Those of `names` whose taints, labels and zone let `pod_set` in."""
-        accepts = self._accepts.setdefault(pod_set.placement, {})
-        for name in names:
-            if name not in accepts:
-                accepts[name] = self.nodes[name].accepts(pod_set.placement)
-            if accepts[name]:
-                yield name
+    def stocked(self, pod_set: PodSet, resource: str) -> Sequence[str]:
+        """The nodes that have any of this resource free for `pod_set`."""
+        return self._view(pod_set).stocked(resource)
 
     def candidates(self, pod_set: PodSet) -> Iterator[str]:
         """The nodes that it may use and that have not run out of what it needs most."""
         view = self._view(pod_set)
         asked = pod_set.requests.positive()
-        stocks = map(view.stocked, [name for name in asked if is_extended(name)] or asked)
-        scarcest = min(stocks, key=len, default=self.nodes)
-        return self.usable(pod_set, scarcest)
+        stocks = [view.stocked(r) for r in [r for r in asked if is_extended(r)] or asked]
+        scarcest = min(stocks, key=len) if stocks else list(self.nodes)
+        return self.nodes.accepting(pod_set.placement, scarcest)
 
     def place(self, pod_sets: tuple[PodSet, ...]) -> list[Spot] | None:
         """Where all the pods fit at once. Nothing is taken."""
@@ -154,7 +187,7 @@ class Room:
         self._change(spots, -1)
 
     def give_back(self, spots: Iterable[Spot]) -> None:
-        self._misfits.clear()
+        self._misfits = set()
         self._change(spots, +1)
 
     def _change(self, spots: Iterable[Spot], sign: int) -> None:
@@ -164,10 +197,13 @@ class Room:
                     view.add(node, requests, sign)
 
     def _view(self, pod_set: PodSet) -> _Free:
-        level = bisect_left(self._priorities, pod_set.priority or 0) if pod_set.preempts else 0
+        priority = (pod_set.priority or 0) if pod_set.preempts else _NO_PREEMPTION
+        lower = [other for other in self._preemptible if other < priority]
+        level = max(lower, default=_NO_PREEMPTION)
         if level not in self._views:
-            view = self._views[level] = self._views[0].copy()
-            for priority in self._priorities[:level]:
-                for pod in self._preemptible[priority]:
+            view = self._views[_NO_PREEMPTION].copy()
+            for other in lower:
+                for pod in self._preemptible[other].values():
                     view.add(pod.node, pod.requests, +1)
+            self._views[level] = view
         return self._views[level]

@@ -5,6 +5,7 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 
 from collections.abc import Sequence
 
+from gpu_spawner.core.messages.phrases import rough_duration
 from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.core.model.verdict import (
     BeyondPools,
@@ -47,6 +48,17 @@ def explain(verdict: Verdict) -> str:
             return _quota(f"ResourceQuota {short.namespace}/{short.name} ({short.key})", short)
         case obstacle:
             return f"Insufficient resources: {_room(obstacle, verdict.outcome)}"
+
+
+def summarise(verdict: Verdict) -> str:
+    """Like `explain`, but with no figure that changes while the outcome stays the same."""
+    gist = {
+        Outcome.WAITS_FOR_QUOTA: "Waiting for quota.",
+        Outcome.WAITS_FOR_CAPACITY: "Insufficient resources: there is no room for it now.",
+        Outcome.OVER_QUOTA: "Over quota: it asks for more than its quota allows.",
+        Outcome.NEVER_FITS: "Insufficient resources: no node that it may use could hold it.",
+    }.get(verdict.outcome)
+    return f"{gist} `gpu-spawner explain` has the figures." if gist else explain(verdict)
 
 
 def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: int = 0) -> str:
@@ -151,6 +163,10 @@ def unblocked_by(blockers: Sequence[Workload] | None, ahead: int) -> str:
     if not blockers:
         return f"There is room, but it is kept for work that has waited longer.{behind}"
     return f"It could start once this has ended: {', '.join(w.title for w in blockers)}.{behind}"
+
+
+def line_is_old(seconds: float) -> str:
+    return f"The line is shown as it was {rough_duration(seconds)} ago, when the queue last ran."
 
 
 def _unseen(unseen: Unseen) -> str:

@@ -36,6 +36,9 @@ LEFT = "You have left the line."
 PLACE_KEPT = "The hub was restarted while you waited. Press Start to take up your place in line."
 NO_ANSWER = "The cluster is not answering. We will keep trying."
 CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
+_MACHINES_BUSY = "Waiting for room: the machines that could run this are busy."
+_QUOTA_IN_USE = "Waiting for quota: your team's share is in use."
+_OVER_QUOTA = f"This is more than your team's quota allows. Choose less, or {ASK_ADMIN} for more."
 
 
 def explain(verdict: Verdict) -> str:
@@ -56,6 +59,16 @@ def explain(verdict: Verdict) -> str:
             return _quota("this hub", short, kept=False)
         case obstacle:
             return _never(obstacle) if verdict.outcome.refused else _not_yet(obstacle)
+
+
+def summarise(verdict: Verdict) -> str:
+    """Like `explain`, but with no figure that changes while the outcome stays the same."""
+    return {
+        Outcome.WAITS_FOR_QUOTA: _QUOTA_IN_USE,
+        Outcome.WAITS_FOR_CAPACITY: _MACHINES_BUSY,
+        Outcome.OVER_QUOTA: _OVER_QUOTA,
+        Outcome.NEVER_FITS: f"No machine can run this server. Choose another, or {ASK_ADMIN}.",
+    }.get(verdict.outcome) or explain(verdict)
 
 
 def _holder(short: QuotaShortfall) -> str:
@@ -122,7 +135,7 @@ def _not_yet(obstacle: Obstacle) -> str:
             return "Waiting for a machine: none can be added right now. We will keep trying."
         case OutOfService():
             return "Waiting for a machine: those that could run this server are out of service."
-    return "Waiting for room: the machines that could run this are busy."
+    return _MACHINES_BUSY
 
 
 def _choose(resource: str, most: int) -> str:
@@ -160,10 +173,10 @@ def waited_too_long(seconds: float) -> str:
 def as_kueue_says(outcome: Outcome, message: str) -> str:
     """For when our own preview cannot see what Kueue does."""
     if outcome is Outcome.OVER_QUOTA:
-        return f"This is more than your team's quota allows. Choose less, or {ASK_ADMIN} for more."
+        return _OVER_QUOTA
     if outcome is Outcome.INVALID:
         return explain(Verdict(outcome, Fault(message)))
-    return "Waiting for quota: your team's share is in use."
+    return _QUOTA_IN_USE
 
 
 def stopped(why: str) -> str:

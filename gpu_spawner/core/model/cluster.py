@@ -68,8 +68,30 @@ class Pod:
     unschedulable_since: float = 0
 
     @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def owner(self) -> str:
+        """The key of the workload that it names, or nothing for an unmanaged pod."""
+        return f"{self.namespace}/{self.member.workload}" if self.member else ""
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    def counts_as(self, other: "Pod") -> bool:
+        """Whether no decision could tell the two apart.
+
+        Of an unmanaged pod that has a node, only the room that it takes is read. It may start up
+        or begin to shut down without anything being decided again.
+        """
+        if self.member or not self.node or self.finished != other.finished:
+            return self == other
+        return (
+            replace(other, phase=self.phase, terminating=self.terminating, gone_by=self.gone_by)
+            == self
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,7 +70,10 @@ class Workload:
     fault: str = ""  # why it could not be read
     priority: int = 0
     created: float = 0
+    # `created` has whole seconds. Ties are broken by when the dispatcher first saw it, and until
+    # that is on record, by the resourceVersion that it arrived with.
     first_seen: float = 0
+    arrival: int = 0
     time_limit: float | None = None
     exists: bool = False  # it is a pod already, so a ResourceQuota has counted it
     min_available: int = 0
@@ -86,10 +89,10 @@ class Workload:
     was_evicted: bool = False
     reclaiming: bool = False  # others are leaving to make room for it
     evict_at: float | None = None
+    key: str = field(init=False, repr=False, compare=False)  # namespace/name
 
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"{self.namespace}/{self.name}")
 
     @property
     def object_name(self) -> str:
@@ -100,9 +103,9 @@ class Workload:
         return f"{'Pod' if self.exists else 'AppWrapper'} {self.namespace}/{self.object_name}"
 
     @property
-    def rank(self) -> tuple[int, float, float, str]:
+    def rank(self) -> tuple[int, float, int, float, str]:
         """Its place in line: priority, then age."""
-        return -self.priority, self.created, self.first_seen, self.key
+        return -self.priority, self.created, self.arrival, self.first_seen, self.key
 
     def unplaced(self, pods: Sequence[Pod]) -> tuple[PodSet, ...]:
         """The pods that it still expects to put on nodes, given those that it has."""

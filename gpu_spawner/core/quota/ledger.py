@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpu_spawner.core.model.cluster import Teams
-from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.verdict import QuotaShortfall
 from gpu_spawner.core.quota.tree import Forest, QuotaNode, Tree
 
@@ -15,8 +15,13 @@ class Ledger:
         self._used: defaultdict[tuple[str, str], Resources] = defaultdict(Resources)
         self._kept: defaultdict[tuple[str, str], Resources] = defaultdict(Resources)
 
+    def copy(self) -> "Ledger":
+        other = Ledger(self.forest)
+        other._used, other._kept = self._used.copy(), self._kept.copy()
+        return other
+
     def used(self, node: QuotaNode) -> Resources:
-        return self._used[node.tree, node.name]
+        return self._used.get((node.tree, node.name), NOTHING)
 
     def charge(self, teams: Teams, demand: Resources) -> None:
         for _, node in self.nodes(teams):
@@ -46,13 +51,33 @@ class Ledger:
         for tree, node in self.nodes(teams):
             if not tree.limits(node):
                 continue
-            used, kept = self.used(node), self._kept[tree.name, node.name]
+            used, kept = self.used(node), self._kept.get((tree.name, node.name), NOTHING)
             for resource in resources:
                 asked, limit = demand[resource], node.amounts[resource]
                 if resource in tree.resources and used[resource] + kept[resource] + asked > limit:
                     own = node.name in tree.leaves
                     amounts = asked, used[resource], limit, kept[resource]
                     yield QuotaShortfall(tree.name, node.name, resource, *amounts, own)
+
+    def guarantees(self, teams: Teams, demand: Resources, alone: bool = False) -> bool:
+        """Whether `demand` is within the team's own amounts: beside what it uses, or `alone`."""
+        for name, leaf in teams:
+            tree = self.forest.trees[name]
+            node = tree.nodes[leaf]
+            used = NOTHING if alone else self.used(node)
+            for resource in tree.resources:
+                if demand[resource] and used[resource] + demand[resource] > node.amounts[resource]:
+                    return False
+        return True
+
+    def borrows(self, teams: Teams) -> bool:
+        """Whether the team uses more than its own amount of anything, in any tree."""
+        return any(
+            self.used(node)[resource] > node.amounts[resource]
+            for name, leaf in teams
+            for node in self.forest.trees[name].path(leaf)[:1]
+            for resource in self.forest.trees[name].resources
+        )
 
     def nodes(self, teams: Teams) -> Iterator[tuple[Tree, QuotaNode]]:
         for name, leaf in teams:

@@ -19,26 +19,24 @@ class NamespaceQuota:
 
 
 class NamespaceLedger:
-    """ResourceQuotas. Kubernetes counts the pods that exist; we add those that are promised."""
+    """ResourceQuotas. Kubernetes counts the pods that exist; we add those of admitted work."""
 
     def __init__(self, quotas: Sequence[NamespaceQuota]) -> None:
         self._quotas: dict[str, list[NamespaceQuota]] = {}
         for quota in quotas:
             self._quotas.setdefault(quota.namespace, []).append(quota)
-        self._promised: defaultdict[str, Resources] = defaultdict(Resources)
-
-    def limits(self, namespace: str) -> bool:
-        return namespace in self._quotas
+        self._expected: defaultdict[str, Resources] = defaultdict(Resources)
 
     def charge(self, namespace: str, amounts: Resources) -> None:
-        self._promised[namespace] += amounts
+        if amounts:
+            self._expected[namespace] += amounts
 
     def shortfalls(self, namespace: str, amounts: Resources) -> Iterator[NamespaceShortfall]:
         for quota in self._quotas.get(namespace, ()):
             for key in quota.hard.scarcest_first():
                 counted = counted_as(key)
                 asked, limit = amounts[counted], quota.hard[key]
-                used = quota.used[key] + self._promised[namespace][counted]
+                used = quota.used[key] + self._expected[namespace][counted]
                 if asked and used + asked > limit:
                     resource = counted.removeprefix("limits.")
                     yield NamespaceShortfall(

@@ -1,6 +1,7 @@
 """Why one workload waits, node by node, and whose leaving would let it start."""
 
 from dataclasses import replace
+from functools import partial
 
 from gpu_spawner.core.fit.obstacle import find_obstacle
 from gpu_spawner.core.fit.room import Room
@@ -8,8 +9,9 @@ from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.verdict import Obstacle
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.core.scheduling.judge import admits
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.core.scheduling.victims import fewest
 
 
@@ -24,18 +26,20 @@ def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle |
         on_node.setdefault(other.node, []).append(other)
     rooms = {node.name: Room([node], on_node.get(node.name, ())) for node in snapshot.nodes}
     return {
-        name: None if rooms[name].place(pod) else find_obstacle(rooms[name], pod)
+        name: None
+        if rooms[name].place(pod)
+        else snapshot.with_claim(find_obstacle(rooms[name], pod), workload)
         for name in sorted(rooms)
     }
 
 
-def blockers(snapshot: Snapshot, workload: Workload, now: float) -> list[Workload] | None:
+def blockers(state: ClusterState, workload: Workload, now: float) -> list[Workload] | None:
     """The fewest holders whose leaving lets it start, soonest first. None if none would do."""
-    allocations = Allocations(snapshot, now)
+    allocations = Allocations(state, now)
 
-    def end(other: Workload) -> float:
-        return other.admitted_at + (other.time_limit or float("inf"))
+    def end(other: Workload) -> tuple[float, float, str]:
+        return other.admitted_at + (other.time_limit or float("inf")), other.admitted_at, other.key
 
     candidates = sorted(allocations.holdings.values(), key=lambda holding: end(holding.workload))
-    needed = fewest(allocations, candidates, lambda: judge(allocations, workload).admits)
+    needed = fewest(allocations, candidates, partial(admits, allocations, state.shape_of(workload)))
     return None if needed is None else sorted((one.workload for one in needed), key=end)

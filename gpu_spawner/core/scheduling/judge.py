@@ -21,32 +21,27 @@ from gpu_spawner.core.model.verdict import (
     Verdict,
 )
 from gpu_spawner.core.model.workload import PodSet, Workload
-from gpu_spawner.core.quota.teams import find_fault
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.shape import Shape
 
 _DRA_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """The verdict on `workload`, given who holds what. It takes nothing."""
-    snapshot = allocations.snapshot
+    snapshot, shape = allocations.snapshot, allocations.state.shape_of(workload)
     if snapshot.quota_unseen:
         # A request that provably cannot run is still refused, rather than left to wait.
         room = judge_room(allocations, workload)
         unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
         return room if room.outcome.refused else unseen
-    if fault := find_fault(workload, snapshot.forest, snapshot.settings):
-        return Verdict(Outcome.INVALID, fault)
+    if shape.fault:
+        return Verdict(Outcome.INVALID, shape.fault)
     room = judge_room(allocations, workload)
     if room.outcome is Outcome.NO_GPUS:
         return room
-    shortfalls: list[QuotaShortfall | NamespaceShortfall] = [
-        *allocations.ledger.shortfalls(allocations.teams(workload), workload.demand),
-        *allocations.namespaces.shortfalls(
-            workload.namespace, allocations.namespace_demand(workload)
-        ),
-    ]
+    shortfalls = _shortfalls(allocations, shape)
     for shortfall in shortfalls:
         if shortfall.asked > shortfall.limit:
             return Verdict(Outcome.OVER_QUOTA, shortfall)
@@ -58,50 +53,78 @@ def judge(allocations: Allocations, workload: Workload) -> Verdict:
 
 def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
     """The verdict if there were no quota."""
-    snapshot = allocations.snapshot
-    if snapshot.capacity_unseen:
-        return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, snapshot.capacity_unseen))
-    pod_sets = snapshot.resolve(workload.namespace, workload.pod_sets)
-    if pod_sets not in allocations.misfits:
-        if allocations.room.place(pod_sets) is not None:
-            return STARTS_NOW
-        if plan := allocations.growth.plan(allocations.room, pod_sets):
-            return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(_names(plan), plan.autoscaled))
-        allocations.misfits[pod_sets] = _without_room(allocations, pod_sets)
-    return allocations.misfits[pod_sets]
+    pod_sets = allocations.state.shape_of(workload).pod_sets
+    if (verdict := allocations.misfits.get(pod_sets)) is None:
+        if verdict := way_to_run(allocations, pod_sets):
+            return verdict
+        verdict = allocations.misfits[pod_sets] = _without_room(allocations, pod_sets)
+    obstacle = allocations.snapshot.with_claim(verdict.obstacle, workload)
+    return verdict if obstacle is verdict.obstacle else replace(verdict, obstacle=obstacle)
 
 
-def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict:
+def admits(allocations: Allocations, shape: Shape) -> bool:
+    """Whether `judge` would admit it. This is far quicker, because it looks for no obstacle."""
+    way = quota_allows(allocations, shape) and way_to_run(allocations, shape.pod_sets)
+    return bool(way and way.admits)
+
+
+def quota_allows(allocations: Allocations, shape: Shape) -> bool:
+    return not (allocations.snapshot.quota_unseen or shape.fault or _shortfalls(allocations, shape))
+
+
+def _shortfalls(
+    allocations: Allocations, shape: Shape
+) -> list[QuotaShortfall | NamespaceShortfall]:
+    return [
+        *allocations.ledger.shortfalls(shape.teams, shape.demand),
+        *allocations.namespaces.shortfalls(shape.namespace, shape.namespace_demand),
+    ]
+
+
+def way_to_run(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict | None:
+    """The verdict on pods that need nobody to leave first. None for all others."""
+    if unseen := allocations.snapshot.capacity_unseen:
+        return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, unseen))
+    if allocations.room.place(pod_sets) is not None:
+        return STARTS_NOW
+    return way_without_room(allocations, pod_sets)
+
+
+def way_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict | None:
+    """The verdict on pods that could run on something other than the nodes that we see."""
     snapshot = allocations.snapshot
-    devices = sorted({name for pods in pod_sets for name in pods.requests if is_extended(name)})
-    for device in devices:
+    if plan := allocations.growth.plan(allocations.room, pod_sets):
+        return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(_names(plan), plan.autoscaled))
+    for device in _devices(pod_sets):
         if device in snapshot.dra_resources or device.startswith(_DRA_CLASS):
             return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, device))
     # An autoscaler reacts only to a pending pod, so this one must not be held back.
-    if snapshot.may_grow_unseen:
-        return Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS))
-    if spots := allocations.vacant.place(pod_sets):
+    return Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS)) if snapshot.may_grow_unseen else None
+
+
+def _devices(pod_sets: tuple[PodSet, ...]) -> list[str]:
+    return sorted({name for pods in pod_sets for name in pods.requests if is_extended(name)})
+
+
+def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict:
+    snapshot, vacant = allocations.snapshot, allocations.vacant.room
+    if spots := vacant.place(pod_sets):
         return _waiting(allocations, pod_sets, spots[0].node)
-    if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(
-        allocations.vacant, pod_sets
-    ):
+    if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(vacant, pod_sets):
         return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(_names(plan)))
-    gpus = [device for device in devices if snapshot.settings.is_gpu(device)]
+    gpus = [device for device in _devices(pod_sets) if snapshot.settings.is_gpu(device)]
     addable = [
         replace(pool.template, name=f"a new node of pool {pool.name}")
         for pool in snapshot.growable
         # GPU machines are bought only for GPU work.
         if pool.maximum and (gpus or not snapshot.settings.gpus(pool.template.allocatable))
     ]
-    nodes = [*allocations.vacant.nodes.values(), *addable]
+    nodes = [*vacant.nodes.values(), *addable]
     if gpus and not any(snapshot.settings.gpus(node.allocatable) for node in nodes):
         return Verdict(Outcome.NO_GPUS, Missing(gpus[0]))
-    at_best = (
-        Room(nodes, (pod for pod in snapshot.pods if pod.resident))
-        if addable
-        else allocations.vacant
-    )
-    # Such a node would do, but the pods ask for another instance type or for too many of them.
+    at_best = Room(nodes, allocations.vacant.residents) if addable else vacant
+    # Each pod fits a node that could be added, yet no plan was found. So the pods name another
+    # instance type, or need more nodes than the pools can have.
     if addable and all(at_best.place((replace(pods, count=1),)) for pods in pod_sets):
         return Verdict(Outcome.NEVER_FITS, BeyondPools())
     return Verdict(Outcome.NEVER_FITS, find_obstacle(at_best, pod_sets))
@@ -112,14 +135,11 @@ def _names(plan: Plan) -> tuple[str, ...]:
 
 
 def _waiting(allocations: Allocations, pod_sets: tuple[PodSet, ...], able_node: str) -> Verdict:
-    nodes = allocations.snapshot.nodes
-    impaired = any(allocations.vacant.nodes[node.name] is not node for node in nodes)
-    if impaired and Room(nodes).place(pod_sets) is None:
+    if allocations.vacant.needs_repair(pod_sets):
         return Verdict(Outcome.WAITS_FOR_CAPACITY, OutOfService(able_node))
-    obstacle = find_obstacle(allocations.room, pod_sets)
-    if isinstance(obstacle, RoomShortfall) and allocations.kept_nodes:
-        usable = (
-            next(allocations.room.usable(pods, allocations.kept_nodes), None) for pods in pod_sets
-        )
+    obstacle, kept = find_obstacle(allocations.room, pod_sets), allocations.kept_nodes
+    if isinstance(obstacle, RoomShortfall) and kept:
+        nodes = allocations.room.nodes
+        usable = (next(nodes.accepting(pods.placement, kept), None) for pods in pod_sets)
         obstacle = replace(obstacle, kept=any(usable))
     return Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)

@@ -72,7 +72,8 @@ def next_ending(
     if workload.time_limit:
         endings.append(Ending(Cause.TIME_LIMIT, workload.admitted_at + workload.time_limit))
     patience = settings.machine_timeout if workload.ungated else settings.unschedulable_timeout
-    # Recreating a contested pod would send it to the back of the scheduler's own line.
+    # A pod that competes with unmanaged pods is left pending. A new pod would be behind them all
+    # in the scheduler's own queue.
     for pod in () if contested else pods:
         if pod.unschedulable:
             deadline = pod.unschedulable_since + patience

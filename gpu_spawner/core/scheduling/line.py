@@ -1,143 +1,160 @@
 """One pass down the line: who starts, who waits and why, and who must make way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 from gpu_spawner.core.model.verdict import Outcome, OutOfService, RoomShortfall, Verdict
-from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.core.scheduling.allocations import Allocations, Holding
-from gpu_spawner.core.scheduling.judge import judge, judge_room
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.judge import (
+    judge,
+    judge_room,
+    quota_allows,
+    way_to_run,
+    way_without_room,
+)
 from gpu_spawner.core.scheduling.position import Positions
-from gpu_spawner.core.scheduling.preemption import find_victims
+from gpu_spawner.core.scheduling.preemption import Preemption
+from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.start_estimates import StartEstimates
+from gpu_spawner.core.scheduling.state import ClusterState, Waiter
 from gpu_spawner.core.scheduling.unmanaged_pods import UnmanagedPods
 
 
-@dataclass
 class Line:
-    """Call `consider` for each workload in turn. Each sees what those before it were given."""
+    """Each workload is considered in turn, and sees what those before it were given.
 
-    allocations: Allocations
-    now: float
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
-    considered: list[Workload] = field(default_factory=list)
-    admitted: list[Workload] = field(default_factory=list)
-    held_up: list[Workload] = field(default_factory=list)
-    victims: dict[str, Workload] = field(default_factory=dict)  # who each makes way for
-    reclaiming: set[str] = field(default_factory=set)
-    unmanaged_pods: UnmanagedPods = field(init=False)
-    estimates: StartEstimates = field(init=False)
-    _making_way: list[Holding] = field(default_factory=list, init=False)
+    `decide` goes only as far as anybody could still be given something, which settles `admitted`,
+    `victims` and the nodes to add. `finish` goes on to the end, to say why the others wait.
+    """
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, state: ClusterState, now: float, waiters: Sequence[Waiter] | None = None
+    ) -> None:
+        self.state, self.now = state, now
+        self.allocations = Allocations(state, now)
         self.unmanaged_pods = UnmanagedPods(self.allocations)
-        self.estimates = StartEstimates(self.allocations, self.now)
+        self.estimates = StartEstimates(self.allocations, now)
+        self.verdicts: dict[str, Verdict] = {}
+        self.considered: list[Workload] = []
+        self.admitted: list[Workload] = []
+        self.held_up: list[Workload] = []
+        self.victims: dict[str, Workload] = {}  # the newcomer that each makes way for
+        self.reclaiming: set[str] = set()
+        self._grants = 0  # how many have been given a start, new nodes or others' room
+        self._preemption = Preemption(self.allocations)
+        self._waiters = state.served if waiters is None else waiters
+
+    def decide(self) -> Self:
+        last = {shape: index for index, (_, shape) in enumerate(self._waiters)}
+        hopeful = list(last)
+        for index in range(len(self.considered), len(self._waiters)):
+            workload = self._waiters[index].workload
+            # What is left only shrinks as the pass goes on, so a blocked shape stays blocked.
+            while hopeful and (last[hopeful[-1]] < index or self._is_blocked(hopeful[-1])):
+                hopeful.pop()
+            if not (hopeful or workload.invited or workload.reclaiming):
+                break
+            grants = self._grants
+            self.consider(workload)
+            # The exception is preemption, where one team's gain can give another team a claim.
+            if self.state.snapshot.reclaim and self._grants > grants:
+                hopeful = list(last)
+        return self
+
+    def finish(self) -> Self:
+        for workload, _ in self._waiters[len(self.considered) :]:
+            self.consider(workload)
+        return self
+
+    def _is_blocked(self, shape: Shape) -> bool:
+        """Whether such work can be given nothing more in this pass: no start, node or victim."""
+        allocations = self.allocations
+        if self._preemption.could_help(shape):
+            return False
+        if not quota_allows(allocations, shape):
+            return True
+        way = way_to_run(allocations, shape.pod_sets)
+        if way and way.outcome is Outcome.STARTS_NOW and self.estimates.would_break(shape):
+            way = way_without_room(allocations, shape.pod_sets)
+        return not (way or self.unmanaged_pods.may_ungate(shape))
 
     @cached_property
     def positions(self) -> Positions:
-        return Positions(self.allocations, self.held_up)
-
-    @cached_property
-    def held(self) -> Allocations:
-        """What is held now. `allocations` also has what this pass has given out."""
-        return Allocations(self.allocations.snapshot, self.now)
+        return Positions(self.state, self.finish().held_up)
 
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
         verdict = judge(self.allocations, workload)
-        if verdict.outcome is Outcome.STARTS_NOW and self.estimates.would_break(workload):
+        starts = verdict.outcome is Outcome.STARTS_NOW
+        if starts and self.estimates.would_break(self.state.shape_of(workload)):
             resource = workload.demand.scarcest_first()[0]
             kept = RoomShortfall(resource, workload.demand[resource], 0, "", kept=True)
             return Verdict(Outcome.WAITS_FOR_CAPACITY, kept)
         return verdict
 
     def starts_by(self, newcomer: Workload) -> float | None:
-        return (
-            None if self.unmanaged_pods.contests(newcomer) else self.estimates.at_the_end(newcomer)
-        )
+        shape = self.state.shape_of(newcomer)
+        return None if self.unmanaged_pods.contests(shape) else self.estimates.at_the_end(shape)
 
-    def consider(self, workload: Workload) -> Verdict:
+    def consider(self, workload: Workload) -> None:
         verdict = self.verdicts[workload.key] = self.judge(workload)
+        shape, outcome = self.state.shape_of(workload), verdict.outcome
         self.considered.append(workload)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.allocations.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)
-        if ready and (verdict.admits or self.unmanaged_pods.must_ungate(workload, verdict)):
+        if ready and (verdict.admits or self.unmanaged_pods.must_ungate(shape, verdict)):
             self.allocations.admit(workload)
-            self.estimates.admit(workload)
+            self.estimates.admit(shape)
             self.admitted.append(workload)
-            return verdict
-        blocked = ready and verdict.outcome.waits
-        if not verdict.outcome.refused:
-            self.estimates.wait(workload, blocked and not self.unmanaged_pods.contests(workload))
-        if ready and verdict.outcome is Outcome.NEEDS_SCALE_UP:
-            self.allocations.await_nodes(workload)
-        elif not verdict.outcome.refused:
-            self.held_up.append(workload)
-        if blocked and not self._reclaim(workload):
+            if workload.admitted_at:
+                self._preemption.start_again()
+            self._grants += 1
+            return
+        if outcome.refused:
+            return
+        blocked = ready and outcome.waits
+        self.estimates.wait(workload, shape, blocked and not self.unmanaged_pods.contests(shape))
+        if ready and outcome is Outcome.NEEDS_SCALE_UP:
+            self.allocations.await_nodes(workload, shape)
+            self._grants += 1
+            return
+        self.held_up.append(workload)
+        if blocked and not self._preempt_for(workload, shape):
             waited = self.now - max(workload.created, workload.first_seen)
-            if waited >= self.allocations.snapshot.settings.keep_room_after:
-                self._keep_for(workload, verdict)
-        return verdict
+            if waited >= self.state.snapshot.settings.keep_room_after:
+                self._keep_for(workload, shape, verdict)
 
-    def _reclaim(self, workload: Workload) -> bool:
-        if not self.allocations.snapshot.reclaim:
-            return False
-        # Work that makes way for an earlier newcomer is as good as gone, or too many are evicted.
-        for holding in self._making_way:
-            self.allocations.free(holding)
-        making_way = find_victims(self.allocations, workload)
-        if making_way is not None:
-            self._hand_over(making_way, workload)
-        # Until they have gone, both they and the newcomers count, so that nobody slips in.
-        for holding in self._making_way:
-            self.allocations.restore(holding)
+    def _preempt_for(self, workload: Workload, shape: Shape) -> bool:
+        making_way = self._preemption.make_way_for(workload, shape)
         if making_way is None:
             return False
         victims = [holding.workload for holding in making_way if not holding.leaving]
         self.victims.update((victim.key, workload) for victim in victims)
         if victims or workload.reclaiming:
             self.reclaiming.add(workload.key)
+        self._grants += 1
         return True
 
-    def _hand_over(self, making_way: list[Holding], workload: Workload) -> None:
-        for holding in making_way:
-            self.allocations.free(holding)
-            del self.allocations.holdings[holding.workload.key]
-        self.allocations.admit(workload)
-        del self.allocations.holdings[workload.key]
-        self._making_way += making_way
-
-    def _keep_for(self, workload: Workload, verdict: Verdict) -> None:
-        if isinstance(judge_room(self.allocations, workload).obstacle, OutOfService):
+    def _keep_for(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
+        """Set quota and room aside, so that smaller work cannot pass it for ever."""
+        allocations, for_room = self.allocations, verdict.outcome is Outcome.WAITS_FOR_CAPACITY
+        room = verdict if for_room else judge_room(allocations, workload)
+        if isinstance(room.obstacle, OutOfService):
             return
-        namespaces, amounts = (
-            self.allocations.namespaces,
-            self.allocations.namespace_demand(workload),
-        )
-        capped = any(namespaces.shortfalls(workload.namespace, amounts))
-        namespaces.charge(workload.namespace, amounts)
-        # Waiting for its own namespace's quota must not idle what other namespaces share.
+        capped = any(allocations.namespaces.shortfalls(shape.namespace, shape.namespace_demand))
+        allocations.namespaces.charge(shape.namespace, shape.namespace_demand)
+        # Work that waits for its own namespace's quota must not idle what other namespaces share.
         if capped:
             return
-        self.allocations.ledger.keep(self.allocations.teams(workload), workload.demand)
-        if verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
-            self.allocations.keep_room(workload)
+        allocations.ledger.keep(shape.teams, shape.demand)
+        if for_room:
+            allocations.keep_room(shape)
 
 
-def waiting(workloads: Iterable[Workload]) -> list[Workload]:
-    """The line, front first. Room that was freed or held for a workload is its own."""
-    return sorted(
-        (workload for workload in workloads if workload.phase is Phase.WAITING),
-        key=lambda workload: (not (workload.invited or workload.reclaiming), workload.rank),
-    )
-
-
-def walk(snapshot: Snapshot, now: float, workloads: Iterable[Workload] | None = None) -> Line:
-    """The line after considering `workloads`: by default, all that wait."""
-    line = Line(Allocations(snapshot, now), now)
-    for workload in waiting(snapshot.workloads if workloads is None else workloads):
-        line.consider(workload)
-    return line
+def walk(snapshot: Snapshot, now: float) -> Line:
+    """A whole pass, from nothing."""
+    return Line(ClusterState(snapshot), now).finish()

@@ -59,7 +59,7 @@ def _after_evictions(line: Line) -> Snapshot:
         workloads[workload.key] = replace(workload, phase=Phase.ADMITTED)
     gone = set()
     for key, newcomer in line.victims.items():
-        gone |= {(pod.namespace, pod.name) for pod in snapshot.pods_of(workloads[key])}
+        gone |= {(pod.namespace, pod.name) for pod in line.state.pods_of(workloads[key])}
         workloads[key] = replace(workloads[key], phase=Phase.WAITING, teams=(), was_evicted=True)
         workloads[newcomer.key] = replace(newcomer, reclaiming=True)
     pods = [pod for pod in snapshot.pods if (pod.namespace, pod.name) not in gone]

@@ -1,13 +1,14 @@
 """Everything that a decision may look at, as of one moment."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
 from gpu_spawner.core.model.pool import Pool
-from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.settings import Settings, covers
+from gpu_spawner.core.model.verdict import Obstacle, VolumeElsewhere
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
 from gpu_spawner.core.quota.tree import Forest
@@ -42,7 +43,7 @@ class Snapshot:
     # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
     scale_up: bool = False
-    serves: Callable[[str], bool] = bool
+    namespaces: tuple[str, ...] = ("*",)  # patterns
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
     quota_unseen: str = ""  # why the ledger cannot be
 
@@ -52,7 +53,7 @@ class Snapshot:
         return not self.settings.pools_complete and (
             self.autoscaler
             or bool(self.settings.pools)
-            or any(label in node.labels for node in self.nodes for label in MANAGED_POOL_LABELS)
+            or any(not node.labels.keys().isdisjoint(MANAGED_POOL_LABELS) for node in self.nodes)
         )
 
     @cached_property
@@ -60,31 +61,28 @@ class Snapshot:
         """The pools that something will grow when there is need."""
         return [pool for pool in self.pools if not pool.fault and (self.scale_up or not pool.ours)]
 
-    def pods_of(self, workload: Workload) -> Sequence[Pod]:
-        return self._members[0].get(workload.key, ())
-
-    @property
-    def leftovers(self) -> Sequence[Pod]:
-        """Pods whose workload has been deleted."""
-        return self._members[1]
-
     @cached_property
-    def _members(self) -> tuple[dict[str, list[Pod]], list[Pod]]:
-        uids = {workload.key: workload.uid for workload in self.workloads}
-        members: dict[str, list[Pod]] = {}
-        leftovers = []
-        for pod in self.pods:
-            if pod.member:
-                key = f"{pod.namespace}/{pod.member.workload}"
-                if key in uids and pod.member.uid in ("", uids[key]):
-                    members.setdefault(key, []).append(pod)
-                else:
-                    leftovers.append(pod)
-        return members, leftovers
+    def limited_namespaces(self) -> frozenset[str]:
+        """Those that have a ResourceQuota."""
+        return frozenset(quota.namespace for quota in self.namespace_quotas)
+
+    def serves(self, namespace: str) -> bool:
+        return any(covers(pattern, namespace) for pattern in self.namespaces)
+
+    def with_claim(self, obstacle: Obstacle | None, workload: Workload) -> Obstacle | None:
+        """`obstacle` with the name of this workload's own claim, which `resolve` leaves out."""
+        if not isinstance(obstacle, VolumeElsewhere):
+            return obstacle
+        claims = (claim for pod_set in workload.pod_sets for claim in pod_set.claims)
+        volumes = filter(None, (self.volumes.get((workload.namespace, one)) for one in claims))
+        return replace(obstacle, claim=next(v.claim for v in volumes if v.place == obstacle.place))
 
     def resolve(self, namespace: str, pod_sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
-        """`pod_sets` with their priority classes and claims looked up, and nothing else to tell
-        them from others of the same shape."""
+        """`pod_sets` with their priority classes and claims looked up.
+
+        Whatever does not bear on where they fit is left out, a claim's name included. That makes
+        many users' pods equal, so that they are judged once.
+        """
         return tuple(self._resolve(namespace, pod_set) for pod_set in pod_sets if pod_set.count)
 
     def _resolve(self, namespace: str, pod_set: PodSet) -> PodSet:
@@ -95,7 +93,9 @@ class Snapshot:
             priority_class = next(found, PriorityClass("", 0))
             priority, preempts = priority_class.value, preempts and priority_class.preempts
         claims = ((namespace, claim) for claim in pod_set.claims)
-        volumes = tuple(self.volumes[claim] for claim in claims if claim in self.volumes)
+        volumes = tuple(
+            Volume("", self.volumes[one].reach) for one in claims if one in self.volumes
+        )
         placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
         return PodSet(
             pod_set.requests,

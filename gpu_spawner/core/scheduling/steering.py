@@ -4,6 +4,7 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state import ClusterState
 
 
 def is_mixed(workload: Workload, settings: Settings) -> bool:
@@ -17,5 +18,5 @@ def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
     The scheduler places one pod at a time, and would as soon put one without GPUs there.
     """
     gpus = snapshot.settings.gpus
-    holding = Allocations(snapshot).holdings.get(workload.key)
+    holding = Allocations(ClusterState(snapshot)).holdings.get(workload.key)
     return sorted({spot.node for spot in holding.spots if gpus(spot.requests)}) if holding else []

@@ -1,47 +1,52 @@
-"""Pods from outside the queue, which can take a GPU the moment it frees."""
+"""Pending pods from outside the queue, which can take a GPU the moment it frees."""
 
 from collections.abc import Sequence
 
 from gpu_spawner.core.model.verdict import Outcome, Verdict
-from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.shape import Shape
 
 
 class UnmanagedPods:
     def __init__(self, allocations: Allocations) -> None:
         self._allocations = allocations
-        gpus = allocations.snapshot.settings.gpus
+        state, gpus = allocations.state, allocations.snapshot.settings.gpus
         self._rivals = {
             PodSet(pod.requests, 1, pod.placement, pod.priority)
-            for pod in allocations.snapshot.pods
-            if pod.placement and not pod.member and not pod.terminating and gpus(pod.requests)
+            for pod in state.unmanaged_pending.values()
+            if pod.placement and gpus(pod.requests)
         }
-        # One of ours at the scheduler is enough. More would let it reorder the line.
+        self._by_shape: dict[Shape, set[str]] = {}
+        # Ungate one pod for each set of contested nodes. The scheduler would pick among several
+        # in its own order, which is not the line's. These are the nodes that have one already.
         self._represented = {
             name
-            for holding in (allocations.holdings.values() if self._rivals else ())
-            for name in self._contested(holding.homeless)
+            for key in (state.unplaced if self._rivals else ())
+            for name in self._nodes_contested_for(allocations.holdings[key].homeless)
         }
 
-    def contests(self, workload: Workload) -> bool:
-        """Whether outside pods are waiting for GPUs that this workload could use."""
-        return bool(self._rivals and self._contested(self._pod_sets(workload)))
+    def contests(self, shape: Shape) -> bool:
+        """Whether unmanaged pods are waiting for GPUs that such work could use."""
+        return bool(self._rivals and self._contested(shape))
 
-    def must_ungate(self, workload: Workload, verdict: Verdict) -> bool:
+    def may_ungate(self, shape: Shape) -> bool:
+        return self.contests(shape) and self._represented.isdisjoint(self._contested(shape))
+
+    def must_ungate(self, shape: Shape, verdict: Verdict) -> bool:
         """Whether it is the head of a contested line, which would starve if it were held back."""
-        if not self._rivals or verdict.outcome is not Outcome.WAITS_FOR_CAPACITY:
+        if verdict.outcome is not Outcome.WAITS_FOR_CAPACITY or not self.may_ungate(shape):
             return False
-        contested = self._contested(self._pod_sets(workload))
-        if not contested or contested & self._represented:
-            return False
-        self._represented |= contested
+        self._represented |= self._contested(shape)
         return True
 
-    def _pod_sets(self, workload: Workload) -> tuple[PodSet, ...]:
-        return self._allocations.snapshot.resolve(workload.namespace, workload.pod_sets)
+    def _contested(self, shape: Shape) -> set[str]:
+        if shape not in self._by_shape:
+            self._by_shape[shape] = self._nodes_contested_for(shape.pod_sets)
+        return self._by_shape[shape]
 
-    def _contested(self, pod_sets: Sequence[PodSet]) -> set[str]:
-        gpus, able = self._allocations.snapshot.settings.gpus, self._allocations.able_nodes
+    def _nodes_contested_for(self, pod_sets: Sequence[PodSet]) -> set[str]:
+        gpus, able = self._allocations.snapshot.settings.gpus, self._allocations.vacant.able_nodes
         return {
             name
             for ours in pod_sets

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
-from gpu_spawner.core.scheduling.allocations import Allocations, Holding
+from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.holding import Holding
 
 
 def fewest(
     allocations: Allocations, candidates: Iterable[Holding], starts: Callable[[], bool]
 ) -> list[Holding] | None:
-    """Release candidates in order until it starts, then put back each that it can do without."""
+    """Free candidates in order until it starts, then put back each that it can do without."""
     if starts():
         return []
     gone: list[Holding] = []

@@ -18,13 +18,16 @@ class _Item(Object):
 
 @dataclass(frozen=True, slots=True)
 class Created:
+    owner: str  # its wrapper's key
     wrapper_uid: str
     conditions: frozenset[str]  # the types of those that are true, in lower case
 
 
 def _read(item: _Item) -> Created:
     true = frozenset(found.type.lower() for found in item.status.conditions if found.true)
-    return Created(item.metadata.annotation(UID_ANNOTATION), true)
+    meta = item.metadata
+    owner = f"{meta.namespace}/{meta.label(WRAPPER_LABEL)}"
+    return Created(owner, meta.annotation(UID_ANNOTATION), true)
 
 
 def item_kind(resource: Resource) -> Kind[Created]:

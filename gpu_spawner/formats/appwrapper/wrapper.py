@@ -106,7 +106,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
 
 
 def as_recorded(meta: Meta, status: Status) -> Workload:
-    away = meta.annotation(ATTENDED) == AWAY
+    away, version = meta.annotation(ATTENDED) == AWAY, str(meta.resource_version)
     phase = Phase.ADMITTED
     if status.state in (COMPLETED, FAILED, "Deleted") or meta.deletion_timestamp:
         phase = Phase.ENDED
@@ -120,6 +120,7 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         demand=Resources(status.charged if phase is Phase.ADMITTED else {}),
         created=seconds(meta.creation_timestamp),
         first_seen=seconds(status.controllerfirsttimestamp),
+        arrival=int(version) if version.isdecimal() and not status.controllerfirsttimestamp else 0,
         phase=phase,
         teams=read_teams(status.teams),
         admitted_at=seconds(status.admittedat),

@@ -1,6 +1,6 @@
 """A dispatcher's Lease: who leads, which namespaces it serves, and what it may do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 import msgspec
@@ -27,7 +27,7 @@ class DispatcherScope:
         return any(covers(pattern, namespace) for pattern in self.namespaces)
 
     def over(self, snapshot: Snapshot) -> Snapshot:
-        return replace(snapshot, reclaim=self.reclaim, scale_up=self.scale_up, serves=self.serves)
+        return replace(snapshot, **asdict(self))
 
     def overlaps(self, other: "DispatcherScope") -> bool:
         return any(map(self.serves, other.namespaces)) or any(map(other.serves, self.namespaces))

@@ -126,7 +126,7 @@ class Launch:
             )
             return
         team = choices.team(spawner.user_options)
-        best = choices.gpu_choices().best(preview_pod(spawner), team, count, model_id)
+        best = await choices.gpus.best(preview_pod(spawner), team, count, model_id)
         if best.model.shared and count > 1:
             raise Refusal(users.explain(best.verdict))
         for name in ("extra_resource_limits", "extra_resource_guarantees"):
@@ -138,7 +138,7 @@ class Launch:
         spawner, choices = self._spawner, self._choices
         await self._finish(pod)
         team = choices.team(spawner.user_options)
-        if choices.gpu_choices().is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
+        if choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
             await self._check(pod, team)
             if choices.backend.queues:
                 self._accepted()
@@ -181,7 +181,7 @@ class Launch:
                 await spawner.stop(now=True)
             admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
         admission.adopt(pod, admitted)
-        trial = self._choices.gpu_choices().judge(admitted, team)
+        trial = await self._choices.gpus.judge(admitted, team)
         if trial.verdict.outcome.refused:
             why = trial.capped or admins.explain(trial.verdict)
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)

@@ -55,7 +55,7 @@ class Reconciler:
         since = self._forgotten_since
         self._forgotten_since = {one.meta.uid: since.get(one.meta.uid, now) for one in forgotten}
         running = [(ticket, spawner) for ticket, spawner in found if spawner and spawner.ready]
-        self._stop_ended_and_idle(running, now)
+        await self._stop_ended_and_idle(running, now)
         for ticket in forgotten:
             if not ticket.meta.deletion_timestamp:
                 await self._reconcile_forgotten(ticket, now)
@@ -84,7 +84,9 @@ class Reconciler:
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
 
-    def _stop_ended_and_idle(self, running: list[tuple[Ticket, SpawnerBase]], now: float) -> None:
+    async def _stop_ended_and_idle(
+        self, running: list[tuple[Ticket, SpawnerBase]], now: float
+    ) -> None:
         idle = []
         for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
             last_active = seconds(spawner.last_activity) or now
@@ -95,12 +97,15 @@ class Reconciler:
                 if backend.shows_line and not backend.stalled(ticket.meta.namespace):
                     idle.append((ticket, spawner))
         if idle:
-            self._stop_those_in_the_way(idle)
+            await self._stop_those_in_the_way(idle)
 
-    def _stop_those_in_the_way(self, longest_idle_first: list[tuple[Ticket, SpawnerBase]]) -> None:
+    async def _stop_those_in_the_way(
+        self, longest_idle_first: list[tuple[Ticket, SpawnerBase]]
+    ) -> None:
         spawners = {ticket.workload.key: spawner for ticket, spawner in longest_idle_first}
         last, _ = longest_idle_first[-1]
-        for key in in_the_way(last.backend.line(last.meta.namespace), list(spawners)):
+        line = await last.backend.line(last.meta.namespace)
+        for key in await self._queue.forecast.run(in_the_way, line, list(spawners)):
             spawner = spawners[key]
             spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
             self._stop(spawner)

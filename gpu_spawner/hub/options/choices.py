@@ -30,6 +30,7 @@ class Choices:
     profiles: list[Json]
     teams: list[str]
     chooses_gpus: bool
+    gpus: GpuChoices
     _pod_previews: dict[str, Json] = field(default_factory=dict)
 
     @classmethod
@@ -47,14 +48,15 @@ class Choices:
         backend = await queue.selection.choose(spawner.namespace)
         teams = await teams_of(spawner, backend.teams(spawner.namespace))
         chooses_gpus = profile_list.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
-        return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus)
+        gpus = await GpuChoices.load(spawner, queue, backend)
+        return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus, gpus)
 
-    def gpu_choices(self) -> GpuChoices:
-        """A fresh view of the GPUs, since this object may be kept while a spawn page is open."""
-        return GpuChoices(self.spawner, self.queue, self.backend)
+    async def look_again(self) -> None:
+        """Count the GPUs again, since this object may be kept while a spawn page is open."""
+        self.gpus = await GpuChoices.load(self.spawner, self.queue, self.backend)
 
     def resolve(self, asked: Json, replayed: Json) -> ResolvedOptions:
-        resolver = OptionResolver(self.gpu_choices(), self.profiles, self.stored, self.chooses_gpus)
+        resolver = OptionResolver(self.gpus, self.profiles, self.stored, self.chooses_gpus)
         resolved = resolver.resolve(asked, replayed)
         if self.has_teams(resolved.options):
             resolved.options[TEAM] = pick_team(self.teams, asked.get(TEAM), replayed.get(TEAM))
@@ -85,23 +87,23 @@ class Choices:
         """The GPU count and model in our options. GPUs that a profile sets are not included."""
         if not self.chooses_gpus or GPU in profile_list.options_of(self.profile(options)):
             return 0, ""
-        return self.gpu_choices().count(options.get(GPU) or 0), str(options.get(GPU_MODEL, ""))
+        return self.gpus.count(options.get(GPU) or 0), str(options.get(GPU_MODEL, ""))
 
-    def trial(self, gpu_choices: GpuChoices, options: Json) -> Trial:
+    async def trial(self, options: Json) -> Trial:
         """Judge the pod that these options would lead to."""
         overrides = list(profile_list.overrides_for(self.profile(options), options))
         if (key := repr(overrides)) not in self._pod_previews:
             overrides = [*pod_preview.group_overrides(self.spawner), *overrides]
             self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides)
-        return gpu_choices.best(
+        return await self.gpus.best(
             self._pod_previews[key], self.team(options), *self.chosen_gpus(options)
         )
 
-    def alternatives(self, gpu_choices: GpuChoices, options: Json) -> Iterator[Json]:
+    def alternatives(self, options: Json) -> Iterator[Json]:
         """Changes to these options that might start sooner, those that give up least first."""
         count, _ = self.chosen_gpus(options)
-        for fewer in range(min(count, gpu_choices.most), 0, -1):
-            for offer in gpu_choices.offers:
+        for fewer in range(min(count, self.gpus.most), 0, -1):
+            for offer in self.gpus.offers:
                 if offer.free >= fewer <= offer.most:
                     yield {GPU: fewer, GPU_MODEL: offer.model.id}
             if fewer == count:

@@ -16,14 +16,14 @@ from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.templating import TEMPLATES, api_url
 
 
-def render(choices: Choices, site_form: str) -> str:
+async def render(choices: Choices, site_form: str) -> str:
     """The form's HTML. It is empty if there is nothing to choose or tell, so the hub skips it."""
     spawner, options = choices.spawner, choices.remembered.options
-    gpu_choices = choices.gpu_choices()
+    gpu_choices = choices.gpus
     kept = wrappers.find(spawner, choices.queue) and users.PLACE_KEPT
     notices = list(filter(None, [spawner.last_ending, kept, *choices.remembered.notices]))
     most = gpu_choices.most if choices.chooses_gpus else 0
-    current = preview(choices, options)
+    current = await preview(choices, options)
     if not (site_form or notices or most or (current["outcome"] and len(choices.teams) > 1)):
         return ""
     return TEMPLATES.get_template("form.html").render(

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Self
 
 from gpu_spawner.core.fit.devices import NVIDIA, GpuModel
 from gpu_spawner.core.messages import users
@@ -11,8 +11,7 @@ from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import judge_room
-from gpu_spawner.core.scheduling.offers import Offer, offers
+from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
@@ -39,22 +38,21 @@ class Trial:
 
 @dataclass
 class GpuChoices:
-    """It reads the line once, on first use, so make a new one for each request."""
+    """As of the moment that they were loaded."""
 
     spawner: SpawnerBase
     queue: Queue
     backend: Backend
+    allocations: Allocations  # once those who wait have had their turn
+    offers: list[Offer]
 
-    @cached_property
-    def allocations(self) -> Allocations:
-        return self.backend.line(self.spawner.namespace).allocations
-
-    @cached_property
-    def offers(self) -> list[Offer]:
-        snapshot = self.allocations.snapshot
-        classes = snapshot.priority_classes
-        priority = next((c.value for c in classes if c.name == self.spawner.priority_class_name), 0)
-        return offers(self.allocations, priority)
+    @classmethod
+    async def load(cls, spawner: SpawnerBase, queue: Queue, backend: Backend) -> Self:
+        allocations = (await backend.line(spawner.namespace)).allocations
+        classes = allocations.snapshot.priority_classes
+        priority = next((c.value for c in classes if c.name == spawner.priority_class_name), 0)
+        offers = await backend.offers(spawner.namespace, priority)
+        return cls(spawner, queue, backend, allocations, offers)
 
     @property
     def unsure(self) -> bool:
@@ -96,13 +94,13 @@ class GpuChoices:
         wanted = str(model_id).strip().lower()
         return next((offer for offer in self.offers if offer.model.id.lower() == wanted), None)
 
-    def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
+    async def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
         """The trial of this model, or of whichever would start soonest."""
         if not count:
-            return self.trial(pod, team, 0, GpuModel())
+            return await self.trial(pod, team, 0, GpuModel())
         named = self.offer(model_id)
         models = [named.model] if named else self._any_model()
-        trials = [self.trial(pod, team, count, model) for model in models]
+        trials = [await self.trial(pod, team, count, model) for model in models]
         return min(trials, key=_rank)
 
     def _any_model(self) -> list[GpuModel]:
@@ -117,7 +115,7 @@ class GpuChoices:
         found += map(GpuModel, self._from_dra)
         return list(dict.fromkeys(found)) or [GpuModel(NVIDIA)]
 
-    def trial(self, pod: Json, team: str, count: int, model: GpuModel) -> Trial:
+    async def trial(self, pod: Json, team: str, count: int, model: GpuModel) -> Trial:
         pod = deepcopy(pod)
         if count:
             resources = pod["spec"]["containers"][0].setdefault("resources", {})
@@ -126,18 +124,18 @@ class GpuChoices:
             if model.name:
                 pod["spec"].setdefault("nodeSelector", {})[model.label] = model.name
         settle_gpus(pod["spec"], self.queue.cluster.settings)
-        trial = replace(self.judge(pod, team), model=model)
+        trial = replace(await self.judge(pod, team), model=model)
         if model.shared and count > 1:
             one_share = RoomShortfall(model.resource, count, 1, "")
             return replace(trial, verdict=Verdict(Outcome.NEVER_FITS, one_share))
         return trial
 
-    def judge(self, pod: Json, team: str) -> Trial:
+    async def judge(self, pod: Json, team: str) -> Trial:
         workload = self.backend.workload(
             wrappers.request(self.spawner, pod, team, self.queue.cluster.settings)
         )
         heavy = self.is_heavy(workload.demand)
-        verdict = self.backend.judge(workload) if heavy else judge_room(self.allocations, workload)
+        verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
         if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
             capped = users.over_user_cap(asked, held, cap)

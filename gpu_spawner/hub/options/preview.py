@@ -17,14 +17,14 @@ from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 _MOST_ALTERNATIVES = 24
 
 
-def preview(choices: Choices, options: Json) -> Json:
-    gpu_choices = choices.gpu_choices()
-    trial = choices.trial(gpu_choices, options)
+async def preview(choices: Choices, options: Json) -> Json:
+    gpu_choices = choices.gpus
+    trial = await choices.trial(options)
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     found: Json = {
         "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
-        "message": _message(choices, trial) if trial.heavy else "",
+        "message": await _message(choices, trial) if trial.heavy else "",
         "team": _team_use(gpu_choices, trial) if trial.heavy or choices.chooses_gpus else "",
         "alternative": None,
     }
@@ -38,7 +38,7 @@ def preview(choices: Choices, options: Json) -> Json:
         limits = users.limits(trial.workload.time_limit, idle_limit)
         found["message"] = f"{found['message']} {limits}".strip()
     if trial.heavy and trial.verdict.outcome not in (Outcome.STARTS_NOW, Outcome.UNKNOWN):
-        found["alternative"] = _alternative(choices, gpu_choices, options)
+        found["alternative"] = await _alternative(choices, options)
     return found
 
 
@@ -48,17 +48,16 @@ def _free(offer: Offer) -> str:
     return f"{offer.free} of {offer.total} free"
 
 
-def _message(choices: Choices, trial: Trial) -> str:
+async def _message(choices: Choices, trial: Trial) -> str:
     backend, workload, verdict = choices.backend, trial.workload, trial.verdict
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice
     sentence = trial.sentence
     if not (verdict.outcome.waits and backend.shows_line):
         return sentence
-    line = backend.line(workload.namespace, workload)
-    kept = backend.line(workload.namespace).positions.by_key.get(workload.key)
-    words = [sentence, users.would_be_in_line(kept or line.positions.at_the_end(workload))]
-    if backend.estimates and (when := line.starts_by(workload)):
+    position, when = await backend.place_for(workload)
+    words = [sentence, users.would_be_in_line(position)]
+    if when:
         words.append(estimate(when, gives_up=time.time() + choices.spawner.queue_timeout))
     return " ".join(words)
 
@@ -84,21 +83,21 @@ def _team_use(gpu_choices: GpuChoices, trial: Trial) -> str:
     return " ".join(dict.fromkeys(uses))
 
 
-def _alternative(choices: Choices, gpu_choices: GpuChoices, options: Json) -> Json | None:
+async def _alternative(choices: Choices, options: Json) -> Json | None:
     """The first change to the options that would start now, preferring one that keeps a GPU."""
-    changes = list(choices.alternatives(gpu_choices, options))
+    changes = list(choices.alternatives(options))
     without_gpu = None
     # The last change is tried even beyond the bound, because it is the one that drops the GPUs.
     for change in changes[:_MOST_ALTERNATIVES] + changes[_MOST_ALTERNATIVES:][-1:]:
-        trial = choices.trial(gpu_choices, options | change)
+        trial = await choices.trial(options | change)
         if trial.verdict.outcome is Outcome.STARTS_NOW:
             if trial.heavy:
-                return _described(choices, gpu_choices, options, change)
+                return _described(choices, options, change)
             without_gpu = without_gpu or change
-    return without_gpu and _described(choices, gpu_choices, options, without_gpu)
+    return without_gpu and _described(choices, options, without_gpu)
 
 
-def _described(choices: Choices, gpu_choices: GpuChoices, options: Json, change: Json) -> Json:
+def _described(choices: Choices, options: Json, change: Json) -> Json:
     """The label of the button that offers this change, and the form fields that it sets."""
     profile = choices.profile(options | change) or {}
     name, value = next(iter(change.items()))
@@ -110,7 +109,7 @@ def _described(choices: Choices, gpu_choices: GpuChoices, options: Json, change:
         what = f'with "{profile["display_name"]}"'
     elif name == TEAM:
         what = f"as team {value}"
-    elif offer := gpu_choices.offer(change.get(GPU_MODEL)):
+    elif offer := choices.gpus.offer(change.get(GPU_MODEL)):
         what = f"with {change[GPU]} {offer.model.title}"
     else:
         what = "without a GPU"

@@ -1,31 +1,40 @@
 """The GPU page: what is free and one's own place, and for admins, everything."""
 
+import asyncio
 import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
 
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
-from gpu_spawner.core.messages import phrases, users
+from gpu_spawner.core.messages import admins, phrases, users
+from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue.overview import Work, overview
 
+T = TypeVar("T")
+W = TypeVar("W", bound=Work)
+
+_ROWS_AT_A_TIME = 50
+
 
 class GpuPageHandler(BaseHandler):  # type: ignore[misc]
     @authenticated
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
-        seen = await overview(queue, user.spawner.namespace)
-        # Match on this hub's wrappers too, as another hub may have a user of the same name.
-        ours = {ticket.workload.key for ticket in wrappers.of_this_hub(queue)}
+        name, seen = user.name, await overview(queue, user.spawner.namespace)
 
         def is_ours(work: Work) -> bool:
-            return f"{work.namespace}/{work.name}" in ours
+            ticket = queue.find(work.name, work.namespace) if work.user else None
+            return ticket is not None and wrappers.is_of_this_hub(ticket)
 
-        def is_mine(work: Work) -> bool:
-            return is_ours(work) and work.user == user.name
+        def mine(works: Iterable[W]) -> list[W]:
+            # Another hub on this cluster may have a user of the same name.
+            return [work for work in works if work.user == name and is_ours(work)]
 
         # With no filter such as "!user=", this scope is the right to see everybody's servers.
         sees_all = "read:servers" in self.expanded_scopes
@@ -33,12 +42,15 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
             "gpu-spawner/gpus.html",
             models=seen.models,
             troubled=bool(seen.problem),
-            my_servers=list(filter(is_mine, seen.holders)),
-            my_places=list(filter(is_mine, seen.line)),
+            my_servers=mine(seen.holders),
+            my_places=mine(seen.line),
+            line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
+            in_turns=_in_turns,
             everything=seen if sees_all else None,
             may_stop="delete:servers" in self.expanded_scopes,
             is_ours=is_ours,
             idle_for=self._idle_for,
+            away=SUBMITTER_AWAY,
             words=users,
             phrases=phrases,
             ago=_ago,
@@ -53,3 +65,11 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
 
 def _ago(moment: float | None) -> str:
     return phrases.rough_duration(time.time() - moment) if moment else ""
+
+
+async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
+    """An admin's tables may have thousands of rows. This lets the hub serve others meanwhile."""
+    for count, row in enumerate(rows, 1):
+        yield row
+        if not count % _ROWS_AT_A_TIME:
+            await asyncio.sleep(0)

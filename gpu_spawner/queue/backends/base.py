@@ -1,13 +1,19 @@
 """What every back end does. On its own, this is the absence of one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
+from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.judge import judge_room
 from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.offers import Offer, offers
+from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.kind import Json, Meta, Resource
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
@@ -21,6 +27,8 @@ NO_QUEUE = (
     "`gpu-spawner crds | kubectl apply -f -` and grant the permissions in docs/hub-admins.md."
 )
 
+Judge = Callable[[Workload], Verdict]
+
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
@@ -33,12 +41,28 @@ class Ticket:
     progress: Progress  # without its place in line, which costs more to work out
 
 
+@dataclass(frozen=True)
+class Places:
+    """The line, by workload key and front first."""
+
+    by_key: Mapping[str, Place] = field(default_factory=dict)
+    as_of: float | None = None  # set when the dispatcher that published it has gone quiet
+
+    def of(self, workload: Workload) -> Place | None:
+        place = self.by_key.get(workload.key)
+        return place if place and place.uid == workload.uid else None
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        return {key: index for index, key in enumerate(self.by_key)}
+
+
 class Backend:
     name = "none"
     title = "no queue"
     queues = False
-    shows_line = False  # whether `line` has those who wait in it
-    estimates = False  # whether whoever admits keeps the promises that `line` makes
+    shows_line = False  # whether `places` and `line` have those who wait
+    estimates = False  # whether whoever admits sees to it that start estimates hold
 
     def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
         self.cluster = cluster
@@ -52,18 +76,34 @@ class Backend:
     def teams(self, namespace: str) -> set[str]:
         return set()
 
-    def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
-        """The line as far as we can work it out. Here, only the nodes."""
-        return self.forecast.nodes_alone()
+    def scope(self, namespace: str) -> DispatcherScope | None:
+        """What whoever admits work in this namespace may do. None where the quota is not ours."""
+        return None
 
-    def in_line(self, line: Line, workload: Workload, progress: Progress) -> Progress:
-        """`progress`, with what `line` says of this workload's place."""
-        return replace(
-            progress,
-            position=line.positions.by_key.get(workload.key),
-            starts_by=line.estimates.starts_by.get(workload.key) if self.estimates else None,
-            overtaken=line.positions.overtaken(workload),
-        )
+    async def state(self, namespace: str) -> ClusterState:
+        scope = self.scope(namespace)
+        return await self.forecast.shared(("state", scope), partial(self.forecast.state, scope))
+
+    async def places(self, namespace: str) -> Places:
+        """The order, reasons and estimates of those who wait."""
+        return Places()
+
+    async def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
+        """For a preview: what is left once those ahead of a newcomer have had their turn.
+
+        Ask it questions only through `forecast.run`. Here nobody is ahead.
+        """
+
+        async def nobody_ahead() -> Line:
+            return await self.forecast.run(Line, await self.state(namespace), time.time(), ())
+
+        return await self.forecast.shared("nodes alone", nobody_ahead)
+
+    async def offers(self, namespace: str, priority: int = 0) -> list[Offer]:
+        """The GPU models, and how many of each are left for a newcomer's pod of this priority."""
+        line = await self.line(namespace)
+        counted = partial(self.forecast.run, offers, line.allocations, priority)
+        return await self.forecast.shared(("offers", line, priority), counted)
 
     def stalled(self, namespace: str) -> bool:
         """Whether there is provably nothing to move the line."""
@@ -72,8 +112,35 @@ class Backend:
     def workload(self, request: Request) -> Workload:
         return WRAPPERS.from_json(wrap(request, self.cluster.snapshot().forest)).workload
 
-    def judge(self, workload: Workload) -> Verdict:
-        return judge_room(self.line(workload.namespace).allocations, workload)
+    async def judge(self, workload: Workload) -> Verdict:
+        """What would happen if it were submitted now."""
+        line = await self.line(workload.namespace, workload)
+        return await self.forecast.run(self.judge_on(line), workload)
+
+    async def place_for(self, newcomer: Workload) -> tuple[int, float | None]:
+        """Its position if it had to wait, which may be one that it has kept, and its estimate."""
+        line = await self.line(newcomer.namespace, newcomer)
+        kept = (await self.places(newcomer.namespace)).by_key.get(newcomer.key)
+
+        def place() -> tuple[int, float | None]:
+            position = line.positions.at_the_end(line.state.shape_of(newcomer))
+            starts_by = line.starts_by(newcomer) if self.estimates else None
+            return (kept and kept.position) or position, starts_by
+
+        return await self.forecast.run(place)
+
+    async def judge_room(self, workload: Workload) -> Verdict:
+        """The same for a pod that goes round the queue."""
+        line = await self.line(workload.namespace)
+        return await self.forecast.run(judge_room, line.allocations, workload)
+
+    def judge_on(self, line: Line) -> Judge:
+        """A function that reads no cache, and so may be called in another thread."""
+        return partial(judge_room, line.allocations)
+
+    def judge_pods_on(self, line: Line) -> Judge:
+        """The same for pods that somebody else creates, such as a model server's."""
+        return self.judge_on(line)
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         return None
@@ -91,7 +158,7 @@ class Backend:
     async def progress(self, ticket: Ticket) -> Progress:
         return ticket.progress
 
-    def usage(self, namespace: str) -> list[Usage]:
+    async def usage(self, namespace: str) -> list[Usage]:
         return []
 
     async def create(self, resource: Resource, manifest: Json) -> tuple[Json, bool]:
@@ -108,7 +175,7 @@ class Backend:
 
 
 class Undecided(Backend):
-    """A probe got no answer. That picks nothing, and is no way round the queue."""
+    """The API server has not said which back ends it has. Work waits, rather than go unqueued."""
 
     name = "undecided"
     queues = True

@@ -1,12 +1,19 @@
 """Our own dispatcher."""
 
+import time
 from contextlib import suppress
 
+from gpu_spawner.core.messages.places import Place
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, Wrapper
-from gpu_spawner.formats.k8s.lease import LEASES
+from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
+from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.queue.backends.base import Places, Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
+from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.progress import Progress, State
 
 NO_DISPATCHER = Progress(
@@ -16,14 +23,40 @@ NO_DISPATCHER = Progress(
     "The queue is not running, so your server will wait until it is. Tell your hub's admin.",
 )
 
+_PUBLISHED_WITHIN = 5
+_REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
+
 
 class Builtin(Wrappers):
     name = "builtin"
     title = "the built-in dispatcher"
     estimates = True
 
+    def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
+        super().__init__(cluster, forecast)
+        self._lines = cluster.watch(LINES)
+        self._read: dict[str, Places] = {}  # by the dispatcher's namespace
+
+    def scope(self, namespace: str) -> DispatcherScope:
+        lease = self.cluster.dispatcher(namespace)
+        # The next leader may add nodes, so a restart must not take a pool's GPUs off offer.
+        return lease.scope if lease else DispatcherScope(scale_up=True)
+
     def stalled(self, namespace: str) -> bool:
         return not (self.cluster.trouble(LEASES) or self.cluster.dispatcher(namespace))
+
+    def published(self, namespace: str) -> Places | None:
+        """None if the last dispatcher has published no line, as the first release does not."""
+        lease = self.cluster.lease(namespace)
+        line = lease and self._lines.records.get(f"{lease.namespace}/{LINES.name}")
+        # A dispatcher that stops cleanly takes its name off the Lease.
+        if not (lease and line and lease.holder in ("", line.holder)) or line.places is None:
+            return None
+        as_of = None if lease.live(time.time()) else lease.renewed
+        known = self._read.get(lease.namespace)
+        if not (known and known.by_key is line.places and known.as_of == as_of):
+            known = self._read[lease.namespace] = Places(line.places, as_of)
+        return known
 
     async def progress(self, ticket: Ticket) -> Progress:
         if ticket.progress.state is not State.WAITING:
@@ -35,7 +68,13 @@ class Builtin(Wrappers):
             return NO_DISPATCHER
         # That status is from before its submitter came back, and is about to be replaced.
         progress = Progress(State.WAITING) if wrapper.status.absent else ticket.progress
-        return self.in_line(self.forecast.followed(namespace), ticket.workload, progress)
+        if not (place := (await self.places(namespace)).of(ticket.workload)):
+            # A newcomer's status can be a second ahead of the line. Tell it both in one message.
+            new = time.time() < ticket.workload.first_seen + _PUBLISHED_WITHIN
+            return Progress(State.WAITING) if new and progress.reason not in _REFUSALS else progress
+        if _is_news(place, progress, ticket.workload):
+            progress = Progress(State.WAITING, place.reason, place.message, place.notice)
+        return self.in_line(progress, place)
 
     async def _answer(self, wrapper: Wrapper) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
@@ -46,3 +85,15 @@ class Builtin(Wrappers):
             self._cache.assume(
                 await client.patch(self.kind.resource, meta.namespace, meta.name, patch)
             )
+
+
+def _is_news(place: Place, status: Progress, workload: Workload) -> bool:
+    """Whether the line says more than the wrapper's status, which may have no figures."""
+    # During back-off, the status says why the workload was requeued.
+    if workload.not_before > time.time() or workload.absent:
+        return False
+    # The line may be a second old, and so be about the request as it was before an edit. A
+    # refusal ends a start, so it is believed only once the status agrees.
+    if place.reason in _REFUSALS or status.reason in _REFUSALS:
+        return place.reason == status.reason
+    return place.position is not None

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.verdict import Blind, Fault, Outcome, Unseen, Verdict
+from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.core.quota.cohorts import Cohorts
-from gpu_spawner.core.scheduling.flavors import judge_in
-from gpu_spawner.core.scheduling.judge import judge_room
 from gpu_spawner.core.scheduling.lifecycle import Cause
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.formats.kueue.quota import (
     CLUSTER_QUEUES,
@@ -22,9 +21,10 @@ from gpu_spawner.formats.kueue.quota import (
 from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEUE_LABEL, Submitted
 from gpu_spawner.formats.kueue.workload import WORKLOADS, Admission
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
+from gpu_spawner.queue.backends.base import Backend, Judge, Ticket, already_started
 from gpu_spawner.queue.backends.kueue_index import KueueIndex
 from gpu_spawner.queue.backends.kueue_manifest import DIGEST, as_pod, as_wrapper, local_queue
+from gpu_spawner.queue.backends.kueue_quota import KueueQuota
 from gpu_spawner.queue.backends.kueue_state import state_of
 from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
@@ -77,22 +77,16 @@ class Kueue(Backend):
     def workload(self, request: Request) -> Workload:
         return self.kind.from_json(self._manifest(request)).workload
 
-    def judge(self, workload: Workload) -> Verdict:
-        cluster, allocations = self.cluster, self.line(workload.namespace).allocations
-        name, local = workload.labels.get(QUEUE_LABEL), self._local_queue(workload)
-        if local is None and not cluster.trouble(LOCAL_QUEUES):
-            others = ", ".join(sorted(self.teams(workload.namespace))) or "none yet"
-            missing = f"LocalQueue {workload.namespace}/{name} does not exist"
-            text = f"{missing}. Create it, or use one of: {others}."
-            return Verdict(Outcome.INVALID, Fault(text))
-        queue = cluster.watch(CLUSTER_QUEUES).records.get(local.cluster_queue if local else "")
-        if stopped := (local and local.stopped) or (queue and queue.stopped):
-            return Verdict(Outcome.INVALID, Fault(stopped))
-        if queue is None or cluster.trouble(COHORTS) or cluster.trouble(FLAVORS):
-            # A flavor may add tolerations that we cannot see, so not even the nodes prove anything.
-            return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, "Kueue's quota cannot be read."))
-        cohorts = Cohorts(cluster.records(CLUSTER_QUEUES), cluster.records(COHORTS))
-        return judge_in(queue, cohorts, cluster.watch(FLAVORS).records, allocations, workload)
+    def judge_on(self, line: Line) -> Judge:
+        return partial(KueueQuota.of(self.cluster).judge, line.allocations)
+
+    def judge_pods_on(self, line: Line) -> Judge:
+        judge, settings = self.judge_on(line), self.cluster.settings
+
+        def in_its_namespaces_queue(pods: Workload) -> Verdict:
+            return judge(replace(pods, labels={QUEUE_LABEL: local_queue(settings, pods.namespace)}))
+
+        return in_its_namespaces_queue
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         if self.kind is KUEUE_WRAPPERS:
@@ -130,11 +124,12 @@ class Kueue(Backend):
             case State.WAITING:
                 return await self._waiting(ticket)
             case State.ADMITTED:
-                return self._seeking_a_node(ticket)
+                return await self._seeking_a_node(ticket)
         return ticket.progress
 
     async def _waiting(self, ticket: Ticket) -> Progress:
-        admission, ours = self._index.admission(ticket.meta.uid), self.judge(ticket.workload)
+        ours = await self.judge(ticket.workload)
+        admission = self._index.admission(ticket.meta.uid)
         # Kueue calls a stopped queue "inactive", and does not say how to start it.
         if ours.outcome is Outcome.INVALID:
             return _as_progress(State.WAITING, ours)
@@ -152,11 +147,11 @@ class Kueue(Backend):
         position = None if admission.outcome.refused else await self._index.position(admission)
         return Progress(State.WAITING, admission.outcome.value, admission.message, notice, position)
 
-    def _seeking_a_node(self, ticket: Ticket) -> Progress:
+    async def _seeking_a_node(self, ticket: Ticket) -> Progress:
         """Kueue will admit a pod that no node can hold, so the nodes are ours to judge."""
         pods = self._index.pods(ticket.meta.namespace, ticket.workload.name)
         stuck = next((one for one in pods if one.pod and one.pod.unschedulable), None)
-        verdict = judge_room(self.line("").allocations, stuck.workload) if stuck else None
+        verdict = await self.judge_room(stuck.workload) if stuck else None
         if verdict is None or verdict.outcome is Outcome.STARTS_NOW:
             return ticket.progress
         return _as_progress(State.ADMITTED, verdict)
@@ -187,7 +182,7 @@ class Kueue(Backend):
         await self.cluster.client.delete(resource, meta.namespace, meta.name, meta.uid)
         return False
 
-    def usage(self, namespace: str) -> list[Usage]:
+    async def usage(self, namespace: str) -> list[Usage]:
         if trouble := self.cluster.trouble(CLUSTER_QUEUES):
             raise QueueError(f"Quota is unknown: {trouble}")
         return [

@@ -1,18 +1,23 @@
 """An existing MCAD, in any of its API groups."""
 
+import time
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.teams import teams_of
+from gpu_spawner.core.scheduling.judge import judge_room
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.formats.appwrapper import templates
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Judge, Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.progress import Progress, State
 from gpu_spawner.queue.request import Request
@@ -42,9 +47,12 @@ class Mcad(Wrappers):
                 item["completionstatus"] = "Complete,Failed"
         return manifest
 
-    def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
-        priority, without = (newcomer.priority, newcomer.key) if newcomer else (None, "")
-        return self.forecast.line(namespace, priority, without, dispatched=False)
+    def scope(self, namespace: str) -> DispatcherScope:
+        return DispatcherScope()
+
+    def judge_pods_on(self, line: Line) -> Judge:
+        """MCAD admits only wrappers, so no quota applies to other pods."""
+        return partial(judge_room, line.allocations)
 
     def _ticket(self, wrapper: Wrapper) -> Ticket:
         ticket = super()._ticket(wrapper)
@@ -62,16 +70,19 @@ class Mcad(Wrappers):
         """MCAD's messages mix quota up with room, so the reason is our own verdict."""
         if ticket.progress.state is not State.WAITING:
             return ticket.progress
-        line = self.forecast.followed(ticket.meta.namespace, dispatched=False)
-        verdict = line.verdicts.get(ticket.workload.key)
-        if verdict and verdict.outcome.refused:
-            # That ends a start, so it must not be an old verdict, or one on a namesake.
-            line = self.line(ticket.meta.namespace)
-            verdict = line.verdicts.get(ticket.workload.key)
-        if verdict is None or verdict.admits:
+        place = (await self.places(ticket.meta.namespace)).of(ticket.workload)
+        if place and Outcome(place.reason).refused:
+            # That ends a start, so it must not be a verdict that others have shared for a while.
+            state = await self.forecast.state(self.scope(ticket.meta.namespace))
+            alone = await self.forecast.run(Line, state, time.time(), ())
+            verdict = await self.forecast.run(alone.judge, ticket.workload)
+            words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
+            return Progress(State.WAITING, *words) if verdict.outcome.refused else _DECIDING
+        if place is None or place.position is None:
             return _DECIDING
-        words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-        return self.in_line(line, ticket.workload, Progress(State.WAITING, *words))
+        return self.in_line(
+            Progress(State.WAITING, place.reason, place.message, place.notice), place
+        )
 
 
 def _was_evicted(wrapper: Wrapper) -> bool:

@@ -1,19 +1,24 @@
 """AppWrappers of version v1beta1: what our dispatcher and an existing MCAD have in common."""
 
+import time
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
+from gpu_spawner.core.messages.places import Place, places_in
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.newcomer import AT_THE_END, ahead_of, joining
 from gpu_spawner.formats.appwrapper.status import COMPLETED
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import Lease
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
+from gpu_spawner.formats.line import PublishedLine
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.queue.backends.base import Backend, Ticket, already_started
+from gpu_spawner.queue.backends.base import Backend, Judge, Places, Ticket, already_started
 from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.manifest import wrap
 from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
@@ -37,13 +42,43 @@ class Wrappers(Backend):
     def teams(self, namespace: str) -> set[str]:
         return self.cluster.snapshot().forest.teams
 
-    def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
-        if newcomer is None:
-            return self.forecast.line(namespace)
-        return self.forecast.line(namespace, newcomer.priority, without=newcomer.key)
+    def published(self, namespace: str) -> Places | None:
+        return None
 
-    def judge(self, workload: Workload) -> Verdict:
-        return self.line(workload.namespace, workload).judge(workload)
+    async def places(self, namespace: str) -> Places:
+        """As published. Where nobody publishes them, they are worked out here."""
+        if published := self.published(namespace):
+            return published
+        line = await self.line(namespace)
+
+        async def worked_out() -> Places:
+            return Places(await self.forecast.run(places_in, line))
+
+        return await self.forecast.shared(("places", line), worked_out)
+
+    async def line(self, namespace: str, newcomer: Workload | None = None) -> Line:
+        state = await self.state(namespace)
+        # Most newcomers have the whole line ahead of them, so they share one pass.
+        entry = await self.forecast.run(joining, newcomer, state) if newcomer else AT_THE_END
+        published = self.published(namespace) or Places()
+
+        def walked() -> Line:
+            return Line(state, time.time(), ahead_of(entry, state, published.order)).finish()
+
+        return await self.forecast.shared(
+            ("line", state, entry), partial(self.forecast.run, walked)
+        )
+
+    def judge_on(self, line: Line) -> Judge:
+        return line.judge
+
+    def in_line(self, progress: Progress, place: Place) -> Progress:
+        return replace(
+            progress,
+            position=place.position,
+            starts_by=place.starts_by if self.estimates else None,
+            overtaken=place.overtaken,
+        )
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         wrapper = self._cache.records.get(f"{namespace}/{name}")
@@ -55,7 +90,10 @@ class Wrappers(Backend):
     def concerns(self, record: object, name: str) -> bool:
         if isinstance(record, Pod):
             return record.member is not None and record.member.workload == name
-        return isinstance(record, Wrapper | Lease)
+        if isinstance(record, Wrapper):
+            # Another's change moves this one's place, but a published line brings that news itself.
+            return record.meta.name == name or not self.published(record.meta.namespace)
+        return isinstance(record, Lease | PublishedLine)
 
     def _ticket(self, wrapper: Wrapper) -> Ticket:
         status, phase = wrapper.status, wrapper.workload.phase
@@ -105,14 +143,14 @@ class Wrappers(Backend):
                 raise already_started(request.name)
             return self._cache.assume(found)
 
-    def usage(self, namespace: str) -> list[Usage]:
-        allocations = self.line(namespace).held
-        if allocations.snapshot.quota_unseen:
-            raise QueueError(f"Quota is unknown: {allocations.snapshot.quota_unseen}")
-        used = allocations.ledger.used
+    async def usage(self, namespace: str) -> list[Usage]:
+        state = await self.state(namespace)
+        if state.snapshot.quota_unseen:
+            raise QueueError(f"Quota is unknown: {state.snapshot.quota_unseen}")
+        used = state.ledger.used
         return [
             Usage(tree.name, node.name, r, used(node)[r], node.amounts[r], tree.limits(node))
-            for tree in allocations.snapshot.forest.trees.values()
+            for tree in state.snapshot.forest.trees.values()
             for node in tree.nodes.values()
             for r in sorted(tree.resources)
         ]

@@ -3,17 +3,16 @@ import pytest
 from gpu_spawner.core.fit.devices import model_on, tolerations_for
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
 from tests.support.manifests import GPU, model
-from tests.support.records import node, pod, snapshot
+from tests.support.records import allocations_in, node, pod, snapshot
 
 SLICE = "nvidia.com/mig-1g.5gb"
 
 
 def offered(*records, **fields):
     """Each model's title, with how many are free, how many exist and the most for one pod."""
-    found = offers(Allocations(snapshot(*records, **fields)))
+    found = offers(allocations_in(snapshot(*records, **fields)))
     return [(offer.model.title, offer.free, offer.total, offer.most) for offer in found]
 
 

@@ -3,11 +3,10 @@ import pytest
 from gpu_spawner.core.model.constraints import Taint, Toleration
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.quota.cohorts import Cohorts, Flavor, Member, Share
-from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.flavors import judge_in
 from gpu_spawner.formats.kueue.quota import CLUSTER_QUEUES
 from tests.support.manifests import GPU
-from tests.support.records import node, pod, snapshot, workload
+from tests.support.records import allocations_in, node, pod, snapshot, workload
 
 SLOT = ("any", GPU)
 
@@ -53,7 +52,7 @@ def test_what_the_first_queue_could_take(queues, cohorts, free):
 
 
 def outcome(gpus, queue, *records, flavors=(), siblings=()):
-    cohorts, allocations = Cohorts([queue, *siblings], []), Allocations(snapshot(*records))
+    cohorts, allocations = Cohorts([queue, *siblings], []), allocations_in(snapshot(*records))
     by_name = {flavor.name: flavor for flavor in flavors}
     return judge_in(queue, cohorts, by_name, allocations, workload(gpus=gpus)).outcome
 

@@ -6,8 +6,15 @@ from gpu_spawner.core.model.workload import Item, Phase
 from gpu_spawner.core.quota.forest import build_forest
 from gpu_spawner.core.quota.teams import TEAM_LABEL
 from gpu_spawner.core.quota.tree import MAX_DEPTH
-from gpu_spawner.core.scheduling.allocations import Allocations
-from tests.support.records import NAMESPACE, node, quota, snapshot, verdict, workload
+from tests.support.records import (
+    NAMESPACE,
+    allocations_in,
+    node,
+    quota,
+    snapshot,
+    verdict,
+    workload,
+)
 
 NODE = node(gpus=16)
 ROOT = quota("root", gpus=4)
@@ -37,7 +44,7 @@ def ruled(*teams, max_priority=None, namespace=NAMESPACE):
     ],
 )
 def test_work_has_one_leaf_in_every_tree(labels, settings, leaves):
-    allocations = Allocations(snapshot(*TREE, *FUNDS, settings=settings))
+    allocations = allocations_in(snapshot(*TREE, *FUNDS, settings=settings))
     teams = dict(allocations.teams(workload(labels=labels)))
     assert (teams["teams"], teams["funds"]) == leaves
 
@@ -53,7 +60,7 @@ def test_the_most_specific_namespace_rule_applies(namespace, key):
 
 def test_relabelling_admitted_work_moves_no_charge():
     work = workload(gpus=1, team="speech", phase=Phase.ADMITTED, teams=(("teams", "vision"),))
-    ledger = Allocations(snapshot(NODE, *TREE, work)).ledger
+    ledger = allocations_in(snapshot(NODE, *TREE, work)).ledger
     assert (ledger.used(VISION), ledger.used(SPEECH)) == (work.demand, {})
 
 

@@ -9,11 +9,20 @@ from gpu_spawner.core.model.constraints import Taint, Toleration
 from gpu_spawner.core.model.pool import INSTANCE_TYPE, Additions
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.core.scheduling.offers import offers
 from tests.support.pools import node_of, pool, with_nodes
-from tests.support.records import amounts, node, pod, pod_set, quota, snapshot, verdict, workload
+from tests.support.records import (
+    allocations_in,
+    amounts,
+    node,
+    pod,
+    pod_set,
+    quota,
+    snapshot,
+    verdict,
+    workload,
+)
 
 NOW = 10_000
 POOLS = (pool("small", cpu=4), pool("large", cpu=16), pool("g1", gpus=1), pool("g4", gpus=4))
@@ -122,7 +131,7 @@ def test_a_pool_offers_its_gpus_at_zero_and_promises_no_machine_at_its_maximum()
     empty = pool(gpus=2, maximum=1)
     full = with_nodes(replace(empty, replicas=1), node_of(empty, "n"))
     found = [
-        offers(Allocations(snapshot(*one.nodes, pod("n", gpus=2), pools=[one], scale_up=True)))
+        offers(allocations_in(snapshot(*one.nodes, pod("n", gpus=2), pools=[one], scale_up=True)))
         for one in (empty, full)
     ]
     assert [(o.most, o.free, o.grows) for [o] in found] == [(2, 0, True), (2, 0, False)]

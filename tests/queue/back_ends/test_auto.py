@@ -67,7 +67,7 @@ async def test_a_probe_with_no_answer_picks_nothing_and_is_tried_again(
         queue = Queue(view)
         await view.answered()
         assert (await queue.selection.choose(cluster.namespace)).name == "undecided"
-        assert queue.selection.for_pods(cluster.namespace) == "undecided"
+        assert queue.selection.for_pods(cluster.namespace).name == "undecided"
         with pytest.raises(QueueError, match="did not say which queue"):
             await queue.submit(request(cluster))
 

@@ -39,7 +39,6 @@ async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluste
 
 async def test_a_request_is_not_refused_for_what_its_namesake_asked(cluster, monkeypatch):
     monkeypatch.setattr(forecast, "_LARGE", 0)
-    monkeypatch.setattr(forecast, "_FRESH_FOR", 3600)
     cluster.add_node("gpu", gpus=1)
     namespace = cluster.namespace
     async with connect(cluster.kubeconfig) as queue:

@@ -1,0 +1,41 @@
+"""The nodes as they are whatever runs on them: their order, and which pods each lets in."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.constraints import Placement
+
+# Waiting work comes in few shapes, but anybody who submits work can make up more.
+SHAPES_REMEMBERED = 512
+
+
+class Nodes(dict[str, Node]):
+    """By name, smallest first, so that a prediction leaves the large ones for large work.
+
+    It is never changed, so its answers hold from one pass to the next.
+    """
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        super().__init__((n.name, n) for n in sorted(nodes, key=lambda n: (n.size, n.name)))
+        self.order = {name: index for index, name in enumerate(self)}
+        self._answers = lru_cache(SHAPES_REMEMBERED)(_no_answers)
+        self.suited = lru_cache(SHAPES_REMEMBERED)(self._suited)
+
+    def accepting(self, placement: Placement, names: Iterable[str]) -> Iterator[str]:
+        """Those of `names` whose taints, labels and zone let such a pod in."""
+        answers = self._answers(placement)
+        for name in names:
+            if name not in answers:
+                answers[name] = self[name].accepts(placement)
+            if answers[name]:
+                yield name
+
+    def _suited(self, placement: Placement, devices: tuple[str, ...]) -> list[str]:
+        """The nodes that let such a pod in, and have each of these devices."""
+        equipped = (n.name for n in self.values() if all(n.allocatable[d] for d in devices))
+        return list(self.accepting(placement, equipped))
+
+
+def _no_answers(_: Placement) -> dict[str, bool]:
+    return {}

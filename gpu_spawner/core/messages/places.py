@@ -1,0 +1,45 @@
+"""The line as its readers see it: each workload's place, its reason in words, and its estimate."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.scheduling.line import Line
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    uid: str  # tells it from a later workload of the same name
+    reason: str  # an outcome
+    message: str  # for admins
+    notice: str  # for notebook users
+    position: int | None = None
+    starts_by: float | None = None
+    overtaken: bool = False
+
+
+def places_in(line: Line) -> dict[str, Place]:
+    """By workload key, front first."""
+    positions = line.positions
+
+    @cache
+    def words(verdict: Verdict) -> tuple[str, str]:
+        return admins.explain(verdict), users.explain(verdict)
+
+    places = {}
+    for workload in line.considered:
+        key, verdict = workload.key, line.verdicts[workload.key]
+        message, notice = words(verdict)
+        if key in line.reclaiming:
+            message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
+        places[key] = Place(
+            workload.uid,
+            verdict.outcome.value,
+            message,
+            notice,
+            positions.by_key.get(key),
+            line.estimates.starts_by.get(key),
+            positions.overtaken(workload),
+        )
+    return places

@@ -1,0 +1,55 @@
+"""All that a verdict reads of a workload. Thousands that wait come in a few shapes."""
+
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.resources import NOTHING, Resources, total
+from gpu_spawner.core.model.verdict import Fault
+from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.quota.teams import find_fault, teams_of
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Shape:
+    """Workloads that are alike share one of these, so it is compared and hashed by identity."""
+
+    pod_sets: tuple[PodSet, ...]  # resolved
+    teams: Teams
+    demand: Resources
+    fault: Fault | None = None
+    namespace: str = ""  # only if that has a ResourceQuota
+    namespace_demand: Resources = NOTHING  # what the ResourceQuota would count
+    time_limit: float | None = None
+    priority: int = 0
+    was_evicted: bool = False
+
+
+class Shapes:
+    """Gives equal shapes one identity, for as long as any workload has that shape."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
+
+    def of(self, workload: Workload, snapshot: Snapshot) -> Shape:
+        limited = workload.namespace in snapshot.limited_namespaces
+        fields = (
+            snapshot.resolve(workload.namespace, workload.pod_sets),
+            teams_of(workload, snapshot.forest, snapshot.settings),
+            workload.demand,
+            find_fault(workload, snapshot.forest, snapshot.settings),
+            workload.namespace if limited else "",
+            _namespace_demand(workload) if limited else NOTHING,
+            workload.time_limit,
+            workload.priority,
+            workload.was_evicted,
+        )
+        return self._known.setdefault(fields, Shape(*fields))
+
+
+def _namespace_demand(workload: Workload) -> Resources:
+    if workload.exists:
+        return NOTHING
+    limits = total(pod_set.limits * pod_set.count for pod_set in workload.pod_sets)
+    return workload.demand + Resources({f"limits.{name}": n for name, n in limits.items()})

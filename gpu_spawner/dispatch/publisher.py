@@ -1,0 +1,59 @@
+"""Publishing the line as a whole, so that one start does not cost a write for all who wait."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from gpu_spawner.core.messages.places import Place
+from gpu_spawner.formats import line
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
+from gpu_spawner.formats.kind import Json
+from gpu_spawner.kube.client import ApiError, Client
+
+log = logging.getLogger(__name__)
+
+_AT_MOST_EVERY = 1
+_RETRY_REFUSAL = 30
+
+
+class Publisher:
+    def __init__(self, client: Client, holder: str) -> None:
+        self._client, self._holder = client, holder
+        self._latest: Mapping[str, Place] = {}
+        self._offered = asyncio.Event()
+
+    def offer(self, places: Mapping[str, Place]) -> None:
+        """This replaces any line that has not been published yet."""
+        self._latest = places
+        self._offered.set()
+
+    async def run(self) -> None:
+        published, complaint = None, ""
+        while True:
+            await self._offered.wait()
+            self._offered.clear()
+            manifest = await asyncio.to_thread(
+                line.manifest, self._client.namespace, self._holder, self._latest
+            )
+            if manifest == published:
+                continue
+            try:
+                await self._write(manifest)
+                published, complaint, pause = manifest, "", _AT_MOST_EVERY
+            except ApiError as error:
+                if not error.transient and error.advice != complaint:
+                    log.warning("Cannot publish the line: %s", complaint := error.advice)
+                published, pause = None, _AT_MOST_EVERY if error.transient else _RETRY_REFUSAL
+                self._offered.set()
+            await asyncio.sleep(pause)
+
+    async def _write(self, manifest: Json) -> None:
+        try:
+            await self._client.replace(CONFIG_MAPS, manifest)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            # Readers ignore an empty one. So where we may create it but not update it, they work
+            # the line out themselves, rather than believe its first version for ever.
+            await self._client.create(CONFIG_MAPS, line.empty_manifest(self._client.namespace))
+            await self._client.replace(CONFIG_MAPS, manifest)

@@ -1,0 +1,69 @@
+"""Creating and deleting wrappers' objects in the background, so that a slow webhook holds up
+nobody else."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.leader import NotLeader
+
+log = logging.getLogger(__name__)
+
+_RETRY = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The result of creating or deleting one run's objects, until the status records it."""
+
+    run: tuple[Phase, int]
+    failure: Ending | None = None
+
+
+class Runs:
+    """`on_done` gets a workload's key whenever work on its objects has ended, well or badly."""
+
+    def __init__(self, tasks: asyncio.TaskGroup, on_done: Callable[[str], None]) -> None:
+        self.busy: set[str] = set()  # uids
+        self._tasks, self._on_done = tasks, on_done
+        self._done: dict[str, Done] = {}
+
+    def done(self, wrapper: Wrapper) -> Done | None:
+        done = self._done.get(wrapper.meta.uid)
+        return done if done and done.run == _run(wrapper) else None
+
+    def keep_only(self, uids: Container[str]) -> None:
+        self._done = {uid: done for uid, done in self._done.items() if uid in uids}
+
+    def start(self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]) -> None:
+        self.busy.add(wrapper.meta.uid)
+        self._tasks.create_task(self._do(wrapper, work))
+
+    async def _do(
+        self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]
+    ) -> None:
+        uid = wrapper.meta.uid
+        try:
+            self._done[uid] = Done(_run(wrapper), await work(wrapper))
+        except ApiError as error:
+            log.warning("AppWrapper %s: %s", wrapper.meta.key, error.message)
+            await asyncio.sleep(_RETRY)
+        except NotLeader:
+            raise
+        except Exception as error:
+            # One wrapper that trips a bug of ours must not stop the line.
+            log.exception("AppWrapper %s could not be handled", wrapper.meta.key)
+            failure = Ending(Cause.REJECTED, detail=f"its objects: {error!r}")
+            self._done[uid] = Done(_run(wrapper), failure)
+        finally:
+            self.busy.discard(uid)
+            self._on_done(wrapper.workload.key)
+
+
+def _run(wrapper: Wrapper) -> tuple[Phase, int]:
+    return wrapper.workload.phase, wrapper.status.requeues

@@ -1,0 +1,190 @@
+"""A state that is kept up to date from events, and a pass that stops early, against a whole pass
+from nothing."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.cluster import Membership, Node, Pod
+from gpu_spawner.core.model.constraints import CORDON, Placement
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
+from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from tests.support.manifests import GPU
+from tests.support.pools import pool
+from tests.support.records import NAMESPACE, node, pod, pod_set, quota, snapshot, workload
+
+NOW = 10_000
+
+
+class World:
+    """A small cluster in which one object at a time changes at random, sensibly or not."""
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.records = {}
+        self.fields = {"reclaim": seed % 3 == 0}
+        if seed % 5 == 0:
+            self.fields |= {"pools": [pool(gpus=4, maximum=2)], "scale_up": True}
+        for change in [self.node] * 4 + [self.tree] + [self.workload] * 8:
+            change()
+
+    def pick(self, *choices):
+        return self.chance.choice(choices)
+
+    def put(self, record):
+        self.records[type(record), record.name] = record
+
+    def all(self, kind):
+        return [record for (found, _), record in self.records.items() if found is kind]
+
+    def node(self):
+        taints = self.pick((), (), (), (CORDON,))
+        self.put(node(self.pick(*"mnop"), gpus=self.pick(1, 2, 4, 4), taints=taints))
+
+    def tree(self):
+        self.put(quota("root", gpus=self.pick(4, 8, 16)))
+        for team in "ab":
+            self.put(quota(team, "root", gpus=self.pick(1, 3, 6), hard=self.pick(0, 0, 1)))
+
+    def rules(self):
+        self.fields["settings"] = Settings(keep_room_after=self.pick(0, 5000, 99_999))
+        cap = Resources({f"requests.{GPU}": self.pick(3, 6)})
+        self.fields["namespace_quotas"] = self.pick(
+            [], [], [NamespaceQuota(NAMESPACE, "cap", cap, Resources())]
+        )
+
+    def workload(self):
+        pod_sets = [
+            pod_set(
+                gpus=self.pick(1, 1, 2, 4), count=self.pick(1, 1, 1, 2), priority=self.pick(0, 5)
+            )
+            for _ in range(self.pick(1, 1, 1, 1, 2))
+        ]
+        self.put(
+            workload(
+                *pod_sets,
+                name=f"w{self.chance.randrange(16)}",
+                uid=self.pick("first", "second"),
+                team=self.pick("a", "b"),
+                priority=self.pick(0, 0, 0, 1),
+                created=self.chance.randrange(NOW),
+                time_limit=self.pick(None, 600, 7200, 7200, 7200),
+                absent=self.chance.random() < 0.05,
+            )
+        )
+
+    def unmanaged_pod(self):
+        seeking = {"on": "", "phase": "Pending", "placement": Placement()}
+        fields = {"on": self.pick(*"mnop")} | self.pick({}, {}, {"resident": True}, seeking)
+        name, priority = f"p{self.chance.randrange(4)}", self.pick(-1, 0, 9)
+        self.put(pod(name=name, gpus=self.pick(0, 1), cpu=1, priority=priority, **fields))
+
+    def bind(self):
+        """One pod of admitted work gets a node."""
+        for work in self.all(Workload):
+            member = Membership(work.name, work.uid, teams=work.teams)
+            if work.phase is Phase.ADMITTED and (Pod, work.name) not in self.records:
+                requests = work.pod_sets[0].requests
+                return self.put(
+                    Pod(NAMESPACE, work.name, requests, self.pick(*"mnop"), member=member)
+                )
+        return None
+
+    def end(self):
+        if found := self.all(Workload) + self.all(Pod):
+            one = self.pick(*found)
+            self.put(replace(one, phase=Phase.ENDED if isinstance(one, Workload) else "Succeeded"))
+
+    def delete(self):
+        if found := self.all(Workload) + self.all(Pod) + self.all(Node)[:1]:
+            one = self.pick(*found)
+            del self.records[type(one), one.name]
+
+    def carry_out(self, line):
+        """Some of what a pass decided. The rest has not been written yet."""
+        for work in line.admitted[: self.pick(0, 1, 9)]:
+            teams = line.allocations.teams(work)
+            self.put(
+                replace(
+                    work, phase=Phase.ADMITTED, admitted_at=NOW - self.pick(1, 500), teams=teams
+                )
+            )
+
+    def change(self):
+        often = [self.workload, self.bind, self.delete] * 4
+        self.pick(*often, self.end, self.unmanaged_pod, self.node, self.tree, self.rules)()
+
+    def snapshot(self):
+        return snapshot(*self.records.values(), **self.fields)
+
+
+def between(before, after):
+    def changed(old, new):
+        old, new = ({one.key: one for one in records} for records in (old, new))
+        return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+
+    return Changes(changed(before.pods, after.pods), changed(before.workloads, after.workloads))
+
+
+def decisions(line):
+    return line.admitted, line.victims, line.reclaiming, line.allocations.new_nodes
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_pass_on_a_kept_state_equals_a_pass_from_nothing(seed):
+    world = World(seed)
+    state = ClusterState(world.snapshot())
+    for _ in range(50):
+        world.change()
+        now = world.snapshot()
+        state = state.after(now, between(state.snapshot, now))
+
+        quick, whole = Line(state, NOW).decide(), walk(now, NOW)
+
+        assert decisions(quick) == decisions(whole)
+        assert list(places_in(quick.finish()).items()) == list(places_in(whole).items())
+        assert decisions(quick) == decisions(whole)
+        world.carry_out(whole)
+
+
+def test_a_state_is_not_changed_by_its_successor_or_by_a_pass():
+    holder = workload(gpus=1, name="holder", team="a", phase=Phase.ADMITTED)
+    rest = [node("n", gpus=1), quota("a", gpus=1), workload(gpus=1, team="a")]
+    before, after = (
+        snapshot(*rest, holder, pod("n", gpus=1, member=Membership("holder"))),
+        snapshot(*rest),
+    )
+    state = ClusterState(before)
+
+    assert Line(state.after(after, between(before, after)), NOW).decide().admitted
+    assert places_in(Line(state, NOW)) == places_in(walk(before, NOW))
+
+
+def test_blocked_work_is_left_alone():
+    line = [workload(gpus=1, created=at) for at in range(1000)]
+    decided = Line(ClusterState(snapshot(node(gpus=2), *line)), NOW).decide()
+
+    assert decided.considered == decided.admitted == line[:2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "change", "counts_as_before"),
+    [
+        ({"on": "n", "phase": "Pending"}, {"phase": "Running"}, True),
+        ({"on": "n"}, {"terminating": True, "gone_by": 5}, True),
+        ({"on": "n"}, {"phase": "Succeeded"}, False),
+        ({"on": "n"}, {"requests": Resources({GPU: 2})}, False),
+        ({"on": ""}, {"node": "n"}, False),
+        ({"on": ""}, {"terminating": True}, False),
+        ({"on": "n", "member": Membership("ours")}, {"terminating": True}, False),
+    ],
+)
+def test_which_changes_to_a_pod_no_decision_reads(fields, change, counts_as_before):
+    before = pod(gpus=1, **fields)
+    assert before.counts_as(replace(before, **change)) is counts_as_before

@@ -1,0 +1,24 @@
+import base64
+import random
+
+import pytest
+
+from gpu_spawner.core.messages.places import Place
+from gpu_spawner.formats import line
+
+
+def test_a_line_too_long_for_a_config_map_keeps_its_front():
+    noise = random.Random(0)
+    places = {f"hub/{n}": Place("", "invalid", noise.randbytes(500).hex(), "") for n in range(3000)}
+
+    manifest = line.manifest("hub", "leader", places)
+
+    assert len(base64.b64decode(manifest["binaryData"]["places.json.gz"])) < 2**20
+    read = line.LINES.from_json(manifest).places
+    assert len(read) > 1000
+    assert list(read.items()) == list(places.items())[: len(read)]
+
+
+@pytest.mark.parametrize("encoded", ["", "not base64", "AAAA", "H4sIAAAAAAACA6s="])
+def test_a_damaged_line_reads_as_none(encoded):
+    assert line.PublishedLine("hub", "leader", encoded).places is None
