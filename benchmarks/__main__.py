@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-_NAMES = ("dispatch", "capacity", "hub", "decision", "quiet", "outage", "webhook")
+_NAMES = ("dispatch", "capacity", "hub", "decision", "long_line", "quiet", "outage", "webhook")
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_NAMES))

@@ -21,6 +21,7 @@ from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.feed import Feed
 
 _READS = 5
 _PAGES = 100
@@ -60,10 +61,13 @@ async def _pages(kubeconfig: Path) -> Samples:
     expected = {Outcome.WAITS_FOR_CAPACITY: 6, Outcome.NEVER_FITS: 1, Outcome.STARTS_NOW: 2}
     async with await Client.connect(kubeconfig) as client, Cluster(client) as cluster:
         await cluster.answered()
+        feed = Feed(cluster)
+        state = feed.take().applied_to(None)
         for _ in range(_PAGES):
             await _change_a_node(cluster)
             began = time.perf_counter()
-            allocations = Allocations(cluster.snapshot())
+            state = feed.take().applied_to(state)
+            allocations = Allocations(state)
             outcomes = _page(allocations, choices)
             first = time.perf_counter()
             _page(allocations, choices)

@@ -1,84 +1,134 @@
-"""How one pass down the line grows with the cluster and the line."""
+"""What one decision costs after a holder leaves, beside the first release's pass from nothing."""
 
+import os
 import random
+import subprocess
+import sys
+import tempfile
 import time
-import tracemalloc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
+from benchmarks import busy_cluster
+from benchmarks.busy_cluster import NOW
 from benchmarks.samples import Samples
-from gpu_spawner.core.fit.devices import NVIDIA
-from gpu_spawner.core.model.cluster import Membership, Node, Pod
-from gpu_spawner.core.model.resources import Resources
-from gpu_spawner.core.model.workload import Phase, PodSet, Workload
-from gpu_spawner.core.quota.forest import build_forest
-from gpu_spawner.core.quota.teams import TEAM_LABEL
-from gpu_spawner.core.quota.tree import QuotaNode
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.cluster import Membership, Pod
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.formats.files import Document, Files
+from gpu_spawner.formats.snapshot import build_snapshot
+from tests.support import release
 
-_NOW = 100_000
-_RUNS = 9
-_TEAMS = 10
+_RUNS = 21
 
 
-def _requests(gpus: int, cores: int) -> Resources:
-    return Resources(
-        {NVIDIA: gpus, "cpu": cores * 1000, "memory": cores << 32, "pods": 1}
-    ).positive()
+class _Cluster:
+    """A busy cluster in which every decision is carried out, evictions included."""
+
+    def __init__(self, node_count: int, reclaim: bool = False) -> None:
+        documents = (Document("", one) for one in busy_cluster.objects(node_count))
+        self.snapshot = replace(build_snapshot(Files(documents)), reclaim=reclaim)
+        self._pods = {pod.key: pod for pod in self.snapshot.pods}
+        self._workloads = {workload.key: workload for workload in self.snapshot.workloads}
+        self._state = ClusterState(self.snapshot)
+        self._chance = random.Random(0)
+        self._settle()
+
+    def holder_leaves(self) -> tuple[float, float]:
+        """The CPU ms until it is decided who starts, and until all the others have their places."""
+        key = self._chance.choice(sorted(self._state.holdings))
+        began = time.process_time()
+        line = Line(self._apply(Changes({key: None}, {key: None})), NOW).decide()
+        decided = time.process_time()
+        places_in(line)
+        explained = time.process_time()
+        self._settle()
+        return (decided - began) * 1000, (explained - began) * 1000
+
+    def _settle(self) -> None:
+        while (line := Line(self._state, NOW).decide()).admitted or line.victims:
+            pods: dict[str, Pod | None] = dict.fromkeys(line.victims)
+            workloads: dict[str, Workload | None] = {}
+            for key, newcomer in line.victims.items():
+                workloads[key] = replace(
+                    self._workloads[key], phase=Phase.WAITING, admitted_at=0, was_evicted=True
+                )
+                workloads[newcomer.key] = replace(newcomer, reclaiming=True)
+            for one in line.admitted:
+                [(node, requests)] = line.allocations.holdings[one.key].spots
+                workloads[one.key] = replace(one, phase=Phase.ADMITTED, admitted_at=NOW)
+                pods[one.key] = Pod(
+                    one.namespace, one.name, requests, node, member=Membership(one.name)
+                )
+            self._apply(Changes(pods, workloads))
+
+    def _apply(self, changes: Changes) -> ClusterState:
+        """As the cache does it, with a new snapshot."""
+        for known, changed in ((self._pods, changes.pods), (self._workloads, changes.workloads)):
+            known.update(changed)
+            for key in [key for key, record in changed.items() if record is None]:
+                del known[key]
+        lists = {"pods": list(self._pods.values()), "workloads": list(self._workloads.values())}
+        self._state = self._state.after(replace(self.snapshot, **lists), changes)
+        return self._state
 
 
-def _snapshot(node_count: int) -> Snapshot:
-    """Nearly every GPU is held, and half of those who wait have waited long enough to keep room."""
-    chance = random.Random(0)
+@contextmanager
+def _released_pass(node_count: int) -> Iterator[Callable[[], float]]:
+    with tempfile.TemporaryDirectory() as directory:
+        env = os.environ | release.environment(release.install(Path(directory)))
+        env["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parents[1]}"
+        command = [sys.executable, "-m", "benchmarks.released_pass", str(node_count)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=env, text=True, **pipes) as process:
 
-    def workload(name: str, requests: Resources, **fields: object) -> Workload:
-        labels = {TEAM_LABEL: f"team-{chance.randrange(_TEAMS)}"}
-        return Workload(
-            "hub", name, (PodSet(requests),), requests, name, labels, time_limit=28800, **fields
-        )
+            def measure() -> float:
+                print(file=process.stdin, flush=True)
+                return float(process.stdout.readline()) * 1000
 
-    size = Resources({NVIDIA: 4, "cpu": 64_000, "memory": 256 << 30, "pods": 110})
-    nodes = [Node(f"node-{index}", size) for index in range(node_count)]
-    pods, workloads = [], []
-    for node in nodes:
-        pods += (Pod("other", f"{node.name}-{n}", _requests(0, 1), node.name) for n in range(8))
-        for half in range(1 if chance.random() < 0.05 else 2):
-            name, held = f"{node.name}-holder-{half}", _requests(2, 8)
-            since = _NOW - chance.randrange(28000)
-            workloads.append(workload(name, held, phase=Phase.ADMITTED, admitted_at=since))
-            pods.append(Pod("hub", name, held, node.name, member=Membership(name)))
-    for index in range(2 * node_count):
-        asked = _requests(chance.choice((1, 1, 2, 4)), chance.choice((2, 4, 8)))
-        workloads.append(workload(f"waiting-{index}", asked, created=_NOW - chance.randrange(3600)))
-    quota = [QuotaNode("root", Resources({NVIDIA: 8 * node_count}), tree="teams")]
-    share = Resources({NVIDIA: 4 * node_count // _TEAMS})
-    quota += (QuotaNode(f"team-{n}", share, "root", tree="teams") for n in range(_TEAMS))
-    return Snapshot(nodes, pods, workloads, build_forest(quota))
+            yield measure
 
 
-def _pass(node_count: int) -> tuple[float, float]:
-    snapshot = _snapshot(node_count)
-    start = time.process_time()
-    line = walk(snapshot, _NOW)
-    elapsed = time.process_time() - start
-    assert line.admitted
-    assert line.held_up
-    snapshot = _snapshot(node_count)
-    tracemalloc.start()
-    walk(snapshot, _NOW)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return elapsed * 1000, peak / 1e6
+def _beside_the_release(node_count: int, runs: int) -> Samples:
+    samples = Samples(f"{node_count:,} nodes and {2 * node_count:,} waiting (CPU)")
+    with _released_pass(node_count) as released_pass:
+        cluster = _Cluster(node_count)
+        for _ in range(runs):
+            theirs, (decision, places) = released_pass(), cluster.holder_leaves()
+            samples.add("the first release's pass (ms)", theirs)
+            samples.add("the decision after a holder leaves (ms)", decision)
+            samples.add("as a share of that pass", decision / theirs, at_most=0.1)
+            samples.add("with every place, reason and estimate (ms)", places)
+            samples.add("a whole pass from nothing (ms)", _from_nothing(cluster))
+    return samples
+
+
+def _from_nothing(cluster: _Cluster) -> float:
+    began = time.process_time()
+    walk(replace(cluster.snapshot), NOW)
+    return (time.process_time() - began) * 1000
+
+
+def _with_reclaim(node_count: int) -> Samples:
+    samples = Samples(f"With --reclaim, on {node_count:,} nodes (CPU)")
+    without, reclaiming = _Cluster(node_count), _Cluster(node_count, reclaim=True)
+    for _ in range(_RUNS):
+        (floor, _), (ours, _) = without.holder_leaves(), reclaiming.holder_leaves()
+        samples.add("the decision without it (ms)", floor)
+        samples.add("the decision with it (ms)", ours)
+        samples.add("as a multiple", ours / floor, at_most=2)
+        samples.add("a whole pass from nothing, with it (ms)", _from_nothing(reclaiming))
+    return samples
 
 
 def main() -> None:
-    samples = Samples("A decision pass")
-    for _ in range(_RUNS):
-        costs = zip(("CPU ms", "MB"), (15, 10), _pass(100), _pass(1000), strict=True)
-        for unit, target, small, large in costs:
-            samples.add(f"100 nodes and 200 waiting ({unit})", small)
-            samples.add(f"1,000 nodes and 2,000 waiting ({unit})", large)
-            samples.add(f"the larger as a multiple ({unit})", large / small, at_most=target)
-    samples.show()
+    _beside_the_release(1000, _RUNS).show()
+    _beside_the_release(5000, 9).show()
+    _with_reclaim(500).show()
 
 
 if __name__ == "__main__":

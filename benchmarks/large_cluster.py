@@ -48,10 +48,10 @@ async def _populate(kubeconfig: Path) -> None:
         for name, value in _PRIORITIES.items():
             manifest = {"metadata": {"name": name}, "value": value}
             await client.create(PRIORITY_CLASSES.resource, manifest)
-        await _for_each(NODE_COUNT, lambda index: _add_node(client, index))
+        await for_each(NODE_COUNT, lambda index: _add_node(client, index))
 
 
-async def _for_each(count: int, act: Callable[[int], Awaitable[None]]) -> None:
+async def for_each(count: int, act: Callable[[int], Awaitable[None]]) -> None:
     async def share(first: int) -> None:
         for index in range(first, count, _WRITERS):
             await act(index)

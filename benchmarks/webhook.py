@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from benchmarks.large_cluster import MODELS, manifests
 from benchmarks.samples import Samples, percentile
-from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.demo.nodes import GPU
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
@@ -32,8 +31,7 @@ def main() -> None:
     reviewing = []
     for _ in range(_RECOUNTS):
         start = time.process_time()
-        capacity = CapacityCheck(walk(snapshot.build_snapshot(source), time.time()).allocations)
-        capacity.prepare()
+        capacity = CapacityCheck.of(snapshot.build_snapshot(source), time.time())
         samples.add("a recount, between reviews (CPU ms)", (time.process_time() - start) * 1000)
         reviewer = Reviewer(Policy(source, capacity), lambda _: "builtin")
         for body in reviews:
