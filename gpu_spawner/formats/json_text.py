@@ -19,7 +19,8 @@ def decode(text: str | bytes | msgspec.Raw, into: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=into)
     except RecursionError:
-        # What is left is still too deep to be taken for sound, and its reader will say so.
+        # Cut it off at twice the limit. That can be decoded, yet is still too deep to be accepted,
+        # so the object is reported as too deep and not read with parts missing.
         return msgspec.json.decode(pruned(text, 2 * MAX_NESTING), type=into)
 
 

@@ -68,7 +68,8 @@ def _pools(value: object) -> tuple[Pool, ...]:
         shape = Node(
             name, Resources(UNSTATED | resources).positive(), USUAL_LABELS | labels, taints
         )
-        # The cloud's own label is on a node from the start. Those about its GPUs come later.
+        # Recognise the pool's nodes by the cloud's own pool label where there is one. A node has
+        # that from the start, and gets its GPU labels only later.
         selector = {key: labels[key] for key in MANAGED_POOL_LABELS if key in labels} or labels
         pools[name] = Pool(f"declared/{name}", name, shape, found.max_nodes, selector=selector)
     return tuple(pools.values())
@@ -155,7 +156,7 @@ def _read(config_map: ConfigMap) -> Settings:
                 values[KEYS[key].field] = KEYS[key].read(value)
         except ValueError as error:
             faults[key] = f"ConfigMap {config_map.metadata.key}: data.{key}: {error}"
-    # Neither of these may fall back to the more permissive reading.
+    # A mistake in either of these keys must not loosen a rule, so use the stricter value.
     if "strictServing" in faults:
         values["strict_serving"] = True
     if "pools" in faults:

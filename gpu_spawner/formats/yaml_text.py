@@ -45,7 +45,7 @@ def _check_limits(source: str | bytes) -> None:
             sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
         elif isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, seen))
-            # Until it is closed, an alias to it is a loop.
+            # An alias to a collection that is still open would be a loop, so count it as too large.
             sizes[event.anchor] = MAX_ALIASED + 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = unclosed.pop()

@@ -19,7 +19,7 @@ class Node:
     created: float = 0
     machine: str = ""  # namespace/name
     leaving: bool = False  # we have cordoned it, to give it back
-    # Worked out once, since a node outlives many snapshots and each of them sorts by it.
+    # Nodes are sorted by this each time that room is counted, so it is worked out once.
     size: tuple[int, int, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -84,7 +84,8 @@ def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> di
             f"{first.source} defines too. Rename or remove one."
         )
         problems.extend(Problem(source, message) for source in (first.source, node.source))
-        # Under one parent the stricter reading opens no limit. Under two there is no such reading.
+        # If both definitions have the same parent, the stricter of their amounts is safe to apply.
+        # If the parents differ, no reading is safe, so the node gets a fault.
         names = {**first.amounts, **node.amounts}
         nodes[node.name] = replace(
             first,
@@ -104,7 +105,8 @@ def _means_millicores(
         return True
     bare = [node for node in members if node.cpu_unit is CpuUnit.BARE]
     large = next((n for n in bare if n.name == root and n.amounts[CPU] >= 1000 * 1000), None)
-    # A broken or duplicate node has no say, or it would raise every limit a thousandfold.
+    # One node that writes a real quantity, such as 500m, makes the tree's bare integers mean cores.
+    # Ignore broken and duplicate nodes here, or one typo could raise every limit a thousandfold.
     deciding = sound - {node.name for node in bare}
     if not large or any(n.cpu_unit is CpuUnit.QUANTITY and n.name in deciding for n in members):
         return False

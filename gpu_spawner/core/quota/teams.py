@@ -22,7 +22,8 @@ def leaf_in(tree: Tree, workload: Workload, rule: NamespaceRule) -> str:
 def teams_of(workload: Workload, forest: Forest, settings: Settings) -> Teams:
     """Where it is charged. Admission fixes this, so relabelling running work gains nothing."""
     admitted, rule = dict(workload.teams), settings.rule_for(workload.namespace)
-    # A wrapper's status is the dispatcher's word. A pod's annotation may be its tenant's.
+    # Only the dispatcher can write a wrapper's status. A pod records its teams in an annotation
+    # that its tenant could forge, so keep only those that the namespace may use.
     if rule.teams and (workload.exists or not workload.uid):
         admitted = {tree: leaf for tree, leaf in admitted.items() if leaf in rule.teams}
     return tuple(

@@ -85,7 +85,7 @@ class Growth:
                 )
                 if pool is None:
                     return None
-                # One at a time, so that a remainder can go on a smaller machine.
+                # Add one node at a time, so that the last few pods can go on a smaller machine.
                 plan.coming.append(_Coming(pool, self._templates[pool.key].allocatable, new=True))
                 count = _board(plan, pod_set, count, able, first=len(plan.coming) - 1)
         return plan

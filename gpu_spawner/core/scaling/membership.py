@@ -42,7 +42,7 @@ def _with_members(pool: Pool, nodes: list[Node], machines: list[Machine]) -> Poo
 def _belongs(node: Node, machine: Machine | None, pool: Pool) -> bool:
     if pool.ours and machine:
         return machine.pool == pool.key and not machine.leaving
-    # A MachineSet names its machines after itself, with one more word.
+    # Where the Machine cannot be seen, go by its name, which is its MachineSet's plus a suffix.
     if pool.ours and node.machine:
         return node.machine.rpartition("-")[0] == pool.key.partition("/")[2]
     return bool(pool.selector) and pool.selector.items() <= node.labels.items()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.pool import Additions, Pool
 
-# Requests are timed by our clock, and machines by the API server's.
+# Our requests for nodes are timed by our clock, and Machines by the API server's. Allow for this
+# much difference when matching the two.
 _CLOCK_SKEW = 60
 
 

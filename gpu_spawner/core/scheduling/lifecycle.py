@@ -88,5 +88,6 @@ def next_ending(
     return min(endings, key=lambda ending: ending.at, default=None)
 
 
-# Kinds whose pods, if any, are sure to carry our labels. Of others, seeing no pod proves nothing.
+# The pods of these kinds are sure to carry our labels. Another kind's pods may be running without
+# our being able to tell.
 _POD_OWNERS = ("Job", "Deployment", "StatefulSet", "Service", "ConfigMap")

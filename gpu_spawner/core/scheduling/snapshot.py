@@ -13,7 +13,8 @@ from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
 from gpu_spawner.core.quota.tree import Forest
 
-# A node with one of these belongs to a pool that something else may grow, or has twins at zero.
+# A node with one of these labels is in a managed pool. An autoscaler may grow that pool, and there
+# may be other pools at zero that no node shows.
 MANAGED_POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
     "eks.amazonaws.com/nodegroup",

@@ -54,7 +54,8 @@ def _read(pod: PodObject) -> GatedPod | None:
         status = json_text.decode(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
     except msgspec.DecodeError:
         status = Status()
-    # The gate is the truth. Whatever the annotation says, a pod without it is charged.
+    # A tenant can forge the annotation, so the gate decides: a pod that has it is waiting, and a
+    # pod without it is charged.
     status = Status() if GATE in gates and status.canrun else status
     if GATE not in gates:
         status = status.but(state=RUNNING, canrun=True)

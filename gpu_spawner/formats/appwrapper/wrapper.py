@@ -92,7 +92,7 @@ def _answered(meta: Meta, status: Status) -> bool:
 def _read(wrapper: _Wrapper) -> Wrapper:
     meta, status = wrapper.metadata, wrapper.status
     meta.namespace = meta.namespace or "default"
-    # It repeats the whole spec, and the cache holds every wrapper.
+    # This annotation repeats the whole spec, which would double the memory of the cache.
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     workload = as_recorded(meta, status)
     try:

@@ -40,7 +40,7 @@ def _read(pod: PodObject) -> Pod:
         node=intern(spec.node_name),
         phase=intern(pod.status.phase),
         priority=spec.priority or 0,
-        # Behind our gate it holds nothing yet.
+        # A pod behind our gate holds no quota yet, so it does not count as a member.
         member=None
         if any(gate.name == GATE for gate in spec.scheduling_gates)
         else membership(meta),

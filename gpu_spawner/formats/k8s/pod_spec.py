@@ -151,7 +151,8 @@ class PodSpec(Fields):
 
     def requests(self, where: str) -> Resources:
         written = self._amounts()
-        # Whatever is wrong with it comes up again below, where its place is known.
+        # Ignore any error from the cached path. The last line raises it again, with the field's
+        # path.
         with suppress(ValueError, msgspec.DecodeError):
             if len(encoded := msgspec.json.encode(written)) <= _SHARED_UP_TO:
                 return _shared_requests(encoded)

@@ -27,7 +27,7 @@ from gpu_spawner.formats.kind import (
 GPU_SETTING = "opendatahub.io/gpu-setting"
 MODEL_CONTAINERS = ("kserve-container", "worker-container")
 
-# For the lists that a review's time grows with. Every other review waits for that one.
+# A review takes longer as these lists grow, and every other review waits while it runs.
 AT_MOST_100 = msgspec.Meta(max_length=100)
 _API = "serving.kserve.io/v1alpha1"
 

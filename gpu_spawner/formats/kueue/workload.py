@@ -86,7 +86,7 @@ def _outcome(reserved: Condition) -> Outcome:
     message = reserved.message
     if reserved.reason in ("Inadmissible", "Misconfigured"):
         return Outcome.INVALID
-    # With several flavors, one that could hold it later outweighs those that never could.
+    # The message has a part for each flavor. If any flavor could hold it later, it only waits.
     if "insufficient unused quota" in message:
         return Outcome.WAITS_FOR_QUOTA
     if reserved.reason == "ExceedsMaxQuota" or "> maximum capacity" in message:

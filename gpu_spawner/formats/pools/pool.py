@@ -34,7 +34,8 @@ ADDITIONS = "gpu-spawner/additions"
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 OPENSHIFT = "machine.openshift.io/"
 _STORAGE = "ephemeral-storage"
-# Until a node has been seen, these must not be what stops a pool from growing.
+# Generous amounts for what a pool's definition may leave out, so that these never stop it from
+# growing. They are replaced once a real node has been seen.
 UNSTATED = {PODS: 110, _STORAGE: 2**50}
 USUAL_LABELS = {"kubernetes.io/os": "linux"}
 

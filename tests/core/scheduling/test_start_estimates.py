@@ -105,7 +105,7 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
         }
         events.append((now, workload(gpus=arrival["gpus"], team=arrival["team"], **fields)))
     runs = {work.key: arrival["runs"] for (_, work), arrival in zip(events, arrivals, strict=True)}
-    works, pods, promises = {}, {}, {}
+    works, pods, estimates = {}, {}, {}
 
     while events:
         events.sort(key=lambda event: event[0])
@@ -117,11 +117,11 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
         while True:
             line = walk(snapshot(*nodes, *tree, *works.values(), *pods.values()), now)
             for key, at in line.estimates.starts_by.items():
-                promises[key] = min(at, promises.get(key, at))
+                estimates[key] = min(at, estimates.get(key, at))
             if not line.admitted:
                 break
             work = replace(line.admitted[0], phase=Phase.ADMITTED, admitted_at=now)
-            assert now <= promises.pop(work.key, now)
+            assert now <= estimates.pop(work.key, now)
             free = {one.name: one.allocatable for one in nodes}
             for one in pods.values():
                 free[one.node] -= one.requests
@@ -131,4 +131,4 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
             longest = work.time_limit + HANDOVER / 2 if work.time_limit else runs[work.key]
             events.append((now + min(runs[work.key], longest), work))
 
-    assert not promises
+    assert not estimates
