@@ -1,10 +1,16 @@
 """What the serving webhook does to a GPU pod where our dispatcher does not admit it."""
 
+import asyncio
+from dataclasses import replace
+
 import pytest
 
+from gpu_spawner.queue import Outcome, connect
+from gpu_spawner.serving.live import capacity_in
 from tests.support import kueue, webhook
 from tests.support.kueue import QUEUE_LABEL
-from tests.support.manifests import pod, settings
+from tests.support.manifests import pod, quota, settings
+from tests.support.records import workload
 from tests.support.upstream_crds import KUEUE, MCAD_2023
 from tests.support.waiting import eventually
 
@@ -46,3 +52,16 @@ def test_a_pod_gets_its_teams_label_under_kueue_and_nothing_under_mcad(cluster, 
         for edit in ([{QUEUE_LABEL: "speech"}], [{QUEUE_LABEL: None}, "--subresource=status"]):
             assert "follows from the namespace's team" in relabel(*edit)
         assert relabel({"colour": "blue"}) == ""
+
+
+def test_a_model_is_judged_by_kueues_quota_and_not_by_ours(cluster):
+    cluster.add_node("gpu", gpus=8)
+    cluster.create_all(*quota(1, {"default": 1}), *kueue.queues(cluster, "default", 2))
+
+    async def outcomes():
+        async with connect(cluster.kubeconfig) as queue:
+            check = await capacity_in(queue, cluster.namespace)
+        asked = (workload(gpus=gpus) for gpus in (2, 3))
+        return [check.judge(replace(one, namespace=cluster.namespace)).outcome for one in asked]
+
+    assert asyncio.run(outcomes()) == [Outcome.STARTS_NOW, Outcome.OVER_QUOTA]
