@@ -42,6 +42,8 @@ class Item:
     namespace: str = ""
     done_when: tuple[str, ...] = ()  # condition types, in lower case
     cleans_up: bool = False  # it deletes itself when it is done
+    # The service accounts and Secrets that its pods hold, as ("Kind/name", the field).
+    credentials: tuple[tuple[str, str], ...] = ()
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """Which team work belongs to, and whether it may ask for what it asks."""
 
 from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.own_namespace import OwnNamespace
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.verdict import Fault
@@ -37,9 +38,16 @@ def leaves_of(teams: Teams) -> str:
     return ",".join(dict.fromkeys(leaf for _, leaf in teams))
 
 
-def find_fault(workload: Workload, forest: Forest, settings: Settings) -> Fault | None:
+def find_fault(
+    workload: Workload, forest: Forest, settings: Settings, own: OwnNamespace | None = None
+) -> Fault | None:
     """What makes the workload invalid, whatever is free."""
-    text = workload.fault or _bad_item(workload, settings) or _bad_claim(workload, forest, settings)
+    text = (
+        workload.fault
+        or (own and own.objection(workload))
+        or _bad_item(workload, settings)
+        or _bad_claim(workload, forest, settings)
+    )
     return Fault(text) if text else None
 
 

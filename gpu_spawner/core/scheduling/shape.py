@@ -38,7 +38,7 @@ class Shapes:
             snapshot.resolve(workload.namespace, workload.pod_sets),
             teams_of(workload, snapshot.forest, snapshot.settings),
             workload.demand,
-            find_fault(workload, snapshot.forest, snapshot.settings),
+            find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace),
             workload.namespace if limited else "",
             _namespace_demand(workload) if limited else NOTHING,
             workload.time_limit,

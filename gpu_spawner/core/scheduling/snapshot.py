@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
+from gpu_spawner.core.model.own_namespace import OwnNamespace
 from gpu_spawner.core.model.pool import Pool
 from gpu_spawner.core.model.settings import Settings, covers
 from gpu_spawner.core.model.verdict import Obstacle, VolumeElsewhere
@@ -45,6 +46,7 @@ class Snapshot:
     reclaim: bool = False
     scale_up: bool = False
     namespaces: tuple[str, ...] = ("*",)  # patterns
+    own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
     quota_unseen: str = ""  # why the ledger cannot be
 

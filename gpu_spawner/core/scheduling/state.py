@@ -20,7 +20,9 @@ from gpu_spawner.core.scheduling.snapshot import Snapshot
 T = TypeVar("T")
 
 # A change to any of these can alter every workload's team or shape.
-_rules = attrgetter("forest", "settings", "volumes", "priority_classes", "limited_namespaces")
+_rules = attrgetter(
+    "forest", "settings", "volumes", "priority_classes", "limited_namespaces", "own_namespace"
+)
 
 
 @dataclass(frozen=True, slots=True)
