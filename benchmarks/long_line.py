@@ -28,6 +28,7 @@ from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client
 from tests.support import release
 from tests.support.cluster import Cluster
+from tests.support.dispatcher import SHARED
 from tests.support.manifests import pod, subtree, wrapper
 from tests.support.traffic import requests_served
 from tests.support.waiting import soon
@@ -203,7 +204,7 @@ def main() -> None:
     with new_cluster() as cluster:
         log = cluster.plane.directory / "dispatcher-stalls"
         command = [sys.executable, "-m", "benchmarks.stalls", log, "dispatcher"]
-        env = os.environ | {"KUBECONFIG": str(cluster.kubeconfig)}
+        env = os.environ | SHARED | {"KUBECONFIG": str(cluster.kubeconfig)}
         with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as dispatcher:
             try:
                 asyncio.run(_measure(cluster, log))

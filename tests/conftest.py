@@ -15,7 +15,7 @@ from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.formats.appwrapper import crds
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
-from tests.support.dispatcher import DispatcherProcess
+from tests.support.dispatcher import SHARED, DispatcherProcess
 from tests.support.hub import HubDriver, hub_config
 from tests.support.relay import Relay
 
@@ -95,7 +95,7 @@ def start_hub(
                 kubeconfig or cluster.kubeconfig,
                 cluster.namespace,
                 config=hub_config(config, lab=lab),
-                env=env,
+                env={**SHARED, **(env or {})},
             )
             # pytest shows this only for a test that fails.
             stack.callback(lambda: hub.log.exists() and print(hub.log.read_text()))

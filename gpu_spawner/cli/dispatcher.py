@@ -24,6 +24,13 @@ from gpu_spawner.kube.endpoints import listening
     help="Serve only this namespace, or those that match PREFIX*. May be repeated.",
 )
 @click.option(
+    "--share-namespace",
+    is_flag=True,
+    envvar="GPU_SPAWNER_SHARE_NAMESPACE",
+    show_envvar=True,
+    help="Admit batch work in the namespace of the settings and the Lease, trusting its authors.",
+)
+@click.option(
     "--scale-up", is_flag=True, help="Resize the pools that have gpu-spawner/max-replicas."
 )
 @click.option("--reclaim", is_flag=True, help="Evict borrowers when a team needs its quota back.")
@@ -40,6 +47,7 @@ from gpu_spawner.kube.endpoints import listening
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def dispatcher(
     namespaces: tuple[str, ...],
+    share_namespace: bool,
     scale_up: bool,
     reclaim: bool,
     reclaim_notice: float,
@@ -49,12 +57,11 @@ def dispatcher(
 ) -> None:
     """Admit AppWrappers when quota and the nodes have room for them."""
     log_as("dispatcher")
+    scope = DispatcherScope(namespaces, reclaim, scale_up)
 
     async def serve() -> None:
         async with listening(host, port, metrics.REGISTRY) if port else nullcontext():
-            await run(
-                DispatcherScope(namespaces, reclaim, scale_up), reclaim_notice, exit_with_parent
-            )
+            await run(scope, reclaim_notice, exit_with_parent, share_namespace)
 
     try:
         with one_line_errors():

@@ -5,8 +5,9 @@ import logging
 import os
 import signal
 import time
+from dataclasses import replace
 
-from gpu_spawner.dispatch import metrics
+from gpu_spawner.dispatch import metrics, own_namespace
 from gpu_spawner.dispatch.dispatcher import Dispatcher
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.lease import LEASES, NAME, DispatcherScope
@@ -22,8 +23,8 @@ class Overlap(Exception):
     """Two dispatchers would admit the same wrappers."""
 
 
-async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> None:
-    """Dispatch until SIGINT or SIGTERM."""
+async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool, shared: bool) -> None:
+    """Dispatch until SIGINT or SIGTERM. `shared` lets any work run in our own namespace."""
 
     async def lead(client: Client, holder: str) -> None:
         # The caches start anew with each term, so they hold all that the last leader wrote.
@@ -33,6 +34,8 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> 
             if cluster.watch(WRAPPERS).state is State.ABSENT:
                 log.warning("The CRDs are missing. Run: gpu-spawner crds | kubectl apply -f -")
             log.info("Dispatching in namespaces: %s", ", ".join(scope.namespaces))
+            if own:
+                log.info("Its own namespace, %s, allows: %s", own.name, own.allows)
             try:
                 await Dispatcher(cluster, scope, notice, holder).run()
             finally:
@@ -41,6 +44,8 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool) -> 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.
         await client.get(LEASES.resource, client.namespace, NAME)
+        own = await own_namespace.examine(client, scope, shared)
+        scope = replace(scope, own_namespace=own)
         election = asyncio.create_task(Election(client, scope).run(lead))
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, election.cancel)

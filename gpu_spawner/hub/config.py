@@ -24,6 +24,7 @@ _STOCK_SPAWNERS = (
 # The hub passes a managed service PATH and little else, so these are forwarded to the dispatcher.
 _FORWARDED = (
     "GPU_SPAWNER_NAMESPACE",
+    "GPU_SPAWNER_SHARE_NAMESPACE",
     "HOME",
     "KUBECONFIG",
     "KUBERNETES_SERVICE_HOST",

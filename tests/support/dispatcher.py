@@ -8,6 +8,9 @@ import sys
 
 from tests.support.waiting import eventually
 
+# A test has one namespace, for its work and for the settings and the Lease alike.
+SHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "true"}
+
 
 class DispatcherProcess:
     def __init__(self, kubeconfig, log, args=(), env=None):
@@ -15,7 +18,7 @@ class DispatcherProcess:
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", *args],
-                env={"KUBECONFIG": str(kubeconfig), **(env or {})},
+                env={"KUBECONFIG": str(kubeconfig), **SHARED, **(env or {})},
                 stdout=output,
                 stderr=output,
             )

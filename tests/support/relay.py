@@ -85,5 +85,5 @@ class Relay:
 
 
 def is_write(request):
-    """Of anything but the Lease."""
-    return request.method != "GET" and "/leases" not in request.path
+    """Of anything but the Lease. A review stores nothing."""
+    return request.method != "GET" and not ("/leases" in request.path or "reviews" in request.path)

@@ -9,6 +9,7 @@ from gpu_spawner.core.model.resources import POD_SLOT, Resources
 from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
 from gpu_spawner.formats.appwrapper import templates
 from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.k8s.credentials import credentials_in
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert
 
@@ -151,6 +152,7 @@ def _item(entry: _Item, where: str) -> Item:
         namespace=manifest.metadata.namespace,
         done_when=tuple(filter(None, conditions)),
         cleans_up="ttlSecondsAfterFinished" in manifest.spec,
+        credentials=tuple(credentials_in(entry.generictemplate).items()),
     )
 
 

@@ -1,10 +1,11 @@
 """A dispatcher's Lease: who leads, which namespaces it serves, and what it may do."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 import msgspec
 
+from gpu_spawner.core.model.own_namespace import Allows, OwnNamespace
 from gpu_spawner.core.model.settings import covers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, micro_time, seconds
@@ -15,6 +16,7 @@ LABEL = "gpu-spawner/dispatcher"
 _NAMESPACES = "gpu-spawner/namespaces"
 _RECLAIM = "gpu-spawner/reclaim"
 _SCALE_UP = "gpu-spawner/scale-up"
+_OWN_NAMESPACE = "gpu-spawner/own-namespace"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +24,13 @@ class DispatcherScope:
     namespaces: tuple[str, ...] = ("*",)  # patterns
     reclaim: bool = False
     scale_up: bool = False
+    own_namespace: OwnNamespace | None = None  # a Lease does not list its credentials
 
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)
 
     def over(self, snapshot: Snapshot) -> Snapshot:
-        return replace(snapshot, **asdict(self))
+        return replace(snapshot, **{one.name: getattr(self, one.name) for one in fields(self)})
 
     def overlaps(self, other: "DispatcherScope") -> bool:
         return any(map(self.serves, other.namespaces)) or any(map(other.serves, self.namespaces))
@@ -51,6 +54,8 @@ class Lease:
             _RECLAIM: str(self.scope.reclaim).lower(),
             _SCALE_UP: str(self.scope.scale_up).lower(),
         }
+        if own := self.scope.own_namespace:
+            annotations[_OWN_NAMESPACE] = own.allows.value
         return {
             "apiVersion": LEASES.resource.api_version,
             "kind": "Lease",
@@ -81,10 +86,12 @@ class _Lease(Object):
 
 def _read(lease: _Lease) -> Lease:
     meta, spec = lease.metadata, lease.spec
+    allows = next((one for one in Allows if one == meta.annotation(_OWN_NAMESPACE)), None)
     scope = DispatcherScope(
         namespaces=tuple((meta.annotation(_NAMESPACES) or "*").split(",")),
         reclaim=meta.annotation(_RECLAIM) == "true",
         scale_up=meta.annotation(_SCALE_UP) == "true",
+        own_namespace=OwnNamespace(meta.namespace, allows) if allows else None,
     )
     timing = seconds(spec.renew_time), spec.lease_duration_seconds
     return Lease(meta.namespace, spec.holder_identity, *timing, scope, str(meta.resource_version))

@@ -1,0 +1,65 @@
+"""A tenant gains nothing from what they write in or about the dispatcher's own namespace."""
+
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.queue import Request, connect
+from tests.support.dispatcher import reaches
+from tests.support.manifests import ALLOW_ANYTHING, job, pod, settings, wrapper
+
+UNSHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "false"}
+
+
+def inside(namespace, manifest):
+    manifest["metadata"]["namespace"] = namespace
+    return manifest
+
+
+def test_its_own_namespace_is_closed_where_no_hub_is(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=2)
+    cluster.ensure_namespace("other")
+    cluster.create_all(wrapper("here"), inside("other", wrapper("there")))
+    start_dispatcher(env=UNSHARED)
+
+    refused = reaches(cluster, "here", reason="invalid")
+    assert f"--namespace={cluster.namespace}" in refused["message"]
+    reaches(cluster, "there", "other", running=1)
+
+
+def test_from_a_laptop_it_runs_batch_work_in_default(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=1)
+    cluster.create(inside("default", wrapper("rules", settings(timeLimit="1s"))))
+    cluster.create(inside("default", wrapper("train", job("train", 1))))
+    start_dispatcher(env=UNSHARED | {"GPU_SPAWNER_NAMESPACE": "default"})
+
+    reaches(cluster, "train", "default", running=1)
+    reaches(cluster, "rules", "default", reason="invalid")
+
+
+async def test_beside_a_hub_it_keeps_the_hubs_account_and_secrets(
+    cluster, start_dispatcher, tmp_path
+):
+    def mounting(name, secret, **fields):
+        return pod(name, volumes=[{"name": "v", "secret": {"secretName": secret}}], **fields)
+
+    cluster.add_node("gpu", gpus=1)
+    account = cluster.kubeconfig_for(cluster_rules=[ALLOW_ANYTHING]).name
+    cluster.create(mounting("hub", "cookies", serviceAccountName=account))
+    bound = ["--bound-object-kind=Pod", "--bound-object-name=hub"]
+    token = cluster.kubectl("create", "token", account, *bound).strip()
+    in_the_hubs_pod = cluster.plane.write_kubeconfig(
+        tmp_path / "kubeconfig", token=token, namespace=cluster.namespace
+    )
+    refused = {
+        "account": (pod("a", serviceAccountName=account), "spec.serviceAccountName"),
+        "secret": (mounting("b", "cookies"), "spec.volumes[0].secret.secretName"),
+        "rules": (settings(timeLimit="1s"), "only one Pod"),
+    }
+    cluster.create_all(*(wrapper(name, held) for name, (held, _) in refused.items()))
+    cluster.create(wrapper("server", mounting("server", "datasets")))
+    start_dispatcher("--namespace", cluster.namespace, kubeconfig=in_the_hubs_pod, env=UNSHARED)
+
+    reaches(cluster, "server", running=1)
+    for name, (_, words) in refused.items():
+        assert words in reaches(cluster, name, reason="invalid")["message"]
+    async with connect(cluster.kubeconfig) as queue:
+        batch = Request(name="train", namespace=cluster.namespace, objects=[job("train", 1)])
+        assert (await queue.preview(batch)).outcome is Outcome.INVALID
