@@ -4,7 +4,17 @@ import argparse
 import subprocess
 import sys
 
-_NAMES = ("dispatch", "capacity", "hub", "decision", "long_line", "quiet", "outage", "webhook")
+_NAMES = (
+    "dispatch",
+    "capacity",
+    "hub",
+    "decision",
+    "long_line",
+    "quiet",
+    "outage",
+    "webhook",
+    "files",
+)
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_NAMES))
