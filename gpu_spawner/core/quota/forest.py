@@ -17,19 +17,28 @@ from gpu_spawner.core.quota.tree import (
     ancestry,
 )
 
+# A suggestion reads every name in its tree, and anyone who can write a QuotaSubtree can name
+# thousands of missing parents. Each is reported, but only this many get a suggestion.
+_MOST_SUGGESTIONS = 5
+
 
 def build_forest(nodes: Iterable[QuotaNode]) -> Forest:
     """The forest that these nodes describe. A fault stops only the work below it."""
     problems: list[Problem] = []
     ordered = sorted(nodes, key=lambda node: (node.tree, node.source))
+    defined = {(node.tree, node.name) for node in ordered}
+    missing = {(node.tree, node.parent) for node in ordered if node.parent} - defined
+    suggested = sorted(missing)[:_MOST_SUGGESTIONS]
     trees = {
-        name: _build_tree(name, list(members), problems)
+        name: _build_tree(name, list(members), suggested, problems)
         for name, members in groupby(ordered, key=lambda node: node.tree)
     }
     return Forest(trees, tuple(dict.fromkeys(problems)))
 
 
-def _build_tree(name: str, members: list[QuotaNode], problems: list[Problem]) -> Tree:
+def _build_tree(
+    name: str, members: list[QuotaNode], suggested: list[tuple[str, str]], problems: list[Problem]
+) -> Tree:
     problems.extend(Problem(node.source, node.fault) for node in members if node.fault)
     nodes = _without_duplicates([node for node in members if node.name], problems)
     paths = {node: ancestry(nodes, node) for node in nodes}
@@ -37,7 +46,10 @@ def _build_tree(name: str, members: list[QuotaNode], problems: list[Problem]) ->
     # A stray node without a parent must not take the place of the root that work runs under.
     root = min(tops, key=lambda top: (-tops[top], top), default="")
     parents = {node.parent for node in nodes.values()}
-    missing = {parent: _fix_for(parent, nodes) for parent in parents - nodes.keys() - {""}}
+    missing = {
+        parent: _fix_for(parent, nodes if (name, parent) in suggested else {})
+        for parent in parents - nodes.keys() - {""}
+    }
     for path in paths.values():
         if fault := _fault_of(path, missing, root):
             problems.append(Problem(path[0].source, fault))
@@ -86,7 +98,8 @@ def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> di
         problems.extend(Problem(source, message) for source in (first.source, node.source))
         # If both definitions have the same parent, the stricter of their amounts is safe to apply.
         # If the parents differ, no reading is safe, so the node gets a fault.
-        names = {**first.amounts, **node.amounts}
+        # A resource that either omits is zero, so it is left out.
+        names = [resource for resource in node.amounts if resource in first.amounts]
         nodes[node.name] = replace(
             first,
             amounts=Resources({r: min(first.amounts[r], node.amounts[r]) for r in names}),

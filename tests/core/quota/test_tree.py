@@ -141,3 +141,12 @@ def test_only_a_tree_past_the_greatest_depth_is_refused():
     chain = [quota("0"), *(quota(str(n), str(n - 1)) for n in range(1, MAX_DEPTH + 1))]
     assert not build_forest(chain[:-1]).problems
     assert "levels deep" in build_forest(chain).problems[0].message
+
+
+@pytest.mark.parametrize("trees", [1, 1000])
+def test_every_missing_parent_is_reported_but_few_are_searched_for(trees):
+    roots = [quota("root", tree=f"t{n}") for n in range(trees)]
+    lost = [quota(f"team-{n}", f"root{n}", tree=f"t{n % trees}") for n in range(3000)]
+    messages = [problem.message for problem in build_forest(roots + lost).problems]
+    assert sum("does not exist" in message for message in messages) == 3000
+    assert sum('Did you mean "root"?' in message for message in messages) == 5
