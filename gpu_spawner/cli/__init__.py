@@ -9,6 +9,7 @@ from gpu_spawner.cli.demo import demo
 from gpu_spawner.cli.dispatcher import dispatcher
 from gpu_spawner.cli.doctor import doctor
 from gpu_spawner.cli.explain import explain
+from gpu_spawner.cli.output import escape_what_cannot_be_encoded
 from gpu_spawner.cli.serving import serving
 from gpu_spawner.cli.simulate import simulate
 from gpu_spawner.cli.status import status
@@ -20,3 +21,4 @@ def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""
     # A command says what is wrong once, in its own words. Those that run as servers turn logs on.
     logging.getLogger("gpu_spawner").addHandler(logging.NullHandler())
+    escape_what_cannot_be_encoded()

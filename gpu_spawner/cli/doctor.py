@@ -14,6 +14,7 @@ from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.quota_problems import quota_problems
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
@@ -142,11 +143,12 @@ def _gpu_nodes(state: ClusterState) -> Result:
 
 
 def _quota(queue: Queue) -> Iterator[Result]:
-    forest = queue.cluster.snapshot().forest
+    snapshot = queue.cluster.snapshot()
     if trouble := queue.cluster.trouble(QUOTA_SUBTREES):
         yield WARNING, f"Our dispatcher admits nothing while {trouble}"
         return
-    for problem in forest.problems:
+    forest, problems = snapshot.forest, quota_problems(snapshot)
+    for problem in problems:
         yield WARNING if problem.warning else FAILED, problem.message
     for tree in forest.trees.values():
         if DEFAULT_TEAM not in tree.leaves:
@@ -157,7 +159,7 @@ def _quota(queue: Queue) -> Iterator[Result]:
             )
     if not forest.trees:
         yield OK, "No quota tree, so only capacity limits."
-    elif not forest.problems:
+    elif not problems:
         yield OK, f"Teams: {', '.join(sorted(forest.teams))}."
 
 

@@ -1,6 +1,6 @@
 """The options that commands share, and reading the files that they name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import IO
 
 import click
@@ -30,6 +30,14 @@ output_option = click.option(
 
 
 def documents_in(files: Sequence[IO[bytes]]) -> list[Document]:
-    return [
-        document for file in files for document in read_documents(getattr(file, "name", "-"), file)
-    ]
+    return [document for file in files for document in read_documents(_name_of(file), file)]
+
+
+def note_passed_over(kinds: Collection[str]) -> None:
+    if kinds:
+        click.echo(f"Note: these kinds were passed over: {', '.join(sorted(kinds))}", err=True)
+
+
+def _name_of(file: IO[bytes]) -> str:
+    name = getattr(file, "name", "<stdin>")
+    return "standard input" if name == "<stdin>" else name

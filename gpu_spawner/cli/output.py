@@ -1,7 +1,9 @@
 """What commands print: rows for a person or a program, and a server's log."""
 
+import io
 import json
 import logging
+import sys
 from collections.abc import Mapping, Sequence
 
 import click
@@ -10,6 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 _UNWRAPPED = 10_000
+
+
+def escape_what_cannot_be_encoded() -> None:
+    """Have standard output treat a character that the locale lacks as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def show(rows: Sequence[Mapping[str, object]], columns: Sequence[str], output: str) -> None:

@@ -46,6 +46,7 @@ def _reads_files(command: Callable[..., Any]) -> Callable[..., Any]:
 def options(files: Inputs, more: Inputs, output: str) -> None:
     """List the GPU counts that each runtime offers."""
     policy, _ = _load(files + more)
+    _warn_if_no_runtime(policy)
     rows = []
     for runtime in _runtimes(policy):
         if warning := meaningless(runtime):
@@ -78,7 +79,9 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
     _warn(finding)
     if finding.refusal:
         raise click.ClickException(finding.message)
-    click.echo(yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True), nl=False)
+    # As bytes, because kubectl reads UTF-8 whatever the locale is.
+    rendered = yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True, encoding="utf-8")
+    click.echo(rendered, nl=False)
 
 
 @serving.command()
@@ -89,6 +92,8 @@ def check(files: Inputs, more: Inputs, output: str) -> None:
     policy, documents = _load(files + more)
     if not (_runtimes(policy) or policy.source.records(SERVICES)):
         click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
+    else:
+        _warn_if_no_runtime(policy)
     findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
     findings = [finding for finding in findings if finding.refusal or finding.warnings]
     with one_line_errors():
@@ -131,6 +136,7 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
             return asyncio.run(_from_cluster()), []
         documents = inputs.documents_in(files)
         source = Files(documents, (*snapshot.KINDS, *KINDS))
+    inputs.note_passed_over(source.passed_over)
     if "LLMInferenceService" in source.passed_over:
         click.echo("Warning: an LLMInferenceService has no runtime, so it is not judged.", err=True)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
@@ -162,6 +168,11 @@ def _the_runtime(policy: Policy, name: str) -> Runtime:
         if matches:
             return matches[0]
     raise BadInput(f"There is no runtime {name}".strip() + ". Pass one with -f.")
+
+
+def _warn_if_no_runtime(policy: Policy) -> None:
+    if not _runtimes(policy):
+        click.echo("Warning: there is no runtime. Apply one, or pass it with -f.", err=True)
 
 
 def _warn(finding: Finding) -> None:

@@ -14,6 +14,7 @@ from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.pool import Pool
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling import simulation
+from gpu_spawner.core.scheduling.quota_problems import quota_problems
 from gpu_spawner.formats.files import Files
 from gpu_spawner.formats.snapshot import build_snapshot
 
@@ -39,12 +40,9 @@ def simulate(
         raise click.UsageError("Name at least one file with -f.")
     with one_line_errors():
         source = Files(inputs.documents_in(files + more))
-    if source.passed_over:
-        click.echo(
-            f"Note: these kinds were passed over: {', '.join(sorted(source.passed_over))}", err=True
-        )
+    inputs.note_passed_over(source.passed_over)
     snapshot = build_snapshot(source)
-    for problem in snapshot.forest.problems:
+    for problem in quota_problems(snapshot):
         click.echo(f"Warning: {problem.message}", err=True)
     fates = simulation.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
     if not fates:

@@ -1,6 +1,7 @@
 """`gpu-spawner status`."""
 
 import asyncio
+import sys
 import time
 from contextlib import nullcontext, suppress
 
@@ -64,8 +65,9 @@ async def _watch(queue: Queue, namespace: str, output: str) -> None:
             await asyncio.sleep(_REDRAW_AT_MOST_EVERY)
 
 
-def _json(seen: Overview) -> str:
-    return msgspec.json.encode(seen).decode()
+def _json(seen: Overview) -> bytes:
+    """As bytes, because JSON is UTF-8 whatever the locale is."""
+    return msgspec.json.encode(seen)
 
 
 def _tables(seen: Overview) -> RenderableType:
@@ -130,4 +132,5 @@ def _use(usage: Usage) -> str:
 
 def _bar(used: int, total: int) -> str:
     filled = round(_BAR * used / max(used, total, 1))
-    return "█" * filled + "░" * (_BAR - filled)
+    full, empty = ("█", "░") if sys.stdout.encoding.lower().startswith("utf") else ("#", ".")
+    return full * filled + empty * (_BAR - filled)

@@ -37,12 +37,16 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise FormatError(f"{name}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
+    is_json = name.endswith(".json") and not content.isspace() and bool(content)
     try:
-        loaded = [json.loads(content)] if name.endswith(".json") else yaml_text.load_all(content)
+        loaded = [json.loads(content)] if is_json else yaml_text.load_all(content, once="kind")
     except RecursionError:
         raise FormatError(f"{name}: {TOO_DEEP}") from None
     except ValueError as error:
         raise FormatError(f"{name}: {error}") from None
+    # A List with no items is an answer. No document at all is usually a command that failed.
+    if all(body is None for body in loaded):
+        raise FormatError(f"{name}: it is empty. Put Kubernetes objects in it, or leave it out.")
     return [
         document
         for number, body in enumerate(loaded, 1)

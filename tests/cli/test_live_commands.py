@@ -52,6 +52,8 @@ def test_status_and_explain_show_who_holds_and_who_waits(cluster, start_dispatch
     table = run(cluster.kubeconfig, "status").stdout
     assert "2 of 1 (1 borrowed)" in table
     assert "[red]ada" in table
+    env = {"KUBECONFIG": str(cluster.kubeconfig)}
+    assert "#" * 12 + " 2 of 2" in CliRunner("ascii").invoke(main, ["status"], env=env).stdout
 
     why = " ".join(run(cluster.kubeconfig, "explain", "[red]ada").stdout.split())
     assert f"cpu has no {GPU} gpu has 0 {GPU} free, of the 1 needed" in why
@@ -82,6 +84,13 @@ def test_doctor_gives_the_fix_for_each_failure(cluster):
     assert "device plugin" in failed["gpu-nodes"]
     assert 'Did you mean "root"?' in failed["quota"]
     assert "nodes" in checks(cluster.kubeconfig_for())["access"]
+
+    cluster.add_node("gpu", gpus=1)
+    cluster.create_all(subtree("more", {"vision": {GPU: 1, "nvidia.com/A100": 0}}, "root"))
+    rows = json.loads(run(cluster.kubeconfig, "doctor", "-o", "json").stdout)
+    warned = " ".join(row["message"] for row in rows if row["result"] == "warning")
+    assert f'under "root" add up to 2 {GPU}, but it has 1' in warned
+    assert 'no node or pool has "nvidia.com/A100"' in warned
 
 
 @pytest.mark.parametrize("command", [["status"], ["explain", "x"], ["doctor"]], ids=lambda c: c[0])

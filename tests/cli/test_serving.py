@@ -82,7 +82,7 @@ def test_options_says_why_it_offers_nothing(objects, words):
         ("check", [service(predictor={"minReplicas": -1})], "minReplicas"),
         ("options", [runtime(containers="server")], "spec.containers"),
         ("options", [config_map("servingruntimes-config", **{"override-config": "["})], "override"),
-        ("render --gpus=1", [], "There is no runtime"),
+        ("render --gpus=1", [service()], "There is no runtime"),
         ("render --gpus=1", [runtime(name="a"), runtime(name="b")], "--runtime"),
         ("render --gpus=1 --resource=cpu", [runtime()], "gpuResources"),
     ],
@@ -96,8 +96,8 @@ def test_bad_input_is_one_line_that_names_the_field(command, objects, words):
     assert words in line
 
 
-def test_an_empty_file_does_not_pass_in_silence():
-    assert "no InferenceService to check" in run("check", "").stderr
+def test_a_file_with_nothing_to_check_does_not_pass_in_silence():
+    assert "no InferenceService to check" in run("check", [config_map("other")]).stderr
 
 
 def test_the_webhook_needs_a_real_certificate():
