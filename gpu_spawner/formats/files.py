@@ -37,11 +37,14 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise FormatError(f"{name}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
-    is_json = name.endswith(".json") and not content.isspace() and bool(content)
+    is_json = name.endswith(".json") and bool(content.strip())
     try:
         loaded = [json.loads(content)] if is_json else yaml_text.load_all(content, once="kind")
     except RecursionError:
         raise FormatError(f"{name}: {TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise FormatError(f"{name}: {where}: not valid JSON ({error.msg}).") from None
     except ValueError as error:
         raise FormatError(f"{name}: {error}") from None
     # A List with no items is an answer. No document at all is usually a command that failed.

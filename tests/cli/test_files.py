@@ -36,6 +36,11 @@ def test_so_is_an_empty_json_file(tmp_path, content):
     assert "none.json: it is empty." in run("simulate", path).stderr
 
 
+def test_a_fault_in_json_is_placed(tmp_path):
+    (path := tmp_path / "bad.json").write_text("[\n# note\n]")
+    assert "bad.json: line 2, column 1: not valid JSON" in run("simulate", path).stderr
+
+
 def test_a_list_of_nothing_is_not_an_empty_file():
     assert run("simulate", "-", "kind: List\nitems: []").exit_code == 0
 
