@@ -23,7 +23,8 @@ dispatcher:
   # flags for the values below, and Helm prints the line of config that does so.
   enabled: true
   # Namespaces to serve beside the hubs': those with batch work or models. It may create objects
-  # only in those that it serves, unless one is a pattern such as "team-*" or "*".
+  # only in those that it serves, unless one is a pattern such as "team-*" or "*". The
+  # release's own namespace takes no batch work.
   namespaces: []
   # Resize the pools that have the annotation gpu-spawner/max-replicas.
   scaleUp: false
@@ -50,9 +51,11 @@ webhook:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
 
-# Refuses GPU work that has not been through the built-in queue, in namespaces labelled
-# gpu-spawner/queue=required.
 policy:
+  # Whoever writes an AppWrapper in a served namespace must be allowed to create what it holds.
+  checkAuthors: true
+  # Refuses GPU work that has not been through the built-in queue, in namespaces labelled
+  # gpu-spawner/queue=required.
   enabled: false
   # The users that make pods for admitted work. Add the operator of each of settings.allowedKinds,
   # but only if tenants cannot create that kind themselves.

@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+import re
 from importlib.metadata import version
 
 import pytest
@@ -79,6 +80,14 @@ def test_its_policy_knows_the_same_gpus_as_the_package(everything):
     assert tuple(json.loads(found["notGpuSuffixes"])) == core_settings._NOT_GPUS
 
 
+def test_it_checks_authors_for_the_packages_kinds_wherever_our_dispatcher_runs():
+    key = "ValidatingAdmissionPolicy", "gpu-spawner-authors"
+    checks = " ".join(one["expression"] for one in render(HUB)[key]["spec"]["validations"])
+    assert set(re.findall(r'"(\S+)" in variables.kinds', checks)) == core_settings.WORKLOAD_KINDS
+    assert key not in render(HUB | {"dispatcher": {"replicas": 0}})
+    assert key not in render(HUB | {"policy": {"checkAuthors": False}})
+
+
 def test_values_become_the_shared_settings(everything):
     settings = SETTINGS.from_json(everything["ConfigMap", "gpu-spawner"])
     assert not settings.faults
@@ -130,6 +139,7 @@ def test_values_become_the_dispatchers_flags(everything):
         (HUB | {"image": {"repository": ""}}, "Set image.repository"),
         (HUB | {"dispatcher": {"scaleup": True}}, "scaleup"),
         (HUB | {"webhook": {"enabled": True}}, "dispatcher.namespaces"),
+        ({"dispatcher": {"namespaces": ["queue"]}}, "the queue's own namespace"),
         ({}, "would serve no namespace"),
         ({"dispatcher": {"enabled": False, "namespaces": ["a"]}}, "exactly one hub"),
     ],

@@ -1,4 +1,4 @@
-"""The chart's ValidatingAdmissionPolicy, in a real API server."""
+"""The chart's ValidatingAdmissionPolicies, in a real API server."""
 
 import json
 import subprocess
@@ -8,6 +8,7 @@ from tests.deploy.helm import Release, label
 from tests.support.dispatcher import reaches
 from tests.support.manifests import ALLOW_ANYTHING, GPU, deployment, job, pod, pod_spec, wrapper
 from tests.support.waiting import eventually
+from tests.support.webhook import rule
 
 REFUSED = "Submit this in an AppWrapper"
 
@@ -67,3 +68,50 @@ def test_gpus_go_only_to_work_that_the_dispatcher_admitted(cluster, tmp_path, su
         reaches(cluster, "queued", running=2)
         assert errors("label", "job", "train", "note=mine") == ""
         assert REFUSED in errors("patch", "job", "train", "-p", '{"spec": {"parallelism": 2}}')
+
+
+def test_a_wrapper_holds_only_what_its_author_could_create(cluster, tmp_path):
+    def user(*rules):
+        kubeconfig = cluster.kubeconfig_for(cluster_rules=[rule("*", "appwrappers"), *rules])
+        command = [
+            cluster.plane.kubectl,
+            f"--kubeconfig={kubeconfig}",
+            f"--cache-dir={tmp_path / 'kubectl-cache'}",
+        ]
+
+        def errors(*args, holding=()):
+            manifest = json.dumps(wrapper("work", *holding))
+            return subprocess.run(
+                [*command, *args], input=manifest, capture_output=True, text=True
+            ).stderr
+
+        return errors
+
+    kinds = "- kubeflow.org/v1/PyTorchJob\n- networking.k8s.io/v1/NetworkPolicy"
+    Release(cluster, tmp_path).install(
+        {"dispatcher": {"namespaces": ["test-*"]}, "settings": {"allowedKinds": kinds}}
+    )
+    nobody, hub = user(), user(rule("create", "pods"))
+    trainer = user(rule("create", "pods", "jobs", "deployments", "pytorchjobs", "networkpolicies"))
+    apply = ("apply", "--validate=false", "--filename=-")
+    attempt = (*apply, "--dry-run=server")
+    torch = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
+    network = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
+    many = [*(pod(f"p{index}") for index in range(96)), job("j"), deployment("d"), torch, network]
+
+    eventually(lambda: "you may not create pods" in nobody(*attempt))
+    assert nobody(*attempt, "--namespace=default") == ""
+    assert "may not create pytorchjobs" in hub(*attempt, holding=[pod("a"), torch])
+    assert "may hold only" in trainer(*attempt, holding=[{"apiVersion": "v1", "kind": "Secret"}])
+    assert trainer(*attempt, holding=many) == ""
+
+    assert hub(*apply) == ""
+    assert "may not create jobs" in hub(*apply, holding=[job("train")])
+    assert "may not create pods" in nobody(*apply, holding=[pod("mine")])
+    assert nobody("annotate", "appwrapper", "work", "gpu-spawner/attended=away") == ""
+    finalizer = json.dumps({"metadata": {"finalizers": ["example.com/hold"]}})
+    assert nobody("patch", "appwrapper", "work", "--type=merge", "-p", finalizer) == ""
+    assert nobody("delete", "appwrapper", "work", "--wait=false") == ""
+    finalizer = json.dumps({"metadata": {"finalizers": None}})
+    assert nobody("patch", "appwrapper", "work", "--type=merge", "-p", finalizer) == ""
+    assert not cluster.get("AppWrapper", "work")

@@ -42,9 +42,14 @@ system:serviceaccount:{{ .Release.Namespace }}:gpu-spawner-dispatcher
 
 {{/* The namespaces and patterns that the dispatcher serves, as a JSON list. */}}
 {{- define "gpu-spawner.served" -}}
-{{- $served := .Values.dispatcher.namespaces }}
+{{- $ofHubs := list }}
 {{- range .Values.hubs }}
-{{- $served = append $served (.userNamespaces | default .namespace) }}
+{{- $ofHubs = append $ofHubs (.userNamespaces | default .namespace) }}
+{{- end }}
+{{- $served := concat .Values.dispatcher.namespaces $ofHubs }}
+{{- /* The dispatcher takes its own namespace's name to mean that a hub's servers run there. */}}
+{{- if and (has .Release.Namespace $served) (not (has .Release.Namespace $ofHubs)) }}
+{{- fail (printf "dispatcher.namespaces has %s, the queue's own namespace. Run that work in another, or install the chart in another." .Release.Namespace) }}
 {{- end }}
 {{- if not $served }}
 {{- fail "The dispatcher would serve no namespace. Set `hubs`, or dispatcher.namespaces." }}
@@ -67,4 +72,10 @@ system:serviceaccount:{{ .Release.Namespace }}:gpu-spawner-dispatcher
 {{- end }}
 {{- end }}
 {{- toJson $flags }}
+{{- end }}
+
+{{/* Takes a kind, such as PyTorchJob, and gives its resource by the usual rules for plurals. */}}
+{{- define "gpu-spawner.resource" -}}
+{{- $stem := regexReplaceAll "([^aeiou])y$" (lower .) "${1}ie" }}
+{{- regexReplaceAll "(s|x|ch|sh)$" $stem "${1}e" }}s
 {{- end }}
