@@ -61,9 +61,17 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool, sha
 def _refuse_overlap(cluster: Cluster, scope: DispatcherScope) -> None:
     for lease in cluster.records(LEASES):
         other = lease.namespace != cluster.client.namespace and lease.live(time.time())
-        if other and lease.scope.overlaps(scope):
+        if not (other and lease.scope.overlaps(scope)):
+            continue
+        if cluster.trusts(lease):
             raise Overlap(
                 f"The dispatcher with its Lease in namespace {lease.namespace} already serves "
                 f"{', '.join(lease.scope.namespaces)}. Run only one, give each its own "
                 f"--namespace, or set GPU_SPAWNER_NAMESPACE={lease.namespace} to stand by for it."
             )
+        log.warning(
+            "Ignoring the Lease in namespace %s, which a tenant could have written. If a "
+            "dispatcher runs there, it overlaps this one: stop one of them, and add that "
+            "namespace to the setting dispatcherNamespaces.",
+            lease.namespace,
+        )

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ NAME = "gpu-spawner-line"
 _HOLDER = "holder"
 _PLACES = "places.json.gz"
 _MAX_BYTES = 900_000  # a ConfigMap holds 1 MiB
+_MAX_UNPACKED = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class PublishedLine:
     def places(self) -> dict[str, Place] | None:
         """None if it cannot be read. Only the line of a trusted dispatcher is ever unpacked."""
         try:
-            packed = base64.b64decode(self.encoded)
-            return msgspec.json.decode(gzip.decompress(packed), type=dict[str, Place])
+            with gzip.open(io.BytesIO(base64.b64decode(self.encoded))) as packed:
+                # A longer one is cut short, and so fails to decode.
+                return msgspec.json.decode(packed.read(_MAX_UNPACKED), type=dict[str, Place])
         except (ValueError, OSError, EOFError, zlib.error, msgspec.DecodeError):
             return None
 
@@ -50,8 +53,12 @@ def empty_manifest(namespace: str) -> Json:
 
 
 def manifest(namespace: str, holder: str, places: Mapping[str, Place]) -> Json:
-    """A line that is too long for a ConfigMap loses its far end."""
-    while len(packed := gzip.compress(msgspec.json.encode(places), 3, mtime=0)) > _MAX_BYTES:
+    """A line that is too long for a ConfigMap, or for its readers, loses its far end."""
+    while True:
+        plain = msgspec.json.encode(places)
+        packed = gzip.compress(plain, 3, mtime=0)
+        if len(packed) <= _MAX_BYTES and len(plain) <= _MAX_UNPACKED:
+            break
         places = dict(islice(places.items(), len(places) * 3 // 4))
     return empty_manifest(namespace) | {
         "data": {_HOLDER: holder},

@@ -133,6 +133,7 @@ KEYS = {
     "namespaces": _Key("namespaces", _namespaces),
     "strictServing": _Key("strict_serving", lambda value: convert(value, bool)),
     "dashboardNamespaces": _Key("dashboard_namespaces", _names),
+    "dispatcherNamespaces": _Key("dispatcher_namespaces", _names),
     "timeLimit": _Key("time_limit", parse_duration),
     "teamTimeLimits": _Key("team_time_limits", _team_time_limits),
     "keepRoomAfter": _Key("keep_room_after", parse_duration),

@@ -84,11 +84,20 @@ class Cluster:
         """How many objects it holds."""
         return sum(len(cache.records) for cache in self._caches.values())
 
+    def trusts(self, lease: Lease) -> bool:
+        """Whether it is where only an admin can write. Any tenant can make a Lease of their own."""
+        return lease.namespace in (self.client.namespace, *self.settings.dispatcher_namespaces)
+
     def lease(self, namespace: str) -> Lease | None:
-        """That of the dispatcher which serves `namespace`, or else of the last one that did."""
+        """That of the dispatcher which serves `namespace`, or else of the last one that did.
+
+        Where no trusted Lease covers it, the one in `namespace` itself will do. Its writer can
+        mislead nobody about any other, and an admin who names a hub's namespace is shown its own.
+        """
         now = time.time()
-        serving = (one for one in self.records(LEASES) if one.scope.serves(namespace))
-        return max(serving, key=lambda one: (one.live(now), one.renewed), default=None)
+        believed = (o for o in self.records(LEASES) if self.trusts(o) or o.namespace == namespace)
+        serving = (one for one in believed if one.scope.serves(namespace))
+        return max(serving, key=lambda o: (self.trusts(o), o.live(now), o.renewed), default=None)
 
     def dispatcher(self, namespace: str) -> Lease | None:
         """The Lease of the live dispatcher that serves `namespace`."""

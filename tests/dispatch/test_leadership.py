@@ -6,7 +6,7 @@ import sys
 import psutil
 
 from tests.support.dispatcher import reaches, status
-from tests.support.manifests import quota, wrapper
+from tests.support.manifests import quota, settings, wrapper
 from tests.support.waiting import eventually
 
 
@@ -40,6 +40,9 @@ def test_dispatchers_keep_to_their_namespaces_and_refuse_to_overlap(cluster, sta
     reaches(cluster, "inside", running=1)
     assert status(cluster, "outside", "other") == {}
 
+    known = settings(dispatcherNamespaces=cluster.namespace)
+    known["metadata"]["namespace"] = "other"
+    cluster.create(known)
     everywhere = start_dispatcher(env={"GPU_SPAWNER_NAMESPACE": "other"})
     assert everywhere.process.wait(30) == 1
     assert f"already serves {cluster.namespace}" in everywhere.log()

@@ -1,8 +1,13 @@
 """A tenant gains nothing from what they write in or about the dispatcher's own namespace."""
 
+import time
+
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.queue import Request, connect
+from gpu_spawner.formats import line
+from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
+from gpu_spawner.queue import Request, State, connect
 from tests.support.dispatcher import reaches
+from tests.support.following import until
 from tests.support.manifests import ALLOW_ANYTHING, job, pod, settings, wrapper
 
 UNSHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "false"}
@@ -63,3 +68,28 @@ async def test_beside_a_hub_it_keeps_the_hubs_account_and_secrets(
     async with connect(cluster.kubeconfig) as queue:
         batch = Request(name="train", namespace=cluster.namespace, objects=[job("train", 1)])
         assert (await queue.preview(batch)).outcome is Outcome.INVALID
+
+
+async def test_a_tenants_lease_and_line_are_not_believed(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=1)
+    cluster.ensure_namespace("tenant")
+    cluster.create_all(wrapper("holder"), wrapper("next"))
+    scope = DispatcherScope(reclaim=True)
+    cluster.create(Lease("tenant", "forged", time.time() + 600, 60, scope).manifest())
+    cluster.create(
+        {"apiVersion": "v1", "kind": "ConfigMap"} | line.manifest("tenant", "forged", {})
+    )
+
+    async with connect(cluster.kubeconfig) as queue:
+        progress = queue.follow("next", cluster.namespace)
+        await until(progress, State.WAITING, reason="no-dispatcher")
+        backend = await queue.selection.choose("tenant")
+        assert backend.published("tenant") is None
+
+        start_dispatcher().says("Ignoring the Lease in namespace tenant")
+        await until(progress, State.WAITING, position=1)
+        assert not backend.scope("tenant").reclaim
+
+    from_default = cluster.plane.write_kubeconfig(cluster.kubeconfig.with_name("admin"))
+    async with connect(from_default) as queue:
+        await until(queue.follow("next", cluster.namespace), State.WAITING, position=1)

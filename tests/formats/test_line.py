@@ -1,4 +1,5 @@
 import base64
+import gzip
 import random
 
 import pytest
@@ -17,6 +18,14 @@ def test_a_line_too_long_for_a_config_map_keeps_its_front():
     read = line.LINES.from_json(manifest).places
     assert len(read) > 1000
     assert list(read.items()) == list(places.items())[: len(read)]
+
+
+def test_a_line_is_neither_written_nor_read_past_a_size():
+    bloated = base64.b64encode(gzip.compress(b"{" + b" " * 40_000_000 + b"}", 1)).decode()
+    assert line.PublishedLine("hub", "leader", bloated).places is None
+
+    places = {f"hub/{n}": Place("", "invalid", "x" * 1_000_000, "") for n in range(40)}
+    assert len(line.LINES.from_json(line.manifest("hub", "leader", places)).places) == 30
 
 
 @pytest.mark.parametrize("encoded", ["", "not base64", "AAAA", "H4sIAAAAAAACA6s="])

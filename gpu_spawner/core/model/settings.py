@@ -50,6 +50,7 @@ class Settings:
     namespaces: Mapping[str, NamespaceRule] = field(default_factory=dict)
     strict_serving: bool = False
     dashboard_namespaces: tuple[str, ...] = ("redhat-ods-applications", "opendatahub")
+    dispatcher_namespaces: tuple[str, ...] = ("gpu-spawner",)
     time_limit: float = 0
     team_time_limits: Mapping[str, float] = field(default_factory=dict)
     keep_room_after: float = 30 * 60

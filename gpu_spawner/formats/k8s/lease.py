@@ -1,5 +1,6 @@
 """A dispatcher's Lease: who leads, which namespaces it serves, and what it may do."""
 
+import time
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
@@ -12,6 +13,8 @@ from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, micro
 
 NAME = "gpu-spawner"
 DURATION = 15
+_MAX_DURATION = 60
+_MAX_CLOCK_SKEW = 3600
 LABEL = "gpu-spawner/dispatcher"
 _NAMESPACES = "gpu-spawner/namespaces"
 _RECLAIM = "gpu-spawner/reclaim"
@@ -84,8 +87,10 @@ class _Lease(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-def _read(lease: _Lease) -> Lease:
+def _read(lease: _Lease) -> Lease | None:
     meta, spec = lease.metadata, lease.spec
+    if meta.name != NAME:
+        return None
     allows = next((one for one in Allows if one == meta.annotation(_OWN_NAMESPACE)), None)
     scope = DispatcherScope(
         namespaces=tuple((meta.annotation(_NAMESPACES) or "*").split(",")),
@@ -93,7 +98,12 @@ def _read(lease: _Lease) -> Lease:
         scale_up=meta.annotation(_SCALE_UP) == "true",
         own_namespace=OwnNamespace(meta.namespace, allows) if allows else None,
     )
-    timing = seconds(spec.renew_time), spec.lease_duration_seconds
+    # Neither number may keep a Lease alive long after its holder has gone.
+    renewed = seconds(spec.renew_time)
+    timing = (
+        renewed if 0 < renewed < time.time() + _MAX_CLOCK_SKEW else 0,
+        min(max(spec.lease_duration_seconds, 0), _MAX_DURATION),
+    )
     return Lease(meta.namespace, spec.holder_identity, *timing, scope, str(meta.resource_version))
 
 

@@ -19,7 +19,8 @@ from gpu_spawner.queue.progress import Progress, State
 NO_DISPATCHER = Progress(
     State.WAITING,
     "no-dispatcher",
-    "No dispatcher serves this namespace. Start `gpu-spawner dispatcher`.",
+    "No dispatcher serves this namespace. Start `gpu-spawner dispatcher`, or if one is running, "
+    "set GPU_SPAWNER_NAMESPACE to its namespace.",
     "The queue is not running, so your server will wait until it is. Tell your hub's admin.",
 )
 
@@ -48,9 +49,11 @@ class Builtin(Wrappers):
     def published(self, namespace: str) -> Places | None:
         """None if the last dispatcher has published no line, as the first release does not."""
         lease = self.cluster.lease(namespace)
-        line = lease and self._lines.records.get(f"{lease.namespace}/{LINES.name}")
+        if not (lease and self.cluster.trusts(lease)):
+            return None
+        line = self._lines.records.get(f"{lease.namespace}/{LINES.name}")
         # A dispatcher that stops cleanly takes its name off the Lease.
-        if not (lease and line and lease.holder in ("", line.holder)) or line.places is None:
+        if not (line and lease.holder in ("", line.holder)) or line.places is None:
             return None
         as_of = None if lease.live(time.time()) else lease.renewed
         known = self._read.get(lease.namespace)
