@@ -9,6 +9,8 @@ from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 
 _POD_PREFIX = "pod:"
+# No time that we keep or show is later than this, in the year 2242. Dates end at 9999.
+END_OF_TIME = 2**33
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class Item:
     cleans_up: bool = False  # it deletes itself when it is done
     # The service accounts and Secrets that its pods hold, as ("Kind/name", the field).
     credentials: tuple[tuple[str, str], ...] = ()
+    largest: Resources | None = None  # the most that its pods may take, where it is held to that
 
     @property
     def key(self) -> str:

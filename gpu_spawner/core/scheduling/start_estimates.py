@@ -14,7 +14,7 @@ from operator import itemgetter
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.resources import total
-from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.model.workload import END_OF_TIME, PodSet, Workload
 from gpu_spawner.core.quota.tree import QuotaNode
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.holding import Holding
@@ -181,4 +181,5 @@ class StartEstimates:
 
 
 def _end(start: float, time_limit: float | None) -> float:
-    return start + (time_limit or math.inf) + HANDOVER
+    end = start + (time_limit or math.inf) + HANDOVER
+    return end if end < END_OF_TIME else math.inf
