@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.formats.appwrapper.templates import MAX_REPLICAS
+from gpu_spawner.formats.bounds import MAX_REPLICAS
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import FormatError, amounts
 from gpu_spawner.formats.kserve.inference_service import Component, ComponentSpec, Model

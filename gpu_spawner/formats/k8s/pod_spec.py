@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from gpu_spawner.core.model import constraints
-from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, POD_SLOT, Resources
+from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
 
@@ -121,16 +121,18 @@ class _Amounts(msgspec.Struct):
 
     def _sum(self, where: str, limits: bool) -> Resources:
         read = Requirements.limited if limits else Requirements.requested
-        running = peak = NOTHING
+        # Both change in place. Copying them for each container would take quadratic time.
+        running, peak = Resources(), Resources()
         for index, container in enumerate(self.init_containers):
-            with_it = running + read(
-                container.resources, f"{where}.initContainers[{index}].resources"
-            )
-            peak = peak.at_least(with_it)
-            if container.restart_policy == "Always":
-                running = with_it
+            own = read(container.resources, f"{where}.initContainers[{index}].resources")
+            for name, amount in own.items():
+                peak[name] = max(peak[name], running[name] + amount)
+                if container.restart_policy == "Always":
+                    running[name] += amount
         for index, container in enumerate(self.containers):
-            running += read(container.resources, f"{where}.containers[{index}].resources")
+            own = read(container.resources, f"{where}.containers[{index}].resources")
+            for name, amount in own.items():
+                running[name] += amount
         return running.at_least(peak) if peak else running
 
 

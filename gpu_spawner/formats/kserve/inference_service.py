@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from gpu_spawner.formats.appwrapper.templates import replicas
+from gpu_spawner.formats.bounds import bounded, replicas
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, convert
 from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, ModelFormat, ServingPod, Workers
@@ -39,6 +39,7 @@ class Model(Fields):
 
 class ComponentSpec(ServingPod):
     min_replicas: int | None = None
+    max_replicas: int = 0
     worker_spec: Workers | None = None
     resource_claims: list[Json] = []
 
@@ -95,7 +96,8 @@ def _read(service: _Service) -> Service:
     stable = _predictor(("predictor",), spec.predictor, 1)
     components = [stable]
     for index, canary in enumerate(spec.canary):
-        share = math.ceil(stable.replicas * canary.traffic_percent / 100)
+        percent = bounded(canary.traffic_percent, f"spec.canary[{index}].trafficPercent", most=100)
+        share = math.ceil(stable.replicas * percent / 100)
         inherited = {key: value for key, value in spec.predictor.items() if key != "minReplicas"}
         overlaid = _overlay(inherited, canary.predictor)
         components.append(_predictor(("canary", index, "predictor"), overlaid, share))
@@ -121,7 +123,8 @@ def _component(path: tuple[str | int, ...], block: Json, default_replicas: int) 
     spec = convert(block, ComponentSpec, where)
     spec.pod_set(where)
     if spec.worker_spec:
-        spec.worker_spec.pod_set(f"{where}.workerSpec")
+        spec.worker_spec.check(f"{where}.workerSpec")
+    replicas(spec.max_replicas, f"{where}.maxReplicas")
     least = default_replicas if spec.min_replicas is None else spec.min_replicas
     # Even one that scales to zero needs a replica to answer at all.
     return Component(path, spec, max(1, replicas(least, f"{where}.minReplicas")))

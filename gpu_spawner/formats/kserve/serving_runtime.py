@@ -7,6 +7,7 @@ import msgspec
 
 from gpu_spawner.core.model.gpu_setting import GpuSetting
 from gpu_spawner.formats import yaml_text
+from gpu_spawner.formats.bounds import MAX_CONTAINERS, replicas
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.k8s.pod_spec import Container, PodSpec
 from gpu_spawner.formats.kind import (
@@ -28,7 +29,7 @@ GPU_SETTING = "opendatahub.io/gpu-setting"
 MODEL_CONTAINERS = ("kserve-container", "worker-container")
 
 # A review takes longer as these lists grow, and every other review waits while it runs.
-AT_MOST_100 = msgspec.Meta(max_length=100)
+AT_MOST_100 = msgspec.Meta(max_length=MAX_CONTAINERS)
 _API = "serving.kserve.io/v1alpha1"
 
 
@@ -40,6 +41,7 @@ class ServingPod(PodSpec):
     """The part of a pod's spec that KServe's kinds have inline."""
 
     containers: Annotated[list[NamedContainer], AT_MOST_100] = []  # type: ignore[assignment]
+    init_containers: Annotated[list[Container], AT_MOST_100] = []
 
     @property
     def model_index(self) -> int:
@@ -53,6 +55,11 @@ def model_index(names: list[str]) -> int:
 class Workers(ServingPod):
     pipeline_parallel_size: int | None = None
     tensor_parallel_size: int | None = None
+
+    def check(self, where: str) -> None:
+        self.pod_set(where)
+        replicas(self.pipeline_parallel_size or 0, f"{where}.pipelineParallelSize")
+        replicas(self.tensor_parallel_size or 0, f"{where}.tensorParallelSize")
 
 
 class ModelFormat(Fields):
@@ -98,7 +105,8 @@ def _runtime(kind: str, meta: Meta, spec: Json, template_in: str = "") -> Runtim
     typed = convert(spec, RuntimeSpec, "spec")
     typed.pod_set()
     if typed.worker_spec:
-        typed.worker_spec.pod_set("spec.workerSpec")
+        typed.worker_spec.check("spec.workerSpec")
+    replicas(typed.replicas, "spec.replicas")
     annotations = texts(meta.annotations)
     annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     namespace = "" if kind == "ClusterServingRuntime" else meta.namespace

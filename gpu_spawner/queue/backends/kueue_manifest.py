@@ -9,6 +9,7 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.appwrapper import templates
 from gpu_spawner.formats.appwrapper.wrapper import REQUEUE
+from gpu_spawner.formats.bounds import bounded
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kueue.submitted import (
     ADMISSION_GATE,
@@ -68,7 +69,7 @@ def as_pod(request: Request, queue: str) -> Json:
 def _metadata(request: Request, queue: str) -> Json:
     labels = {**request.labels, REQUEST_LABEL: request.name, QUEUE_LABEL: queue}
     if request.time_limit:
-        labels[TIME_LIMIT_LABEL] = str(request.time_limit)
+        labels[TIME_LIMIT_LABEL] = str(bounded(request.time_limit, f"{request.name}: time_limit"))
     digest = sha256(msgspec.json.encode([labels, request.objects], order="sorted")).hexdigest()
     annotations = {**request.annotations, DIGEST: digest, REQUEUE: str(request.requeue).lower()}
     return {"namespace": request.namespace, "labels": labels, "annotations": annotations}
