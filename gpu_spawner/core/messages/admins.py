@@ -190,6 +190,10 @@ def explain_ending(ending: Ending) -> str:
         Cause.TOO_FEW_PODS: f"Too few of its pods started in time: {ending.detail} did.",
         Cause.NOT_CREATED: f"Its objects cannot be created yet: {ending.detail}",
         Cause.REJECTED: f"The API server rejected {ending.detail}",
+        Cause.OUTGROWN: (
+            f"{ending.detail} was edited beyond what was admitted. To run more, submit a wrapper "
+            f"that asks for it."
+        ),
         Cause.EVICTED: f"The queue evicted it: {ending.detail}",
         Cause.RECLAIMED: f"Its quota is reclaimed for {ending.detail}.",
     }[ending.cause]

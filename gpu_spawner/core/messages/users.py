@@ -154,6 +154,7 @@ def explain_ending(ending: Ending) -> str:
         Cause.TOO_FEW_PODS: "It did not start in time.",
         Cause.NOT_CREATED: "The cluster cannot accept it yet.",
         Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
+        Cause.OUTGROWN: "It was changed to use more than it had been given.",
         Cause.EVICTED: ENDED_BY_QUEUE,
         Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
     }[ending.cause]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.resources import PODS, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item, Workload
 
@@ -26,11 +27,18 @@ class Cause(StrEnum):
     NOT_CREATED = "not-created"
     REJECTED = "rejected"
     RECLAIMED = "reclaimed"
+    OUTGROWN = "outgrown"
     EVICTED = "evicted"  # by another queue, for a reason of its own
 
     @property
     def requeues(self) -> bool:
-        return self in (self.UNSCHEDULABLE, self.TOO_FEW_PODS, self.NOT_CREATED, self.RECLAIMED)
+        return self in (
+            self.UNSCHEDULABLE,
+            self.TOO_FEW_PODS,
+            self.NOT_CREATED,
+            self.RECLAIMED,
+            self.OUTGROWN,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +57,22 @@ def item_state(item: Item, conditions: frozenset[str] | None) -> ItemState:
     done = any(wanted in found for wanted in item.done_when for found in conditions)
     succeeded = done or not conditions.isdisjoint({"complete", "succeeded"})
     return ItemState.SUCCEEDED if succeeded else ItemState.ACTIVE
+
+
+def outgrows(item: Item, largest: Resources | None) -> bool:
+    """Whether an object that can now take `largest` is more than was admitted. None is no limit.
+
+    CPU and memory are not compared, because admission webhooks add to them unasked. Nor is the
+    number of pods of another project's kind, whose controller may add pods that need no device.
+    """
+    if item.largest is None or largest is None:
+        return item.largest is not None
+    own_kind = item.api_version in ("apps/v1", "batch/v1")
+    return any(
+        amount > item.largest[name]
+        for name, amount in largest.items()
+        if is_extended(name) or (name == PODS and own_kind)
+    )
 
 
 def next_ending(
