@@ -181,6 +181,8 @@ class Dispatcher:
                 self._runs.start(wrapper, self._objects.create)
             elif self._objects.unwatched(wrapper):
                 self._runs.start(wrapper, self._objects.watch)
+            elif self._objects.outgrown(wrapper):
+                self._runs.start(wrapper, self._objects.scale_back)
             else:
                 return steps.admitted(wrapper, self._objects.states(wrapper))
             return status

@@ -55,5 +55,11 @@ def _slim(status: Status) -> Status:
     """Without what the pod's own status already says, so that its changes cause no write."""
     counts = dict.fromkeys(("pending", "running", "succeeded", "failed", "generation"), 0)
     return status.but(
-        conditions=(), queuejobstate="", isdispatched=False, charged={}, notice="", **counts
+        conditions=(),
+        queuejobstate="",
+        isdispatched=False,
+        charged={},
+        terms=None,
+        notice="",
+        **counts,
     )

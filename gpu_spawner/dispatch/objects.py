@@ -1,13 +1,15 @@
 """The objects inside admitted wrappers: creating them, watching them and deleting them."""
 
 import asyncio
+import logging
 from typing import Any
 
 from gpu_spawner.core.model.workload import Item
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state, outgrows
 from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
 from gpu_spawner.formats.appwrapper import templates
 from gpu_spawner.formats.appwrapper.item import item_kind
+from gpu_spawner.formats.appwrapper.part import Part
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s import refusal
 from gpu_spawner.formats.k8s.pod import (
@@ -21,6 +23,8 @@ from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_bl
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
+
+log = logging.getLogger(__name__)
 
 _RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
 
@@ -111,11 +115,60 @@ class Objects:
                 states[item.key] = item_state(item, _conditions(item, found, wrapper.meta.uid))
         return states
 
+    def outgrown(self, wrapper: Wrapper) -> list[Item]:
+        """The items that have been scaled or edited to more than was admitted."""
+        grown = []
+        for item in wrapper.workload.items:
+            cache = self._caches.get((item.api_version, item.kind))
+            if item.largest is None or not cache or cache.state is not State.CURRENT:
+                continue
+            found = cache.records.get(f"{wrapper.meta.namespace}/{item.name}")
+            ours = found and found.wrapper_uid == wrapper.meta.uid
+            running = ours and item.key not in wrapper.status.finisheditems
+            if found and running and outgrows(item, found.largest):
+                grown.append(item)
+        return grown
+
+    async def scale_back(self, wrapper: Wrapper) -> Ending | None:
+        """Undo their growth, so that the admitted pods run on. If that fails, the run ends."""
+        for item in self.outgrown(wrapper):
+            try:
+                if await self._scale_back(wrapper, item):
+                    continue
+            except ApiError as error:
+                if error.transient:
+                    raise
+                log.warning("%s cannot be scaled back: %s", item.key, error.message)
+            return Ending(Cause.OUTGROWN, detail=item.key)
+        return None
+
+    async def _scale_back(self, wrapper: Wrapper, item: Item) -> bool:
+        resource = await self._client.discover(item.api_version, item.kind)
+        found = await self._client.get(resource, wrapper.meta.namespace, item.name)
+        if not found or not (field := templates.size_field(found)):
+            return False
+        count = sum(pods.count for pods in wrapper.workload.pod_sets if pods.item == item.key)
+        spec = {field: count} | templates.confinement(Part(without_blanks(found)))
+        after = item_kind(resource).from_json(found | {"spec": found["spec"] | spec})
+        if outgrows(item, after.largest):
+            return False
+        log.info("Scaling %s of %s back to %d.", item.key, wrapper.workload.title, count)
+        patched = await self._client.patch(
+            resource, wrapper.meta.namespace, item.name, {"spec": spec}
+        )
+        self._caches[item.api_version, item.kind].assume(patched)
+        # An admission webhook may have undone the patch.
+        return item not in self.outgrown(wrapper)
+
     async def delete(self, wrapper: Wrapper) -> None:
         """Delete what its last run created. Finished items stay, for their logs."""
+        items = {item.key: item for item in wrapper.workload.items}
         for entry in wrapper.status.objects:
             api_version, kind, name = entry.rsplit("/", 2)
-            if f"{kind}/{name}" in wrapper.status.finisheditems:
+            item = items.get(f"{kind}/{name}")
+            finished = f"{kind}/{name}" in wrapper.status.finisheditems
+            # One that cleans up after itself was taken for finished if it merely lost our label.
+            if finished and not (item and item.cleans_up):
                 continue
             try:
                 resource = await self._client.discover(api_version, kind)
@@ -126,7 +179,13 @@ class Objects:
                     raise
                 continue
             meta = convert(found or {}, Object).metadata
-            if any(owner.uid == wrapper.meta.uid for owner in meta.owner_references):
+            if finished and item and found:
+                conditions = item_kind(resource).from_json(found).conditions
+                if item_state(item, conditions) is not ItemState.ACTIVE:
+                    continue
+            # Either mark will do, so that removing one does not outlast a time limit.
+            marks = (meta.annotation(UID_ANNOTATION), *(o.uid for o in meta.owner_references))
+            if wrapper.meta.uid in marks:
                 await self._client.delete(resource, meta.namespace, name, meta.uid)
 
 
@@ -149,6 +208,8 @@ def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
         TEAMS_ANNOTATION: wrapper.status.teams,
     }
     templates.mark(stamped, {WRAPPER_LABEL: wrapper.meta.name}, annotations)
+    if confined := templates.confinement(Part(stamped)):
+        stamped["spec"] |= confined
     owner = WRAPPERS.resource.owner_reference(wrapper.meta.name, wrapper.meta.uid)
     stamped["metadata"] |= {"namespace": wrapper.meta.namespace, "ownerReferences": [owner]}
     return stamped

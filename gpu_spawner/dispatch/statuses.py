@@ -18,6 +18,7 @@ from gpu_spawner.formats.appwrapper.status import (
     Status,
     moment,
 )
+from gpu_spawner.formats.appwrapper.terms import Terms
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.pod import write_teams
 
@@ -33,6 +34,7 @@ _MCAD_REASONS = {
     Cause.NOT_CREATED: "ItemCreationFailure.",
     Cause.REJECTED: "ItemCreationFailure.",
     Cause.RECLAIMED: "QuotaReclaimed",
+    Cause.OUTGROWN: "ItemOutgrewAdmission",
 }
 
 
@@ -95,6 +97,7 @@ def admitted(
         notice=users.explain(verdict) if released else "",
         teams=write_teams(teams),
         charged=dict(wrapper.workload.demand),
+        terms=_terms(wrapper),
         systempriority=wrapper.workload.priority,
         generation=wrapper.meta.generation,
         objects=tuple(f"{item.api_version}/{item.key}" for item in items),
@@ -105,6 +108,16 @@ def admitted(
         absent=False,
         reclaiming=False,
     )
+
+
+def with_terms(wrapper: Wrapper) -> Status:
+    """The first release recorded no terms. Work that it admitted is held to its present spec."""
+    status = wrapper.status
+    return status if status.terms or wrapper.fault else status.but(terms=_terms(wrapper))
+
+
+def _terms(wrapper: Wrapper) -> Terms:
+    return Terms.of(wrapper.workload, wrapper.max_requeues, wrapper.may_requeue)
 
 
 def counted(status: Status, pods: Sequence[Pod]) -> Status:
@@ -169,6 +182,7 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
         evicted=status.evicted or cause is Cause.RECLAIMED,
         admittedat=None,
         charged={},
+        terms=None,
         teams="",
         placed=False,
         released=False,

@@ -99,7 +99,7 @@ class Steps:
         line, workload, now = self.line, wrapper.workload, self.line.now
         snapshot, pods = line.state.snapshot, self.pods_of(workload)
         succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
-        status = statuses.running(wrapper.status, pods, succeeded, now)
+        status = statuses.running(statuses.with_terms(wrapper), pods, succeeded, now)
         contested = not status.placed and line.unmanaged_pods.contests(
             line.state.shape_of(workload)
         )
@@ -111,6 +111,9 @@ class Steps:
             )
         if newcomer := line.victims.get(workload.key):
             at = workload.evict_at or now + self._notice
+            if workload.exists:
+                # A pod's tenant could write a later time into its annotation.
+                at = min(at, now + self._notice)
             ending = Ending(Cause.RECLAIMED, at, newcomer.title)
             # Evict only once the newcomer's status says that the room is for it. Otherwise older
             # work would take what is freed.

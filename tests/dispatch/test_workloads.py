@@ -88,6 +88,44 @@ def test_deadlines(cluster):
     eventually(lambda: not (cluster.get("Pod", "timed") or cluster.get("Deployment", "short")))
 
 
+def test_editing_a_running_wrapper_changes_nothing(cluster):
+    limit = {"dispatchDuration": {"limit": 4}}
+    cluster.create(wrapper("edited", job("edited", 1), schedulingSpec=limit))
+    reaches(cluster, "edited", running=1)
+    larger = wrapper("edited", job("other", 1, parallelism=2))["spec"]
+    cluster.patch("AppWrapper", "edited", {"spec": larger | {"schedulingSpec": None}})
+
+    cluster.create(wrapper("next"))
+    reaches(cluster, "next", running=1)
+    assert status(cluster, "edited")["state"] == "Running"
+    cluster.patch("Job", "edited", {"metadata": {"ownerReferences": None}})
+    reaches(cluster, "edited", state="Failed", reason="time-limit")
+    eventually(lambda: not cluster.get("Job", "edited"))
+
+
+def test_scaling_or_editing_what_a_wrapper_created_gains_nothing(cluster):
+    cluster.create(wrapper("grow", deployment("web", 1), job("batch", completions=5)))
+    reaches(cluster, "grow", running=2)
+
+    cluster.patch("Deployment", "web", {"spec": {"replicas": 2}})
+    cluster.patch("Job", "batch", {"spec": {"parallelism": 5}})
+    eventually(lambda: cluster.get("Deployment", "web")["spec"]["replicas"] == 1)
+    eventually(lambda: cluster.get("Job", "batch")["spec"]["parallelism"] == 1)
+
+    cluster.kubectl("set", "image", "deployment/web", "main=newer")
+
+    def images():
+        pods = cluster.list("Pod", labels={"app": "web"})
+        return [one["spec"]["containers"][0]["image"] for one in pods]
+
+    eventually(lambda: images() == ["newer"])
+    assert "numberOfRequeueings" not in reaches(cluster, "grow", state="Running")
+
+    cluster.patch("Deployment", "web", {"spec": deployment("web", 2)["spec"]})
+    assert "Deployment/web was edited" in reaches(cluster, "grow", reason="outgrown")["message"]
+    eventually(lambda: not cluster.get("Deployment", "web"))
+
+
 def test_a_wrapper_creates_only_what_it_may(cluster):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "allowed"}}
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "mine"}}

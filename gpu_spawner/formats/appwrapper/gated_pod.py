@@ -17,10 +17,11 @@ from gpu_spawner.formats.k8s.pod import (
     PodObject,
     membership,
 )
-from gpu_spawner.formats.kind import Json, Kind
+from gpu_spawner.formats.kind import Json, Kind, seconds
 
 # A pod's own status has no room for ours, so it is kept here, as a wrapper's would be.
 STATUS_ANNOTATION = "gpu-spawner/status"
+_CLOCK_SKEW = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,10 @@ class GatedPod(Wrapper):
     gates: tuple[str, ...] = ()
     # Set for a pod of a wrapper's Job or Deployment, whose quota that wrapper already holds.
     parent: Membership | None = None
+
+    @property
+    def attended(self) -> bool:
+        return False
 
     def patch(self, status: Status) -> Json:
         """Record the status and, if it admits the pod, lift the gate in the same write."""
@@ -54,6 +59,9 @@ def _read(pod: PodObject) -> GatedPod | None:
         status = json_text.decode(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
     except msgspec.DecodeError:
         status = Status()
+    # We never write these for a pod, and each would move it up the line or change its charge.
+    status = status.but(systempriority=0, invitedat=None, absent=False, terms=None, objects=())
+    status = status.in_range(max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW))
     # A tenant can forge the annotation, so the gate decides: a pod that has it is waiting, and a
     # pod without it is charged.
     status = Status() if GATE in gates and status.canrun else status
@@ -68,6 +76,7 @@ def _read(pod: PodObject) -> GatedPod | None:
         pod_sets=(pod_set,),
         demand=pod_set.requests,
         exists=True,
+        absent=False,
     )
     if workload.phase is Phase.ADMITTED and not workload.admitted_at:
         workload = replace(workload, admitted_at=workload.created)

@@ -6,12 +6,21 @@ from typing import Any
 import msgspec
 
 from gpu_spawner.core.model.resources import POD_SLOT, Resources
-from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
-from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.core.model.workload import Item, Phase, PodSet, Workload, demand_of
+from gpu_spawner.formats.appwrapper import kinds, templates
+from gpu_spawner.formats.appwrapper.part import Part, Uncounted
 from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.bounds import (
+    MAX_CONTAINERS,
+    MAX_REPLICAS,
+    MIN_INT,
+    bounded,
+    clamped,
+    replicas,
+)
 from gpu_spawner.formats.k8s.credentials import credentials_in
 from gpu_spawner.formats.k8s.pod_spec import Requirements
-from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert
+from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert, without_blanks
 
 MAX_ITEMS = 100
 MAX_POD_SETS = 100
@@ -44,7 +53,7 @@ class _Requeuing(Fields):
         """How long `minAvailable` pods may take to start, after this many attempts."""
         growth = {"exponential": 1 << min(requeues, 20), "linear": requeues + 1}
         allowed = self.time_in_seconds * growth.get(self.growth_type, 1)
-        return min(allowed, self.max_time_in_seconds or allowed)
+        return clamped(min(allowed, self.max_time_in_seconds or allowed))
 
 
 class _Duration(Fields):
@@ -84,6 +93,10 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         raise FormatError("spec.resources.Items is not supported. Use GenericItems.")
     if not 0 < len(spec.resources.items) <= MAX_ITEMS:
         raise FormatError(f"spec.resources.GenericItems must list 1 to {MAX_ITEMS} objects.")
+    # Work that an earlier release or MCAD admitted may be past a limit, and must still be read.
+    waiting = workload.phase is Phase.WAITING
+    if waiting:
+        _check_numbers(spec)
     _check_count(sum(len(entry.custompodresources) for entry in spec.resources.items))
     items: list[Item] = []
     pod_sets: list[PodSet] = []
@@ -95,8 +108,8 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         item = _item(entry, f"{where}.generictemplate")
         if any(item.key == other.key for other in items):
             raise FormatError(f"{where}: {item.key} is listed twice. Rename one.")
-        pods, needs = _pods(entry, where)
-        items.append(item)
+        pods, needs, exact = _pods(entry, where, waiting)
+        items.append(replace(item, largest=needs) if exact and waiting else item)
         for position, pod_set in enumerate(pods, index):
             instance_type = "".join(ordered[position : position + 1])
             pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
@@ -110,11 +123,23 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         pod_sets=tuple(pod_sets),
         # Editing the spec of admitted work changes nothing that runs, so it changes no charge.
         demand=workload.demand or demand.positive(),
-        priority=int(status.systempriority) if status.admittedat else spec.priority,
-        time_limit=scheduling.dispatch_duration.limit or None,
-        min_available=scheduling.min_available,
+        priority=workload.priority if status.admittedat else clamped(spec.priority, MIN_INT),
+        time_limit=clamped(scheduling.dispatch_duration.limit) or None,
+        min_available=clamped(scheduling.min_available),
         start_within=scheduling.requeuing.allowance(status.requeues),
     )
+
+
+def _check_numbers(spec: WrapperSpec) -> None:
+    scheduling, where = spec.scheduling_spec, "spec.schedulingSpec"
+    requeuing = scheduling.requeuing
+    bounded(spec.priority, "spec.priority", MIN_INT)
+    bounded(scheduling.dispatch_duration.limit, f"{where}.dispatchDuration.limit")
+    bounded(requeuing.time_in_seconds, f"{where}.requeuing.timeInSeconds")
+    bounded(requeuing.max_time_in_seconds, f"{where}.requeuing.maxTimeInSeconds")
+    # For these two, a negative number means the same as zero.
+    bounded(requeuing.max_num_requeuings, f"{where}.requeuing.maxNumRequeuings", MIN_INT)
+    bounded(scheduling.min_available, f"{where}.minAvailable", MIN_INT)
 
 
 def _check_count(pod_sets: int) -> None:
@@ -127,11 +152,20 @@ def _check_count(pod_sets: int) -> None:
 
 
 def _check_pods(pod_sets: list[PodSet]) -> None:
-    if (pods := sum(pod_set.count for pod_set in pod_sets)) > templates.MAX_REPLICAS:
+    if (pods := sum(pod_set.count for pod_set in pod_sets)) > MAX_REPLICAS:
         raise FormatError(
             f"spec.resources.GenericItems has {pods:,} pods in all. Use at most "
-            f"{templates.MAX_REPLICAS:,}, or split it into several wrappers."
+            f"{MAX_REPLICAS:,}, or split it into several wrappers."
         )
+
+
+def _check_init_containers(manifest: Part) -> None:
+    for template, _ in templates.find(manifest):
+        spec = template / "spec"
+        if len(spec.get("initContainers", list[Any]())) > MAX_CONTAINERS:
+            raise FormatError(
+                f"{spec.path}.initContainers is too long. Use at most {MAX_CONTAINERS}."
+            )
 
 
 class _Manifest(Object, kw_only=True):
@@ -156,23 +190,37 @@ def _item(entry: _Item, where: str) -> Item:
     )
 
 
-def _pods(entry: _Item, where: str) -> tuple[list[PodSet], Resources]:
-    """An item's pods and demand: the larger of what it declares and what its templates show."""
-    shown = templates.pod_sets(entry.generictemplate, f"{where}.generictemplate")
+def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resources, bool]:
+    """An item's first pods, its demand at its largest, and whether its kind's rules gave those.
+
+    The demand is the larger of what it declares and what its own fields show.
+    """
     declared = []
     for index, pods in enumerate(entry.custompodresources):
         path = f"{where}.custompodresources[{index}]"
         # MCAD reads a zero request as "use the limit".
         requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
-        count = templates.replicas(pods.replicas, f"{path}.replicas")
+        count = replicas(pods.replicas, f"{path}.replicas")
         declared.append(PodSet(Resources({**requests, **POD_SLOT}), count))
-    demand = demand_of(shown).at_least(demand_of(declared))
+    manifest = Part(without_blanks(entry.generictemplate), f"{where}.generictemplate")
+    try:
+        counted, exact = kinds.pods_of(manifest), kinds.is_known(manifest)
+        _check_init_containers(manifest)
+    except FormatError as error:
+        if waiting and not isinstance(error, Uncounted):
+            raise
+        if waiting and isinstance(error, Uncounted) and not demand_of(declared)[error.resource]:
+            fix = f"or declare its pods in {where}.custompodresources"
+            raise FormatError(f"{error}, {fix}.") from None
+        counted, exact = kinds.guess(manifest), False
+    shown = [pods.first for pods in counted]
+    demand = kinds.largest(counted).at_least(demand_of(declared))
     if not shown:
-        return declared, demand
+        return declared, demand, exact
     if len(shown) == 1 and sum(pods.count for pods in declared) >= shown[0].count > 0:
         one = shown[0]
         shown = [
             replace(one, requests=one.requests.at_least(pods.requests), count=pods.count)
             for pods in declared
         ]
-    return shown, demand
+    return shown, demand, exact

@@ -4,7 +4,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from gpu_spawner.formats.kind import Json, micro_time
+from gpu_spawner.core.model.workload import END_OF_TIME
+from gpu_spawner.formats.appwrapper.terms import Terms
+from gpu_spawner.formats.bounds import MIN_INT, clamped
+from gpu_spawner.formats.kind import Json, micro_time, seconds
 
 PENDING = "Pending"
 RUNNING = "Running"
@@ -12,6 +15,8 @@ COMPLETED = "Completed"
 FAILED = "Failed"
 
 SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
+
+_TIMES = ("controllerfirsttimestamp", "admittedat", "notbefore", "invitedat", "evictat")
 
 
 class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -46,6 +51,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     team: str = ""
     teams: str = ""  # tree=leaf pairs, fixed at admission
     charged: dict[str, int] = {}  # its demand at admission
+    terms: Terms | None = None  # all else that is fixed at admission
     generation: int = 0  # of the spec that was admitted
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None
@@ -61,6 +67,17 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def but(self, **changes: object) -> "Status":
         return msgspec.structs.replace(self, **changes)
+
+    def in_range(self, earliest: float = 0) -> "Status":
+        """A tenant can write a gated pod's status, and a wrapper's under MCAD's oldest CRD."""
+        times = {
+            field: moment(min(max(at, earliest), END_OF_TIME))
+            for field in _TIMES
+            if (found := getattr(self, field))
+            and not earliest <= (at := seconds(found)) <= END_OF_TIME
+        }
+        priority = clamped(self.systempriority, MIN_INT)
+        return self.but(requeues=clamped(self.requeues), systempriority=priority, **times)
 
     def noting(self, type_: str, now: float, reason: str = "", message: str = "") -> "Status":
         """With this as the latest condition. There is one of each type, so they stay bounded."""

@@ -9,6 +9,7 @@ from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.appwrapper.spec import as_specified, read_spec
 from gpu_spawner.formats.appwrapper.status import COMPLETED, FAILED, PENDING, Status
+from gpu_spawner.formats.bounds import clamped
 from gpu_spawner.formats.k8s.pod import read_teams
 from gpu_spawner.formats.kind import (
     FormatError,
@@ -48,6 +49,8 @@ class Wrapper:
 
     @property
     def may_requeue(self) -> bool:
+        if self.status.terms:
+            return self.status.terms.requeue
         return self.meta.annotation(REQUEUE).strip().lower() != "false"
 
     @property
@@ -90,19 +93,27 @@ def _answered(meta: Meta, status: Status) -> bool:
 
 
 def _read(wrapper: _Wrapper) -> Wrapper:
-    meta, status = wrapper.metadata, wrapper.status
+    meta, status = wrapper.metadata, wrapper.status.in_range()
     meta.namespace = meta.namespace or "default"
     # This annotation repeats the whole spec, which would double the memory of the cache.
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    workload = as_recorded(meta, status)
+    found = _as_written(as_recorded(meta, status), wrapper, status)
+    if not (terms := status.terms):
+        return found
+    return replace(
+        found, workload=terms.applied_to(found.workload), max_requeues=terms.max_requeues
+    )
+
+
+def _as_written(workload: Workload, wrapper: _Wrapper, status: Status) -> Wrapper:
     try:
         spec = read_spec(wrapper.spec)
         workload = as_specified(workload, spec, status)
     except FormatError as error:
-        return Wrapper(replace(workload, fault=str(error)), meta, status)
+        return Wrapper(replace(workload, fault=str(error)), wrapper.metadata, status)
     manifests = msgspec.json.encode([item.generictemplate for item in spec.resources.items])
-    limit = spec.scheduling_spec.requeuing.max_num_requeuings
-    return Wrapper(workload, meta, status, manifests, limit)
+    limit = clamped(spec.scheduling_spec.requeuing.max_num_requeuings)
+    return Wrapper(workload, wrapper.metadata, status, manifests, limit)
 
 
 def as_recorded(meta: Meta, status: Status) -> Workload:
@@ -118,6 +129,7 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         uid=meta.uid,
         labels=texts(meta.labels),
         demand=Resources(status.charged if phase is Phase.ADMITTED else {}),
+        priority=int(status.systempriority) if status.admittedat else 0,
         created=seconds(meta.creation_timestamp),
         first_seen=seconds(status.controllerfirsttimestamp),
         arrival=int(version) if version.isdecimal() and not status.controllerfirsttimestamp else 0,

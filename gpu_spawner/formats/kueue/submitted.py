@@ -6,7 +6,9 @@ import msgspec
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
-from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.formats.appwrapper import kinds
+from gpu_spawner.formats.appwrapper.part import Part, Pods, Uncounted
+from gpu_spawner.formats.bounds import clamped
 from gpu_spawner.formats.k8s.pod import PODS, PodObject
 from gpu_spawner.formats.kind import (
     Fields,
@@ -51,7 +53,7 @@ def _workload(meta: Meta, pod_sets: list[PodSet]) -> Workload:
         uid=meta.uid,
         labels=texts(meta.labels),
         created=seconds(meta.creation_timestamp),
-        time_limit=int(limit) if limit.isdecimal() else None,
+        time_limit=clamped(float(limit)) if limit.isdecimal() else None,
     )
 
 
@@ -71,9 +73,9 @@ class _Wrapper(Object):
 def _read_wrapper(wrapper: _Wrapper) -> Submitted:
     components = wrapper.spec.components
     pod_sets = [
-        replace(pod_set, item=str(template.get("kind")))
+        replace(pods.first, item=str(template.get("kind")))
         for index, template in enumerate(without_blanks(c.template) for c in components)
-        for pod_set in templates.pod_sets(template, f"spec.components[{index}].template")
+        for pods in _pods(Part(template, f"spec.components[{index}].template"))
     ]
     status, unhealthy = wrapper.status, wrapper.status.condition("Unhealthy")
     detail = f"{unhealthy.reason}: {unhealthy.message}" if unhealthy.true else ""
@@ -81,6 +83,14 @@ def _read_wrapper(wrapper: _Wrapper) -> Submitted:
     return Submitted(
         wrapper.metadata, workload, status.phase, detail, status.condition("PodsReady").true
     )
+
+
+def _pods(template: Part) -> list[Pods]:
+    """Kueue does the charging, so an object that we cannot count is no fault here."""
+    try:
+        return kinds.pods_of(template)
+    except Uncounted:
+        return kinds.guess(template)
 
 
 def _read_pod(pod: PodObject) -> Submitted:

@@ -58,7 +58,7 @@ def test_demand_is_the_larger_of_what_is_declared_and_the_templates(declared, gp
         ([pod("")], "metadata.name is missing"),
         ([pod("p", memory="1GB")], '"1GB" is not a quantity'),
         ([deployment("d", replicas=-1)], "spec.replicas: -1 is out of range"),
-        ([job("j", completions=-1)], "spec.completions: -1 is negative"),
+        ([job("j", completions=-1)], "spec.completions: -1 is out of range"),
         (
             [with_spec(job("j"), template={"metadata": "x", "spec": pod_spec()})],
             "template.metadata",
