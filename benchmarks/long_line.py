@@ -40,9 +40,9 @@ _ROUNDS = 3
 _REFRESH = 5
 _HUB_CONFIG = """
 import asyncio, pathlib, runpy
-runpy.run_path({stalls!r})["record"](asyncio.get_event_loop(), pathlib.Path("stalls"))
+recorder = runpy.run_path({stalls!r})
+recorder["record"](asyncio.get_running_loop(), pathlib.Path("stalls"))
 gpu_spawner.hub.configure(c, dispatcher=False)
-c.JupyterHub.log_level = "WARNING"
 c.JupyterHub.pid_file = "pid"
 """
 
