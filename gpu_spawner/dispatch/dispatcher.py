@@ -34,6 +34,7 @@ from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.feed import Feed, Update
+from gpu_spawner.queue.gauges import samples
 from gpu_spawner.queue.selection import crd_is_ours
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,8 @@ class Dispatcher:
                 while True:
                     blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
                     blind = blind or not await self._owns_the_crd()
+                    if blind:
+                        self._publisher.withdraw()
                     due = math.inf if blind else await self._turn()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
 
@@ -116,11 +119,13 @@ class Dispatcher:
         update, wrappers, busy = self._feed.take(), self._wrappers(), set(self._runs.busy)
         touched, self._touched = update.touched | self._touched, set()
 
+        if full:
+            self._writer.forgive()
         line = await asyncio.to_thread(self._decide, update, wrappers, full)
         if full:
             places = await asyncio.to_thread(places_in, line)
             self._publisher.offer(places)
-            metrics.LATEST.seen = line.state, places
+            metrics.LATEST[:] = await asyncio.to_thread(samples, line.state, places)
             uids = {wrapper.meta.uid for wrapper in wrappers.values()}
             self._runs.keep_only(uids)
             self._arrivals.keep_only(uids)
@@ -128,6 +133,8 @@ class Dispatcher:
         due = await self._step(line, wrappers, wrappers if full else dict.fromkeys(moving), busy)
         if full:
             self._pace.passed(began, time.time())
+            # An estimate that has passed must be withdrawn, even if nothing else happens.
+            self._pace.wake_at(min(line.estimates.starts_by.values(), default=math.inf))
         self._pace.wake_at(due)
         await self._writer.flush()
         if full:

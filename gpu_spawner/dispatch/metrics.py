@@ -1,26 +1,12 @@
 """The dispatcher's metrics."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from gpu_spawner.core.messages.places import Place
-from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample, samples
+from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample
 
-
-@dataclass
-class _Latest:
-    seen: tuple[ClusterState, Mapping[str, Place]] | None = None  # None on a standby
-
-    def samples(self) -> list[Sample]:
-        return samples(*self.seen) if self.seen else []
-
-
-LATEST = _Latest()
+LATEST: list[Sample] = []  # as of the last full pass, and empty on a standby
 REGISTRY = CollectorRegistry()
-REGISTRY.register(Gauges(LATEST.samples))
+REGISTRY.register(Gauges(lambda: LATEST))
 
 WAIT = Histogram(
     "gpu_spawner_admission_wait_seconds",

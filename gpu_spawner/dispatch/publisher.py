@@ -19,7 +19,7 @@ _RETRY_REFUSAL = 30
 class Publisher:
     def __init__(self, client: Client, holder: str) -> None:
         self._client, self._holder = client, holder
-        self._latest: Mapping[str, Place] = {}
+        self._latest: Mapping[str, Place] | None = None
         self._offered = asyncio.Event()
 
     def offer(self, places: Mapping[str, Place]) -> None:
@@ -27,14 +27,21 @@ class Publisher:
         self._latest = places
         self._offered.set()
 
+    def withdraw(self) -> None:
+        """While we cannot keep the line up to date, readers are better off working it out."""
+        if self._latest is not None:
+            self._latest = None
+            self._offered.set()
+
     async def run(self) -> None:
         published, complaint = None, ""
         while True:
             await self._offered.wait()
             self._offered.clear()
-            manifest = await asyncio.to_thread(
-                line.manifest, self._client.namespace, self._holder, self._latest
-            )
+            namespace, places = self._client.namespace, self._latest
+            manifest = line.empty_manifest(namespace)
+            if places is not None:
+                manifest = await asyncio.to_thread(line.manifest, namespace, self._holder, places)
             if manifest == published:
                 continue
             try:

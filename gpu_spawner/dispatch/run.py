@@ -39,7 +39,7 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool, sha
             try:
                 await Dispatcher(cluster, scope, notice, holder).run()
             finally:
-                metrics.LATEST.seen = None
+                metrics.LATEST.clear()
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.

@@ -30,7 +30,7 @@ class Arrivals:
         self._last = 0.0
 
     def note(self, wrappers: Iterable[Wrapper]) -> None:
-        new = (w.workload for w in wrappers if w.workload.arrival)
+        new = (w.workload for w in wrappers if not w.workload.first_seen)
         for workload in sorted(new, key=lambda workload: workload.arrival):
             if workload.uid not in self._stamps:
                 # The status keeps microseconds, and no two may be equal.

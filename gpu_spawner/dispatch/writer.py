@@ -45,7 +45,7 @@ class StatusWriter:
         """This replaces whatever was still to be written for it."""
         uid = wrapper.meta.uid
         self._routine.pop(uid, None)
-        if status == wrapper.status or self._refused.get(uid, 0) > time.time():
+        if status == wrapper.status or uid in self._refused:
             return
         if _urgent(wrapper, status):
             self._urgent.append((wrapper, status))
@@ -61,9 +61,12 @@ class StatusWriter:
     @property
     def retry_at(self) -> float:
         """When a wrapper whose write was refused may be tried again."""
+        return min(self._refused.values(), default=math.inf)
+
+    def forgive(self) -> None:
+        """Let those whose time has come be tried again. A pass over them all must follow."""
         now = time.time()
         self._refused = {uid: until for uid, until in self._refused.items() if until > now}
-        return min(self._refused.values(), default=math.inf)
 
     async def flush(self) -> None:
         """Write all that moves work, and some of the rest if it is their turn."""

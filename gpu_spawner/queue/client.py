@@ -44,6 +44,7 @@ class Queue:
         """What would happen if it were submitted now. Nothing is created."""
         backend = await self.selection.choose(request.namespace)
         with _plainly():
+            self.forecast.insist_on_current()
             return await backend.judge(backend.workload(request))
 
     async def submit(self, request: Request) -> None:
@@ -106,7 +107,9 @@ class Queue:
     async def usage(self, namespace: str = "") -> list[Usage]:
         """Every resource at every quota node of the back end that serves this namespace."""
         namespace = namespace or self.cluster.client.namespace
-        return await (await self.selection.choose(namespace)).usage(namespace)
+        backend = await self.selection.choose(namespace)
+        self.forecast.insist_on_current()
+        return await backend.usage(namespace)
 
     def find(self, name: str, namespace: str) -> Ticket | None:
         found = (backend.find(name, namespace) for backend in self.selection.all)

@@ -61,6 +61,11 @@ class Forecast:
         result: T = await asyncio.shield(answer.result)
         return result
 
+    def insist_on_current(self) -> None:
+        """Call this before asking anything whose answer stops or refuses somebody."""
+        version = self._cluster.version
+        self._answers = {key: one for key, one in self._answers.items() if one.version == version}
+
     async def state(self, scope: DispatcherScope | None) -> ClusterState:
         """The cluster as a dispatcher of this scope sees it. With None, without our quota."""
         self._updates.append(self._feed.take())

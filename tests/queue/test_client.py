@@ -64,7 +64,7 @@ async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the
         await queue.submit(request(cluster, "b"))
         assert await waiting() == 1
 
-        monkeypatch.setattr(forecast, "_SHARED_WHEN_LARGE", 0)
+        queue.forecast.insist_on_current()
         assert await waiting() == 2
 
 

@@ -181,6 +181,7 @@ class Launch:
                 await spawner.stop(now=True)
             admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
         admission.adopt(pod, admitted)
+        queue.forecast.insist_on_current()
         trial = await self._choices.gpus.judge(admitted, team)
         if trial.verdict.outcome.refused:
             why = trial.capped or admins.explain(trial.verdict)

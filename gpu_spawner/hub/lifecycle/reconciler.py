@@ -89,10 +89,9 @@ class Reconciler:
     ) -> None:
         idle = []
         for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
-            last_active = seconds(spawner.last_activity) or now
             if ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
-            elif spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now:
+            elif _is_idle(spawner, now):
                 backend = ticket.backend
                 if backend.shows_line and not backend.stalled(ticket.meta.namespace):
                     idle.append((ticket, spawner))
@@ -104,14 +103,22 @@ class Reconciler:
     ) -> None:
         spawners = {ticket.workload.key: spawner for ticket, spawner in longest_idle_first}
         last, _ = longest_idle_first[-1]
+        self._queue.forecast.insist_on_current()
         line = await last.backend.line(last.meta.namespace)
         for key in await self._queue.forecast.run(in_the_way, line, list(spawners)):
             spawner = spawners[key]
-            spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
-            self._stop(spawner)
+            # Its user may have come back, or stopped it, while that was being worked out.
+            if spawner.ready and _is_idle(spawner, time.time()):
+                spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
+                self._stop(spawner)
 
     def _stop(self, spawner: SpawnerBase) -> None:
         self._hub.log.info("Stopping %s. %s", spawner.pod_name, spawner.last_ending)
         task = asyncio.create_task(self._hub.stop_server(spawner))
         self._stopping.add(task)
         task.add_done_callback(self._stopping.discard)
+
+
+def _is_idle(spawner: SpawnerBase, now: float) -> bool:
+    last_active = seconds(spawner.last_activity) or now
+    return bool(spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now)

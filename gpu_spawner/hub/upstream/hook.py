@@ -37,6 +37,10 @@ class NoticesBeingChosen(MetaHasTraits):
             when_hub_is_built(_set_up_chosen_class)
         return super().__name__
 
+    @__name__.setter
+    def __name__(cls, name: str) -> None:
+        vars(type)["__name__"].__set__(cls, name)
+
 
 def _set_up_chosen_class(hub: HubApp) -> None:
     # Config that was loaded after we were noticed may have chosen another class.

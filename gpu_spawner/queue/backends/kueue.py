@@ -84,7 +84,13 @@ class Kueue(Backend):
         judge, settings = self.judge_on(line), self.cluster.settings
 
         def in_its_namespaces_queue(pods: Workload) -> Verdict:
-            return judge(replace(pods, labels={QUEUE_LABEL: local_queue(settings, pods.namespace)}))
+            verdict = judge(
+                replace(pods, labels={QUEUE_LABEL: local_queue(settings, pods.namespace)})
+            )
+            # A queue that is stopped, or is about to be created, is no fault of the model's. Its
+            # pods wait for that queue.
+            unready = verdict.outcome is Outcome.INVALID
+            return replace(verdict, outcome=Outcome.WAITS_FOR_QUOTA) if unready else verdict
 
         return in_its_namespaces_queue
 

@@ -1,6 +1,5 @@
 """An existing MCAD, in any of its API groups."""
 
-import time
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -72,13 +71,9 @@ class Mcad(Wrappers):
             return ticket.progress
         place = (await self.places(ticket.meta.namespace)).of(ticket.workload)
         if place and Outcome(place.reason).refused:
-            # That ends a start, so it must not be a verdict that others have shared for a while.
-            state = await self.forecast.state(self.scope(ticket.meta.namespace))
-            alone = await self.forecast.run(Line, state, time.time(), ())
-            verdict = await self.forecast.run(alone.judge, ticket.workload)
-            words = verdict.outcome.value, admins.explain(verdict), users.explain(verdict)
-            return Progress(State.WAITING, *words) if verdict.outcome.refused else _DECIDING
-        if place is None or place.position is None:
+            self.forecast.insist_on_current()
+            place = (await self.places(ticket.meta.namespace)).of(ticket.workload)
+        if place is None or not (place.position or Outcome(place.reason).refused):
             return _DECIDING
         return self.in_line(
             Progress(State.WAITING, place.reason, place.message, place.notice), place

@@ -8,6 +8,7 @@ from textwrap import dedent
 import pytest
 import requests
 
+from gpu_spawner.hub import GPUSpawner
 from gpu_spawner.queue.gauges import GAUGES
 from tests.support.waiting import eventually
 
@@ -165,3 +166,11 @@ def test_another_spawner_gets_no_pages_and_a_warning_only_after_configure(
     assert not serves_the_gpu_page(hub)
     assert "/hub/gpus" not in home_page(hub)
     assert hub.log().count("gpu-spawner is loaded, but the spawner is") == configured
+
+
+def test_a_subclass_can_be_renamed():
+    class Made(GPUSpawner):
+        pass
+
+    Made.__name__ = "Site"
+    assert Made.__name__ == "Site"
