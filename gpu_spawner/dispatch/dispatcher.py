@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.dispatch import metrics, statuses
+from gpu_spawner.dispatch.autoscalers import offered_machines
 from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.node_templates import NodeTemplateStore
 from gpu_spawner.dispatch.objects import Objects
@@ -30,6 +32,7 @@ from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
@@ -69,6 +72,8 @@ class Dispatcher:
         self._state: ClusterState | None = None
         self._seen = -1  # the cluster's version at the last pass
         self._touched: set[str] = set()
+        self._tripped: set[str] = set()  # uids
+        self._denied: set[Kind[Any]] = set()
         self._ours: bool | None = None
 
     async def run(self) -> None:
@@ -78,10 +83,12 @@ class Dispatcher:
                 self._tasks.create_task(self._publisher.run())
                 while True:
                     blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
-                    blind = blind or not await self._owns_the_crd()
+                    blind = (
+                        blind or not await self._owns_the_crd() or await self._refused_in_passing()
+                    )
                     if blind:
                         self._publisher.withdraw()
-                    due = math.inf if blind else await self._turn()
+                    due = time.time() + _RETRY if blind else await self._turn()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
 
     async def _owns_the_crd(self) -> bool:
@@ -99,6 +106,21 @@ class Dispatcher:
                     "The AppWrapper CRD is not ours, so admission is left to its own controller."
                 )
         return self._ours
+
+    async def _refused_in_passing(self) -> bool:
+        """Whether a kind was refused that we may in fact read.
+
+        An API server that is starting refuses everyone for a moment. Taking that for a lack of
+        permission would admit the whole line unchecked, until the cache tried again.
+        """
+        refused = {kind for kind in KINDS if self._cluster.watch(kind).state is State.FORBIDDEN}
+        self._denied &= refused
+        may = self._cluster.client.may
+        for kind in refused - self._denied:
+            with suppress(ApiError):
+                if not (await may("list", kind.resource) and await may("watch", kind.resource)):
+                    self._denied.add(kind)
+        return refused != self._denied
 
     async def _turn(self) -> float:
         """Do whatever is due. The result is when to come back if nothing changes."""
@@ -127,6 +149,7 @@ class Dispatcher:
             self._publisher.offer(places)
             metrics.LATEST[:] = await asyncio.to_thread(samples, line.state, places)
             uids = {wrapper.meta.uid for wrapper in wrappers.values()}
+            self._tripped &= uids
             self._runs.keep_only(uids)
             self._arrivals.keep_only(uids)
         moving = (*(one.key for one in line.admitted), *line.victims, *line.reclaiming, *touched)
@@ -166,18 +189,30 @@ class Dispatcher:
         found = (wrappers[key] for key in keys if key in wrappers)
         served = [wrapper for wrapper in found if self._scope.serves(wrapper.meta.namespace)]
         self._arrivals.note(served)
-        steps = Steps(line, self._notice, self._arrivals)
+        offered = offered_machines(self._cluster) if line.state.snapshot.may_grow_unseen else None
+        steps = Steps(line, self._notice, self._arrivals, offered)
         gates = Gates(steps)
         for count, wrapper in enumerate(served, 1):
-            if isinstance(wrapper, GatedPod):
-                self._writer.want(wrapper, gates.next(wrapper))
-            elif wrapper.meta.deletion_timestamp or wrapper.meta.uid in busy:
-                self._writer.want(wrapper, wrapper.status)
-            else:
-                self._writer.want(wrapper, self._next(wrapper, steps))
+            try:
+                if isinstance(wrapper, GatedPod):
+                    self._writer.want(wrapper, gates.next(wrapper))
+                elif wrapper.meta.deletion_timestamp or wrapper.meta.uid in busy:
+                    self._writer.want(wrapper, wrapper.status)
+                else:
+                    self._writer.want(wrapper, self._next(wrapper, steps))
+            except Exception as error:
+                self._report_bug(wrapper, error)
+            if error_in_pass := line.errors.get(wrapper.workload.key):
+                self._report_bug(wrapper, error_in_pass)
             if not count % _STEPS_AT_A_TIME:
                 await asyncio.sleep(0)
         return steps.due
+
+    def _report_bug(self, wrapper: Wrapper, error: Exception) -> None:
+        """Once for each wrapper. It holds up nobody else."""
+        if wrapper.meta.uid not in self._tripped:
+            self._tripped.add(wrapper.meta.uid)
+            log.error("%s could not be judged", wrapper.workload.title, exc_info=error)
 
     def _next(self, wrapper: Wrapper, steps: Steps) -> Status:
         workload, status, done = wrapper.workload, wrapper.status, self._runs.done(wrapper)

@@ -175,12 +175,21 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
         return status.noting(state, now, reason, message).but(state=state)
     pause = min(_FIRST_PAUSE << min(status.requeues, 10), _LONGEST_PAUSE)
     status = status.noting("PreemptCandidate", now, reason, message)
-    return status.noting("Backoff", now, "PreemptionTriggered", message).but(
-        state=PENDING,
+    return back_in_line(status.noting("Backoff", now, "PreemptionTriggered", message)).but(
         requeues=status.requeues + 1,
         notbefore=None if cause is Cause.RECLAIMED else moment(now + pause),
         evicted=status.evicted or cause is Cause.RECLAIMED,
+    )
+
+
+def back_in_line(status: Status) -> Status:
+    """Without the record of its last admission."""
+    return status.but(
+        state=PENDING,
+        canrun=False,
+        evictat=None,
         admittedat=None,
+        startedat=None,
         charged={},
         terms=None,
         teams="",

@@ -4,14 +4,17 @@ import math
 import time
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.ceilings import ceiling_shown_at
+from gpu_spawner.core.scheduling.judge import hopes_for_unseen_pool
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
 from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.dispatch import statuses
+from gpu_spawner.dispatch import autoscalers, statuses
 from gpu_spawner.formats.appwrapper.status import Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
@@ -44,7 +47,12 @@ class Arrivals:
 
 
 class Steps:
-    def __init__(self, line: Line, notice: float, arrivals: Arrivals) -> None:
+    """`offered` is what autoscalers have said of each pod, or None if that cannot be read."""
+
+    def __init__(
+        self, line: Line, notice: float, arrivals: Arrivals, offered: Mapping[str, bool] | None
+    ) -> None:
+        self._offered, self._ceilings = offered, line.allocations.ceilings
         self.line = line
         self.due = math.inf  # when something changes even if the cluster does not
         self._notice, self._arrivals = notice, arrivals
@@ -72,6 +80,10 @@ class Steps:
         snapshot, teams = line.state.snapshot, line.allocations.teams(workload)
         first_seen = self._arrivals.of(workload)
         status = statuses.queued(wrapper, first_seen, teams, snapshot.settings, now)
+        if workload.key in self._admitted or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
+            status = status.but(
+                ceiling=self._ceilings.reached(line.state.shape_of(workload).pod_sets)
+            )
         if workload.key in self._admitted:
             if wrapper.answered or not wrapper.attended:
                 return statuses.admitted(status, wrapper, verdict, teams, now)
@@ -103,6 +115,15 @@ class Steps:
         contested = not status.placed and line.unmanaged_pods.contests(
             line.state.shape_of(workload)
         )
+        if workload.seeks_room and any(pod.node for pod in pods):
+            status, workload = status.but(startedat=moment(now)), replace(workload, admitted_at=now)
+        elif workload.seeks_room and pods:
+            workload = replace(workload, time_limit=None)
+            status, stays = self._at_scheduler(workload, status, pods)
+            if not status.canrun:
+                return status
+            if stays:
+                contested, workload = True, replace(workload, min_available=0)
         ending = next_ending(workload, pods, items, snapshot.settings, contested)
         if ending and self._passed(ending.at):
             failed = [key for key, state in items.items() if state is ItemState.FAILED]
@@ -121,6 +142,30 @@ class Steps:
                 return statuses.ended(status, wrapper, ending, now)
             return statuses.on_notice(status, ending, now)
         return statuses.reprieved(status, now) if status.evictat else status
+
+    def _at_scheduler(
+        self, workload: Workload, status: Status, pods: Sequence[Pod]
+    ) -> tuple[Status, bool]:
+        """The status of work whose pods have no node, and whether they may wait without limit."""
+        state, ceilings = self.line.state, self._ceilings
+        pod_sets = state.shape_of(workload).pod_sets
+        if status.reason != Outcome.UNKNOWN or not hopes_for_unseen_pool(state.snapshot, pod_sets):
+            return status, False
+        if not (ceiling := ceilings.reached(pod_sets)):
+            at = ceiling_shown_at(pods, self._offered, state.snapshot.settings)
+            if at is None or not self._passed(at):
+                return status, False
+            return status.but(ceiling=ceilings.newest_node(pod_sets)), True
+        staying = ceilings.staying(pod_sets, self._offered or {})
+        # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
+        if not workload.exists and (
+            workload.key in self.line.recalled or workload.key not in staying
+        ):
+            return autoscalers.recalled(status, ceiling, self.line.now), False
+        if len(staying) == 1 and workload.key in staying:
+            status = autoscalers.at_ceiling(status, ceiling)
+        # With no node that could ever hold it, there is no turn to wait for. It times out as usual.
+        return status.but(ceiling=ceiling), state.vacant.room.place(pod_sets) is not None
 
     def _passed(self, deadline: float) -> bool:
         if deadline > self.line.now:

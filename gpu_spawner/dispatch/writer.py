@@ -141,5 +141,13 @@ def _urgent(wrapper: Wrapper, new: Status) -> bool:
     old = wrapper.status
     return any(
         getattr(old, field) != getattr(new, field)
-        for field in ("canrun", "invitedat", "absent", "evictat", "reclaiming", "objects")
+        for field in (
+            "canrun",
+            "invitedat",
+            "absent",
+            "evictat",
+            "reclaiming",
+            "objects",
+            "startedat",
+        )
     )

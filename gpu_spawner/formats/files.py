@@ -99,6 +99,9 @@ class Files:
     def trouble(self, kind: Kind[R]) -> str:
         return ""
 
+    def stale(self, kind: Kind[R]) -> bool:
+        return False
+
     def _kind_of(self, document: Document) -> Kind[Any] | None:
         written = str(document.body.get("apiVersion") or "").strip()
         group = written.rpartition("/")[0]

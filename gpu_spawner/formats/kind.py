@@ -114,6 +114,7 @@ class Kind(Generic[R]):
     salvage: Callable[[Json, str], R] | None = None
     name: str = ""  # if only the object of this name is meant
     label: str = ""  # if only the objects with this label are
+    selector: str = ""  # or only those that this field selector matches
     narrows: bool = False  # if it may not be read everywhere, our own namespace will do
     optional: bool = False  # most clusters lack it, so failing to read it is no news
 

@@ -26,7 +26,15 @@ from gpu_spawner.formats.settings import SETTINGS
 
 R = TypeVar("R")
 
-KINDS: tuple[Kind[Any], ...] = (
+# These say what else might run work that fits no node.
+_POOL_KINDS: tuple[Kind[Any], ...] = (
+    DEVICE_CLASSES,
+    AUTOSCALER_STATUS,
+    KARPENTER_POOLS,
+    LEARNED,
+    *(kind for family in FAMILIES for kind in (family.pools, family.machines)),
+)
+_OTHER_KINDS: tuple[Kind[Any], ...] = (
     NODES,
     PODS,
     WRAPPERS,
@@ -38,12 +46,8 @@ KINDS: tuple[Kind[Any], ...] = (
     SETTINGS,
     VOLUMES,
     PRIORITY_CLASSES,
-    DEVICE_CLASSES,
-    AUTOSCALER_STATUS,
-    KARPENTER_POOLS,
-    LEARNED,
-    *(kind for family in FAMILIES for kind in (family.pools, family.machines)),
 )
+KINDS = (*_OTHER_KINDS, *_POOL_KINDS)
 
 
 class Source(Protocol):
@@ -51,6 +55,9 @@ class Source(Protocol):
 
     def trouble(self, kind: Kind[R]) -> str:
         """Why the records of this kind cannot be trusted, or nothing."""
+
+    def stale(self, kind: Kind[R]) -> bool:
+        """Whether that is because they cannot be read just now, rather than ever."""
 
 
 def settings_of(source: Source) -> Settings:
@@ -93,6 +100,8 @@ def build_snapshot(source: Source) -> Snapshot:
         priority_classes=list(source.records(PRIORITY_CLASSES)),
         dra_resources=frozenset(source.records(DEVICE_CLASSES)),
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
+        outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
+        pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),
         quota_unseen=(
             source.trouble(subtrees)

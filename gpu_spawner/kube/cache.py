@@ -80,7 +80,7 @@ class Cache(Generic[R]):
         self._path = kind.resource.path(namespace)
         self._query = {
             "labelSelector": kind.label,
-            "fieldSelector": kind.name and f"metadata.name={kind.name}",
+            "fieldSelector": f"metadata.name={kind.name}" if kind.name else kind.selector,
         }
         self._settled = State.SYNCING  # the last state that was not STALE
         self._refused_since = math.inf

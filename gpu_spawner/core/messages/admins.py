@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from gpu_spawner.core.messages.phrases import rough_duration
 from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.core.model.verdict import (
+    AtCeiling,
     BeyondPools,
     Blind,
     Fault,
@@ -31,10 +32,18 @@ from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 
 RECLAIMING = "Other work is leaving to make room for it."
+FIRST_AT_CEILING = (
+    "No autoscaler is adding a node for it. It stays at the scheduler, as the first in line."
+)
 ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
 
 
 def explain(verdict: Verdict) -> str:
+    lent = " It is within its team's guarantee, which other teams are borrowing."
+    return _obstacle(verdict) + (lent if verdict.lent else "")
+
+
+def _obstacle(verdict: Verdict) -> str:
     match verdict.obstacle:
         case None:
             return "Quota admits it and every pod fits a node."
@@ -126,6 +135,8 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
                 f"it needs new nodes in {', '.join(pools)}, which cannot grow now. A pool stops "
                 f"at its maximum, and pauses after a node fails to come."
             )
+        case AtCeiling():
+            return "no node has room for it, and no autoscaler is adding one for such pods."
         case BeyondPools():
             return (
                 "the pools that it may use cannot hold all its pods, even at their maximum. Ask "
@@ -170,6 +181,8 @@ def line_is_old(seconds: float) -> str:
 
 
 def _unseen(unseen: Unseen) -> str:
+    if unseen.what is Blind.OUTAGE:
+        return f"It keeps its place until the cluster can be read again: {unseen.detail}"
     if unseen.what is Blind.QUOTA:
         return f"Quota cannot be read, so nothing is admitted: {unseen.detail}"
     why = {

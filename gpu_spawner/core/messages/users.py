@@ -3,6 +3,7 @@
 from gpu_spawner.core.messages.phrases import amount, duration, number, ordinal, plural
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
+    AtCeiling,
     Blind,
     Fault,
     Missing,
@@ -26,6 +27,7 @@ from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 ASK_ADMIN = "ask your hub's admin"
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
+FIRST_AT_CEILING = "No machine can be added right now. You are next, as soon as there is room."
 ENDED_BY_QUEUE = "The cluster's queue ended it."
 QUEUE_DECIDING = "Waiting for the cluster's queue to admit your server."
 JOINING = "Joining the queue."
@@ -42,11 +44,15 @@ _OVER_QUOTA = f"This is more than your team's quota allows. Choose less, or {ASK
 
 
 def explain(verdict: Verdict) -> str:
+    if verdict.lent:
+        return "Waiting for a GPU: other teams are borrowing your team's GPUs."
     match verdict.obstacle:
         case None:
             return "This can start now."
         case Fault(text):
             return f"This cannot be queued. Tell your hub's admin: {text}"
+        case Unseen(Blind.OUTAGE):
+            return "We cannot see what is free right now. Your server will wait until we can."
         case Unseen(Blind.QUOTA):
             return "The quota cannot be checked right now. Your server will wait until it can be."
         case Unseen(Blind.POOLS):
@@ -131,7 +137,7 @@ def _not_yet(obstacle: Obstacle) -> str:
             return f"Waiting for room in {place}, where your home folder is stored."
         case NeedsNodes():
             return "A machine must start first. That can take several minutes."
-        case PoolsSpent():
+        case PoolsSpent() | AtCeiling():
             return "Waiting for a machine: none can be added right now. We will keep trying."
         case OutOfService():
             return "Waiting for a machine: those that could run this server are out of service."

@@ -64,6 +64,7 @@ class Pod:
     terminating: bool = False
     gone_by: float = 0  # when its grace period ends, if it is terminating
     placement: Placement | None = None  # only while the scheduler is looking for its node
+    uid: str = ""  # likewise
     unschedulable: str = ""  # the scheduler's reason
     unschedulable_since: float = 0
 

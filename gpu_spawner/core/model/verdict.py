@@ -114,6 +114,11 @@ class PoolsSpent:
 
 
 @dataclass(frozen=True, slots=True)
+class AtCeiling:
+    """No node has room, and the autoscaler has stopped adding nodes for such pods."""
+
+
+@dataclass(frozen=True, slots=True)
 class BeyondPools:
     """Each pod fits some node, but the pools that it may use can never hold them all."""
 
@@ -129,6 +134,7 @@ class Fault:
 
 
 class Blind(Enum):
+    OUTAGE = auto()  # something cannot be read just now
     QUOTA = auto()
     CAPACITY = auto()
     DRA = auto()
@@ -152,6 +158,7 @@ Obstacle = (
     | OutOfService
     | NeedsNodes
     | PoolsSpent
+    | AtCeiling
     | BeyondPools
     | Missing
     | Fault
@@ -163,12 +170,13 @@ Obstacle = (
 class Verdict:
     outcome: Outcome
     obstacle: Obstacle | None = None
+    lent: bool = False  # it waits within its team's guarantee, while other teams borrow
 
     @property
     def admits(self) -> bool:
-        """Whether the pods go to the scheduler now. Quota that cannot be read admits nothing."""
+        """Whether the pods go to the scheduler now. An outage or unread quota admits nothing."""
         if isinstance(self.obstacle, Unseen):
-            return self.obstacle.what is not Blind.QUOTA
+            return self.obstacle.what not in (Blind.OUTAGE, Blind.QUOTA)
         if isinstance(self.obstacle, NeedsNodes):
             return self.obstacle.autoscaled
         return self.outcome is Outcome.STARTS_NOW

@@ -86,8 +86,10 @@ class Workload:
 
     phase: Phase = Phase.WAITING
     teams: Teams = ()  # that it was admitted to
-    admitted_at: float = 0
+    admitted_at: float = 0  # or, if it then had to wait at the scheduler, when that wait ended
     ungated: bool = False  # admitted with no room in sight, for the scheduler to find some
+    started: bool = False  # one of its pods has had a node
+    ceiling: str = ""  # the newest node that could hold it, when no more were found to be coming
     not_before: float = 0  # it was sent back to the queue, and pauses until then
     invited: bool = False  # room is held while its submitter is asked to confirm
     absent: bool = False  # its submitter did not answer: it keeps its place and lets others pass
@@ -98,6 +100,11 @@ class Workload:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", f"{self.namespace}/{self.name}")
+
+    @property
+    def seeks_room(self) -> bool:
+        """Whether it is still waiting, though at the scheduler. Its time limit has not begun."""
+        return self.phase is Phase.ADMITTED and self.ungated and not self.started
 
     @property
     def object_name(self) -> str:

@@ -70,6 +70,26 @@ class Ledger:
                     return False
         return True
 
+    def would_borrow(self, teams: Teams, demand: Resources, alone: bool = False) -> bool:
+        """A team with a hard limit never does: its work waits until it is within the limit."""
+        trees = self.forest.trees
+        soft = tuple(
+            (name, leaf)
+            for name, leaf in teams
+            if leaf in trees[name].nodes and not trees[name].limits(trees[name].nodes[leaf])
+        )
+        return not self.guarantees(soft, demand, alone)
+
+    def borrowed(self) -> set[str]:
+        """The resources of which some team uses more than its own amount."""
+        return {
+            resource
+            for tree in self.forest.trees.values()
+            for leaf, *_ in tree.leaves.values()
+            for resource in tree.resources
+            if self.used(leaf)[resource] > leaf.amounts[resource]
+        }
+
     def borrows(self, teams: Teams) -> bool:
         """Whether the team uses more than its own amount of anything, in any tree."""
         return any(

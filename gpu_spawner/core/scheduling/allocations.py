@@ -11,6 +11,7 @@ from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceLedger
 from gpu_spawner.core.quota.teams import teams_of
 from gpu_spawner.core.scaling.growth import Growth, Plan
+from gpu_spawner.core.scheduling.ceilings import Ceilings
 from gpu_spawner.core.scheduling.holding import Holding, holding_of
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import ClusterState
@@ -25,6 +26,7 @@ class Allocations:
         self.holdings = dict(state.holdings)
         self.namespaces = NamespaceLedger(self.snapshot.namespace_quotas)
         self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings)
+        self.ceilings = Ceilings(state)
         self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
         # Why each shape of pods does not fit, so that this is worked out once in a pass.
         self.misfits: dict[tuple[PodSet, ...], Verdict] = {}
@@ -114,6 +116,15 @@ class Allocations:
                     self.kept_nodes.add(name)
                     if not (remaining := remaining - count):
                         break
+
+    def would_take_kept_room(self, pod_sets: tuple[PodSet, ...]) -> bool:
+        """Whether the scheduler, which does not know what we keep, would put these pods there."""
+        bound = self.state.room
+        return any(
+            name in self.kept_nodes and copies(pods.requests, bound.free(pods)[name])
+            for pods in (pod_sets if self.kept_nodes else ())
+            for name in bound.candidates(pods)
+        )
 
     def _nearest_nodes(self, pod: PodSet) -> Iterator[str]:
         free, resources = self.room.free(pod), pod.requests.scarcest_first()

@@ -28,20 +28,34 @@ def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
         shape = line.state.shape_of(workload)
         if workload.absent or not gpus(workload.demand) or shape in blocked:
             continue
-        needed = fewest(allocations, candidates, partial(admits, allocations, shape))
-        if needed == []:
+        if admits(allocations, shape):
             allocations.admit(workload)
             continue
         blocked.add(shape)
+        needed, guaranteed = _making_way(allocations, shape, candidates)
         if needed and (keys := frozenset(one.workload.key for one in needed)) not in tried:
             tried.add(keys)
             # What they free may be kept for work further ahead, and not be enough for that work.
-            if _admitted_without(line, [*leaving, *needed]) > _admitted_without(line, leaving):
+            given = partial(_admitted_without, line, guaranteed)
+            if given([*leaving, *needed]) > given(leaving):
                 return sorted(keys)
     return []
 
 
-def _admitted_without(line: Line, holdings: list[Holding]) -> int:
+def _making_way(
+    allocations: Allocations, shape: Shape, idle: list[Holding]
+) -> tuple[list[Holding] | None, bool]:
+    """Who must stop, and whether that is justified only for work within its team's guarantee."""
+    ledger, starts = allocations.ledger, partial(admits, allocations, shape)
+    # This filter is lazy, so a team is spared as soon as it is back within its guarantee.
+    borrowers = (holding for holding in idle if ledger.borrows(holding.teams))
+    anybody = fewest(
+        allocations, idle, lambda: starts() and not ledger.would_borrow(shape.teams, shape.demand)
+    )
+    return (anybody, True) if anybody else (fewest(allocations, borrowers, starts), False)
+
+
+def _admitted_without(line: Line, only_guaranteed: bool, holdings: list[Holding]) -> int:
     """How many GPUs the line would be given once these have gone."""
     snapshot = line.state.snapshot
     gone = Changes(
@@ -53,5 +67,9 @@ def _admitted_without(line: Line, holdings: list[Holding]) -> int:
         workloads=[one for one in snapshot.workloads if one.key not in gone.workloads],
         pods=[pod for pod in snapshot.pods if pod.key not in gone.pods],
     )
-    admitted = Line(line.state.after(without, gone), line.now).decide().admitted
-    return sum(snapshot.settings.gpu_count(workload.demand) for workload in admitted)
+    after = Line(line.state.after(without, gone), line.now).decide()
+    return sum(
+        snapshot.settings.gpu_count(workload.demand)
+        for workload in after.admitted
+        if not (only_guaranteed and workload.key in after.order.borrowers)
+    )

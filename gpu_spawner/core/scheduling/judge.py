@@ -7,6 +7,7 @@ from gpu_spawner.core.fit.room import Room
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     STARTS_NOW,
+    AtCeiling,
     BeyondPools,
     Blind,
     Missing,
@@ -24,6 +25,7 @@ from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.shape import Shape
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 _DRA_CLASS = "deviceclass.resource.kubernetes.io/"
 
@@ -31,6 +33,8 @@ _DRA_CLASS = "deviceclass.resource.kubernetes.io/"
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """The verdict on `workload`, given who holds what. It takes nothing."""
     snapshot, shape = allocations.snapshot, allocations.state.shape_of(workload)
+    if snapshot.outage:
+        return _outage(snapshot.outage)
     if snapshot.quota_unseen:
         # A request that provably cannot run is still refused, rather than left to wait.
         room = judge_room(allocations, workload)
@@ -47,8 +51,24 @@ def judge(allocations: Allocations, workload: Workload) -> Verdict:
             return Verdict(Outcome.OVER_QUOTA, shortfall)
     # Waiting for quota would be a false hope for work that no node can ever hold.
     if shortfalls and not room.outcome.refused:
-        return Verdict(Outcome.WAITS_FOR_QUOTA, shortfalls[0])
-    return room
+        room = Verdict(Outcome.WAITS_FOR_QUOTA, shortfalls[0])
+    return replace(room, lent=True) if _is_lent(allocations, shape, room) else room
+
+
+def _is_lent(allocations: Allocations, shape: Shape, verdict: Verdict) -> bool:
+    """Whether the GPUs that it lacks are its team's, and are in other teams' hands."""
+    short, state = verdict.obstacle, allocations.state
+    if not (verdict.outcome.waits and isinstance(short, QuotaShortfall | RoomShortfall)):
+        return False
+    return (
+        short.resource in state.borrowed_gpus
+        and state.ledger.guarantees(shape.teams, shape.demand)
+        and not (isinstance(short, QuotaShortfall) and short.own)
+    )
+
+
+def _outage(cause: str) -> Verdict:
+    return Verdict(Outcome.UNKNOWN, Unseen(Blind.OUTAGE, cause))
 
 
 def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
@@ -83,6 +103,8 @@ def _shortfalls(
 
 def way_to_run(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict | None:
     """The verdict on pods that need nobody to leave first. None for all others."""
+    if outage := allocations.snapshot.outage:
+        return _outage(outage)
     if unseen := allocations.snapshot.capacity_unseen:
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, unseen))
     if allocations.room.place(pod_sets) is not None:
@@ -93,13 +115,28 @@ def way_to_run(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdic
 def way_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict | None:
     """The verdict on pods that could run on something other than the nodes that we see."""
     snapshot = allocations.snapshot
+    if snapshot.pools_outage:
+        return None
     if plan := allocations.growth.plan(allocations.room, pod_sets):
         return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(_names(plan), plan.autoscaled))
-    for device in _devices(pod_sets):
-        if device in snapshot.dra_resources or device.startswith(_DRA_CLASS):
-            return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, device))
+    if device := _from_dra(snapshot, pod_sets):
+        return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, device))
     # An autoscaler reacts only to a pending pod, so this one must not be held back.
-    return Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS)) if snapshot.may_grow_unseen else None
+    if snapshot.may_grow_unseen and not allocations.ceilings.holds_back(pod_sets):
+        takes_kept_room = allocations.would_take_kept_room(pod_sets)
+        return None if takes_kept_room else Verdict(Outcome.UNKNOWN, Unseen(Blind.POOLS))
+    return None
+
+
+def hopes_for_unseen_pool(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> bool:
+    """Whether such pods, when they are `unknown`, are so because an autoscaler may add a node."""
+    blind = snapshot.capacity_unseen or snapshot.outage or snapshot.pools_outage
+    return snapshot.may_grow_unseen and not (blind or _from_dra(snapshot, pod_sets))
+
+
+def _from_dra(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> str:
+    devices = _devices(pod_sets)
+    return next((d for d in devices if d in snapshot.dra_resources or d.startswith(_DRA_CLASS)), "")
 
 
 def _devices(pod_sets: tuple[PodSet, ...]) -> list[str]:
@@ -110,6 +147,10 @@ def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Ver
     snapshot, vacant = allocations.snapshot, allocations.vacant.room
     if spots := vacant.place(pod_sets):
         return _waiting(allocations, pod_sets, spots[0].node)
+    if snapshot.pools_outage:
+        return _outage(snapshot.pools_outage)
+    if snapshot.may_grow_unseen:
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, AtCeiling())
     if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(vacant, pod_sets):
         return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(_names(plan)))
     gpus = [device for device in _devices(pod_sets) if snapshot.settings.is_gpu(device)]

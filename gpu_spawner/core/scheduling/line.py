@@ -1,10 +1,13 @@
 """One pass down the line: who starts, who waits and why, and who must make way."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
+from operator import itemgetter
 from typing import Self
 
-from gpu_spawner.core.model.verdict import Outcome, OutOfService, RoomShortfall, Verdict
+from gpu_spawner.core.model.verdict import Fault, Outcome, OutOfService, RoomShortfall, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.judge import (
@@ -14,6 +17,7 @@ from gpu_spawner.core.scheduling.judge import (
     way_to_run,
     way_without_room,
 )
+from gpu_spawner.core.scheduling.order import Order
 from gpu_spawner.core.scheduling.position import Positions
 from gpu_spawner.core.scheduling.preemption import Preemption
 from gpu_spawner.core.scheduling.shape import Shape
@@ -45,39 +49,57 @@ class Line:
         self.reclaiming: set[str] = set()
         self._grants = 0  # how many have been given a start, new nodes or others' room
         self._preemption = Preemption(self.allocations)
-        self._waiters = state.served if waiters is None else waiters
+        self.recalled: set[str] = set()  # at the scheduler, and behind work that is held back
+        self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
+        self.waiters = waiters = state.served if waiters is None else waiters
+        self.order = Order(state.ledger, waiters)
+        self._turns = self.order.turns(self.estimates.may_overtake)
+        self._left = Counter(map(itemgetter(1), waiters))
+        self._owed = sum(1 for _ in takewhile(_is_owed_room, waiters))
+        for workload in state.at_scheduler:
+            self._go_first(workload, state.shape_of(workload))
 
     def decide(self) -> Self:
-        last = {shape: index for index, (_, shape) in enumerate(self._waiters)}
-        hopeful = list(last)
-        for index in range(len(self.considered), len(self._waiters)):
-            workload = self._waiters[index].workload
+        hopeful = list(self._left)
+        while True:
             # What is left only shrinks as the pass goes on, so a blocked shape stays blocked.
-            while hopeful and (last[hopeful[-1]] < index or self._is_blocked(hopeful[-1])):
+            while hopeful and (not self._left[hopeful[-1]] or self._is_blocked(hopeful[-1])):
                 hopeful.pop()
-            if not (hopeful or workload.invited or workload.reclaiming):
-                break
-            grants = self._grants
+            if not hopeful and len(self.considered) >= self._owed:
+                return self
+            grants, (workload, shape) = self._grants, next(self._turns)
+            self._left[shape] -= 1
             self.consider(workload)
             # The exception is preemption, where one team's gain can give another team a claim.
             if self.state.snapshot.reclaim and self._grants > grants:
-                hopeful = list(last)
-        return self
+                hopeful = list(self._left)
 
     def finish(self) -> Self:
-        for workload, _ in self._waiters[len(self.considered) :]:
+        for workload, _ in self._turns:
             self.consider(workload)
+        self._left.clear()
         return self
+
+    def up_to(self, last: Workload) -> Self:
+        """End the line just before this workload."""
+        self._turns = takewhile(lambda waiter: waiter.workload is not last, self._turns)
+        return self.finish()
+
+    def _go_first(self, workload: Workload, shape: Shape) -> None:
+        """Work that waits at the scheduler is owed what the head of the line would be."""
+        self.estimates.at_scheduler(workload, shape)
+        if self.allocations.holdings[workload.key].homeless and self._has_waited_long(workload):
+            self.allocations.keep_room(shape)
 
     def _is_blocked(self, shape: Shape) -> bool:
         """Whether such work can be given nothing more in this pass: no start, node or victim."""
         allocations = self.allocations
         if self._preemption.could_help(shape):
             return False
-        if not quota_allows(allocations, shape):
+        if allocations.snapshot.outage or not quota_allows(allocations, shape):
             return True
         way = way_to_run(allocations, shape.pod_sets)
-        if way and way.outcome is Outcome.STARTS_NOW and self.estimates.would_break(shape):
+        if way and way.outcome is Outcome.STARTS_NOW and self._would_break(shape):
             way = way_without_room(allocations, shape.pod_sets)
         return not (way or self.unmanaged_pods.may_ungate(shape))
 
@@ -88,45 +110,89 @@ class Line:
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
         verdict = judge(self.allocations, workload)
-        starts = verdict.outcome is Outcome.STARTS_NOW
-        if starts and self.estimates.would_break(self.state.shape_of(workload)):
+        if verdict.outcome is Outcome.STARTS_NOW and self._would_break(
+            self.state.shape_of(workload)
+        ):
             resource = workload.demand.scarcest_first()[0]
             kept = RoomShortfall(resource, workload.demand[resource], 0, "", kept=True)
             return Verdict(Outcome.WAITS_FOR_CAPACITY, kept)
         return verdict
 
+    def _would_break(self, shape: Shape) -> bool:
+        # A borrower that started would use up the guarantee that a teammate's estimate rests on.
+        demotes = shape.teams in self.estimates.teams and self.order.would_borrow(shape)
+        return bool(shape.demand and demotes) or self.estimates.would_break(shape)
+
     def starts_by(self, newcomer: Workload) -> float | None:
         shape = self.state.shape_of(newcomer)
-        return None if self.unmanaged_pods.contests(shape) else self.estimates.at_the_end(shape)
+        return self.estimates.at_the_end(shape) if self._is_predictable(shape) else None
+
+    def _is_predictable(self, shape: Shape) -> bool:
+        return self.order.is_settled(shape) and not self.unmanaged_pods.contests(shape)
 
     def consider(self, workload: Workload) -> None:
-        verdict = self.verdicts[workload.key] = self.judge(workload)
-        shape, outcome = self.state.shape_of(workload), verdict.outcome
         self.considered.append(workload)
+        try:
+            self._consider(workload, self.state.shape_of(workload))
+        except Exception as error:
+            # One workload that trips a bug of ours must not stop the line.
+            self.errors[workload.key] = error
+            fault = Fault(f"It could not be judged ({error!r}). Report this as a bug.")
+            self.verdicts[workload.key] = Verdict(Outcome.INVALID, fault)
+
+    def _consider(self, workload: Workload, shape: Shape) -> None:
+        verdict = self.verdicts[workload.key] = self.judge(workload)
+        outcome = verdict.outcome
+        if outcome.refused:
+            return
+        predictable, guaranteed = self._is_predictable(shape), not self.order.would_borrow(shape)
+        if not workload.absent:
+            self.order.count(shape)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.allocations.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)
         if ready and (verdict.admits or self.unmanaged_pods.must_ungate(shape, verdict)):
-            self.allocations.admit(workload)
-            self.estimates.admit(shape)
-            self.admitted.append(workload)
-            if workload.admitted_at:
-                self._preemption.start_again()
-            self._grants += 1
-            return
-        if outcome.refused:
+            self._admit(workload, shape, verdict)
             return
         blocked = ready and outcome.waits
-        self.estimates.wait(workload, shape, blocked and not self.unmanaged_pods.contests(shape))
+        self.estimates.wait(workload, shape, blocked and predictable)
         if ready and outcome is Outcome.NEEDS_SCALE_UP:
             self.allocations.await_nodes(workload, shape)
             self._grants += 1
             return
         self.held_up.append(workload)
-        if blocked and not self._preempt_for(workload, shape):
-            waited = self.now - max(workload.created, workload.first_seen)
-            if waited >= self.state.snapshot.settings.keep_room_after:
-                self._keep_for(workload, shape, verdict)
+        if ready and outcome is Outcome.WAITS_FOR_CAPACITY:
+            self._recall_those_behind(workload, shape, guaranteed)
+        if blocked and not self._preempt_for(workload, shape) and self._has_waited_long(workload):
+            self._keep_for(workload, shape, verdict)
+
+    def _admit(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
+        self.allocations.admit(workload)
+        if verdict.outcome is Outcome.STARTS_NOW:
+            self.estimates.admit(shape)
+        else:
+            self.estimates.at_scheduler(workload, shape)
+            self.allocations.ceilings.note_ungated(workload)
+        self.admitted.append(workload)
+        self._grants += 1
+        if workload.admitted_at:
+            self._preemption.start_again()
+
+    def _recall_those_behind(self, workload: Workload, shape: Shape, guaranteed: bool) -> None:
+        """At a ceiling, it is the first in line that should be at the scheduler."""
+        ceilings, state = self.allocations.ceilings, self.state
+        for other in (
+            ceilings.at_scheduler(shape.pod_sets) if ceilings.reached(shape.pod_sets) else ()
+        ):
+            teams = state.shape_of(other).teams
+            borrows = teams != shape.teams and state.ledger.borrows(teams)
+            ahead = (workload.priority, guaranteed and borrows) > (other.priority, False)
+            if ahead and not other.exists:
+                self.recalled.add(other.key)
+
+    def _has_waited_long(self, workload: Workload) -> bool:
+        waited = self.now - max(workload.created, workload.first_seen)
+        return waited >= self.state.snapshot.settings.keep_room_after
 
     def _preempt_for(self, workload: Workload, shape: Shape) -> bool:
         making_way = self._preemption.make_way_for(workload, shape)
@@ -153,6 +219,10 @@ class Line:
         allocations.ledger.keep(shape.teams, shape.demand)
         if for_room:
             allocations.keep_room(shape)
+
+
+def _is_owed_room(waiter: Waiter) -> bool:
+    return waiter.workload.invited or waiter.workload.reclaiming
 
 
 def walk(snapshot: Snapshot, now: float) -> Line:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState, Waiter
 
 
@@ -33,3 +34,22 @@ def ahead_of(entry: Entry, state: ClusterState, published: Mapping[str, int]) ->
         if waiter.workload.key != entry.replaces and waiter.workload.priority >= entry.priority
     )
     return sorted(ahead, key=lambda waiter: published.get(waiter.workload.key, math.inf))
+
+
+def passes_borrowers(line: Line, newcomer: Workload) -> bool:
+    """Whether it would go before some of `line`, by being within its team's guarantee."""
+    borrowers = line.order.borrowers
+    return (
+        bool(borrowers)
+        and not line.order.would_borrow(line.state.shape_of(newcomer))
+        and any(
+            one.key in borrowers and one.priority == newcomer.priority for one in line.considered
+        )
+    )
+
+
+def before_borrowers(line: Line, priority: int) -> Line:
+    """`line` again, as far as the first work of this priority that would borrow."""
+    borrowers = line.order.borrowers
+    last = next(one for one in line.considered if one.key in borrowers and one.priority == priority)
+    return Line(line.state, line.now, line.waiters).up_to(last)

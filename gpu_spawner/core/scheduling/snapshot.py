@@ -49,6 +49,10 @@ class Snapshot:
     own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
     quota_unseen: str = ""  # why the ledger cannot be
+    # Why something that can usually be read cannot be just now. Unlike a lack of permission this
+    # will pass, so work waits for it: all work, or only that which fits no node.
+    outage: str = ""
+    pools_outage: str = ""
 
     @cached_property
     def may_grow_unseen(self) -> bool:

@@ -38,6 +38,7 @@ class StartEstimates:
 
     def __init__(self, allocations: Allocations, now: float) -> None:
         self.starts_by: dict[str, float] = {}
+        self.teams: set[Teams] = set()  # of those that have an estimate
         self._allocations, self._state, self._now = allocations, allocations.state, now
         self._ahead: list[Claim] = []
         self._made: list[_Estimate] = []
@@ -54,7 +55,7 @@ class StartEstimates:
     def would_break(self, shape: Shape) -> bool:
         """Whether starting such work now could make work ahead later than its estimate."""
         if shape not in self._breakers and any(
-            supply.cost(shape) > spare
+            supply.cost(shape) > max(0, spare)
             for estimate in self._outlasted_by(shape)
             for supply, spare in estimate.spare.items()
         ):
@@ -66,14 +67,28 @@ class StartEstimates:
             estimate.spare = {s: spare - s.cost(shape) for s, spare in estimate.spare.items()}
         self._note(shape, self._now)
 
+    def at_scheduler(self, workload: Workload, shape: Shape) -> None:
+        """It is ahead of the whole line, and starts as soon as there is room."""
+        if self._open and len(shape.pod_sets) == 1:
+            slots = self._slots(shape.pod_sets[0])
+            slots.take_off(self._ahead)
+            if not slots.reaches(shape.pod_sets[0].count):
+                return self._note(shape, self._now)
+        return self.wait(workload, shape, predictable=True)
+
     def wait(self, workload: Workload, shape: Shape, predictable: bool) -> None:
         estimate = self._estimate(shape) if predictable else None
         if estimate:
             self._made.append(estimate)
             self.starts_by[workload.key] = estimate.at
+            self.teams.add(shape.teams)
             for supply in estimate.spare:
                 self._latest[supply] = max(estimate.at, self._latest.get(supply, 0))
         self._note(shape, estimate.at if estimate else math.inf)
+
+    def may_overtake(self, shape: Shape) -> None:
+        """Work that is behind now could move ahead at any time, and stay for any length of it."""
+        self._note(shape, math.inf)
 
     def at_the_end(self, shape: Shape) -> float | None:
         """The estimate that a newcomer would get."""
@@ -144,9 +159,8 @@ class StartEstimates:
         now = sum(
             copies(ours, bound[name]) for name in state.room.candidates(pods) if name in nodes
         )
-        now -= sum(
-            spoiled_by(one) for key in state.unplaced for one in state.holdings[key].unplaced
-        )
+        expected = (state.holdings[key] for key in state.unplaced)
+        now -= sum(spoiled_by(p) for h in expected if not h.workload.seeks_room for p in h.unplaced)
         supply = Supply(lambda shape: sum(map(spoiled_by, shape.pod_sets)), now, returns())
         return self._supplies.setdefault(pods, supply)
 
@@ -158,9 +172,12 @@ class StartEstimates:
             def charged(teams: Teams) -> bool:
                 return any((other.tree, other.name) == key[:2] for _, other in ledger.nodes(teams))
 
+            # Work at the scheduler is charged already, but is counted here as work ahead.
+            ahead = (self._state.holdings[one.key] for one in self._state.at_scheduler)
+            used = ledger.used(node) - total(h.charge for h in ahead if charged(h.teams))
             self._supplies[key] = Supply(
                 lambda shape: shape.demand[resource] if charged(shape.teams) else 0,
-                node.amounts[resource] - ledger.used(node)[resource],
+                node.amounts[resource] - used[resource],
                 ((end, h.charge[resource]) for end, _, h in self._ends if charged(h.teams)),
             )
         return self._supplies[key]
@@ -177,7 +194,8 @@ class StartEstimates:
             # A pod that has outstayed its grace period may stay for any length of time.
             gone_by = max(pod.gone_by or self._now + HANDOVER / 2 for pod in holding.pods)
             return gone_by + HANDOVER / 4 if gone_by + HANDOVER / 4 > self._now else math.inf
-        return _end(workload.admitted_at or math.inf, workload.time_limit)
+        started = workload.admitted_at and not workload.seeks_room
+        return _end(workload.admitted_at if started else math.inf, workload.time_limit)
 
 
 def _end(start: float, time_limit: float | None) -> float:

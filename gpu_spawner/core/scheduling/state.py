@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple, Self, TypeVar
 
@@ -62,6 +62,8 @@ class ClusterState:
         A change to a node counts room again, and a change to the rules counts workloads again.
         """
         new = copy(self)
+        for cached in ("borrowed_gpus", "at_scheduler"):
+            vars(new).pop(cached, None)
         new.snapshot = snapshot
         gone = [self._pods[key] for key in changes.pods if key in self._pods]
         come = [pod for pod in changes.pods.values() if pod]
@@ -85,6 +87,16 @@ class ClusterState:
             return self.waiting
         serves = cache(self.snapshot.serves)
         return [waiter for waiter in self.waiting if serves(waiter.workload.namespace)]
+
+    @cached_property
+    def borrowed_gpus(self) -> set[str]:
+        return set(filter(self.snapshot.settings.is_gpu, self.ledger.borrowed()))
+
+    @cached_property
+    def at_scheduler(self) -> list[Workload]:
+        """Work that was admitted with no room in sight and has found none yet, front first."""
+        unplaced = (self.holdings[key].workload for key in self.unplaced)
+        return sorted((one for one in unplaced if one.seeks_room), key=attrgetter("rank"))
 
     def shape_of(self, workload: Workload) -> Shape:
         waiter = self._waiters.get(workload.key)

@@ -57,6 +57,8 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     admittedat: datetime | None = None
     placed: bool = False  # every pod has a node
     released: bool = False
+    startedat: datetime | None = None  # when work that was admitted with no room first got a node
+    ceiling: str = ""  # the newest node that could hold it, when no more were found to be coming
     finisheditems: tuple[str, ...] = ()
     notbefore: datetime | None = None
     invitedat: datetime | None = None

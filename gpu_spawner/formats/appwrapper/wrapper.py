@@ -135,8 +135,10 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         arrival=int(version) if version.isdecimal() and not status.controllerfirsttimestamp else 0,
         phase=phase,
         teams=read_teams(status.teams),
-        admitted_at=seconds(status.admittedat),
+        admitted_at=seconds(status.startedat or status.admittedat),
         ungated=status.released,
+        started=status.placed or bool(status.startedat),
+        ceiling=status.ceiling,
         # The objects of its last run must go before the next can be created.
         not_before=math.inf if status.objects else seconds(status.notbefore),
         invited=bool(status.invitedat) and not (status.absent or away),

@@ -48,6 +48,7 @@ def _read(pod: PodObject) -> Pod:
         terminating=meta.deletion_timestamp is not None,
         gone_by=seconds(meta.deletion_timestamp),
         placement=spec.placement() if seeking else None,
+        uid=meta.uid if seeking else "",
         unschedulable=(refusal.message or refusal.reason) if refusal else "",
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
     )

@@ -210,9 +210,9 @@ class Launch:
         spawner.mark_started_now()
         ticket = wrappers.find(spawner, self._choices.queue)
         if ticket and ticket.workload.time_limit:
-            spawner.ends_at = (
-                ticket.workload.admitted_at or time.time()
-            ) + ticket.workload.time_limit
+            # We may see that its wait at the scheduler is over before the dispatcher records that.
+            began = not ticket.workload.seeks_room and ticket.workload.admitted_at
+            spawner.ends_at = (began or time.time()) + ticket.workload.time_limit
             self._progress_events.notice(users.ends_at(time_of_day(spawner.ends_at)))
 
     def interrupt(self, refusal: Refusal) -> bool:

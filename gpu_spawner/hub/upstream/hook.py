@@ -31,7 +31,7 @@ class NoticesBeingChosen(MetaHasTraits):
     """
 
     @property
-    def __name__(cls) -> str:  # type: ignore[override]
+    def __name__(cls) -> str:
         app = _running_app()
         if app and app.trait_has_value("spawner_class") and app.spawner_class is cls:
             when_hub_is_built(_set_up_chosen_class)

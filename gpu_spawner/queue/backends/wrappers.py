@@ -9,7 +9,13 @@ from gpu_spawner.core.messages.places import Place, places_in
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.newcomer import AT_THE_END, ahead_of, joining
+from gpu_spawner.core.scheduling.newcomer import (
+    AT_THE_END,
+    ahead_of,
+    before_borrowers,
+    joining,
+    passes_borrowers,
+)
 from gpu_spawner.formats.appwrapper.status import COMPLETED
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import Lease
@@ -65,9 +71,12 @@ class Wrappers(Backend):
         def walked() -> Line:
             return Line(state, time.time(), ahead_of(entry, state, published.order)).finish()
 
-        return await self.forecast.shared(
-            ("line", state, entry), partial(self.forecast.run, walked)
-        )
+        shared, run = self.forecast.shared, self.forecast.run
+        line = await shared(("line", state, entry), partial(run, walked))
+        if newcomer is not None and await run(passes_borrowers, line, newcomer):
+            shorter = partial(run, before_borrowers, line, newcomer.priority)
+            return await shared(("before borrowers", line, newcomer.priority), shorter)
+        return line
 
     def judge_on(self, line: Line) -> Judge:
         return line.judge

@@ -24,6 +24,7 @@ ROOM = [
     v.OutOfService("node-1"),
     v.NeedsNodes(("gpu",), autoscaled=False),
     v.PoolsSpent(("gpu",)),
+    v.AtCeiling(),
     v.BeyondPools(),
     v.Missing(GPU),
     v.Missing("nodes"),

@@ -4,7 +4,7 @@ from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.idle import in_the_way
 from gpu_spawner.core.scheduling.line import walk
-from tests.support.records import NAMESPACE, node, pod, snapshot, workload
+from tests.support.records import NAMESPACE, node, pod, quota, snapshot, workload
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,24 @@ def test_an_idle_server_is_stopped_only_if_somebody_then_starts(waiting, idle, s
         )
     found = in_the_way(walk(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle])
     assert sorted(found) == [f"{NAMESPACE}/{name}" for name in stopped]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "idle", "stopped"),
+    [
+        pytest.param("lab", "s", "", id="not a student, for a borrower"),
+        pytest.param("lab", "sx", "x", id="but another borrower"),
+        pytest.param("class", "x", "x", id="a borrower, for a student"),
+        pytest.param("class", "s", "s", id="a student, for another within the guarantee"),
+    ],
+)
+def test_nobody_within_their_guarantee_is_stopped_for_a_borrower(waiting, idle, stopped):
+    tree = quota("root", gpus=8), quota("class", "root", gpus=2), quota("lab", "root", gpus=1)
+    records = [node("n", gpus=3), *tree, workload(gpus=1, team=waiting)]
+    for name, team in zip("sxy", ("class", "lab", "lab"), strict=True):
+        records += (
+            workload(gpus=1, name=name, team=team, phase=Phase.ADMITTED),
+            pod("n", gpus=1, member=Membership(name)),
+        )
+    found = in_the_way(walk(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle])
+    assert found == [f"{NAMESPACE}/{name}" for name in stopped]

@@ -4,6 +4,7 @@ from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
 from gpu_spawner.core.scheduling.line import walk
@@ -129,3 +130,24 @@ LINE = [workload(gpus=1, name="head"), workload(gpus=1, name="next", created=1)]
 )
 def test_the_head_goes_to_the_scheduler_when_outside_pods_compete(records, expected):
     assert admitted(*FULL, *LINE, *records) == expected
+
+
+def test_work_with_no_pods_starts_behind_work_that_was_admitted_blind():
+    limited = {"time_limit": 600, "admitted_at": 1}
+    records = [
+        node("n", gpus=1),
+        workload(gpus=1, name="holder", phase=Phase.ADMITTED, **limited),
+        workload(gpus=1, name="paused", not_before=0, time_limit=600, created=1),
+        workload(pod_set(gpus=1, count=0), name="empty", created=3),
+        workload(pod_set(gpus=1, resources={"example.com/dra": 1}), name="blind", created=2),
+    ]
+    assert admitted(*records, now=5, dra_resources={"example.com/dra"}) == ["blind", "empty"]
+
+
+def test_a_workload_that_trips_a_bug_gets_a_verdict_and_holds_up_nobody():
+    broken = workload(gpus=1, name="broken", not_before=None)
+    line = walk(snapshot(node(gpus=1), broken, workload(gpus=1, name="next", created=1)), 0)
+
+    assert [work.name for work in line.admitted] == ["next"]
+    assert line.verdicts[broken.key].outcome is Outcome.INVALID
+    assert list(line.errors) == [broken.key]

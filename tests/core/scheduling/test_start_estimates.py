@@ -88,12 +88,13 @@ ARRIVALS = st.lists(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from([1, 2, 4]), min_size=1, max_size=3), ARRIVALS, st.randoms())
 def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
     """Work ends early or at its limit, and the scheduler puts each pod wherever it likes."""
     nodes = [node(f"n{index}", gpus=gpus) for index, gpus in enumerate(sizes)]
-    tree = quota("root", gpus=8), quota("a", "root", gpus=4, hard=True), quota("b", "root", gpus=4)
+    tree = [quota("root", gpus=8), quota("a", "root", gpus=4, hard=random.random() < 0.5)]
+    tree.append(quota("b", "root", gpus=random.choice([1, 2, 4])))
     events, now = [], NOW
     for index, arrival in enumerate(arrivals):
         now += arrival["after"]

@@ -31,6 +31,8 @@ class World:
         self.fields = {"reclaim": seed % 3 == 0}
         if seed % 5 == 0:
             self.fields |= {"pools": [pool(gpus=4, maximum=2)], "scale_up": True}
+        if seed % 4 == 1:
+            self.fields["autoscaler"] = True
         for change in [self.node] * 4 + [self.tree] + [self.workload] * 8:
             change()
 
@@ -75,6 +77,7 @@ class World:
                 priority=self.pick(0, 0, 0, 1),
                 created=self.chance.randrange(NOW),
                 time_limit=self.pick(None, 600, 7200, 7200, 7200),
+                ceiling=self.pick("", "p", "p"),
                 absent=self.chance.random() < 0.05,
             )
         )
@@ -110,6 +113,7 @@ class World:
         """Some of what a pass decided. The rest has not been written yet."""
         for work in line.admitted[: self.pick(0, 1, 9)]:
             teams = line.allocations.teams(work)
+            work = replace(work, ungated=line.verdicts[work.key].obstacle is not None)
             self.put(
                 replace(
                     work, phase=Phase.ADMITTED, admitted_at=NOW - self.pick(1, 500), teams=teams

@@ -1,0 +1,87 @@
+"""Pools that we cannot see: noticing that one has stopped growing, and queueing for it then.
+
+Work that fits no node goes to the scheduler, so that an autoscaler can act on it. Once a pod shows
+that no machine is coming, its shape has reached a ceiling. Only the first workload of that shape
+then stays at the scheduler, and the others wait in line until a new node comes.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.scheduling.state import ClusterState
+
+_PodSets = tuple[PodSet, ...]
+_NO_NODE = "(none)"
+
+
+class Ceilings:
+    """A ceiling is on record in the statuses of those that it holds up, as the name of the newest
+    node that could hold them. So it lifts, with no write, once another node is the newest."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self._reached: dict[_PodSets, str] = {}
+        self._at_scheduler: dict[_PodSets, list[Workload]] = {}
+        self._staying: dict[_PodSets, set[str]] = {}
+        if not state.snapshot.may_grow_unseen:
+            return
+        recorded = {(shape, one.ceiling) for one, shape in state.waiting if one.ceiling}
+        for workload in state.at_scheduler:
+            self.note_ungated(workload)
+            recorded.add((state.shape_of(workload), workload.ceiling))
+        for shape, node in recorded:
+            if node and node == self.newest_node(shape.pod_sets):
+                self._reached[shape.pod_sets] = node
+
+    def reached(self, pod_sets: _PodSets) -> str:
+        """What to record for such work, or nothing if its pool may still grow."""
+        return self._reached.get(pod_sets, "") if self._reached else ""
+
+    def newest_node(self, pod_sets: _PodSets) -> str:
+        nodes = self._state.room.nodes
+        able = self._state.vacant.able_nodes(pod_sets)
+        return max(able, key=lambda name: (nodes[name].created, name), default=_NO_NODE)
+
+    def note_ungated(self, workload: Workload) -> None:
+        pod_sets = self._state.shape_of(workload).pod_sets
+        self._at_scheduler.setdefault(pod_sets, []).append(workload)
+
+    def at_scheduler(self, pod_sets: _PodSets) -> list[Workload]:
+        """Those of this shape, in the order of the line."""
+        return self._at_scheduler.get(pod_sets, [])
+
+    def holds_back(self, pod_sets: _PodSets) -> bool:
+        return bool(self.reached(pod_sets) and self.at_scheduler(pod_sets))
+
+    def staying(self, pod_sets: _PodSets, offered: Mapping[str, bool]) -> Collection[str]:
+        """The keys of those that may stay at the scheduler, once their ceiling is reached.
+
+        The first stays, and so does one more for each that has been offered a machine. They are
+        taken from the front, whichever pods the autoscaler happened to name.
+        """
+        if pod_sets not in self._staying:
+            there, pods_of = self.at_scheduler(pod_sets), self._state.pods_of
+            coming = sum(any(offered.get(pod.uid) for pod in pods_of(one)) for one in there)
+            self._staying[pod_sets] = {one.key for one in there[: 1 + coming]}
+        return self._staying[pod_sets]
+
+
+def ceiling_shown_at(
+    pods: Iterable[Pod], offered: Mapping[str, bool] | None, settings: Settings
+) -> float | None:
+    """When one of these pods shows that no machine is coming, unless one is offered first.
+
+    `offered` has each autoscaler's last word, by pod uid. None means that those cannot be read.
+    """
+    patience = settings.machine_timeout if offered is None else settings.unschedulable_timeout
+    answers = ((pod, (offered or {}).get(pod.uid)) for pod in pods if pod.unschedulable)
+    return min(
+        (
+            0 if got is False else pod.unschedulable_since + patience
+            for pod, got in answers
+            if not got
+        ),
+        default=None,
+    )

@@ -1,0 +1,73 @@
+"""The order of the line: priority, then work within its team's guarantee, then age."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.quota.ledger import Ledger
+from gpu_spawner.core.scheduling.shape import Shape
+from gpu_spawner.core.scheduling.state import Waiter
+
+
+class Order:
+    """Whether work would borrow depends on what its team has, and has ahead of it in line.
+
+    So the order is found as the pass goes: call `count` for each workload that is a real claim on
+    its team's guarantee, before asking for the next.
+    """
+
+    def __init__(self, ledger: Ledger, waiters: Sequence[Waiter]) -> None:
+        self.borrowers: set[str] = set()  # the keys of those that have been put back so far
+        self._waiters = waiters
+        self._ledger = ledger.copy()
+        self._borrowing: set[Shape] = set()  # use only grows during a pass, so these stay so
+        self._put_back: Counter[Shape] = Counter()
+        self._unsettled: set[Teams] = set()
+
+    def would_borrow(self, shape: Shape) -> bool:
+        if shape not in self._borrowing and self._ledger.would_borrow(shape.teams, shape.demand):
+            self._borrowing.add(shape)
+        return shape in self._borrowing
+
+    def count(self, shape: Shape) -> None:
+        if shape not in self._borrowing:
+            self._ledger.charge(shape.teams, shape.demand)
+
+    def is_settled(self, shape: Shape) -> bool:
+        """Whether such work is sure to keep its place before all that would borrow.
+
+        It is not if an older teammate could take over its part of the guarantee.
+        """
+        return not self.would_borrow(shape) and shape.teams not in self._unsettled
+
+    def turns(self, may_overtake: Callable[[Shape], None]) -> Iterator[Waiter]:
+        """Work that is put back moves up again once its team uses less. `may_overtake` is told
+        of as much of it as could then be running at once."""
+        for (first, _), alike in groupby(self._waiters, _rank):
+            later = []
+            for waiter in alike:
+                shape = waiter.shape
+                if first or not self.would_borrow(shape):
+                    yield waiter
+                    continue
+                later.append(waiter)
+                self.borrowers.add(waiter.workload.key)
+                if self._put_back[shape] >= 0 and self._could_move_up(shape):
+                    may_overtake(shape)
+            yield from later
+
+    def _could_move_up(self, shape: Shape) -> bool:
+        self._put_back[shape] += 1
+        together = shape.demand * self._put_back[shape]
+        if self._ledger.would_borrow(shape.teams, together, alone=True):
+            self._put_back[shape] = -1
+            return False
+        self._unsettled.add(shape.teams)
+        return True
+
+
+def _rank(waiter: Waiter) -> tuple[bool, int]:
+    """Room that was freed or is being held for a workload is its own, so it is never put back."""
+    workload = waiter.workload
+    return workload.invited or workload.reclaiming, workload.priority
