@@ -41,6 +41,7 @@ class StartEstimates:
         self.teams: set[Teams] = set()  # of those that have an estimate
         self._allocations, self._state, self._now = allocations, allocations.state, now
         self._ahead: list[Claim] = []
+        self._overtakers: set[Shape] = set()
         self._made: list[_Estimate] = []
         self._latest: dict[Supply, float] = {}  # the last estimate that rests on each
         # What is spare only shrinks during a pass, so a shape that would break one stays so.
@@ -88,6 +89,8 @@ class StartEstimates:
 
     def may_overtake(self, shape: Shape) -> None:
         """Work that is behind now could move ahead at any time, and stay for any length of it."""
+        if self._open:
+            self._overtakers.add(shape)
         self._note(shape, math.inf)
 
     def at_the_end(self, shape: Shape) -> float | None:
@@ -111,6 +114,8 @@ class StartEstimates:
     def _estimate(self, shape: Shape) -> _Estimate | None:
         if not self._open or len(shape.pod_sets) != 1 or self._may_hit_resource_quota(shape):
             return None
+        if any(self._could_hold_up(other, shape) for other in self._overtakers):
+            return None
         needs = {self._slots(shape.pod_sets[0]): shape.pod_sets[0].count}
         for tree, node in self._state.ledger.nodes(shape.teams):
             for resource in shape.demand.positive().keys() & tree.resources:
@@ -124,6 +129,26 @@ class StartEstimates:
         if not self._now < at < math.inf:
             return None
         return _Estimate(at, {supply: supply.at(at) - need for supply, need in needs.items()})
+
+    def _could_hold_up(self, other: Shape, ours: Shape) -> bool:
+        """Whether `other`, once ahead, could be waiting while there is room for `ours`.
+
+        It would then have an estimate of its own, and `ours` might not be let past it.
+        """
+        able, ledger = self._state.vacant.able_nodes, self._state.ledger
+        if len(other.pod_sets) != 1 or able(other.pod_sets).isdisjoint(able(ours.pod_sets)):
+            return False
+        theirs, pods = other.pod_sets[0], ours.pod_sets[0]
+        their_limits, our_limits = (
+            {(tree.name, node.name) for tree, node in ledger.nodes(one.teams) if tree.limits(node)}
+            for one in (other, ours)
+        )
+        return not (
+            theirs.count <= pods.count
+            and copies(theirs.requests, pods.requests)
+            and able(other.pod_sets) >= able(ours.pod_sets)
+            and their_limits <= our_limits
+        )
 
     def _may_hit_resource_quota(self, shape: Shape) -> bool:
         if not shape.namespace:
