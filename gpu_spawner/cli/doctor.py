@@ -121,7 +121,7 @@ def _dispatcher(queue: Queue, backend: Backend, namespace: str) -> Result:
         return OK, leads
     return FAILED, (
         f"No live Lease covers namespace {namespace}. Start the hub or `gpu-spawner dispatcher`, "
-        f"and read its log if it is already running."
+        f"or if one is running, read its log and set GPU_SPAWNER_NAMESPACE to its namespace."
     )
 
 

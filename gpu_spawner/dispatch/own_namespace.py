@@ -1,14 +1,12 @@
 """What the dispatcher has to protect in its own namespace, and which wrappers it takes there."""
 
 from gpu_spawner.core.model.own_namespace import Allows, OwnNamespace
-from gpu_spawner.formats.k8s.credentials import credentials_in
 from gpu_spawner.formats.k8s.lease import DispatcherScope
-from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.k8s.pod import PODS, WRAPPER_LABEL
 from gpu_spawner.formats.kind import Resource
-from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.client import ApiError, Client
 
 _WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
-_POD_NAME = "authentication.kubernetes.io/pod-name"
 
 
 async def examine(client: Client, scope: DispatcherScope, shared: bool) -> OwnNamespace | None:
@@ -22,18 +20,29 @@ async def examine(client: Client, scope: DispatcherScope, shared: bool) -> OwnNa
         return OwnNamespace(name, Allows.ANY_WORK, credentials)
     # Anything on a wrapper could be forged, but our flags are the admin's. `configure` and the
     # chart both give the namespace of a hub's servers by its full name.
-    allows = Allows.SERVERS if name in scope.namespaces else Allows.NOTHING
-    return OwnNamespace(name, allows, credentials)
+    if name in scope.namespaces:
+        return OwnNamespace(name, Allows.SERVERS, credentials)
+    # A dispatcher for all namespaces may have been started beside a hub. Where it has an account
+    # to lose, only the hub's own pod is proof of that.
+    beside_a_hub = not credentials or await _has_a_hub(client)
+    return OwnNamespace(
+        name, Allows.LABELLED_SERVERS if beside_a_hub else Allows.NOTHING, credentials
+    )
+
+
+async def _has_a_hub(client: Client) -> bool:
+    labels = f"app=jupyterhub,component=hub,!{WRAPPER_LABEL}"
+    try:
+        return bool(await client.select(PODS.resource, client.namespace, labels=labels))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return False
 
 
 async def _credentials(client: Client) -> frozenset[str]:
-    """Our service account if it is in our own namespace, and the Secrets that our pod holds."""
+    """Our service account, if it is in our own namespace."""
     user = (await client.create(_WHO_AM_I, {"metadata": {}}))["status"]["userInfo"]
     prefix, _, account = user["username"].rpartition(":")
-    if prefix != f"system:serviceaccount:{client.namespace}":
-        return frozenset()
-    found = {f"ServiceAccount/{account}"}
-    for name in user.get("extra", {}).get(_POD_NAME, ()):
-        for pod in await client.select(PODS.resource, client.namespace, f"metadata.name={name}"):
-            found.update(credentials_in(pod["spec"]))
-    return frozenset(found)
+    ours = prefix == f"system:serviceaccount:{client.namespace}"
+    return frozenset({f"ServiceAccount/{account}"} if ours else ())

@@ -7,6 +7,7 @@ from hashlib import sha256
 from kubernetes_asyncio.config import ConfigException
 from traitlets import TraitError
 
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
@@ -27,7 +28,7 @@ _running: set[asyncio.Task[None]] = set()
 def set_up(hub: HubApp, served_namespaces: str) -> None:
     """Check the settings, add our pages, and start the background work."""
     _check_traits(hub)
-    wrappers.HUB_LABELS[wrappers.HUB_LABEL] = _identity(hub)
+    wrappers.HUB_LABELS[HUB_LABEL] = _identity(hub)
     hub.add_routes(routes.ROUTES)
     hub.wrap_template_loader(navigation.with_our_templates)
     home.install(hub)

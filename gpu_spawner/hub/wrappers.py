@@ -3,6 +3,7 @@
 import re
 from hashlib import sha256
 
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
@@ -11,7 +12,6 @@ from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.overview import SERVER, USER
 
-HUB_LABEL = "gpu-spawner/hub"
 # The label that marks a wrapper as this hub's. `startup` fills it in when the hub starts.
 HUB_LABELS: dict[str, str] = {}
 

@@ -18,15 +18,18 @@ def inside(namespace, manifest):
     return manifest
 
 
-def test_its_own_namespace_is_closed_where_no_hub_is(cluster, start_dispatcher):
+def test_its_own_namespace_is_closed_to_all_but_a_hub(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=2)
     cluster.ensure_namespace("other")
-    cluster.create_all(wrapper("here"), inside("other", wrapper("there")))
+    server = wrapper("server")
+    server["metadata"]["labels"] = {"gpu-spawner/hub": "any"}
+    cluster.create_all(wrapper("here"), server, inside("other", wrapper("there")))
     start_dispatcher(env=UNSHARED)
 
     refused = reaches(cluster, "here", reason="invalid")
     assert f"--namespace={cluster.namespace}" in refused["message"]
     reaches(cluster, "there", "other", running=1)
+    reaches(cluster, "server", running=1)
 
 
 def test_from_a_laptop_it_runs_batch_work_in_default(cluster, start_dispatcher):
@@ -39,23 +42,16 @@ def test_from_a_laptop_it_runs_batch_work_in_default(cluster, start_dispatcher):
     reaches(cluster, "rules", "default", reason="invalid")
 
 
-async def test_beside_a_hub_it_keeps_the_hubs_account_and_secrets(
-    cluster, start_dispatcher, tmp_path
-):
+async def test_beside_a_hub_it_keeps_the_hubs_account_and_secrets(cluster, start_dispatcher):
     def mounting(name, secret, **fields):
         return pod(name, volumes=[{"name": "v", "secret": {"secretName": secret}}], **fields)
 
     cluster.add_node("gpu", gpus=1)
-    account = cluster.kubeconfig_for(cluster_rules=[ALLOW_ANYTHING]).name
-    cluster.create(mounting("hub", "cookies", serviceAccountName=account))
-    bound = ["--bound-object-kind=Pod", "--bound-object-name=hub"]
-    token = cluster.kubectl("create", "token", account, *bound).strip()
-    in_the_hubs_pod = cluster.plane.write_kubeconfig(
-        tmp_path / "kubeconfig", token=token, namespace=cluster.namespace
-    )
+    in_the_hubs_pod = cluster.kubeconfig_for(cluster_rules=[ALLOW_ANYTHING])
+    account = in_the_hubs_pod.name
     refused = {
         "account": (pod("a", serviceAccountName=account), "spec.serviceAccountName"),
-        "secret": (mounting("b", "cookies"), "spec.volumes[0].secret.secretName"),
+        "secret": (mounting("b", "hub"), "spec.volumes[0].secret.secretName"),
         "rules": (settings(timeLimit="1s"), "only one Pod"),
     }
     cluster.create_all(*(wrapper(name, held) for name, (held, _) in refused.items()))

@@ -34,14 +34,15 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, create, delete]
+  # With patch, one that somebody scales past its admission is scaled back, and not requeued.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
-    verbs: [get, create, delete]
+    verbs: [get, create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, create, delete]
+    verbs: [get, create, patch, delete]
   {{- range $dispatcher.extraResources }}
-  - {{ merge (dict "verbs" (list "get" "create" "delete")) . | toJson }}
+  - {{ merge (dict "verbs" (list "get" "create" "patch" "delete")) . | toJson }}
   {{- end }}
 {{- include "gpu-spawner.bind" (merge (dict "role" "gpu-spawner-batch" "in" $batch) $grant) }}
 {{- end }}
@@ -51,10 +52,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-dispatcher" "") }}
 rules:
-  # Reporting a fault on the quota tree or pool that has it.
+  # Reporting a fault on the quota tree or pool that has it, and hearing autoscalers' answers.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list, watch]
   - apiGroups: [ibm.com]
     resources: [quotasubtrees]
     verbs: [get]

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from gpu_spawner.core.model.workload import Item, Workload
 
+HUB_LABEL = "gpu-spawner/hub"
 # What we read from there and believe, and what the chart runs with. Each is "Kind/name".
 _OURS = frozenset(
     {
@@ -14,6 +15,7 @@ _OURS = frozenset(
         "ConfigMap/servingruntimes-config",
         "Lease/gpu-spawner",
         "Secret/gpu-spawner-webhook",
+        "Secret/hub",  # Zero to JupyterHub's, with which one could act as the hub
         "ServiceAccount/gpu-spawner-dispatcher",
         "ServiceAccount/gpu-spawner-webhook",
     }
@@ -23,6 +25,7 @@ _ITEMS = "spec.resources.GenericItems"
 
 class Allows(StrEnum):
     NOTHING = "nothing"
+    LABELLED_SERVERS = "labelled-servers"  # as below, but only with a hub's label
     SERVERS = "servers"  # one Pod to a wrapper, as a hub sends
     ANY_WORK = "any-work"
 
@@ -31,20 +34,21 @@ class Allows(StrEnum):
 class OwnNamespace:
     name: str
     allows: Allows
-    credentials: frozenset[str] = frozenset()  # the dispatcher's account and Secrets, as Kind/name
+    credentials: frozenset[str] = frozenset()  # the dispatcher's account, as Kind/name
 
     def objection(self, workload: Workload) -> str:
         """Why this workload may not run, or nothing. A gated pod has no items, and is let be."""
         if workload.namespace != self.name or not workload.items:
             return ""
         kinds = [(item.api_version, item.kind) for item in workload.items]
-        if self.allows is Allows.NOTHING:
+        unlabelled = self.allows is Allows.LABELLED_SERVERS and HUB_LABEL not in workload.labels
+        if self.allows is Allows.NOTHING or unlabelled:
             return (
                 f'metadata.namespace: "{self.name}" is the queue\'s own namespace. Submit this in '
                 f"another. If a hub's servers run here, an admin must start the dispatcher with "
                 f"--namespace={self.name}."
             )
-        if self.allows is Allows.SERVERS and kinds != [("v1", "Pod")]:
+        if self.allows is not Allows.ANY_WORK and kinds != [("v1", "Pod")]:
             return (
                 f'{_ITEMS}: "{self.name}" is the queue\'s own namespace, where a wrapper may hold '
                 f"only one Pod, as a hub's does. Submit this in another namespace."
