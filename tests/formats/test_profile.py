@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 import yaml
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.formats.profile import (
+    MAX_BYTES,
     StoredProfile,
     data_key,
     object_name,
@@ -76,3 +78,27 @@ def test_saving_keeps_every_other_value_as_written():
         "when": "2021-03-01",
         "nested": {"on": "李"},
     }
+
+
+def test_a_profile_over_the_limit_is_neither_read_nor_written():
+    with pytest.raises(FormatError, match=r"900,004 bytes.*may take 65,536.*-envs"):
+        read_profile("a: [" + "1," * 450_000)
+    full = "a: " + "x" * (MAX_BYTES - 3)
+    assert read_profile(full) == StoredProfile()
+    with pytest.raises(FormatError, match="may take 65,536"):
+        with_values(full, {"gpu": 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: [" + "1," * 20_000 + "]",
+        "a: [" + "{}," * 15_000 + "]",
+        f"a: &a [{'1,' * 900}]\nb: &b [{'*a,' * 30}]\nenv: [{'{name: *b},' * 30}]",
+    ],
+    ids=["scalars", "maps", "aliases"],
+)
+def test_a_dense_profile_is_quick(text):
+    began = time.process_time()
+    assert read_profile(with_values(text, {"gpu": 1})) == StoredProfile(gpu=1)
+    assert time.process_time() - began < 1

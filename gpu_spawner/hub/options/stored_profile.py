@@ -1,5 +1,6 @@
 """Reading and writing the ConfigMap that holds a user's choices, keeping keys we do not know."""
 
+import asyncio
 import base64
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ class ProfileStore:
             self.log.warning("Stored profile %s cannot be read: %s", self.name, error.advice)
             return StoredProfile()
         try:
-            return self._read((found or {}).get("data") or {})
+            return await asyncio.to_thread(self._read, (found or {}).get("data") or {})
         except FormatError as error:
             self.log.warning(
                 "ConfigMap %s/%s: %s Defaults apply, and it is left as it is. Repair or delete it.",
@@ -65,7 +66,13 @@ class ProfileStore:
         for _ in range(_SAVE_ATTEMPTS):
             try:
                 return await self._save(values)
-            except FormatError:
+            except FormatError as error:
+                # `load` has logged why a corrupt one cannot be read.
+                if not self.corrupt:
+                    self.log.warning(
+                        "ConfigMap %s/%s is left as it is. With the new choices, %s",
+                        *(self.namespace, self.name, error),
+                    )
                 return None
             except ApiError as error:
                 if error.status != 409:
@@ -76,7 +83,7 @@ class ProfileStore:
     async def _save(self, values: dict[str, str | int]) -> None:
         found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
         data = dict((found or {}).get("data") or {})
-        stored, key = self._read(data), profile.data_key(self.server)
+        stored, key = await asyncio.to_thread(self._read, data), profile.data_key(self.server)
         known = {
             profile.GPU: stored.gpu,
             profile.GPU_MODEL: stored.gpu_model,
@@ -90,7 +97,7 @@ class ProfileStore:
             )
         if not changes:
             return
-        data[key] = profile.with_values(data.get(key, ""), changes)
+        data[key] = await asyncio.to_thread(profile.with_values, data.get(key, ""), changes)
         if found:
             await self.client.replace(CONFIG_MAPS, found | {"data": data})
         else:
@@ -116,10 +123,17 @@ class ProfileStore:
 
     async def _other_layouts(self, pod_namespace: str) -> dict[str, Json]:
         found: dict[str, Json] = {}
-        with suppress(ApiError, FormatError, UnicodeDecodeError):
+        with suppress(ApiError):
             secret = await self.client.get(SECRETS, self.namespace, self.name) or {}
-            text = base64.b64decode(secret.get("data", {}).get(profile.KEY, "")).decode()
-            found |= {name: {"value": v} for name, v in profile.read_profile(text).env.items()}
+            try:
+                text = base64.b64decode(secret.get("data", {}).get(profile.KEY, "")).decode()
+                stored = await asyncio.to_thread(profile.read_profile, text)
+                found |= {name: {"value": value} for name, value in stored.env.items()}
+            except (FormatError, UnicodeDecodeError) as error:
+                self.log.warning(
+                    "Secret %s/%s gives no variables. data.%s: %s",
+                    *(self.namespace, self.name, profile.KEY, error),
+                )
         name = self.name + profile.ENVS_SUFFIX
         for resource, reference in ((CONFIG_MAPS, "configMapKeyRef"), (SECRETS, "secretKeyRef")):
             with suppress(ApiError):

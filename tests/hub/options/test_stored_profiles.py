@@ -112,6 +112,13 @@ def test_choices_are_restored_saved_and_kept_within_what_is_offered(cluster, sta
         assert cluster.get("ConfigMap", object_name("cy"))["data"]["profile"] == "gpu: ["
         assert f"{object_name('cy')}: data.profile: " in hub.log()
 
+    with subtests.test("so does one that is too large, and the log says what to do"):
+        huge = "a: [" + "1," * 450_000 + "]"
+        store(cluster, "ed", huge)
+        assert "cannot be read" in run(hub, cluster, "ed", {"gpu": 1})[1]
+        assert cluster.get("ConfigMap", object_name("ed"))["data"]["profile"] == huge
+        assert f"{object_name('ed')}: data.profile: it takes 900,005 bytes" in hub.log()
+
     with subtests.test("a first start creates the profile, whatever the name"):
         user = "ünï@example.com-" + "李" * 64
         run(hub, cluster, user, {"gpu": 1, "profile": "x-large", "image": "torch"})
