@@ -1,10 +1,12 @@
 """A real Kubernetes control plane on loopback, with no container engine and no root."""
 
 import secrets
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from gpu_spawner.demo import binaries, credentials
 from gpu_spawner.demo.api import Api
@@ -76,6 +78,22 @@ class ControlPlane:
                 self._processes.pop(name).kill()
             self._run_controller("kube-scheduler")
             self._run_controller_manager()
+
+    @contextmanager
+    def api_server_hung(self) -> Iterator[None]:
+        """Pause the API server. Its connections stay open, and it answers on none of them."""
+        program = str(self._bin / "kube-apiserver")
+        (server,) = (
+            child
+            for tether in psutil.Process().children()
+            if f"--secure-port={self._port}" in tether.cmdline() and program in tether.cmdline()
+            for child in tether.children()
+        )
+        server.suspend()
+        try:
+            yield
+        finally:
+            server.resume()
 
     def check(self) -> None:
         """Raise `DemoError` if a component has ended by itself."""

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.formats import json_text
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.kube import credentials
+from gpu_spawner.kube.pulse import Pulse
 
 _REQUEST = aiohttp.ClientTimeout(total=35)
 # The API server sends a bookmark every minute, so a longer silence is a dead connection.
@@ -61,6 +62,8 @@ class Client:
         kubeconfig: credentials.Kubeconfig = None,
     ) -> None:
         self.namespace = namespace
+        self.pulse = Pulse(self._ask_for_anything)
+        self._patient = True
         self._configuration = configuration
         self._kubeconfig = kubeconfig
         self._transport = RESTClientObject(configuration)
@@ -77,6 +80,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.pulse.stop_asking()
         await self._transport.close()
 
     def guarded(self, before_write: Callable[[], None]) -> Self:
@@ -84,6 +88,12 @@ class Client:
         guarded = copy.copy(self)
         guarded._before_write = before_write
         return guarded
+
+    def with_patience(self, patient: bool) -> Self:
+        """This client. If not patient, its requests fail within seconds once the server hangs."""
+        other = copy.copy(self)
+        other._patient = patient
+        return other
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
         try:
@@ -157,8 +167,14 @@ class Client:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> bytes:
-        async with self._open(method, path, body, query or {}, _REQUEST) as response:
-            return await response.read()
+        try:
+            async with (
+                nullcontext() if self._patient else self.pulse.unless_silent(),
+                self._open(method, path, body, query or {}, _REQUEST) as response,
+            ):
+                return await response.read()
+        except TimeoutError as error:
+            raise self._no_answer(error) from error
 
     @asynccontextmanager
     async def stream(
@@ -166,7 +182,12 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch."""
         async with self._open("GET", path, None, query, _STREAM) as response:
-            yield _lines(response.content)
+            yield _lines(response.content, self.pulse)
+
+    async def _ask_for_anything(self) -> None:
+        # Any answer shows that the server is there, even a refusal.
+        with suppress(ApiError):
+            await self.read("GET", ["version"])
 
     async def _json(
         self,
@@ -195,6 +216,7 @@ class Client:
         try:
             for attempt in range(1, _ATTEMPTS + 1):
                 async with await self._send(method, url, body, query, limit) as response:
+                    self.pulse.heard()
                     if response.ok:
                         yield response
                         return
@@ -209,9 +231,11 @@ class Client:
                 else:
                     raise error
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = str(error) or "it timed out"
-            host = self._configuration.host
-            raise ApiError(0, f"the API server at {host} did not answer ({cause})") from error
+            raise self._no_answer(error) from error
+
+    def _no_answer(self, error: Exception) -> ApiError:
+        cause = str(error) or "it timed out"
+        return ApiError(0, f"the API server at {self._configuration.host} did not answer ({cause})")
 
     async def _send(
         self,
@@ -245,10 +269,11 @@ class Client:
             self._configuration.refresh_api_key_hook = fresh.refresh_api_key_hook
 
 
-async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+async def _lines(content: aiohttp.StreamReader, pulse: Pulse) -> AsyncIterator[bytes]:
     """aiohttp's own iterator has a limit on a line's length, which one large object can pass."""
     rest = b""
     async for chunk in content.iter_any():
+        pulse.heard()
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:
             yield line
