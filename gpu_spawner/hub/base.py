@@ -30,6 +30,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     launch: LaunchState | None  # set from the start of a spawn until the server stops
     progress_events: ProgressEvents
     last_ending: str  # why the previous server stopped, kept until the next start is accepted
+    left_line: bool  # whether it gave up a place that could not be deleted at the time
     ends_at: float  # when the server reaches its time limit, or 0 if it has none
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused

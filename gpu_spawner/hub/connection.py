@@ -36,6 +36,8 @@ async def _hold(ready: asyncio.Future[Queue]) -> None:
     logging.getLogger("gpu_spawner").parent = logging.getLogger("JupyterHub")
     # KubeSpawner has loaded the credentials and applied its k8s_api_* settings to them.
     client = Client(Configuration.get_default_copy(), credentials.own_namespace())
+    # Somebody is looking at a page, so a hung API server must not hold a request up for long.
+    client = client.with_patience(False)
     async with client, Cluster(client) as cluster:
         queue = Queue(cluster)
         await cluster.answered(_FIRST_READ)

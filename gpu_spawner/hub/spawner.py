@@ -8,7 +8,7 @@ from jupyterhub.utils import maybe_future
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub import startup
+from gpu_spawner.hub import metrics, startup
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.configured import served_namespaces
 from gpu_spawner.hub.lifecycle import ending
@@ -34,12 +34,13 @@ class GPUSpawner(SpawnerBase):
         self.launch = None
         self.progress_events = ProgressEvents()
         self.last_ending = ""
+        self.left_line = False
         self.ends_at = 0.0
         self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
         self.configured_profiles = copied(self.profile_list)
-        self.accepted_options = self.user_options
+        self.accepted_options = self.user_options if isinstance(self.user_options, dict) else {}
 
     async def get_options_form(self) -> str:
         self._form_choices = choices = await Choices.load(self)
@@ -79,6 +80,15 @@ class GPUSpawner(SpawnerBase):
         if self.launch:
             await self.launch.add_gpus()
 
+    def check_options(self, profiles: list[Json]) -> None:
+        if self.launch:
+            self.launch.check_options(profiles)
+
+    def options_were_rejected(self) -> None:
+        launch = Launch(self)
+        launch.refuse(metrics.OTHER)
+        launch.close()
+
     async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
         assert self.launch
         created = await self.launch.create(pod, directly)
@@ -104,20 +114,25 @@ class GPUSpawner(SpawnerBase):
 
     async def stop(self, now: bool = False) -> None:
         # The wrapper goes first, or a pod could be admitted after KubeSpawner has looked for one.
-        await ending.remove(self)
-        await super().stop(now)
+        if await ending.remove(self):
+            await super().stop(now)
 
     def before_override(self, names: Iterable[str]) -> None:
         self._overrides.protect(names)
 
     def get_state(self) -> Json:
         state: Json = super().get_state()
-        ours = {"last_ending": self.last_ending, "ends_at": self.ends_at}
+        ours = {
+            "last_ending": self.last_ending,
+            "ends_at": self.ends_at,
+            "left_line": self.left_line,
+        }
         return state | {key: value for key, value in ours.items() if value}
 
     def load_state(self, state: Json) -> None:
         super().load_state(state)
         self.last_ending = state.get("last_ending", "")
+        self.left_line = state.get("left_line", False)
         self.ends_at = state.get("ends_at", 0)
 
     def clear_state(self) -> None:

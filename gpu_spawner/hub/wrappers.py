@@ -5,6 +5,7 @@ from hashlib import sha256
 
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
@@ -46,6 +47,12 @@ def request(spawner: SpawnerBase, pod: Json, team: str, settings: Settings) -> R
 
 def find(spawner: SpawnerBase, queue: Queue) -> Ticket | None:
     return queue.find(name_for(spawner.pod_name), spawner.namespace)
+
+
+def waiting(spawner: SpawnerBase, queue: Queue) -> Ticket | None:
+    """The place in line that this server has, such as one that was kept across a hub restart."""
+    ticket = None if spawner.left_line else find(spawner, queue)
+    return ticket if ticket and ticket.workload.phase is Phase.WAITING else None
 
 
 def is_of_this_hub(ticket: Ticket) -> bool:

@@ -1,6 +1,6 @@
 """The queue client: preview, submit, follow, cancel and usage."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from gpu_spawner.core.model.verdict import Verdict
@@ -9,12 +9,14 @@ from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.credentials import Kubeconfig, NoCluster
 from gpu_spawner.queue.backends.base import Ticket, Undecided
+from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
 from gpu_spawner.queue.request import Request
 from gpu_spawner.queue.selection import Selection
 
 _UNSEEN = "The cluster is not answering. You keep your place."
+_SILENT = "the API server is not answering."
 # A dispatcher that dies makes no change to be woken by: its Lease just runs out.
 _LOOK_AGAIN = 2
 
@@ -62,8 +64,13 @@ class Queue:
         with _plainly():
             await backend.submit(request)
 
-    async def follow(self, name: str, namespace: str) -> AsyncGenerator[Progress, None]:
-        """Its progress now and at each change, until it has ended."""
+    async def follow(
+        self, name: str, namespace: str, prepare: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncGenerator[Progress, None]:
+        """Its progress now and at each change, until it has ended.
+
+        When an attended request's turn comes, `prepare` is awaited before that turn is taken.
+        """
         first = self.find(name, namespace)
         if first is None:
             if self.trouble:
@@ -73,10 +80,16 @@ class Queue:
         backend, last = first.backend, None
         with self.cluster.changes(lambda record: backend.concerns(record, name)) as changed:
             while True:
+                answering = await self.cluster.client.pulse.answering()
                 ticket = backend.find(name, namespace)
-                if backend.trouble:
-                    progress = Progress(State.WAITING, "unknown", backend.trouble, _UNSEEN)
+                if trouble := backend.trouble or ("" if answering else _SILENT):
+                    progress = Progress(State.WAITING, "unknown", trouble, _UNSEEN)
                 elif ticket and ticket.meta.uid == first.meta.uid:
+                    if isinstance(backend, Builtin) and (invitation := backend.invitation(ticket)):
+                        if prepare:
+                            await prepare()
+                        await backend.accept(ticket, invitation)
+                        ticket = backend.find(name, namespace) or ticket
                     progress = await backend.progress(ticket)
                 else:
                     progress = DELETED
@@ -100,9 +113,10 @@ class Queue:
             await self.cluster.client.delete(ticket.resource, namespace, meta.name, meta.uid)
             # So that whatever the caller asks next no longer counts it.
             while (now := backend.find(name, namespace)) and not backend.trouble:
-                if now.meta.uid != meta.uid or now.meta.deletion_timestamp:
+                gone = now.meta.uid != meta.uid or now.meta.deletion_timestamp
+                if gone or not await self.cluster.client.pulse.answering():
                     break
-                await next_change(changed)
+                await next_change(changed, _LOOK_AGAIN)
 
     async def usage(self, namespace: str = "") -> list[Usage]:
         """Every resource at every quota node of the back end that serves this namespace."""
@@ -121,7 +135,8 @@ class Queue:
     @property
     def trouble(self) -> str:
         """Why `find` and `tickets` cannot be trusted."""
-        return next(filter(None, (backend.trouble for backend in self.selection.all)), "")
+        silence = _SILENT if self.cluster.client.pulse.silent else ""
+        return next(filter(None, (backend.trouble for backend in self.selection.all)), silence)
 
 
 @contextmanager

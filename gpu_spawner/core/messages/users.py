@@ -1,5 +1,7 @@
 """Verdicts and endings in plain words. No Kubernetes terms, and no other user's name."""
 
+from collections.abc import Iterable
+
 from gpu_spawner.core.messages.phrases import amount, duration, number, ordinal, plural
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
@@ -37,6 +39,8 @@ MOVED = "The cluster has changed, so the earlier estimate no longer holds."
 LEFT = "You have left the line."
 PLACE_KEPT = "The hub was restarted while you waited. Press Start to take up your place in line."
 NO_ANSWER = "The cluster is not answering. We will keep trying."
+LAST_KNOWN = "The cluster is not answering, so this is how things last stood."
+START_UNANSWERED = f"{LAST_KNOWN} You can still try to start, but you may wait."
 CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
 _MACHINES_BUSY = "Waiting for room: the machines that could run this are busy."
 _QUOTA_IN_USE = "Waiting for quota: your team's share is in use."
@@ -168,6 +172,21 @@ def explain_ending(ending: Ending) -> str:
 
 def cut_short(why: str) -> str:
     return f"Your server did not start. {why} You can start it again."
+
+
+def may_pass(seconds: float) -> str:
+    return (
+        f"The cluster has changed, and cannot run your server as things stand. That often "
+        f"passes, so you keep your place for up to {duration(seconds)}."
+    )
+
+
+def did_not_start_with(options: Iterable[str]) -> str:
+    names = " and ".join(f'"{name}"' for name in options)
+    return (
+        f"Your server did not start with what you typed for {names}. "
+        f"Check it, choose from the list, or {ASK_ADMIN}."
+    )
 
 
 def waited_too_long(seconds: float) -> str:

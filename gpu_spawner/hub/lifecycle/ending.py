@@ -80,21 +80,29 @@ async def revoke_token(database: Database, queue: Queue, ticket: Ticket) -> None
         database.revoke_token(token, user)
 
 
-async def remove(spawner: SpawnerBase) -> None:
-    """Delete the server's wrapper and Secret, and remember why it ended if it failed."""
+async def remove(spawner: SpawnerBase) -> bool:
+    """Delete the server's wrapper and Secret, and remember why it ended if it failed.
+
+    Returns False if they, and any pod of theirs, are left for the reconciler to delete.
+    """
     queue = await shared_queue()
     ticket = wrappers.find(spawner, queue)
     starting = spawner.launch and spawner.launch.unfinished
     if ticket and ticket.progress.state is State.FAILED and not starting:
         spawner.last_ending = users.stopped(ticket.progress.notice)
-    if ticket or starting:
-        name = wrappers.name_for(spawner.pod_name)
+    name = wrappers.name_for(spawner.pod_name)
+    if starting:
+        # Nothing runs yet, so a user who leaves the line need not wait for an outage to end.
+        spawner.left_line = not await _delete(queue, name, spawner.namespace)
+        return not spawner.left_line
+    if ticket:
         # If an outage outlasts this, the reconciler deletes the wrapper afterwards.
         await exponential_backoff(
             partial(_delete, queue, name, spawner.namespace),
             f"Could not cancel {spawner.namespace}/{name}",
             timeout=spawner.k8s_api_request_retry_timeout,
         )
+    return True
 
 
 async def _delete(queue: Queue, name: str, namespace: str) -> bool:

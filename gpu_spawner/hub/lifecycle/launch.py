@@ -8,6 +8,8 @@ from copy import deepcopy
 from functools import cache
 from logging import Logger
 
+from tornado.web import HTTPError
+
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
@@ -23,7 +25,7 @@ from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.hub.options.pod_preview import preview_pod
-from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions
+from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_to_profiles
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
 from gpu_spawner.hub.upstream.spawn_request import is_replay
 from gpu_spawner.queue.backends.base import NO_QUEUE
@@ -46,6 +48,8 @@ class Launch:
         self.workload: Workload | None = None
         self.queued = False
         self._refused = False
+        self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
+        self._may_find_no_room = False  # its pod goes to a full cluster that has no queue
         self._spawner = spawner
         self._progress_events = spawner.progress_events
         self._hub_limits = HubLimits(spawner.handler)
@@ -57,7 +61,9 @@ class Launch:
 
     async def resolve_options(self) -> None:
         spawner = self._spawner
-        self._choices = await Choices.load(spawner)
+        if not isinstance(spawner.user_options or {}, dict):
+            raise Refusal('The options must be a JSON object, such as {"gpu": 1}.')
+        self._choices = await Choices.load(spawner, patient=True)
         given = dict(spawner.user_options or {})
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
         self._resolved = self._choices.resolve(self._asked, replayed)
@@ -65,6 +71,13 @@ class Launch:
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
             self._progress_events.notice(notice)
+
+    def check_options(self, profiles: list[Json]) -> None:
+        """Check the options against `profile_list` as it is now that the site's hooks have run."""
+        options = self._spawner.user_options
+        for notice in hold_to_profiles(profiles, options, self._asked):
+            self._progress_events.notice(notice)
+        self._typed = profile_list.typed(profiles, options)
 
     def take_over_timeout(self) -> None:
         """Hide `start_timeout` from the hub, so that `timed` can enforce it instead.
@@ -94,20 +107,44 @@ class Launch:
 
     @asynccontextmanager
     async def refusable(self) -> AsyncIterator[None]:
-        """Record any refusal that is raised inside."""
+        """Record any refusal that is raised inside, by us or by a site's hook."""
         try:
             yield
-        except Refusal as refusal:
-            self._refused = True
-            metrics.REFUSALS.labels(refusal.outcome).inc()
-            # The hub has already saved the refused options, and would replay them next time.
-            self._spawner.saved_options = self._spawner.accepted_options
+        except HTTPError as error:
+            if error.status_code < 500:
+                self.refuse(error.outcome if isinstance(error, Refusal) else metrics.OTHER)
             raise
+        except Exception:
+            if not self._typed:
+                raise
+            self._spawner.log.exception("%s failed with an unlisted choice", self._spawner.pod_name)
+            self._forget_typed()
+            self.refuse(metrics.OTHER)
+            names = (name.removesuffix(profile_list.UNLISTED) for name in self._typed)
+            raise Refusal(users.did_not_start_with(names)) from None
+
+    def refuse(self, outcome: str) -> None:
+        self._refused = True
+        metrics.REFUSALS.labels(outcome).inc()
+        # The hub has already saved the refused options, and would replay them next time.
+        self._spawner.saved_options = self._spawner.accepted_options
 
     def close(self) -> None:
         """Called when the hub has cleared up after this start, just before it counts a failure."""
         if self._refused:
+            self._hub_limits.forgive_refusal()
+        elif self._spawner.spawn_is_under_way and (self._typed or self._may_find_no_room):
+            # It failed for what its user chose, such as an image in which no server ever answers.
+            self._forget_typed()
             self._hub_limits.forgive_failure()
+
+    def _forget_typed(self) -> None:
+        spawner = self._spawner
+        spawner.saved_options = spawner.accepted_options = {
+            name: value
+            for name, value in spawner.accepted_options.items()
+            if (name, value) not in self._typed.items()
+        }
 
     async def add_gpus(self) -> None:
         """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides."""
@@ -183,12 +220,13 @@ class Launch:
         admission.adopt(pod, admitted)
         queue.forecast.insist_on_current()
         trial = await self._choices.gpus.judge(admitted, team)
-        if trial.verdict.outcome.refused:
+        if trial.verdict.outcome.refused and not trial.keeps_place:
             why = trial.capped or admins.explain(trial.verdict)
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
             raise Refusal(trial.sentence, trial.verdict.outcome.value)
         self.workload = trial.workload
         if not self._choices.backend.queues and trial.verdict.obstacle:
+            self._may_find_no_room = True
             self._progress_events.notice(trial.sentence)
 
     async def _queue(self, pod: Json, team: str) -> None:
@@ -230,6 +268,9 @@ class Launch:
     def _accepted(self) -> None:
         """Remember options that were not refused. The stored profile is saved in the background."""
         self._spawner.last_ending = ""
+        if self._spawner.left_line:
+            self._spawner.left_line = False
+            self._spawner.save_state()
         self._spawner.accepted_options = self._spawner.saved_options or {}
         self._saving = self._saving or asyncio.create_task(
             self._choices.store.save(self._resolved.to_store)

@@ -71,7 +71,9 @@ class Reconciler:
         if since == now and self._still_forgotten(ticket):
             await revoke_token(self._hub.database, self._queue, ticket)
 
-        keeps_place = ticket.workload.phase is Phase.WAITING and now < since + self._place_timeout
+        left = self._hub.database.state(*wrappers.owner_of(ticket)).get("left_line")
+        waits = ticket.workload.phase is Phase.WAITING and not left
+        keeps_place = waits and now < since + self._place_timeout
         expected = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
         if not keeps_place and self._still_forgotten(ticket):
             self._hub.log.info("Deleting %s: no server of this hub wants it", meta.key)

@@ -52,6 +52,12 @@ async def delete(client: Client, namespace: str, wrapper_name: str) -> None:
     await client.delete(SECRETS, namespace, secret_name(wrapper_name))
 
 
+async def restore(client: Client, owner: Ticket, data: dict[str, str]) -> None:
+    """Write the Secret again if it has gone."""
+    if not await client.get(SECRETS, owner.meta.namespace, secret_name(owner.workload.name)):
+        await write(client, owner, data)
+
+
 async def write(client: Client, owner: Ticket, data: dict[str, str]) -> None:
     meta = owner.meta
     manifest = {

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.verdict import Outcome
@@ -21,6 +22,8 @@ from gpu_spawner.queue import Progress, Queue, QueueError, State
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
+# A request is new until the queue has given a reason for it to wait, or for this many seconds.
+_NEW_FOR = 10
 
 
 class Wait:
@@ -29,26 +32,70 @@ class Wait:
         self._queue = queue
         self._name = wrappers.name_for(spawner.pod_name)
         self._extended = False
-        self._earliest_estimate = (
-            math.inf
-        )  # the earliest start estimate that the user has been told
+        self._earliest_estimate = math.inf  # of those that the user has been told
+        # One that has a wrapper already has come back to a place that was kept for it.
+        self._new_until = 0 if wrappers.waiting(spawner, queue) else time.monotonic() + _NEW_FOR
+        self._refused: Progress | None = None  # a refusal that may yet pass
+        self._secret: dict[str, str] = {}
 
     async def until_placed(self, pod: Json, team: str) -> None:
         spawner = self._spawner
+        self._secret = secret.extract(pod, secret.secret_name(self._name), spawner.api_token)
         try:
             async with asyncio.timeout(spawner.queue_timeout) as limit:
-                await self._submit(pod, team)
-                async with aclosing(self._follow()) as updates:
-                    async for progress in updates:
-                        if progress.state is State.RUNNING:
-                            return
-                        if progress.state.final or progress.reason in _REFUSALS:
-                            raise self._refusal(progress)
-                        if progress.reason in _MACHINE_MAY_START:
-                            self._allow_for_a_machine(limit)
-                        self._tell(self._words(progress, limit), progress)
+                await self._persist(partial(self._submit, pod, team))
+                await self._wait_in_line(limit)
         except TimeoutError:
             raise Refusal(users.waited_too_long(spawner.queue_timeout), metrics.TIMED_OUT) from None
+
+    async def _wait_in_line(self, limit: asyncio.Timeout) -> None:
+        async with self._until_a_refusal_lasts() as grace, aclosing(self._follow()) as updates:
+            async for progress in updates:
+                refused = progress.reason in _REFUSALS
+                if progress.state.final or (refused and self._is_new):
+                    raise self._refusal(progress)
+                # Only our own dispatcher asks before it admits. Under another back end, or while
+                # a machine starts, this is the moment that we hear of.
+                if progress.state is not State.WAITING:
+                    await self._restore_secret()
+                if progress.state is State.RUNNING:
+                    return
+                if refused:
+                    self._bear_with(progress, grace)
+                    continue
+                self._refused = None
+                grace.reschedule(None)
+                if progress.reason:
+                    self._new_until = 0
+                if progress.reason in _MACHINE_MAY_START:
+                    self._allow_for_a_machine(limit)
+                self._tell(self._words(progress, limit), progress)
+
+    @property
+    def _is_new(self) -> bool:
+        return time.monotonic() < self._new_until
+
+    @asynccontextmanager
+    async def _until_a_refusal_lasts(self) -> AsyncIterator[asyncio.Timeout]:
+        try:
+            async with asyncio.timeout(None) as grace:
+                yield grace
+        except TimeoutError:
+            if self._refused is None:
+                raise
+            raise self._refusal(self._refused) from None
+
+    def _bear_with(self, refusal: Progress, grace: asyncio.Timeout) -> None:
+        """Keep the place for a while. A tree may be half applied, or a node registering again."""
+        seconds = self._queue.cluster.settings.machine_timeout
+        if self._refused is None:
+            self._spawner.log.warning(
+                "%s keeps its place for %g s, in case this passes: %s",
+                *(self._spawner.pod_name, seconds, refusal.message),
+            )
+            grace.reschedule(asyncio.get_running_loop().time() + seconds)
+        self._refused = refusal
+        self._tell(users.may_pass(seconds), refusal)
 
     async def watch_for_loss(self, interrupt: Callable[[Refusal], object]) -> None:
         """Interrupt the start if the workload ends, or KubeSpawner would wait out its timeout."""
@@ -58,27 +105,34 @@ class Wait:
                     interrupt(self._refusal(progress))
 
     def _follow(self) -> AsyncGenerator[Progress, None]:
-        return self._queue.follow(self._name, self._spawner.namespace)
+        return self._queue.follow(self._name, self._spawner.namespace, self._restore_secret)
 
     async def _submit(self, pod: Json, team: str) -> None:
-        """Submit the wrapper and then its Secret, retrying through an API outage.
+        """Submit the wrapper and then its Secret.
 
         The Secret needs the wrapper's uid for its owner reference. If the pod is created first,
         the kubelet waits for the Secret.
         """
         spawner, queue = self._spawner, self._queue
-        data = secret.extract(pod, secret.secret_name(self._name), spawner.api_token)
-        request = wrappers.request(spawner, pod, team, queue.cluster.settings)
+        await queue.submit(wrappers.request(spawner, pod, team, queue.cluster.settings))
+        if ticket := wrappers.find(spawner, queue):
+            await secret.write(queue.cluster.client, ticket, self._secret)
+
+    async def _restore_secret(self) -> None:
+        """The hub may not watch Secrets, so it looks for a lost one only when the turn comes."""
+        if not self._is_new and (ticket := wrappers.find(self._spawner, self._queue)):
+            client = self._queue.cluster.client
+            await self._persist(partial(secret.restore, client, ticket, self._secret))
+
+    async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
+        """Retry through an API outage."""
         while True:
             try:
-                await queue.submit(request)
-                if ticket := queue.find(self._name, spawner.namespace):
-                    await secret.write(queue.cluster.client, ticket, data)
-                return
+                return await write()
             except (ApiError, QueueError) as error:
                 cause = error.__cause__ if isinstance(error, QueueError) else error
                 if not (isinstance(cause, ApiError) and cause.transient):
-                    spawner.log.error("Cannot queue %s: %s", self._name, error)
+                    self._spawner.log.error("Cannot queue %s: %s", self._name, error)
                     raise Refusal(users.CANNOT_QUEUE) from None
                 self._tell(users.NO_ANSWER, Progress(State.WAITING))
                 await asyncio.sleep(_RETRY)

@@ -7,6 +7,7 @@ from typing import Self
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.options import pod_preview, profile_list
@@ -14,7 +15,7 @@ from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
 from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
 from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore
-from gpu_spawner.hub.options.teams import pick_team, teams_of
+from gpu_spawner.hub.options.teams import pick_team, team_of, teams_of
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
@@ -34,9 +35,10 @@ class Choices:
     _pod_previews: dict[str, Json] = field(default_factory=dict)
 
     @classmethod
-    async def load(cls, spawner: SpawnerBase) -> Self:
+    async def load(cls, spawner: SpawnerBase, patient: bool = False) -> Self:
+        """A page does without the stored profile while the API server hangs. A start is patient."""
         queue = await shared_queue()
-        client = queue.cluster.client
+        client = queue.cluster.client.with_patience(patient)
         # Stored profiles live in the hub's namespace. The client's is the last resort, because it
         # may be the queue's namespace, which several hubs share.
         hub_namespace = (
@@ -46,7 +48,10 @@ class Choices:
         store = ProfileStore(client, namespace, spawner.user.name, spawner.name, spawner.log)
         stored, profiles = await store.load(), await spawner.profiles()
         backend = await queue.selection.choose(spawner.namespace)
-        teams = await teams_of(spawner, backend.teams(spawner.namespace))
+        # A kept place stays its team's, even if the tree lacks that team just now.
+        kept = wrappers.waiting(spawner, queue)
+        known = backend.teams(spawner.namespace) | ({team_of(kept.workload)} if kept else set())
+        teams = await teams_of(spawner, known)
         chooses_gpus = profile_list.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
         gpus = await GpuChoices.load(spawner, queue, backend)
         return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus, gpus)

@@ -20,7 +20,7 @@ async def render(choices: Choices, site_form: str) -> str:
     """The form's HTML. It is empty if there is nothing to choose or tell, so the hub skips it."""
     spawner, options = choices.spawner, choices.remembered.options
     gpu_choices = choices.gpus
-    kept = wrappers.find(spawner, choices.queue) and users.PLACE_KEPT
+    kept = wrappers.waiting(spawner, choices.queue) and users.PLACE_KEPT
     notices = list(filter(None, [spawner.last_ending, kept, *choices.remembered.notices]))
     most = gpu_choices.most if choices.chooses_gpus else 0
     current = await preview(choices, options)

@@ -17,6 +17,7 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.options import kept_place
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 
@@ -30,6 +31,7 @@ class Trial:
     verdict: Verdict
     heavy: bool  # whether it would go through the queue
     capped: str = ""  # the sentence that refuses it, if it exceeds `max_gpus_per_user`
+    keeps_place: bool = False  # it is refused for now, but is what already waits in line
 
     @property
     def sentence(self) -> str:
@@ -52,6 +54,8 @@ class GpuChoices:
         classes = allocations.snapshot.priority_classes
         priority = next((c.value for c in classes if c.name == spawner.priority_class_name), 0)
         offers = await backend.offers(spawner.namespace, priority)
+        if kept := wrappers.waiting(spawner, queue):
+            offers = kept_place.still_offered(offers, kept.workload, queue.cluster.settings)
         return cls(spawner, queue, backend, allocations, offers)
 
     @property
@@ -140,7 +144,9 @@ class GpuChoices:
         if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
             capped = users.over_user_cap(asked, held, cap)
             return Trial(GpuModel(), workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
-        return Trial(GpuModel(), workload, verdict, heavy)
+        kept = heavy and verdict.outcome.refused and wrappers.waiting(self.spawner, self.queue)
+        keeps_place = bool(kept and kept_place.is_same_request(workload, kept.workload))
+        return Trial(GpuModel(), workload, verdict, heavy, keeps_place=keeps_place)
 
     def _gpus(self, workload: Workload) -> int:
         return self.queue.cluster.settings.gpu_count(workload.demand)
@@ -168,8 +174,9 @@ class GpuChoices:
         )
 
 
-def _rank(trial: Trial) -> tuple[int, int]:
-    """Sort by the best outcome, and then by the most room that is available."""
+def _rank(trial: Trial) -> tuple[bool, int, int]:
+    """Those that are not refused come first, then the best outcome, then the most room."""
     obstacle = trial.verdict.obstacle
     nearest = obstacle.available if isinstance(obstacle, RoomShortfall) else 0
-    return trial.verdict.outcome.rank, -nearest
+    outcome = trial.verdict.outcome
+    return outcome.refused and not trial.keeps_place, outcome.rank, -nearest

@@ -20,6 +20,7 @@ _MOST_ALTERNATIVES = 24
 async def preview(choices: Choices, options: Json) -> Json:
     gpu_choices = choices.gpus
     trial = await choices.trial(options)
+    answering = await choices.queue.cluster.client.pulse.answering()
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     found: Json = {
         "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
@@ -28,6 +29,11 @@ async def preview(choices: Choices, options: Json) -> Json:
         "team": _team_use(gpu_choices, trial) if trial.heavy or choices.chooses_gpus else "",
         "alternative": None,
     }
+    if trial.keeps_place:
+        grace = choices.queue.cluster.settings.machine_timeout
+        found |= {"outcome": Outcome.UNKNOWN.value, "message": users.may_pass(grace)}
+    if not answering and trial.heavy and not trial.verdict.outcome.refused:
+        return found | {"outcome": Outcome.UNKNOWN.value, "message": users.START_UNANSWERED}
     if (
         choices.queue.cluster.settings.gpus(trial.workload.demand)
         and not trial.verdict.outcome.refused

@@ -8,6 +8,7 @@ from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.options.names import PROFILE
 
 UNLISTED = "--unlisted-choice"
 # A callable in one of these may give GPUs to some users and not to others.
@@ -65,6 +66,12 @@ def bad_option(profile: Json | None, options: Json) -> tuple[str, str] | None:
         elif options.get(name) and options[name] not in list(choices):
             return name, listed
     return None
+
+
+def typed(profiles: list[Json], options: Json) -> Json:
+    """The options whose values the user typed, rather than chose from a list."""
+    keys = (name + UNLISTED for name in options_of(selected(profiles, options.get(PROFILE))))
+    return {key: options[key] for key in keys if options.get(key)}
 
 
 def overrides_for(profile: Json | None, options: Json) -> Iterator[Json]:

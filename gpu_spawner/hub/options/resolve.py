@@ -1,5 +1,6 @@
 """Resolving a start's options: from the request, else the stored profile, else the last start."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpu_spawner.core.messages.phrases import plural
@@ -52,8 +53,7 @@ class OptionResolver:
         if asked.get(PROFILE):
             profile = profile_list.selected(self.profiles, asked[PROFILE])
             if profile is None:
-                slugs = ", ".join(profile["slug"] for profile in self.profiles)
-                raise Refusal(f'The option "profile" must be one of: {slugs}.')
+                raise _no_such_profile(self.profiles)
             if profile_list.named(self.profiles, self.stored.size) is not profile:
                 resolved.to_store[stored_keys.SIZE] = profile["slug"]
             return profile
@@ -63,7 +63,8 @@ class OptionResolver:
             profile = profile_list.selected(self.profiles, None) or self.profiles[0]
             if name.lower() not in ("", "default"):
                 resolved.notices.append(
-                    f'"{name}" is no longer offered, so "{profile["display_name"]}" is chosen.'
+                    f"{_quoted(name)} is no longer offered, "
+                    f'so "{profile["display_name"]}" is chosen.'
                 )
         if replayed.get(PROFILE) != profile["slug"]:
             for key in profile_list.options_of(
@@ -76,13 +77,7 @@ class OptionResolver:
 
     def _image(self, resolved: ResolvedOptions, asked: Json, profile: Json | None) -> None:
         option, options = profile_list.image_option(profile), resolved.options
-        while bad := profile_list.bad_option(profile, options):
-            name, allowed = bad
-            if name in asked:
-                raise Refusal(f'The option "{name}" must be {allowed}.')
-            resolved.notices.append(
-                f'"{options.pop(name)}" is no longer offered, so the default is chosen.'
-            )
+        resolved.notices += _drop_bad_choices(profile, options, asked)
         stored = (
             profile_list.image_choice(profile, self.stored.image) if self.stored.image else None
         )
@@ -163,5 +158,44 @@ class OptionResolver:
         if offer := self.gpu_choices.offer(wanted):
             return offer.model.id
         if wanted and resolved.options[GPU]:
-            resolved.notices.append(f'No "{wanted}" can be found now, so any model will do.')
+            resolved.notices.append(f"No {_quoted(wanted)} can be found now, so any model will do.")
         return ""
+
+
+def hold_to_profiles(profiles: list[Json], options: Json, asked: Json) -> list[str]:
+    """Leave nothing in `options` that KubeSpawner would fail on. Returns notices for the user."""
+    notices = []
+    if options.get(PROFILE) and not profile_list.selected(profiles, options[PROFILE]):
+        if asked.get(PROFILE):
+            raise _no_such_profile(profiles)
+        notices.append(_default_instead(options.pop(PROFILE)))
+    profile = profile_list.selected(profiles, options.get(PROFILE))
+    notices += _drop_bad_choices(profile, options, asked)
+    for name, option in profile_list.options_of(profile).items():
+        must_be_typed = option["unlisted_choice"]["enabled"] and not option.get("choices")
+        if must_be_typed and not options.get(name + profile_list.UNLISTED):
+            raise Refusal(f'The option "{name}{profile_list.UNLISTED}" needs a value.')
+    return notices
+
+
+def _drop_bad_choices(profile: Json | None, options: Json, asked: Json) -> Iterator[str]:
+    while bad := profile_list.bad_option(profile, options):
+        name, allowed = bad
+        if name in asked:
+            raise Refusal(f'The option "{name}" must be {allowed}.')
+        yield _default_instead(options.pop(name))
+
+
+def _no_such_profile(profiles: list[Json]) -> Refusal:
+    slugs = ", ".join(profile["slug"] for profile in profiles)
+    allowed = f"one of: {slugs}" if profiles else "left out: this hub has no profiles"
+    return Refusal(f'The option "profile" must be {allowed}.')
+
+
+def _default_instead(value: object) -> str:
+    return f"{_quoted(value)} is no longer offered, so the default is chosen."
+
+
+def _quoted(value: object) -> str:
+    """An option may be any JSON, of any length."""
+    return f'"{str(value)[:200].encode(errors="replace").decode()}"'

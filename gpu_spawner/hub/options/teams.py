@@ -2,6 +2,9 @@
 
 from jupyterhub.utils import maybe_future
 
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 
@@ -12,6 +15,11 @@ async def teams_of(spawner: SpawnerBase, known: set[str]) -> list[str]:
     if spawner.teams is not None:
         return list(spawner.teams)
     return sorted(spawner.user_group_names() & known)
+
+
+def team_of(workload: Workload) -> str:
+    """The team that it was submitted for."""
+    return workload.labels.get(QUEUE_LABEL) or workload.labels.get(TEAM_LABEL, "")
 
 
 def pick_team(teams: list[str], asked: object, remembered: object = None) -> str:

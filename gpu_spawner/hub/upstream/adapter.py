@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from jupyterhub.utils import maybe_future, utcnow
 from kubespawner import KubeSpawner
-from traitlets import default
+from tornado.web import HTTPError
+from traitlets import Any as AnyTrait
+from traitlets import Dict, Union, default
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.upstream.app import HubApp
@@ -18,7 +20,10 @@ _reviving = asyncio.Lock()
 
 
 class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ignore[misc]
-    """A subclass implements the first three methods, and may call the other public ones."""
+    """A subclass implements the first five methods, and may call the other public ones."""
+
+    # JupyterHub 5 stores any JSON here, at a point where an error leaves the user unable to start.
+    user_options = Union([Dict(), AnyTrait()])
 
     @classmethod
     def set_up_hub(cls, hub: HubApp) -> None:
@@ -34,6 +39,14 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
 
     def before_override(self, names: Iterable[str]) -> None:
         """Called before a profile or a group changes these traits."""
+        raise NotImplementedError
+
+    def check_options(self, profiles: list[Json]) -> None:
+        """Called with the final `profile_list`, just before KubeSpawner validates the options."""
+        raise NotImplementedError
+
+    def options_were_rejected(self) -> None:
+        """Called when the site's `apply_user_options` has refused a start."""
         raise NotImplementedError
 
     async def profiles(self) -> list[Json]:
@@ -64,6 +77,11 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
     @saved_options.setter
     def saved_options(self, options: Json) -> None:
         self.orm_spawner.user_options = options
+
+    def save_state(self) -> None:
+        """The hub itself saves a spawner's state only once it has started or stopped."""
+        self.orm_spawner.state = self.get_state()
+        self.user.db.commit()
 
     def mark_started_now(self) -> None:
         """Set the start time and the last activity that the hub reports for this server."""
@@ -122,6 +140,10 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
             while not self.is_pod_running(self.pod_reflector.pods.get(key)):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
 
+    @property
+    def spawn_is_under_way(self) -> bool:
+        return bool(self._spawn_future and not self._spawn_future.done())
+
     async def spawn_is_over(self) -> None:
         """Wait until the hub has finished with the current spawn, however that ends."""
         if self._spawn_future:
@@ -135,6 +157,18 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
     async def _profile_form(self, _: object) -> str:
         profiles = await self.profiles()
         return str(self._render_options_form(profiles)) if profiles else ""
+
+    async def _run_apply_user_options(self, user_options: Json) -> None:
+        try:
+            await super()._run_apply_user_options(user_options)
+        except HTTPError as error:
+            if error.status_code < 500:
+                self.options_were_rejected()
+            raise
+
+    def _validate_user_options(self, profile_list: list[Json]) -> None:
+        self.check_options(list(profile_list or ()))
+        super()._validate_user_options(profile_list)
 
     def _apply_overrides(self, spawner_override: Json) -> None:
         self.before_override(spawner_override)

@@ -23,6 +23,11 @@ class Database:
         """Whether this server is starting or running."""
         return bool(self._active().filter(orm.User.name == user, orm.Spawner.name == server).all())
 
+    def state(self, user: str, server: str) -> Json:
+        """What this server's spawner last returned from `get_state()`."""
+        query = self._session.query(orm.Spawner.state).join(orm.Spawner.user)
+        return query.filter(orm.User.name == user, orm.Spawner.name == server).scalar() or {}
+
     def revoke_token(self, token: str, user: str) -> None:
         """Delete an API token, but only if it belongs to this user."""
         record = orm.APIToken.find(self._session, token)

@@ -30,10 +30,14 @@ class HubLimits:
             for limit in limits:
                 self._settings[limit] -= 1
 
-    def forgive_failure(self) -> None:
-        """Cancel out the failure that the hub is about to count for a refused spawn.
-
-        JupyterHub 5 counts a refusal towards `consecutive_failure_limit`, at which it shuts down.
-        """
+    def forgive_refusal(self) -> None:
+        """JupyterHub 5 counts a refusal as a failure of its own."""
         if jupyterhub.version_info[0] < 6:
-            self._settings["failure_count"] = self._settings.get("failure_count", 0) - 1
+            self.forgive_failure()
+
+    def forgive_failure(self) -> None:
+        """Cancel out the failure that the hub is about to count.
+
+        At `consecutive_failure_limit` it shuts down.
+        """
+        self._settings["failure_count"] = self._settings.get("failure_count", 0) - 1

@@ -26,6 +26,7 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
     @authenticated
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
+        answering = await queue.cluster.client.pulse.answering()
         name, seen = user.name, await overview(queue, user.spawner.namespace)
 
         def is_ours(work: Work) -> bool:
@@ -36,14 +37,17 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
             # Another hub on this cluster may have a user of the same name.
             return [work for work in works if work.user == name and is_ours(work)]
 
+        # A place that was given up during an outage is deleted only once that is over.
+        left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
         # With no filter such as "!user=", this scope is the right to see everybody's servers.
         sees_all = "read:servers" in self.expanded_scopes
         page = await self.render_template(
             "gpu-spawner/gpus.html",
             models=seen.models,
+            answering=answering,
             troubled=bool(seen.problem),
             my_servers=mine(seen.holders),
-            my_places=mine(seen.line),
+            my_places=[work for work in mine(seen.line) if work.server not in left],
             line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
             in_turns=_in_turns,
             everything=seen if sees_all else None,

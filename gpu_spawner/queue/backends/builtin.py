@@ -6,7 +6,7 @@ from contextlib import suppress
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED
 from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
 from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
@@ -25,6 +25,8 @@ NO_DISPATCHER = Progress(
 )
 
 _PUBLISHED_WITHIN = 5
+# How long a dispatcher may take to lead again, once the API server answers.
+_LEADS_WITHIN = 20
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 
 
@@ -44,7 +46,9 @@ class Builtin(Wrappers):
         return lease.scope if lease else DispatcherScope(scale_up=True)
 
     def stalled(self, namespace: str) -> bool:
-        return not (self.cluster.trouble(LEASES) or self.cluster.dispatcher(namespace))
+        # While the API server is silent the Lease runs out, however well the dispatcher is.
+        unheard = self.cluster.client.pulse.was_silent(_LEADS_WITHIN)
+        return not (unheard or self.cluster.trouble(LEASES) or self.cluster.dispatcher(namespace))
 
     def published(self, namespace: str) -> Places | None:
         """None if the last dispatcher has published no line, as the first release does not."""
@@ -64,13 +68,13 @@ class Builtin(Wrappers):
     async def progress(self, ticket: Ticket) -> Progress:
         if ticket.progress.state is not State.WAITING:
             return ticket.progress
-        wrapper, namespace = self._cache.records[ticket.meta.key], ticket.meta.namespace
-        if wrapper.invitation and not wrapper.answered:
-            await self._answer(wrapper)
+        wrapper, namespace = self._cache.records.get(ticket.meta.key), ticket.meta.namespace
         if self.stalled(namespace):
             return NO_DISPATCHER
         # That status is from before its submitter came back, and is about to be replaced.
-        progress = Progress(State.WAITING) if wrapper.status.absent else ticket.progress
+        progress = (
+            Progress(State.WAITING) if not wrapper or wrapper.status.absent else ticket.progress
+        )
         if not (place := (await self.places(namespace)).of(ticket.workload)):
             # A newcomer's status can be a second ahead of the line. Tell it both in one message.
             new = time.time() < ticket.workload.first_seen + _PUBLISHED_WITHIN
@@ -79,10 +83,16 @@ class Builtin(Wrappers):
             progress = Progress(State.WAITING, place.reason, place.message, place.notice)
         return self.in_line(progress, place)
 
-    async def _answer(self, wrapper: Wrapper) -> None:
+    def invitation(self, ticket: Ticket) -> str:
+        """The dispatcher's invitation to take a turn, if there is one still to be accepted."""
+        wrapper = self._cache.records[ticket.meta.key]
+        waits = ticket.progress.state is State.WAITING
+        return wrapper.invitation if waits and not wrapper.answered else ""
+
+    async def accept(self, ticket: Ticket, invitation: str) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
-        meta = wrapper.meta
-        patch = {"metadata": {"uid": meta.uid, "annotations": {ATTENDED: wrapper.invitation}}}
+        meta = ticket.meta
+        patch = {"metadata": {"uid": meta.uid, "annotations": {ATTENDED: invitation}}}
         with suppress(ApiError):
             client = self.cluster.client
             self._cache.assume(

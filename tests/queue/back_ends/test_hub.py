@@ -4,10 +4,10 @@ import pytest
 
 from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.hub import Hub
-from tests.support import kueue
+from tests.support import kueue, mcad
 from tests.support.kueue_states import WAITING
-from tests.support.manifests import settings
-from tests.support.upstream_crds import KUEUE, OURS
+from tests.support.manifests import GPU, settings
+from tests.support.upstream_crds import KUEUE, MCAD_2023, OURS
 from tests.support.waiting import eventually
 
 ONE_GPU = {"gpu": 1}
@@ -50,7 +50,9 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, states):
         told(hub, "ann", "Your last server was stopped. Work with a stronger claim")
         told(hub, "ann", "1st in line")
 
+        cluster.create(settings(machineTimeout="2s"))
         cluster.patch("LocalQueue", "team", {"spec": {"stopPolicy": "Hold"}})
+        told(hub, "ann", "you keep your place")
         eventually(lambda: hub.server("ann") is None)
         assert "team is stopped" in list(hub.progress("ann"))[-1]["message"]
         assert "gone does not exist. Create it, or use one of: team" in hub.refusal("lost", ONE_GPU)
@@ -81,6 +83,25 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, sta
     hub.wait_until_ready("ann")
     hub.stop("ann")
     assert cluster.list("Pod") == cluster.list("Secret") == []
+
+
+@pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
+def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1)
+    cluster.create_all(*mcad.tree("default", {GPU: 4}))
+    hub = start_hub("c.JupyterHub.services = []")
+    with mcad.McadPlayer(cluster, mcad.OF_2023, 1, GPU):
+        run(hub, "ann")
+        hub.start("bob", ONE_GPU)
+        told(hub, "bob", "1st in line")
+        reserved = {"key": "reserved", "effect": "NoSchedule"}
+        cluster.patch("Node", "gpu", {"spec": {"taints": [reserved]}})
+        told(hub, "bob", "you keep your place")
+        cluster.patch("Node", "gpu", {"spec": {"taints": []}})
+        told(hub, "bob", "1st in line")
+        cluster.delete("Secret", "jupyter-bob.env")
+        hub.stop("ann")
+        hub.wait_until_ready("bob")
 
 
 @pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-mcad"])

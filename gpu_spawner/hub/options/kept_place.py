@@ -1,0 +1,40 @@
+"""Letting a user ask again for what their kept place waits for, whatever the cluster shows now."""
+
+from dataclasses import replace
+
+from gpu_spawner.core.fit.devices import model_on
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.offers import Offer
+from gpu_spawner.hub.options.teams import team_of
+
+
+def still_offered(offers: list[Offer], kept: Workload, settings: Settings) -> list[Offer]:
+    """Add the GPUs that `kept` waits for, in case their node or its label is missing for now."""
+    found = {offer.model.id: offer for offer in offers}
+    for resource, count in settings.gpus(kept.demand).items():
+        model = model_on(_selected_labels(kept), resource)
+        any_will_do = not model.name and any(
+            offer.model.resource == resource and offer.most >= count for offer in offers
+        )
+        if not any_will_do:
+            offer = found.get(model.id) or Offer(model)
+            found[model.id] = replace(offer, most=max(offer.most, count))
+    return list(found.values())
+
+
+def is_same_request(new: Workload, kept: Workload) -> bool:
+    """Anything else is a new request, which is refused at once if it cannot run."""
+    same_nodes = _selected_labels(new) == _selected_labels(kept)
+    return same_nodes and new.demand == kept.demand and team_of(new) == team_of(kept)
+
+
+def _selected_labels(workload: Workload) -> dict[str, str]:
+    return {
+        need.key: need.values[0]
+        for pod_set in workload.pod_sets
+        for selector in pod_set.placement.selectors
+        for term in selector.terms
+        for need in term
+        if need.operator == "In" and len(need.values) == 1
+    }
