@@ -26,6 +26,7 @@ from gpu_spawner.kube.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
+_OVER = {"complete", "completed", "succeeded", "failed"}
 _RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
 
 
@@ -124,8 +125,7 @@ class Objects:
                 continue
             found = cache.records.get(f"{wrapper.meta.namespace}/{item.name}")
             ours = found and found.wrapper_uid == wrapper.meta.uid
-            running = ours and item.key not in wrapper.status.finisheditems
-            if found and running and outgrows(item, found.largest):
+            if found and ours and outgrows(item, found.largest):
                 grown.append(item)
         return grown
 
@@ -162,13 +162,10 @@ class Objects:
 
     async def delete(self, wrapper: Wrapper) -> None:
         """Delete what its last run created. Finished items stay, for their logs."""
-        items = {item.key: item for item in wrapper.workload.items}
         for entry in wrapper.status.objects:
             api_version, kind, name = entry.rsplit("/", 2)
-            item = items.get(f"{kind}/{name}")
             finished = f"{kind}/{name}" in wrapper.status.finisheditems
-            # One that cleans up after itself was taken for finished if it merely lost our label.
-            if finished and not (item and item.cleans_up):
+            if finished and kind == "Pod":
                 continue
             try:
                 resource = await self._client.discover(api_version, kind)
@@ -179,10 +176,10 @@ class Objects:
                     raise
                 continue
             meta = convert(found or {}, Object).metadata
-            if finished and item and found:
-                conditions = item_kind(resource).from_json(found).conditions
-                if item_state(item, conditions) is not ItemState.ACTIVE:
-                    continue
+            # `completionstatus` can call anything finished, even a Deployment that is running. Only
+            # what its own controller has given up on makes no more pods.
+            if finished and found and item_kind(resource).from_json(found).conditions & _OVER:
+                continue
             # Either mark will do, so that removing one does not outlast a time limit.
             marks = (meta.annotation(UID_ANNOTATION), *(o.uid for o in meta.owner_references))
             if wrapper.meta.uid in marks:

@@ -184,3 +184,12 @@ def test_the_head_of_the_line_is_released_when_outside_pods_compete(cluster):
 
     reaches(cluster, "head", state="Running", pending=1)
     assert status(cluster, "behind")["state"] == "Pending"
+
+
+def test_a_deployment_that_is_called_complete_does_not_run_on(cluster):
+    manifest = wrapper("sly", deployment("sly", 1))
+    manifest["spec"]["resources"]["GenericItems"][0]["completionstatus"] = "Progressing"
+    cluster.create(manifest)
+
+    reaches(cluster, "sly", state="Completed")
+    eventually(lambda: cluster.get("Deployment", "sly") is None)

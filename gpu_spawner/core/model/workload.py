@@ -9,6 +9,7 @@ from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 
 _POD_PREFIX = "pod:"
+_UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
 # No time that we keep or show is later than this, in the year 2242. Dates end at 9999.
 END_OF_TIME = 2**33
 
@@ -107,6 +108,11 @@ class Workload:
         return self.phase is Phase.ADMITTED and self.ungated and not self.started
 
     @property
+    def hides_pods(self) -> bool:
+        """Whether it has pods that we cannot label, and so will never see as its own."""
+        return any(pod_set.item.startswith(_UNLABELLED) for pod_set in self.pod_sets)
+
+    @property
     def object_name(self) -> str:
         return self.name.removeprefix(_POD_PREFIX)
 
@@ -131,7 +137,8 @@ class Workload:
                 placed[item] = placed.get(item, 0) + 1
         missing = []
         for pod_set in self.pod_sets:
-            expected = pod_set.count
+            # By now such pods exist, and take their room as unmanaged pods.
+            expected = 0 if self.started and pod_set.item.startswith(_UNLABELLED) else pod_set.count
             if pod_set.completions is not None:
                 expected = min(expected, pod_set.completions - succeeded.get(pod_set.item, 0))
             # Pods that another controller created do not say which item they came from.

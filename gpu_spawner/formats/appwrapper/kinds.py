@@ -1,6 +1,7 @@
 """The pods that an object will run, counted as the controller of its kind makes them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpu_spawner.core.model.resources import Resources, is_extended, total
@@ -111,12 +112,15 @@ def _training_job(spec: Part) -> Iterator[Pods]:
 def _train_job(spec: Part) -> Iterator[Pods]:
     trainer = spec / "trainer"
     resources = trainer / "resourcesPerNode"
-    if not (resources and "numNodes" in trainer.fields):
-        raise Uncounted(
-            f"{trainer.path} leaves its size to its runtime. Write numNodes and resourcesPerNode"
-        )
+    why = f"{trainer.path} leaves its size to its runtime. Write numNodes and resourcesPerNode"
+    if not resources:
+        raise Uncounted(why)
     node = Part({"spec": {"containers": [{"resources": resources.fields}]}}, resources.path)
-    yield node.pods(trainer.count("numNodes", 1))
+    pods = node.pods(trainer.count("numNodes", 1))
+    scarcest = pods.first.requests.scarcest_first()[0]
+    yield (
+        pods if "numNodes" in trainer.fields else replace(pods, open_ended=Uncounted(why, scarcest))
+    )
 
 
 def _ray_cluster(spec: Part) -> Iterator[Pods]:

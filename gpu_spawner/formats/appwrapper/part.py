@@ -27,13 +27,14 @@ class Pods:
 
     first: PodSet  # those that it starts with
     most: int  # how many it may grow to by itself
+    open_ended: Uncounted | None = None  # why there may be more than that
 
     def times(self, copies: int) -> "Pods":
         done = self.first.completions
         first = replace(
             self.first, count=self.first.count * copies, completions=done and done * copies
         )
-        return Pods(first, self.most * copies)
+        return replace(self, first=first, most=self.most * copies)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,5 +81,6 @@ def up_to(pods: Pods, most: int | None, field: str) -> Pods:
         return replace(pods, most=max(pods.most, most))
     if has_devices(pods):
         device = pods.first.requests.scarcest_first()[0]
-        raise Uncounted(f"{field}: it could grow without limit. Write the most it needs", device)
+        why = Uncounted(f"{field}: it could grow without limit. Write the most it needs", device)
+        return replace(pods, open_ended=why)
     return pods

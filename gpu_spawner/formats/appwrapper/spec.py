@@ -206,13 +206,16 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
     try:
         counted, exact = kinds.pods_of(manifest), kinds.is_known(manifest)
         _check_init_containers(manifest)
+        uncounted = [pods.open_ended for pods in counted if pods.open_ended]
     except FormatError as error:
         if waiting and not isinstance(error, Uncounted):
             raise
-        if waiting and isinstance(error, Uncounted) and not demand_of(declared)[error.resource]:
-            fix = f"or declare its pods in {where}.custompodresources"
-            raise FormatError(f"{error}, {fix}.") from None
         counted, exact = kinds.guess(manifest), False
+        uncounted = [error] if isinstance(error, Uncounted) else []
+    for why in uncounted:
+        if waiting and not demand_of(declared)[why.resource]:
+            raise FormatError(f"{why}, or declare its pods in {where}.custompodresources.")
+    exact = exact and not uncounted
     shown = [pods.first for pods in counted]
     demand = kinds.largest(counted).at_least(demand_of(declared))
     if not shown:

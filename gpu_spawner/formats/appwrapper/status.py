@@ -16,7 +16,14 @@ FAILED = "Failed"
 
 SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
 
-_TIMES = ("controllerfirsttimestamp", "admittedat", "notbefore", "invitedat", "evictat")
+_TIMES = (
+    "controllerfirsttimestamp",
+    "admittedat",
+    "startedat",
+    "notbefore",
+    "invitedat",
+    "evictat",
+)
 
 
 class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -151,3 +151,12 @@ def test_a_workload_that_trips_a_bug_gets_a_verdict_and_holds_up_nobody():
     assert [work.name for work in line.admitted] == ["next"]
     assert line.verdicts[broken.key].outcome is Outcome.INVALID
     assert list(line.errors) == [broken.key]
+
+
+@pytest.mark.parametrize(("started", "expected"), [(False, []), (True, ["next"])])
+def test_pods_that_cannot_be_labelled_take_their_room_twice_only_at_first(started, expected):
+    train = workload(pod_set(gpus=4, item="TrainJob/t"), phase=Phase.ADMITTED, started=started)
+    assert (
+        admitted(node("n", gpus=8), train, pod("n", gpus=4), workload(gpus=1, name="next"))
+        == expected
+    )

@@ -161,3 +161,8 @@ def test_a_volcano_job_ends_by_its_phase(phase, conditions):
     assert (
         kind.from_json(VOLCANO | {"status": {"state": {"phase": phase}}}).conditions == conditions
     )
+
+
+def test_a_declaration_cannot_be_less_than_what_it_starts_with():
+    token = [{"replicas": 1, "requests": {GPU: 1}}]
+    assert read(ray_cluster(True, minReplicas=16, numOfHosts=2), token).demand[GPU] == 64
