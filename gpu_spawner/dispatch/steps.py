@@ -118,12 +118,16 @@ class Steps:
         if workload.seeks_room and any(pod.node for pod in pods):
             status, workload = status.but(startedat=moment(now)), replace(workload, admitted_at=now)
         elif workload.seeks_room and pods:
-            workload = replace(workload, time_limit=None)
             status, stays = self._at_scheduler(workload, status, pods)
             if not status.canrun:
                 return status
+            workload = replace(workload, time_limit=None, admitted_at=seconds(status.admittedat))
             if stays:
                 contested, workload = True, replace(workload, min_available=0)
+        elif workload.hides_pods and self._passed(
+            workload.admitted_at + snapshot.settings.unschedulable_timeout
+        ):
+            status = status.but(placed=True)
         ending = next_ending(workload, pods, items, snapshot.settings, contested)
         if ending and self._passed(ending.at):
             failed = [key for key, state in items.items() if state is ItemState.FAILED]
@@ -147,25 +151,33 @@ class Steps:
         self, workload: Workload, status: Status, pods: Sequence[Pod]
     ) -> tuple[Status, bool]:
         """The status of work whose pods have no node, and whether they may wait without limit."""
-        state, ceilings = self.line.state, self._ceilings
-        pod_sets = state.shape_of(workload).pod_sets
-        if status.reason != Outcome.UNKNOWN or not hopes_for_unseen_pool(state.snapshot, pod_sets):
+        line, ceilings, now = self.line, self._ceilings, self.line.now
+        snapshot, pod_sets = line.state.snapshot, line.state.shape_of(workload).pod_sets
+        if snapshot.outage or snapshot.pools_outage:
+            return status, True
+        if status.reason != Outcome.UNKNOWN or not hopes_for_unseen_pool(snapshot, pod_sets):
             return status, False
-        if not (ceiling := ceilings.reached(pod_sets)):
-            at = ceiling_shown_at(pods, self._offered, state.snapshot.settings)
+        holding = line.allocations.holdings.get(workload.key)
+        has_room, ceiling = not (holding and holding.homeless), ceilings.reached(pod_sets)
+        if has_room or (status.ceiling and not ceiling):
+            # Its turn has come, or its pool is growing again. The usual timeouts start from here.
+            return status.but(
+                ceiling="", admittedat=moment(now)
+            ) if status.ceiling else status, False
+        if not ceiling:
+            at = ceiling_shown_at(pods, self._offered, snapshot.settings, workload.admitted_at)
             if at is None or not self._passed(at):
                 return status, False
             return status.but(ceiling=ceilings.newest_node(pod_sets)), True
-        staying = ceilings.staying(pod_sets, self._offered or {})
-        # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
-        if not workload.exists and (
-            workload.key in self.line.recalled or workload.key not in staying
+        if (
+            ceilings.at_scheduler(pod_sets)[0].key == workload.key
+            and workload.key not in line.recalled
         ):
-            return autoscalers.recalled(status, ceiling, self.line.now), False
-        if len(staying) == 1 and workload.key in staying:
-            status = autoscalers.at_ceiling(status, ceiling)
-        # With no node that could ever hold it, there is no turn to wait for. It times out as usual.
-        return status.but(ceiling=ceiling), state.vacant.room.place(pod_sets) is not None
+            # With no node that could ever hold it, there is no turn to wait for, so it times out.
+            stays = line.state.vacant.room.place(pod_sets) is not None
+            return autoscalers.at_ceiling(status, ceiling), stays
+        # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
+        return status if workload.exists else autoscalers.recalled(status, ceiling, now), True
 
     def _passed(self, deadline: float) -> bool:
         if deadline > self.line.now:

@@ -200,7 +200,6 @@ async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket])
         if ticket and not owner.shows_line:
             found.append(_Waiting(workload, ticket, await owner.progress(ticket), math.inf))
             continue
-        # Asking for a ticket's progress would answer for its submitter, so the line is read itself.
         if (places := lines.get((owner, workload.namespace))) is None:
             places = lines[owner, workload.namespace] = await owner.places(workload.namespace)
         progress = ticket.progress if ticket else Progress(State.WAITING)

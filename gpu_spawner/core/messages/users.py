@@ -29,7 +29,7 @@ from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 ASK_ADMIN = "ask your hub's admin"
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
-FIRST_AT_CEILING = "No machine can be added right now. You are next, as soon as there is room."
+FIRST_AT_CEILING = "The cluster cannot add more machines. You are next, as soon as there is room."
 ENDED_BY_QUEUE = "The cluster's queue ended it."
 QUEUE_DECIDING = "Waiting for the cluster's queue to admit your server."
 JOINING = "Joining the queue."

@@ -1,7 +1,7 @@
 """Quota in use: one sum for each quota node, so it depends on no history."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.resources import NOTHING, Resources
@@ -90,13 +90,14 @@ class Ledger:
             if self.used(leaf)[resource] > leaf.amounts[resource]
         }
 
-    def borrows(self, teams: Teams) -> bool:
-        """Whether the team uses more than its own amount of anything, in any tree."""
+    def borrows(self, teams: Teams, resources: Container[str] | None = None) -> bool:
+        """Whether the team uses more than its own amount of one of these, or of anything."""
         return any(
             self.used(node)[resource] > node.amounts[resource]
             for name, leaf in teams
             for node in self.forest.trees[name].path(leaf)[:1]
             for resource in self.forest.trees[name].resources
+            if resources is None or resource in resources
         )
 
     def nodes(self, teams: Teams) -> Iterator[tuple[Tree, QuotaNode]]:

@@ -5,7 +5,7 @@ that no machine is coming, its shape has reached a ceiling. Only the first workl
 then stays at the scheduler, and the others wait in line until a new node comes.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import Settings
@@ -24,7 +24,6 @@ class Ceilings:
         self._state = state
         self._reached: dict[_PodSets, str] = {}
         self._at_scheduler: dict[_PodSets, list[Workload]] = {}
-        self._staying: dict[_PodSets, set[str]] = {}
         if not state.snapshot.may_grow_unseen:
             return
         recorded = {(shape, one.ceiling) for one, shape in state.waiting if one.ceiling}
@@ -55,21 +54,9 @@ class Ceilings:
     def holds_back(self, pod_sets: _PodSets) -> bool:
         return bool(self.reached(pod_sets) and self.at_scheduler(pod_sets))
 
-    def staying(self, pod_sets: _PodSets, offered: Mapping[str, bool]) -> Collection[str]:
-        """The keys of those that may stay at the scheduler, once their ceiling is reached.
-
-        The first stays, and so does one more for each that has been offered a machine. They are
-        taken from the front, whichever pods the autoscaler happened to name.
-        """
-        if pod_sets not in self._staying:
-            there, pods_of = self.at_scheduler(pod_sets), self._state.pods_of
-            coming = sum(any(offered.get(pod.uid) for pod in pods_of(one)) for one in there)
-            self._staying[pod_sets] = {one.key for one in there[: 1 + coming]}
-        return self._staying[pod_sets]
-
 
 def ceiling_shown_at(
-    pods: Iterable[Pod], offered: Mapping[str, bool] | None, settings: Settings
+    pods: Iterable[Pod], offered: Mapping[str, bool] | None, settings: Settings, since: float = 0
 ) -> float | None:
     """When one of these pods shows that no machine is coming, unless one is offered first.
 
@@ -79,7 +66,7 @@ def ceiling_shown_at(
     answers = ((pod, (offered or {}).get(pod.uid)) for pod in pods if pod.unschedulable)
     return min(
         (
-            0 if got is False else pod.unschedulable_since + patience
+            0 if got is False else max(since, pod.unschedulable_since) + patience
             for pod, got in answers
             if not got
         ),

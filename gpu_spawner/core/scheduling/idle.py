@@ -47,8 +47,9 @@ def _making_way(
 ) -> tuple[list[Holding] | None, bool]:
     """Who must stop, and whether that is justified only for work within its team's guarantee."""
     ledger, starts = allocations.ledger, partial(admits, allocations, shape)
+    gpus = allocations.snapshot.settings.gpus
     # This filter is lazy, so a team is spared as soon as it is back within its guarantee.
-    borrowers = (holding for holding in idle if ledger.borrows(holding.teams))
+    borrowers = (holding for holding in idle if ledger.borrows(holding.teams, gpus(holding.charge)))
     anybody = fewest(
         allocations, idle, lambda: starts() and not ledger.would_borrow(shape.teams, shape.demand)
     )

@@ -100,7 +100,7 @@ def next_ending(
     # in the scheduler's own queue.
     for pod in () if contested else pods:
         if pod.unschedulable:
-            deadline = pod.unschedulable_since + patience
+            deadline = max(pod.unschedulable_since, workload.admitted_at) + patience
             endings.append(Ending(Cause.UNSCHEDULABLE, deadline, pod.unschedulable))
     expects_pods = any(pod_set.count for pod_set in workload.pod_sets)
     if expects_pods and not pods and all(item.kind in _POD_OWNERS for item in workload.items):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from operator import itemgetter
@@ -110,6 +111,9 @@ class Line:
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
         verdict = judge(self.allocations, workload)
+        if verdict.lent and self.order.would_borrow(self.state.shape_of(workload)):
+            # Teammates ahead of it will use up the guarantee.
+            return replace(verdict, lent=False)
         if verdict.outcome is Outcome.STARTS_NOW and self._would_break(
             self.state.shape_of(workload)
         ):
@@ -184,8 +188,11 @@ class Line:
         for other in (
             ceilings.at_scheduler(shape.pod_sets) if ceilings.reached(shape.pod_sets) else ()
         ):
-            teams = state.shape_of(other).teams
-            borrows = teams != shape.teams and state.ledger.borrows(teams)
+            theirs, without = state.shape_of(other), state.ledger.copy()
+            without.refund(theirs.teams, theirs.demand)
+            borrows = theirs.teams != shape.teams and without.would_borrow(
+                theirs.teams, theirs.demand
+            )
             ahead = (workload.priority, guaranteed and borrows) > (other.priority, False)
             if ahead and not other.exists:
                 self.recalled.add(other.key)

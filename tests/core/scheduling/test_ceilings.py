@@ -8,7 +8,7 @@ from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.ceilings import ceiling_shown_at
 from gpu_spawner.core.scheduling.line import walk
-from tests.support.records import node, pod, snapshot, workload
+from tests.support.records import node, pod, quota, snapshot, workload
 
 NOW = 1000
 HOUR = {"time_limit": 3600}
@@ -74,18 +74,6 @@ def test_the_first_makes_way_for_a_higher_priority(priority, recalled):
     assert line.recalled == recalled
 
 
-def test_one_more_stays_for_each_machine_that_is_coming():
-    there = [at_scheduler(name, ceiling="old", created=at) for at, name in enumerate("abc")]
-    pods = [pod(gpus=1, phase="Pending", member=Membership(name), uid=name) for name in "abc"]
-    line = cloud(*FULL, *there, *pods)
-    pod_sets = line.state.shape_of(there[0]).pod_sets
-
-    assert line.allocations.ceilings.staying(pod_sets, {"a": False, "c": True}) == {
-        "hub/a",
-        "hub/b",
-    }
-
-
 def test_small_work_is_not_sent_to_the_scheduler_to_take_room_that_is_kept():
     large = workload(gpus=2, phase=Phase.ADMITTED, ungated=True)
     line = cloud(
@@ -107,3 +95,14 @@ def test_small_work_is_not_sent_to_the_scheduler_to_take_room_that_is_kept():
 def test_when_a_pod_shows_that_no_machine_is_coming(offered, expected):
     pending = pod(gpus=1, uid="p", unschedulable="no room", unschedulable_since=10)
     assert ceiling_shown_at([pending], offered, Settings()) == expected
+
+
+def test_two_borrowers_of_something_else_do_not_recall_each_other():
+    tree = quota("root", gpus=8), quota("a", "root"), quota("b", "root")
+    holders = [workload(gpus=1, cpu=4, team=team, phase=Phase.ADMITTED) for team in "ab"]
+    first = workload(
+        cpu=1, team="a", phase=Phase.ADMITTED, ungated=True, ceiling="n", admitted_at=1
+    )
+    line = cloud(node("n", gpus=2), *tree, *holders, first, workload(cpu=1, team="b", created=1))
+
+    assert (line.admitted, line.recalled) == ([], set())

@@ -74,3 +74,8 @@ def test_a_preview_joins_the_line_where_the_request_would(team, position):
     if passes_borrowers(line, newcomer):
         line = before_borrowers(line, newcomer.priority)
     assert line.positions.at_the_end(line.state.shape_of(newcomer)) == position
+
+
+def test_nobody_beyond_the_guarantee_is_told_that_it_is_borrowed():
+    verdicts = line_of("class", "class", "class").verdicts.values()
+    assert [verdict.lent for verdict in verdicts] == [True, True, False]
