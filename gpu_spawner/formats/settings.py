@@ -1,5 +1,6 @@
 """The `gpu-spawner` ConfigMap: one key a setting, each value in YAML."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ from gpu_spawner.formats.pools.pool import UNSTATED, USUAL_LABELS
 
 NAME = "gpu-spawner"
 _BACKENDS = ("auto", "builtin", "mcad", "kueue")
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
 class _Toleration(Toleration, forbid_unknown_fields=True):
@@ -106,6 +108,12 @@ def _tolerations(value: object) -> object:
     return {model: tuple(one.read() for one in found) for model, found in by_model.items()}
 
 
+def _runtime_class_name(value: object) -> str:
+    if (name := convert(value, str)) and not _OBJECT_NAME.fullmatch(name):
+        raise FormatError(f'"{name}" cannot be the name of a RuntimeClass. Write one like nvidia.')
+    return name
+
+
 def _team_time_limits(value: object) -> object:
     return {
         team: parse_duration(limit) for team, limit in convert(value, dict[str, Scalar]).items()
@@ -127,6 +135,7 @@ KEYS = {
     "backend": _Key("backend", _backend),
     "gpuResources": _Key("gpu_resources", _gpu_resources),
     "tolerations": _Key("tolerations", _tolerations),
+    "runtimeClassName": _Key("runtime_class_name", _runtime_class_name),
     "pools": _Key("pools", _pools),
     "poolsComplete": _Key("pools_complete", lambda value: convert(value, bool)),
     "allowedKinds": _Key("allowed_kinds", _allowed_kinds),

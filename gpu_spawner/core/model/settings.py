@@ -44,6 +44,7 @@ class Settings:
     backend: str = "auto"
     gpu_resources: tuple[str, ...] = ()
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    runtime_class_name: str = ""
     pools: tuple[Pool, ...] = ()
     pools_complete: bool = False
     allowed_kinds: frozenset[str] = WORKLOAD_KINDS

@@ -1,5 +1,8 @@
 """Making a pod's spec say one thing about GPUs, however they were put there."""
 
+import re
+from collections.abc import Iterable
+
 from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for
 from gpu_spawner.core.model.constraints import Toleration
 from gpu_spawner.core.model.settings import Settings
@@ -8,25 +11,44 @@ from gpu_spawner.formats.k8s.pod_spec import Toleration as TolerationFields
 from gpu_spawner.formats.kind import Json, convert
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# Projects that share out GPUs have resource names of their own, such as aliyun.com/gpu-mem,
+# volcano.sh/vgpu-number and tencent.com/vcuda-core. KAI Scheduler reads annotations instead.
+_SHARE_RESOURCE = re.compile("gpu|cuda|nvidia")
+_SHARE_ANNOTATIONS = frozenset({"gpu-fraction", "gpu-memory"})
 
 
 def containers(spec: Json) -> list[Json]:
     return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
 
 
-def settle_gpus(spec: Json, settings: Settings) -> None:
-    """With GPUs: an equal request and limit, and the tolerations. Without: no trace of any."""
+def settle_gpus(spec: Json, settings: Settings, annotations: Iterable[str] = ()) -> None:
+    """With GPUs: an equal request and limit, tolerations and the runtime. Without: no trace."""
+    has_fraction = not _SHARE_ANNOTATIONS.isdisjoint(annotations)
     wanted: dict[str, int] = {}
     for container in containers(spec):
         gpus = gpus_of(container, settings)
         set_gpus(container, gpus, settings)
         wanted |= gpus
         # CUDA images set this to "all", which shows a container with no GPUs all of its node's.
-        if not gpus and not (container.get("resources") or {}).get("claims"):
+        if not (gpus or has_fraction or _may_get_gpu_otherwise(container)):
             others = [var for var in container.get("env") or () if var["name"] != VISIBLE_DEVICES]
             container["env"] = [*others, {"name": VISIBLE_DEVICES, "value": "void"}]
     for resource in wanted:
         tolerate(spec, tolerations_for(settings, resource, model_in(spec)))
+    if wanted:
+        set_runtime(spec, settings)
+
+
+def _may_get_gpu_otherwise(container: Json) -> bool:
+    resources = container.get("resources") or {}
+    limits = convert(resources, Requirements).limited("resources").positive()
+    return bool(resources.get("claims")) or any(map(_SHARE_RESOURCE.search, limits))
+
+
+def set_runtime(spec: Json, settings: Settings) -> None:
+    """Give a GPU pod the site's RuntimeClass, unless it names its own."""
+    if settings.runtime_class_name and not spec.get("runtimeClassName"):
+        spec["runtimeClassName"] = settings.runtime_class_name
 
 
 def names_gpus(spec: Json, settings: Settings) -> bool:

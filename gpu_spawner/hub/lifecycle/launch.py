@@ -197,8 +197,9 @@ class Launch:
         allowed = list(spawner.stored_env_allowed)
         stored = await choices.store.environment(choices.stored, allowed, spawner.namespace)
         env += (variable for variable in stored if variable["name"] not in taken)
+        annotations = pod["metadata"].get("annotations") or ()
         try:
-            settle_gpus(pod["spec"], choices.queue.cluster.settings)
+            settle_gpus(pod["spec"], choices.queue.cluster.settings, annotations)
         except FormatError as error:
             raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
 

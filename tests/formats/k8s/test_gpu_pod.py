@@ -51,3 +51,36 @@ def test_tolerations_follow_the_model_and_are_added_once(selector, keys):
     spec = settled({"limits": {GPU: 1}}, nodeSelector=selector)
     settle_gpus(spec, BY_MODEL)
     assert [toleration["key"] for toleration in spec["tolerations"]] == keys
+
+
+@pytest.mark.parametrize(
+    ("limits", "hidden"),
+    [
+        ({"aliyun.com/gpu-mem": 4}, False),
+        ({"volcano.sh/vgpu-number": 1}, False),
+        ({"nvidia.com/gpumem": 3000}, False),
+        ({"tencent.com/vcuda-core": 50}, False),
+        ({"aliyun.com/gpu-mem": 0}, True),
+        ({"smarter-devices/fuse": 1}, True),
+    ],
+)
+def test_a_container_with_a_share_from_another_project_is_left_alone(limits, hidden):
+    main, side = settled({"limits": limits})["containers"]
+    assert main.get("env") == ([VOID] if hidden else None)
+    assert side["env"] == [VOID]
+
+
+@pytest.mark.parametrize("annotation", ["gpu-fraction", "gpu-memory"])
+def test_a_pod_with_a_fraction_from_kai_is_left_alone(annotation):
+    spec = {"containers": [{"name": "main"}]}
+    settle_gpus(spec, BY_MODEL, {annotation: "1"})
+    assert spec == {"containers": [{"name": "main"}]}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "own", "runtime"),
+    [(1, {}, "nvidia"), (1, {"runtimeClassName": "kata"}, "kata"), (0, {}, None)],
+)
+def test_a_gpu_pod_gets_the_runtime_class_unless_it_names_one(gpus, own, runtime):
+    spec = settled({"limits": {GPU: gpus}}, Settings(runtime_class_name="nvidia"), **own)
+    assert spec.get("runtimeClassName") == runtime
