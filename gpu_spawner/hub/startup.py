@@ -1,6 +1,7 @@
 """What happens once, when a hub that uses GPUSpawner starts."""
 
 import asyncio
+import gc
 from functools import partial
 from hashlib import sha256
 
@@ -32,6 +33,9 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     hub.add_routes(routes.ROUTES)
     hub.wrap_template_loader(navigation.with_our_templates)
     home.install(hub)
+    # Watching a busy cluster makes Python collect garbage often. Most of a full collection is spent
+    # on imported modules, which never die, and the hub answers nobody for those 100 ms.
+    gc.freeze()
     _running.add(asyncio.create_task(_connect_and_reconcile(hub, served_namespaces)))
 
 
