@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from gpu_spawner.demo.api import Api
-from gpu_spawner.demo.kubelet import status
+from gpu_spawner.demo.kubelet import services, status
 from gpu_spawner.formats.kind import Json
 
 
@@ -14,7 +14,7 @@ class MissingReferenceError(Exception):
 
 
 def resolve(api: Api, pod: Json, container: Json) -> dict[str, str]:
-    env: dict[str, str] = {}
+    env = services.variables(api, pod)
     for source in container.get("envFrom", ()):
         if "secretRef" in source:
             data = _data(api, pod, "secret", source["secretRef"])
