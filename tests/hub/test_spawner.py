@@ -3,7 +3,7 @@
 import json
 
 from tests.support.dispatcher import reaches
-from tests.support.manifests import GPU, GPU_TAINT
+from tests.support.manifests import GPU, GPU_TAINT, config_map
 from tests.support.traffic import requests_served
 from tests.support.waiting import eventually
 
@@ -15,7 +15,17 @@ def lists_the_cluster(labels):
 
 def test_a_gpu_server_goes_through_the_queue_and_leaves_nothing(cluster, start_hub):
     cluster.add_node("gpu", gpus=2, taints=[GPU_TAINT])
-    hub = start_hub("c.Spawner.environment = {'CLOUD_KEY': 'hunter2', 'BOTH': '$(CLOUD_KEY)'}")
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "my-db"}}
+    address = cluster.create(service | {"spec": {"ports": [{"port": 5432}]}})["spec"]["clusterIP"]
+    cluster.create(config_map("site", db="sales"))
+    hub = start_hub("""
+        c.KubeSpawner.extra_container_config = {"envFrom": [{"configMapRef": {"name": "site"}}]}
+        c.Spawner.environment = {
+            "CLOUD_KEY": "hunter2",
+            "BOTH": "$(CLOUD_KEY)",
+            "URL": "ada:hunter2@$(MY_DB_SERVICE_HOST):$(MY_DB_SERVICE_PORT)/$(db)",
+        }
+    """)
 
     hub.start("ada", {"gpu": "1"})
     hub.wait_until_ready("ada")
@@ -23,7 +33,8 @@ def test_a_gpu_server_goes_through_the_queue_and_leaves_nothing(cluster, start_h
     resources = cluster.get("Pod", "jupyter-ada")["spec"]["containers"][0]["resources"]
     assert resources["requests"][GPU] == resources["limits"][GPU] == "1"
     environment = hub.request("GET", "/user/ada/").json()
-    assert environment["CLOUD_KEY"] == "hunter2"
+    assert environment["CLOUD_KEY"] == environment["BOTH"] == "hunter2"
+    assert environment["URL"] == f"ada:hunter2@{address}:5432/sales"
     wrapper = json.dumps(cluster.get("AppWrapper", "jupyter-ada"))
     assert "hunter2" not in wrapper
     assert environment["JUPYTERHUB_API_TOKEN"] not in wrapper
