@@ -148,7 +148,6 @@ class Cache(Generic[R]):
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": str(self._version),
-            "timeoutSeconds": str(random.randint(300, 600)),
         }
         async with self._client.stream(self._path, query) as lines:
             self._become(State.CURRENT, "")

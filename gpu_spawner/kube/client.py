@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any, Self
@@ -19,7 +20,9 @@ from gpu_spawner.kube import credentials
 from gpu_spawner.kube.pulse import Pulse
 
 _REQUEST = aiohttp.ClientTimeout(total=35)
-# The API server sends a bookmark every minute, so a longer silence is a dead connection.
+# The API promises no bookmarks, but it does end a watch when it was asked to. Each is asked to end
+# before the limit on a read, so a silence that reaches that limit is a dead connection.
+_WATCH_SECONDS = (60, 80)
 _STREAM = aiohttp.ClientTimeout(sock_connect=5, sock_read=90)
 _ACCESS_REVIEWS = Resource(
     "authorization.k8s.io/v1",
@@ -180,7 +183,8 @@ class Client:
     async def stream(
         self, path: Sequence[str], query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of a watch."""
+        """The lines of a watch, which the server ends after a minute or so."""
+        query = {**query, "timeoutSeconds": str(random.randint(*_WATCH_SECONDS))}
         async with self._open("GET", path, None, query, _STREAM) as response:
             yield _lines(response.content, self.pulse)
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
+import aiohttp
 import pytest
 
 from gpu_spawner.core.model.verdict import Outcome
@@ -134,6 +135,30 @@ async def test_assuming_does_not_bring_back_a_deleted_object(cluster, start, cha
     await soon(lambda: ("red", None) in changes)
     cache.assume(created)
     assert cache.records == {}
+
+
+async def test_a_quiet_watch_is_no_outage_but_a_dead_one_is(cluster, relay, monkeypatch):
+    monkeypatch.setattr("gpu_spawner.kube.client._WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr("gpu_spawner.kube.client._STREAM", aiohttp.ClientTimeout(sock_read=2.5))
+    watches, states = [], set()
+
+    def without_bookmarks(request):
+        watches.append("watch" in request.query)
+        return str(request.rel_url.update_query(allowWatchBookmarks="false"))
+
+    relay.before = without_bookmarks
+    async with await Client.connect(relay.kubeconfig) as client, AsyncExitStack() as stack:
+        cache = Cache(client, COLOURS, lambda *_: states.add(cache.state), cluster.namespace)
+        stack.callback(asyncio.create_task(cache.run()).cancel)
+        await soon(lambda: sum(watches) > 3)
+        assert states == {State.SYNCING, State.CURRENT}
+
+        relay.lagging.add("configmaps")
+        cluster.create(coloured("door", "red"))
+        await soon(lambda: State.STALE in states)
+        relay.lagging.clear()
+        await soon(lambda: cache.state is State.CURRENT)
+        assert colours(cache) == {"door": "red"}
 
 
 async def test_a_kind_that_is_not_served_is_empty_and_no_trouble(start):
