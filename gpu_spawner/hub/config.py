@@ -1,6 +1,7 @@
 """`configure`, which the drop-in config file calls."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -8,10 +9,11 @@ from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
-from gpu_spawner.hub.configured import served_namespaces
+from gpu_spawner.hub.configured import served_namespaces, trait_value
 from gpu_spawner.hub.spawner import GPUSpawner
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.hub.upstream.hook import when_hub_is_built
+from gpu_spawner.kube.credentials import OVERRIDES
 
 SERVICE = "gpu-dispatcher"
 
@@ -31,6 +33,11 @@ _FORWARDED = (
     "KUBERNETES_SERVICE_PORT",
     "PYTHONPATH",
 )
+# What it takes to reach the API server: proxies, authorities, and what exec plugins read.
+_ACCESS = re.compile(
+    r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
+    r"|(AAD|ARM|AWS|AZURE|CLOUDSDK|DIGITALOCEAN|GCE|GOOGLE|IDENTITY|MSI|OCI|OS|TELEPORT|VAULT|XDG)_.+"
+)
 
 
 def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[str] = ()) -> None:
@@ -49,6 +56,7 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
         services = services.get_value([])
     c.JupyterHub.services = [service for service in services if service.get("name") != SERVICE]
     if dispatcher:
+        when_hub_is_built(_share_access_to_the_cluster)
         namespaces = served_namespaces(c, GPUSpawner)
         command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", "--exit-with-parent"]
         c.JupyterHub.services.append(
@@ -61,6 +69,19 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
                 "display": False,
             }
         )
+
+
+def _share_access_to_the_cluster(hub: HubApp) -> None:
+    """This waits for the hub, which by then has read all its config and stored its services'.
+
+    So a setting may follow the call to `configure`, and no credential reaches the hub's database.
+    """
+    variables = {name: value for name, value in os.environ.items() if _ACCESS.fullmatch(name)}
+    spawner = hub.spawner_class if issubclass(hub.spawner_class, KubeSpawner) else GPUSpawner
+    for setting, name in OVERRIDES.items():
+        if (value := trait_value(hub.config, spawner, f"k8s_api_{setting}")) not in (None, ""):
+            variables[name] = str(value)
+    hub.add_to_service_environment(SERVICE, variables)
 
 
 def _warn_if_another_spawner_is_set(hub: HubApp) -> None:

@@ -11,6 +11,13 @@ from kubernetes_asyncio.client import Configuration
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _UNUSABLE = (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError)
 
+# How a hub hands KubeSpawner's `k8s_api_*` settings to the dispatcher that it runs.
+OVERRIDES = {
+    "host": "GPU_SPAWNER_K8S_API_HOST",
+    "ssl_ca_cert": "GPU_SPAWNER_K8S_API_SSL_CA_CERT",
+    "verify_ssl": "GPU_SPAWNER_K8S_API_VERIFY_SSL",
+}
+
 Kubeconfig = str | os.PathLike[str] | None
 
 
@@ -19,6 +26,19 @@ class NoCluster(Exception):
 
 
 async def load(kubeconfig: Kubeconfig = None) -> Configuration:
+    configuration = await _find(kubeconfig)
+    if host := os.environ.get(OVERRIDES["host"]):
+        configuration.host = host
+    if authority := os.environ.get(OVERRIDES["ssl_ca_cert"]):
+        if not _exists(authority):
+            raise NoCluster(f"There is no file at {authority}. Correct k8s_api_ssl_ca_cert.")
+        configuration.ssl_ca_cert = authority
+    if verify := os.environ.get(OVERRIDES["verify_ssl"]):
+        configuration.verify_ssl = verify != str(False)
+    return configuration
+
+
+async def _find(kubeconfig: Kubeconfig) -> Configuration:
     configuration = Configuration()
     if not kubeconfig:
         with suppress(config.ConfigException):

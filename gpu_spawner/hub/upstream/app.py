@@ -1,6 +1,6 @@
 """The running JupyterHub application, reduced to what we need from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from logging import Logger
 from typing import Any
 
@@ -24,6 +24,11 @@ class HubApp:
 
     def exit(self, status: int) -> None:
         self._app.exit(status)
+
+    def add_to_service_environment(self, name: str, variables: Mapping[str, str]) -> None:
+        """Give a managed service these too. Unlike those in its config, they are not stored."""
+        if service := self._app._service_map.get(name):
+            service.environment = {**variables, **service.environment}
 
     def add_routes(self, routes: Iterable[tuple[str, type]]) -> None:
         """Serve these paths under `/hub`. They are matched before the hub's own catch-all 404."""
