@@ -1,4 +1,5 @@
 # The annotation is the most GPUs that one pod may have. Pin the images before you use these.
+# KServe picks the highest priority for a format, and its own runtimes have up to 3.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ClusterServingRuntime
 metadata:
@@ -7,8 +8,8 @@ metadata:
     opendatahub.io/gpu-setting: "2"
 spec:
   supportedModelFormats:
-    - {name: onnx, version: "1", autoSelect: true}
-    - {name: tensorrt, version: "8", autoSelect: true}
+    - {name: onnx, version: "1", autoSelect: true, priority: 10}
+    - {name: tensorrt, version: "8", autoSelect: true, priority: 10}
   protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
@@ -27,11 +28,11 @@ metadata:
     opendatahub.io/gpu-setting: autodetect
 spec:
   supportedModelFormats:
-    - {name: huggingface, version: "1", autoSelect: true}
+    - {name: huggingface, version: "1", autoSelect: true, priority: 10}
   protocolVersions: [v1, v2]
   containers:
     - name: kserve-container
-      image: kserve/huggingfaceserver:latest
+      image: kserve/huggingfaceserver:latest-gpu
       args: ["--model_name={{.Name}}"]
       resources:
         requests: {cpu: "2", memory: 8Gi}
@@ -46,7 +47,7 @@ metadata:
     opendatahub.io/gpu-setting: "0"
 spec:
   supportedModelFormats:
-    - {name: sklearn, version: "1", autoSelect: true}
+    - {name: sklearn, version: "1", autoSelect: true, priority: 10}
   protocolVersions: [v1, v2]
   containers:
     - name: kserve-container
