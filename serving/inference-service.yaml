@@ -1,4 +1,4 @@
-# What a tenant writes. The webhook adds the equal request and the toleration.
+# What a tenant writes. The webhook adds the equal request, and gives the pods their toleration.
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:

@@ -20,9 +20,10 @@ from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.kind import FormatError, without_blanks
 from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES, LlmService
 from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES, Runtime
 from gpu_spawner.queue import QueueError, connect
-from gpu_spawner.serving import shaping
+from gpu_spawner.serving import knative, shaping
 from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import meaningless
 from gpu_spawner.serving.live import policy_for_all, watch_serving
@@ -79,6 +80,8 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
     _warn(finding)
     if finding.refusal:
         raise click.ClickException(finding.message)
+    if warning := knative.flags_warning(manifest["spec"]):
+        click.echo(f"Warning: {warning}", err=True)
     # As bytes, because kubectl reads UTF-8 whatever the locale is.
     rendered = yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True, encoding="utf-8")
     click.echo(rendered, nl=False)
@@ -88,12 +91,13 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
 @_reads_files
 @inputs.output_option
 def check(files: Inputs, more: Inputs, output: str) -> None:
-    """Judge InferenceServices against their runtimes, as the webhook would."""
+    """Judge InferenceServices and LLMInferenceServices, as the webhook would."""
     policy, documents = _load(files + more)
-    if not (_runtimes(policy) or policy.source.records(SERVICES)):
-        click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
-    else:
+    llms = policy.source.records(LLM_SERVICES)
+    if policy.source.records(SERVICES):
         _warn_if_no_runtime(policy)
+    elif not (_runtimes(policy) or llms):
+        click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
     findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
     findings = [finding for finding in findings if finding.refusal or finding.warnings]
     with one_line_errors():
@@ -102,6 +106,7 @@ def check(files: Inputs, more: Inputs, output: str) -> None:
         )
         if not documents:
             findings += map(policy.judge_service, policy.source.records(SERVICES))
+        findings += (_check_llm(policy, service) for service in llms)
     rows = [
         {
             "name": finding.title,
@@ -130,6 +135,13 @@ def _check_service(policy: Policy, document: Document) -> Finding:
         raise document.error(error) from None
 
 
+def _check_llm(policy: Policy, service: LlmService) -> Finding:
+    try:
+        return policy.judge_llm(service)
+    except FormatError as error:
+        raise FormatError(f"{service.title}, merged with its configs: {error}") from None
+
+
 def _load(files: Inputs) -> tuple[Policy, list[Document]]:
     with one_line_errors():
         if not files:
@@ -137,8 +149,6 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
         documents = inputs.documents_in(files)
         source = Files(documents, (*snapshot.KINDS, *KINDS))
     inputs.note_passed_over(source.passed_over)
-    if "LLMInferenceService" in source.passed_over:
-        click.echo("Warning: an LLMInferenceService has no runtime, so it is not judged.", err=True)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
     capacity = CapacityCheck.of(cluster, time.time()) if cluster.nodes or cluster.pools else None
     return Policy(source, capacity), documents
@@ -147,9 +157,12 @@ def _load(files: Inputs) -> tuple[Policy, list[Document]]:
 async def _from_cluster() -> Policy:
     async with connect() as queue:
         await watch_serving(queue.cluster)
-        if trouble := next(filter(None, map(queue.cluster.trouble, KINDS)), ""):
-            raise QueueError(capitalised(trouble))
-        return await policy_for_all(queue)
+        policy = await policy_for_all(queue)
+        if policy.trouble:
+            raise QueueError(capitalised(policy.trouble))
+        if unread := queue.cluster.trouble(LLM_SERVICES):
+            click.echo(f"Warning: {unread}", err=True)
+        return policy
 
 
 def _runtimes(policy: Policy) -> list[Runtime]:

@@ -6,6 +6,7 @@ from typing import Self
 
 from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.messages.admins import explain
+from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
@@ -34,18 +35,25 @@ class CapacityCheck:
         return cls(line.judge, most_gpus(snapshot, offers(line.allocations)))
 
     def on(
-        self, namespace: str, pods: list[Pods], before: list[Pods] | None, settings: Settings
+        self,
+        namespace: str,
+        pods: list[Pods],
+        before: list[Pods] | None,
+        settings: Settings,
+        knative: bool = False,
     ) -> tuple[str, str]:
         """A refusal and a warning, of which at most one is not empty."""
         verdict = self._verdict(namespace, pods, settings)
         if verdict.outcome.refused:
             return explain(verdict), ""
-        held = sum(old.count for old in before or () if old.gpus(settings))
-        if not held:
+        old = [one for one in before or () if one.gpus(settings)]
+        if not old:
             waits = verdict.outcome is not Outcome.STARTS_NOW
             return "", f"Its pods may have to wait. {explain(verdict)}" if waits else ""
+        if knative:
+            return "", self._beside_old_revision(namespace, pods, old, verdict, settings)
         # Its present pods already hold their share, so what matters is whether the next ones fit.
-        added = sum(one.count for one in pods) - held
+        added = sum(one.count for one in pods) - sum(one.count for one in old)
         more = self._verdict(namespace, [replace(pods[0], count=max(1, added))], settings)
         if added < 0 or more.outcome is Outcome.STARTS_NOW:
             return "", ""
@@ -53,6 +61,26 @@ class CapacityCheck:
             f"A rollout or a new replica needs spare GPUs, and too few are free, so it waits for "
             f"them. {explain(more)}"
         )
+
+    def _beside_old_revision(
+        self, namespace: str, pods: list[Pods], old: list[Pods], alone: Verdict, settings: Settings
+    ) -> str:
+        """Knative makes a revision of any edit, even to the replicas, and starts all of its pods
+        before the old ones stop."""
+        needs, holds = (sum(p.count * p.gpus(settings) for p in side) for side in (pods, old))
+        both = (
+            f"The new revision needs {plural(needs, 'GPU')} while the old one holds {holds}. "
+            f"A rollout needs spare GPUs"
+        )
+        together = self._verdict(namespace, [*pods, *old], settings)
+        if together.outcome.refused:
+            return (
+                f"{both}, and there can never be enough, so it waits until the old one stops. "
+                f"Delete the model and create it again, or make room for both. {explain(together)}"
+            )
+        if alone.outcome is Outcome.STARTS_NOW:
+            return ""
+        return f"{both}, and too few are free, so it waits for them. {explain(alone)}"
 
     def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
         pod_sets = tuple(_as_admitted(one, settings) for one in pods)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpu_spawner.core.messages.phrases import plural
-from gpu_spawner.core.model.gpu_setting import Mode
+from gpu_spawner.core.model.gpu_setting import MOST_GPUS, Mode
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING, Runtime
 from gpu_spawner.serving.merging import own_gpus
@@ -19,12 +19,13 @@ class Ceiling:
     runtimes: Sequence[Runtime]
     settings: Settings
     detected: int | None  # the most that one node has or can have; None if that cannot be known
+    source: str = "a runtime"  # what this kind of model takes its ceiling from
 
     def objection(self, count: int) -> str:
         if count and not self.runtimes and self.settings.strict_serving:
             return (
                 f"it asks for {plural(count, 'GPU')} but uses no runtime, and in strict mode only "
-                f"a runtime's {GPU_SETTING} can allow GPUs. Name a runtime that has it."
+                f"a runtime's {GPU_SETTING} can allow GPUs. Name {self.source} that has it."
             )
         found = (self._objection(runtime, count) for runtime in self.runtimes if count)
         problem = next(filter(None, found), "")
@@ -67,7 +68,7 @@ class Ceiling:
         setting = self.runtimes[0].setting
         detected = if_undetected if self.detected is None else self.detected
         most = detected if setting.mode is Mode.AUTODETECT else setting.ceiling
-        allowed = [count for count in range(most + 1) if not self.objection(count)]
+        allowed = [count for count in range(min(most, MOST_GPUS) + 1) if not self.objection(count)]
         return allowed if len(allowed) > 1 else []
 
 

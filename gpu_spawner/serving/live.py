@@ -3,6 +3,7 @@
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
@@ -34,6 +35,7 @@ async def policy_for_all(queue: Queue) -> Policy:
     cluster, own = queue.cluster, queue.cluster.client.namespace
     namespaces = {one.namespace for one in cluster.records(SERVICES)}
     namespaces |= {one.namespace for one in cluster.records(RUNTIMES)}
+    namespaces |= {one.namespace for one in cluster.records(LLM_SERVICES)}
     checks = {namespace: await capacity_in(queue, namespace) for namespace in {own, *namespaces}}
 
     def judge(pods: Workload) -> Verdict:

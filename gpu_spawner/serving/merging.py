@@ -139,6 +139,34 @@ def _with_gpus(pod: ServingPod, resource: str, count: int) -> ServingPod:
     return replace(pod, containers=containers)
 
 
+def mixed(
+    pods: Pods, component: Component | None, runtime: Runtime | None, settings: Settings
+) -> str:
+    """A type that a model asks for is added to its runtime's, and does not replace it."""
+    types = sorted(pods.gpus_by_resource(settings))
+    if len(types) < 2:
+        return ""
+    if component and runtime:
+        own = {
+            name
+            for one in of_component(component, None, settings)
+            for name in one.gpus_by_resource(settings)
+        }
+        asked = [name for name in types if name in own]
+        if asked and (inherited := [name for name in types if name not in own]):
+            return (
+                f"{pods.where}: it asks for {asked[0]}, but {runtime.title} has {inherited[0]} "
+                f"written in, and the pod would need both. Add {inherited[0]}: 0 to its limits, "
+                f"or name a runtime for {asked[0]}."
+            )
+    if len({name.partition("/")[0] for name in types}) > 1:
+        return (
+            f"{pods.where}: it asks for {' and '.join(types)}, but a model server runs on one "
+            f"vendor's GPUs. Keep one."
+        )
+    return ""
+
+
 def misplaced(pods: Pods, settings: Settings) -> Iterator[str]:
     """What is wrong with how its GPUs are written, whatever their number."""
     spec = pods.spec

@@ -1,12 +1,26 @@
 """The GPU policy for model servers. The commands and the webhook all ask it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kind import Json, Kind, Meta
-from gpu_spawner.formats.kserve.inference_service import SERVICE_LABEL, SERVICES, Component, Service
+from gpu_spawner.formats.kserve.inference_service import (
+    PROGRESS_DEADLINE,
+    SERVICE_LABEL,
+    SERVICES,
+    Component,
+    Service,
+)
+from gpu_spawner.formats.kserve.llm_inference_service import (
+    LLM_CONFIGS,
+    LLM_SERVICES,
+    NAME_LABEL,
+    PART_OF,
+    PART_OF_LABEL,
+    LlmService,
+)
 from gpu_spawner.formats.kserve.serving_runtime import (
     CLUSTER_RUNTIMES,
     RUNTIMES,
@@ -14,15 +28,22 @@ from gpu_spawner.formats.kserve.serving_runtime import (
     Runtime,
 )
 from gpu_spawner.formats.snapshot import Source, settings_of
-from gpu_spawner.serving import merging, shaping
+from gpu_spawner.serving import knative, llm, merging, shaping
 from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import Ceiling, meaningless
 from gpu_spawner.serving.merging import Pods
 from gpu_spawner.serving.selection import Runtimes
 
-KINDS: tuple[Kind[Any], ...] = (RUNTIMES, CLUSTER_RUNTIMES, TEMPLATES, SERVICES)
+KINDS: tuple[Kind[Any], ...] = (
+    RUNTIMES,
+    CLUSTER_RUNTIMES,
+    TEMPLATES,
+    SERVICES,
+    LLM_SERVICES,
+    LLM_CONFIGS,
+)
 
-_MESH_LABEL = "modelmesh-service"
+MESH_LABEL = "modelmesh-service"
 
 
 @dataclass(slots=True)
@@ -31,6 +52,7 @@ class Finding:
     refusal: str = ""
     runtime: str = ""
     warnings: list[str] = field(default_factory=list)
+    waits: bool = False  # its pods may have to wait for room or quota
 
     @property
     def message(self) -> str:
@@ -47,6 +69,12 @@ class Policy:
     @property
     def settings(self) -> Settings:
         return settings_of(self.source)
+
+    @property
+    def trouble(self) -> str:
+        """Why ceilings cannot be checked. An older role, which omits a later kind, still works."""
+        needed = (kind for kind in KINDS if not kind.optional)
+        return next(filter(None, map(self.source.trouble, needed)), "")
 
     def runtimes(self, namespace: str) -> Runtimes:
         templates = self.source.records(TEMPLATES)
@@ -104,37 +132,50 @@ class Policy:
             )
         ]
 
-    def complete(self, manifest: Json, before: Service | None = None) -> None:
-        """Give an InferenceService the resources and placement that its GPUs need."""
-        settings, spec = self.settings, manifest["spec"]
-        old_pods = self.pods_of(before) if before else []
-        to_place = {pods.where for pods in old_pods if pods.gpus(settings)}
-        service = SERVICES.from_json(manifest)
+    def complete(self, manifest: Json) -> None:
+        """Give each GPU of an InferenceService an equal request and limit."""
+        settings, service = self.settings, SERVICES.from_json(manifest)
         for component in self._deployed(service):
             runtime = self._resolve(service, component)[0]
             inherits = component.is_canary or bool(
                 runtime and any(pods.gpus(settings) for pods in merging.of_runtime(runtime))
             )
-            if shaping.complete_block(_at(spec, component.path), component, inherits, settings):
-                to_place.add(component.where)
-        # Read again, since placement follows from the resources as they have just been completed.
-        service = SERVICES.from_json(manifest)
-        for component in self._deployed(service):
+            shaping.complete_block(
+                _at(manifest["spec"], component.path), component, inherits, settings
+            )
+
+    def carry_placement(self, old: Json, new: Json) -> None:
+        """Across an edit to an InferenceService, which has been completed."""
+        before, after = SERVICES.from_json(old), SERVICES.from_json(new)
+        earlier = {component.path: component for component in self._deployed(before)}
+
+        def block(
+            manifest: Json, service: Service, component: Component
+        ) -> tuple[Json, list[Pods]]:
             runtime = self._resolve(service, component)[0]
-            pods = merging.of_component(component, runtime, settings)
-            if component.where in to_place or any(one.gpus(settings) for one in pods):
-                bases = [spec["predictor"]] if component.is_canary else []
+            pods = merging.of_component(component, runtime, self.settings)
+            return _at(manifest["spec"], component.path), pods
+
+        for component in self._deployed(after):
+            if was := earlier.get(component.path):
+                runtime = self._resolve(after, component)[0]
+                bases = [new["spec"]["predictor"]] if component.is_canary else []
                 bases += [runtime.manifest["spec"]] if runtime else []
-                shaping.place_block(_at(spec, component.path), bases, pods, settings)
+                edit = block(old, before, was), block(new, after, component)
+                shaping.carry_placement(*edit, self.settings, bases, before.ready)
 
     def judge_service(self, service: Service, before: Service | None = None) -> Finding:
         finding, settings = Finding(service.title), self.settings
         all_pods: list[Pods] = []
+        has_deadline = True
         for component in self._deployed(service):
             runtime, ceiling = self._resolve(service, component)
             pods = merging.of_component(component, runtime, settings)
             all_pods += pods
-            self._hold_to(ceiling, pods, finding)
+            self._hold_to(ceiling, pods, finding, component, runtime)
+            if any(one.gpus(settings) for one in pods) and not service.has_deadline:
+                inherited = runtime.spec.annotations if runtime else {}
+                has_deadline &= PROGRESS_DEADLINE in inherited | component.spec.annotations
             if component.spec.resource_claims and ceiling.limits:
                 finding.refusal = finding.refusal or (
                     f"{component.where}.resourceClaims cannot be counted against the runtime's "
@@ -143,9 +184,28 @@ class Policy:
             if component.model and not runtime and any(one.gpus(settings) for one in pods):
                 wanted = component.model.runtime or f"for {component.model.model_format.name}"
                 finding.warnings.append(f"There is no runtime {wanted}, so it cannot run yet.")
-        return self._concluded(
-            finding, service.namespace, all_pods, self.pods_of(before) if before else None
-        )
+        old = self.pods_of(before) if before else None
+        self._concluded(finding, service.namespace, all_pods, old, service.knative)
+        if finding.waits and service.knative and not has_deadline:
+            finding.warnings.append(knative.DEADLINE_WARNING)
+        return finding
+
+    def judge_llm(self, service: LlmService, before: LlmService | None = None) -> Finding:
+        finding, merged = Finding(service.title), self._merged_llm(service)
+        ceiling = replace(self._ceiling(merged.ceilings), source="a config under spec.baseRefs")
+        self._hold_to(ceiling, merged.pods, finding)
+        unread = self.source.trouble(LLM_CONFIGS)
+        if unread:
+            finding.warnings.append(f"It was judged without its configs: {unread}")
+        elif merged.missing:
+            finding.warnings.append(
+                f"There is no LLMInferenceServiceConfig {merged.missing[0]}, so it cannot run yet."
+            )
+        old = self._merged_llm(before).pods if before else None
+        return self._concluded(finding, service.namespace, merged.pods, old)
+
+    def _merged_llm(self, service: LlmService) -> llm.Merged:
+        return llm.merged(service, self.source.records(LLM_CONFIGS), self.trusted)
 
     def judge_runtime(self, runtime: Runtime, before: Runtime | None = None) -> Finding:
         finding, pods = Finding(runtime.title), merging.of_runtime(runtime)
@@ -161,7 +221,8 @@ class Policy:
         finding, count = Finding("This GPU pod"), pods.gpus(self.settings)
         # A tenant can add either label, so a pod with both must satisfy both.
         claims = [self._service_ceilings(meta)] if SERVICE_LABEL in meta.labels else []
-        claims += [[self._mesh_ceiling(meta)]] if _MESH_LABEL in meta.labels else []
+        claims += [[self._mesh_ceiling(meta)]] if MESH_LABEL in meta.labels else []
+        claims += [[ceiling] for ceiling in self._llm_ceilings(meta)]
         for ceilings in claims:
             objections = [ceiling.objection(count) for ceiling in ceilings]
             # Nothing on a pod says reliably which component it is, so any one may vouch for it.
@@ -176,20 +237,39 @@ class Policy:
                 return [self._resolve(service, component)[1] for component in service.components]
         return [self._ceiling([])]
 
+    def _llm_ceilings(self, pod: Meta) -> list[Ceiling]:
+        """Only a config's own setting counts here, so strict mode stops no model that runs."""
+        owner = pod.namespace, pod.label(NAME_LABEL)
+        return [
+            self._ceiling(ceilings)
+            for service in self.source.records(LLM_SERVICES)
+            if pod.label(PART_OF_LABEL) == PART_OF
+            and (service.namespace, service.name) == owner
+            and (ceilings := self._merged_llm(service).ceilings)
+        ]
+
     def _mesh_ceiling(self, pod: Meta) -> Ceiling:
         runtimes = self.runtimes(pod.namespace)
-        name = pod.label("name").removeprefix(f"{pod.label(_MESH_LABEL)}-")
+        name = pod.label("name").removeprefix(f"{pod.label(MESH_LABEL)}-")
         for runtime in (*runtimes.own, *runtimes.cluster):
             if runtime.name == name and runtime.spec.multi_model:
                 return self.ceiling_of(runtime)
         return self._ceiling(runtimes.templates)
 
-    def _hold_to(self, ceiling: Ceiling, all_pods: list[Pods], finding: Finding) -> None:
+    def _hold_to(
+        self,
+        ceiling: Ceiling,
+        all_pods: list[Pods],
+        finding: Finding,
+        component: Component | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
         for pods in all_pods:
             excess = ceiling.objection(pods.gpus(self.settings))
             miswritten = next(merging.misplaced(pods, self.settings), "")
+            mixed = merging.mixed(pods, component, runtime, self.settings)
             finding.refusal = (
-                finding.refusal or miswritten or (excess and f"{pods.where}: {excess}")
+                finding.refusal or miswritten or mixed or (excess and f"{pods.where}: {excess}")
             )
         for warning in filter(None, map(meaningless, ceiling.runtimes)):
             if warning not in finding.warnings and warning not in finding.refusal:
@@ -197,16 +277,22 @@ class Policy:
         finding.runtime = finding.runtime or next((r.title for r in ceiling.runtimes), "")
 
     def _concluded(
-        self, finding: Finding, namespace: str | None, pods: list[Pods], before: list[Pods] | None
+        self,
+        finding: Finding,
+        namespace: str | None,
+        pods: list[Pods],
+        before: list[Pods] | None,
+        revisions: bool = False,
     ) -> Finding:
         settings = self.settings
         with_gpus = [one for one in pods if one.gpus(settings)]
         if with_gpus and not finding.refusal and self.capacity and namespace is not None:
-            refusal, warning = self.capacity.on(namespace, with_gpus, before, settings)
+            refusal, warning = self.capacity.on(namespace, with_gpus, before, settings, revisions)
             via = (
                 f" It uses {finding.runtime}." if finding.runtime not in ("", finding.title) else ""
             )
             finding.refusal = refusal and refusal + via
+            finding.waits = bool(warning)
             finding.warnings += filter(None, [warning])
         # An edit that adds no GPU is how a tenant gets back within the rules, so it always passes.
         if finding.refusal and before is not None and not _adds_gpus(before, pods, settings):

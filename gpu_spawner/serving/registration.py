@@ -8,13 +8,19 @@ from collections.abc import Sequence
 
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kserve.inference_service import MODEL_KEYS
+from gpu_spawner.formats.kserve.inference_service import MODEL_KEYS, SERVICE_LABEL
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.serving import gate
+from gpu_spawner.serving.policy import MESH_LABEL
 
 NAMESPACE_LABEL = "gpu-spawner/serving"
 
-_SERVING = ["servingruntimes", "clusterservingruntimes", "inferenceservices"]
+_SERVING = [
+    "servingruntimes",
+    "clusterservingruntimes",
+    "inferenceservices",
+    "llminferenceservices",
+]
 
 
 def _device_in(container: str) -> str:
@@ -31,11 +37,13 @@ def _device_in_pod(spec: str) -> str:
 _NEW_WITH_DEVICE = (
     "request.operation == 'CREATE' && ("
     f"{_device_in_pod('object.?spec')} || "
-    "['predictor', 'transformer', 'explainer'].exists(part, "
+    "['predictor', 'transformer', 'explainer', 'template', 'worker'].exists(part, "
     f"{_device_in_pod('object.?spec[?part]')}) || "
+    f"['template', 'worker'].exists(part, {_device_in_pod('object.?spec.?prefill[?part]')}) || "
     "object.?spec.?predictor.?workerSpec.hasValue() || "
     f"{list(MODEL_KEYS)}.exists(key, {_device_in('object.?spec.?predictor[?key]')}))"
 )
+_OF_A_MODEL = f"{[SERVICE_LABEL, MESH_LABEL]}.exists(key, object.metadata.?labels[?key].hasValue())"
 _CHANGES_THE_QUEUE = " != ".join(
     f"{pod}.metadata.?labels[?'{QUEUE_LABEL}']" for pod in ("object", "oldObject")
 )
@@ -108,7 +116,12 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
         guard("gate", GATED_LABEL, not_dispatcher, _changes_the_record()),
         guard("queue", QUEUE_LABEL, _device_in_pod("object.spec"), _CHANGES_THE_QUEUE),
     ]
-    mutating = [one | {"reinvocationPolicy": "IfNeeded"} for one in hooks("mutate")]
+    # These only gain a preference for nodes without GPUs, which they can do without.
+    no_device = f"!({_device_in_pod('object.spec')})"
+    cpu_pods = hook(
+        "cpu-pods", "mutate", _rule("", ["pods"], "CREATE"), False, _OF_A_MODEL, no_device
+    )
+    mutating = [one | {"reinvocationPolicy": "IfNeeded"} for one in (*hooks("mutate"), cpu_pods)]
     return [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",

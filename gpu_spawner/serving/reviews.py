@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from gpu_spawner.formats.k8s.gpu_pod import names_gpus, settle_gpus
+from gpu_spawner.formats.k8s.gpu_pod import containers, names_gpus, settle_gpus
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -20,12 +20,13 @@ from gpu_spawner.formats.kind import (
     convert,
     without_blanks,
 )
-from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.inference_service import SERVICE_LABEL, SERVICES
+from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
 from gpu_spawner.queue.backends.kueue_manifest import local_queue
-from gpu_spawner.serving import gate, queue_label, shaping
+from gpu_spawner.serving import gate, placement, queue_label, shaping
 from gpu_spawner.serving.merging import Pods, of_runtime
-from gpu_spawner.serving.policy import KINDS, Finding, Policy
+from gpu_spawner.serving.policy import MESH_LABEL, Finding, Policy
 
 R = TypeVar("R")
 
@@ -98,11 +99,14 @@ class Reviewer:
             shaping.follow_lowered_limits(old["spec"], after["spec"], settings)
         if reader := _RUNTIME_KINDS.get(kind):
             reader.from_json(before)
-            was = _readable(reader, old)
-            had_gpus = bool(was and any(pods.gpus(settings) for pods in of_runtime(was)))
-            shaping.complete_runtime(after["spec"], settings, had_gpus)
+            shaping.complete_runtime(after["spec"], settings)
+            if old and (was := _readable(reader, old)):
+                edited = after["spec"], of_runtime(reader.from_json(after))
+                shaping.carry_placement((old["spec"], of_runtime(was)), edited, settings)
         elif kind == "InferenceService":
-            self.policy.complete(_in_namespace(after, request), _readable(SERVICES, old))
+            self.policy.complete(_in_namespace(after, request))
+            if old and _readable(SERVICES, old):
+                self.policy.carry_placement(old, _in_namespace(after, request))
         elif kind == "Pod" and not old:
             self._complete_pod(after, request.namespace)
         return before, after
@@ -110,6 +114,7 @@ class Reviewer:
     def _complete_pod(self, pod: Json, namespace: str) -> None:
         settings, pods = self.policy.settings, _pods(pod)
         requested, limited = pods.spec.requests("spec"), pods.spec.limits("spec")
+        self._place(pod, pods)
         # The API server refuses a request that differs from its limit, unless we paper over it.
         if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
             settle_gpus(pod["spec"], settings)
@@ -119,6 +124,17 @@ class Reviewer:
                 gate.close(pod)
             case "kueue":
                 queue_label.put(pod, local_queue(settings, namespace))
+
+    def _place(self, pod: Json, pods: Pods) -> None:
+        settings, spec = self.policy.settings, pod["spec"]
+        gpus = pods.gpus_by_resource(settings)
+        is_model = {SERVICE_LABEL, MESH_LABEL} & set(pod["metadata"].get("labels") or ())
+        # A device that we do not count as a GPU, or a claim, may well be on the GPU nodes.
+        has_device = spec.get("resourceClaims") or any("/" in n for n in pods.spec.requests("spec"))
+        if is_model and (gpus or not has_device):
+            limits = ((one.get("resources") or {}).get("limits") or () for one in containers(spec))
+            named = [name for names in limits for name in names if settings.is_gpu(name)]
+            placement.place(spec, gpus, named, settings)
 
     def validate(self, request: Request) -> Json:
         if not request.object or _is_none_of_ours(request):
@@ -143,6 +159,8 @@ class Reviewer:
             return self._judge_pod(new, old)
         if kind == "InferenceService":
             return policy.judge_service(SERVICES.from_json(new), _readable(SERVICES, old))
+        if kind == "LLMInferenceService":
+            return policy.judge_llm(LLM_SERVICES.from_json(new), _readable(LLM_SERVICES, old))
         if reader := _RUNTIME_KINDS.get(kind):
             return policy.judge_runtime(reader.from_json(new), _readable(reader, old))
         return Finding(kind)
@@ -166,7 +184,7 @@ class Reviewer:
         if not pods.gpus(self.policy.settings):
             return Finding("This pod")
         finding = self.policy.judge_pod(convert(pod, Object).metadata, pods)
-        if blind := next(filter(None, map(self.policy.source.trouble, KINDS)), ""):
+        if blind := self.policy.trouble:
             finding.refusal = f"its ceiling cannot be checked: {blind}"
         finding.refusal = finding.refusal or self._unqueued(pod, namespace)
         return finding

@@ -1,27 +1,24 @@
-"""Giving runtimes and InferenceServices the right resources and placement."""
+"""Giving runtimes and InferenceServices the right resources."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 
-from gpu_spawner.core.fit.devices import NVIDIA, tolerations_for
+from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.formats.k8s.gpu_pod import gpus_of, model_in, set_gpus, tolerate, untolerate
+from gpu_spawner.formats.k8s.gpu_pod import gpus_of, set_gpus
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import Json, convert
 from gpu_spawner.formats.kserve.inference_service import Component
 from gpu_spawner.formats.kserve.serving_runtime import Runtime, model_index
+from gpu_spawner.serving import placement
 from gpu_spawner.serving.merging import Pods
-
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_WITHOUT_GPUS = {
-    "weight": 1,
-    "preference": {
-        "matchExpressions": [{"key": f"{NVIDIA}.present", "operator": "NotIn", "values": ["true"]}]
-    },
-}
 
 
 def render(runtime: Runtime, count: int, resource: str, settings: Settings) -> Json:
-    """The runtime with this many GPUs on its model container, and none anywhere else."""
+    """The runtime with this many GPUs on its model container, and none anywhere else.
+
+    It may be applied where no webhook will place its pods, so it carries their placement.
+    """
     manifest = deepcopy(runtime.manifest)
     for pod in _pods_in(manifest["spec"]):
         containers = pod.get("containers", [])
@@ -33,34 +30,39 @@ def render(runtime: Runtime, count: int, resource: str, settings: Settings) -> J
             # Open Data Hub's dashboard wrote these inside each container, where they are pruned.
             container.pop("affinity", None)
             container.pop("tolerations", None)
-        _place(pod, list(gpus), settings, had=present)
+        placement.place(pod, gpus, present or [NVIDIA], settings)
     return manifest
 
 
-def complete_runtime(spec: Json, settings: Settings, had_gpus: bool = False) -> None:
-    """Fill in what its GPUs need. A runtime that names none, and had none, is left alone."""
+def complete_runtime(spec: Json, settings: Settings) -> None:
+    """Give each GPU an equal request and limit. A runtime that names none is left alone."""
     for pod in _pods_in(spec):
-        containers = pod.get("containers", [])
-        if _complete_all(containers, settings, keep_zero=False) or had_gpus:
-            _place(pod, [name for c in containers for name in gpus_of(c, settings)], settings)
+        for container in pod.get("containers", ()):
+            _complete(container, settings, keep_zero=False)
 
 
-def complete_block(block: Json, component: Component, inherits: bool, settings: Settings) -> bool:
-    """The same for a component's containers. The result is whether they name a GPU."""
+def complete_block(block: Json, component: Component, inherits: bool, settings: Settings) -> None:
+    """The same for a component's containers."""
     model = [block[component.model_key]] if component.model_key in block else []
-    containers = [*model, *(c for pod in _pods_in(block) for c in pod.get("containers", ()))]
-    # Only a written zero overrides GPUs that it would otherwise inherit.
-    return _complete_all(containers, settings, keep_zero=inherits)
+    for container in (*model, *(c for pod in _pods_in(block) for c in pod.get("containers", ()))):
+        # Only a written zero overrides GPUs that it would otherwise inherit.
+        _complete(container, settings, keep_zero=inherits)
 
 
-def place_block(block: Json, bases: list[Json], pods: list[Pods], settings: Settings) -> None:
-    """`bases` are the specs that it inherits from, nearest first."""
-    for index, (target, merged) in enumerate(zip(_pods_in(block), pods, strict=False)):
-        alike = [target, *(pod for base in bases for pod in _pods_in(base)[index : index + 1])]
-        # A component's tolerations replace those that it inherits, so they are carried along.
-        if tolerations := next(filter(None, (pod.get("tolerations") for pod in alike)), None):
-            target["tolerations"] = deepcopy(tolerations)
-        _place(target, list(merged.gpus_by_resource(settings)), settings)
+def carry_placement(
+    old: tuple[Json, list[Pods]],
+    new: tuple[Json, list[Pods]],
+    settings: Settings,
+    bases: Sequence[Json] = (),
+    ready: bool = False,
+) -> None:
+    """For an edited block and its pods. `bases` are the specs that it inherits, nearest first."""
+    before, after = (zip(_pods_in(block), pods, strict=False) for block, pods in (old, new))
+    for index, ((was, had), (pod, has)) in enumerate(zip(before, after, strict=False)):
+        alike = (one for base in bases for one in _pods_in(base)[index : index + 1])
+        inherited: list[Json] = next(filter(None, (one.get("tolerations") for one in alike)), [])
+        gpus = had.gpus_by_resource(settings), has.gpus_by_resource(settings)
+        placement.carry_over(was, pod, *gpus, settings, inherited=inherited, ready=ready)
 
 
 def follow_lowered_limits(old: object, new: object, settings: Settings) -> None:
@@ -90,16 +92,11 @@ def _follow(old: Json, new: Json, settings: Settings) -> None:
             new["requests"][name] = now.limits[name]
 
 
-def _complete_all(containers: list[Json], settings: Settings, keep_zero: bool) -> bool:
-    named = [_complete(container, settings, keep_zero) for container in containers]
-    return any(named)
-
-
 def _pods_in(spec: Json) -> list[Json]:
     return [spec, spec["workerSpec"]] if "workerSpec" in spec else [spec]
 
 
-def _complete(container: Json, settings: Settings, keep_zero: bool) -> bool:
+def _complete(container: Json, settings: Settings, keep_zero: bool) -> None:
     """Copy a lone limit or request to the other side. Two that differ are left to be refused."""
     resources = container.get("resources", {})
     sides = [resources.get(side, {}) for side in ("requests", "limits")]
@@ -112,21 +109,3 @@ def _complete(container: Json, settings: Settings, keep_zero: bool) -> bool:
     elif named:
         for side in ("requests", "limits"):
             resources[side] = named | resources.get(side, {})
-    return bool(named)
-
-
-def _place(pod: Json, gpus: list[str], settings: Settings, had: list[str] | None = None) -> None:
-    for resource in gpus:
-        tolerate(pod, tolerations_for(settings, resource, model_in(pod)))
-    if not gpus:
-        untolerate(pod, [t for name in had or [NVIDIA] for t in tolerations_for(settings, name)])
-    affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    others = [term for term in affinity.get(_PREFERRED, ()) if term != _WITHOUT_GPUS]
-    affinity[_PREFERRED] = others if gpus else [*others, deepcopy(_WITHOUT_GPUS)]
-    for holder, key in (
-        (affinity, _PREFERRED),
-        (pod["affinity"], "nodeAffinity"),
-        (pod, "affinity"),
-    ):
-        if not holder[key]:
-            del holder[key]

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import yaml
@@ -43,6 +44,22 @@ def test_with_no_gpus_it_prefers_nodes_without_any():
     assert GPU not in str(spec)
 
 
+@pytest.mark.parametrize(
+    ("written", "gpus", "flags"),
+    [
+        (runtime("1"), 1, ["tolerations"]),
+        (runtime("1"), 0, ["affinity"]),
+        (runtime("1", nodeSelector={"disk": "fast"}), 1, ["nodeselector", "tolerations"]),
+        (runtime("1", multiModel=True), 1, []),
+    ],
+)
+def test_render_names_the_flags_that_knative_needs(written, gpus, flags):
+    result = run("render", [written], f"--gpus={gpus}")
+
+    assert re.findall(r"kubernetes\.podspec-(\w+)", result.stderr) == flags
+    assert "podspec" not in result.stdout
+
+
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_rendering_again_changes_nothing(gpus):
     once = render([TWO_CONTAINERS], gpus)
@@ -62,7 +79,6 @@ def test_nothing_is_rendered_above_the_ceiling(setting):
     [
         ([runtime("-1")], '"-1", which means nothing'),
         ([runtime("autodetect")], "Pass the Nodes too"),
-        ([runtime(), service() | {"kind": "LLMInferenceService"}], "it is not judged"),
     ],
 )
 def test_options_says_why_it_offers_nothing(objects, words):

@@ -168,6 +168,25 @@ def test_every_place_that_can_hold_a_gpu_is_judged(parts, expected):
     assert_verdict(refusal(runtime("1"), service(**parts)), expected)
 
 
+def asking(resource, **others):
+    return service(model={"resources": {"limits": {resource: 1, **others}}})
+
+
+@pytest.mark.parametrize("other", ["amd.com/gpu", "habana.ai/gaudi", "nvidia.com/mig-1g.5gb"])
+def test_a_model_cannot_add_a_type_to_its_runtimes(other):
+    both = f"asks for {other}, but ClusterServingRuntime server has {GPU} written in"
+    assert both in refusal(runtime("2", 1), asking(other))
+    assert not refusal(runtime("2", 1), asking(other, **{GPU: 0}))
+
+
+def test_a_model_runs_on_one_vendors_gpus():
+    assert f"amd.com/gpu and {GPU}" in refusal(runtime("2"), asking("amd.com/gpu", **{GPU: 1}))
+
+
+def test_no_list_of_choices_is_longer_than_a_setting_can_ask_for():
+    assert choices(runtime("autodetect"), nodes.manifest("gpu", gpus=16384))[-1] == 1024
+
+
 def test_a_custom_predictor_has_a_ceiling_only_in_strict_mode():
     custom = service() | {"spec": {"predictor": {"containers": [container(gpus=4)]}}}
     assert not refusal(runtime("1"), custom)

@@ -1,11 +1,13 @@
 """The runtime that KServe would select, and the pods that it would make."""
 
+from itertools import product
+
 import pytest
 
 from gpu_spawner.formats.kserve.inference_service import SERVICES
 from tests.support.manifests import GPU
 from tests.support.serving import (
-    TOLERATION,
+    EXAMPLES,
     completed,
     container,
     limit,
@@ -58,7 +60,7 @@ def test_kserves_own_samples(shared, kserve, sample, name, expected):
     assert selected(kserve, manifest) == name
     assert pods(kserve, manifest) == pods(kserve, once) == expected
     assert not policy(*kserve).judge_service(SERVICES.from_json(once)).refusal
-    assert TOLERATION in once["spec"]["predictor"]["tolerations"]
+    assert once["spec"]["predictor"].keys() == manifest["spec"]["predictor"].keys()
     assert completed(kserve, once) == once
 
 
@@ -122,20 +124,20 @@ def test_a_model_inherits_its_runtimes_gpus_unless_it_names_a_count(manifest, ex
     assert pods(runtimes, completed(runtimes, manifest)) == expected
 
 
-def test_a_canary_keeps_a_zero_and_its_predictors_tolerations():
-    spot = {"key": "spot", "operator": "Exists"}
+def test_a_canary_keeps_a_zero():
     canaries = [{"predictor": {"model": limit(0)}}, {"trafficPercent": 10}]
-    done = completed([runtime()], service(1, predictor={"tolerations": [spot]}, canary=canaries))
-
+    done = completed([runtime()], service(1, canary=canaries))
     assert pods([runtime()], done) == [(1, 1), (1, 0), (1, 1)]
-    tolerations = [canary["predictor"]["tolerations"] for canary in done["spec"]["canary"]]
-    assert tolerations == [[spot], [spot, TOLERATION]]
 
 
-def test_a_runtimes_tolerations_are_carried_along():
-    spot = {"key": "spot", "operator": "Exists"}
-    done = completed([runtime(tolerations=[spot])], service(1))
-    assert done["spec"]["predictor"]["tolerations"] == [spot, TOLERATION]
+def test_our_examples_are_selected_over_kserves_own(shared):
+    stock = load(*(shared / "kserve-samples/runtimes").glob("*.yaml"))
+    examples = load(EXAMPLES / "runtimes.yaml")
+    for example in examples:
+        spec = example["spec"]
+        for listed, protocol in product(spec["supportedModelFormats"], spec["protocolVersions"]):
+            model = {"modelFormat": {"name": listed["name"]}, "protocolVersion": protocol}
+            assert selected(stock + examples, service(model=model)) == example["metadata"]["name"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from gpu_spawner.demo.ports import LOOPBACK
 from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, config_map, job, pod, quota, settings, wrapper
-from tests.support.serving import EXAMPLES, TOLERATION, load, runtime, service
+from tests.support.serving import EXAMPLES, TOLERATION, llm, llm_config, load, runtime, service
 from tests.support.waiting import eventually
 from tests.support.webhook import installed, models_namespace, replica, why_waiting
 
@@ -59,20 +59,22 @@ def test_models_are_refused_completed_and_warned(cluster, serving):
     [example] = load(EXAMPLES / "inference-service.yaml")
     stored, warnings = tenant.apply(example, "--dry-run=server")
     assert resources(stored) == {"requests": {GPU: 1}, "limits": {GPU: 1}}
-    assert (stored["spec"]["predictor"]["tolerations"], warnings) == ([TOLERATION], "")
+    assert (stored["spec"]["predictor"].keys(), warnings) == (
+        example["spec"]["predictor"].keys(),
+        "",
+    )
     assert cluster.list("InferenceService", tenant.namespace) == []
     plain = service(model=V2, predictor={"labels": {"resources": "few"}})
     assert tenant.apply(plain, "--dry-run=server")[0]["spec"] == plain["spec"]
 
     # Neither the tenant's runtime nor their own copy of the dashboard's ConfigMap counts.
     stored, _ = tenant.apply(runtime("8", 1, own=True, name="mine"))
-    assert stored["spec"]["tolerations"] == [TOLERATION]
+    assert "tolerations" not in stored["spec"]
     forged = config_map("servingruntimes-config", **{"override-config": json.dumps(runtime("0"))})
     forged["metadata"]["namespace"] = tenant.namespace
     cluster.create(forged)
-    eventually(
-        lambda: "tolerations" in tenant.apply(onnx(), "--dry-run=server")[0]["spec"]["predictor"]
-    )
+    # Only a model that would inherit GPUs keeps its zero.
+    eventually(lambda: GPU in str(resources(tenant.apply(onnx(0), "--dry-run=server")[0])))
     assert TRITON in tenant.refusal(onnx(3))
     assert not tenant.refusal(runtime("1", 1, own=True, name="a", serves="x", multiModel=True))
     cluster.delete("ServingRuntime", "mine", tenant.namespace)
@@ -108,9 +110,41 @@ def test_models_are_refused_completed_and_warned(cluster, serving):
     assert resources(tenant.apply(onnx(1))[0]) == {"requests": {GPU: 1}, "limits": {GPU: 1}}
     cpu_only = service(model=V2 | {"resources": {"limits": {"cpu": 1}}})
     predictor = tenant.apply(cpu_only)[0]["spec"]["predictor"]
-    assert "NotIn" in str(predictor.pop("affinity"))
     assert GPU not in str(predictor)
     assert tenant.kubectl("delete", "inferenceservice", "model").returncode == 0
+
+
+def test_pods_are_placed_and_llms_are_judged(cluster, serving):
+    _, tenant, _ = serving
+
+    def stored(manifest):
+        return tenant.apply(manifest, "--dry-run=server")[0]["spec"]
+
+    assert TOLERATION in stored(replica("gpu"))["tolerations"]
+    assert "NotIn" in str(stored(replica("cpu", 0))["affinity"])
+    assert "affinity" not in stored(pod("no-model"))
+
+    # As an earlier release left it. The tenant's file has only their own toleration.
+    spot = {"key": "spot", "operator": "Exists"}
+    old, _ = tenant.apply(service(1, model=V2, predictor={"tolerations": [spot, TOLERATION]}))
+    new, _ = tenant.apply(service(1, model=V2, predictor={"tolerations": [spot]}))
+    assert new["metadata"]["generation"] == old["metadata"]["generation"]
+
+    assert "vision in tree teams allows 3" in tenant.refusal(llm(2, replicas=2))
+    assert stored(llm(2)) == llm(2)["spec"]
+    tenant.apply(llm(2))
+    cluster.create(llm_config("kserve-config-llm-template", "1", namespace=cluster.namespace))
+    eventually(lambda: "allows at most 1" in tenant.refusal(llm(3)))
+    member = pod("member", 2)
+    member["metadata"]["labels"] = {
+        "app.kubernetes.io/part-of": "llminferenceservice",
+        "app.kubernetes.io/name": "chat",
+    }
+    assert "allows at most 1" in tenant.refusal(member)
+    live = CliRunner().invoke(
+        main, ["serving", "check"], env={"KUBECONFIG": str(cluster.kubeconfig)}
+    )
+    assert f"LLMInferenceService {tenant.namespace}/chat" in live.stdout
 
 
 def test_only_the_dispatcher_lifts_the_gate(cluster, serving, start_dispatcher):
@@ -151,7 +185,7 @@ def test_only_the_dispatcher_lifts_the_gate(cluster, serving, start_dispatcher):
     tenant.apply(onnx(1))
 
     webhook.process.kill()
-    for manifest in (pod("gpu", 1), onnx(1, name="new"), runtime("1", 1, own=True)):
+    for manifest in (pod("gpu", 1), onnx(1, name="new"), llm(1), runtime("1", 1, own=True)):
         assert "failed calling webhook" in tenant.refusal(manifest)
     assert "failed calling webhook" in tenant.patch("pod", "forger", lift).stderr
     for manifest in (pod("cpu"), onnx(name="cpu"), onnx(1, replicas=0)):

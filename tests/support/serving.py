@@ -57,6 +57,30 @@ def service(gpus=None, *, name="model", model=None, predictor=None, annotations=
     }
 
 
+def llm_pod(gpus):
+    return {"containers": [container("main", gpus)]}
+
+
+def llm(gpus=None, *, refs=(), **spec):
+    spec = {"template": llm_pod(gpus), "baseRefs": [{"name": name} for name in refs], **spec}
+    return {
+        "apiVersion": "serving.kserve.io/v1alpha1",
+        "kind": "LLMInferenceService",
+        "metadata": {"name": "chat"},
+        "spec": spec,
+    }
+
+
+def llm_config(name, setting=None, namespace="kserve", **spec):
+    annotations = {} if setting is None else {GPU_SETTING: setting}
+    return {
+        "apiVersion": "serving.kserve.io/v1alpha1",
+        "kind": "LLMInferenceServiceConfig",
+        "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
+        "spec": spec,
+    }
+
+
 def policy(*objects):
     documents = [Document("test", one) for one in objects]
     return Policy(Files(documents, (*snapshot.KINDS, *KINDS)), capacity=None)

@@ -29,6 +29,7 @@ DISPATCH = [
 TENANT = rule(
     "get list create update patch delete",
     *("pods", "pods/status", "deployments", "inferenceservices", "servingruntimes", "appwrappers"),
+    "llminferenceservices",
 )
 
 

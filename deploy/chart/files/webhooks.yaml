@@ -24,6 +24,7 @@
       - servingruntimes
       - clusterservingruntimes
       - inferenceservices
+      - llminferenceservices
       operations:
       - CREATE
       - UPDATE
@@ -41,14 +42,19 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
-        || ['predictor', 'transformer', 'explainer'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || ['predictor', 'transformer', 'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/'))))
-        || object.?spec.?predictor.?workerSpec.hasValue() || ['model', 'sklearn', 'xgboost',
-        'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml', 'lightgbm', 'paddle'].exists(key,
-        object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name, name.contains('/'))
-        || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name, name.contains('/'))))
+        || ['template', 'worker'].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains('/'))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains('/')))) || object.?spec.?predictor.?workerSpec.hasValue() || ['model',
+        'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml',
+        'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
+        name.contains('/'))))
     reinvocationPolicy: IfNeeded
   - name: other-models.serving.gpu-spawner.internal
     admissionReviewVersions:
@@ -70,6 +76,7 @@
       - servingruntimes
       - clusterservingruntimes
       - inferenceservices
+      - llminferenceservices
       operations:
       - CREATE
       - UPDATE
@@ -87,9 +94,14 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || [''predictor'', ''transformer'', ''explainer''].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || [''predictor'', ''transformer'', ''explainer'', ''template'', ''worker''].exists(part,
+        object.?spec[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
+        || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))
+        || [''template'', ''worker''].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains(''/''))) || object.?spec[?part].?initContainers.orValue([]).exists(c,
+        name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'',
         ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'',
@@ -134,6 +146,44 @@
         || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
     reinvocationPolicy: IfNeeded
+  - name: cpu-pods.serving.gpu-spawner.internal
+    admissionReviewVersions:
+    - v1
+    sideEffects: None
+    timeoutSeconds: 3
+    failurePolicy: Ignore
+    clientConfig:
+      service:
+        namespace: $NAMESPACE
+        name: gpu-spawner-webhook
+        path: /mutate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      resources:
+      - pods
+      operations:
+      - CREATE
+    namespaceSelector:
+      matchLabels:
+        gpu-spawner/serving: enabled
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - $NAMESPACE
+    matchConditions:
+    - name: condition-1
+      expression: '[''serving.kserve.io/inferenceservice'', ''modelmesh-service''].exists(key,
+        object.metadata.?labels[?key].hasValue())'
+    - name: condition-2
+      expression: '!(object.spec.?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
+        || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))'
+    reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingWebhookConfiguration
   metadata:
@@ -159,6 +209,7 @@
       - servingruntimes
       - clusterservingruntimes
       - inferenceservices
+      - llminferenceservices
       operations:
       - CREATE
       - UPDATE
@@ -176,14 +227,19 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
-        || ['predictor', 'transformer', 'explainer'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || ['predictor', 'transformer', 'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/'))))
-        || object.?spec.?predictor.?workerSpec.hasValue() || ['model', 'sklearn', 'xgboost',
-        'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml', 'lightgbm', 'paddle'].exists(key,
-        object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name, name.contains('/'))
-        || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name, name.contains('/'))))
+        || ['template', 'worker'].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains('/'))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains('/')))) || object.?spec.?predictor.?workerSpec.hasValue() || ['model',
+        'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml',
+        'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
+        name.contains('/'))))
   - name: other-models.serving.gpu-spawner.internal
     admissionReviewVersions:
     - v1
@@ -204,6 +260,7 @@
       - servingruntimes
       - clusterservingruntimes
       - inferenceservices
+      - llminferenceservices
       operations:
       - CREATE
       - UPDATE
@@ -221,9 +278,14 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || [''predictor'', ''transformer'', ''explainer''].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || [''predictor'', ''transformer'', ''explainer'', ''template'', ''worker''].exists(part,
+        object.?spec[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
+        || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))
+        || [''template'', ''worker''].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains(''/''))) || object.?spec[?part].?initContainers.orValue([]).exists(c,
+        name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'',
         ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'',

@@ -5,7 +5,12 @@ kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-webhook" "") }}
 rules:
   - apiGroups: [serving.kserve.io]
-    resources: [servingruntimes, clusterservingruntimes, inferenceservices]
+    resources:
+      - servingruntimes
+      - clusterservingruntimes
+      - inferenceservices
+      - llminferenceservices
+      - llminferenceserviceconfigs
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]

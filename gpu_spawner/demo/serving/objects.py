@@ -10,10 +10,14 @@ from gpu_spawner.demo.crd import schemaless_crd
 from gpu_spawner.demo.nodes import GPU
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kserve.inference_service import SERVICES
+from gpu_spawner.formats.kserve.llm_inference_service import LLM_CONFIGS, LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
 
-CRDS = tuple(schemaless_crd(kind.resource) for kind in (RUNTIMES, CLUSTER_RUNTIMES, SERVICES))
+CRDS = tuple(
+    schemaless_crd(kind.resource)
+    for kind in (RUNTIMES, CLUSTER_RUNTIMES, SERVICES, LLM_SERVICES, LLM_CONFIGS)
+)
 
 _MODELS = {"too-large": 3, "fits": 1}
 

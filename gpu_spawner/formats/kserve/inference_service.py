@@ -8,10 +8,20 @@ import msgspec
 
 from gpu_spawner.formats.bounds import bounded, replicas
 from gpu_spawner.formats.k8s.pod_spec import Requirements
-from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, convert
+from gpu_spawner.formats.kind import (
+    Condition,
+    Fields,
+    Json,
+    Kind,
+    Object,
+    Resource,
+    Scalar,
+    convert,
+)
 from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, ModelFormat, ServingPod, Workers
 
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+PROGRESS_DEADLINE = "serving.knative.dev/progress-deadline"
 
 # KServe rewrites each of these blocks to `model`, with the block's name as the format.
 _LEGACY = (
@@ -40,6 +50,7 @@ class Model(Fields):
 class ComponentSpec(ServingPod):
     min_replicas: int | None = None
     max_replicas: int = 0
+    annotations: dict[str, Scalar] = {}
     worker_spec: Workers | None = None
     resource_claims: list[Json] = []
 
@@ -69,6 +80,9 @@ class Service:
     name: str
     components: tuple[Component, ...]  # the stable predictor comes first
     model_mesh: bool = False  # its model is loaded into pods that belong to the runtime
+    knative: bool = False
+    has_deadline: bool = False  # it sets its own progress deadline, for every component
+    ready: bool = False
 
     @property
     def title(self) -> str:
@@ -87,8 +101,14 @@ class _Spec(Fields):
     canary: Annotated[list[_Canary], AT_MOST_100] = []
 
 
+class _Status(Fields):
+    deployment_mode: str = ""
+    conditions: list[Condition] = []
+
+
 class _Service(Object):
     spec: Json = {}
+    status: _Status = msgspec.field(default_factory=_Status)
 
 
 def _read(service: _Service) -> Service:
@@ -105,8 +125,18 @@ def _read(service: _Service) -> Service:
         if block:
             built_in = [block[key] for key in _EXPLAINERS if key in block]
             components.append(_component((name,), {"containers": built_in} | block, 1))
-    model_mesh = meta.annotation("serving.kserve.io/deploymentMode") == "ModelMesh"
-    return Service(meta.namespace, meta.name, tuple(components), model_mesh)
+    # KServe writes this annotation itself wherever the cluster's default is not Knative.
+    mode = meta.annotation("serving.kserve.io/deploymentMode")
+    return Service(
+        meta.namespace,
+        meta.name,
+        tuple(components),
+        model_mesh=mode == "ModelMesh",
+        knative=(service.status.deployment_mode or mode) in ("", "Knative", "Serverless")
+        and not stable.spec.worker_spec,
+        has_deadline=PROGRESS_DEADLINE in meta.annotations,
+        ready=any(one.type == "Ready" and one.true for one in service.status.conditions),
+    )
 
 
 def _overlay(base: Json, over: Json) -> Json:

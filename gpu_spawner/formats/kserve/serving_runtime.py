@@ -101,7 +101,7 @@ class _Runtime(Object):
     spec: Json = {}
 
 
-def _runtime(kind: str, meta: Meta, spec: Json, template_in: str = "") -> Runtime:
+def runtime_of(kind: str, meta: Meta, spec: Json, template_in: str = "") -> Runtime:
     typed = convert(spec, RuntimeSpec, "spec")
     typed.pod_set()
     if typed.worker_spec:
@@ -129,11 +129,11 @@ def _runtime(kind: str, meta: Meta, spec: Json, template_in: str = "") -> Runtim
 
 def _kind(kind: str, namespaced: bool) -> Kind[Runtime]:
     def read(found: _Runtime) -> Runtime:
-        return _runtime(kind, found.metadata, found.spec)
+        return runtime_of(kind, found.metadata, found.spec)
 
     def salvage(document: Json, _: str) -> Runtime:
         """Dropping an unreadable runtime would drop its ceiling."""
-        return _runtime(kind, convert(document, Object).metadata, {})
+        return runtime_of(kind, convert(document, Object).metadata, {})
 
     resource = Resource(_API, kind, f"{kind.lower()}s", namespaced)
     return Kind(resource, _Runtime, read, salvage)
@@ -154,14 +154,14 @@ def _read_template(config_map: ConfigMap) -> Template | None:
             written = config_map.data.get(key)
             if document := yaml_text.load(written) if isinstance(written, str) else written:
                 found = convert(document, _Runtime)
-                runtime = _runtime("ServingRuntime", found.metadata, found.spec, meta.key)
+                runtime = runtime_of("ServingRuntime", found.metadata, found.spec, meta.key)
                 return Template(meta.namespace, runtime)
         except FormatError as error:
             # What cannot be read allows no GPUs, rather than any number.
             unreadable = Meta(
                 name=meta.name, annotations={GPU_SETTING: f"(data.{key} is unreadable)"}
             )
-            runtime = _runtime("ServingRuntime", unreadable, {}, meta.key)
+            runtime = runtime_of("ServingRuntime", unreadable, {}, meta.key)
             return Template(meta.namespace, runtime, f"data.{key}: {error}")
     return None
 

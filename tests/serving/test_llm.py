@@ -1,0 +1,101 @@
+"""An LLMInferenceService: the pods that KServe would make of it, and the ceilings on them."""
+
+import pytest
+
+from gpu_spawner.demo import nodes
+from gpu_spawner.formats.kserve.llm_inference_service import LLM_CONFIGS, LLM_SERVICES
+from gpu_spawner.serving.llm import merged
+from tests.support.manifests import quota, settings
+from tests.support.serving import (
+    assert_verdict,
+    container,
+    llm,
+    llm_config,
+    llm_pod,
+    load,
+    policy,
+    refusal,
+    run,
+)
+
+PRESET = "kserve-config-llm-template"
+STRICT = settings(strictServing="true")
+
+
+def pods(manifest, *configs):
+    """A (number of pods, GPUs of each) pair for each kind of pod."""
+    known = [LLM_CONFIGS.from_json(config) for config in configs]
+    found = merged(LLM_SERVICES.from_json(manifest), known, trusted=()).pods
+    return [(one.count, one.gpus(policy().settings)) for one in found]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        (llm(2, replicas=3), [(3, 2)]),
+        (llm(2, scaling={"minReplicas": 2}), [(2, 2)]),
+        (llm(2, parallelism={"data": 4}), [(1, 2)]),
+        (llm(2, worker=llm_pod(4), parallelism={"pipeline": 3}, replicas=2), [(2, 2), (4, 4)]),
+        (llm(template=None, worker=llm_pod(4), parallelism={"data": 8, "dataLocal": 4}), [(2, 4)]),
+        (llm(2, prefill={"replicas": 2, "template": llm_pod(1)}), [(1, 2), (2, 1)]),
+        (llm(refs=["large"]), [(2, 4)]),
+        (llm(1, refs=["large"]), [(2, 1)]),
+        (llm(refs=["foreign", "absent"]), [(1, 0)]),
+    ],
+)
+def test_its_pods_are_counted_as_kserve_makes_them(manifest, expected):
+    large = llm_config("large", replicas=2, template=llm_pod(4))
+    foreign = llm_config("foreign", namespace="other-tenant", template=llm_pod(8))
+    assert pods(manifest, large, foreign) == expected
+
+
+def test_kserves_own_sample(shared):
+    [manifest] = load(shared / "kserve-samples/llminferenceservices/deepseek-multinode.yaml")
+    assert pods(manifest) == [(1, 8), (1, 8)]
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([llm(8)], ""),
+        ([llm(8), nodes.manifest("gpu", gpus=4)], "(gpu) has 4"),
+        (
+            [llm(2, replicas=2), nodes.manifest("gpu", gpus=4), *quota(3, {"default": 3})],
+            "allows 3",
+        ),
+        ([llm(2), llm_config(PRESET, "1")], f"kserve/{PRESET} allows at most 1"),
+        ([llm(2), llm_config(PRESET, "1"), llm_config(PRESET, "8", namespace="")], "at most 1"),
+        ([llm(2), llm_config("unused", "1")], ""),
+        (
+            [
+                llm(prefill={"template": llm_pod(2)}),
+                llm_config("kserve-config-llm-prefill-template", "1"),
+            ],
+            "spec.prefill.template: it asks for 2",
+        ),
+        ([llm(1), STRICT], "Name a config under spec.baseRefs"),
+        ([llm(1, refs=["small"]), llm_config("small", "1"), STRICT], ""),
+        ([llm(template={"containers": [container("proxy"), container("main", 1)]})], ""),
+        ([llm(template={"containers": [container("proxy", 1), container("main")]})], "main alone"),
+    ],
+)
+def test_it_is_held_to_capacity_quota_and_its_configs(objects, expected):
+    assert_verdict(refusal(*objects), expected)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "field"),
+    [
+        (llm("many"), "spec.template.containers[0].resources"),
+        (llm(prefill={"replicas": -1}), "spec.prefill.replicas"),
+        (llm(parallelism={"dataLocal": -1}), "spec.parallelism.dataLocal"),
+    ],
+)
+def test_bad_input_names_the_field(manifest, field):
+    result = run("check", [manifest])
+    assert (result.exit_code, field in result.stderr) == (2, True)
+
+
+def test_a_config_that_is_not_there_yet_is_a_warning():
+    result = run("check", [llm(1, refs=["late"])])
+    assert (result.exit_code, "no LLMInferenceServiceConfig late" in result.stdout) == (0, True)
