@@ -34,7 +34,9 @@ def test_status_and_explain_show_who_holds_and_who_waits(cluster, start_dispatch
     cluster.add_node("cpu")
     user = {"hub.jupyter.org/username": "[red]ada"}
     cluster.create_all(
-        *quota(4, {"default": 1}), wrapper("holder", gpus=2), wrapper("next", annotations=user)
+        *quota(4, {"default": 1}),
+        wrapper("holder", gpus=2, priority=1),
+        wrapper("next", annotations=user),
     )
     (port,) = free_ports(1)
     start_dispatcher("--port", str(port))

@@ -19,7 +19,9 @@ def request(cluster, name, gpus=1, **fields):
 async def test_preview_submit_follow_cancel_and_usage(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=4)
     cluster.create_all(*quota(2, {"a": 1, "b": 1}))
-    first, second = request(cluster, "first", 2, team="a"), request(cluster, "second", team="b")
+    # It borrows, so only its priority puts it first.
+    first = request(cluster, "first", 2, team="a", priority=1)
+    second = request(cluster, "second", team="b")
 
     async with connect(cluster.kubeconfig) as queue:
         assert (await queue.preview(first)).outcome is Outcome.STARTS_NOW
