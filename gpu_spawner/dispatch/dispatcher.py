@@ -15,6 +15,7 @@ from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.dispatch import metrics, statuses
+from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.autoscalers import offered_machines
 from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.node_templates import NodeTemplateStore
@@ -24,7 +25,7 @@ from gpu_spawner.dispatch.problems import Problems
 from gpu_spawner.dispatch.publisher import Publisher
 from gpu_spawner.dispatch.runs import Runs
 from gpu_spawner.dispatch.scaler import Scaler
-from gpu_spawner.dispatch.steps import Arrivals, Steps
+from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.dispatch.writer import StatusWriter
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.status import Status

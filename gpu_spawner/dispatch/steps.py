@@ -1,9 +1,8 @@
 """The next status of each wrapper, given one pass down the line."""
 
 import math
-import time
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,6 +14,7 @@ from gpu_spawner.core.scheduling.judge import hopes_for_unseen_pool
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.dispatch import autoscalers, statuses
+from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.formats.appwrapper.status import Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
@@ -23,27 +23,6 @@ from gpu_spawner.formats.kind import seconds
 ANSWER_WITHIN = 5
 # How many of those that wait for each reason have the figures in their status.
 WITH_FIGURES = 20
-
-
-class Arrivals:
-    """When each wrapper was first seen, until its status has recorded that."""
-
-    def __init__(self) -> None:
-        self._stamps: dict[str, float] = {}
-        self._last = 0.0
-
-    def note(self, wrappers: Iterable[Wrapper]) -> None:
-        new = (w.workload for w in wrappers if not w.workload.first_seen)
-        for workload in sorted(new, key=lambda workload: workload.arrival):
-            if workload.uid not in self._stamps:
-                # The status keeps microseconds, and no two may be equal.
-                self._last = self._stamps[workload.uid] = max(time.time(), self._last + 2e-6)
-
-    def keep_only(self, uids: Container[str]) -> None:
-        self._stamps = {uid: at for uid, at in self._stamps.items() if uid in uids}
-
-    def of(self, workload: Workload) -> float:
-        return workload.first_seen or self._stamps[workload.uid]
 
 
 class Steps:

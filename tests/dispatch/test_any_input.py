@@ -9,7 +9,8 @@ from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.dispatch.steps import Arrivals, Steps
+from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.formats import line as published
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS

@@ -6,7 +6,8 @@ import pytest
 
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.dispatch.steps import Arrivals, Steps
+from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.dispatch.steps import Steps
 from gpu_spawner.formats.appwrapper.status import moment
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.kind import seconds
