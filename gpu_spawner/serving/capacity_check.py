@@ -1,6 +1,6 @@
 """What capacity and quota have to say about a model server's pods."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,12 +27,19 @@ def most_gpus(snapshot: Snapshot, offered: Iterable[Offer]) -> int | None:
 class CapacityCheck:
     judge: Callable[[Workload], Verdict]
     most_gpus: int | None
+    shared: bool  # whether any node gives out shares of a GPU
+
+    @classmethod
+    def offering(
+        cls, judge: Callable[[Workload], Verdict], snapshot: Snapshot, offered: Sequence[Offer]
+    ) -> Self:
+        return cls(judge, most_gpus(snapshot, offered), any(one.model.shared for one in offered))
 
     @classmethod
     def of(cls, snapshot: Snapshot, now: float) -> Self:
         """For objects from files, which are judged as the built-in dispatcher would judge them."""
         line = walk(snapshot, now)
-        return cls(line.judge, most_gpus(snapshot, offers(line.allocations)))
+        return cls.offering(line.judge, snapshot, offers(line.allocations))
 
     def on(
         self,

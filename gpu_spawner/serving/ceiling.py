@@ -10,6 +10,10 @@ from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING, Runtime
 from gpu_spawner.serving.merging import own_gpus
 
 _ASK = f"or ask a serving admin to change its {GPU_SETTING}."
+_SHARED = (
+    "Where the GPU is shared it counts as 1, since a second share gives a pod no more of it. "
+    "Ask for no more, or add a node with enough whole GPUs."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,7 @@ class Ceiling:
     runtimes: Sequence[Runtime]
     settings: Settings
     detected: int | None  # the most that one node has or can have; None if that cannot be known
+    shared: bool = False  # whether any node gives out shares of a GPU
     source: str = "a runtime"  # what this kind of model takes its ceiling from
 
     def objection(self, count: int) -> str:
@@ -41,10 +46,8 @@ class Ceiling:
             case Mode.CEILING if count > (most := setting.ceiling):
                 return f"{who} allows at most {most}. Ask for {most} or fewer, {_ASK}"
             case Mode.AUTODETECT if self.detected is not None and count > self.detected:
-                return (
-                    f"{who} allows as many as one node has, which is {self.detected}. "
-                    f"Ask for no more, or add a larger node."
-                )
+                fix = _SHARED if self.shared else "Ask for no more, or add a larger node."
+                return f"{who} allows as many as one node has, which is {self.detected}. {fix}"
         fixed = setting.mode is Mode.HIDDEN or (
             setting.mode is Mode.UNSET and self.settings.strict_serving
         )

@@ -1,5 +1,7 @@
 """The policy over a live cluster, with capacity and quota from the queue client."""
 
+from dataclasses import replace
+
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.kserve.inference_service import SERVICES
@@ -7,7 +9,7 @@ from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
-from gpu_spawner.serving.capacity_check import CapacityCheck, most_gpus
+from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.policy import KINDS, Policy
 
 
@@ -21,7 +23,7 @@ async def capacity_in(queue: Queue, namespace: str) -> CapacityCheck:
     """As of this call, by whichever back end admits that namespace's pods."""
     backend = queue.selection.for_pods(namespace)
     line, offers = await backend.line(namespace), await backend.offers(namespace)
-    return CapacityCheck(backend.judge_pods_on(line), most_gpus(line.state.snapshot, offers))
+    return CapacityCheck.offering(backend.judge_pods_on(line), line.state.snapshot, offers)
 
 
 def live_policy(cluster: Cluster, capacity: CapacityCheck) -> Policy:
@@ -41,4 +43,4 @@ async def policy_for_all(queue: Queue) -> Policy:
     def judge(pods: Workload) -> Verdict:
         return checks.get(pods.namespace, checks[own]).judge(pods)
 
-    return live_policy(cluster, CapacityCheck(judge, checks[own].most_gpus))
+    return live_policy(cluster, replace(checks[own], judge=judge))

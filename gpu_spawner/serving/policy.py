@@ -97,7 +97,9 @@ class Policy:
         return self._ceiling([runtime, *displaced])
 
     def _ceiling(self, runtimes: Sequence[Runtime]) -> Ceiling:
-        return Ceiling(runtimes, self.settings, self.capacity.most_gpus if self.capacity else None)
+        if not self.capacity:
+            return Ceiling(runtimes, self.settings, None)
+        return Ceiling(runtimes, self.settings, self.capacity.most_gpus, self.capacity.shared)
 
     def _resolve(self, service: Service, component: Component) -> tuple[Runtime | None, Ceiling]:
         """A component with no runtime of its own is held to its predictor's ceiling."""

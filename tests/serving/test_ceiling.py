@@ -183,6 +183,14 @@ def test_a_model_runs_on_one_vendors_gpus():
     assert f"amd.com/gpu and {GPU}" in refusal(runtime("2"), asking("amd.com/gpu", **{GPU: 1}))
 
 
+def test_many_shares_are_refused_because_the_gpu_is_shared():
+    node = nodes.manifest("gpu", gpus=16384)
+    node["metadata"]["labels"] |= {f"{GPU}.sharing-strategy": "time-slicing"}
+
+    assert "the GPU is shared" in refusal(runtime("autodetect"), service(4096), node)
+    assert choices(runtime("autodetect"), node) == [0, 1]
+
+
 def test_no_list_of_choices_is_longer_than_a_setting_can_ask_for():
     assert choices(runtime("autodetect"), nodes.manifest("gpu", gpus=16384))[-1] == 1024
 
