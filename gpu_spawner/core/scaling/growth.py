@@ -10,6 +10,7 @@ from gpu_spawner.core.model.pool import INSTANCE_TYPE, Pool
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
+from gpu_spawner.core.scaling.open_labels import node_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,7 @@ class Growth:
                 needs = {p.key: -(-count // self._copies(pod_set, p)) for p in able}
                 pool = min(
                     (pool for pool in able if headroom[pool.key]),
-                    key=lambda pool: needs[pool.key],
+                    key=lambda pool: (self._is_doubtful(pod_set, pool), needs[pool.key]),
                     default=None,
                 )
                 if pool is None:
@@ -108,10 +109,13 @@ class Growth:
         node, placement = self._templates[pool.key], pod_set.placement
         if pool.ours and pod_set.instance_type not in ("", node.labels.get(INSTANCE_TYPE)):
             return False
-        # An autoscaler whose pool spans zones picks the one that the volume is in.
-        if not pool.ours and not any(key.endswith("zone") for key in node.labels):
-            placement = replace(placement, volumes=())
-        return node.accepts(placement) and self._copies(pod_set, pool) > 0
+        return self._copies(pod_set, pool) > 0 and (
+            node.accepts(placement) or node_for(pool, [placement]).accepts(placement)
+        )
+
+    def _is_doubtful(self, pod_set: PodSet, pool: Pool) -> bool:
+        """Whether it suits only if a label that is not known yet turns out right."""
+        return not self._templates[pool.key].accepts(pod_set.placement)
 
 
 def _board(plan: Plan, pod_set: PodSet, count: int, able: list[Pool], first: int) -> int:

@@ -23,6 +23,7 @@ from gpu_spawner.core.model.verdict import (
 )
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
+from gpu_spawner.core.scaling.open_labels import node_for
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.snapshot import Snapshot
@@ -154,8 +155,9 @@ def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Ver
     if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(vacant, pod_sets):
         return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(_names(plan)))
     gpus = [device for device in _devices(pod_sets) if snapshot.settings.is_gpu(device)]
+    placements = [pods.placement for pods in pod_sets]
     addable = [
-        replace(pool.template, name=f"a new node of pool {pool.name}")
+        replace(node_for(pool, placements), name=f"a new node of pool {pool.name}")
         for pool in snapshot.growable
         # GPU machines are bought only for GPU work.
         if pool.maximum and (gpus or not snapshot.settings.gpus(pool.template.allocatable))
