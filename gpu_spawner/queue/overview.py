@@ -180,7 +180,7 @@ def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
             **_described(state, workload, ticket),
             since=since,
             nodes=sorted({pod.node for pod in pods if pod}),
-            ends_at=since + limit if since and limit else None,
+            ends_at=since + limit if since and limit and not workload.seeks_room else None,
         )
     for pod in unclaimed.values():
         yield Holder(

@@ -38,7 +38,8 @@ def blockers(state: ClusterState, workload: Workload, now: float) -> list[Worklo
     allocations = Allocations(state, now)
 
     def end(other: Workload) -> tuple[float, float, str]:
-        return other.admitted_at + (other.time_limit or float("inf")), other.admitted_at, other.key
+        limit = None if other.seeks_room else other.time_limit
+        return other.admitted_at + (limit or float("inf")), other.admitted_at, other.key
 
     candidates = sorted(allocations.holdings.values(), key=lambda holding: end(holding.workload))
     needed = fewest(allocations, candidates, partial(admits, allocations, state.shape_of(workload)))
