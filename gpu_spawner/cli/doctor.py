@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpu_spawner.cli import inputs
+from gpu_spawner.cli import doctor_pools, inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.fit.devices import NVIDIA
@@ -69,6 +69,7 @@ async def _examine(namespace: str) -> list[tuple[str, Result]]:
             ("backend", _backend(queue, backend, namespace)),
             ("dispatcher", _dispatcher(queue, backend, namespace)),
             ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
+            *(("pools", result) for result in await _pools(queue)),
             *(("quota", result) for result in _quota(queue)),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
@@ -140,6 +141,17 @@ def _gpu_nodes(state: ClusterState) -> Result:
         "No node advertises GPUs. Install the vendor's device plugin, or add the resource's name "
         "to the setting `gpuResources`."
     )
+
+
+async def _pools(queue: Queue) -> list[Result]:
+    snapshot = queue.cluster.snapshot()
+    found = [(FAILED, pool.fault) for pool in snapshot.pools if pool.fault]
+    found += [(WARNING, message) for message in doctor_pools.of_other_clusters(snapshot)]
+    if message := await doctor_pools.managed_elsewhere(queue.cluster):
+        found.append((WARNING, message))
+    if snapshot.pools and not found:
+        return [(OK, f"Pools: {', '.join(pool.name for pool in snapshot.pools)}.")]
+    return found
 
 
 def _quota(queue: Queue) -> Iterator[Result]:

@@ -1,11 +1,15 @@
 """Pools grow for a real shortage and shrink again, on a real control plane."""
 
 import json
+from datetime import datetime
 
 import yaml
+from click.testing import CliRunner
 
+from gpu_spawner.cli import main
 from gpu_spawner.demo import machines, nodes
 from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.machines.autoscaler import CSI_ZONE, POOL_LABELS, Autoscaler
 from gpu_spawner.demo.machines.objects import BOOT_SECONDS
 from tests.support.dispatcher import condition, finish, reaches, status
 from tests.support.manifests import GPU, pod, quota, settings, wrapper
@@ -23,7 +27,7 @@ def work(name, gpus=1, team=None, **fields):
 
 def sizes(cluster, kind="MachineSet", namespace=None):
     pools = cluster.list(kind, namespace)
-    return {pool["metadata"]["name"]: pool["spec"]["replicas"] for pool in pools}
+    return {pool["metadata"]["name"]: pool["spec"].get("replicas") for pool in pools}
 
 
 def event(cluster, reason):
@@ -149,9 +153,20 @@ def test_only_idle_nodes_that_we_added_are_given_back(
     assert not cluster.get("Node", admins)["spec"].get("unschedulable")
 
 
-def test_a_cluster_api_pool_is_resized_and_its_room_is_remembered_at_zero(
-    cluster, start_dispatcher
-):
+def pool_checks(cluster):
+    env = {"KUBECONFIG": str(cluster.kubeconfig)}
+    rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
+    return {row["result"]: row["message"] for row in rows if row["check"] == "pools"}
+
+
+def test_doctor_notices_a_separate_management_cluster(cluster):
+    cluster.add_node("node")
+    made_elsewhere = {"annotations": {"cluster.x-k8s.io/machine": "node-x"}}
+    cluster.patch("Node", "node", {"metadata": made_elsewhere})
+    assert "separate management cluster" in pool_checks(cluster)["warning"]
+
+
+def install_cluster_api(cluster):
     definitions = json.dumps({"apiVersion": "v1", "kind": "List", "items": machines.CRDS})
     for old, new in [
         ("machine.openshift.io", "cluster.x-k8s.io"),
@@ -161,18 +176,37 @@ def test_a_cluster_api_pool_is_resized_and_its_room_is_remembered_at_zero(
         definitions = definitions.replace(old, new)
     cluster.kubectl("apply", "--filename=-", input=definitions)
     cluster.kubectl("wait", "--for=condition=Established", "--filename=-", input=definitions)
+
+
+def test_a_cluster_api_pool_is_resized_and_its_room_is_remembered_at_zero(
+    cluster, start_dispatcher
+):
+    install_cluster_api(cluster)
     version, machine = {"apiVersion": "cluster.x-k8s.io/v1beta1"}, "Machine.cluster.x-k8s.io"
     shape = {"cpu": "8", "memory": "32Gi", "gpu-count": "1", "gpu-type": GPU}
     annotations = {f"{CAPACITY}/{key}": value for key, value in shape.items()}
     meta = {"name": "gpu", "annotations": annotations | {"gpu-spawner/max-replicas": "2"}}
     pool = version | {"kind": "MachineDeployment", "metadata": meta, "spec": {"replicas": 0}}
-    cluster.create_all(pool, settings(idleNodeTimeout="1s"), work("job"))
+    meta["namespace"] = cluster.namespace
+
+    def apply_as_cluster_class(spec):
+        how = ("--server-side", "--force-conflicts", "--field-manager=capi-topology")
+        cluster.kubectl("apply", *how, "--filename=-", input=json.dumps(pool | {"spec": spec}))
+
+    apply_as_cluster_class({"clusterName": "c", "replicas": 0})
+    cluster.create_all(settings(idleNodeTimeout="1s"), work("job"))
     dispatcher = start_dispatcher("--scale-up")
+    reaches(cluster, "job", reason="no-gpus")
+    assert "spec.topology.workers" in pool_checks(cluster)["failed"]
+    assert sizes(cluster, "MachineDeployment") == {"gpu": 0}
+
+    apply_as_cluster_class({"clusterName": "c"})
     eventually(lambda: sizes(cluster, "MachineDeployment") == {"gpu": 1})
 
     meta = {"name": "gpu-x", "labels": {"cluster.x-k8s.io/deployment-name": "gpu"}}
     cluster.create(version | {"kind": "Machine", "metadata": meta})
     cluster.patch(machine, "gpu-x", {"status": {"nodeRef": {"name": "node"}}}, None, "status")
+    assert "not in this cluster" in pool_checks(cluster)["warning"]
     uid = cluster.add_node("node", cpu="7500m", gpus=1)["metadata"]["uid"]
     static = pod("static", cpu="1500m", nodeName="node")
     owner = {"apiVersion": "v1", "kind": "Node", "name": "node", "uid": uid}
@@ -213,3 +247,38 @@ def test_an_autoscaler_gets_its_pending_pod_whether_or_not_its_pool_is_declared(
     for name in "ab":
         cluster.add_node(name, gpus=1, labels={CLOUD_POOL: "t4"}, taints=[nodes.GPU_TAINT])
     assert {node_of(cluster, "undeclared"), node_of(cluster, "declared")} == {"a", "b"}
+
+
+def home_in(cluster, zone):
+    both = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    term = {"matchExpressions": [{"key": CSI_ZONE, "operator": "In", "values": [zone]}]}
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": "/home"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    claim = {"volumeName": "home", "resources": {"requests": {"storage": "1Gi"}}}
+    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
+        header = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "home"}}
+        cluster.create(header | {"spec": both | spec})
+    eventually(lambda: cluster.get("PersistentVolumeClaim", "home")["status"]["phase"] == "Bound")
+    return [{"name": "home", "persistentVolumeClaim": {"claimName": "home"}}]
+
+
+def test_a_declared_pool_starts_a_machine_by_a_volume_and_its_boot_is_not_on_the_clock(
+    cluster, start_dispatcher
+):
+    resources = {"cpu": 8, "memory": "32Gi", GPU: 1}
+    labels = POOL_LABELS | {"topology.kubernetes.io/zone": "b"}
+    pool = {"name": "t4", "maxNodes": 1, "resources": resources, "labels": labels}
+    job = work("job", volumes=home_in(cluster, "b"))
+    job["spec"]["schedulingSpec"] = {"dispatchDuration": {"limit": 2}}
+    cluster.create_all(settings(pools=yaml.safe_dump([pool]), poolsComplete="true"), job)
+    with Autoscaler(cluster.plane.api, maximum=1, boot_seconds=3):
+        start_dispatcher()
+        ended = reaches(cluster, "job", reason="time-limit")
+    assert cluster.get("Node", "t4-0")["metadata"]["labels"][CSI_ZONE] == "b"
+    admitted, started = (datetime.fromisoformat(ended[at]) for at in ("admittedat", "startedat"))
+    stopped = datetime.fromisoformat(condition(ended, "Failed")["lastUpdateMicroTime"])
+    assert (started - admitted).total_seconds() >= 3
+    assert (stopped - started).total_seconds() >= 2

@@ -9,6 +9,9 @@ from gpu_spawner.formats.k8s import node
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, seconds
 from gpu_spawner.formats.pools.pool import OPENSHIFT, PoolObject, pool_kind
 
+# Cluster API names a node's Machine in this annotation, whichever cluster that Machine is in.
+MACHINE_OF_NODE = "cluster.x-k8s.io/machine"
+
 
 class _NodeRef(Fields):
     name: str = ""

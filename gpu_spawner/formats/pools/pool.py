@@ -63,7 +63,17 @@ class _Spec(Fields):
     template: _Template = msgspec.field(default_factory=_Template)
 
 
+class _Writer(Fields):
+    manager: str = ""
+    fields_v1: dict[str, Json] = {}
+
+
+class _PoolMeta(Meta):
+    managed_fields: list[_Writer] = []
+
+
 class _Pool(Object):
+    metadata: _PoolMeta = msgspec.field(default_factory=_PoolMeta)
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
@@ -86,6 +96,7 @@ def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
             return PoolObject(meta, None, autoscaled) if autoscaled else None
         key, replicas = f"{kind}/{meta.key}", found.spec.replicas
         try:
+            _check_size_is_free(meta)
             maximum = _annotated(meta, [MAX_REPLICAS], _whole)
             shape = _shape(found)
             selector = {k: v for k, v in shape.labels.items() if k == INSTANCE_TYPE}
@@ -96,6 +107,16 @@ def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
         return PoolObject(meta, pool, autoscaled)
 
     return Kind(Resource(api_version, kind, f"{kind.lower()}s"), _Pool, read, optional=True)
+
+
+def _check_size_is_free(meta: _PoolMeta) -> None:
+    """Under a ClusterClass, Cluster API puts back any size that the Cluster's topology states."""
+    for writer in meta.managed_fields:
+        if writer.manager == "capi-topology" and "f:replicas" in writer.fields_v1.get("f:spec", ()):
+            raise FormatError(
+                "spec.replicas is set by its Cluster, which would undo any change. Remove "
+                "`replicas` from its entry in the Cluster's spec.topology.workers."
+            )
 
 
 def _annotated(
@@ -149,13 +170,17 @@ def _shape(pool: _Pool) -> Node:
 def _provider_labels(spec: _MachineSpec) -> dict[str, str]:
     """AWS, GCP and Azure each have their own words for these."""
     provider = spec.provider_spec.value
-    placement = provider.get("placement")
+    placement, zone = provider.get("placement"), provider.get("zone")
+    if isinstance(placement, dict):
+        zone = placement.get("availabilityZone")
+    elif "vmSize" in provider:
+        # Azure numbers the zones of each location.
+        zone = zone and provider.get("location") and f"{provider['location']}-{zone}".lower()
     found: dict[str, Any] = {
         INSTANCE_TYPE: next(
             filter(None, map(provider.get, ("instanceType", "machineType", "vmSize"))), ""
         ),
-        "topology.kubernetes.io/zone": isinstance(placement, dict)
-        and placement.get("availabilityZone"),
+        "topology.kubernetes.io/zone": zone,
     }
     return {key: str(value) for key, value in found.items() if value}
 
