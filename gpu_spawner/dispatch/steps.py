@@ -154,7 +154,10 @@ class Steps:
         ):
             # With no node that could ever hold it, there is no turn to wait for, so it times out.
             stays = line.state.vacant.room.place(pod_sets) is not None
-            return autoscalers.at_ceiling(status, ceiling), stays
+            alike = (pod for one in ceilings.at_scheduler(pod_sets) for pod in self.pods_of(one))
+            if stays or autoscalers.was_offered(status, alike, self._offered):
+                return autoscalers.at_ceiling(status, ceiling), stays
+            return autoscalers.unoffered(status, ceiling), False
         # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
         return status if workload.exists else autoscalers.recalled(status, ceiling, now), True
 

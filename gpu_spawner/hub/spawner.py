@@ -16,6 +16,7 @@ from gpu_spawner.hub.lifecycle.launch import Launch
 from gpu_spawner.hub.lifecycle.overrides import Overrides, copied
 from gpu_spawner.hub.options import form
 from gpu_spawner.hub.options.choices import Choices
+from gpu_spawner.hub.options.no_machine import NoMachine
 from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.progress_events import ProgressEvents
 from gpu_spawner.hub.upstream.app import HubApp
@@ -44,8 +45,9 @@ class GPUSpawner(SpawnerBase):
 
     async def get_options_form(self) -> str:
         self._form_choices = choices = await Choices.load(self)
-        self.user_options = choices.remembered.options
-        return await form.render(choices, await super().get_options_form() or "")
+        remembered = await choices.resolve({}, self.accepted_options)
+        self.user_options = remembered.options
+        return await form.render(choices, remembered, await super().get_options_form() or "")
 
     async def preview_form(self, fields: dict[str, str]) -> Json:
         # An open page can outlive the Spawner object that rendered it, and even the hub process.
@@ -53,7 +55,8 @@ class GPUSpawner(SpawnerBase):
             await self.run_auth_state_hook(await self.user.get_auth_state())
             self._form_choices = await Choices.load(self)
         await self._form_choices.look_again()
-        return await preview(self._form_choices, form.options_in(self._form_choices, fields))
+        options = form.options_in(self._form_choices, fields)
+        return await preview(self._form_choices, options, form.is_as_remembered(fields))
 
     async def run_options_from_form(self, form_data: Json) -> Json:
         return await form.read(self, form_data, super().run_options_from_form)
@@ -73,6 +76,10 @@ class GPUSpawner(SpawnerBase):
         assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
         async with self.launch.refusable(), self.launch.timed():
             await self.revive_reflectors()
+            try:
+                return await super().start()
+            except NoMachine:
+                await self.launch.go_without_gpus()
             return await super().start()
 
     async def load_user_options(self) -> None:

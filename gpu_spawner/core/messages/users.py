@@ -30,6 +30,8 @@ ASK_ADMIN = "ask your hub's admin"
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
 FIRST_AT_CEILING = "The cluster cannot add more machines. You are next, as soon as there is room."
+NO_MACHINE_OFFERED = "No machine can run this, and the cluster is not adding one. We keep trying."
+ELSE_WITHOUT_GPU = "If none comes, your server starts without a GPU."
 ENDED_BY_QUEUE = "The cluster's queue ended it."
 QUEUE_DECIDING = "Waiting for the cluster's queue to admit your server."
 JOINING = "Joining the queue."
@@ -172,6 +174,21 @@ def explain_ending(ending: Ending) -> str:
 
 def cut_short(why: str) -> str:
     return f"Your server did not start. {why} You can start it again."
+
+
+def no_machine_came(gpus: int) -> str:
+    return (
+        f"Last time you chose {plural(gpus, 'GPU')}, but no machine came for that, so your server "
+        f"starts without. Your choice is kept for when GPUs return."
+    )
+
+
+def no_machine_lately(gpus: int) -> str:
+    return (
+        f"Last time you chose {plural(gpus, 'GPU')}, but no machine could be had for that a short "
+        f"while ago, so your server starts without. Your choice is kept. To try for a machine "
+        f"now, ask for a GPU."
+    )
 
 
 def may_pass(seconds: float) -> str:

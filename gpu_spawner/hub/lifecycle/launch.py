@@ -10,9 +10,9 @@ from logging import Logger
 
 from tornado.web import HTTPError
 
+from gpu_spawner.core.fit.devices import GpuModel
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.hub import metrics, wrappers
@@ -20,11 +20,13 @@ from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import admission, ending
+from gpu_spawner.hub.lifecycle.machine_wait import unless_in_vain
+from gpu_spawner.hub.lifecycle.overrides import Overrides
 from gpu_spawner.hub.lifecycle.wait import Wait
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import GPU
-from gpu_spawner.hub.options.pod_preview import preview_pod
+from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
 from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_to_profiles
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
 from gpu_spawner.hub.upstream.spawn_request import is_replay
@@ -50,6 +52,8 @@ class Launch:
         self._refused = False
         self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
         self._may_find_no_room = False  # its pod goes to a full cluster that has no queue
+        self._model = GpuModel()
+        self._before_gpus = Overrides(spawner)
         self._spawner = spawner
         self._progress_events = spawner.progress_events
         self._hub_limits = HubLimits(spawner.handler)
@@ -66,7 +70,7 @@ class Launch:
         self._choices = await Choices.load(spawner, patient=True)
         given = dict(spawner.user_options or {})
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
-        self._resolved = self._choices.resolve(self._asked, replayed)
+        self._resolved = await self._choices.resolve(self._asked, replayed)
         spawner.user_options = self._resolved.options
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
@@ -166,10 +170,24 @@ class Launch:
         best = await choices.gpus.best(preview_pod(spawner), team, count, model_id)
         if best.model.shared and count > 1:
             raise Refusal(users.explain(best.verdict))
+        self._model = best.model
+        self._before_gpus.protect(SHAPING_TRAITS)
         for name in ("extra_resource_limits", "extra_resource_guarantees"):
             setattr(spawner, name, getattr(spawner, name) | {best.model.resource: str(count)})
-        if best.model.name:
-            spawner.node_selector = spawner.node_selector | {best.model.label: best.model.name}
+        spawner.node_selector |= choices.gpus.labels.selector(best.model, spawner.node_selector)
+
+    async def go_without_gpus(self) -> None:
+        """Leave the line and undo `add_gpus`, so that the start can begin again."""
+        spawner = self._spawner
+        self._progress_events.notice(users.no_machine_came(spawner.user_options[GPU]))
+        spawner.log.warning("No machine came for %s, so it starts without GPUs", spawner.pod_name)
+        self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
+        await spawner.stop(now=True)
+        self._before_gpus.undo()
+        spawner.user_options = spawner.user_options | {GPU: 0}
+        spawner.mark_started_now()
+        self.workload, self._model, self._resolved.hope = None, GpuModel(), None
+        self.unfinished = self.queued = False
 
     async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
         spawner, choices = self._spawner, self._choices
@@ -199,7 +217,7 @@ class Launch:
         env += (variable for variable in stored if variable["name"] not in taken)
         annotations = pod["metadata"].get("annotations") or ()
         try:
-            settle_gpus(pod["spec"], choices.queue.cluster.settings, annotations)
+            choices.gpus.settle(pod["spec"], self._model, annotations)
         except FormatError as error:
             raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
 
@@ -236,7 +254,7 @@ class Launch:
         wait = Wait(self._spawner, self._choices.queue)
         joined = time.monotonic()
         with self._hub_limits.not_counted():
-            await wait.until_placed(pod, team)
+            await unless_in_vain(wait.until_placed(pod, team), self._choices, self._resolved.hope)
         metrics.WAIT.observe(time.monotonic() - joined)
         self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Self
 
+from gpu_spawner.core.messages import users
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.options import pod_preview, profile_list
+from gpu_spawner.hub.options import no_machine, pod_preview, profile_list
 from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
 from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
@@ -60,7 +60,7 @@ class Choices:
         """Count the GPUs again, since this object may be kept while a spawn page is open."""
         self.gpus = await GpuChoices.load(self.spawner, self.queue, self.backend)
 
-    def resolve(self, asked: Json, replayed: Json) -> ResolvedOptions:
+    async def resolve(self, asked: Json, replayed: Json) -> ResolvedOptions:
         resolver = OptionResolver(self.gpus, self.profiles, self.stored, self.chooses_gpus)
         resolved = resolver.resolve(asked, replayed)
         if self.has_teams(resolved.options):
@@ -69,12 +69,19 @@ class Choices:
                 del resolved.options[TEAM]
         if self.store.corrupt:
             resolved.notices.append(CORRUPT)
+        if asked.get(GPU) is None and not asked.get(GPU_MODEL):
+            await self._weigh_remembered_gpus(resolved)
         return resolved
 
-    @cached_property
-    def remembered(self) -> ResolvedOptions:
-        """The options that the spawn page is first filled in with."""
-        return self.resolve({}, self.spawner.accepted_options)
+    async def _weigh_remembered_gpus(self, resolved: ResolvedOptions) -> None:
+        count, model_id = self.chosen_gpus(resolved.options)
+        if not (count and self.gpus.needs_a_machine(model_id)):
+            return
+        trial = await self.trial(resolved.options)
+        resolved.hope = no_machine.Hope.of(self.gpus.allocations.snapshot, trial.workload)
+        if resolved.hope.lately_in_vain:
+            resolved.options[GPU] = 0
+            resolved.notices.append(users.no_machine_lately(count))
 
     def has_teams(self, options: Json) -> bool:
         """Whether the option `team` is ours, and not one that the site already had."""

@@ -11,19 +11,22 @@ from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
-from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options.names import GPU, GPU_MODEL, GPU_REMEMBERED, PROFILE, TEAM
 from gpu_spawner.hub.options.preview import preview
+from gpu_spawner.hub.options.resolve import ResolvedOptions
 from gpu_spawner.hub.templating import TEMPLATES, api_url
 
 
-async def render(choices: Choices, site_form: str) -> str:
+async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) -> str:
     """The form's HTML. It is empty if there is nothing to choose or tell, so the hub skips it."""
-    spawner, options = choices.spawner, choices.remembered.options
+    spawner, options = choices.spawner, remembered.options
     gpu_choices = choices.gpus
     kept = wrappers.waiting(spawner, choices.queue) and users.PLACE_KEPT
-    notices = list(filter(None, [spawner.last_ending, kept, *choices.remembered.notices]))
+    notices = list(filter(None, [spawner.last_ending, kept, *remembered.notices]))
     most = gpu_choices.most if choices.chooses_gpus else 0
-    current = await preview(choices, options)
+    # Only the stored profile outlasts a start whose request leaves the GPUs out.
+    filled_in = _gpu_fields(choices, options) if remembered.hope and choices.stored.gpu else ""
+    current = await preview(choices, options, only_remembered=bool(filled_in))
     if not (site_form or notices or most or (current["outcome"] and len(choices.teams) > 1)):
         return ""
     return TEMPLATES.get_template("form.html").render(
@@ -33,10 +36,22 @@ async def render(choices: Choices, site_form: str) -> str:
         offers=gpu_choices.offers,
         teams=choices.teams if choices.has_teams(options) else [],
         options=options,
+        filled_in=filled_in,
         preview=current,
         judged=bool(most or current["outcome"] or (choices.profiles and _may_be_heavy(choices))),
         preview_url=api_url(spawner, "preview"),
     )
+
+
+def _gpu_fields(choices: Choices, options: Json) -> str:
+    """The count and the model as the form would submit them. It pins no lone model."""
+    model = options.get(GPU_MODEL, "") if len(choices.gpus.offers) > 1 else ""
+    return f"{options[GPU]}:{model}"
+
+
+def is_as_remembered(fields: Json) -> bool:
+    """Whether the user has left alone a choice that may turn out to have no machine."""
+    return fields.get(GPU_REMEMBERED) == f"{fields.get(GPU)}:{fields.get(GPU_MODEL, '')}"
 
 
 def _may_be_heavy(choices: Choices) -> bool:
@@ -50,9 +65,11 @@ def _may_be_heavy(choices: Choices) -> bool:
 
 async def read(spawner: SpawnerBase, data: Json, site_reader: Callable[[Json], Any]) -> Json:
     """Read our fields here, and pass only the rest to the site's `options_from_form`."""
-    names = (GPU, GPU_MODEL, TEAM) if profile_list.owns_options(spawner) else ()
+    names = (GPU, GPU_MODEL, GPU_REMEMBERED, TEAM) if profile_list.owns_options(spawner) else ()
     ours = {name: data[name][0] for name in names if data.get(name)}
     theirs = {name: values for name, values in data.items() if name not in ours}
+    left_out = (GPU_REMEMBERED, GPU, GPU_MODEL) if is_as_remembered(ours) else (GPU_REMEMBERED,)
+    ours = {name: value for name, value in ours.items() if name not in left_out}
     return ours | (await maybe_future(site_reader(theirs)) or {})
 
 

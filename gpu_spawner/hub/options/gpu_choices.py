@@ -1,18 +1,20 @@
 """The GPUs that one user may ask for, and what would come of asking."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpu_spawner.core.fit.devices import NVIDIA, GpuModel
+from gpu_spawner.core.fit.devices import NVIDIA, GpuModel, tolerations_for
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
-from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
+from gpu_spawner.formats.k8s.gpu_pod import settle_gpus, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -47,6 +49,7 @@ class GpuChoices:
     backend: Backend
     allocations: Allocations  # once those who wait have had their turn
     offers: list[Offer]
+    labels: ModelLabels
 
     @classmethod
     async def load(cls, spawner: SpawnerBase, queue: Queue, backend: Backend) -> Self:
@@ -54,9 +57,10 @@ class GpuChoices:
         classes = allocations.snapshot.priority_classes
         priority = next((c.value for c in classes if c.name == spawner.priority_class_name), 0)
         offers = await backend.offers(spawner.namespace, priority)
+        labels = await backend.model_labels(spawner.namespace)
         if kept := wrappers.waiting(spawner, queue):
-            offers = kept_place.still_offered(offers, kept.workload, queue.cluster.settings)
-        return cls(spawner, queue, backend, allocations, offers)
+            offers = kept_place.still_offered(offers, kept.workload, queue.cluster.settings, labels)
+        return cls(spawner, queue, backend, allocations, offers, labels)
 
     @property
     def unsure(self) -> bool:
@@ -96,7 +100,23 @@ class GpuChoices:
         if not model_id:
             return None
         wanted = str(model_id).strip().lower()
-        return next((offer for offer in self.offers if offer.model.id.lower() == wanted), None)
+        by_id = {offer.model.id.lower(): offer for offer in self.offers}
+        meant = self.labels.meant_by(wanted)
+        return by_id.get(wanted) or (by_id.get(meant.id.lower()) if meant else None)
+
+    def needs_a_machine(self, model_id: str) -> bool:
+        """Whether we can see that no node has this model or, if none is named, any GPU."""
+        snapshot, named = self.allocations.snapshot, self.offer(model_id)
+        if snapshot.capacity_unseen or snapshot.outage or self._from_dra:
+            return False
+        return not any(offer.total for offer in ([named] if named else self.offers))
+
+    def settle(self, spec: Json, model: GpuModel, annotations: Collection[str] = ()) -> None:
+        """Add what goes with a pod's GPUs. Its selector may not show which model they are."""
+        settings = self.queue.cluster.settings
+        settle_gpus(spec, settings, annotations)
+        if model.name:
+            tolerate(spec, tolerations_for(settings, model.resource, model.name))
 
     async def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
         """The trial of this model, or of whichever would start soonest."""
@@ -126,8 +146,9 @@ class GpuChoices:
             for side in ("requests", "limits"):
                 resources.setdefault(side, {})[model.resource] = count
             if model.name:
-                pod["spec"].setdefault("nodeSelector", {})[model.label] = model.name
-        settle_gpus(pod["spec"], self.queue.cluster.settings)
+                selector = pod["spec"].setdefault("nodeSelector", {})
+                selector |= self.labels.selector(model, selector)
+        self.settle(pod["spec"], model)
         trial = replace(await self.judge(pod, team), model=model)
         if model.shared and count > 1:
             one_share = RoomShortfall(model.resource, count, 1, "")

@@ -5,15 +5,19 @@ from dataclasses import replace
 from gpu_spawner.core.fit.devices import model_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.hub.options.teams import team_of
 
 
-def still_offered(offers: list[Offer], kept: Workload, settings: Settings) -> list[Offer]:
+def still_offered(
+    offers: list[Offer], kept: Workload, settings: Settings, labels: ModelLabels
+) -> list[Offer]:
     """Add the GPUs that `kept` waits for, in case their node or its label is missing for now."""
     found = {offer.model.id: offer for offer in offers}
     for resource, count in settings.gpus(kept.demand).items():
         model = model_on(_selected_labels(kept), resource)
+        model = labels.meant_by(model.id) or model
         any_will_do = not model.name and any(
             offer.model.resource == resource and offer.most >= count for offer in offers
         )

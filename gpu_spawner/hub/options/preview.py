@@ -17,7 +17,7 @@ from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 _MOST_ALTERNATIVES = 24
 
 
-async def preview(choices: Choices, options: Json) -> Json:
+async def preview(choices: Choices, options: Json, only_remembered: bool = False) -> Json:
     gpu_choices = choices.gpus
     trial = await choices.trial(options)
     answering = await choices.queue.cluster.client.pulse.answering()
@@ -34,6 +34,11 @@ async def preview(choices: Choices, options: Json) -> Json:
         found |= {"outcome": Outcome.UNKNOWN.value, "message": users.may_pass(grace)}
     if not answering and trial.heavy and not trial.verdict.outcome.refused:
         return found | {"outcome": Outcome.UNKNOWN.value, "message": users.START_UNANSWERED}
+    count, model_id = choices.chosen_gpus(options)
+    needs_a_machine = count and gpu_choices.needs_a_machine(model_id)
+    may_come = trial.verdict.outcome in (Outcome.UNKNOWN, Outcome.NEEDS_SCALE_UP)
+    if only_remembered and needs_a_machine and may_come and choices.backend.queues:
+        found["message"] = f"{found['message']} {users.ELSE_WITHOUT_GPU}"
     if (
         choices.queue.cluster.settings.gpus(trial.workload.demand)
         and not trial.verdict.outcome.refused
@@ -43,7 +48,8 @@ async def preview(choices: Choices, options: Json) -> Json:
         idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.shows_line else 0
         limits = users.limits(trial.workload.time_limit, idle_limit)
         found["message"] = f"{found['message']} {limits}".strip()
-    if trial.heavy and trial.verdict.outcome not in (Outcome.STARTS_NOW, Outcome.UNKNOWN):
+    may_start = trial.verdict.outcome in (Outcome.STARTS_NOW, Outcome.UNKNOWN)
+    if trial.heavy and (needs_a_machine or not may_start):
         found["alternative"] = await _alternative(choices, options)
     return found
 

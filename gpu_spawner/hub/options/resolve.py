@@ -12,6 +12,7 @@ from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.gpu_choices import GpuChoices
 from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE
+from gpu_spawner.hub.options.no_machine import Hope
 
 NOT_OFFERED = (
     'The option "gpu" must be 0, as it is not offered to you. '
@@ -24,6 +25,7 @@ class ResolvedOptions:
     options: Json
     notices: list[str] = field(default_factory=list)  # what had to change, for the user to read
     to_store: dict[str, str | int] = field(default_factory=dict)  # for the stored profile
+    hope: Hope | None = None  # set if its GPUs are only remembered, and no node has them
 
 
 @dataclass
@@ -107,7 +109,10 @@ class OptionResolver:
                 resolved.to_store[stored_keys.GPU] = last
         # A request that gives a count but no model means any model, not the remembered one.
         if GPU_MODEL in asked or asked.get(GPU) is not None:
-            model = resolved.to_store[stored_keys.GPU_MODEL] = self._asked_model(resolved, asked)
+            model = self._asked_model(resolved, asked)
+            # With no model to choose from, leaving it out is not a choice.
+            if self.gpu_choices.offers:
+                resolved.to_store[stored_keys.GPU_MODEL] = model
         else:
             model = self._remembered_model(
                 resolved, self.stored.gpu_model or replayed.get(GPU_MODEL)

@@ -10,6 +10,7 @@ from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.judge import judge_room
 from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer, offers
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
@@ -104,6 +105,16 @@ class Backend:
         line = await self.line(namespace)
         counted = partial(self.forecast.run, offers, line.allocations, priority)
         return await self.forecast.shared(("offers", line, priority), counted)
+
+    async def model_labels(self, namespace: str) -> ModelLabels:
+        """How a pod asks for each of those models."""
+        line, flavors = await self.line(namespace), self.flavor_labels()
+        chosen = partial(self.forecast.run, ModelLabels, line.state.snapshot, flavors)
+        return await self.forecast.shared(("model labels", line, flavors), chosen)
+
+    def flavor_labels(self) -> frozenset[str]:
+        """The node labels that it reads in a pod's selector, to choose which quota to charge."""
+        return frozenset()
 
     def stalled(self, namespace: str) -> bool:
         """Whether there is provably nothing to move the line."""

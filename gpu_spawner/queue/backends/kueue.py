@@ -58,6 +58,9 @@ class Kueue(Backend):
         kinds: tuple[Kind[Any], ...] = (self.kind, WORKLOADS, KUEUE_PODS)
         return next(map(self.cluster.trouble, filter(self.cluster.stale, kinds)), "")
 
+    def flavor_labels(self) -> frozenset[str]:
+        return frozenset(key for flavor in self.cluster.records(FLAVORS) for key in flavor.labels)
+
     def teams(self, namespace: str) -> set[str]:
         return {
             one.name for one in self.cluster.records(LOCAL_QUEUES) if one.namespace == namespace

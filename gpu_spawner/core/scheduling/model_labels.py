@@ -1,0 +1,104 @@
+"""The node labels by which a pod asks for a model of GPU.
+
+A model is named by the most exact label that its nodes have, which is usually one that feature
+discovery writes after they boot. An autoscaler has never heard of that label, so it adds no machine
+for a pod that selects on it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from gpu_spawner.core.fit.devices import MODEL_LABELS, GpuModel, model_on
+from gpu_spawner.core.model.pool import INSTANCE_TYPE
+from gpu_spawner.core.scheduling.snapshot import MANAGED_POOL_LABELS, Snapshot
+
+_Labels = Mapping[str, str]
+
+# What each provisioner knows of a machine's GPUs before it starts one. AWS has one name for the
+# A100s of 40 GB and of 80 GB, so the memory goes with the name.
+_KNOWN_BEFORE_BOOT = (
+    ("cloud.google.com/gke-accelerator",),
+    ("eks.amazonaws.com/instance-gpu-name", "eks.amazonaws.com/instance-gpu-memory"),
+    ("karpenter.k8s.aws/instance-gpu-name", "karpenter.k8s.aws/instance-gpu-memory"),
+    ("karpenter.azure.com/sku-gpu-name",),
+    ("k8s.amazonaws.com/accelerator",),
+)
+
+
+class ModelLabels:
+    """`flavor_labels` are those by which the back end chooses among kinds of node, if it does."""
+
+    def __init__(self, snapshot: Snapshot, flavor_labels: Collection[str] = ()) -> None:
+        self._flavor_labels = flavor_labels
+        self._models: dict[str, GpuModel] = {}
+        self._nodes: dict[str, list[_Labels]] = {}  # both by the model's id
+        pools = [pool for pool in snapshot.growable if pool.maximum]
+        for node in (*snapshot.nodes, *(pool.template for pool in pools)):
+            for resource in snapshot.settings.gpus(node.in_service().allocatable):
+                model = model_on(node.labels, resource)
+                self._models.setdefault(model.id, model)
+                self._nodes.setdefault(model.id, []).append(node.labels)
+        self._stated = {label for pool in pools for label in pool.shape.labels.items()}
+        self._selectors = {key: self._choose(model) for key, model in self._models.items()}
+        self._other_names = {key: self._names(model) for key, model in self._models.items()}
+
+    def selector(self, model: GpuModel, present: _Labels) -> dict[str, str]:
+        """What to add to a pod's node selector. Nothing that is `present` there is overridden."""
+        chosen = self._selectors.get(model.id)
+        if chosen and all(present.get(key, value) == value for key, value in chosen.items()):
+            return chosen
+        return {model.label: model.name} if model.name else {}
+
+    def meant_by(self, name: str) -> GpuModel | None:
+        """The one model that goes by this name, which may be what its cloud calls it.
+
+        That is the only name that a pool has until its first node has booted.
+        """
+        if name in self._models:
+            return self._models[name]
+        found = [key for key, names in self._other_names.items() if name.lower() in names]
+        return self._models[found[0]] if len(found) == 1 else None
+
+    def _names(self, model: GpuModel) -> set[str]:
+        if model.id != model.name:
+            return set()
+        nodes = self._nodes[model.id]
+        return {labels[key].lower() for labels in nodes for key in MODEL_LABELS if key in labels}
+
+    def _choose(self, model: GpuModel) -> dict[str, str]:
+        """Labels that are known before boot and that pick out the same GPUs, if there are any."""
+        stated = (model.label, model.name) in self._stated
+        if not model.name or stated or model.label in self._flavor_labels:
+            return {}
+        nodes = self._nodes[model.id]
+        others = [
+            labels
+            for other in self._models.values()
+            if _is_surely_another(model, other)
+            for labels in self._nodes[other.id]
+        ]
+        for wanted in _candidates(model, nodes[0]):
+            if all(_matches(wanted, nodes)) and not any(_matches(wanted, others)):
+                return wanted
+        return {}
+
+
+def _is_surely_another(model: GpuModel, other: GpuModel) -> bool:
+    """A node that discovery has not labelled yet goes by its cloud's name, or by none."""
+    if other.id == model.id or other.resource != model.resource:
+        return False
+    return other.label == model.label or (other.whole, other.shared) != (model.whole, model.shared)
+
+
+def _candidates(model: GpuModel, labels: _Labels) -> Iterator[dict[str, str]]:
+    for keys in _KNOWN_BEFORE_BOOT:
+        if model.label == keys[0]:
+            return
+        if keys[0] in labels:
+            yield {key: labels[key] for key in keys if key in labels}
+    # AKS and EKS's node groups name no model, but an instance type has only one.
+    if INSTANCE_TYPE in labels and not labels.keys().isdisjoint(MANAGED_POOL_LABELS):
+        yield {INSTANCE_TYPE: labels[INSTANCE_TYPE]}
+
+
+def _matches(wanted: _Labels, nodes: Iterable[_Labels]) -> Iterator[bool]:
+    return (wanted.items() <= labels.items() for labels in nodes)
