@@ -71,3 +71,10 @@ def untaint(api: Api, node: Json) -> Json:
     """Lift the taint that a new node is given, as the node lifecycle controller would."""
     taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != _NOT_READY]
     return api.patch(f"/api/v1/nodes/{node['metadata']['name']}", {"spec": {"taints": taints}})
+
+
+def report_gpus(api: Api, name: str, gpus: int) -> Json:
+    """A kubelet whose device plugin is away reports 0, and keeps the resource's name."""
+    amounts = {GPU: str(gpus)}
+    status = {"capacity": amounts, "allocatable": amounts}
+    return api.patch(f"/api/v1/nodes/{name}/status", {"status": status})

@@ -47,6 +47,7 @@ class Objects:
         listed = zip(workload.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
         for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):
+            templates.equip(manifest, settings)
             templates.spare(manifest, spared, settings)
             for pause in (*_RETRY_PAUSES, None):
                 try:

@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.formats.appwrapper.templates import equip
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
@@ -232,6 +234,7 @@ class Dice(random.Random):
 
     def probe(self):
         spec = self.needs() | {"tolerations": self.sample(TOLERATIONS, self.randint(0, 3))}
+        equip({"spec": spec}, Settings())
         if self.chance(0.2):
             spec["nodeSelector"] = {ZONE: self.choice(ZONES)}
         if self.chance(0.35):

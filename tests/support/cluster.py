@@ -107,6 +107,9 @@ class Cluster:
         )
         return nodes.add(self._api, node)
 
+    def report_gpus(self, node: str, gpus: int) -> None:
+        nodes.report_gpus(self._api, node, gpus)
+
     def ensure_namespace(self, name: str) -> None:
         """Return once the namespace exists and accepts pods."""
         if not self.get("Namespace", name):

@@ -1,13 +1,14 @@
 """The kinds of GPU that a cluster has, as a person would choose among them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gpu_spawner.core.model import sharing
 from gpu_spawner.core.model.constraints import Toleration
 from gpu_spawner.core.model.settings import Settings
 
-NVIDIA = "nvidia.com/gpu"
+NVIDIA = sharing.NVIDIA
 
 # Each label that names a model, with the label beside it that gives its memory in MiB.
 _MODEL_LABELS = {
@@ -19,7 +20,8 @@ _MODEL_LABELS = {
     "amd.com/gpu.product-name": "",
 }
 MODEL_LABELS = tuple(_MODEL_LABELS)
-_SLICE = re.compile(r"nvidia\.com/mig-(\d+g\.(\d+)gb.*)")
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+_PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d+)gb.*")
 _VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "habana": "Habana"}
 
 
@@ -30,27 +32,33 @@ class GpuModel:
     label: str = ""  # the node label that has `name` as its value
     shared: bool = False
     memory: int = 0  # MiB, or 0 if the nodes do not say
+    slice: str = ""  # its MIG profile, such as 1g.5gb
+    own_memory: bool = True  # False where all who share the card use the same memory
+    # GKE gives a card the same name whether it is whole, shared or partitioned. These labels of
+    # its nodes tell which.
+    variant: tuple[tuple[str, str], ...] = ()
 
     @property
     def id(self) -> str:
         """What the option `gpu_model` calls it."""
-        if self.resource == NVIDIA and self.name:
-            return self.name
-        return f"{self.resource}:{self.name}" if self.name else self.resource
+        if not self.name:
+            return self.resource
+        name = "-".join((self.name, *(value for _, value in self.variant)))
+        return name if self.resource == NVIDIA else f"{self.resource}:{name}"
 
     @property
     def whole(self) -> bool:
         """Whether a pod gets a card to itself, and not a share or a slice of one."""
-        return not (self.shared or _SLICE.match(self.resource))
+        return not (self.shared or self.slice)
 
     @property
     def title(self) -> str:
         vendor = next((name for key, name in _VENDORS.items() if key in self.resource), "")
-        title = re.sub("[-_]", " ", self.name.removesuffix("-SHARED"))
+        title = re.sub("[-_]", " ", self.name.removesuffix("-SHARED").partition("-MIG-")[0])
         if not title:
             title = f"{vendor} GPU" if vendor else self.resource
-        if slice_ := _SLICE.match(self.resource):
-            title += f" slice {slice_[1].removesuffix('.shared')}"
+        if self.slice:
+            title += f" slice {self.slice}"
         return f"{title} (shared)" if self.shared else title
 
 
@@ -58,18 +66,35 @@ def model_on(labels: Mapping[str, str], resource: str) -> GpuModel:
     label = next((label for label in _MODEL_LABELS if labels.get(label)), "")
     name = labels.get(label, "")
     memory = labels.get(_MODEL_LABELS.get(label) or "nvidia.com/gpu.memory", "")
-    if slice_ := _SLICE.match(resource):
-        memory = str(int(slice_[2]) * 1024)
-    shared = resource.endswith(".shared") or (
-        resource == NVIDIA
-        and (
-            name.endswith("-SHARED")
-            or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
-            or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
-            or "cloud.google.com/gke-gpu-sharing-strategy" in labels
-        )
+    size = int(memory) if memory.isdecimal() else 0
+    if profile := _profile_on(labels, resource):
+        size = int(profile[1]) * 1024
+    shared, parts = sharing.is_shared(labels, resource), sharing.memory_parts(labels, resource)
+    keys = (_GKE_PARTITION, sharing.GKE_STRATEGY) if resource == NVIDIA else ()
+    return GpuModel(
+        resource,
+        name,
+        label,
+        shared,
+        memory=size // parts,
+        slice=profile[0] if profile else "",
+        own_memory=parts > 1 or not shared,
+        variant=tuple((key, labels[key]) for key in keys if labels.get(key)),
     )
-    return GpuModel(resource, name, label, shared, int(memory) if memory.isdecimal() else 0)
+
+
+def _profile_on(labels: Mapping[str, str], resource: str) -> re.Match[str] | None:
+    """NVIDIA's strategy `mixed` names it in the resource, `single` in the product's label."""
+    if (resource := resource.removesuffix(".shared")) != NVIDIA:
+        return _PROFILE.fullmatch(resource.removeprefix("nvidia.com/mig-"))
+    product = sharing.feature(labels, resource, "product").removesuffix("-SHARED")
+    return _PROFILE.fullmatch(labels.get(_GKE_PARTITION) or product.partition("-MIG-")[2])
+
+
+def labels_to_avoid(model: GpuModel, others: Iterable[GpuModel]) -> list[str]:
+    """Those that mark nodes where a card of the same name is shared or cut up, and this is not."""
+    marks = {key for other in others if other.name == model.name for key, _ in other.variant}
+    return sorted(marks.difference(key for key, _ in model.variant))
 
 
 def tolerations_for(settings: Settings, resource: str, model: str = "") -> list[Toleration]:

@@ -6,8 +6,10 @@ from gpu_spawner.core.fit.room import Room, copies
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     Missing,
+    NotTogether,
     Obstacle,
     RoomShortfall,
+    SharedGpu,
     TooManyPods,
     Unselected,
     Untolerated,
@@ -45,17 +47,20 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
 def _keeps_it_off(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle | None:
     """An obstacle other than room, which freeing room would not remove."""
     placement, free = pod.placement, room.free(pod)
-    nodes = list(room.nodes.values())
     for resource in devices:
-        nodes = [node for node in nodes if node.allocatable[resource]]
-        if not nodes:
+        if not any(node.allocatable[resource] for node in room.nodes.values()):
             return Missing(resource)
+    nodes = [node for node in room.nodes.values() if all(node.allocatable[d] for d in devices)]
     if not nodes:
-        return Missing("nodes")
+        return NotTogether(tuple(sorted(devices))) if devices else Missing("nodes")
     selected = [node for node in nodes if placement.selects(node.name, node.labels)]
     if not selected:
         return Unselected()
     tolerated = [node for node in selected if not placement.untolerated(node.taints)]
+    shared = [placement.overshared(node.labels) for node in tolerated]
+    if shared and all(shared):
+        return SharedGpu(shared[0])
+    tolerated = [node for node, device in zip(tolerated, shared, strict=True) if not device]
     reachable = room.nodes.suited(placement, devices)
     # A volume is the obstacle if no node can mount it, or if a node that cannot has the room.
     for node in tolerated:

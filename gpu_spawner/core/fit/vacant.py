@@ -23,7 +23,7 @@ class Vacant:
     @cached_property
     def room(self) -> Room:
         """With every node back in service, and nothing on it but DaemonSets."""
-        return Room((node.in_service() for node in self._nodes), self.residents)
+        return Room((node.at_best() for node in self._nodes), self.residents)
 
     def needs_repair(self, pod_sets: tuple[PodSet, ...]) -> bool:
         """Whether these pods fit only once a node that is out of service has come back."""

@@ -15,12 +15,14 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NotTogether,
     Obstacle,
     Outcome,
     OutOfService,
     PoolsSpent,
     QuotaShortfall,
     RoomShortfall,
+    SharedGpu,
     TooManyPods,
     Unseen,
     Unselected,
@@ -55,6 +57,12 @@ def _obstacle(verdict: Verdict) -> str:
             return _quota(f"quota node {short.node} in tree {short.tree}", short, short.kept)
         case NamespaceShortfall() as short:
             return _quota(f"ResourceQuota {short.namespace}/{short.name} ({short.key})", short)
+        case SharedGpu(resource):
+            return (
+                f"A container asks for more than one {resource}, but on the nodes that it may use "
+                f"the GPU is shared, and a container can have one share. Ask for 1, or use a node "
+                f"with whole GPUs."
+            )
         case obstacle:
             return f"Insufficient resources: {_room(obstacle, verdict.outcome)}"
 
@@ -125,8 +133,8 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
             )
         case OutOfService(node):
             return (
-                f"the nodes that could hold it, such as {node}, are cordoned, not ready or have "
-                f"unhealthy devices."
+                f"the nodes that could hold it, such as {node}, are cordoned, not ready, still "
+                f"starting, or have unhealthy or missing devices."
             )
         case NeedsNodes(pools):
             return f"no node has room for it, so it waits for new nodes in {', '.join(pools)}."
@@ -146,6 +154,11 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
             return "the cluster has no nodes. Add one."
         case Missing(resource):
             return f"no node has {resource}. Add such a node, or remove the request."
+        case NotTogether(resources):
+            return (
+                f"one pod asks for {' and '.join(resources)}, and no node has them together. "
+                f"Ask for one kind, or put them in separate pods."
+            )
     raise ValueError(f"{obstacle} is not about room")
 
 
@@ -162,6 +175,8 @@ def on_one_node(obstacle: Obstacle | None) -> str:
             return f"cannot mount claim {claim}, which is in {place}"
         case Missing(resource):
             return f"has no {resource}"
+        case SharedGpu(resource):
+            return f"shares its {resource}, and gives a container only one share"
     return "has room"
 
 
@@ -194,6 +209,9 @@ def _unseen(unseen: Unseen) -> str:
 
 
 def explain_ending(ending: Ending) -> str:
+    if why := ending.rejection:
+        said = f"{why.reason}: {why.message}"
+        return f"{ending.detail} failed. The kubelet of node {why.node} said: {said}"
     return {
         Cause.COMPLETED: "All its Pods and Jobs succeeded.",
         Cause.ITEM_FAILED: f"{ending.detail} failed.",

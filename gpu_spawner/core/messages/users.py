@@ -11,12 +11,14 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NotTogether,
     Obstacle,
     Outcome,
     OutOfService,
     PoolsSpent,
     QuotaShortfall,
     RoomShortfall,
+    SharedGpu,
     Unseen,
     Unselected,
     Untolerated,
@@ -111,6 +113,10 @@ def _never(obstacle: Obstacle) -> str:
             )
         case Missing(resource) if is_extended(resource):
             return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
+        case SharedGpu():
+            return "This GPU is shared with others, and a server can have one share. Choose 1."
+        case NotTogether():
+            return f"No machine has these kinds of GPU together. Choose one, or {ASK_ADMIN}."
         case VolumeElsewhere(_, place):
             return (
                 f"Your home folder is stored in {place}, where no machine can run this server. "
@@ -157,6 +163,9 @@ def _choose(resource: str, most: int) -> str:
 
 
 def explain_ending(ending: Ending) -> str:
+    if why := ending.rejection:
+        what = "could not give it a GPU" if why.over_devices else "turned it away"
+        return f"Its machine {what}. If that happens again, tell your hub's admin."
     return {
         Cause.COMPLETED: "It shut down.",
         Cause.ITEM_FAILED: "It crashed, or its machine was lost.",

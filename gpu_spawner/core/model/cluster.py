@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gpu_spawner.core.model.constraints import Placement, Taint
+from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE
 from gpu_spawner.core.model.resources import NOTHING, Resources
 
 Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
@@ -16,6 +17,7 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()  # a cordon is among them
     unhealthy: Resources = NOTHING  # devices that it has but does not offer
+    uncounted: tuple[str, ...] = ()  # those of them of which we know only that there is one
     created: float = 0
     machine: str = ""  # namespace/name
     leaving: bool = False  # we have cordoned it, to give it back
@@ -30,6 +32,7 @@ class Node:
             placement.untolerated(self.taints) is None
             and placement.selects(self.name, self.labels)
             and placement.unreachable(self.name, self.labels) is None
+            and not placement.overshared(self.labels)
         )
 
     def in_service(self) -> "Node":
@@ -38,7 +41,17 @@ class Node:
         if lasting == self.taints and not self.unhealthy:
             return self
         allocatable = self.allocatable + self.unhealthy
-        return replace(self, allocatable=allocatable, taints=lasting, unhealthy=NOTHING)
+        return replace(
+            self, allocatable=allocatable, taints=lasting, unhealthy=NOTHING, uncounted=()
+        )
+
+    def at_best(self) -> "Node":
+        """In service, and with as many of its uncounted devices as a large node has."""
+        node = self.in_service()
+        if not self.uncounted:
+            return node
+        assumed = Resources(dict.fromkeys(self.uncounted, LARGEST_USUAL_NODE))
+        return replace(node, allocatable=node.allocatable.at_least(assumed))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +62,20 @@ class Membership:
     uid: str = ""
     item: str = ""
     teams: Teams = ()  # that it was admitted to
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """A kubelet's refusal to run a pod that the scheduler gave it."""
+
+    node: str
+    reason: str
+    message: str
+
+    @property
+    def over_devices(self) -> bool:
+        """A shortage has a reason such as OutOfcpu or OutOfnvidia.com/gpu."""
+        return self.reason == "UnexpectedAdmissionError" or "/" in self.reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +94,7 @@ class Pod:
     uid: str = ""  # likewise
     unschedulable: str = ""  # the scheduler's reason
     unschedulable_since: float = 0
+    rejection: Rejection | None = None
 
     @property
     def key(self) -> str:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpu_spawner.core.model.sharing import allows_one_share
+
 NODE_NAME = "metadata.name"
 
 _PASSING_PREFIXES = (
@@ -12,9 +14,15 @@ _PASSING_PREFIXES = (
     "node.cluster.x-k8s.io/uninitialized",
     "karpenter.sh/",
     "ToBeDeletedByClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "cloud.google.com/impending-node-termination",
+    "NodeWithImpairedVolumes",
+    "readiness.k8s.io/",
 )
-# Network and storage drivers, such as Cilium and EBS, keep pods off a node until they have started.
-_PASSING_SUFFIX = "/agent-not-ready"
+# Agents such as Cilium's, Istio's and EBS's keep pods off a node until they have started.
+_PASSING_SUFFIX = "not-ready"
 # Stricter than int(), which would read the label value "1_0" as 10.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -119,6 +127,7 @@ class Placement:
     tolerations: tuple[Toleration, ...] = ()
     selectors: tuple[Selector, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    several: tuple[str, ...] = ()  # the devices of which one container asks for more than one
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:
@@ -141,3 +150,10 @@ class Placement:
             if not volume.reach.matches(name, labels):
                 return volume
         return None
+
+    def overshared(self, labels: Mapping[str, str]) -> str:
+        """A device of which it asks for several shares, where such a node allows only one."""
+        for device in self.several:
+            if allows_one_share(labels, device):
+                return device
+        return ""

@@ -95,7 +95,7 @@ class VolumeElsewhere:
 
 @dataclass(frozen=True, slots=True)
 class OutOfService:
-    """The only nodes that could hold it are cordoned, not ready or have unhealthy devices."""
+    """The only nodes that could hold it are cordoned, starting or missing their devices."""
 
     node: str
 
@@ -125,6 +125,20 @@ class BeyondPools:
 
 @dataclass(frozen=True, slots=True)
 class Missing:
+    resource: str
+
+
+@dataclass(frozen=True, slots=True)
+class NotTogether:
+    """One pod asks for several kinds of device. Each is on some node, but no node has them all."""
+
+    resources: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SharedGpu:
+    """It asks for several GPUs, where each is only a share of a card."""
+
     resource: str
 
 
@@ -161,6 +175,8 @@ Obstacle = (
     | AtCeiling
     | BeyondPools
     | Missing
+    | NotTogether
+    | SharedGpu
     | Fault
     | Unseen
 )

@@ -48,6 +48,7 @@ class Item:
     # The service accounts and Secrets that its pods hold, as ("Kind/name", the field).
     credentials: tuple[tuple[str, str], ...] = ()
     largest: Resources | None = None  # the most that its pods may take, where it is held to that
+    fault: str = ""  # why the API server would reject it
 
     @property
     def key(self) -> str:

@@ -64,6 +64,8 @@ def _bad_item(workload: Workload, settings: Settings) -> str:
                 f'{where}.metadata.namespace: "{item.namespace}" is not the wrapper\'s own '
                 f'namespace. Write "{workload.namespace}" or leave it out.'
             )
+        if item.fault:
+            return item.fault
     return ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.cluster import Pod, Rejection
 from gpu_spawner.core.model.resources import PODS, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item, Workload
@@ -46,6 +46,7 @@ class Ending:
     cause: Cause
     at: float = 0  # it takes effect then, unless something changes first
     detail: str = ""
+    rejection: Rejection | None = None  # of one of the failed item's pods
 
 
 def item_state(item: Item, conditions: frozenset[str] | None) -> ItemState:
@@ -85,7 +86,9 @@ def next_ending(
     """The first thing that ends this run of `workload`, now or later."""
     for key, state in items.items():
         if state is ItemState.FAILED:
-            return Ending(Cause.ITEM_FAILED, detail=key)
+            own = (pod for pod in pods if pod.member and pod.member.item == key)
+            rejection = next((pod.rejection for pod in own if pod.rejection), None)
+            return Ending(Cause.ITEM_FAILED, detail=key, rejection=rejection)
         if state is ItemState.GONE:
             return Ending(Cause.ITEM_DELETED, detail=key)
     finite = [item for item in workload.items if item.finite]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gpu_spawner.core.fit.as_created import as_created
 from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
 from gpu_spawner.core.model.own_namespace import OwnNamespace
@@ -93,6 +94,7 @@ class Snapshot:
         return tuple(self._resolve(namespace, pod_set) for pod_set in pod_sets if pod_set.count)
 
     def _resolve(self, namespace: str, pod_set: PodSet) -> PodSet:
+        pod_set = as_created(pod_set, self.settings)
         priority, preempts = pod_set.priority, pod_set.preempts
         if priority is None:
             name = pod_set.priority_class

@@ -17,6 +17,12 @@ def waiting(pod: Json, message: str) -> Json:
     return _status(pod, "Pending", state)
 
 
+def rejected(error: str) -> Json:
+    """No container was started, so none has a status."""
+    message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
+    return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+
+
 def running(pod: Json) -> Json:
     return _status(pod, "Running", {"running": {"startedAt": _now()}})
 

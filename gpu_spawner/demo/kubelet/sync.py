@@ -8,6 +8,7 @@ from typing import Self
 
 from gpu_spawner.demo.api import REQUEST_ERRORS, Api
 from gpu_spawner.demo.kubelet import status
+from gpu_spawner.demo.kubelet.devices import allocation_error
 from gpu_spawner.demo.kubelet.environment import MissingReferenceError
 from gpu_spawner.demo.kubelet.notebook import Notebook, container_of
 from gpu_spawner.demo.kubelet.watch import BoundPods
@@ -77,6 +78,9 @@ class Kubelet:
 
     def _start(self, pod: Json) -> None:
         uid = pod["metadata"]["uid"]
+        if error := allocation_error(self._api, pod):
+            self._report(pod, status.rejected(error))
+            return
         if uid not in self._notebooks and (container := container_of(pod)):
             try:
                 self._notebooks[uid] = Notebook(

@@ -8,6 +8,7 @@ import msgspec
 from gpu_spawner.core.model.resources import POD_SLOT, Resources
 from gpu_spawner.core.model.workload import Item, Phase, PodSet, Workload, demand_of
 from gpu_spawner.formats.appwrapper import kinds, templates
+from gpu_spawner.formats.appwrapper.limits import bad_limit
 from gpu_spawner.formats.appwrapper.part import Part, Uncounted
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.bounds import (
@@ -186,6 +187,7 @@ def _item(entry: _Item, where: str) -> Item:
         namespace=manifest.metadata.namespace,
         done_when=tuple(filter(None, conditions)),
         cleans_up="ttlSecondsAfterFinished" in manifest.spec,
+        fault=bad_limit(Part(without_blanks(entry.generictemplate), where)),
         credentials=tuple(credentials_in(entry.generictemplate).items()),
     )
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gpu_spawner.core.fit.as_created import missing_tolerations
 from gpu_spawner.core.model.constraints import NODE_NAME
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.appwrapper.part import Part, has_devices
+from gpu_spawner.formats.k8s.gpu_pod import set_runtime, tolerate
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
 
@@ -63,6 +65,16 @@ def confinement(manifest: Part) -> Json:
     elif kind == ("batch", "CronJob") and spec.fields.get("concurrencyPolicy", "Allow") == "Allow":
         fields = {"concurrencyPolicy": "Forbid"}
     return fields if fields and any(has_devices(pod.pods(1)) for pod, _ in find(spec)) else {}
+
+
+def equip(manifest: Json, settings: Settings) -> None:
+    """Give its GPU pods the tolerations that they were judged with, and the site's runtime."""
+    for template, _ in find(Part(manifest)):
+        spec = template.fields["spec"]
+        pod_set = convert(spec, PodSpec).pod_set()
+        if settings.gpus(pod_set.requests):
+            tolerate(spec, missing_tolerations(pod_set, settings))
+            set_runtime(spec, settings)
 
 
 def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:

@@ -4,6 +4,7 @@ from sys import intern
 
 import msgspec
 
+from gpu_spawner.core.fit.withdrawn import withdrawn
 from gpu_spawner.core.model import constraints
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.resources import Resources, is_extended
@@ -60,13 +61,16 @@ def _read(node: _Node) -> Node:
         taints.append(constraints.CORDON)
     if any(condition.type == "Ready" and not condition.true for condition in status.conditions):
         taints.append(constraints.NOT_READY)
-    withheld = (capacity - allocatable).positive()
+    labels = {intern(key): intern(text(value)) for key, value in node.metadata.labels.items()}
+    away = withdrawn(capacity.at_least(allocatable), labels)
+    withheld = (capacity - allocatable).positive() | {name: n or 1 for name, n in away.items()}
     return Node(
         name=intern(node.metadata.name),
         allocatable=allocatable,
-        labels={intern(key): intern(text(value)) for key, value in node.metadata.labels.items()},
+        labels=labels,
         taints=tuple(dict.fromkeys(taints)),
         unhealthy=Resources({name: n for name, n in withheld.items() if is_extended(name)}),
+        uncounted=tuple(name for name, count in away.items() if count is None),
         created=seconds(node.metadata.creation_timestamp),
         machine=node.metadata.annotation("machine.openshift.io/machine"),
         leaving=node.spec.unschedulable and LEAVING in node.metadata.annotations,

@@ -4,7 +4,7 @@ from sys import intern
 
 import msgspec
 
-from gpu_spawner.core.model.cluster import Membership, Pod, Teams
+from gpu_spawner.core.model.cluster import Membership, Pod, Rejection, Teams
 from gpu_spawner.core.model.workload import own_workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
@@ -16,10 +16,13 @@ GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 UID_ANNOTATION = "gpu-spawner/wrapper-uid"
 ITEM_ANNOTATION = "gpu-spawner/item"
 TEAMS_ANNOTATION = "gpu-spawner/teams"
+_LONGEST_MESSAGE = 1000
 
 
 class _Status(Fields):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
     conditions: list[Condition] = []
 
 
@@ -51,7 +54,15 @@ def _read(pod: PodObject) -> Pod:
         uid=meta.uid if seeking else "",
         unschedulable=(refusal.message or refusal.reason) if refusal else "",
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
+        rejection=_rejection(pod) if pod.status.phase == "Failed" else None,
     )
+
+
+def _rejection(pod: PodObject) -> Rejection | None:
+    reason, message = pod.status.reason, pod.status.message
+    # Older kubelets do not begin the message with these words.
+    rejected = message.startswith("Pod was rejected") or reason == "UnexpectedAdmissionError"
+    return Rejection(pod.spec.node_name, reason, message[:_LONGEST_MESSAGE]) if rejected else None
 
 
 def membership(meta: Meta) -> Membership | None:

@@ -1,13 +1,14 @@
 """A pod's spec: what it requests, and where it may go."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
 import msgspec
 
 from gpu_spawner.core.model import constraints
-from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources
+from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources, is_extended
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
 
@@ -181,11 +182,15 @@ class PodSpec(Fields):
             tuple(one.read() for one in self.tolerations), tuple(selectors)
         )
 
+    def _several(self, where: str) -> tuple[str, ...]:
+        asked = (one.resources.requested(where) for one in self.init_containers + self.containers)
+        return tuple(sorted({r for own in asked for r in own if own[r] > 1 and is_extended(r)}))
+
     def pod_set(self, where: str = "spec") -> PodSet:
         claims = (volume.persistent_volume_claim for volume in self.volumes)
         return PodSet(
             requests=self.requests(where),
-            placement=self.placement(),
+            placement=replace(self.placement(), several=self._several(where)),
             priority=self.priority,
             priority_class=self.priority_class_name,
             preempts=self.preemption_policy != "Never",

@@ -28,9 +28,11 @@ ROOM = [
     v.BeyondPools(),
     v.Missing(GPU),
     v.Missing("nodes"),
+    v.NotTogether((GPU, "amd.com/gpu")),
 ]
 VERDICTS = [
     v.STARTS_NOW,
+    v.Verdict(v.Outcome.NEVER_FITS, v.SharedGpu(GPU)),
     v.Verdict(v.Outcome.INVALID, v.Fault("The team does not exist.")),
     *(v.Verdict(v.Outcome.NEVER_FITS, obstacle) for obstacle in ROOM),
     *(v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, obstacle) for obstacle in ROOM),

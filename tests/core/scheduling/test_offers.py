@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_spawner.core.fit.devices import model_on, tolerations_for
+from gpu_spawner.core.fit.devices import labels_to_avoid, model_on, tolerations_for
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.scheduling.offers import offers
@@ -8,6 +8,9 @@ from tests.support.manifests import GPU, model
 from tests.support.records import allocations_in, node, pod, snapshot
 
 SLICE = "nvidia.com/mig-1g.5gb"
+GKE_A100 = {"cloud.google.com/gke-accelerator": "a100"}
+PARTITION = "cloud.google.com/gke-gpu-partition-size"
+STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
 
 
 def offered(*records, **fields):
@@ -86,6 +89,49 @@ def test_a_slice_has_its_own_memory_and_not_the_whole_cards():
 )
 def test_a_shared_gpu_is_offered_as_one_share(resource, labels):
     assert offered(node(resources={resource: 4}, labels=labels)) == [("T4 (shared)", 4, 4, 1)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "title", "memory", "own_memory"),
+    [
+        (model("A100-MIG-1g.5gb", 4864), "A100 slice 1g.5gb", 5120, True),
+        (model("A100-MIG-1c.2g.10gb-SHARED"), "A100 slice 1c.2g.10gb (shared)", 10240, False),
+        (model("A100", 40960) | {PARTITION: "3g.20gb"}, "A100 slice 3g.20gb", 20480, True),
+        (model("A100", 40960) | {STRATEGY: "time-sharing"}, "A100 (shared)", 40960, False),
+        (
+            model("A100", 40960)
+            | {STRATEGY: "mps", "cloud.google.com/gke-max-shared-clients-per-gpu": "4"},
+            "A100 (shared)",
+            10240,
+            True,
+        ),
+        (
+            model("T4", 15360) | {f"{GPU}.sharing-strategy": "mps", f"{GPU}.replicas": "10"},
+            "T4 (shared)",
+            1536,
+            True,
+        ),
+    ],
+)
+def test_part_of_a_card_is_described_as_what_a_user_gets(labels, title, memory, own_memory):
+    found = model_on(labels, GPU)
+    assert (found.title, found.memory, found.own_memory) == (title, memory, own_memory)
+    assert not found.whole
+
+
+def test_gkes_whole_shared_and_partitioned_cards_are_separate_offers():
+    ways = [GKE_A100, GKE_A100 | {STRATEGY: "time-sharing"}, GKE_A100 | {PARTITION: "1g.5gb"}]
+    assert offered(*(node(gpus=4, labels=labels) for labels in ways)) == [
+        ("a100", 4, 4, 4),
+        ("a100 (shared)", 4, 4, 1),
+        ("a100 slice 1g.5gb", 4, 4, 4),
+    ]
+    models = [model_on(labels, GPU) for labels in ways]
+    assert {one.id: labels_to_avoid(one, models) for one in models} == {
+        "a100": [PARTITION, STRATEGY],
+        "a100-time-sharing": [PARTITION],
+        "a100-1g.5gb": [STRATEGY],
+    }
 
 
 def test_nodes_of_one_model_make_one_offer():

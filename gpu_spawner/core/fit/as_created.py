@@ -1,0 +1,44 @@
+"""A GPU pod as the scheduler will judge it, which is not quite as its author wrote it."""
+
+from dataclasses import replace
+
+from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for
+from gpu_spawner.core.model.constraints import Placement, Toleration
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import PodSet
+
+# HAMi's scheduler counts these itself, for each card. No node needs to list them.
+_COUNTED_ELSEWHERE = ("/gpumem", "/gpumem-percentage", "/gpucores", "nvidia.com/priority")
+
+
+def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
+    placement, requests = pod_set.placement, pod_set.requests
+    if added := missing_tolerations(pod_set, settings):
+        placement = replace(placement, tolerations=(*placement.tolerations, *added))
+        pod_set = replace(pod_set, placement=placement)
+    counted = {name: n for name, n in requests.items() if not name.endswith(_COUNTED_ELSEWHERE)}
+    return pod_set if counted == requests else replace(pod_set, requests=Resources(counted))
+
+
+def missing_tolerations(pod_set: PodSet, settings: Settings) -> list[Toleration]:
+    """Those that every pod with these GPUs is given, less those that it has."""
+    placement = pod_set.placement
+    due = dict.fromkeys(
+        toleration
+        for resource in settings.gpus(pod_set.requests)
+        for toleration in tolerations_for(settings, resource, _model_of(placement))
+    )
+    return [toleration for toleration in due if toleration not in placement.tolerations]
+
+
+def _model_of(placement: Placement) -> str:
+    """The one model that it insists on, if there is one."""
+    required = {
+        need.key: need.values[0]
+        for selector in placement.selectors
+        if len(selector.terms) == 1
+        for need in selector.terms[0]
+        if need.operator == "In" and len(need.values) == 1
+    }
+    return next((required[label] for label in MODEL_LABELS if label in required), "")
