@@ -20,3 +20,9 @@ SCALE_UPS = Counter(
 SCALE_UP_FAILURES = Counter(
     "gpu_spawner_scale_up_failures", "Times that no node came", ["pool"], registry=REGISTRY
 )
+
+
+def start_counting(pool: str) -> None:
+    """Publish its counters at 0. Prometheus sees no increase in one that first appears at 1."""
+    SCALE_UPS.labels(pool)
+    SCALE_UP_FAILURES.labels(pool)

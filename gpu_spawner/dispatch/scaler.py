@@ -49,6 +49,7 @@ class Scaler:
         }
         due = [math.inf]
         for pool in pools:
+            metrics.start_counting(pool.name)
             try:
                 await self._resize(pool, wanted[pool.key], in_use, line)
             except ApiError as error:
