@@ -1,22 +1,16 @@
 """The dashboard's and the alerts' queries, against the metrics that the processes really have."""
 
-import json
 from pathlib import Path
 
 import promql_parser
 import pytest
-import yaml
 
+from tests.support import prometheus
 from tests.support.metrics import DERIVED, labels_by_series
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-MONITORING = ROOT / "deploy" / "monitoring"
-PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-GROUPS = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
-QUERIES = {
-    **{f"{p['title']} {t['refId']}": t["expr"] for p in PANELS for t in p["targets"]},
-    **{rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]},
-}
+QUERIES = prometheus.PANELS | prometheus.ALERTS
 
 
 def uses(expression, grouped=()):
@@ -38,6 +32,13 @@ def test_a_query_names_real_series_and_labels(query):
     assert found
     for series, labels in found:
         assert labels <= labels_by_series()[series]
+
+
+def test_prometheus_evaluates_every_rule_and_query(tmp_path):
+    with prometheus.running(tmp_path) as monitor:
+        healthy = dict.fromkeys(prometheus.ALERTS, "ok")
+        eventually(lambda: {name: r["health"] for name, r in monitor.rules().items()} == healthy)
+        assert not any(map(monitor.query, prometheus.PANELS.values()))
 
 
 def test_every_metric_is_documented():
