@@ -147,8 +147,6 @@ class ControlPlane:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
-            # Without progress reports, the API server's caches cannot tell that they are current.
-            "--experimental-watch-progress-notify-interval=1s",
             # The data is not meant to outlive this run.
             "--unsafe-no-fsync",
         )
