@@ -6,8 +6,9 @@ for a pod that selects on it.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS, GpuModel, model_on
+from gpu_spawner.core.fit.devices import MODEL_LABELS, NVIDIA, GpuModel, labels_to_avoid, model_on
 from gpu_spawner.core.model.pool import INSTANCE_TYPE
 from gpu_spawner.core.scheduling.snapshot import MANAGED_POOL_LABELS, Snapshot
 
@@ -45,8 +46,12 @@ class ModelLabels:
         """What to add to a pod's node selector. Nothing that is `present` there is overridden."""
         chosen = self._selectors.get(model.id)
         if chosen and all(present.get(key, value) == value for key, value in chosen.items()):
-            return chosen
-        return {model.label: model.name} if model.name else {}
+            return chosen | dict(model.variant)
+        return {model.label: model.name} | dict(model.variant) if model.name else {}
+
+    def avoided(self, model: GpuModel) -> list[str]:
+        """The labels that a node must lack, which a node selector cannot say."""
+        return labels_to_avoid(model, self._models.values()) if model.name else []
 
     def meant_by(self, name: str) -> GpuModel | None:
         """The one model that goes by this name, which may be what its cloud calls it.
@@ -56,13 +61,15 @@ class ModelLabels:
         if name in self._models:
             return self._models[name]
         found = [key for key, names in self._other_names.items() if name.lower() in names]
+        found = [key for key in found if not self._models[key].variant] or found
         return self._models[found[0]] if len(found) == 1 else None
 
     def _names(self, model: GpuModel) -> set[str]:
-        if model.id != model.name:
+        if model.resource != NVIDIA or not model.name:
             return set()
         nodes = self._nodes[model.id]
-        return {labels[key].lower() for labels in nodes for key in MODEL_LABELS if key in labels}
+        cards = {labels[key] for labels in nodes for key in MODEL_LABELS if key in labels}
+        return {name.lower() for card in cards for name in (card, replace(model, name=card).id)}
 
     def _choose(self, model: GpuModel) -> dict[str, str]:
         """Labels that are known before boot and that pick out the same GPUs, if there are any."""
@@ -84,7 +91,7 @@ class ModelLabels:
 
 def _is_surely_another(model: GpuModel, other: GpuModel) -> bool:
     """A node that discovery has not labelled yet goes by its cloud's name, or by none."""
-    if other.id == model.id or other.resource != model.resource:
+    if other.name == model.name or other.resource != model.resource:
         return False
     return other.label == model.label or (other.whole, other.shared) != (model.whole, model.shared)
 

@@ -21,19 +21,20 @@ def offers(allocations: Allocations, priority: int = 0) -> list[Offer]:
     """Each model with how many are free for a pod of this priority: whole GPUs, smallest first."""
     snapshot = allocations.snapshot
     free = allocations.room.free(PodSet(Resources(), priority=priority))
-    counts: dict[GpuModel, list[tuple[int, int]]] = {}
+    counts: dict[GpuModel, list[tuple[int, int, int]]] = {}
     for node in snapshot.nodes:
         at_best = node.in_service()
         for resource, count in snapshot.settings.gpus(at_best.allocatable).items():
             spare = max(0, free[node.name].get(resource, 0)) if at_best.taints == node.taints else 0
-            counts.setdefault(model_on(node.labels, resource), []).append((count, spare))
+            most = node.at_best().allocatable[resource] if node.uncounted else count
+            counts.setdefault(model_on(node.labels, resource), []).append((most, count, spare))
     found: dict[str, Offer] = {}
     for model, nodes in counts.items():
         offer = found.get(model.id) or Offer(model)
         found[model.id] = replace(
             offer,
-            total=offer.total + sum(count for count, _ in nodes),
-            free=offer.free + sum(spare for _, spare in nodes),
+            total=offer.total + sum(count for _, count, _ in nodes),
+            free=offer.free + sum(spare for _, _, spare in nodes),
             # A second share of a time-sliced GPU is no more GPU than the first.
             most=max(offer.most, 1 if model.shared else max(nodes)[0]),
         )

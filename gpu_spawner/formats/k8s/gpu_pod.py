@@ -82,6 +82,18 @@ def set_gpus(container: Json, gpus: dict[str, int], settings: Settings) -> None:
         container["resources"] = resources
 
 
+def avoid_labels(spec: Json, labels: Iterable[str]) -> None:
+    """Keep the pod off nodes that have any of these, whichever of its terms they match."""
+    if not (absent := [{"key": key, "operator": "DoesNotExist"} for key in labels]):
+        return
+    affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    required["nodeSelectorTerms"] = [
+        term | {"matchExpressions": [*term.get("matchExpressions", ()), *absent]}
+        for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+
+
 def tolerate(spec: Json, tolerations: list[Toleration]) -> None:
     written = spec.get("tolerations") or []
     present = {one.read() for one in convert(written, list[TolerationFields], "tolerations")}

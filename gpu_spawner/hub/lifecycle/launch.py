@@ -12,6 +12,7 @@ from tornado.web import HTTPError
 
 from gpu_spawner.core.fit.devices import GpuModel
 from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import FormatError, Json, convert
@@ -168,7 +169,7 @@ class Launch:
             return
         team = choices.team(spawner.user_options)
         best = await choices.gpus.best(preview_pod(spawner), team, count, model_id)
-        if best.model.shared and count > 1:
+        if isinstance(best.verdict.obstacle, SharedGpu):
             raise Refusal(users.explain(best.verdict))
         self._model = best.model
         self._before_gpus.protect(SHAPING_TRAITS)

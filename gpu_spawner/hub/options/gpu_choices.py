@@ -9,12 +9,12 @@ from gpu_spawner.core.fit.devices import NVIDIA, GpuModel, tolerations_for
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
-from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, Verdict
+from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
-from gpu_spawner.formats.k8s.gpu_pod import settle_gpus, tolerate
+from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, settle_gpus, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -117,6 +117,7 @@ class GpuChoices:
         settle_gpus(spec, settings, annotations)
         if model.name:
             tolerate(spec, tolerations_for(settings, model.resource, model.name))
+        avoid_labels(spec, self.labels.avoided(model))
 
     async def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
         """The trial of this model, or of whichever would start soonest."""
@@ -131,11 +132,11 @@ class GpuChoices:
         """The candidates to try when the user named no model.
 
         A resource name alone will do, with no node selector. The exception is a resource that
-        means a whole GPU on some nodes and a share of one on others: each model is then tried.
+        means a whole GPU on some nodes and part of one on others: each model is then tried.
         """
         models = [offer.model for offer in self.offers]
-        shared = {model.resource for model in models if model.shared}
-        found = [m if m.resource in shared else GpuModel(m.resource) for m in models]
+        divided = {m.resource for m in models if m.shared or (m.slice and m.resource == NVIDIA)}
+        found = [m if m.resource in divided else GpuModel(m.resource) for m in models]
         found += map(GpuModel, self._from_dra)
         return list(dict.fromkeys(found)) or [GpuModel(NVIDIA)]
 
@@ -151,8 +152,8 @@ class GpuChoices:
         self.settle(pod["spec"], model)
         trial = replace(await self.judge(pod, team), model=model)
         if model.shared and count > 1:
-            one_share = RoomShortfall(model.resource, count, 1, "")
-            return replace(trial, verdict=Verdict(Outcome.NEVER_FITS, one_share))
+            # A device plugin may allow it, but the user would get one GPU and not several.
+            return replace(trial, verdict=Verdict(Outcome.NEVER_FITS, SharedGpu(model.resource)))
         return trial
 
     async def judge(self, pod: Json, team: str) -> Trial:

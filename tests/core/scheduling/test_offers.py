@@ -5,7 +5,7 @@ from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Tolerat
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.scheduling.offers import offers
 from tests.support.manifests import GPU, model
-from tests.support.records import allocations_in, node, pod, snapshot
+from tests.support.records import allocations_in, amounts, node, pod, snapshot
 
 SLICE = "nvidia.com/mig-1g.5gb"
 GKE_A100 = {"cloud.google.com/gke-accelerator": "a100"}
@@ -141,6 +141,11 @@ def test_nodes_of_one_model_make_one_offer():
 
 def test_a_cordoned_nodes_gpus_exist_but_are_not_free():
     assert offered(node(gpus=2, taints=(CORDON,))) == [("NVIDIA GPU", 0, 2, 2)]
+
+
+def test_gpus_of_unknown_number_that_are_away_may_still_be_asked_for():
+    away = node(unhealthy=amounts(gpus=1), uncounted=(GPU,))
+    assert offered(away) == [("NVIDIA GPU", 0, 1, 8)]
 
 
 def test_a_placeholders_gpu_is_free():

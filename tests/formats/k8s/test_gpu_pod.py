@@ -2,7 +2,7 @@ import pytest
 
 from gpu_spawner.core.model.constraints import Toleration
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.formats.k8s.gpu_pod import settle_gpus
+from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, settle_gpus
 from tests.support.manifests import GPU
 
 VOID = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
@@ -84,3 +84,12 @@ def test_a_pod_with_a_fraction_from_kai_is_left_alone(annotation):
 def test_a_gpu_pod_gets_the_runtime_class_unless_it_names_one(gpus, own, runtime):
     spec = settled({"limits": {GPU: gpus}}, Settings(runtime_class_name="nvidia"), **own)
     assert spec.get("runtimeClassName") == runtime
+
+
+def test_labels_are_avoided_in_each_of_a_pods_own_terms():
+    zones = [{"key": "zone", "operator": "In", "values": [zone]} for zone in "ab"]
+    required = {"nodeSelectorTerms": [{"matchExpressions": [zone]} for zone in zones]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    avoid_labels({"affinity": affinity}, ["shared"])
+    absent = {"key": "shared", "operator": "DoesNotExist"}
+    assert required["nodeSelectorTerms"] == [{"matchExpressions": [zone, absent]} for zone in zones]
