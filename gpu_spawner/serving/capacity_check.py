@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.messages.admins import explain
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome, Verdict
-from gpu_spawner.core.model.workload import PodSet, Workload, demand_of
+from gpu_spawner.core.model.workload import Workload, demand_of
 from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.core.scheduling.offers import Offer, offers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
@@ -50,7 +49,7 @@ class CapacityCheck:
         knative: bool = False,
     ) -> tuple[str, str]:
         """A refusal and a warning, of which at most one is not empty."""
-        verdict = self._verdict(namespace, pods, settings)
+        verdict = self._verdict(namespace, pods)
         if verdict.outcome.refused:
             return explain(verdict), ""
         old = [one for one in before or () if one.gpus(settings)]
@@ -61,7 +60,7 @@ class CapacityCheck:
             return "", self._beside_old_revision(namespace, pods, old, verdict, settings)
         # Its present pods already hold their share, so what matters is whether the next ones fit.
         added = sum(one.count for one in pods) - sum(one.count for one in old)
-        more = self._verdict(namespace, [replace(pods[0], count=max(1, added))], settings)
+        more = self._verdict(namespace, [replace(pods[0], count=max(1, added))])
         if added < 0 or more.outcome is Outcome.STARTS_NOW:
             return "", ""
         return "", (
@@ -79,7 +78,7 @@ class CapacityCheck:
             f"The new revision needs {plural(needs, 'GPU')} while the old one holds {holds}. "
             f"A rollout needs spare GPUs"
         )
-        together = self._verdict(namespace, [*pods, *old], settings)
+        together = self._verdict(namespace, [*pods, *old])
         if together.outcome.refused:
             return (
                 f"{both}, and there can never be enough, so it waits until the old one stops. "
@@ -89,15 +88,7 @@ class CapacityCheck:
             return ""
         return f"{both}, and too few are free, so it waits for them. {explain(alone)}"
 
-    def _verdict(self, namespace: str, pods: list[Pods], settings: Settings) -> Verdict:
-        pod_sets = tuple(_as_admitted(one, settings) for one in pods)
+    def _verdict(self, namespace: str, pods: list[Pods]) -> Verdict:
+        pod_sets = tuple(replace(one.spec.pod_set(one.where), count=one.count) for one in pods)
         demand = demand_of(pod_sets)
         return self.judge(Workload(namespace or "default", "", pod_sets, demand))
-
-
-def _as_admitted(pods: Pods, settings: Settings) -> PodSet:
-    """With the tolerations that the webhook gives every GPU pod."""
-    pod_set = pods.spec.pod_set(pods.where)
-    added = (t for name in settings.gpus(pod_set.requests) for t in tolerations_for(settings, name))
-    placement = replace(pod_set.placement, tolerations=(*pod_set.placement.tolerations, *added))
-    return replace(pod_set, count=pods.count, placement=placement)

@@ -191,6 +191,21 @@ def test_many_shares_are_refused_because_the_gpu_is_shared():
     assert choices(runtime("autodetect"), node) == [0, 1]
 
 
+def test_under_mps_a_ceiling_does_not_allow_a_second_share():
+    node = nodes.manifest("gpu", gpus=4)
+    node["metadata"]["labels"] |= {f"{GPU}.sharing-strategy": "mps"}
+
+    assert "the GPU is shared" in refusal(runtime("4"), service(2), node)
+    assert not refusal(runtime("4"), service(1), node)
+
+
+def test_a_model_under_hami_is_judged_on_its_gpus_alone():
+    part = {"nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 30}
+
+    assert not refusal(runtime("2"), asking(GPU, **part), NODE)
+    assert "asks for 3 GPUs" in refusal(runtime("2"), asking(GPU, **part | {GPU: 3}), NODE)
+
+
 def test_no_list_of_choices_is_longer_than_a_setting_can_ask_for():
     assert choices(runtime("autodetect"), nodes.manifest("gpu", gpus=16384))[-1] == 1024
 
