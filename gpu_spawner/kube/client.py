@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -252,7 +253,9 @@ class Client:
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Content-Type": content, "User-Agent": "gpu-spawner"}
         # An in-cluster token is rotated, so it is asked for each time.
-        for setting in (await self._configuration.auth_settings()).values():
+        settings: Any = self._configuration.auth_settings()
+        # This is not a coroutine in the kubernetes_asyncio that older hub images have.
+        for setting in (await settings if inspect.isawaitable(settings) else settings).values():
             headers[setting["key"]] = setting["value"]
         if method != "GET":
             self._before_write()
