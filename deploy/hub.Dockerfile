@@ -6,6 +6,12 @@ ARG BASE
 FROM ${BASE}
 
 USER root
-RUN --mount=target=/src,readwrite pip install --no-cache-dir /src
+# Hold the base image's packages at their versions, since a newer JupyterHub would migrate the
+# hub's database. A base that is too old fails here. The two exceptions rise only if they are
+# older than setup.cfg allows.
+RUN --mount=target=/src,readwrite \
+    pip list --format=freeze --exclude gpu-spawner \
+        --exclude jupyterhub-kubespawner --exclude prometheus-client > /src/base-versions.txt \
+    && pip install --no-cache-dir --constraint /src/base-versions.txt /src
 COPY jupyterhub_config.d/ /usr/local/etc/jupyterhub/jupyterhub_config.d/
 USER 1000

@@ -46,6 +46,7 @@ class Hub:
         config: str = "",
         env: Mapping[str, str] | None = None,
         drop_ins: Path | None = None,
+        python: Path = Path(sys.executable),
     ) -> None:
         self.directory = directory.absolute()
         self.config = config
@@ -58,8 +59,9 @@ class Hub:
         self._port = port or spare_port
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._namespace = namespace
+        self._python = python
         self._base_env = {
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
             "LANG": "C.UTF-8",
             "KUBECONFIG": str(kubeconfig.absolute()),
         }
@@ -84,7 +86,7 @@ class Hub:
         """Start a stopped hub on the same database and ports. It reads its attributes afresh."""
         assert self._hub is None, "the hub is already running"
         config_file = write_private(self.directory / "jupyterhub_config.py", self._config_text())
-        command = [sys.executable, "-m", "jupyterhub", f"--config={config_file}"]
+        command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
         env = {**self._base_env, **self.env}
         self._hub = Process("JupyterHub", command, log=self.log, env=env)
         self._hub.wait_until(self._answers)
