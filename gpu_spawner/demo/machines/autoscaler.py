@@ -1,21 +1,17 @@
 """A stand-in for GKE's cluster-autoscaler, with one pool of T4 machines."""
 
-import logging
-import threading
 import time
 from collections.abc import Sequence
-from typing import Self
 
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.api import REQUEST_ERRORS, Api
+from gpu_spawner.demo.api import Api
+from gpu_spawner.demo.machines.polling import Polling
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.k8s.volume import VOLUMES
 from gpu_spawner.formats.kind import Json
-
-log = logging.getLogger(__name__)
 
 POOL_LABELS = {
     "cloud.google.com/gke-nodepool": "t4",
@@ -23,11 +19,9 @@ POOL_LABELS = {
 }
 CSI_ZONE = "topology.gke.io/zone"
 
-_POLL_SECONDS = 0.25
 
-
-class Autoscaler:
-    """Runs for one `with` block, and answers each pod that the scheduler cannot place, once.
+class Autoscaler(Polling):
+    """Answers each pod that the scheduler cannot place, once.
 
     As the real one does, it tries the pod on a template that has only the labels which the cloud
     knows. Feature discovery adds its own after the node has booted.
@@ -36,31 +30,18 @@ class Autoscaler:
     def __init__(
         self, api: Api, maximum: int, zones: Sequence[str] = ("a", "b"), boot_seconds: float = 0
     ) -> None:
+        super().__init__(api)
         self.maximum, self.boot_seconds = maximum, boot_seconds
-        self._api, self._zones = api, zones
+        self._zones = zones
         self._answered: set[str] = set()
         self._booting: list[tuple[float, Json]] = []
         self._added = 0
-        self._stopping = threading.Event()
-        self._worker = threading.Thread(target=self._work, name="autoscaler", daemon=True)
 
-    def __enter__(self) -> Self:
-        self._worker.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._stopping.set()
-        self._worker.join()
-
-    def _work(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
-            try:
-                for pod in self._api.get("/api/v1/pods", fieldSelector="spec.nodeName=")["items"]:
-                    self._answer(pod)
-                while self._booting and self._booting[0][0] + self.boot_seconds < time.monotonic():
-                    self._boot(self._booting.pop(0)[1])
-            except REQUEST_ERRORS as error:
-                log.debug("Will look at the pods again: %r", error)
+    def _step(self) -> None:
+        for pod in self._api.get("/api/v1/pods", fieldSelector="spec.nodeName=")["items"]:
+            self._answer(pod)
+        while self._booting and self._booting[0][0] + self.boot_seconds < time.monotonic():
+            self._boot(self._booting.pop(0)[1])
 
     def _answer(self, pod: Json) -> None:
         meta, record = pod["metadata"], PODS.from_json(pod)

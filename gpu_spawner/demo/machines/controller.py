@@ -1,48 +1,26 @@
 """Keep each MachineSet's Machines at its size, and boot a Node for each."""
 
-import logging
-import threading
 import time
-from typing import Self
 
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.api import REQUEST_ERRORS, Api
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.machines import objects
 from gpu_spawner.demo.machines.objects import BOOT_SECONDS, DELETE_FIRST, OWNER, path
+from gpu_spawner.demo.machines.polling import Polling
 from gpu_spawner.formats.kind import Json
 
-log = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.25
 _DEVICE_PLUGIN_SECONDS = 1
 
 
-class MachineController:
-    """Runs for one `with` block. It acts on the latest state, so any step can be tried again."""
-
+class MachineController(Polling):
     def __init__(self, api: Api) -> None:
-        self._api = api
+        super().__init__(api)
         self._first_seen: dict[str, float] = {}
-        self._stopping = threading.Event()
-        self._worker = threading.Thread(target=self._work, name="machines", daemon=True)
 
-    def __enter__(self) -> Self:
-        self._worker.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._stopping.set()
-        self._worker.join()
-
-    def _work(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
-            try:
-                for pool in self._api.get(path("machinesets"))["items"]:
-                    if BOOT_SECONDS in pool["metadata"].get("annotations", {}):
-                        self._sync(pool)
-            except (*REQUEST_ERRORS, KeyError, ValueError) as error:
-                # The dispatcher reports a MachineSet that has been edited into nonsense.
-                log.debug("Will try the pools again: %r", error)
+    def _step(self) -> None:
+        for pool in self._api.get(path("machinesets"))["items"]:
+            if BOOT_SECONDS in pool["metadata"].get("annotations", {}):
+                self._sync(pool)
 
     def _sync(self, pool: Json) -> None:
         namespace, name = pool["metadata"]["namespace"], pool["metadata"]["name"]
