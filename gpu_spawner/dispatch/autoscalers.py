@@ -1,9 +1,6 @@
 """What autoscalers have said about our pending pods, and the statuses that follow from it."""
 
-from collections.abc import Iterable, Mapping
-
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.verdict import AtCeiling, Outcome, Verdict
 from gpu_spawner.dispatch import statuses
 from gpu_spawner.formats.appwrapper.status import Status
@@ -31,12 +28,6 @@ def at_ceiling(status: Status, ceiling: str) -> Status:
 def unoffered(status: Status, ceiling: str) -> Status:
     """No node could hold it, and no machine has been offered for it or its like."""
     return at_ceiling(status, ceiling).but(notice=users.NO_MACHINE_OFFERED)
-
-
-def was_offered(status: Status, pods: Iterable[Pod], offered: Mapping[str, bool] | None) -> bool:
-    """Whether a machine is coming for one of these, or was for one that has since been recalled."""
-    seen = status.notice == users.FIRST_AT_CEILING
-    return seen or any((offered or {}).get(pod.uid) for pod in pods)
 
 
 def recalled(status: Status, ceiling: str, now: float) -> Status:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -143,9 +143,13 @@ class Steps:
             return status.but(
                 ceiling="", admittedat=moment(now)
             ) if status.ceiling else status, False
+        some_node_could = line.state.vacant.room.place(pod_sets) is not None
         if not ceiling:
             at = ceiling_shown_at(pods, self._offered, snapshot.settings, workload.admitted_at)
             if at is None or not self._passed(at):
+                return status, False
+            # A pool at zero whose first machine is on its way has not stopped.
+            if not some_node_could and self._machine_is_offered(ceilings.at_scheduler(pod_sets)):
                 return status, False
             return status.but(ceiling=ceilings.newest_node(pod_sets)), True
         if (
@@ -153,13 +157,14 @@ class Steps:
             and workload.key not in line.recalled
         ):
             # With no node that could ever hold it, there is no turn to wait for, so it times out.
-            stays = line.state.vacant.room.place(pod_sets) is not None
-            alike = (pod for one in ceilings.at_scheduler(pod_sets) for pod in self.pods_of(one))
-            if stays or autoscalers.was_offered(status, alike, self._offered):
-                return autoscalers.at_ceiling(status, ceiling), stays
-            return autoscalers.unoffered(status, ceiling), False
+            record = autoscalers.at_ceiling if some_node_could else autoscalers.unoffered
+            return record(status, ceiling), some_node_could
         # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
         return status if workload.exists else autoscalers.recalled(status, ceiling, now), True
+
+    def _machine_is_offered(self, workloads: Iterable[Workload]) -> bool:
+        offered = self._offered or {}
+        return any(offered.get(pod.uid) for one in workloads for pod in self.pods_of(one))
 
     def _passed(self, deadline: float) -> bool:
         if deadline > self.line.now:

@@ -1,10 +1,14 @@
 """What the dispatcher cannot see: nodes in an outage, and a cloud's undeclared pools."""
 
+import json
 from datetime import datetime
 
 import pytest
 from aiohttp import web
+from click.testing import CliRunner
 
+from gpu_spawner.cli import main
+from gpu_spawner.core.messages import users
 from tests.support.dispatcher import published, reaches, status
 from tests.support.manifests import pod, wrapper
 from tests.support.waiting import eventually
@@ -76,3 +80,25 @@ def test_a_cloud_at_its_ceiling_has_a_line(cluster, start_dispatcher):
     cluster.add_node("gpu-2", gpus=1, labels=CLOUD)
     eventually(lambda: pods(cluster) == {"b", "c", "d", "e"})
     assert not any("numberOfRequeueings" in status(cluster, name) for name in names[1:])
+
+
+def test_a_pool_at_zero_is_not_said_to_add_nothing_while_a_machine_is_coming(
+    cluster, start_dispatcher
+):
+    cluster.add_node("cpu", labels=CLOUD)
+    limit = {"dispatchDuration": {"limit": 3600}}
+    cluster.create_all(*(wrapper(name, schedulingSpec=limit) for name in "ab"))
+    cluster.create(wrapper("wide", gpus=2))
+    start_dispatcher()
+    autoscaler_says(cluster, "b", "TriggeredScaleUp")
+    autoscaler_says(cluster, "a", "NotTriggerScaleUp")
+    autoscaler_says(cluster, "wide", "NotTriggerScaleUp")
+    reaches(cluster, "wide", notice=users.NO_MACHINE_OFFERED)
+    assert pods(cluster) == {"a", "b", "wide"}
+    assert "ceiling" not in status(cluster, "a")
+
+    # Their time limits have not begun.
+    shown = CliRunner().invoke(
+        main, ["status", "-o", "json"], env={"KUBECONFIG": str(cluster.kubeconfig)}
+    )
+    assert [holder["ends_at"] for holder in json.loads(shown.stdout)["holders"]] == [None] * 3

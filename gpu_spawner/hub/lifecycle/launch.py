@@ -163,6 +163,7 @@ class Launch:
         ):
             if GPU in self._asked:
                 raise Refusal(NOT_OFFERED)
+            self._resolved.hope = None
             self._progress_events.notice(
                 "The GPU choice is not offered to you now, so it is left out."
             )
