@@ -167,7 +167,16 @@ class Dispatcher:
     def _wrappers(self) -> dict[str, Wrapper]:
         """The AppWrappers and gated pods of all namespaces, by workload key."""
         gated = {pod.workload.key: pod for pod in self._cluster.records(GATED_PODS)}
-        return {**self._cluster.watch(WRAPPERS).records, **gated}
+        found = {**self._cluster.watch(WRAPPERS).records, **gated}
+        snapshot = self._cluster.snapshot()
+        for key, wrapper in found.items():
+            if wrapper.workload.has_claims_to_count:
+                claimants, claims = snapshot.claimants, snapshot.claims
+                counted = claimants.workloads.get(key) or claims.counted(
+                    wrapper.workload, claimants.payers
+                )
+                found[key] = replace(wrapper, workload=counted)
+        return found
 
     def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
         """This runs in a thread, so that no size of cluster can make the leader lose its Lease."""

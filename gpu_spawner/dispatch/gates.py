@@ -23,8 +23,8 @@ class Gates:
         if pod.parent:
             return self._under_wrapper(pod, pod.parent)
         if pod.workload.phase is Phase.WAITING:
-            return _slim(self._steps.waiting(pod))
-        return _slim(self._steps.admitted(pod, {}))
+            return _slim(self._steps.waiting(pod), pod)
+        return _slim(self._steps.admitted(pod, {}), pod)
 
     def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
         key = f"{pod.meta.namespace}/{parent.workload}"
@@ -45,20 +45,22 @@ class Gates:
         others = self._steps.pods_of(holding.workload)
         after = total(other.requests for other in others if not other.finished)
         after += self._lifted[key] + pod.workload.demand
-        if allocations.snapshot.settings.gpus(after - holding.workload.demand):
+        if pod.workload.uncounted or allocations.snapshot.settings.gpus(
+            after - holding.workload.demand
+        ):
             return False
         self._lifted[key] += pod.workload.demand
         return True
 
 
-def _slim(status: Status) -> Status:
+def _slim(status: Status, pod: GatedPod) -> Status:
     """Without what the pod's own status already says, so that its changes cause no write."""
     counts = dict.fromkeys(("pending", "running", "succeeded", "failed", "generation"), 0)
     return status.but(
         conditions=(),
         queuejobstate="",
         isdispatched=False,
-        charged={},
+        charged=status.charged if pod.workload.pod_sets[0].device_claims else {},
         terms=None,
         notice="",
         **counts,

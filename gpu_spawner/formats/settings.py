@@ -96,6 +96,12 @@ def _gpu_resources(value: object) -> tuple[str, ...]:
     return names
 
 
+def _device_classes(value: object) -> object:
+    resources = convert(value, dict[str, str])
+    _gpu_resources(list(resources.values()))
+    return tuple(resources.items())
+
+
 def _allowed_kinds(value: object) -> frozenset[str]:
     for name in (names := _names(value)):
         if "/" not in name:
@@ -134,6 +140,7 @@ class _Key:
 KEYS = {
     "backend": _Key("backend", _backend),
     "gpuResources": _Key("gpu_resources", _gpu_resources),
+    "deviceClasses": _Key("device_classes", _device_classes),
     "tolerations": _Key("tolerations", _tolerations),
     "runtimeClassName": _Key("runtime_class_name", _runtime_class_name),
     "pools": _Key("pools", _pools),

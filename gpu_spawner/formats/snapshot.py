@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
+from gpu_spawner.core.fit.inventory import inventory_of
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.forest import build_forest
 from gpu_spawner.core.scaling.membership import populate
 from gpu_spawner.core.scaling.node_templates import with_learning
+from gpu_spawner.core.scheduling.claims import Claims
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
@@ -16,7 +18,9 @@ from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.k8s.priority_class import PRIORITY_CLASSES
+from gpu_spawner.formats.k8s.resource_claim import CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from gpu_spawner.formats.k8s.resource_quota import RESOURCE_QUOTAS
+from gpu_spawner.formats.k8s.resource_slice import RESOURCE_SLICES
 from gpu_spawner.formats.k8s.volume import VOLUMES
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.pools.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
@@ -34,6 +38,7 @@ _POOL_KINDS: tuple[Kind[Any], ...] = (
     LEARNED,
     *(kind for family in FAMILIES for kind in (family.pools, family.machines)),
 )
+_CLAIM_KINDS: tuple[Kind[Any], ...] = (RESOURCE_SLICES, RESOURCE_CLAIMS, CLAIM_TEMPLATES)
 _OTHER_KINDS: tuple[Kind[Any], ...] = (
     NODES,
     PODS,
@@ -46,6 +51,7 @@ _OTHER_KINDS: tuple[Kind[Any], ...] = (
     SETTINGS,
     VOLUMES,
     PRIORITY_CLASSES,
+    *_CLAIM_KINDS,
 )
 KINDS = (*_OTHER_KINDS, *_POOL_KINDS)
 
@@ -75,9 +81,31 @@ def queued_workload(wrapper: Wrapper | None) -> Workload | None:
     return wrapper.workload if wrapper and not of_a_wrapper else None
 
 
+def claims_of(source: Source) -> Claims:
+    kinds = (DEVICE_CLASSES, *_CLAIM_KINDS)
+    # Devices would all look free if their claims could not be seen, so it is all or nothing.
+    if refusal := next(
+        (source.trouble(k) for k in kinds if source.trouble(k) and not source.stale(k)), ""
+    ):
+        return Claims(unreadable=refusal)
+    classes, slices = tuple(source.records(DEVICE_CLASSES)), tuple(source.records(RESOURCE_SLICES))
+    settings = settings_of(source)
+    return Claims(
+        inventory_of(classes, slices, settings.device_classes),
+        {(one.namespace, one.name): one for one in source.records(RESOURCE_CLAIMS)},
+        {(one.namespace, one.name): one for one in source.records(CLAIM_TEMPLATES)},
+        settings.faults.get("deviceClasses", ""),
+    )
+
+
 def build_snapshot(source: Source) -> Snapshot:
     settings = settings_of(source)
-    nodes, pods = list(source.records(NODES)), list(source.records(PODS))
+    claims = claims_of(source)
+    nodes, pods = (
+        list(map(claims.inventory.equip, source.records(NODES))),
+        list(source.records(PODS)),
+    )
+    extended = frozenset(one.extended_resource for one in source.records(DEVICE_CLASSES))
     pool_objects = [found for family in FAMILIES for found in source.records(family.pools)]
     machines = {m for family in FAMILIES for m in source.records(family.machines)}
     ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
@@ -98,7 +126,7 @@ def build_snapshot(source: Source) -> Snapshot:
         settings=settings,
         volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},
         priority_classes=list(source.records(PRIORITY_CLASSES)),
-        dra_resources=frozenset(source.records(DEVICE_CLASSES)),
+        dra_resources=extended - claims.inventory.resources - {""},
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
         outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
         pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
@@ -110,4 +138,4 @@ def build_snapshot(source: Source) -> Snapshot:
             # Without these rules any namespace could claim any team.
             or settings.faults.get("namespaces", "")
         ),
-    )
+    ).with_claims(claims)

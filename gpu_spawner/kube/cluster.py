@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.k8s.lease import LEASES, Lease
@@ -109,6 +110,11 @@ class Cluster:
         if self._snapshot is None:
             self._snapshot = build_snapshot(self)
         return self._snapshot
+
+    def counted(self, workload: Workload) -> Workload:
+        """With the GPUs that its pods claim among their requests, and in its demand."""
+        has_claims = workload.has_claims_to_count
+        return self.snapshot().claims.counted(workload) if has_claims else workload
 
     @contextmanager
     def changes(self, matter: Callable[[Any], bool] = lambda _: True) -> Iterator[asyncio.Event]:

@@ -47,7 +47,7 @@ class Queue:
         backend = await self.selection.choose(request.namespace)
         with _plainly():
             self.forecast.insist_on_current()
-            return await backend.judge(backend.workload(request))
+            return await backend.judge(self.cluster.counted(backend.workload(request)))
 
     async def submit(self, request: Request) -> None:
         """Join the line. Doing so again keeps the place, and updates it if it still waits."""

@@ -34,6 +34,9 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, create, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get, create, delete]
   # With patch, one that somebody scales past its admission is scaled back, and not requeued.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

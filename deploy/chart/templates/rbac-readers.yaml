@@ -18,7 +18,7 @@ rules:
     resources: [priorityclasses]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list, watch]
   # Nodes that could be added.
   - apiGroups: [machine.openshift.io]

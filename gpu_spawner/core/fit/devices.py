@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpu_spawner.core.model import sharing
 from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.model.device import MEMORY_LABEL, MODEL_LABEL
 from gpu_spawner.core.model.settings import Settings
 
 NVIDIA = sharing.NVIDIA
@@ -18,6 +19,7 @@ _MODEL_LABELS = {
     "eks.amazonaws.com/instance-gpu-name": "eks.amazonaws.com/instance-gpu-memory",
     "karpenter.k8s.aws/instance-gpu-name": "karpenter.k8s.aws/instance-gpu-memory",
     "amd.com/gpu.product-name": "",
+    MODEL_LABEL: MEMORY_LABEL,
 }
 MODEL_LABELS = tuple(_MODEL_LABELS)
 _GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"

@@ -198,6 +198,8 @@ def line_is_old(seconds: float) -> str:
 def _unseen(unseen: Unseen) -> str:
     if unseen.what is Blind.OUTAGE:
         return f"It keeps its place until the cluster can be read again: {unseen.detail}"
+    if unseen.what is Blind.CLAIM:
+        return f"It waits until its resourceClaims can be counted: {unseen.detail}"
     if unseen.what is Blind.QUOTA:
         return f"Quota cannot be read, so nothing is admitted: {unseen.detail}"
     why = {

@@ -63,6 +63,8 @@ def explain(verdict: Verdict) -> str:
             return "We cannot see what is free right now. Your server will wait until we can."
         case Unseen(Blind.QUOTA):
             return "The quota cannot be checked right now. Your server will wait until it can be."
+        case Unseen(Blind.CLAIM):
+            return "The GPUs for this server are not set up yet. If this lasts, tell your admin."
         case Unseen(Blind.POOLS):
             return "No machine has room now, but the cluster may add one. This can take minutes."
         case Unseen():

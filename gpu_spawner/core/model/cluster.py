@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gpu_spawner.core.model.constraints import Placement, Taint
+from gpu_spawner.core.model.device import ClaimUse
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE
 from gpu_spawner.core.model.resources import NOTHING, Resources
 
@@ -95,6 +96,7 @@ class Pod:
     unschedulable: str = ""  # the scheduler's reason
     unschedulable_since: float = 0
     rejection: Rejection | None = None
+    device_claims: tuple[ClaimUse, ...] = ()
 
     @property
     def key(self) -> str:

@@ -14,6 +14,8 @@ WORKLOAD_KINDS = frozenset(
         "batch/v1/Job",
         "apps/v1/Deployment",
         "apps/v1/StatefulSet",
+        "resource.k8s.io/v1/ResourceClaim",
+        "resource.k8s.io/v1/ResourceClaimTemplate",
     }
 )
 _KNOWN_GPUS = (
@@ -45,6 +47,7 @@ class Settings:
     gpu_resources: tuple[str, ...] = ()
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
     runtime_class_name: str = ""
+    device_classes: tuple[tuple[str, str], ...] = ()  # each with the resource that it stands for
     pools: tuple[Pool, ...] = ()
     pools_complete: bool = False
     allowed_kinds: frozenset[str] = WORKLOAD_KINDS

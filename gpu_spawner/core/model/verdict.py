@@ -152,6 +152,7 @@ class Blind(Enum):
     QUOTA = auto()
     CAPACITY = auto()
     DRA = auto()
+    CLAIM = auto()  # what a claim to devices comes to
     POOLS = auto()
 
 
@@ -192,7 +193,7 @@ class Verdict:
     def admits(self) -> bool:
         """Whether the pods go to the scheduler now. An outage or unread quota admits nothing."""
         if isinstance(self.obstacle, Unseen):
-            return self.obstacle.what not in (Blind.OUTAGE, Blind.QUOTA)
+            return self.obstacle.what not in (Blind.OUTAGE, Blind.QUOTA, Blind.CLAIM)
         if isinstance(self.obstacle, NeedsNodes):
             return self.obstacle.autoscaled
         return self.outcome is Outcome.STARTS_NOW

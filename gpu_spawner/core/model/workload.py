@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.device import ClaimUse
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 
 _POD_PREFIX = "pod:"
@@ -29,6 +30,10 @@ class PodSet:
     instance_type: str = ""  # of any node that is added for it
     item: str = ""
     completions: int | None = None  # None for pods that run until they are deleted
+    device_claims: tuple[ClaimUse, ...] = ()
+    growth: int = 0  # how many more such pods their owner may add, if they have device claims
+    claimed: Resources | None = None  # the part of `requests` that is claimed, once that is known
+    room_unseen: bool = False  # only the scheduler can tell whether their claims can be met
 
 
 def demand_of(pod_sets: Iterable[PodSet]) -> Resources:
@@ -75,6 +80,7 @@ class Workload:
     labels: Mapping[str, str] = field(default_factory=dict)
     items: tuple[Item, ...] = ()
     fault: str = ""  # why it could not be read
+    uncounted: str = ""  # why it is not yet known what its claims come to
     priority: int = 0
     created: float = 0
     # `created` has whole seconds. Ties are broken by when the dispatcher first saw it, and until
@@ -112,6 +118,10 @@ class Workload:
     def hides_pods(self) -> bool:
         """Whether it has pods that we cannot label, and so will never see as its own."""
         return any(pod_set.item.startswith(_UNLABELLED) for pod_set in self.pod_sets)
+
+    @property
+    def has_claims_to_count(self) -> bool:
+        return any(pods.device_claims and pods.claimed is None for pods in self.pod_sets)
 
     @property
     def object_name(self) -> str:

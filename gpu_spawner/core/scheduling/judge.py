@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gpu_spawner.core.fit.obstacle import find_obstacle
 from gpu_spawner.core.fit.room import Room
+from gpu_spawner.core.model.device import CLASS_RESOURCE
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     STARTS_NOW,
@@ -28,8 +29,6 @@ from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
-_DRA_CLASS = "deviceclass.resource.kubernetes.io/"
-
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """The verdict on `workload`, given who holds what. It takes nothing."""
@@ -42,7 +41,8 @@ def judge(allocations: Allocations, workload: Workload) -> Verdict:
         unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
         return room if room.outcome.refused else unseen
     if shape.fault:
-        return Verdict(Outcome.INVALID, shape.fault)
+        passing = isinstance(shape.fault, Unseen)
+        return Verdict(Outcome.UNKNOWN if passing else Outcome.INVALID, shape.fault)
     room = judge_room(allocations, workload)
     if room.outcome is Outcome.NO_GPUS:
         return room
@@ -108,7 +108,8 @@ def way_to_run(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdic
         return _outage(outage)
     if unseen := allocations.snapshot.capacity_unseen:
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, unseen))
-    if allocations.room.place(pod_sets) is not None:
+    seen = not any(pods.room_unseen for pods in pod_sets)
+    if seen and allocations.room.place(pod_sets) is not None:
         return STARTS_NOW
     return way_without_room(allocations, pod_sets)
 
@@ -116,6 +117,8 @@ def way_to_run(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdic
 def way_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict | None:
     """The verdict on pods that could run on something other than the nodes that we see."""
     snapshot = allocations.snapshot
+    if any(pods.room_unseen for pods in pod_sets):
+        return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, _from_dra(snapshot, pod_sets)))
     if snapshot.pools_outage:
         return None
     if plan := allocations.growth.plan(allocations.room, pod_sets):
@@ -136,8 +139,10 @@ def hopes_for_unseen_pool(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> b
 
 
 def _from_dra(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> str:
-    devices = _devices(pod_sets)
-    return next((d for d in devices if d in snapshot.dra_resources or d.startswith(_DRA_CLASS)), "")
+    if any(pods.room_unseen for pods in pod_sets):
+        return "what it claims, and only the scheduler can tell which devices would do"
+    unseen = snapshot.dra_resources
+    return next((d for d in _devices(pod_sets) if d in unseen or d.startswith(CLASS_RESOURCE)), "")
 
 
 def _devices(pod_sets: tuple[PodSet, ...]) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gpu_spawner.core.fit.devices import GpuModel, model_on
+from gpu_spawner.core.model.device import MODEL_LABEL
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.allocations import Allocations
@@ -35,6 +36,8 @@ def offers(allocations: Allocations, priority: int = 0) -> list[Offer]:
             offer,
             total=offer.total + sum(count for _, count, _ in nodes),
             free=offer.free + sum(spare for _, _, spare in nodes),
+            # A label that nodes really have serves both for limits and for claims.
+            model=model if offer.model.label == MODEL_LABEL else offer.model,
             # A second share of a time-sliced GPU is no more GPU than the first.
             most=max(offer.most, 1 if model.shared else max(nodes)[0]),
         )

@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
-from gpu_spawner.core.model.verdict import Fault
+from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.teams import find_fault, teams_of
 from gpu_spawner.core.scheduling.snapshot import Snapshot
@@ -18,7 +18,7 @@ class Shape:
     pod_sets: tuple[PodSet, ...]  # resolved
     teams: Teams
     demand: Resources
-    fault: Fault | None = None
+    fault: Fault | Unseen | None = None  # what keeps it out, whatever is free
     namespace: str = ""  # only if that has a ResourceQuota
     namespace_demand: Resources = NOTHING  # what the ResourceQuota would count
     time_limit: float | None = None
@@ -38,7 +38,8 @@ class Shapes:
             snapshot.resolve(workload.namespace, workload.pod_sets),
             teams_of(workload, snapshot.forest, snapshot.settings),
             workload.demand,
-            find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace),
+            find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace)
+            or (Unseen(Blind.CLAIM, workload.uncounted) if workload.uncounted else None),
             workload.namespace if limited else "",
             _namespace_demand(workload) if limited else NOTHING,
             workload.time_limit,

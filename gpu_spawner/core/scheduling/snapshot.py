@@ -5,15 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_spawner.core.fit.as_created import as_created
+from gpu_spawner.core.fit.inventory import takes_limits
 from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
 from gpu_spawner.core.model.own_namespace import OwnNamespace
 from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.settings import Settings, covers
 from gpu_spawner.core.model.verdict import Obstacle, VolumeElsewhere
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
 from gpu_spawner.core.quota.tree import Forest
+from gpu_spawner.core.scheduling.claims import Claimants, Claims
 
 # A node with one of these labels is in a managed pool. An autoscaler may grow that pool, and there
 # may be other pools at zero that no node shows.
@@ -40,7 +43,9 @@ class Snapshot:
     settings: Settings = field(default_factory=Settings)
     volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # by namespace, claim
     priority_classes: Sequence[PriorityClass] = ()
-    dra_resources: frozenset[str] = frozenset()
+    dra_resources: frozenset[str] = frozenset()  # that a class supplies, from devices unseen
+    claims: Claims = field(default_factory=Claims)
+    claimants: Claimants = field(default_factory=Claimants)  # as they are in the lists above
     pools: Sequence[Pool] = ()
     autoscaler: bool = False
     # What the dispatcher may do, and in which namespaces.
@@ -74,6 +79,16 @@ class Snapshot:
         """Those that have a ResourceQuota."""
         return frozenset(quota.namespace for quota in self.namespace_quotas)
 
+    def with_claims(self, claims: Claims) -> "Snapshot":
+        """This snapshot, with the devices that its pods and workloads claim counted in them."""
+        found = claims.claimants(self.pods, self.workloads)
+        pods, workloads = self.pods, self.workloads
+        if found.pods:
+            pods = [*(pod for pod in pods if not pod.device_claims), *found.pods.values()]
+        if found.workloads:
+            workloads = [found.workloads.get(one.key, one) for one in workloads]
+        return replace(self, pods=pods, workloads=workloads, claims=claims, claimants=found)
+
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)
 
@@ -106,6 +121,10 @@ class Snapshot:
             Volume("", self.volumes[one].reach) for one in claims if one in self.volumes
         )
         placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
+        for resource in sorted(self.claims.inventory.resources):
+            if pod_set.requests[resource] > (pod_set.claimed or NOTHING)[resource]:
+                selectors = (*placement.selectors, takes_limits(resource))
+                placement = replace(placement, selectors=selectors)
         return PodSet(
             pod_set.requests,
             pod_set.count,
@@ -113,4 +132,5 @@ class Snapshot:
             priority,
             preempts=preempts,
             instance_type=pod_set.instance_type,
+            room_unseen=pod_set.room_unseen,
         )

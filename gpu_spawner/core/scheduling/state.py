@@ -21,7 +21,13 @@ T = TypeVar("T")
 
 # A change to any of these can alter every workload's team or shape.
 _rules = attrgetter(
-    "forest", "settings", "volumes", "priority_classes", "limited_namespaces", "own_namespace"
+    "forest",
+    "settings",
+    "volumes",
+    "priority_classes",
+    "limited_namespaces",
+    "own_namespace",
+    "claims.inventory.resources",
 )
 
 
@@ -65,6 +71,11 @@ class ClusterState:
         for cached in ("borrowed_gpus", "at_scheduler"):
             vars(new).pop(cached, None)
         new.snapshot = snapshot
+        was, now = self.snapshot.claimants, snapshot.claimants
+        changes = Changes(
+            _with_claimants(changes.pods, was.pods, now.pods),
+            _with_claimants(changes.workloads, was.workloads, now.workloads),
+        )
         gone = [self._pods[key] for key in changes.pods if key in self._pods]
         come = [pod for pod in changes.pods.values() if pod]
         new._index(changes, gone, come)
@@ -192,6 +203,16 @@ def _belongs(pod: Pod, workload: Workload) -> bool:
 
 def _competes(pod: Pod) -> bool:
     return bool(pod.placement and not pod.member and not pod.terminating)
+
+
+def _with_claimants(
+    changes: Mapping[str, T | None], was: Mapping[str, T], now: Mapping[str, T]
+) -> Mapping[str, T | None]:
+    """A claim, its template or a slice can change a record whose own object has not changed."""
+    if not (was or now):
+        return changes
+    differing = {key: one for key, one in now.items() if key in changes or was.get(key) != one}
+    return {**dict.fromkeys(was.keys() - now.keys()), **changes, **differing}
 
 
 def _updated(known: dict[str, T], changes: Mapping[str, T | None]) -> dict[str, T]:

@@ -67,14 +67,17 @@ def _read(pod: PodObject) -> GatedPod | None:
     status = Status() if GATE in gates and status.canrun else status
     if GATE not in gates:
         status = status.but(state=RUNNING, canrun=True)
-    pod_set = pod.spec.pod_set()
+    pod_set = pod.spec.pod_set(made=pod.status.made_claims)
+    recorded = as_recorded(meta, status)
     workload = replace(
-        as_recorded(meta, status),
+        recorded,
         name=own_workload(meta.name),
         # The admin sets a namespace's team. A pod's own labels are the tenant's to choose.
         labels={},
         pod_sets=(pod_set,),
-        demand=pod_set.requests,
+        demand=pod_set.requests.at_least(recorded.demand)
+        if pod_set.device_claims
+        else pod_set.requests,
         exists=True,
         absent=False,
     )

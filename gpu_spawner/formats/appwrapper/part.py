@@ -72,7 +72,7 @@ class Part:
 
 
 def has_devices(pods: Pods) -> bool:
-    return any(map(is_extended, pods.first.requests))
+    return bool(pods.first.device_claims) or any(map(is_extended, pods.first.requests))
 
 
 def up_to(pods: Pods, most: int | None, field: str) -> Pods:

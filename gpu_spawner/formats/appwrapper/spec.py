@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
+from gpu_spawner.core.model.device import Claim
 from gpu_spawner.core.model.resources import POD_SLOT, Resources
 from gpu_spawner.core.model.workload import Item, Phase, PodSet, Workload, demand_of
+from gpu_spawner.core.scheduling.claims import with_own_claims
 from gpu_spawner.formats.appwrapper import kinds, templates
 from gpu_spawner.formats.appwrapper.limits import bad_limit
 from gpu_spawner.formats.appwrapper.part import Part, Uncounted
@@ -21,7 +23,16 @@ from gpu_spawner.formats.bounds import (
 )
 from gpu_spawner.formats.k8s.credentials import credentials_in
 from gpu_spawner.formats.k8s.pod_spec import Requirements
-from gpu_spawner.formats.kind import Fields, FormatError, Json, Object, convert, without_blanks
+from gpu_spawner.formats.k8s.resource_claim import CLAIM_TEMPLATES, RESOURCE_CLAIMS
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    Object,
+    convert,
+    without_blanks,
+)
 
 MAX_ITEMS = 100
 MAX_POD_SETS = 100
@@ -118,7 +129,7 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         _check_count(len(pod_sets))
     _check_pods(pod_sets)
     scheduling = spec.scheduling_spec
-    return replace(
+    workload = replace(
         workload,
         items=tuple(items),
         pod_sets=tuple(pod_sets),
@@ -129,6 +140,21 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
         min_available=clamped(scheduling.min_available),
         start_within=scheduling.requeuing.allowance(status.requeues),
     )
+    return with_own_claims(workload, _claims(spec, RESOURCE_CLAIMS), _claims(spec, CLAIM_TEMPLATES))
+
+
+def _claims(spec: WrapperSpec, kind: Kind[Claim]) -> dict[str, Claim]:
+    found = {}
+    for index, entry in enumerate(spec.resources.items):
+        manifest, resource = entry.generictemplate, kind.resource
+        if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
+            try:
+                claim = kind.from_json(manifest)
+            except FormatError as error:
+                where = f"spec.resources.GenericItems[{index}].generictemplate"
+                raise FormatError(f"{where}.{error}") from None
+            found[claim.name] = claim
+    return found
 
 
 def _check_numbers(spec: WrapperSpec) -> None:
@@ -218,7 +244,12 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
         if waiting and not demand_of(declared)[why.resource]:
             raise FormatError(f"{why}, or declare its pods in {where}.custompodresources.")
     exact = exact and not uncounted
-    shown = [pods.first for pods in counted]
+    shown = [
+        replace(pods.first, growth=pods.most - pods.first.count)
+        if pods.first.device_claims
+        else pods.first
+        for pods in counted
+    ]
     demand = kinds.largest(counted).at_least(demand_of(declared))
     if not shown:
         return declared, demand, exact

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Toleration
+from gpu_spawner.core.model.device import ClaimUse
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Item, PodSet, Workload
 from gpu_spawner.formats.bounds import MAX_INT, MAX_REPLICAS
@@ -31,6 +32,9 @@ class _Pods(_Stored, frozen=True):
     preempts: bool = True
     claims: tuple[str, ...] = ()
     instance_type: str = ""
+    claimed: dict[str, int] | None = None
+    shared_claims: tuple[str, ...] = ()
+    room_unseen: bool = False
 
 
 class _Item(_Stored, frozen=True):
@@ -112,6 +116,9 @@ def _write_pods(pods: PodSet) -> _Pods:
         preempts=pods.preempts,
         claims=pods.claims,
         instance_type=pods.instance_type,
+        claimed=None if pods.claimed is None else dict(pods.claimed),
+        shared_claims=tuple(use.claim for use in pods.device_claims if use.shared),
+        room_unseen=pods.room_unseen,
     )
 
 
@@ -125,6 +132,9 @@ def _read_pods(pods: _Pods) -> PodSet:
         count=pods.count,
         requests=Resources(pods.requests),
         limits=Resources(pods.limits),
+        claimed=None if pods.claimed is None else Resources(pods.claimed),
+        device_claims=tuple(map(ClaimUse, pods.shared_claims)),
+        room_unseen=pods.room_unseen,
         completions=pods.completions,
         placement=Placement(tuple(Toleration(*one) for one in pods.tolerations), tuple(selectors)),
         priority=pods.priority,

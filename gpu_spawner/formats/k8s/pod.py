@@ -19,11 +19,21 @@ TEAMS_ANNOTATION = "gpu-spawner/teams"
 _LONGEST_MESSAGE = 1000
 
 
+class _MadeClaim(Fields):
+    name: str = ""
+    resource_claim_name: str = ""
+
+
 class _Status(Fields):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
     conditions: list[Condition] = []
+    resource_claim_statuses: list[_MadeClaim] = []
+
+    @property
+    def made_claims(self) -> dict[str, str]:
+        return {one.name: one.resource_claim_name for one in self.resource_claim_statuses}
 
 
 class PodObject(Object):
@@ -55,6 +65,7 @@ def _read(pod: PodObject) -> Pod:
         unschedulable=(refusal.message or refusal.reason) if refusal else "",
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
         rejection=_rejection(pod) if pod.status.phase == "Failed" else None,
+        device_claims=spec.device_claims(pod.status.made_claims) if spec.resource_claims else (),
     )
 
 

@@ -1,5 +1,6 @@
 """A pod's spec: what it requests, and where it may go."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from gpu_spawner.core.model import constraints
+from gpu_spawner.core.model.device import CLASS_RESOURCE, ClaimUse, DeviceRequest
 from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources, is_extended
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
@@ -90,6 +92,12 @@ class Gate(Fields):
     name: str = ""
 
 
+class PodClaim(Fields):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class _Amounts(msgspec.Struct):
     """The parts of a spec that say how much it takes."""
 
@@ -151,6 +159,7 @@ class PodSpec(Fields):
     preemption_policy: str = ""
     scheduling_gates: list[Gate] = []
     volumes: list[Volume] = []
+    resource_claims: list[PodClaim] = []
 
     def requests(self, where: str) -> Resources:
         written = self._amounts()
@@ -186,16 +195,37 @@ class PodSpec(Fields):
         asked = (one.resources.requested(where) for one in self.init_containers + self.containers)
         return tuple(sorted({r for own in asked for r in own if own[r] > 1 and is_extended(r)}))
 
-    def pod_set(self, where: str = "spec") -> PodSet:
+    def device_claims(self, made: Mapping[str, str] | None = None) -> tuple[ClaimUse, ...]:
+        """`made` has the claims that were made from templates, by the pod's names for them."""
+        uses = [
+            ClaimUse(
+                one.resource_claim_name or (made or {}).get(one.name, ""),
+                one.resource_claim_template_name,
+            )
+            for one in self.resource_claims
+        ]
+        return (
+            *(use for use in uses if not use.shared),
+            *dict.fromkeys(u for u in uses if u.shared),
+        )
+
+    def pod_set(self, where: str = "spec", made: Mapping[str, str] | None = None) -> PodSet:
+        requests = self.requests(where)
+        by_class = (
+            ClaimUse(requests=((DeviceRequest(name.removeprefix(CLASS_RESOURCE), count),),))
+            for name, count in requests.items()
+            if name.startswith(CLASS_RESOURCE)
+        )
         claims = (volume.persistent_volume_claim for volume in self.volumes)
         return PodSet(
-            requests=self.requests(where),
+            requests=requests,
             placement=replace(self.placement(), several=self._several(where)),
             priority=self.priority,
             priority_class=self.priority_class_name,
             preempts=self.preemption_policy != "Never",
             limits=self.limits(where),
             claims=tuple(claim.claim_name for claim in claims if claim),
+            device_claims=(*self.device_claims(made), *by_class),
         )
 
 

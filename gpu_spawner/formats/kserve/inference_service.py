@@ -52,7 +52,6 @@ class ComponentSpec(ServingPod):
     max_replicas: int = 0
     annotations: dict[str, Scalar] = {}
     worker_spec: Workers | None = None
-    resource_claims: list[Json] = []
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,7 +114,8 @@ class Wrappers(Backend):
             state = State.WAITING
         progress = Progress(state, status.reason, status.message, status.notice)
         progress = DELETED if wrapper.meta.deletion_timestamp else progress
-        return Ticket(self, self.kind.resource, wrapper.meta, wrapper.workload, progress)
+        workload = self.cluster.counted(wrapper.workload)
+        return Ticket(self, self.kind.resource, wrapper.meta, workload, progress)
 
     def _placed(self, wrapper: Wrapper) -> bool:
         """A bare pod is seen in our own cache sooner than a controller reports on it."""
