@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import machines, nodes, ports, serving
+from gpu_spawner.demo import devices, machines, nodes, ports, serving
 from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.demo.workspace import Connection, Workspace
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper import crds
+from gpu_spawner.formats.k8s.device_class import API
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ NODES = (
         product="NVIDIA-A100-SXM4-80GB",
         gpu_memory_mib=81920,
     ),
+    # Its GPUs are in a ResourceSlice, and not in its capacity.
+    nodes.manifest("gpu-l4", cpu="16", memory="64Gi", taints=[nodes.GPU_TAINT]),
 )
 POOL = machines.pool_manifest(
     "gpu-l40s", maximum=2, gpus=1, labels=nodes.gpu_labels(1, "NVIDIA-L40S", 46068)
@@ -77,6 +80,8 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
         stack.enter_context(Kubelet(plane.api, workspace.homes))
         for node in NODES:
             nodes.add(plane.api, node)
+        plane.api.create(f"/apis/{API}/deviceclasses", devices.DEVICE_CLASS)
+        plane.api.create(f"/apis/{API}/resourceslices", devices.slice_manifest("gpu-l4", gpus=2))
         stack.enter_context(machines.MachineController(plane.api))
         plane.api.create(machines.path("machinesets", NAMESPACE), POOL)
         plane.api.create(f"/api/v1/namespaces/{NAMESPACE}/configmaps", _SETTINGS)

@@ -1,6 +1,7 @@
 """On random clusters, the verdict is starts-now exactly when kube-scheduler binds the pod."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -9,11 +10,13 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.judge import judge
+from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
 from gpu_spawner.formats.appwrapper.templates import equip
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
+from tests.support.claims import MEMORY, PRODUCT, choice, claiming, template
 from tests.support.manifests import GPU, GPU_TAINT, pod_spec
 from tests.support.records import ZONE, allocations_in
 from tests.support.waiting import eventually, soon
@@ -86,7 +89,61 @@ async def test_starts_now_exactly_when_the_scheduler_binds(cluster, seed):
     assert seen.keys() == {"starts-now", "preempts", "waits-for-capacity", "never-fits"}, seen
 
 
-async def decision(cluster, name):
+@pytest.mark.parametrize("seed", range(2))
+async def test_the_same_holds_for_claims_beside_limits(cluster, seed):
+    dice = Dice(seed)
+    asks = {
+        "one": choice(1),
+        "three": choice(3),
+        "l4": choice(2, f"{PRODUCT} == 'NVIDIA L4'"),
+        "large": choice(1, f"{MEMORY}.compareTo(quantity('40Gi')) >= 0"),
+        "absent": choice(1, f"{PRODUCT} == 'Tesla T4'"),
+        "five": choice(5),
+    }
+    cluster.create_all(DEVICE_CLASS, *(template(name, one) for name, one in asks.items()))
+    cards = [("NVIDIA L4", "24Gi"), ("NVIDIA H100", "80Gi"), ("NVIDIA L4", "24Gi")]
+    for name, card in zip(NODES, cards, strict=False):
+        cluster.create(slice_manifest(name, dice.choice([2, 3, 4]), *card, generation=2))
+        cluster.create(slice_manifest(name, 8, *card))
+        cluster.add_node(name)
+    cluster.add_node("plugin", gpus=2)
+    cluster.create(pod("last", pod_spec(nodeSelector={"kubernetes.io/hostname": "plugin"})))
+    await decision(cluster, "last")
+    running, seen = [], Counter()
+
+    def in_step():
+        pods, claims = names(cluster.list("Pod")), cluster.list("ResourceClaim")
+        held = {f"resourceclaim/{name}" for name in names(claims)}
+        owners = {one["metadata"]["ownerReferences"][0]["name"] for one in claims}
+        return owners <= pods and {one.name for one in view.snapshot().pods} == pods | held
+
+    async with await Client.connect(cluster.kubeconfig) as client, Cluster(client) as view:
+        await view.answered()
+        for index in range(30):
+            await soon(in_step)
+            name, spec = f"probe-{index}", claiming(pod_spec(), dice.choice(list(asks)))
+            if dice.chance(0.25):
+                spec = pod_spec(dice.choice([1, 2, 3]))
+            work = Workload(cluster.namespace, name, (convert(spec, PodSpec).pod_set(),))
+            verdict = judge(allocations_in(view.snapshot()), view.counted(work))
+
+            cluster.create(pod(name, spec))
+            bound, said = await decision(cluster, name, "cannot allocate|Insufficient")
+            starts = verdict.outcome is Outcome.STARTS_NOW
+            assert bound == starts, f"We said {verdict}, and the scheduler {said}, for {spec}"
+
+            seen[verdict.outcome] += 1
+            if bound:
+                running.append(name)
+            else:
+                cluster.delete("Pod", name)
+            if len(running) > 4:
+                cluster.delete("Pod", running.pop(0))
+
+    assert seen.keys() == {"starts-now", "waits-for-capacity", "never-fits"}, seen
+
+
+async def decision(cluster, name, final=""):
     """Whether the scheduler bound the pod, and its words. A nomination is not yet a decision."""
 
     def decided():
@@ -94,7 +151,12 @@ async def decision(cluster, name):
         for condition in status.get("conditions", ()):
             if condition["type"] == "PodScheduled" and condition["status"] == "True":
                 return True, "bound it"
-            if condition.get("reason") == "Unschedulable" and "nominatedNodeName" not in status:
+            refused = condition.get("reason") == "Unschedulable"
+            if (
+                refused
+                and re.search(final, condition["message"])
+                and "nominatedNodeName" not in status
+            ):
                 return False, f'said "{condition["message"]}"'
         return None
 
