@@ -4,11 +4,12 @@ import re
 from hashlib import sha256
 
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
-from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.kind import Json, convert
 from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.overview import SERVER, USER
@@ -27,9 +28,10 @@ def name_for(pod_name: str) -> str:
     return f"{readable}-{sha256(pod_name.encode()).hexdigest()[:16]}"
 
 
-def request(spawner: SpawnerBase, pod: Json, team: str, settings: Settings) -> Request:
-    labels = pod["metadata"].get("labels") or {}
+def request(spawner: SpawnerBase, pod: Json, team: str, cluster: Cluster) -> Request:
+    settings, labels = cluster.settings, pod["metadata"].get("labels") or {}
     has_gpus = any(gpus_of(container, settings) for container in containers(pod["spec"]))
+    has_gpus = has_gpus or claims_gpus(pod, spawner, cluster)
     return Request(
         name=name_for(spawner.pod_name),
         namespace=spawner.namespace,
@@ -42,6 +44,17 @@ def request(spawner: SpawnerBase, pod: Json, team: str, settings: Settings) -> R
         attended=True,
         labels=HUB_LABELS | {key: labels[key] for key in (USER, SERVER) if key in labels},
         annotations={USER: spawner.user.name, SERVER: spawner.name},
+    )
+
+
+def claims_gpus(pod: Json, spawner: SpawnerBase, cluster: Cluster) -> bool:
+    """A claim that cannot be counted yet is taken for one to GPUs, if the cluster shows any DRA."""
+    if not pod["spec"].get("resourceClaims"):
+        return False
+    claims = cluster.snapshot().claims
+    need = claims.need(spawner.namespace, convert(pod["spec"], PodSpec).device_claims())
+    return bool(
+        cluster.settings.gpus(need.amounts) or (need.uncounted and claims.inventory.classes)
     )
 
 

@@ -70,6 +70,10 @@ spec:
             !variables.notGpuSuffixes.exists(suffix, name.endsWith(suffix)))))
       reason: Forbidden
       message: GPUs in this namespace are given out by a queue. Submit this in an AppWrapper.
+    # What a claim is for is in another object, which a policy cannot read.
+    - expression: size(variables.pod.?resourceClaims.orValue([])) == 0
+      reason: Forbidden
+      message: GPUs in this namespace are given out by a queue. Submit this in an AppWrapper.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

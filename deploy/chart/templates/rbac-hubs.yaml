@@ -14,6 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
+  # A server's GPUs, on nodes that give them out through DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, create]
   # A server's place in Kueue's line.
   - apiGroups: [visibility.kueue.x-k8s.io]
     resources: [localqueues/pendingworkloads]

@@ -1,11 +1,14 @@
 """Asking the API server what it would make of a pod, before the pod joins the line."""
 
 from gpu_spawner.formats.k8s import refusal
+from gpu_spawner.formats.k8s.gpu_claim import Way
 from gpu_spawner.formats.k8s.gpu_pod import containers
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.kube.claim_templates import ensure_template
 from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.kube.cluster import Cluster
 
 _PLACEMENT = ("tolerations", "nodeSelector", "affinity")
 
@@ -32,6 +35,17 @@ async def dry_run(client: Client, pod: Json) -> Json:
         raise Refusal(
             f"The cluster's rules do not allow this server: {refusal.gist(error.message)} "
             f"Change your choice, or ask your hub's admin."
+        ) from None
+
+
+async def give_gpus(cluster: Cluster, pod: Json, way: Way) -> None:
+    way.give(pod["spec"], cluster.settings)
+    try:
+        if way.template:
+            await ensure_template(cluster, pod["metadata"]["namespace"], way.template)
+    except ApiError as error:
+        raise Refusal(
+            f"Your GPUs could not be requested. Try again, or tell your hub's admin: {error.advice}"
         ) from None
 
 

@@ -195,7 +195,8 @@ class Launch:
         spawner, choices = self._spawner, self._choices
         await self._finish(pod)
         team = choices.team(spawner.user_options)
-        if choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec")):
+        heavy = choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec"))
+        if heavy or wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
             await self._check(pod, team)
             if choices.backend.queues:
                 self._accepted()
@@ -246,6 +247,7 @@ class Launch:
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
             raise Refusal(trial.sentence, trial.verdict.outcome.value)
         self.workload = trial.workload
+        await admission.give_gpus(queue.cluster, pod, trial.way)
         if not self._choices.backend.queues and trial.verdict.obstacle:
             self._may_find_no_room = True
             self._progress_events.notice(trial.sentence)

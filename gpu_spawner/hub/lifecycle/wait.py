@@ -114,7 +114,7 @@ class Wait:
         the kubelet waits for the Secret.
         """
         spawner, queue = self._spawner, self._queue
-        await queue.submit(wrappers.request(spawner, pod, team, queue.cluster.settings))
+        await queue.submit(wrappers.request(spawner, pod, team, queue.cluster))
         if ticket := wrappers.find(spawner, queue):
             await secret.write(queue.cluster.client, ticket, self._secret)
 

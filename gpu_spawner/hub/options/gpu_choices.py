@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpu_spawner.core.fit.devices import NVIDIA, GpuModel, tolerations_for
@@ -14,6 +14,7 @@ from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
+from gpu_spawner.formats.k8s.gpu_claim import Way, ways_to_give
 from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, settle_gpus, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
@@ -34,6 +35,7 @@ class Trial:
     heavy: bool  # whether it would go through the queue
     capped: str = ""  # the sentence that refuses it, if it exceeds `max_gpus_per_user`
     keeps_place: bool = False  # it is refused for now, but is what already waits in line
+    way: Way = field(default_factory=Way)  # in which the pod would get its GPUs
 
     @property
     def sentence(self) -> str:
@@ -157,10 +159,18 @@ class GpuChoices:
         return trial
 
     async def judge(self, pod: Json, team: str) -> Trial:
-        workload = self.backend.workload(
-            wrappers.request(self.spawner, pod, team, self.queue.cluster.settings)
-        )
-        heavy = self.is_heavy(workload.demand)
+        """The trial of whichever way of giving it its GPUs would start it soonest."""
+        inventory = self.allocations.snapshot.claims.inventory
+        ways = ways_to_give(pod["spec"], self.queue.cluster.settings, inventory)
+        trials = [replace(await self._judge(pod, team, way), way=way) for way in ways]
+        return min(trials, key=_rank)
+
+    async def _judge(self, pod: Json, team: str, way: Way) -> Trial:
+        cluster, pod = self.queue.cluster, deepcopy(dict(pod))
+        way.give(pod["spec"], cluster.settings)
+        request = wrappers.request(self.spawner, pod, team, cluster)
+        workload = cluster.counted(way.foreseen(self.backend.workload(request)))
+        heavy = self.is_heavy(workload.demand) or wrappers.claims_gpus(pod, self.spawner, cluster)
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
         if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
@@ -184,7 +194,7 @@ class GpuChoices:
             ticket = wrappers.find(other, self.queue)
             submitted = ticket.workload if ticket else None
             workload = other.launch.workload if other.launch else submitted
-            held += self._gpus(workload) if workload else 0
+            held += self._gpus(self.queue.cluster.counted(workload)) if workload else 0
         return held
 
     def is_heavy(self, requests: Resources) -> bool:

@@ -6,15 +6,21 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_spawner.core.fit.inventory import Inventory
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Node, Pod
 from gpu_spawner.core.model.constraints import CORDON, Placement
+from gpu_spawner.core.model.device import Claim, ClaimUse, DeviceRequest
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
+from gpu_spawner.core.scheduling.claims import Claims
 from gpu_spawner.core.scheduling.line import Line, walk
 from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.demo.devices import DEVICE_CLASS, DRIVER, slice_manifest
+from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.k8s.resource_slice import RESOURCE_SLICES
 from tests.support.manifests import GPU
 from tests.support.pools import pool
 from tests.support.records import NAMESPACE, node, pod, pod_set, quota, snapshot, workload
@@ -128,6 +134,46 @@ class World:
         return snapshot(*self.records.values(), **self.fields)
 
 
+class WorldWithClaims(World):
+    """Its claims, templates and slices change by themselves, with no event for any pod."""
+
+    def __init__(self, seed):
+        self.claims, self.templates = {}, {}
+        super().__init__(seed)
+        self.put(node("d"))
+        self.slices()
+
+    def slices(self):
+        found = RESOURCE_SLICES.from_json(slice_manifest("d", self.pick(0, 2, 4, 4)))
+        self.inventory = Inventory([DEVICE_CLASSES.from_json(DEVICE_CLASS)], [found])
+
+    def claim(self):
+        name, count = self.pick(*"xy"), self.pick(1, 2)
+        devices = tuple((DRIVER, "d", f"gpu-{n}") for n in range(self.pick(0, count)))
+        claim = Claim(NAMESPACE, name, ((DeviceRequest(DRIVER, count),),), devices)
+        known = self.pick(self.claims, self.templates)
+        known[NAMESPACE, name] = claim
+        if self.chance.random() < 0.2:
+            del known[NAMESPACE, name]
+
+    def claimant(self):
+        name, one = f"c{self.chance.randrange(5)}", self.pick(*"xy")
+        uses = (self.pick(ClaimUse(one), ClaimUse(template=one)),)
+        work = workload(pod_set(device_claims=uses), name=name, team="a", uid="first")
+        member = self.pick(None, Membership(name))
+        self.put(self.pick(work, work, pod("d", name=name, member=member, device_claims=uses)))
+
+    def change(self):
+        self.pick(*[super().change, self.claim, self.claimant] * 3, self.slices)()
+
+    def snapshot(self):
+        plain = super().snapshot()
+        self.before, self.plain = getattr(self, "plain", plain), plain
+        claims = Claims(self.inventory, dict(self.claims), dict(self.templates))
+        equipped = replace(plain, nodes=list(map(self.inventory.equip, plain.nodes)))
+        return equipped.with_claims(claims)
+
+
 def between(before, after):
     def changed(old, new):
         old, new = ({one.key: one for one in records} for records in (old, new))
@@ -154,6 +200,22 @@ def test_a_pass_on_a_kept_state_equals_a_pass_from_nothing(seed):
         assert decisions(quick) == decisions(whole)
         assert list(places_in(quick.finish()).items()) == list(places_in(whole).items())
         assert decisions(quick) == decisions(whole)
+        world.carry_out(whole)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_same_holds_as_claims_and_slices_change(seed):
+    world = WorldWithClaims(seed)
+    state = ClusterState(world.snapshot())
+    for _ in range(50):
+        world.change()
+        now = world.snapshot()
+        state = state.after(now, between(world.before, world.plain))
+
+        quick, whole = Line(state, NOW).finish(), walk(now, NOW)
+
+        assert state.holdings == whole.state.holdings
+        assert list(places_in(quick).items()) == list(places_in(whole).items())
         world.carry_out(whole)
 
 

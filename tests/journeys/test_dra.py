@@ -1,0 +1,43 @@
+"""Notebooks, batch work and model servers on DRA nodes, beside a device plugin's, in one quota."""
+
+from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
+from tests.support.claims import choice, claiming, template
+from tests.support.dispatcher import reaches
+from tests.support.manifests import GPU, model, pod, quota, settings, wrapper
+from tests.support.waiting import eventually
+
+
+def claimant(name, source):
+    made = pod(name)
+    return made | {"spec": claiming(made["spec"], source)}
+
+
+def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
+    cluster.add_node("plugin", gpus=1, labels=model("Tesla-T4"))
+    cluster.add_node("dra")
+    cluster.create_all(
+        DEVICE_CLASS, slice_manifest("dra", 4), *quota(3, {"default": 3}), settings(timeLimit="1h")
+    )
+    hub = start_hub()
+
+    hub.start("ada", {"gpu": 2, "gpu_model": "NVIDIA-L4"})
+    hub.wait_until_ready("ada")
+    assert cluster.get("Pod", "jupyter-ada")["spec"]["nodeName"] == "dra"
+    [claim] = cluster.list("ResourceClaim")
+    assert len(claim["status"]["allocation"]["devices"]["results"]) == 2
+    found = reaches(cluster, "jupyter-ada", state="Running")
+    assert (found["charged"][GPU], found["terms"]["timeLimit"]) == (2, 3600)
+
+    cluster.create(wrapper("batch", claimant("batch", "late")))
+    assert "late does not exist" in reaches(cluster, "batch", reason="unknown")["message"]
+    cluster.create(template("late", choice(2)))
+    reaches(cluster, "batch", reason="waits-for-quota")
+    hub.stop("ada")
+    reaches(cluster, "batch", running=1)
+
+    cluster.delete("ResourceClaimTemplate", "late")
+    cluster.create(wrapper("own", template("own", choice(2)), claimant("own", "own")))
+    reaches(cluster, "own", reason="waits-for-quota")
+    cluster.delete("AppWrapper", "batch")
+    eventually(lambda: cluster.get("Pod", "own"))
+    assert reaches(cluster, "own", running=1)["charged"][GPU] == 2
