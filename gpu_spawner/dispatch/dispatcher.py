@@ -236,7 +236,8 @@ class Dispatcher:
             elif self._objects.outgrown(wrapper):
                 self._runs.start(wrapper, self._objects.scale_back)
             else:
-                return steps.admitted(wrapper, self._objects.states(wrapper))
+                items = self._objects.states(wrapper)
+                return steps.admitted(wrapper, items, self._objects.rejected(wrapper, items))
             return status
         if status.objects and not done:
             self._runs.start(wrapper, self._objects.delete)

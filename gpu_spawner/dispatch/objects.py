@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from typing import Any
 
+from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.workload import Item
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state, outgrows
 from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
@@ -116,6 +118,15 @@ class Objects:
                 found = cache.records.get(f"{wrapper.meta.namespace}/{item.name}")
                 states[item.key] = item_state(item, _conditions(item, found, wrapper.meta.uid))
         return states
+
+    def rejected(self, wrapper: Wrapper, states: Mapping[str, ItemState]) -> list[Pod]:
+        """Its pods that a kubelet rejected, if an item has failed.
+
+        They are read at the same moment as `states`. The pass's snapshot may be from before that.
+        """
+        pods = self._caches["v1", "Pod"].records if ItemState.FAILED in states.values() else {}
+        uid = wrapper.meta.uid
+        return [p for p in pods.values() if p.rejection and p.member and p.member.uid == uid]
 
     def outgrown(self, wrapper: Wrapper) -> list[Item]:
         """The items that have been scaled or edited to more than was admitted."""

@@ -86,7 +86,9 @@ class Steps:
             return statuses.unanswered(status, now)
         return statuses.invited(status, now)
 
-    def admitted(self, wrapper: Wrapper, items: Mapping[str, ItemState]) -> Status:
+    def admitted(
+        self, wrapper: Wrapper, items: Mapping[str, ItemState], rejected: Sequence[Pod] = ()
+    ) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
         snapshot, pods = line.state.snapshot, self.pods_of(workload)
         succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
@@ -107,7 +109,7 @@ class Steps:
             workload.admitted_at + snapshot.settings.unschedulable_timeout
         ):
             status = status.but(placed=True)
-        ending = next_ending(workload, pods, items, snapshot.settings, contested)
+        ending = next_ending(workload, [*pods, *rejected], items, snapshot.settings, contested)
         if ending and self._passed(ending.at):
             failed = [key for key, state in items.items() if state is ItemState.FAILED]
             return statuses.ended(
