@@ -1,20 +1,13 @@
 """Wrapped GPU work on nodes that are tainted, between drivers or strict, with a real scheduler."""
 
 from tests.support.dispatcher import reaches
-from tests.support.manifests import GPU, GPU_TAINT, job, pod, settings, wrapper
-
-RUNTIME = {
-    "apiVersion": "node.k8s.io/v1",
-    "kind": "RuntimeClass",
-    "metadata": {"name": "nvidia"},
-    "handler": "nvidia",
-}
+from tests.support.manifests import GPU, GPU_TAINT, RUNTIME_CLASS, job, pod, settings, wrapper
 
 
 def test_gpu_work_through_a_nodes_troubles(cluster, start_dispatcher, subtests):
     cluster.add_node("gpu", gpus=4, taints=[GPU_TAINT])
     cluster.report_gpus("gpu", 0)
-    cluster.create_all(RUNTIME, settings(runtimeClassName="nvidia"))
+    cluster.create_all(RUNTIME_CLASS, settings(runtimeClassName="nvidia"))
     start_dispatcher().says("Dispatching")
 
     with subtests.test("it waits out a driver upgrade, then runs with what its node needs"):

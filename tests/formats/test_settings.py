@@ -37,6 +37,7 @@ def test_a_key_sets_its_own_field_alone(values, fields):
         ("keepRoomAfter", "soon", "not a length of time"),
         ("allowedKinds", "PyTorchJob", "has no API version"),
         ("namespaces", "lab: {team: a}", "unknown field `team`"),
+        ("runtimeClassName", "NVIDIA GPU", "cannot be the name of a RuntimeClass"),
         ("namespaces", "lab: [", "not valid YAML"),
     ],
 )

@@ -12,7 +12,16 @@ from gpu_spawner.demo.credentials import write_loopback_certificate
 from gpu_spawner.demo.ports import LOOPBACK
 from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from tests.support.dispatcher import reaches
-from tests.support.manifests import GPU, config_map, job, pod, quota, settings, wrapper
+from tests.support.manifests import (
+    GPU,
+    RUNTIME_CLASS,
+    config_map,
+    job,
+    pod,
+    quota,
+    settings,
+    wrapper,
+)
 from tests.support.serving import EXAMPLES, TOLERATION, llm, llm_config, load, runtime, service
 from tests.support.waiting import eventually
 from tests.support.webhook import installed, models_namespace, replica, why_waiting
@@ -123,6 +132,11 @@ def test_pods_are_placed_and_llms_are_judged(cluster, serving):
     assert TOLERATION in stored(replica("gpu"))["tolerations"]
     assert "NotIn" in str(stored(replica("cpu", 0))["affinity"])
     assert "affinity" not in stored(pod("no-model"))
+
+    cluster.create(RUNTIME_CLASS)
+    cluster.patch("ConfigMap", "gpu-spawner", {"data": {"runtimeClassName": "nvidia"}})
+    eventually(lambda: stored(replica("gpu")).get("runtimeClassName") == "nvidia")
+    assert "runtimeClassName" not in stored(replica("cpu", 0))
 
     # As an earlier release left it. The tenant's file has only their own toleration.
     spot = {"key": "spot", "operator": "Exists"}

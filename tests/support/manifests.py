@@ -2,6 +2,12 @@
 
 GPU = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU, "effect": "NoSchedule"}
+RUNTIME_CLASS = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "nvidia"},
+    "handler": "nvidia",
+}
 ALLOW_ANYTHING = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
 
 

@@ -51,7 +51,9 @@ class Node:
         node = self.in_service()
         if not self.uncounted:
             return node
-        assumed = Resources(dict.fromkeys(self.uncounted, LARGEST_USUAL_NODE))
+        # A DRA driver may have taken the device plugin's place, and then they are counted.
+        away = (device for device in self.uncounted if not self.allocatable[device])
+        assumed = Resources(dict.fromkeys(away, LARGEST_USUAL_NODE))
         return replace(node, allocatable=node.allocatable.at_least(assumed))
 
 

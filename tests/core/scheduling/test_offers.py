@@ -146,6 +146,7 @@ def test_a_cordoned_nodes_gpus_exist_but_are_not_free():
 def test_gpus_of_unknown_number_that_are_away_may_still_be_asked_for():
     away = node(unhealthy=amounts(gpus=1), uncounted=(GPU,))
     assert offered(away) == [("NVIDIA GPU", 0, 1, 8)]
+    assert offered(node(gpus=2, uncounted=(GPU,))) == [("NVIDIA GPU", 2, 2, 2)]
 
 
 def test_a_placeholders_gpu_is_free():
