@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 help:
 	@echo 'make demo   run a hub on a local Kubernetes with made-up GPUs (ARGS="--port 8001")'
 	@echo 'make test   run the tests (ARGS="-k quota")'
-	@echo 'make soak   run the slow tests of faults, crowds and upgrades'
+	@echo 'make soak   run the slow tests of faults, crowds, upgrades, alerts and images'
 	@echo 'make lint   check style, types and the import contracts'
 	@echo 'make bench  measure each part beside its floor or peer (ARGS="dispatch hub")'
 
