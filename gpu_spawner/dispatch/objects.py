@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.model.workload import Item
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state, outgrows
 from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
@@ -49,7 +50,8 @@ class Objects:
         listed = zip(workload.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
         for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):
-            templates.equip(manifest, settings)
+            claimed = (p.claimed for p in workload.pod_sets if p.claimed and p.item == item.key)
+            templates.equip(manifest, settings, total(claimed))
             templates.spare(manifest, spared, settings)
             for pause in (*_RETRY_PAUSES, None):
                 try:

@@ -104,7 +104,7 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
         output, _ = demo.communicate(timeout=60)
 
     gpus = sorted(node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in nodes)
-    assert gpus == ["0", "2", "4"]
+    assert gpus == ["0", "0", "2", "4"]
     assert pool["spec"]["replicas"] == 0
     assert "fits created" in models.stdout
     assert "ClusterServingRuntime triton allows at most 2" in models.stderr

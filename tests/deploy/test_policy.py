@@ -5,6 +5,7 @@ import subprocess
 
 from gpu_spawner.demo.ports import free_ports
 from tests.deploy.helm import Release, label
+from tests.support.claims import claiming
 from tests.support.dispatcher import reaches
 from tests.support.manifests import ALLOW_ANYTHING, GPU, deployment, job, pod, pod_spec, wrapper
 from tests.support.waiting import eventually
@@ -55,6 +56,7 @@ def test_gpus_go_only_to_work_that_the_dispatcher_admitted(cluster, tmp_path, su
             "a Deployment": deployment("direct", 1),
             "a CronJob": job("direct") | {"kind": "CronJob", "spec": nightly},
             "an init container": pod("direct", initContainers=[first]),
+            "a claim": pod("direct") | {"spec": claiming(pod_spec(), "any")},
             "a slice": asking("nvidia.com/mig-1g.5gb"),
             "the site's own resource": asking("example.com/accelerator"),
         }

@@ -5,7 +5,7 @@
 {{- if kindIs "string" $more }}
 {{- $more = regexFindAll "[\\w.-]+/[\\w./-]+" $more -1 }}
 {{- end }}
-{{- $usual := list "v1/Pod" "v1/Service" "v1/ConfigMap" "batch/v1/Job" "apps/v1/Deployment" "apps/v1/StatefulSet" }}
+{{- $usual := list "v1/Pod" "v1/Service" "v1/ConfigMap" "batch/v1/Job" "apps/v1/Deployment" "apps/v1/StatefulSet" "resource.k8s.io/v1/ResourceClaim" "resource.k8s.io/v1/ResourceClaimTemplate" }}
 {{- $kinds := concat $usual $more | uniq }}
 # The dispatcher creates a wrapper's objects with its own permissions, which it must not lend.
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,10 +1,12 @@
 """The pod templates inside a wrapper's objects, and what we write into them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpu_spawner.core.fit.as_created import missing_tolerations
 from gpu_spawner.core.model.constraints import NODE_NAME
+from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.appwrapper.part import Part, has_devices
 from gpu_spawner.formats.k8s.gpu_pod import set_runtime, tolerate
@@ -67,11 +69,13 @@ def confinement(manifest: Part) -> Json:
     return fields if fields and any(has_devices(pod.pods(1)) for pod, _ in find(spec)) else {}
 
 
-def equip(manifest: Json, settings: Settings) -> None:
+def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> None:
     """Give its GPU pods the tolerations that they were judged with, and the site's runtime."""
     for template, _ in find(Part(manifest)):
         spec = template.fields["spec"]
         pod_set = convert(spec, PodSpec).pod_set()
+        if pod_set.device_claims:
+            pod_set = replace(pod_set, requests=pod_set.requests + claimed)
         if settings.gpus(pod_set.requests):
             tolerate(spec, missing_tolerations(pod_set, settings))
             set_runtime(spec, settings)
@@ -82,7 +86,9 @@ def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:
     elsewhere = [{"key": NODE_NAME, "operator": "NotIn", "values": [name]} for name in nodes]
     for template, _ in find(Part(manifest)) if nodes else ():
         spec = template.fields["spec"]
-        if not settings.gpus(convert(spec, PodSpec).requests("spec")):
+        if not (
+            spec.get("resourceClaims") or settings.gpus(convert(spec, PodSpec).requests("spec"))
+        ):
             affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
             preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
             preferred.append({"weight": 100, "preference": {"matchFields": elsewhere}})
