@@ -1,8 +1,10 @@
 """What capacity and quota have to say about a model server's pods."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
+
+import msgspec
 
 from gpu_spawner.core.messages.admins import explain
 from gpu_spawner.core.messages.phrases import plural
@@ -12,6 +14,9 @@ from gpu_spawner.core.model.workload import Workload, demand_of
 from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.core.scheduling.offers import Offer, offers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.k8s.gpu_claim import Way, ways_to_give
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.kind import convert, without_blanks
 from gpu_spawner.serving.merging import Pods
 
 
@@ -27,12 +32,14 @@ class CapacityCheck:
     judge: Callable[[Workload], Verdict]
     most_gpus: int | None
     shared: bool  # whether any node gives out shares of a GPU
+    snapshot: Snapshot = field(default_factory=Snapshot)
 
     @classmethod
     def offering(
         cls, judge: Callable[[Workload], Verdict], snapshot: Snapshot, offered: Sequence[Offer]
     ) -> Self:
-        return cls(judge, most_gpus(snapshot, offered), any(one.model.shared for one in offered))
+        shared = any(one.model.shared for one in offered)
+        return cls(judge, most_gpus(snapshot, offered), shared, snapshot)
 
     @classmethod
     def of(cls, snapshot: Snapshot, now: float) -> Self:
@@ -89,6 +96,30 @@ class CapacityCheck:
         return f"{both}, and too few are free, so it waits for them. {explain(alone)}"
 
     def _verdict(self, namespace: str, pods: list[Pods]) -> Verdict:
-        pod_sets = tuple(replace(one.spec.pod_set(one.where), count=one.count) for one in pods)
-        demand = demand_of(pod_sets)
-        return self.judge(Workload(namespace or "default", "", pod_sets, demand))
+        return self._judged(namespace, [(one, self.way_for(namespace, one)) for one in pods])
+
+    def way_for(self, namespace: str, pods: Pods) -> Way:
+        """Whichever way of giving such a pod its GPUs would start it soonest."""
+        settings, inventory = self.snapshot.settings, self.snapshot.claims.inventory
+        if not inventory.resources:
+            return Way()
+        ways = ways_to_give(without_blanks(msgspec.to_builtins(pods.spec)), settings, inventory)
+
+        def rank(way: Way) -> int:
+            return self._judged(namespace, [(replace(pods, count=1), way)]).outcome.rank
+
+        return min(ways, key=rank)
+
+    def _judged(self, namespace: str, given: list[tuple[Pods, Way]]) -> Verdict:
+        pod_sets = []
+        for pods, way in given:
+            spec: PodSpec = pods.spec
+            if way.template:
+                written = without_blanks(msgspec.to_builtins(spec))
+                way.give(written, self.snapshot.settings)
+                spec = convert(written, PodSpec)
+            pod_sets.append(replace(spec.pod_set(pods.where), count=pods.count))
+        workload = Workload(namespace or "default", "", tuple(pod_sets), demand_of(pod_sets))
+        for _, way in given:
+            workload = way.foreseen(workload)
+        return self.judge(self.snapshot.claims.counted(workload))

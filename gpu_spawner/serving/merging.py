@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.fit.inventory import Need
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.bounds import MAX_REPLICAS
@@ -24,6 +25,7 @@ class Pods:
     where: str  # the field that a message should point at
     spec: ServingPod
     count: int
+    claimed: Need = field(default_factory=Need)  # by one pod, once its claims have been looked up
 
     def gpus(self, settings: Settings) -> int:
         """Of one pod. Where a request and its limit differ, the larger counts."""
@@ -34,7 +36,8 @@ class Pods:
 
     @cached_property
     def _amounts(self) -> Resources:
-        return self.spec.requests(self.where).at_least(self.spec.limits(self.where))
+        written = self.spec.requests(self.where).at_least(self.spec.limits(self.where))
+        return written + self.claimed.amounts
 
 
 def of_runtime(runtime: Runtime) -> list[Pods]:
@@ -96,6 +99,7 @@ def _merged(base: ServingPod, over: ServingPod, model: Requirements) -> ServingP
         tolerations=over.tolerations or base.tolerations,
         priority_class_name=over.priority_class_name,
         volumes=[*base.volumes, *over.volumes],
+        resource_claims=over.resource_claims or base.resource_claims,
     )
 
 

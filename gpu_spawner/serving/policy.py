@@ -27,7 +27,7 @@ from gpu_spawner.formats.kserve.serving_runtime import (
     TEMPLATES,
     Runtime,
 )
-from gpu_spawner.formats.snapshot import Source, settings_of
+from gpu_spawner.formats.snapshot import Source, claims_of, settings_of
 from gpu_spawner.serving import knative, llm, merging, shaping
 from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.ceiling import Ceiling, meaningless
@@ -125,9 +125,15 @@ class Policy:
             or merging.of_component(component, None, self.settings)[0].gpus(self.settings)
         ]
 
+    def counted(self, namespace: str, pods: Pods) -> Pods:
+        """With the GPUs that they claim."""
+        if not (uses := pods.spec.pod_set(pods.where).device_claims):
+            return pods
+        return replace(pods, claimed=claims_of(self.source).need(namespace or "default", uses))
+
     def pods_of(self, service: Service) -> list[Pods]:
         return [
-            pods
+            self.counted(service.namespace, pods)
             for component in self._deployed(service)
             for pods in merging.of_component(
                 component, self._resolve(service, component)[0], self.settings
@@ -173,16 +179,12 @@ class Policy:
         for component in self._deployed(service):
             runtime, ceiling = self._resolve(service, component)
             pods = merging.of_component(component, runtime, settings)
+            pods = [self.counted(service.namespace, one) for one in pods]
             all_pods += pods
             self._hold_to(ceiling, pods, finding, component, runtime)
             if any(one.gpus(settings) for one in pods) and not service.has_deadline:
                 inherited = runtime.spec.annotations if runtime else {}
                 has_deadline &= PROGRESS_DEADLINE in inherited | component.spec.annotations
-            if component.spec.resource_claims and ceiling.limits:
-                finding.refusal = finding.refusal or (
-                    f"{component.where}.resourceClaims cannot be counted against the runtime's "
-                    f"ceiling. Ask for GPUs under resources.limits instead."
-                )
             if component.model and not runtime and any(one.gpus(settings) for one in pods):
                 wanted = component.model.runtime or f"for {component.model.model_format.name}"
                 finding.warnings.append(f"There is no runtime {wanted}, so it cannot run yet.")
@@ -220,17 +222,22 @@ class Policy:
 
     def judge_pod(self, meta: Meta, pods: Pods) -> Finding:
         """Its ceiling comes from the runtime behind it, never from its own annotations."""
-        finding, count = Finding("This GPU pod"), pods.gpus(self.settings)
+        finding = Finding("This GPU pod")
         # A tenant can add either label, so a pod with both must satisfy both.
         claims = [self._service_ceilings(meta)] if SERVICE_LABEL in meta.labels else []
         claims += [[self._mesh_ceiling(meta)]] if MESH_LABEL in meta.labels else []
         claims += [[ceiling] for ceiling in self._llm_ceilings(meta)]
         for ceilings in claims:
-            objections = [ceiling.objection(count) for ceiling in ceilings]
+            objections = [self._objection(ceiling, pods) for ceiling in ceilings]
             # Nothing on a pod says reliably which component it is, so any one may vouch for it.
             if all(objections):
                 finding.refusal = objections[0]
         return self._concluded(finding, meta.namespace, [pods], None) if claims else finding
+
+    def _objection(self, ceiling: Ceiling, pods: Pods) -> str:
+        if pods.claimed.uncounted and ceiling.limits:
+            return f"resourceClaims cannot be counted against the ceiling: {pods.claimed.uncounted}"
+        return ceiling.objection(pods.gpus(self.settings))
 
     def _service_ceilings(self, pod: Meta) -> list[Ceiling]:
         owner = pod.namespace, pod.label(SERVICE_LABEL)
@@ -267,7 +274,7 @@ class Policy:
         runtime: Runtime | None = None,
     ) -> None:
         for pods in all_pods:
-            excess = ceiling.objection(pods.gpus(self.settings))
+            excess = self._objection(ceiling, pods)
             miswritten = next(merging.misplaced(pods, self.settings), "")
             mixed = merging.mixed(pods, component, runtime, self.settings)
             finding.refusal = (

@@ -31,7 +31,8 @@ def _device_in(container: str) -> str:
 
 def _device_in_pod(spec: str) -> str:
     lists = (f"{spec}.?{field}.orValue([])" for field in ("containers", "initContainers"))
-    return " || ".join(f"{found}.exists(c, {_device_in('c')})" for found in lists)
+    limits = (f"{found}.exists(c, {_device_in('c')})" for found in lists)
+    return " || ".join([*limits, f"size({spec}.?resourceClaims.orValue([])) > 0"])
 
 
 _NEW_WITH_DEVICE = (
@@ -75,7 +76,7 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
         return {
             "name": f"{name}.serving.gpu-spawner.internal",
             "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
+            "sideEffects": "NoneOnDryRun" if (name, path) == ("gpu-pods", "mutate") else "None",
             "timeoutSeconds": 10 if fail else 3,
             "failurePolicy": "Fail" if fail else "Ignore",
             "clientConfig": target,

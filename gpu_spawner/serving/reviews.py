@@ -1,15 +1,17 @@
-"""Answering an AdmissionReview. Nothing here has a side effect, so a dry run is like any other."""
+"""Answering an AdmissionReview. Nothing here writes to the cluster."""
 
 import base64
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from gpu_spawner.formats.k8s.gpu_pod import containers, names_gpus, settle_gpus
+from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.k8s.gpu_pod import containers, model_in, names_gpus, settle_gpus, tolerate
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -42,6 +44,7 @@ class Request(Fields):
     kind: _KindName
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     namespace: str = ""
+    dry_run: bool = False
     object: Json | None = None
     old_object: Json | None = None
 
@@ -73,6 +76,7 @@ def read_request(body: bytes) -> Request:
 class Reviewer:
     policy: Policy
     backend_of: Callable[[str], str]  # the name of the one that admits GPU pods in a namespace
+    templates: list[Json] = field(default_factory=list)  # that a pod now names, to be created
 
     def mutate(self, request: Request) -> Json:
         """What cannot be read is left as it is, for `validate` to refuse."""
@@ -108,18 +112,26 @@ class Reviewer:
             if old and _readable(SERVICES, old):
                 self.policy.carry_placement(old, _in_namespace(after, request))
         elif kind == "Pod" and not old:
-            self._complete_pod(after, request.namespace)
+            self._complete_pod(after, request.namespace, request.dry_run)
         return before, after
 
-    def _complete_pod(self, pod: Json, namespace: str) -> None:
+    def _complete_pod(self, pod: Json, namespace: str, dry_run: bool) -> None:
         settings, pods = self.policy.settings, _pods(pod)
         requested, limited = pods.spec.requests("spec"), pods.spec.limits("spec")
         self._place(pod, pods)
         # The API server refuses a request that differs from its limit, unless we paper over it.
         if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
             settle_gpus(pod["spec"], settings)
+        pods = self.policy.counted(namespace, pods)
+        for resource in settings.gpus(pods.claimed.amounts):
+            tolerate(pod["spec"], tolerations_for(settings, resource, model_in(pod["spec"])))
+        # A dry run may create no template, and would be refused for naming one that is missing.
+        if self.policy.capacity and pods.gpus(settings) and not dry_run:
+            way = self.policy.capacity.way_for(namespace, _pods(pod))
+            way.give(pod["spec"], settings)
+            self.templates.extend(filter(None, [way.template]))
         # MCAD admits only wrappers, and nobody would lift a gate of ours.
-        match self.backend_of(namespace) if pods.gpus(settings) else None:
+        match self.backend_of(namespace) if self._takes_gpus(pods) else None:
             case "builtin":
                 gate.close(pod)
             case "kueue":
@@ -180,14 +192,20 @@ class Reviewer:
             guarded = self.backend_of(namespace) in ("kueue", "undecided")
             relabelled = queue_label.objection_to_edit(old, pod) if guarded else ""
             return Finding("This edit", gate.objection_to_edit(old, pod) or relabelled)
-        pods = _pods(pod)
-        if not pods.gpus(self.policy.settings):
+        pods = self.policy.counted(namespace, _pods(pod))
+        if not self._takes_gpus(pods):
             return Finding("This pod")
         finding = self.policy.judge_pod(convert(pod, Object).metadata, pods)
         if blind := self.policy.trouble:
             finding.refusal = f"its ceiling cannot be checked: {blind}"
         finding.refusal = finding.refusal or self._unqueued(pod, namespace)
         return finding
+
+    def _takes_gpus(self, pods: Pods) -> bool:
+        """A claim that cannot be counted yet may be for GPUs, unless the cluster has no class."""
+        source = self.policy.source
+        may = source.records(DEVICE_CLASSES) or source.trouble(DEVICE_CLASSES)
+        return bool(pods.gpus(self.policy.settings) or (pods.claimed.uncounted and may))
 
     def _unqueued(self, pod: Json, namespace: str) -> str:
         match self.backend_of(namespace):
@@ -227,6 +245,10 @@ def _readable(kind: Kind[R], manifest: Json | None) -> R | None:
         return kind.from_json(manifest) if manifest else None
     except FormatError:
         return None
+
+
+def refused(request: Request, message: str) -> Json:
+    return _answer(request, {"allowed": False, "status": {"code": 403, "message": message}})
 
 
 def _answer(request: Request, response: Json | None = None) -> Json:

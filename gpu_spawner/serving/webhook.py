@@ -9,6 +9,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.kube.claim_templates import ensure_template
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.kube.endpoints import listening
@@ -17,7 +18,7 @@ from gpu_spawner.serving import metrics
 from gpu_spawner.serving.capacity_check import CapacityCheck
 from gpu_spawner.serving.certificate import Certificate
 from gpu_spawner.serving.live import capacity_in, live_policy, watch_serving
-from gpu_spawner.serving.reviews import Request, Reviewer, read_request
+from gpu_spawner.serving.reviews import Request, Reviewer, read_request, refused
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,13 @@ class Webhook:
             except web.HTTPRequestEntityTooLarge:
                 limit = f"A review may be at most {MAX_BODY >> 20} MiB."
                 return web.Response(status=413, text=limit)
-            answered = answer(await self.reviewer(review.namespace), review)
+            reviewer = await self.reviewer(review.namespace)
+            answered = answer(reviewer, review)
+            for template in reviewer.templates:
+                try:
+                    await ensure_template(self._queue.cluster, review.namespace, template)
+                except ApiError as error:
+                    answered = refused(review, f"Its GPUs cannot be claimed: {error.advice}")
             if answer is Reviewer.validate:
                 metrics.REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
             return web.json_response(answered)

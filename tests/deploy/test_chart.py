@@ -116,7 +116,8 @@ def test_only_scaling_brings_the_right_to_change_nodes_and_pools(everything):
     reports = {"events", "quotasubtrees/status"}
     scaling = {"nodes", "machines", "machinesets", "machinedeployments"}
     assert writable_everywhere(render(HUB)) == reports
-    assert writable_everywhere(everything) == reports | scaling
+    serving = {"resourceclaimtemplates"}
+    assert writable_everywhere(everything) == reports | scaling | serving
 
 
 @pytest.mark.parametrize("dispatcher", [{"enabled": False}, {"replicas": 0}])

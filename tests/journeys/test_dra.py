@@ -1,10 +1,15 @@
 """Notebooks, batch work and model servers on DRA nodes, beside a device plugin's, in one quota."""
 
+import pytest
+
+from gpu_spawner.demo.api import ApiError
 from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
 from tests.support.claims import choice, claiming, template
 from tests.support.dispatcher import reaches
-from tests.support.manifests import GPU, model, pod, quota, settings, wrapper
+from tests.support.manifests import GPU, GPU_TAINT, model, pod, quota, settings, wrapper
+from tests.support.serving import EXAMPLES, load
 from tests.support.waiting import eventually
+from tests.support.webhook import installed, models_namespace, why_waiting
 
 
 def claimant(name, source):
@@ -14,7 +19,7 @@ def claimant(name, source):
 
 def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
     cluster.add_node("plugin", gpus=1, labels=model("Tesla-T4"))
-    cluster.add_node("dra")
+    cluster.add_node("dra", taints=[GPU_TAINT])
     cluster.create_all(
         DEVICE_CLASS, slice_manifest("dra", 4), *quota(3, {"default": 3}), settings(timeLimit="1h")
     )
@@ -41,3 +46,37 @@ def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
     cluster.delete("AppWrapper", "batch")
     eventually(lambda: cluster.get("Pod", "own"))
     assert reaches(cluster, "own", running=1)["charged"][GPU] == 2
+
+
+def test_a_model_server_is_capped_and_queued(cluster, start_dispatcher, tmp_path):
+    space = models_namespace(cluster)
+    cluster.add_node("dra", taints=[GPU_TAINT])
+    cluster.create_all(
+        DEVICE_CLASS,
+        slice_manifest("dra", 4),
+        *load(EXAMPLES / "runtimes.yaml"),
+        *quota(2, {"default": 2}),
+    )
+
+    def create(manifest):
+        labels = {"serving.kserve.io/inferenceservice": "classifier"}
+        manifest["metadata"] |= {"namespace": space, "labels": labels}
+        return cluster.create(manifest)
+
+    with installed(cluster, tmp_path) as (_, tenant, dispatcher):
+        for count in (2, 4):
+            create(template(f"claim-{count}", choice(count)))
+        start_dispatcher(kubeconfig=dispatcher)
+        tenant.apply(*load(EXAMPLES / "inference-service.yaml"))
+
+        assert create(pod("limits", gpus=1))["spec"]["resourceClaims"]
+        eventually(lambda: cluster.get("Pod", "limits", space)["status"]["phase"] == "Running")
+        with pytest.raises(ApiError, match="4 GPUs"):
+            create(claimant("large", "claim-4"))
+        with pytest.raises(ApiError, match="absent does not exist"):
+            create(claimant("early", "absent"))
+
+        create(claimant("claims", "claim-2"))
+        eventually(lambda: "Waiting for quota" in why_waiting(cluster.get("Pod", "claims", space)))
+        cluster.delete("Pod", "limits", space)
+        eventually(lambda: cluster.get("Pod", "claims", space)["status"]["phase"] == "Running")

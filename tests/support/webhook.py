@@ -75,7 +75,8 @@ def models_namespace(cluster):
 @contextmanager
 def installed(cluster, directory):
     """Yield the webhook, a tenant of a reviewed namespace, and the dispatcher's kubeconfig."""
-    with Webhook(directory, cluster.kubeconfig_for(cluster_rules=[READ])) as webhook:
+    rights = [READ, rule("get create", "resourceclaimtemplates")]
+    with Webhook(directory, cluster.kubeconfig_for(cluster_rules=rights)) as webhook:
         namespace = models_namespace(cluster)
         cluster.ensure_namespace(namespace)
         cluster.patch(

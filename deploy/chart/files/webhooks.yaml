@@ -42,17 +42,19 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
-        || ['predictor', 'transformer', 'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || size(object.?spec.?resourceClaims.orValue([])) > 0 || ['predictor', 'transformer',
+        'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/'))))
-        || ['template', 'worker'].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
-        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains('/'))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
-        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains('/')))) || object.?spec.?predictor.?workerSpec.hasValue() || ['model',
-        'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml',
-        'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.?spec[?part].?resourceClaims.orValue([])) > 0) || ['template', 'worker'].exists(part,
+        object.?spec.?prefill[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.?spec.?prefill[?part].?resourceClaims.orValue([])) > 0) || object.?spec.?predictor.?workerSpec.hasValue()
+        || ['model', 'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface',
+        'pmml', 'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains('/'))))
     reinvocationPolicy: IfNeeded
@@ -94,25 +96,27 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || [''predictor'', ''transformer'', ''explainer'', ''template'', ''worker''].exists(part,
-        object.?spec[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))
+        || size(object.?spec.?resourceClaims.orValue([])) > 0 || [''predictor'', ''transformer'',
+        ''explainer'', ''template'', ''worker''].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains(''/''))) || object.?spec[?part].?initContainers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains(''/''))) || size(object.?spec[?part].?resourceClaims.orValue([])) > 0)
         || [''template'', ''worker''].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains(''/'')))) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'',
-        ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'',
-        ''pmml'', ''lightgbm'', ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains(''/''))) || size(object.?spec.?prefill[?part].?resourceClaims.orValue([]))
+        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'', ''sklearn'', ''xgboost'',
+        ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'', ''pmml'', ''lightgbm'',
+        ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))))'
     reinvocationPolicy: IfNeeded
   - name: gpu-pods.serving.gpu-spawner.internal
     admissionReviewVersions:
     - v1
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     timeoutSeconds: 10
     failurePolicy: Fail
     clientConfig:
@@ -145,6 +149,7 @@
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
         || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.spec.?resourceClaims.orValue([])) > 0
     reinvocationPolicy: IfNeeded
   - name: cpu-pods.serving.gpu-spawner.internal
     admissionReviewVersions:
@@ -182,7 +187,8 @@
       expression: '!(object.spec.?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
         || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))'
+        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
+        || size(object.spec.?resourceClaims.orValue([])) > 0)'
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingWebhookConfiguration
@@ -227,17 +233,19 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
-        || ['predictor', 'transformer', 'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        || size(object.?spec.?resourceClaims.orValue([])) > 0 || ['predictor', 'transformer',
+        'explainer', 'template', 'worker'].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains('/'))) || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/'))))
-        || ['template', 'worker'].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
-        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains('/'))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
-        c.?resources.?limits.orValue({}).exists(name, name.contains('/')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains('/')))) || object.?spec.?predictor.?workerSpec.hasValue() || ['model',
-        'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface', 'pmml',
-        'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.?spec[?part].?resourceClaims.orValue([])) > 0) || ['template', 'worker'].exists(part,
+        object.?spec.?prefill[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
+        name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.?spec.?prefill[?part].?resourceClaims.orValue([])) > 0) || object.?spec.?predictor.?workerSpec.hasValue()
+        || ['model', 'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface',
+        'pmml', 'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains('/'))))
   - name: other-models.serving.gpu-spawner.internal
@@ -278,18 +286,20 @@
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || [''predictor'', ''transformer'', ''explainer'', ''template'', ''worker''].exists(part,
-        object.?spec[?part].?containers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/'')))
-        || object.?spec[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
-        name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name, name.contains(''/''))))
+        || size(object.?spec.?resourceClaims.orValue([])) > 0 || [''predictor'', ''transformer'',
+        ''explainer'', ''template'', ''worker''].exists(part, object.?spec[?part].?containers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains(''/''))) || object.?spec[?part].?initContainers.orValue([]).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
+        name.contains(''/''))) || size(object.?spec[?part].?resourceClaims.orValue([])) > 0)
         || [''template'', ''worker''].exists(part, object.?spec.?prefill[?part].?containers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
-        name.contains(''/'')))) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'',
-        ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'',
-        ''pmml'', ''lightgbm'', ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        name.contains(''/''))) || size(object.?spec.?prefill[?part].?resourceClaims.orValue([]))
+        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'', ''sklearn'', ''xgboost'',
+        ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'', ''pmml'', ''lightgbm'',
+        ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))))'
   - name: gpu-pods.serving.gpu-spawner.internal
@@ -328,6 +338,7 @@
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
         || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.spec.?resourceClaims.orValue([])) > 0
   - name: gate.serving.gpu-spawner.internal
     admissionReviewVersions:
     - v1
@@ -406,6 +417,7 @@
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
         || object.spec.?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+        || size(object.spec.?resourceClaims.orValue([])) > 0
     - name: condition-2
       expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
     objectSelector:

@@ -1,5 +1,5 @@
 {{- if .Values.webhook.enabled -}}
-# The webhook writes nothing.
+# The webhook writes nothing but the templates through which pods claim GPUs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-webhook" "") }}
@@ -12,6 +12,9 @@ rules:
       - llminferenceservices
       - llminferenceserviceconfigs
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [servingruntimes-config]
