@@ -201,6 +201,11 @@ class Policy:
         unread = self.source.trouble(LLM_CONFIGS)
         if unread:
             finding.warnings.append(f"It was judged without its configs: {unread}")
+        elif merged.missing and self.settings.strict_serving:
+            finding.refusal = finding.refusal or (
+                f"spec.baseRefs: there is no LLMInferenceServiceConfig {merged.missing[0]}, and in "
+                f"strict mode its GPUs must be judged now. Create that config first."
+            )
         elif merged.missing:
             finding.warnings.append(
                 f"There is no LLMInferenceServiceConfig {merged.missing[0]}, so it cannot run yet."

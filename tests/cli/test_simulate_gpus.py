@@ -57,6 +57,16 @@ def test_a_node_says_which_gpus_will_be_back(resources, labels, gpus, words):
     assert words in judged(node(resources, labels=labels), asking({"limits": {GPU: gpus}}))
 
 
+@pytest.mark.parametrize(("gpus", "outcome"), [(2, "starts"), (4, "never-fits")])
+def test_a_node_that_does_not_say_is_taken_to_be_like_the_largest(gpus, outcome):
+    found = judged(node({GPU: 0}), node({GPU: 2}, "other"), asking({"limits": {GPU: gpus}}))
+    assert found.startswith(outcome)
+
+
+def test_gpu_memory_alone_is_no_way_round_quota():
+    assert judged(node({GPU: 2}), asking({"limits": {f"{GPU}mem": 3000}})).startswith("never-fits")
+
+
 @pytest.mark.parametrize(
     ("key", "outcome"),
     [

@@ -74,6 +74,7 @@ def test_kserves_own_sample(shared):
             "spec.prefill.template: it asks for 2",
         ),
         ([llm(1), STRICT], "Name a config under spec.baseRefs"),
+        ([llm(refs=["late"]), STRICT], "Create that config first"),
         ([llm(1, refs=["small"]), llm_config("small", "1"), STRICT], ""),
         ([llm(template={"containers": [container("proxy"), container("main", 1)]})], ""),
         ([llm(template={"containers": [container("proxy", 1), container("main")]})], "main alone"),

@@ -17,6 +17,9 @@ def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
     if added := missing_tolerations(pod_set, settings):
         placement = replace(placement, tolerations=(*placement.tolerations, *added))
         pod_set = replace(pod_set, placement=placement)
+    # With no count of GPUs beside them, HAMi would hand out a card that no quota is charged for.
+    if not settings.gpus(requests):
+        return pod_set
     counted = {name: n for name, n in requests.items() if not name.endswith(_COUNTED_ELSEWHERE)}
     return pod_set if counted == requests else replace(pod_set, requests=Resources(counted))
 

@@ -55,13 +55,17 @@ class GpuModel:
 
     @property
     def title(self) -> str:
-        vendor = next((name for key, name in _VENDORS.items() if key in self.resource), "")
+        vendor = vendor_of(self.resource)
         title = re.sub("[-_]", " ", self.name.removesuffix("-SHARED").partition("-MIG-")[0])
         if not title:
             title = f"{vendor} GPU" if vendor else self.resource
         if self.slice:
             title += f" slice {self.slice}"
         return f"{title} (shared)" if self.shared else title
+
+
+def vendor_of(name: str) -> str:
+    return next((vendor for key, vendor in _VENDORS.items() if key in name), "")
 
 
 def model_on(labels: Mapping[str, str], resource: str) -> GpuModel:

@@ -1,11 +1,12 @@
 """The nodes at their best: what could ever run on them, once other work has left."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 from gpu_spawner.core.fit.nodes import SHAPES_REMEMBERED
 from gpu_spawner.core.fit.room import Room, copies
 from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.workload import PodSet
 
 
@@ -23,7 +24,10 @@ class Vacant:
     @cached_property
     def room(self) -> Room:
         """With every node back in service, and nothing on it but DaemonSets."""
-        return Room((node.at_best() for node in self._nodes), self.residents)
+        counted = (node.in_service().allocatable for node in self._nodes if not node.uncounted)
+        any_uncounted = any(node.uncounted for node in self._nodes)
+        largest = reduce(Resources.at_least, counted, NOTHING) if any_uncounted else NOTHING
+        return Room((node.at_best(largest) for node in self._nodes), self.residents)
 
     def needs_repair(self, pod_sets: tuple[PodSet, ...]) -> bool:
         """Whether these pods fit only once a node that is out of service has come back."""

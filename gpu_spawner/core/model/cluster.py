@@ -46,14 +46,14 @@ class Node:
             self, allocatable=allocatable, taints=lasting, unhealthy=NOTHING, uncounted=()
         )
 
-    def at_best(self) -> "Node":
-        """In service, and with as many of its uncounted devices as a large node has."""
+    def at_best(self, largest: Resources) -> "Node":
+        """In service, and with as many of its uncounted devices as the `largest` node has."""
         node = self.in_service()
         if not self.uncounted:
             return node
         # A DRA driver may have taken the device plugin's place, and then they are counted.
         away = (device for device in self.uncounted if not self.allocatable[device])
-        assumed = Resources(dict.fromkeys(away, LARGEST_USUAL_NODE))
+        assumed = Resources({device: largest[device] or LARGEST_USUAL_NODE for device in away})
         return replace(node, allocatable=node.allocatable.at_least(assumed))
 
 

@@ -27,7 +27,9 @@ def offers(allocations: Allocations, priority: int = 0) -> list[Offer]:
         at_best = node.in_service()
         for resource, count in snapshot.settings.gpus(at_best.allocatable).items():
             spare = max(0, free[node.name].get(resource, 0)) if at_best.taints == node.taints else 0
-            most = node.at_best().allocatable[resource] if node.uncounted else count
+            most = count
+            if node.uncounted:
+                most = allocations.vacant.room.nodes[node.name].allocatable[resource]
             counts.setdefault(model_on(node.labels, resource), []).append((most, count, spare))
     found: dict[str, Offer] = {}
     for model, nodes in counts.items():

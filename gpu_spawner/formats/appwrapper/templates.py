@@ -78,7 +78,7 @@ def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> N
             pod_set = replace(pod_set, requests=pod_set.requests + claimed)
         if settings.gpus(pod_set.requests):
             tolerate(spec, missing_tolerations(pod_set, settings))
-            set_runtime(spec, settings)
+            set_runtime(spec, settings.gpus(pod_set.requests), settings)
 
 
 def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:

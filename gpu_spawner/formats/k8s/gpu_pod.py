@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for
+from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for, vendor_of
 from gpu_spawner.core.model.constraints import Toleration
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.pod_spec import Requirements
@@ -35,20 +35,29 @@ def settle_gpus(spec: Json, settings: Settings, annotations: Iterable[str] = ())
             container["env"] = [*others, {"name": VISIBLE_DEVICES, "value": "void"}]
     for resource in wanted:
         tolerate(spec, tolerations_for(settings, resource, model_in(spec)))
-    if wanted:
-        set_runtime(spec, settings)
+    if wanted or has_fraction or any(map(_shares_in, containers(spec))):
+        set_runtime(spec, wanted, settings)
 
 
 def _may_get_gpu_otherwise(container: Json) -> bool:
-    resources = container.get("resources") or {}
-    limits = convert(resources, Requirements).limited("resources").positive()
-    return bool(resources.get("claims")) or any(map(_SHARE_RESOURCE.search, limits))
+    return bool((container.get("resources") or {}).get("claims") or _shares_in(container))
 
 
-def set_runtime(spec: Json, settings: Settings) -> None:
-    """Give a GPU pod the site's RuntimeClass, unless it names its own."""
-    if settings.runtime_class_name and not spec.get("runtimeClassName"):
-        spec["runtimeClassName"] = settings.runtime_class_name
+def _shares_in(container: Json) -> list[str]:
+    limits = convert(container.get("resources") or {}, Requirements).limited("resources")
+    return list(filter(_SHARE_RESOURCE.search, limits.positive()))
+
+
+def set_runtime(spec: Json, gpus: Iterable[str], settings: Settings) -> None:
+    """Give a GPU pod the site's RuntimeClass, unless it names its own.
+
+    A class that is named after a vendor, as `nvidia` is, does not exist on other vendors' nodes.
+    """
+    name = settings.runtime_class_name
+    vendors = set(filter(None, map(vendor_of, gpus)))
+    suits = not (vendors and vendor_of(name)) or vendor_of(name) in vendors
+    if name and suits and not spec.get("runtimeClassName"):
+        spec["runtimeClassName"] = name
 
 
 def names_gpus(spec: Json, settings: Settings) -> bool:

@@ -86,6 +86,20 @@ def test_a_gpu_pod_gets_the_runtime_class_unless_it_names_one(gpus, own, runtime
     assert spec.get("runtimeClassName") == runtime
 
 
+@pytest.mark.parametrize(
+    ("name", "resource", "given"),
+    [
+        ("nvidia", "amd.com/gpu", False),
+        ("nvidia-cdi", "nvidia.com/mig-1g.5gb", True),
+        ("nvidia", "aliyun.com/gpu-mem", True),
+        ("sandboxed", "amd.com/gpu", True),
+    ],
+)
+def test_a_vendors_runtime_class_is_not_given_to_another_vendors_pods(name, resource, given):
+    spec = settled({"limits": {resource: 1}}, Settings(runtime_class_name=name))
+    assert spec.get("runtimeClassName") == (name if given else None)
+
+
 def test_labels_are_avoided_in_each_of_a_pods_own_terms():
     zones = [{"key": "zone", "operator": "In", "values": [zone]} for zone in "ab"]
     required = {"nodeSelectorTerms": [{"matchExpressions": [zone]} for zone in zones]}
