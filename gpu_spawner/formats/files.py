@@ -102,6 +102,9 @@ class Files:
     def stale(self, kind: Kind[R]) -> bool:
         return False
 
+    def absent(self, kind: Kind[R]) -> bool:
+        return False
+
     def _kind_of(self, document: Document) -> Kind[Any] | None:
         written = str(document.body.get("apiVersion") or "").strip()
         group = written.rpartition("/")[0]

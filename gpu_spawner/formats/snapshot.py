@@ -65,6 +65,9 @@ class Source(Protocol):
     def stale(self, kind: Kind[R]) -> bool:
         """Whether that is because they cannot be read just now, rather than ever."""
 
+    def absent(self, kind: Kind[R]) -> bool:
+        """Whether the cluster has no such API."""
+
 
 def settings_of(source: Source) -> Settings:
     return next(iter(source.records(SETTINGS)), Settings())
@@ -82,6 +85,8 @@ def queued_workload(wrapper: Wrapper | None) -> Workload | None:
 
 
 def claims_of(source: Source) -> Claims:
+    if source.absent(DEVICE_CLASSES):
+        return Claims(supported=False)
     kinds = (DEVICE_CLASSES, *_CLAIM_KINDS)
     # Devices would all look free if their claims could not be seen, so it is all or nothing.
     if refusal := next(

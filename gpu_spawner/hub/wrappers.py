@@ -49,10 +49,10 @@ def request(spawner: SpawnerBase, pod: Json, team: str, cluster: Cluster) -> Req
 
 def claims_gpus(pod: Json, spawner: SpawnerBase, cluster: Cluster) -> bool:
     """A claim that cannot be counted yet is taken for one to GPUs, if the cluster shows any DRA."""
-    if not pod["spec"].get("resourceClaims"):
+    if not (uses := convert(pod["spec"], PodSpec).pod_set().device_claims):
         return False
     claims = cluster.snapshot().claims
-    need = claims.need(spawner.namespace, convert(pod["spec"], PodSpec).device_claims())
+    need = claims.need(spawner.namespace, uses)
     return bool(
         cluster.settings.gpus(need.amounts) or (need.uncounted and claims.inventory.classes)
     )

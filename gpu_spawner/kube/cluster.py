@@ -76,6 +76,9 @@ class Cluster:
     def stale(self, kind: Kind[R]) -> bool:
         return self._caches[kind].state in (State.SYNCING, State.STALE)
 
+    def absent(self, kind: Kind[R]) -> bool:
+        return self._caches[kind].state is State.ABSENT
+
     @property
     def settings(self) -> Settings:
         return settings_of(self)

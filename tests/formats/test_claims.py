@@ -87,3 +87,35 @@ def test_a_sites_own_class_is_charged_by_its_devices_or_by_the_setting():
     other = own | {"spec": {"selectors": [{"cel": {"expression": "device.driver == 'x.io'"}}]}}
     assert fates(other, work) == [("starts-now", 0)]
     assert fates(other, settings(deviceClasses=f"{{own: {GPU}}}"), work) == [("unknown", 2)]
+
+
+@pytest.mark.parametrize(
+    ("selector", "fate"),
+    [
+        (f"{PRODUCT} == 'NVIDIA H100'", ("unknown", 0)),
+        ("device.driver.startsWith('gpu.')", ("unknown", 2)),
+        ("device.driver.startsWith('net.')", ("starts-now", 0)),
+    ],
+)
+def test_a_class_that_may_be_of_gpus_does_not_start_uncharged(selector, fate):
+    spec = {"selectors": [{"cel": {"expression": selector}}]}
+    own = DEVICE_CLASS | {"metadata": {"name": "own"}, "spec": spec}
+    work = wrapper("w", template("t", choice(2, of="own")), user(template="t"))
+    assert fates(own, work) == [fate]
+
+
+@pytest.mark.parametrize("count", [4, None])
+def test_a_pool_that_is_half_published_keeps_its_last_size(count):
+    half = slice_manifest("dra", 2, generation=2)
+    half["spec"]["pool"]["resourceSliceCount"] = 2
+    work = wrapper("w", template("t", choice(count)), user(template="t"))
+    assert fates(half, work) == [("starts-now", 4)]
+
+
+def test_claims_hold_nothing_up_on_a_cluster_without_the_api():
+    class Older(Files):
+        def absent(self, kind):
+            return kind.resource.kind == "DeviceClass"
+
+    manifests = (nodes.manifest("old", gpus=2), wrapper("w", user(template="network-card")))
+    assert walk(build_snapshot(Older(Document("", one) for one in manifests)), 0).admitted

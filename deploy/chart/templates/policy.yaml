@@ -57,7 +57,8 @@ spec:
     - name: gpuPrefixes
       expression: >-
         ["nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu", "amd.com/cpx_", "amd.com/dpx_",
-        "amd.com/qpx_", "amd.com/spx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi"]
+        "amd.com/qpx_", "amd.com/spx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi",
+        "deviceclass.resource.kubernetes.io/"]
     - name: notGpuSuffixes
       expression: >-
         ["_monitoring", "gpumem", "gpucores", "gpumem-percentage"]

@@ -4,8 +4,9 @@ A node's devices become an amount of a resource such as nvidia.com/gpu, so room 
 second arithmetic. What keeps claims and limits to their own nodes is a label and a selector.
 """
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
@@ -171,8 +172,8 @@ class Inventory:
         resource = self._named.get(name) or KNOWN_CLASSES.get(name)
         if resource and request.count:
             return Need(Resources({resource: request.count}), unsure=True)
-        words = " ".join((written.unread, *(str(one.value) for one in written.comparisons)))
-        if resource or any(driver in words for driver in KNOWN_CLASSES):
+        words = " ".join(f"{one.fact} {one.value}" for one in written.comparisons)
+        if resource or any(one in words or _names(written.unread, one) for one in KNOWN_CLASSES):
             return Need(uncounted=f'no ResourceSlice has a device of class "{name}" yet.')
         return Need()
 
@@ -191,18 +192,27 @@ class Inventory:
 
 
 def _current(slices: Sequence[Slice]) -> list[Device]:
-    """While a driver updates a pool, slices of its last generation are still there."""
-    newest: Mapping[tuple[str, str], int] = {
-        one.pool: one.generation for one in sorted(slices, key=lambda one: one.generation)
-    }
+    """While a driver updates a pool, its last generation stands until the new one is whole."""
+    arrived = Counter((one.pool, one.generation) for one in slices)
+
+    def merit(one: Slice) -> tuple[bool, int]:
+        return arrived[one.pool, one.generation] >= one.count, one.generation
+
+    newest = {one.pool: one.generation for one in sorted(slices, key=merit)}
     return [d for one in slices if one.generation == newest[one.pool] for d in one.devices]
 
 
 def _selects(device_class: DeviceClass, device: Device) -> bool:
     """A selector that we cannot evaluate is taken to be about the drivers that it names."""
     written = device_class.filter
-    concerned = not written.unread or written.comparisons or device.id[0] in written.unread
+    concerned = not written.unread or written.comparisons or _names(written.unread, device.id[0])
     return bool(concerned) and written.may_match(device)
+
+
+def _names(selector: str, driver: str) -> bool:
+    """In full, or by its start, as `device.driver.startsWith('gpu.')` does."""
+    starts = re.findall(r"""driver\.startsWith\(\s*["'](.*?)["']""", selector)
+    return driver in selector or driver.startswith(tuple(starts))
 
 
 def _is_room(device: Device) -> bool:

@@ -50,6 +50,7 @@ class Slice:
     pool: tuple[str, str]  # driver, name
     generation: int
     devices: tuple[Device, ...]
+    count: int = 1  # of the slices that make up this generation
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ class Claims:
     claims: Mapping[Key, Claim] = field(default_factory=dict)
     templates: Mapping[Key, Claim] = field(default_factory=dict)
     unreadable: str = ""  # why none can be looked up
+    supported: bool = True  # before Kubernetes 1.34 they are not, and are left to the scheduler
 
     def need(self, namespace: str, uses: Iterable[ClaimUse]) -> Need:
         """What one pod with these claims is charged, if it shares them with no other."""
@@ -87,6 +88,8 @@ class Claims:
         )
 
     def _need(self, namespace: str, use: ClaimUse) -> Need:
+        if not self.supported:
+            return Need()
         if self.unreadable:
             return Need(uncounted=self.unreadable)
         if use.requests is not None:

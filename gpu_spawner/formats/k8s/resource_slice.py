@@ -40,6 +40,7 @@ class _Device(Fields):
 class _Pool(Fields):
     name: str = ""
     generation: int = 0
+    resource_slice_count: int = 1
 
 
 class _Spec(Fields):
@@ -56,7 +57,10 @@ class _Slice(Object):
 def _read(found: _Slice) -> Slice:
     spec = found.spec
     devices = (_device(one, spec, f"spec.devices[{at}]") for at, one in enumerate(spec.devices))
-    return Slice((spec.driver, spec.pool.name), spec.pool.generation, tuple(devices))
+    pool = spec.pool
+    return Slice(
+        (spec.driver, pool.name), pool.generation, tuple(devices), pool.resource_slice_count
+    )
 
 
 def _device(device: _Device, spec: _Spec, where: str) -> Device:
