@@ -119,3 +119,11 @@ def test_claims_hold_nothing_up_on_a_cluster_without_the_api():
 
     manifests = (nodes.manifest("old", gpus=2), wrapper("w", user(template="network-card")))
     assert walk(build_snapshot(Older(Document("", one) for one in manifests)), 0).admitted
+
+
+@pytest.mark.parametrize(("count", "outcome"), [(4, "starts-now"), (8, "unknown")])
+def test_work_waits_for_a_busy_node_whose_driver_is_restarting(count, outcome):
+    results = [{"driver": DRIVER, "pool": "large", "device": "gpu-0"}]
+    taken = claim("c", choice()) | {"status": {"allocation": {"devices": {"results": results}}}}
+    work = wrapper("w", template("t", choice(count)), user(template="t"))
+    assert fates(nodes.manifest("large"), taken, work) == [(outcome, count)]

@@ -43,6 +43,7 @@ class Need:
     selectors: tuple[Selector, ...] = ()
     unsure: bool = False  # only the scheduler can tell whether there is room
     uncounted: str = ""  # why the amounts are not known
+    unmet: bool = False  # no node publishes so many of these devices
 
     def __add__(self, other: "Need") -> "Need":
         return Need(
@@ -50,6 +51,7 @@ class Need:
             tuple(dict.fromkeys((*self.selectors, *other.selectors))),
             self.unsure or other.unsure,
             self.uncounted or other.uncounted,
+            self.unmet or other.unmet,
         )
 
 
@@ -74,6 +76,7 @@ class Inventory:
         self._named |= named
         devices = map(self._with_resource, _current(slices))
         self._devices = {device.id: device for device in devices if device.resource}
+        self.pools = frozenset(one.pool for one in slices)
         self._on_node: dict[str, list[Device]] = {}
         for device in filter(_is_room, self._devices.values()):
             self._on_node.setdefault(device.node, []).append(device)
@@ -164,7 +167,8 @@ class Inventory:
         )
         if not sure:
             return Need(amounts, unsure=True)
-        return Need(amounts, (self._selector(resources[0], set(on_node)),))
+        unmet = count > max(on_node.values(), default=0)
+        return Need(amounts, (self._selector(resources[0], set(on_node)),), unmet=unmet)
 
     def _without_devices(self, device_class: DeviceClass, request: DeviceRequest) -> Need:
         """Its driver may be restarting or its pool at zero. Or it may not be for GPUs at all."""

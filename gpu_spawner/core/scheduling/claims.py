@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from gpu_spawner.core.fit.inventory import Inventory, Need
+from gpu_spawner.core.fit.inventory import KNOWN_CLASSES, Inventory, Need
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Selector
 from gpu_spawner.core.model.device import Claim, ClaimUse
@@ -65,13 +66,14 @@ class Claims:
         # GPUs that custompodresources declares are the claimed ones, and not more beside them.
         added = (charge.amounts - declared).positive()
         waiting = workload.phase is Phase.WAITING
+        awaited = self._pool_away if charge.unmet else ""
         return replace(
             workload,
             pod_sets=tuple(self._pod_set(namespace, pods, sharers) for pods in pod_sets),
             demand=workload.demand + added
             if waiting
             else workload.demand.at_least(demand_of(pod_sets) + added),
-            uncounted=charge.uncounted if waiting else "",
+            uncounted=(charge.uncounted or awaited) if waiting else "",
         )
 
     def claimants(self, pods: Sequence[Pod], workloads: Sequence[Workload]) -> Claimants:
@@ -86,6 +88,15 @@ class Claims:
             {one.key: self.counted(one, payers) for one in claiming},
             payers,
         )
+
+    @cached_property
+    def _pool_away(self) -> str:
+        """A kubelet deletes the slices of a driver that restarts, but claims stay allocated."""
+        in_use = {device[:2] for claim in self.claims.values() for device in claim.allocated}
+        for driver, pool in sorted(in_use - self.inventory.pools):
+            if driver in KNOWN_CLASSES:
+                return f'pool "{pool}" has no ResourceSlice just now. Check its driver, {driver}.'
+        return ""
 
     def _need(self, namespace: str, use: ClaimUse) -> Need:
         if not self.supported:
