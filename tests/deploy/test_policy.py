@@ -57,6 +57,7 @@ def test_gpus_go_only_to_work_that_the_dispatcher_admitted(cluster, tmp_path, su
             "a CronJob": job("direct") | {"kind": "CronJob", "spec": nightly},
             "an init container": pod("direct", initContainers=[first]),
             "a claim": pod("direct") | {"spec": claiming(pod_spec(), "any")},
+            "a class of devices": asking("deviceclass.resource.kubernetes.io/gpu.nvidia.com"),
             "a slice": asking("nvidia.com/mig-1g.5gb"),
             "the site's own resource": asking("example.com/accelerator"),
         }

@@ -57,8 +57,7 @@ spec:
     - name: gpuPrefixes
       expression: >-
         ["nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu", "amd.com/cpx_", "amd.com/dpx_",
-        "amd.com/qpx_", "amd.com/spx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi",
-        "deviceclass.resource.kubernetes.io/"]
+        "amd.com/qpx_", "amd.com/spx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi"]
     - name: notGpuSuffixes
       expression: >-
         ["_monitoring", "gpumem", "gpucores", "gpumem-percentage"]
@@ -72,7 +71,10 @@ spec:
       reason: Forbidden
       message: GPUs in this namespace are given out by a queue. Submit this in an AppWrapper.
     # What a claim is for is in another object, which a policy cannot read.
-    - expression: size(variables.pod.?resourceClaims.orValue([])) == 0
+    - expression: >-
+        size(variables.pod.?resourceClaims.orValue([])) == 0 &&
+        !variables.limits.exists(limits, limits.exists(name,
+          name.startsWith("deviceclass.resource.kubernetes.io/")))
       reason: Forbidden
       message: GPUs in this namespace are given out by a queue. Submit this in an AppWrapper.
 ---
