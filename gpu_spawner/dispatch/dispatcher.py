@@ -180,7 +180,7 @@ class Dispatcher:
 
     def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
         """This runs in a thread, so that no size of cluster can make the leader lose its Lease."""
-        update = replace(update, snapshot=self._scope.over(update.snapshot))
+        update = self._arrivals.stamp(replace(update, snapshot=self._scope.over(update.snapshot)))
         state = self._state = update.applied_to(self._state)
         # After a switch to another back end, we admit no more, but see out what we have admitted.
         admitting = state.snapshot.settings.backend in ("auto", "builtin")
@@ -198,7 +198,7 @@ class Dispatcher:
         """Hand the next status of each of these to the writer. The result is their next timer."""
         found = (wrappers[key] for key in keys if key in wrappers)
         served = [wrapper for wrapper in found if self._scope.serves(wrapper.meta.namespace)]
-        self._arrivals.note(served)
+        self._arrivals.note(wrapper.workload for wrapper in served)
         offered = offered_machines(self._cluster) if line.state.snapshot.may_grow_unseen else None
         steps = Steps(line, self._notice, self._arrivals, offered)
         gates = Gates(steps)
