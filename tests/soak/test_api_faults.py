@@ -50,9 +50,13 @@ def test_a_429_is_tried_again_no_sooner_than_it_says(relay, run_a_line):
     relay.before = throttle
     run_a_line()
 
-    statuses = [times for (method, _), times in attempts.items() if method == "PUT"]
-    assert len(statuses) == 5
-    assert all(next(after - at for at, after in pairwise(times)) >= 2 for times in statuses)
+    puts = {
+        path.removesuffix("/status").rpartition("/")[2]: times
+        for (method, path), times in attempts.items()
+        if method == "PUT"
+    }
+    assert puts.keys() == {*"abcd", "last", "gpu-spawner-line"}
+    assert all(next(after - at for at, after in pairwise(times)) >= 2 for times in puts.values())
 
 
 def test_watches_that_have_expired_are_listed_again(relay, run_a_line):

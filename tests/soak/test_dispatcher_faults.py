@@ -31,6 +31,9 @@ def test_killed_after_every_write_of_a_scale_up_an_eviction_and_a_scale_down(
                 # A successor repeats the last create, and is refused. That changes nothing.
                 if not (is_write(request) and request[ACCEPTED]):
                     return None
+                # Each one publishes the line under its own name, so that is never a step forward.
+                if request.path.endswith("/gpu-spawner-line"):
+                    return None
                 process.kill()
                 kills.append((request.method, *request.path.split("/")[-2:]))
                 return BREAK
