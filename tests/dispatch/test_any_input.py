@@ -118,7 +118,7 @@ def test_no_wrapper_tree_or_setting_raises(seed):
             admitted += len(line.admitted)
 
             arrivals = Arrivals()
-            arrivals.note(source.records(WRAPPERS))
+            arrivals.note(one.workload for one in source.records(WRAPPERS))
             steps = Steps(line, 60, arrivals, {})
             for manifest, one in zip(wrappers, source.records(WRAPPERS), strict=True):
                 running = one.workload.phase is Phase.ADMITTED
