@@ -10,7 +10,7 @@ import click
 from gpu_spawner.cli import doctor_pools, inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
-from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpu_spawner.core.fit.devices import model_on
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.gpu_model import model_on
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.teams import leaves_of, teams_of
 from gpu_spawner.core.scheduling.allocations import Allocations

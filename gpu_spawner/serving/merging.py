@@ -7,8 +7,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.fit.inventory import Need
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.bounds import MAX_REPLICAS

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from copy import deepcopy
 
-from gpu_spawner.core.fit.devices import NVIDIA, tolerations_for
+from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.gpu_pod import model_in, tolerate, untolerate
 from gpu_spawner.formats.k8s.pod_spec import Toleration

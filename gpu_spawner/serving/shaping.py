@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 
-from gpu_spawner.core.fit.devices import NVIDIA
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.gpu_pod import gpus_of, set_gpus
 from gpu_spawner.formats.k8s.pod_spec import Requirements

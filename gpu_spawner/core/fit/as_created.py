@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for
+from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.model.constraints import Placement, Toleration
+from gpu_spawner.core.model.gpu_model import MODEL_LABELS
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
@@ -20,6 +21,9 @@ def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
     # With no count of GPUs beside them, HAMi would hand out a card that no quota is charged for.
     if not settings.gpus(requests):
         return pod_set
+    if pod_set.need:
+        needs = tuple((resource, pod_set.need) for resource in settings.gpus(requests))
+        pod_set = replace(pod_set, placement=replace(placement, needs=needs))
     counted = {name: n for name, n in requests.items() if not name.endswith(_COUNTED_ELSEWHERE)}
     return pod_set if counted == requests else replace(pod_set, requests=Resources(counted))
 
@@ -30,12 +34,12 @@ def missing_tolerations(pod_set: PodSet, settings: Settings) -> list[Toleration]
     due = dict.fromkeys(
         toleration
         for resource in settings.gpus(pod_set.requests)
-        for toleration in tolerations_for(settings, resource, _model_of(placement))
+        for toleration in tolerations_for(settings, resource, model_insisted_on(placement))
     )
     return [toleration for toleration in due if toleration not in placement.tolerations]
 
 
-def _model_of(placement: Placement) -> str:
+def model_insisted_on(placement: Placement) -> str:
     """The one model that it insists on, if there is one."""
     required = {
         need.key: need.values[0]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.sharing import allows_one_share
 
 NODE_NAME = "metadata.name"
@@ -128,6 +129,7 @@ class Placement:
     selectors: tuple[Selector, ...] = ()
     volumes: tuple[Volume, ...] = ()
     several: tuple[str, ...] = ()  # the devices of which one container asks for more than one
+    needs: tuple[tuple[str, GpuNeed], ...] = ()  # by GPU resource
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:
@@ -140,10 +142,13 @@ class Placement:
         return None
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
-        for selector in self.selectors:  # noqa: SIM110
+        for selector in self.selectors:
             if not selector.matches(name, labels):
                 return False
-        return True
+        return not self.needs or self.has_needed_gpus(labels)
+
+    def has_needed_gpus(self, labels: Mapping[str, str]) -> bool:
+        return all(need.met_on(labels, resource) for resource, need in self.needs)
 
     def unreachable(self, name: str, labels: Mapping[str, str]) -> Volume | None:
         for volume in self.volumes:

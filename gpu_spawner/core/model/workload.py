@@ -7,6 +7,7 @@ from enum import Enum, auto
 from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.device import ClaimUse
+from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 
 _POD_PREFIX = "pod:"
@@ -34,6 +35,7 @@ class PodSet:
     growth: int = 0  # how many more such pods their owner may add, if they have device claims
     claimed: Resources | None = None  # the part of `requests` that is claimed, once that is known
     room_unseen: bool = False  # only the scheduler can tell whether their claims can be met
+    need: GpuNeed = ANY_GPU  # of whichever GPUs they have
 
 
 def demand_of(pod_sets: Iterable[PodSet]) -> Resources:

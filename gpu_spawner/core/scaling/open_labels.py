@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Requirement, Selector
+from gpu_spawner.core.model.gpu_model import MODEL_LABELS
 from gpu_spawner.core.model.pool import Pool
 
 # Each storage driver has its own key for these, such as `topology.gke.io/zone`, with the same value

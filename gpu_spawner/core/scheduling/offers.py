@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from gpu_spawner.core.fit.devices import GpuModel, model_on
 from gpu_spawner.core.model.device import MODEL_LABEL
+from gpu_spawner.core.model.gpu_model import GpuModel, model_on
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.allocations import Allocations

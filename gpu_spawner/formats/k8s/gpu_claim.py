@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from hashlib import sha256
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS
 from gpu_spawner.core.fit.inventory import Inventory
 from gpu_spawner.core.model.device import MODEL_LABEL
+from gpu_spawner.core.model.gpu_model import MODEL_LABELS
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.claims import with_own_claims

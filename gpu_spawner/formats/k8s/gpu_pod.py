@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from gpu_spawner.core.fit.devices import MODEL_LABELS, tolerations_for, vendor_of
-from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.core.model.constraints import NODE_NAME, Requirement, Selector, Toleration
+from gpu_spawner.core.model.gpu_model import MODEL_LABELS, vendor_of
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.k8s.pod_spec import Toleration as TolerationFields
@@ -93,14 +94,31 @@ def set_gpus(container: Json, gpus: dict[str, int], settings: Settings) -> None:
 
 def avoid_labels(spec: Json, labels: Iterable[str]) -> None:
     """Keep the pod off nodes that have any of these, whichever of its terms they match."""
-    if not (absent := [{"key": key, "operator": "DoesNotExist"} for key in labels]):
-        return
+    if absent := tuple(Requirement(key, "DoesNotExist") for key in labels):
+        require(spec, Selector((absent,)))
+
+
+def require(spec: Json, selector: Selector) -> None:
+    """Keep the pod to these nodes, on top of whatever its node affinity requires already."""
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
     required["nodeSelectorTerms"] = [
-        term | {"matchExpressions": [*term.get("matchExpressions", ()), *absent]}
+        _narrowed(term, added)
         for term in required.get("nodeSelectorTerms") or [{}]
+        for added in selector.terms
     ]
+
+
+def _narrowed(term: Json, requirements: Iterable[Requirement]) -> Json:
+    term = dict(term)
+    for one in requirements:
+        field = "matchFields" if one.key == NODE_NAME else "matchExpressions"
+        written: Json = {"key": one.key, "operator": one.operator}
+        if one.values:
+            written["values"] = list(one.values)
+        if written not in term.get(field, ()):
+            term[field] = [*term.get(field, ()), written]
+    return term
 
 
 def tolerate(spec: Json, tolerations: list[Toleration]) -> None:

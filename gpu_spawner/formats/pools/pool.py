@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from gpu_spawner.core.fit.devices import NVIDIA
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import Taint
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.model.pool import INSTANCE_TYPE, Additions, Pool
 from gpu_spawner.core.model.quantity import parse_amount
 from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, Resources

@@ -10,8 +10,8 @@ from logging import Logger
 
 from tornado.web import HTTPError
 
-from gpu_spawner.core.fit.devices import GpuModel
 from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec

@@ -5,8 +5,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from gpu_spawner.core.fit.devices import NVIDIA, GpuModel, tolerations_for
+from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.gpu_model import NVIDIA, GpuModel
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Verdict

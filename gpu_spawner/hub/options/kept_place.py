@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpu_spawner.core.fit.devices import model_on
+from gpu_spawner.core.model.gpu_model import model_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.model_labels import ModelLabels

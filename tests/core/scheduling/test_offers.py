@@ -1,7 +1,8 @@
 import pytest
 
-from gpu_spawner.core.fit.devices import labels_to_avoid, model_on, tolerations_for
+from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
+from gpu_spawner.core.model.gpu_model import labels_to_avoid, model_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.scheduling.offers import offers
 from tests.support.manifests import GPU, model
@@ -54,7 +55,7 @@ def test_the_admin_can_add_a_resource():
     [
         (model("Tesla-T4", 15360), "Tesla T4", 15360),
         (model("Tesla-T4", "plenty"), "Tesla T4", 0),
-        ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 0),
+        ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 22528),
         ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, "nvidia tesla v100", 0),
         (
             {
