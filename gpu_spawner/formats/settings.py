@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gpu_spawner.core.model.cluster import Node
@@ -31,6 +32,7 @@ from gpu_spawner.formats.pools.pool import UNSTATED, USUAL_LABELS
 
 NAME = "gpu-spawner"
 _BACKENDS = ("auto", "builtin", "mcad", "kueue")
+_PLACEMENTS = ("pack", "scheduler")
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
@@ -82,11 +84,27 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(text(name).strip() for name in names if text(name).strip())
 
 
-def _backend(value: object) -> str:
-    if (name := str(value).strip().lower()) not in _BACKENDS:
-        fix = suggest(name, _BACKENDS) or f" Use one of: {', '.join(_BACKENDS)}."
-        raise FormatError(f'there is no back end "{value}".{fix}')
+def _one_of(choices: tuple[str, ...], noun: str, value: object) -> str:
+    if (name := str(value).strip().lower()) not in choices:
+        fix = suggest(name, choices) or f" Use one of: {', '.join(choices)}."
+        raise FormatError(f'there is no {noun} "{value}".{fix}')
     return name
+
+
+def _model_order(value: object) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        raise FormatError(
+            "write a list, the least valuable model first, such as [Tesla-T4, NVIDIA-L4]."
+        )
+    for index, name in enumerate(names := _names(value)):
+        if name in names[:index]:
+            raise FormatError(f'"{name}" is listed twice. Keep one of them.')
+        if len(words := name.split()) > 1:
+            raise FormatError(
+                f'"{name}" has a space in it. Write a model as its nodes\' label does, '
+                f"such as {'-'.join(words)}, and put commas between models."
+            )
+    return names
 
 
 def _gpu_resources(value: object) -> tuple[str, ...]:
@@ -138,11 +156,13 @@ class _Key:
 
 
 KEYS = {
-    "backend": _Key("backend", _backend),
+    "backend": _Key("backend", partial(_one_of, _BACKENDS, "back end")),
     "gpuResources": _Key("gpu_resources", _gpu_resources),
     "deviceClasses": _Key("device_classes", _device_classes),
     "tolerations": _Key("tolerations", _tolerations),
     "runtimeClassName": _Key("runtime_class_name", _runtime_class_name),
+    "placement": _Key("placement", partial(_one_of, _PLACEMENTS, "placement")),
+    "modelOrder": _Key("model_order", _model_order),
     "pools": _Key("pools", _pools),
     "poolsComplete": _Key("pools_complete", lambda value: convert(value, bool)),
     "allowedKinds": _Key("allowed_kinds", _allowed_kinds),

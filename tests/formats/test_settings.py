@@ -14,6 +14,9 @@ def read(**values):
     [
         ({"keepRoomAfter": ""}, {}),
         ({"keepRoomAfter": "1h30m"}, {"keep_room_after": 5400}),
+        ({"placement": "Scheduler"}, {"placement": "scheduler"}),
+        ({"modelOrder": "[Tesla-T4, 4090]"}, {"model_order": ("Tesla-T4", "4090")}),
+        ({"modelOrder": "Tesla-T4, NVIDIA-L4"}, {"model_order": ("Tesla-T4", "NVIDIA-L4")}),
         ({"unschedulableTimeout": "45"}, {"unschedulable_timeout": 45}),
         ({"allowedKinds": "[a.io/v1/Run]"}, {"allowed_kinds": WORKLOAD_KINDS | {"a.io/v1/Run"}}),
         (
@@ -35,6 +38,11 @@ def test_a_key_sets_its_own_field_alone(values, fields):
     [
         ("keepRoomAftr", "1m", 'Did you mean "keepRoomAfter"?'),
         ("keepRoomAfter", "soon", "not a length of time"),
+        ("placement", "schedular", 'Did you mean "scheduler"?'),
+        ("placement", "off", "Use one of: pack, scheduler."),
+        ("modelOrder", "[a, b, a]", '"a" is listed twice'),
+        ("modelOrder", "[Tesla T4]", "such as Tesla-T4"),
+        ("modelOrder", "{Tesla-T4: 1}", "write a list"),
         ("allowedKinds", "PyTorchJob", "has no API version"),
         ("namespaces", "lab: {team: a}", "unknown field `team`"),
         ("runtimeClassName", "NVIDIA GPU", "cannot be the name of a RuntimeClass"),

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from gpu_spawner.core.fit.placement import Worth, worth_of
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.settings import Settings
 
 # Waiting work comes in few shapes, but anybody who submits work can make up more.
 SHAPES_REMEMBERED = 512
@@ -16,9 +18,11 @@ class Nodes(dict[str, Node]):
     It is never changed, so its answers hold from one pass to the next.
     """
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], settings: Settings) -> None:
         super().__init__((n.name, n) for n in sorted(nodes, key=lambda n: (n.size, n.name)))
         self.order = {name: index for index, name in enumerate(self)}
+        self.settings = settings
+        self.worth = lru_cache(SHAPES_REMEMBERED)(self._worth)
         self._answers = lru_cache(SHAPES_REMEMBERED)(_no_answers)
         self.suited = lru_cache(SHAPES_REMEMBERED)(self._suited)
 
@@ -30,6 +34,13 @@ class Nodes(dict[str, Node]):
                 answers[name] = self[name].accepts(placement)
             if answers[name]:
                 yield name
+
+    def packs(self, resource: str) -> bool:
+        """Whether we choose the node for pods that ask for this."""
+        return self.settings.steers and self.settings.is_gpu(resource)
+
+    def _worth(self, resource: str) -> dict[str, Worth]:
+        return {name: worth_of(node, resource, self.settings) for name, node in self.items()}
 
     def _suited(self, placement: Placement, devices: tuple[str, ...]) -> list[str]:
         """The nodes that let such a pod in, and have each of these devices."""

@@ -1,15 +1,17 @@
 """Free room, node by node, and whether pods fit in it."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import islice, permutations
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from gpu_spawner.core.fit.nodes import Nodes
+from gpu_spawner.core.fit.placement import Worth
 from gpu_spawner.core.model.cluster import Node, Pod
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 
 # Whether pod sets fit can depend on the order in which they are placed. This budget covers every
@@ -17,6 +19,8 @@ from gpu_spawner.core.model.workload import PodSet
 _POD_SETS_TRIED = 96
 _ANY_NUMBER = 1 << 62
 _NO_PREEMPTION = -math.inf
+# For a room that is only asked whether pods fit, and not where.
+_UNSTEERED = Settings(placement="scheduler")
 
 
 class Spot(NamedTuple):
@@ -50,26 +54,38 @@ class _Free:
         self._stocked: dict[str, list[str]] = {}
 
     def stocked(self, resource: str) -> list[str]:
-        """The nodes that have any of it free, smallest first."""
+        """The nodes that have any of it free, in the order in which they are used."""
         if resource not in self._stocked:
-            self._stocked[resource] = [
-                name for name, free in self.by_node.items() if free.get(resource, 0) > 0
-            ]
+            names = [name for name, free in self.by_node.items() if free.get(resource, 0) > 0]
+            if self._nodes.packs(resource):
+                names.sort(key=self._rank(resource))
+            self._stocked[resource] = names
         return self._stocked[resource]
 
     def add(self, node: str, amounts: Resources, sign: int) -> None:
         free = self.by_node[node] = dict(self.by_node[node])
-        order = self._nodes.order
         for resource, amount in amounts.items():
             before = free.get(resource, 0)
-            after = free[resource] = before + sign * amount
-            if (before > 0) != (after > 0) and resource in self._stocked:
-                stocked = self._stocked[resource]
-                at = bisect_left(stocked, order[node], key=order.__getitem__)
+            after = before + sign * amount
+            if resource in self._stocked and (
+                min(before, after) <= 0 or self._nodes.packs(resource)
+            ):
+                stocked, rank = self._stocked[resource], self._rank(resource)
+                if before > 0:
+                    del stocked[bisect_left(stocked, rank(node), key=rank)]
+                free[resource] = after
                 if after > 0:
-                    stocked.insert(at, node)
-                else:
-                    del stocked[at]
+                    insort(stocked, node, key=rank)
+            else:
+                free[resource] = after
+
+    def _rank(self, resource: str) -> Callable[[str], Any]:
+        """For GPUs, the least worth and then the fullest. Otherwise, the smallest node."""
+        order, by_node = self._nodes.order, self.by_node
+        if not self._nodes.packs(resource):
+            return order.__getitem__
+        worth = self._nodes.worth(resource)
+        return lambda name: (worth[name], by_node[name][resource], order[name])
 
     def copy(self) -> "_Free":
         return _Free(self._nodes, dict(self.by_node))
@@ -81,8 +97,10 @@ class Room:
     Pods from outside the queue take no room from a pod that may preempt them.
     """
 
-    def __init__(self, nodes: Iterable[Node], pods: Iterable[Pod] = ()) -> None:
-        self.nodes = Nodes(nodes)
+    def __init__(
+        self, nodes: Iterable[Node], pods: Iterable[Pod] = (), settings: Settings = _UNSTEERED
+    ) -> None:
+        self.nodes = Nodes(nodes, settings)
         by_node = {name: dict(node.allocatable) for name, node in self.nodes.items()}
         self._preemptible: dict[int, dict[str, Pod]] = {}  # by priority, then by key
         for pod in pods:
@@ -139,10 +157,12 @@ class Room:
         return self._view(pod_set).stocked(resource)
 
     def candidates(self, pod_set: PodSet) -> Iterator[str]:
-        """The nodes that it may use and that have not run out of what it needs most."""
+        """The nodes that it may use and that have not run out of what it needs most, best first."""
         view = self._view(pod_set)
         asked = pod_set.requests.positive()
-        stocks = [view.stocked(r) for r in [r for r in asked if is_extended(r)] or asked]
+        devices = [resource for resource in asked if is_extended(resource)]
+        leading = [device for device in devices if self.nodes.packs(device)] or devices or asked
+        stocks = [view.stocked(resource) for resource in leading]
         scarcest = min(stocks, key=len) if stocks else list(self.nodes)
         return self.nodes.accepting(pod_set.placement, scarcest)
 
@@ -182,6 +202,19 @@ class Room:
             if remaining:
                 left_over.append((pod_set, remaining))
         return spots, left_over
+
+    def preference(self, spots: Iterable[Spot]) -> list[tuple[Worth, int]]:
+        """A sort key for placements that are not yet taken. The lowest spares the most.
+
+        One on several nodes is judged by the most valuable of them first.
+        """
+        free, nodes = self._views[_NO_PREEMPTION].by_node, self.nodes
+        keys = (
+            (nodes.worth(gpu)[name], free[name].get(gpu, 0))
+            for name, requests in spots
+            for gpu in nodes.settings.gpus(requests)
+        )
+        return sorted(keys, reverse=True)
 
     def take(self, spots: Iterable[Spot]) -> None:
         self._change(spots, -1)

@@ -48,6 +48,8 @@ class Settings:
     tolerations: Mapping[str, tuple[Toleration, ...]] = field(default_factory=dict)
     runtime_class_name: str = ""
     device_classes: tuple[tuple[str, str], ...] = ()  # each with the resource that it stands for
+    placement: str = "pack"
+    model_order: tuple[str, ...] = ()  # the least valuable first
     pools: tuple[Pool, ...] = ()
     pools_complete: bool = False
     allowed_kinds: frozenset[str] = WORKLOAD_KINDS
@@ -66,6 +68,11 @@ class Settings:
     @property
     def fault(self) -> str:
         return " ".join(self.faults.values())
+
+    @property
+    def steers(self) -> bool:
+        """Whether GPU pods are told which nodes to prefer."""
+        return self.placement != "scheduler"
 
     def is_gpu(self, resource: str) -> bool:
         return resource in self.gpu_resources or (

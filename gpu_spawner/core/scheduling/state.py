@@ -65,7 +65,7 @@ class ClusterState:
     def after(self, snapshot: Snapshot, changes: Changes) -> Self:
         """Equal to `ClusterState(snapshot)`, at the cost of what changed.
 
-        A change to a node counts room again, and a change to the rules counts workloads again.
+        A change to a node or a setting counts room again, and one to the rules counts workloads.
         """
         new = copy(self)
         for cached in ("borrowed_gpus", "at_scheduler"):
@@ -79,7 +79,7 @@ class ClusterState:
         gone = [self._pods[key] for key in changes.pods if key in self._pods]
         come = [pod for pod in changes.pods.values() if pod]
         new._index(changes, gone, come)
-        if snapshot.nodes != self.snapshot.nodes:
+        if snapshot.nodes != self.snapshot.nodes or snapshot.settings != self.snapshot.settings:
             new._count_room()
         elif changes.pods:
             new.room = self.room.with_pods(gone, come)
@@ -137,7 +137,7 @@ class ClusterState:
         self._members = _updated(self._members, members)
 
     def _count_room(self) -> None:
-        self.room = Room(self.snapshot.nodes, self.snapshot.pods)
+        self.room = Room(self.snapshot.nodes, self.snapshot.pods, self.snapshot.settings)
         self.vacant = Vacant(self.snapshot.nodes, self.snapshot.pods)
 
     def _count_workloads(self) -> None:
