@@ -1,0 +1,153 @@
+"""The clock of a replay, and what the dispatcher and the kubelets do between passes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from heapq import heappop, heappush
+from random import Random
+
+from gpu_spawner.core.fit.default_scoring import choose_node
+from gpu_spawner.core.fit.room import Spot
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.holding import Holding
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.replay.cluster import VirtualCluster
+from gpu_spawner.core.scheduling.replay.records import Result, Run, Stint
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+
+# To the pass, a time of 0 means "never".
+_FIRST_SUBMISSION = 1
+
+
+def replay(
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    *,
+    reclaim_notice: float = 60,
+    seed: int = 0,
+    progress: Callable[[int], object] = lambda started: None,
+) -> list[Result]:
+    """What becomes of each run, in the order given.
+
+    `seed` settles the scheduler's ties between nodes. `progress` is told how many have started.
+    """
+    engine = _Engine(snapshot, runs, reclaim_notice, Random(seed))
+    while engine.advance():
+        progress(engine.started)
+    return engine.finish()
+
+
+class _Engine:
+    def __init__(
+        self, snapshot: Snapshot, runs: Sequence[Run], notice: float, chance: Random
+    ) -> None:
+        self.started = 0
+        self._cluster, self._notice, self._chance = VirtualCluster(snapshot), notice, chance
+        self._origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
+        submitted = [
+            self._cluster.workload_for(run, number, run.submitted - self._origin)
+            for number, run in enumerate(runs)
+        ]
+        self._submitted = {workload.key: workload for workload in submitted}
+        self._results = {one.key: Result(run) for one, run in zip(submitted, runs, strict=True)}
+        self._to_come = sorted(submitted, key=lambda workload: workload.rank, reverse=True)
+        self._ends: list[tuple[float, str]] = []  # a heap
+        self._on_notice: set[str] = set()
+        self._now = 0.0
+        self._due = math.inf  # when a pass could decide otherwise, though nothing came or went
+
+    def advance(self) -> bool:
+        """Make a pass at the next moment at which anything can happen, if there is one."""
+        arrival = self._to_come[-1].created if self._to_come else math.inf
+        now = min(arrival, self._ends[0][0] if self._ends else math.inf, self._due)
+        if now == math.inf:
+            return False
+        self._now, self._due = now, math.inf
+        while self._ends and self._ends[0][0] <= now:
+            self._cluster.delete(heappop(self._ends)[1])
+        while self._to_come and self._to_come[-1].created <= now:
+            self._cluster.write(self._to_come.pop())
+        state = self._cluster.state()
+        if state.waiting or self._on_notice:
+            self._follow(Line(state, now).decide())
+        return True
+
+    def finish(self) -> list[Result]:
+        for key, verdict in Line(self._cluster.state(), self._now).finish().verdicts.items():
+            self._results[key].verdict = verdict
+        return list(self._results.values())
+
+    def _follow(self, line: Line) -> None:
+        # In a cluster the line goes on without such a workload, but here that would skew figures.
+        for error in line.errors.values():
+            raise error
+        for holding, spot in self._bindings(line):
+            self._start(holding, spot)
+        keep_room_after = line.state.snapshot.settings.keep_room_after
+        for workload in line.held_up:
+            if (reclaiming := workload.key in line.reclaiming) != workload.reclaiming:
+                self._write(replace(workload, reclaiming=reclaiming))
+            self._passed(workload.created + keep_room_after)
+        self._give_notice(line)
+
+    def _bindings(self, line: Line) -> Iterator[tuple[Holding, Spot]]:
+        """Where the scheduler puts each pod. One that it leaves no room for stays in line."""
+        holdings = [line.allocations.holdings[workload.key] for workload in line.admitted]
+        if line.state.snapshot.settings.steers or not holdings:
+            yield from ((holding, holding.spots[0]) for holding in holdings)
+            return
+        room = line.state.room.copy()
+        for holding in holdings:
+            (pod,) = holding.unplaced
+            if node := choose_node(room, pod, self._chance):
+                room.take([spot := Spot(node, pod.requests)])
+                yield holding, spot
+
+    def _start(self, holding: Holding, spot: Spot) -> None:
+        workload, result = holding.workload, self._results[holding.workload.key]
+        admitted = replace(
+            workload,
+            teams=holding.teams,
+            admitted_at=self._now,
+            started=True,
+            reclaiming=False,
+        )
+        self._write(admitted)
+        self._cluster.bind(admitted, *spot)
+        length = min(result.run.duration, workload.time_limit or math.inf)
+        heappush(self._ends, (self._now + length, workload.key))
+        self.started += not result.stints
+        start = result.run.submitted + (self._now - workload.created)
+        result.stints.append(Stint(spot.node, start, start + length))
+        result.cut_short = length < result.run.duration
+
+    def _give_notice(self, line: Line) -> None:
+        running = self._cluster.workloads
+        for key in (self._on_notice - line.victims.keys()) & running.keys():
+            self._write(replace(running[key], evict_at=None))
+        self._on_notice = set(line.victims)
+        for key, newcomer in line.victims.items():
+            if (at := running[key].evict_at) is None:
+                self._write(replace(running[key], evict_at=self._now + self._notice))
+            elif self._passed(at) and newcomer.reclaiming:
+                self._evict(key)
+
+    def _evict(self, key: str) -> None:
+        """It goes back to its place in line, and will run again from its beginning."""
+        stints = self._results[key].stints
+        ran = self._now - self._cluster.workloads[key].admitted_at
+        stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
+        self._ends = sorted(end for end in self._ends if end[1] != key)
+        self._on_notice.remove(key)
+        self._cluster.delete(key)
+        self._write(replace(self._submitted[key], was_evicted=True))
+
+    def _write(self, workload: Workload) -> None:
+        """As in a cluster, each write brings another pass."""
+        self._cluster.write(workload)
+        self._due = self._now
+
+    def _passed(self, deadline: float) -> bool:
+        if deadline > self._now:
+            self._due = min(self._due, deadline)
+        return deadline <= self._now
