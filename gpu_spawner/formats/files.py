@@ -33,10 +33,15 @@ class Document:
         return FormatError(f"{self.place} ({self.kind} {self.name}".rstrip() + f"): {problem}")
 
 
-def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
+def read_content(name: str, stream: IO[bytes]) -> bytes:
     content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise FormatError(f"{name}: it is larger than {MAX_BYTES >> 20} MiB. Split it.")
+    return content
+
+
+def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
+    content = read_content(name, stream)
     is_json = name.endswith(".json") and bool(content.strip())
     try:
         loaded = [json.loads(content)] if is_json else yaml_text.load_all(content, once="kind")

@@ -1,0 +1,183 @@
+"""A list of runs as CSV, whether a program wrote it or a spreadsheet saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import IO, TypeVar
+
+from gpu_spawner.core.model.quantity import parse_amount
+from gpu_spawner.core.model.resources import CPU, MEMORY
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.model.workload import END_OF_TIME
+from gpu_spawner.core.scheduling.replay import Run
+from gpu_spawner.formats.bounds import MAX_INT
+from gpu_spawner.formats.duration import parse_duration
+from gpu_spawner.formats.files import read_content
+from gpu_spawner.formats.kind import FormatError
+
+T = TypeVar("T")
+
+REQUIRED = ("name", "submitted", "duration", "gpus")
+OPTIONAL = ("user", "team", "models", "cpu", "memory")
+
+_DELIMITERS = ",;\t"
+_HEADER_WITHIN = 20  # rows, since a title or a note may come before it
+_LONGEST_SHOWN = 60
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_ISO_DURATION = re.compile(r"P([\d.]+D)?(?:T([\d.HMS]+))?")
+
+
+def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
+    """The runs, and the names of the columns that were passed over."""
+    try:
+        text = read_content(name, stream).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FormatError(f'{name}: it is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    try:
+        delimiter, first, columns = _header(text)
+        rows = (row for row in _rows(text, delimiter) if row[0] > first)
+        runs = [
+            _Row(number, columns, cells, delimiter).run()
+            for number, cells in rows
+            # Lists that were joined end to end repeat the header.
+            if any(cells) and _as_columns(cells) != columns
+        ]
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}") from None
+    return runs, [column for column in columns if column not in (*REQUIRED, *OPTIONAL, "")]
+
+
+def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Numbered as a spreadsheet shows them."""
+    lines, number = io.StringIO(text, newline=""), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    try:
+        for number, cells in enumerate(reader, 1):
+            # A leading apostrophe keeps a spreadsheet from taking text for a formula or a number.
+            yield number, [cell.strip().removeprefix("'") for cell in cells]
+    except csv.Error as error:
+        raise FormatError(f"row {number + 1}: not valid CSV ({error}). Check its quotes.") from None
+
+
+def _header(text: str) -> tuple[str, int, list[str]]:
+    """The delimiter, the row's number and its columns, from the row that is most like a header."""
+    candidates = [
+        (delimiter, number, _as_columns(cells))
+        for delimiter in _DELIMITERS
+        for _, (number, cells) in zip(
+            range(_HEADER_WITHIN), _rows(text, delimiter, strict=False), strict=False
+        )
+    ]
+    found = max(candidates, key=lambda one: len({*one[2]} & {*REQUIRED}), default=(",", 1, []))
+    _, number, columns = found
+    if {*columns}.isdisjoint(REQUIRED):
+        raise FormatError(f"it has no header. Begin it with the row {','.join(REQUIRED)}")
+    for column in (*REQUIRED, *OPTIONAL):
+        if columns.count(column) > 1:
+            raise FormatError(f'row {number}: two columns are called "{column}". Remove one.')
+        if column in REQUIRED and column not in columns:
+            close = next((one for one in columns if suggest(one, [column])), "")
+            fix = f'Rename "{close}", or add it.' if close else "Add it."
+            raise FormatError(f'row {number}: the header has no column "{column}". {fix}')
+    return found
+
+
+def _as_columns(cells: Sequence[str]) -> list[str]:
+    return [cell.removeprefix("\ufeff").lower() for cell in cells]
+
+
+class _Row:
+    def __init__(
+        self, number: int, columns: Sequence[str], cells: Sequence[str], delimiter: str
+    ) -> None:
+        if any(cells[len(columns) :]):
+            raise FormatError(
+                f"row {number}: it has more cells than the header. Put quotes around any value "
+                f"that contains {delimiter!r}."
+            )
+        self._row = number
+        self._cells: Mapping[str, str] = dict(zip(columns, cells, strict=False))
+        # Spreadsheets use semicolons where the comma is decimal, and there a point groups digits.
+        self._grouping_marks = ",." if delimiter == ";" else ","
+
+    def run(self) -> Run:
+        return Run(
+            name=self._read("name", str),
+            submitted=self._read("submitted", self._moment),
+            duration=self._read("duration", self._length),
+            gpus=self._read("gpus", self._count),
+            user=self._read("user", str),
+            team=self._read("team", str),
+            models=self._read("models", _models),
+            cpu=self._read("cpu", lambda text: self._amount(CPU, text)),
+            memory=self._read("memory", lambda text: self._amount(MEMORY, text)),
+        )
+
+    def _read(self, column: str, parse: Callable[[str], T]) -> T:
+        text, where = self._cells.get(column, ""), f"row {self._row}, column {column}"
+        if not text and column in REQUIRED:
+            raise FormatError(f"{where}: it is empty. Fill it in, or delete the row.")
+        try:
+            return parse(text)
+        except ValueError as error:
+            shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+            raise FormatError(f'{where}: "{shown}" {error}') from None
+
+    def _number(self, text: str) -> float | None:
+        if (match := _MAYBE_THOUSANDS.fullmatch(text)) and match[1] in self._grouping_marks:
+            whole, fraction = text.split(match[1])
+            raise ValueError(f"could mean {whole}{fraction} or {whole}.{fraction}0. Write which.")
+        return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+    def _moment(self, text: str) -> float:
+        if (seconds := self._number(text)) is None:
+            try:
+                moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+            except ValueError:
+                raise ValueError(
+                    "is not a time. Write seconds, or a date and time such as 2026-03-02 09:30."
+                ) from None
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if not 0 <= seconds < END_OF_TIME:
+            raise ValueError("is out of range. Write seconds, or a date from 1970 to 2241.")
+        return seconds
+
+    def _length(self, text: str) -> float:
+        if (seconds := self._number(text)) is None:
+            try:
+                seconds = parse_duration(_in_units(text))
+            except ValueError:
+                raise ValueError("is not a length of time. Write seconds, or 1h30m.") from None
+        if not 0 <= seconds <= MAX_INT:
+            raise ValueError(f"is out of range. Write 0 to {MAX_INT} seconds.")
+        return seconds
+
+    def _count(self, text: str) -> int:
+        count = self._number(text)
+        if count is None or not count.is_integer() or not 0 <= count <= MAX_INT:
+            raise ValueError("is not a number of GPUs. Write a whole number, such as 2.")
+        return int(count)
+
+    def _amount(self, resource: str, text: str) -> int:
+        quantity = text if self._number(text) is None else text.replace(",", ".")
+        try:
+            return parse_amount(resource, quantity or 0)
+        except ValueError:
+            example = "2 or 500m" if resource == CPU else "16Gi"
+            raise ValueError(f"is not an amount. Write one such as {example}.") from None
+
+
+def _in_units(length: str) -> str:
+    """`1:30:00` and `PT1H30M`, as `parse_duration` takes them."""
+    if clock := _CLOCK.fullmatch(length):
+        return clock.expand(r"\1h\2m\3s")
+    iso = _ISO_DURATION.fullmatch(length.upper())
+    return iso.expand(r"\1\2") if iso else length
+
+
+def _models(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split("|")))))
