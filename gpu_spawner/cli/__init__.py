@@ -10,12 +10,13 @@ from gpu_spawner.cli.dispatcher import dispatcher
 from gpu_spawner.cli.doctor import doctor
 from gpu_spawner.cli.explain import explain
 from gpu_spawner.cli.output import escape_what_cannot_be_encoded
+from gpu_spawner.cli.replay import replay
 from gpu_spawner.cli.serving import serving
 from gpu_spawner.cli.simulate import simulate
 from gpu_spawner.cli.status import status
 
 
-@click.group(commands=[crds, demo, dispatcher, doctor, explain, serving, simulate, status])
+@click.group(commands=[crds, demo, dispatcher, doctor, explain, replay, serving, simulate, status])
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

@@ -5,7 +5,11 @@ from typing import IO
 
 import click
 
-from gpu_spawner.formats.files import Document, read_documents
+from gpu_spawner.cli.errors import one_line_errors
+from gpu_spawner.core.scheduling.quota_problems import quota_problems
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.files import Document, Files, read_documents
+from gpu_spawner.formats.snapshot import build_snapshot
 
 files_option = click.option(
     "--filename",
@@ -27,10 +31,26 @@ namespace_option = click.option(
 output_option = click.option(
     "--output", "-o", type=click.Choice(["table", "json"]), default="table", show_default=True
 )
+reclaim_option = click.option(
+    "--reclaim", is_flag=True, help="As if the dispatcher ran with --reclaim."
+)
+
+
+def snapshot_in(files: Sequence[IO[bytes]]) -> Snapshot:
+    """The cluster that these files describe. What is amiss in it goes to standard error."""
+    if not files:
+        raise click.UsageError("Name at least one file with -f.")
+    with one_line_errors():
+        source = Files(documents_in(files))
+    note_passed_over(source.passed_over)
+    snapshot = build_snapshot(source)
+    for problem in quota_problems(snapshot):
+        click.echo(f"Warning: {problem.message}", err=True)
+    return snapshot
 
 
 def documents_in(files: Sequence[IO[bytes]]) -> list[Document]:
-    return [document for file in files for document in read_documents(_name_of(file), file)]
+    return [document for file in files for document in read_documents(name_of(file), file)]
 
 
 def note_passed_over(kinds: Collection[str]) -> None:
@@ -38,6 +58,6 @@ def note_passed_over(kinds: Collection[str]) -> None:
         click.echo(f"Note: these kinds were passed over: {', '.join(sorted(kinds))}", err=True)
 
 
-def _name_of(file: IO[bytes]) -> str:
+def name_of(file: IO[bytes]) -> str:
     name = getattr(file, "name", "<stdin>")
     return "standard input" if name == "<stdin>" else name

@@ -4,14 +4,17 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import click
 from rich.console import Console, RenderableType
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
 _UNWRAPPED = 10_000
+_PROGRESS_LINES = 5
 
 
 def escape_what_cannot_be_encoded() -> None:
@@ -47,6 +50,25 @@ def table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> Table
 
 def _cell(value: object) -> str:
     return (", ".join(map(str, value)) or "-") if isinstance(value, list) else str(value)
+
+
+@contextmanager
+def progress(title: str, total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+    """On standard error: a bar in a terminal, and a few plain lines in a log."""
+    console = Console(stderr=True)
+    if shown and console.is_terminal:
+        with Progress(console=console, transient=True) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda done: bar.update(task, completed=done)
+        return
+    marks = [total * part // _PROGRESS_LINES for part in range(_PROGRESS_LINES)] if shown else []
+
+    def reached(done: int) -> None:
+        if marks and done >= marks[0]:
+            marks[:] = [mark for mark in marks if mark > done]
+            click.echo(f"{title}: {done} of {total}", err=True)
+
+    yield reached
 
 
 def log_as(process: str) -> None:

@@ -8,15 +8,11 @@ from typing import IO
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.pool import Pool
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling import simulation
-from gpu_spawner.core.scheduling.quota_problems import quota_problems
-from gpu_spawner.formats.files import Files
-from gpu_spawner.formats.snapshot import build_snapshot
 
 
 @click.command()
@@ -24,7 +20,7 @@ from gpu_spawner.formats.snapshot import build_snapshot
 @inputs.more_files_argument
 @inputs.output_option
 @click.option("--scale-up", is_flag=True, help="As if the dispatcher ran with --scale-up.")
-@click.option("--reclaim", is_flag=True, help="As if the dispatcher ran with --reclaim.")
+@inputs.reclaim_option
 def simulate(
     files: tuple[IO[bytes], ...],
     more: tuple[IO[bytes], ...],
@@ -36,14 +32,7 @@ def simulate(
 
     The Nodes, Pods, quota and settings come from the files too. No cluster is needed.
     """
-    if not files + more:
-        raise click.UsageError("Name at least one file with -f.")
-    with one_line_errors():
-        source = Files(inputs.documents_in(files + more))
-    inputs.note_passed_over(source.passed_over)
-    snapshot = build_snapshot(source)
-    for problem in quota_problems(snapshot):
-        click.echo(f"Warning: {problem.message}", err=True)
+    snapshot = inputs.snapshot_in(files + more)
     fates = simulation.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
     if not fates:
         click.echo("Warning: these files hold no AppWrapper to submit.", err=True)

@@ -1,0 +1,125 @@
+"""`gpu-spawner replay`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import IO
+
+import click
+
+from gpu_spawner.cli import inputs
+from gpu_spawner.cli.errors import one_line_errors
+from gpu_spawner.cli.output import draw, progress, table
+from gpu_spawner.core.messages import admins
+from gpu_spawner.core.messages.phrases import plural, rough_duration
+from gpu_spawner.core.scheduling import replay as replaying
+from gpu_spawner.core.scheduling.replay import Figures, Report, Result
+from gpu_spawner.core.scheduling.replay.cluster import lasting_pods
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.run_list import read_runs
+
+_LONG_LIST = 1000
+_REASONS_IN_TABLE = 10
+
+
+@click.command()
+@click.option(
+    "--runs",
+    "run_list",
+    type=click.File("rb"),
+    required=True,
+    metavar="FILE.csv",
+    help="One row for each run, with the columns name, submitted, duration and gpus.",
+)
+@inputs.files_option
+@inputs.more_files_argument
+@inputs.output_option
+@inputs.reclaim_option
+def replay(
+    run_list: IO[bytes],
+    files: tuple[IO[bytes], ...],
+    more: tuple[IO[bytes], ...],
+    output: str,
+    reclaim: bool,
+) -> None:
+    """Say how long past runs would have waited on the cluster in these files.
+
+    The Nodes, quota and settings come from the files. No cluster is needed.
+    """
+    snapshot = replace(inputs.snapshot_in(files + more), reclaim=reclaim)
+    with one_line_errors():
+        runs, passed_over = read_runs(inputs.name_of(run_list), run_list)
+    if passed_over:
+        click.echo(f"Note: these columns were passed over: {', '.join(passed_over)}", err=True)
+    for note in _notes(snapshot):
+        click.echo(f"Note: {note}", err=True)
+    if not runs:
+        click.echo("Warning: the list holds no run.", err=True)
+    with progress("Runs started", len(runs), shown=len(runs) >= _LONG_LIST) as reached:
+        results = replaying.replay(snapshot, runs, progress=reached)
+    report, reasons = replaying.report(snapshot, results), _reasons(results)
+    if output == "json":
+        teams = {team: asdict(figures) for team, figures in report.teams.items()}
+        found = asdict(report.overall) | {"teams": teams, "reasons": reasons}
+        click.echo(json.dumps(found, indent=2))
+    else:
+        _draw(report, reasons)
+
+
+def _notes(snapshot: Snapshot) -> Iterator[str]:
+    """What the files hold that does not count as their reader might expect."""
+    if snapshot.pools or snapshot.may_grow_unseen:
+        yield "a replay has only the Nodes in these files. No pool grows."
+    if snapshot.workloads:
+        yield "the queued work in these files was left out. The runs take its place."
+    if held := sum(snapshot.settings.gpu_count(pod.requests) for pod in lasting_pods(snapshot)):
+        yield f"Pods from outside the queue hold {plural(held, 'GPU')} throughout."
+
+
+def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
+    """Why runs never started, the commonest reason first."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        if verdict := result.verdict:
+            reason = verdict.outcome.value, admins.explain(verdict)
+            names.setdefault(reason, []).append(result.run.name)
+    return [
+        {"runs": len(runs), "first": runs[0], "outcome": outcome, "message": message}
+        for (outcome, message), runs in sorted(names.items(), key=lambda one: -len(one[1]))
+    ]
+
+
+def _draw(report: Report, reasons: Sequence[dict[str, object]]) -> None:
+    overall = report.overall
+    rows = [_row(team, figures) for team, figures in report.teams.items()]
+    draw(table([*rows, total := _row("(all)", overall)], list(total)))
+    click.echo(f"\nOn {plural(report.gpus, 'GPU')}, over {rough_duration(report.span)}.")
+    if overall.cut_short:
+        click.echo(f"A time limit cut {plural(overall.cut_short, 'run')} short.")
+    if overall.evicted:
+        click.echo(f"Reclaiming quota evicted {plural(overall.evicted, 'run')}.")
+    if reasons:
+        click.echo("\nThese never started, and are not in the waits:")
+        draw(table(reasons[:_REASONS_IN_TABLE], list(reasons[0])))
+    if unshown := len(reasons[_REASONS_IN_TABLE:]):
+        click.echo(f"-o json gives {plural(unshown, 'more reason')}.")
+
+
+def _row(team: str, figures: Figures) -> dict[str, object]:
+    started = figures.runs > figures.never_started
+    return {
+        "team": team,
+        "runs": figures.runs,
+        "never started": figures.never_started,
+        "mean wait": _length(figures.wait_mean) if started else "-",
+        "p95 wait": _length(figures.wait_p95) if started else "-",
+        "utilisation": f"{figures.utilisation:.1%}",
+    }
+
+
+def _length(seconds: float) -> str:
+    """Exact enough that two replays can be compared."""
+    if round(seconds) < 60:
+        return f"{seconds:.0f}s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"
