@@ -1,7 +1,7 @@
 """The order of the line: priority, then work within its team's guarantee, then age."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from gpu_spawner.core.model.cluster import Teams
@@ -17,7 +17,7 @@ class Order:
     its team's guarantee, before asking for the next.
     """
 
-    def __init__(self, ledger: Ledger, waiters: Sequence[Waiter]) -> None:
+    def __init__(self, ledger: Ledger, waiters: Iterable[Waiter]) -> None:
         self.borrowers: set[str] = set()  # the keys of those that have been put back so far
         self._waiters = waiters
         self._ledger = ledger.copy()

@@ -81,9 +81,11 @@ class VirtualCluster:
         self._pods[pod.key] = self._changed_pods[pod.key] = pod
 
     def delete(self, key: str) -> None:
-        """A running workload, and its pod."""
-        del self.workloads[key], self._pods[key]
-        self._changed_workloads[key] = self._changed_pods[key] = None
+        """A workload, and its pod."""
+        del self.workloads[key]
+        self._changed_workloads[key] = None
+        if self._pods.pop(key, None):
+            self._changed_pods[key] = None
 
     def state(self) -> ClusterState:
         if self._changed_workloads:

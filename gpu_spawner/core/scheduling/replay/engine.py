@@ -1,7 +1,7 @@
 """The clock of a replay, and what the dispatcher and the kubelets do between passes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
 from random import Random
@@ -11,6 +11,7 @@ from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.replay.admissions import Admissions, Reaches
 from gpu_spawner.core.scheduling.replay.cluster import VirtualCluster
 from gpu_spawner.core.scheduling.replay.records import Result, Run, Stint
 from gpu_spawner.core.scheduling.snapshot import Snapshot
@@ -43,9 +44,10 @@ class _Engine:
     ) -> None:
         self.started = 0
         self._cluster, self._notice, self._chance = VirtualCluster(snapshot), notice, chance
-        self._origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
+        self._reaches = Reaches(self._cluster.state())
+        origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
         submitted = [
-            self._cluster.workload_for(run, number, run.submitted - self._origin)
+            self._cluster.workload_for(run, number, run.submitted - origin)
             for number, run in enumerate(runs)
         ]
         self._submitted = {workload.key: workload for workload in submitted}
@@ -68,8 +70,10 @@ class _Engine:
         while self._to_come and self._to_come[-1].created <= now:
             self._cluster.write(self._to_come.pop())
         state = self._cluster.state()
-        if state.waiting or self._on_notice:
-            self._follow(Line(state, now).decide())
+        line = Admissions(state, now, self._reaches).decide() if state.waiting else None
+        if line:
+            self._follow(line)
+        self._give_notice(line.victims if line else {})
         return True
 
     def finish(self) -> list[Result]:
@@ -88,7 +92,10 @@ class _Engine:
             if (reclaiming := workload.key in line.reclaiming) != workload.reclaiming:
                 self._write(replace(workload, reclaiming=reclaiming))
             self._passed(workload.created + keep_room_after)
-        self._give_notice(line)
+        for key, verdict in line.verdicts.items():
+            if verdict.outcome.refused:
+                self._results[key].verdict = verdict
+                self._cluster.delete(key)
 
     def _bindings(self, line: Line) -> Iterator[tuple[Holding, Spot]]:
         """Where the scheduler puts each pod. One that it leaves no room for stays in line."""
@@ -121,12 +128,12 @@ class _Engine:
         result.stints.append(Stint(spot.node, start, start + length))
         result.cut_short = length < result.run.duration
 
-    def _give_notice(self, line: Line) -> None:
+    def _give_notice(self, victims: Mapping[str, Workload]) -> None:
         running = self._cluster.workloads
-        for key in (self._on_notice - line.victims.keys()) & running.keys():
+        for key in (self._on_notice - victims.keys()) & running.keys():
             self._write(replace(running[key], evict_at=None))
-        self._on_notice = set(line.victims)
-        for key, newcomer in line.victims.items():
+        self._on_notice = set(victims)
+        for key, newcomer in victims.items():
             if (at := running[key].evict_at) is None:
                 self._write(replace(running[key], evict_at=self._now + self._notice))
             elif self._passed(at) and newcomer.reclaiming:

@@ -1,0 +1,148 @@
+from random import Random
+
+import pytest
+
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.constraints import CORDON
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.replay import Figures, Run, engine, replay, report
+from tests.support.manifests import model
+from tests.support.records import node, pod, quota, snapshot, workload
+
+TEAMS = [quota("root", gpus=4), quota("a", "root", gpus=2), quota("b", "root", gpus=2)]
+
+
+def run(submitted, duration, gpus=1, **fields):
+    return Run("run", submitted, duration, gpus, **fields)
+
+
+def waits(cluster, *runs, **options):
+    return [result.wait for result in replay(cluster, runs, **options)]
+
+
+def test_runs_start_in_order_of_submission_whatever_the_order_of_the_list():
+    runs = run(20, 5), run(0, 100), run(10, 50), run(10, 0)
+    assert waits(snapshot(node(gpus=1)), *runs) == [130, 0, 90, 140]
+
+
+@pytest.mark.parametrize(("after", "expected"), [(1000, [0, 0, 190, 0]), (30, [0, 0, 90, 50])])
+def test_small_runs_pass_a_large_one_only_until_room_is_kept_for_it(after, expected):
+    cluster = snapshot(node(gpus=2), settings=Settings(keep_room_after=after))
+    assert waits(cluster, run(0, 100), run(0, 50), run(10, 10, 2), run(60, 140)) == expected
+
+
+def test_a_run_is_cut_at_its_teams_time_limit():
+    cluster = snapshot(node(gpus=2), settings=Settings(time_limit=60, team_time_limits={"a": 90}))
+    runs = [run(0, 500), run(0, 500, team="a"), run(0, 60), run(0, 500, 0)]
+    found = [(result.held, result.cut_short) for result in replay(cluster, runs)]
+    assert found == [(60, True), (90, True), (60, False), (500, False)]
+
+
+def test_only_a_run_whose_limit_ends_in_time_passes_one_with_an_estimate():
+    settings = Settings(time_limit=1000, team_time_limits={"short": 100})
+    runs = run(0, 1000), run(10, 10, 2), run(20, 5), run(30, 5, team="short")
+    assert waits(snapshot(node(gpus=2), settings=settings), *runs) == [0, 990, 990, 0]
+
+
+def test_a_hard_limit_holds_a_team_back_while_gpus_are_free():
+    cluster = snapshot(node(gpus=4), *TEAMS[:2], quota("b", "root", gpus=1, hard=True))
+    runs = [run(0, 100, team=team) for team in "bbaaa"]
+    assert waits(cluster, *runs) == [0, 100, 0, 0, 0]
+
+
+def test_an_evicted_borrower_runs_again_from_its_beginning():
+    runs = [run(0, 1000, 4, team="a"), run(100, 50, 2, team="b")]
+    assert waits(snapshot(node(gpus=4), *TEAMS), *runs) == [0, 900]
+    borrower, owner = replay(snapshot(node(gpus=4), *TEAMS, reclaim=True), runs, reclaim_notice=30)
+    assert [(stint.start, stint.end) for stint in borrower.stints] == [(0, 130), (180, 1180)]
+    assert (borrower.wait, owner.wait) == (50, 30)
+
+
+def test_a_borrower_that_ends_within_its_notice_is_not_evicted():
+    runs = run(0, 120, 4, team="a"), run(100, 50, 2, team="b")
+    assert waits(snapshot(node(gpus=4), *TEAMS, reclaim=True), *runs) == [0, 20]
+
+
+def test_a_run_waits_for_one_of_its_models():
+    nodes = [node(name, gpus=1, labels=model(name)) for name in ("T4", "L4", "A100")]
+    results = replay(snapshot(*nodes), [run(0, 10, models=("a100", "L4"))] * 3)
+    assert [result.wait for result in results] == [0, 0, 10]
+    assert {result.stints[0].node for result in results} == {"L4", "A100"}
+
+
+def test_a_run_asks_for_the_kind_of_gpu_that_the_cluster_has():
+    assert waits(snapshot(node(resources={"amd.com/gpu": 1})), run(0, 10), run(0, 10)) == [0, 10]
+
+
+@pytest.mark.parametrize(("placement", "wait"), [("pack", 0), ("scheduler", 90)])
+def test_the_scheduler_left_to_itself_spreads_small_runs_over_large_nodes(placement, wait):
+    cluster = snapshot(node(gpus=4), node(gpus=4), settings=Settings(placement=placement))
+    assert waits(cluster, *[run(0, 100, cpu=1000)] * 4, run(10, 10, 4))[-1] == wait
+
+
+def test_a_run_stays_in_line_if_the_scheduler_gives_its_room_to_another():
+    nodes = node(gpus=1, cpu=2), node(gpus=2, cpu=64)
+    cluster = snapshot(*nodes, settings=Settings(placement="scheduler"))
+    assert waits(cluster, run(0, 100, cpu=1000), run(0, 10, 2)) == [0, 100]
+
+
+def test_pods_from_outside_the_queue_stay_and_queued_work_does_not():
+    pods = pod("n", gpus=1), pod("n", gpus=1, member=Membership("old"))
+    cluster = snapshot(node("n", gpus=2), *pods, workload(gpus=1), autoscaler=True)
+    assert waits(cluster, run(0, 10), run(0, 10)) == [0, 10]
+
+
+def test_each_run_that_never_starts_has_its_reason():
+    cluster = snapshot(node(gpus=2), node(gpus=4, taints=(CORDON,)), node(gpus=1), *TEAMS)
+    runs = [run(0, 10, gpus, team="a") for gpus in (5, 4, 1)]
+    runs += [run(5, 10, team="c"), run(5, 10, team="a", models=("H100",))]
+    assert [result.verdict and result.verdict.outcome for result in replay(cluster, runs)] == [
+        Outcome.OVER_QUOTA,
+        Outcome.WAITS_FOR_CAPACITY,
+        None,
+        Outcome.INVALID,
+        Outcome.NEVER_FITS,
+    ]
+
+
+def test_the_figures_of_teams_add_up():
+    cluster = snapshot(node(gpus=2))
+    runs = [run(50, 100, 2, team="a"), run(50, 100), run(0, 10, 3)]
+    found = report(cluster, replay(cluster, runs))
+    assert found.overall == Figures(3, 1, 50, 100, 0.75, 0, 0)
+    assert found.teams == {
+        "a": Figures(1, 0, 0, 0, 0.5, 0, 0),
+        "default": Figures(2, 1, 100, 100, 0.25, 0, 0),
+    }
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_shortcuts_start_each_run_when_and_where_the_plain_pass_does(seed, monkeypatch):
+    chance = Random(seed)
+    pick = chance.choice
+    records = [node(gpus=pick((1, 2, 4)), labels=model(name)) for name in "xxyz"]
+    if with_teams := seed % 3:
+        records.append(quota("root", gpus=pick((6, 20)), cpu=100))
+        records += [quota(t, "root", gpus=3, cpu=12, hard=pick((True, False))) for t in "abc"]
+    settings = Settings(
+        placement=pick(("pack", "scheduler")),
+        keep_room_after=pick((0, 60, 600)),
+        team_time_limits={"a": 200, "b": 50} if seed % 4 == 0 else {},
+    )
+    cluster = snapshot(*records, settings=settings, reclaim=bool(with_teams) and seed % 5 == 0)
+    runs = [
+        run(
+            chance.randrange(500),
+            chance.randrange(300),
+            pick((1, 1, 1, 2, 4, seed % 2)),
+            team=pick("aabc"),
+            models=pick(((), (), ("x",), ("y", "z"))),
+            cpu=pick((1000, 5000)),
+        )
+        for _ in range(30)
+    ]
+    quick = [result.stints for result in replay(cluster, runs)]
+    monkeypatch.setattr(engine, "Admissions", lambda state, now, _: Line(state, now))
+    assert quick == [result.stints for result in replay(cluster, runs)]
