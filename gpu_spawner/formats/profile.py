@@ -10,6 +10,7 @@ import yaml
 
 from gpu_spawner.core.model.gpu_setting import parse_count
 from gpu_spawner.formats import yaml_text
+from gpu_spawner.formats.bounds import MAX_INT
 from gpu_spawner.formats.kind import FormatError
 
 KEY = "profile"
@@ -18,6 +19,11 @@ ENVS_SUFFIX = "-envs"
 
 GPU = "gpu"
 GPU_MODEL = "gpu_model"
+# Earlier releases take a list under `gpu_model` for a corrupt profile. So several models go here,
+# and `gpu_model` has the first of them.
+GPU_MODELS = "gpu_models"
+GPU_MEMORY = "gpu_memory"
+DURATION = "gpu_duration"
 SIZE = "last_selected_size"
 IMAGE = "last_selected_image"
 
@@ -28,14 +34,30 @@ _SAFE = string.ascii_lowercase + string.digits
 _MAX_NAME = 253 - len(ENVS_SUFFIX)
 _NULLS = ("", "~", "null", "Null", "NULL")
 
+Values = dict[str, str | int | tuple[str, ...]]
+
 
 @dataclass(frozen=True, slots=True)
 class StoredProfile:
     gpu: int | None = None
-    gpu_model: str = ""
+    gpu_models: tuple[str, ...] = ()
+    gpu_memory: int = 0  # GiB
+    duration: int = 0  # seconds
     size: str = ""
     image: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def choices(self) -> Values:
+        """As `with_values` takes them."""
+        count: Values = {} if self.gpu is None else {GPU: self.gpu}
+        return count | {
+            GPU_MODEL: self.gpu_models,
+            GPU_MEMORY: self.gpu_memory,
+            DURATION: self.duration,
+            SIZE: self.size,
+            IMAGE: self.image,
+        }
 
 
 def object_name(user: str) -> str:
@@ -64,8 +86,36 @@ def read_profile(text: str) -> StoredProfile:
     count = parse_count(gpu.removesuffix(".0"))
     if gpu and count is None:
         raise FormatError(f'{GPU}: "{gpu}" is not a whole number.')
-    size = _text(found, SIZE)
-    return StoredProfile(count, _text(found, GPU_MODEL), size, _text(found, IMAGE), _env(found))
+    return StoredProfile(
+        gpu=count,
+        gpu_models=_models(found),
+        # Other writers may have used these two keys for something else.
+        gpu_memory=parse_whole(found.get(GPU_MEMORY)) or 0,
+        duration=parse_whole(found.get(DURATION)) or 0,
+        size=_text(found, SIZE),
+        image=_text(found, IMAGE),
+        env=_env(found),
+    )
+
+
+def parse_whole(value: object) -> int | None:
+    """A whole number that Kubernetes could store, from a number or its digits. Otherwise None."""
+    text = str(value).strip().removesuffix(".0") if isinstance(value, str | int | float) else ""
+    digits = text.isascii() and text.isdecimal() and len(text) <= len(str(MAX_INT))
+    return int(text) if digits and int(text) <= MAX_INT else None
+
+
+def _models(found: Mapping[str, object]) -> tuple[str, ...]:
+    if isinstance(found.get(GPU_MODEL), list):
+        return _names(found[GPU_MODEL])
+    first, several = _text(found, GPU_MODEL), _names(found.get(GPU_MODELS))
+    # If the two disagree, a release that knows only `gpu_model` has stored a newer choice.
+    return several if several[:1] == (first,) else _names([first])
+
+
+def _names(value: object) -> tuple[str, ...]:
+    listed = value if isinstance(value, list) else ()
+    return tuple(name.strip() for name in listed if isinstance(name, str) and name not in _NULLS)
 
 
 def _within_limit(text: str) -> str:
@@ -94,14 +144,20 @@ def _env(found: Mapping[str, object]) -> dict[str, str]:
     return {name: value for name, value in pairs if isinstance(value, str) and value}
 
 
-def with_values(text: str, values: Mapping[str, str | int]) -> str:
+def with_values(text: str, values: Values) -> str:
     """Edit the YAML as nodes, so that every other value stays exactly as it was written.
 
     `text` must be one that `read_profile` accepts. So is the result, or this raises FormatError.
     """
     root = next((node for node in yaml.compose_all(text, yaml.CSafeLoader) if node.value), None)
-    changes = yaml.compose(yaml.safe_dump(dict(values)), yaml.CSafeLoader)
+    written: dict[str, object] = dict(values)
+    replaced = set(values)
+    if isinstance(models := values.get(GPU_MODEL), tuple):
+        written[GPU_MODEL] = models[0] if models else ""
+        written |= {GPU_MODELS: list(models)} if len(models) > 1 else {}
+        replaced.add(GPU_MODELS)
+    changes = yaml.compose(yaml.safe_dump(written), yaml.CSafeLoader)
     assert changes is not None
-    kept = [pair for pair in root.value if pair[0].value not in values] if root else []
+    kept = [pair for pair in root.value if pair[0].value not in replaced] if root else []
     changes.value = [*changes.value, *kept]
     return _within_limit(yaml.serialize(changes, Dumper=yaml.CSafeDumper, allow_unicode=True))

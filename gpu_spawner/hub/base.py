@@ -32,9 +32,10 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     last_ending: str  # why the previous server stopped, kept until the next start is accepted
     left_line: bool  # whether it gave up a place that could not be deleted at the time
     ends_at: float  # when the server reaches its time limit, or 0 if it has none
+    gpus_given: str  # the sentence that says which GPUs the server has
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused
 
-    async def preview_form(self, fields: dict[str, str]) -> Json:
+    async def preview_form(self, data: dict[str, list[str]]) -> Json:
         """What would happen if the spawn form were submitted with these fields."""
         raise NotImplementedError

@@ -37,6 +37,7 @@ class GPUSpawner(SpawnerBase):
         self.last_ending = ""
         self.left_line = False
         self.ends_at = 0.0
+        self.gpus_given = ""
         self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
@@ -49,12 +50,13 @@ class GPUSpawner(SpawnerBase):
         self.user_options = remembered.options
         return await form.render(choices, remembered, await super().get_options_form() or "")
 
-    async def preview_form(self, fields: dict[str, str]) -> Json:
+    async def preview_form(self, data: dict[str, list[str]]) -> Json:
         # An open page can outlive the Spawner object that rendered it, and even the hub process.
         if self._form_choices is None:
             await self.run_auth_state_hook(await self.user.get_auth_state())
             self._form_choices = await Choices.load(self)
         await self._form_choices.look_again()
+        fields = form.fields_in(data)
         options = form.options_in(self._form_choices, fields)
         return await preview(self._form_choices, options, form.is_as_remembered(fields))
 
@@ -132,6 +134,7 @@ class GPUSpawner(SpawnerBase):
         ours = {
             "last_ending": self.last_ending,
             "ends_at": self.ends_at,
+            "gpus_given": self.gpus_given,
             "left_line": self.left_line,
         }
         return state | {key: value for key, value in ours.items() if value}
@@ -141,10 +144,11 @@ class GPUSpawner(SpawnerBase):
         self.last_ending = state.get("last_ending", "")
         self.left_line = state.get("left_line", False)
         self.ends_at = state.get("ends_at", 0)
+        self.gpus_given = state.get("gpus_given", "")
 
     def clear_state(self) -> None:
         self._overrides.undo()
-        self.ends_at = 0
+        self.ends_at, self.gpus_given = 0, ""
         if self.launch:
             self.launch.close()
             self.launch, self.progress_events = None, ProgressEvents()

@@ -1,10 +1,13 @@
 """A server's AppWrapper: what it is called, what is in it, and whose it is."""
 
 import re
+from dataclasses import dataclass
 from hashlib import sha256
 
+from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats.appwrapper.need import annotations_for
 from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
@@ -21,6 +24,15 @@ HUB_LABELS: dict[str, str] = {}
 _MAX_NAME = 61
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a server asks of the queue, beside its pod."""
+
+    team: str
+    need: GpuNeed = ANY_GPU
+    duration: int = 0  # seconds, or 0 for the whole time limit
+
+
 def name_for(pod_name: str) -> str:
     if len(pod_name) <= _MAX_NAME and "." not in pod_name:
         return pod_name
@@ -28,28 +40,31 @@ def name_for(pod_name: str) -> str:
     return f"{readable}-{sha256(pod_name.encode()).hexdigest()[:16]}"
 
 
-def request(spawner: SpawnerBase, pod: Json, team: str, cluster: Cluster) -> Request:
+def request(spawner: SpawnerBase, pod: Json, terms: Terms, cluster: Cluster) -> Request:
     settings, labels = cluster.settings, pod["metadata"].get("labels") or {}
     has_gpus = any(gpus_of(container, settings) for container in containers(pod["spec"]))
     has_gpus = has_gpus or claims_gpus(pod, spawner, cluster)
+    limits = filter(None, [terms.duration, settings.time_limit_for(terms.team)])
     return Request(
         name=name_for(spawner.pod_name),
         namespace=spawner.namespace,
         objects=[pod],
-        team=team,
+        team=terms.team,
         priority=spawner.queue_priority,
-        time_limit=settings.time_limit_for(team) if has_gpus else None,
+        time_limit=min(limits, default=None) if has_gpus else None,
         # Never requeue a server: its new pod would have an address that the proxy does not know.
         requeue=False,
         attended=True,
         labels=HUB_LABELS | {key: labels[key] for key in (USER, SERVER) if key in labels},
-        annotations={USER: spawner.user.name, SERVER: spawner.name},
+        annotations={USER: spawner.user.name, SERVER: spawner.name} | annotations_for(terms.need),
     )
 
 
 def claims_gpus(pod: Json, spawner: SpawnerBase, cluster: Cluster) -> bool:
     """A claim that cannot be counted yet is taken for one to GPUs, if the cluster shows any DRA."""
-    if not (uses := convert(pod["spec"], PodSpec).pod_set().device_claims):
+    spec = pod["spec"]
+    uses = spec.get("resourceClaims") and convert(spec, PodSpec).pod_set().device_claims
+    if not uses:
         return False
     claims = cluster.snapshot().claims
     need = claims.need(spawner.namespace, uses)

@@ -12,6 +12,7 @@ from gpu_spawner.formats.profile import (
     StoredProfile,
     data_key,
     object_name,
+    parse_whole,
     read_profile,
     with_values,
 )
@@ -55,6 +56,13 @@ def test_names_are_valid_and_distinct(start, ending):
         ("gpu: null\nlast_selected_size:", StoredProfile()),
         ("last_selected_image: minimal:3.10", StoredProfile(image="minimal:3.10")),
         ("last_selected_size: 1.10", StoredProfile(size="1.10")),
+        ("gpu_model: T4", StoredProfile(gpu_models=("T4",))),
+        ("gpu_model: [T4, L4]", StoredProfile(gpu_models=("T4", "L4"))),
+        ("gpu_model: T4\ngpu_models: [T4, L4]", StoredProfile(gpu_models=("T4", "L4"))),
+        ("gpu_model: A100\ngpu_models: [T4, L4]", StoredProfile(gpu_models=("A100",))),
+        ("gpu_model: ''\ngpu_models: [T4, L4]", StoredProfile()),
+        ("gpu_memory: '40'\ngpu_duration: 60", StoredProfile(gpu_memory=40, duration=60)),
+        ("gpu: 1\ngpu_memory: {a: b}\ngpu_models: 7\nduration: 60", StoredProfile(gpu=1)),
         ("env: {A: 010, B: yes, EMPTY: ''}", StoredProfile(env={"A": "010", "B": "yes"})),
         ("env: [{name: A, type: text, value: x}]", StoredProfile(env={"A": "x"})),
         ("resources: {limits: {cpu: 64}}\nvolumes: [{hostPath: /}]", StoredProfile()),
@@ -78,6 +86,19 @@ def test_saving_keeps_every_other_value_as_written():
         "when": "2021-03-01",
         "nested": {"on": "李"},
     }
+
+
+def test_several_models_leave_one_name_for_readers_that_expect_one():
+    several = with_values("gpu: 1", {"gpu_model": ("T4", "L4")})
+    assert yaml.safe_load(several) == {"gpu": 1, "gpu_model": "T4", "gpu_models": ["T4", "L4"]}
+    one = with_values(several, {"gpu_model": ("T4",)})
+    assert yaml.safe_load(one) == {"gpu": 1, "gpu_model": "T4"}
+
+
+def test_a_whole_number_is_a_number_or_its_digits():
+    assert [parse_whole(value) for value in (40, 40.0, " 40 ", 0)] == [40, 40, 40, 0]
+    others = (True, -1, 1.5, "40Gi", "٤", [4], None, 2**31, 10**400, float("nan"))
+    assert set(map(parse_whole, others)) == {None}
 
 
 def test_a_profile_over_the_limit_is_neither_read_nor_written():

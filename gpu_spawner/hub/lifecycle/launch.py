@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from logging import Logger
 
 from tornado.web import HTTPError
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
@@ -20,11 +20,12 @@ from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.lifecycle import admission, ending
+from gpu_spawner.hub.lifecycle import admission, ending, gpus_given
 from gpu_spawner.hub.lifecycle.machine_wait import unless_in_vain
 from gpu_spawner.hub.lifecycle.overrides import Overrides
 from gpu_spawner.hub.lifecycle.wait import Wait
 from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options.candidates import Candidate
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
@@ -53,7 +54,7 @@ class Launch:
         self._refused = False
         self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
         self._may_find_no_room = False  # its pod goes to a full cluster that has no queue
-        self._model = GpuModel()
+        self._candidate = Candidate()
         self._before_gpus = Overrides(spawner)
         self._spawner = spawner
         self._progress_events = spawner.progress_events
@@ -100,6 +101,7 @@ class Launch:
             async with asyncio.timeout(self._start_timeout) as self._deadline:
                 yield
             self.unfinished = False
+            self._tell_gpus()
         except TimeoutError as error:
             if self._interruption:
                 raise self._interruption from None
@@ -154,7 +156,7 @@ class Launch:
     async def add_gpus(self) -> None:
         """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides."""
         spawner, choices = self._spawner, self._choices
-        count, model_id = choices.chosen_gpus(spawner.user_options)
+        count, need = choices.chosen_gpus(spawner.user_options)
         if not count:
             return
         # Hooks and overrides have run since the options were read, and may deny the choice.
@@ -168,15 +170,17 @@ class Launch:
                 "The GPU choice is not offered to you now, so it is left out."
             )
             return
-        team = choices.team(spawner.user_options)
-        best = await choices.gpus.best(preview_pod(spawner), team, count, model_id)
+        terms = choices.terms(spawner.user_options)
+        best, *_ = await choices.gpus.trials(preview_pod(spawner), terms, count)
+        if not choices.gpus.candidates(need, count):
+            raise Refusal(best.sentence, best.verdict.outcome.value)
         if isinstance(best.verdict.obstacle, SharedGpu):
             raise Refusal(users.explain(best.verdict))
-        self._model = best.model
+        self._candidate, model = best.candidate, best.candidate.model
         self._before_gpus.protect(SHAPING_TRAITS)
         for name in ("extra_resource_limits", "extra_resource_guarantees"):
-            setattr(spawner, name, getattr(spawner, name) | {best.model.resource: str(count)})
-        spawner.node_selector |= choices.gpus.labels.selector(best.model, spawner.node_selector)
+            setattr(spawner, name, getattr(spawner, name) | {model.resource: str(count)})
+        spawner.node_selector |= choices.gpus.labels.selector(model, spawner.node_selector)
 
     async def go_without_gpus(self) -> None:
         """Leave the line and undo `add_gpus`, so that the start can begin again."""
@@ -188,19 +192,19 @@ class Launch:
         self._before_gpus.undo()
         spawner.user_options = spawner.user_options | {GPU: 0}
         spawner.mark_started_now()
-        self.workload, self._model, self._resolved.hope = None, GpuModel(), None
+        self.workload, self._candidate, self._resolved.hope = None, Candidate(), None
         self.unfinished = self.queued = False
 
     async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
         spawner, choices = self._spawner, self._choices
         await self._finish(pod)
-        team = choices.team(spawner.user_options)
+        terms = replace(choices.terms(spawner.user_options), need=self._candidate.need)
         heavy = choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec"))
         if heavy or wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
-            await self._check(pod, team)
+            await self._check(pod, terms)
             if choices.backend.queues:
                 self._accepted()
-                await self._queue(deepcopy(dict(pod)), team)
+                await self._queue(deepcopy(dict(pod)), terms)
                 return True
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
         # This start needs no queue, so give up any place that was kept across a hub restart.
@@ -220,11 +224,11 @@ class Launch:
         env += (variable for variable in stored if variable["name"] not in taken)
         annotations = pod["metadata"].get("annotations") or ()
         try:
-            choices.gpus.settle(pod["spec"], self._model, annotations)
+            choices.gpus.settle(pod["spec"], self._candidate, annotations)
         except FormatError as error:
             raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
 
-    async def _check(self, pod: Json, team: str) -> None:
+    async def _check(self, pod: Json, terms: wrappers.Terms) -> None:
         """Dry-run the pod and judge the result. Raises `Refusal` if it can never run."""
         spawner, queue = self._spawner, self._choices.queue
         earlier = wrappers.find(spawner, queue)
@@ -241,9 +245,9 @@ class Launch:
             admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
         admission.adopt(pod, admitted)
         queue.forecast.insist_on_current()
-        trial = await self._choices.gpus.judge(admitted, team)
+        trial = await self._choices.gpus.judge(admitted, terms)
         if trial.verdict.outcome.refused and not trial.keeps_place:
-            why = trial.capped or admins.explain(trial.verdict)
+            why = trial.refusal or admins.explain(trial.verdict)
             spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
             raise Refusal(trial.sentence, trial.verdict.outcome.value)
         self.workload = trial.workload
@@ -252,18 +256,27 @@ class Launch:
             self._may_find_no_room = True
             self._progress_events.notice(trial.sentence)
 
-    async def _queue(self, pod: Json, team: str) -> None:
+    async def _queue(self, pod: Json, terms: wrappers.Terms) -> None:
         self.unfinished = self.queued = True
         self._set_deadline(None)
         wait = Wait(self._spawner, self._choices.queue)
         joined = time.monotonic()
         with self._hub_limits.not_counted():
-            await unless_in_vain(wait.until_placed(pod, team), self._choices, self._resolved.hope)
+            await unless_in_vain(wait.until_placed(pod, terms), self._choices, self._resolved.hope)
         metrics.WAIT.observe(time.monotonic() - joined)
         self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
+        self._tell_gpus()
         self._admitted()
         self._progress_events.end()
+
+    def _tell_gpus(self) -> None:
+        """Called again once the server runs, as we may not have seen its pod's node before."""
+        spawner, cluster = self._spawner, self._choices.queue.cluster
+        if self.workload and not spawner.gpus_given:
+            spawner.gpus_given = gpus_given.describe(spawner, self.workload, cluster)
+            if spawner.gpus_given:
+                self._progress_events.notice(spawner.gpus_given)
 
     def _admitted(self) -> None:
         """Restart the server's age, so that a culler ignores the wait, and tell its time limit."""

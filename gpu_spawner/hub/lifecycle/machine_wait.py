@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options import no_machine
@@ -16,15 +17,15 @@ async def unless_in_vain(
     placing: Coroutine[None, None, None], choices: Choices, hope: Hope | None
 ) -> None:
     """Wait until the pod has a node. With a `hope`, this may raise `NoMachine` instead."""
-    count, model_id = choices.chosen_gpus(choices.spawner.user_options)
-    needs_a_machine = count and choices.gpus.needs_a_machine(model_id)
-    await (_watch(placing, choices, hope, model_id) if hope and needs_a_machine else placing)
+    count, need = choices.chosen_gpus(choices.spawner.user_options)
+    needs_a_machine = count and choices.gpus.needs_a_machine(need)
+    await (_watch(placing, choices, hope, need) if hope and needs_a_machine else placing)
     if needs_a_machine:
         no_machine.forget()
 
 
 async def _watch(
-    placing: Coroutine[None, None, None], choices: Choices, hope: Hope, model_id: str
+    placing: Coroutine[None, None, None], choices: Choices, hope: Hope, need: GpuNeed
 ) -> None:
     task = asyncio.create_task(placing)
     try:
@@ -32,7 +33,7 @@ async def _watch(
             await asyncio.wait([task], timeout=_LOOK_AGAIN)
             await choices.look_again()
             # Once there is a node, what it waits for is its turn.
-            if choices.gpus.needs_a_machine(model_id) and _is_over(task, choices, hope):
+            if choices.gpus.needs_a_machine(need) and _is_over(task, choices, hope):
                 hope.give_up()
                 raise no_machine.NoMachine
         task.result()

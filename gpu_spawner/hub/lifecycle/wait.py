@@ -38,12 +38,12 @@ class Wait:
         self._refused: Progress | None = None  # a refusal that may yet pass
         self._secret: dict[str, str] = {}
 
-    async def until_placed(self, pod: Json, team: str) -> None:
+    async def until_placed(self, pod: Json, terms: wrappers.Terms) -> None:
         spawner = self._spawner
         self._secret = secret.extract(pod, secret.secret_name(self._name), spawner.api_token)
         try:
             async with asyncio.timeout(spawner.queue_timeout) as limit:
-                await self._persist(partial(self._submit, pod, team))
+                await self._persist(partial(self._submit, pod, terms))
                 await self._wait_in_line(limit)
         except TimeoutError:
             raise Refusal(users.waited_too_long(spawner.queue_timeout), metrics.TIMED_OUT) from None
@@ -107,14 +107,14 @@ class Wait:
     def _follow(self) -> AsyncGenerator[Progress, None]:
         return self._queue.follow(self._name, self._spawner.namespace, self._restore_secret)
 
-    async def _submit(self, pod: Json, team: str) -> None:
+    async def _submit(self, pod: Json, terms: wrappers.Terms) -> None:
         """Submit the wrapper and then its Secret.
 
         The Secret needs the wrapper's uid for its owner reference. If the pod is created first,
         the kubelet waits for the Secret.
         """
         spawner, queue = self._spawner, self._queue
-        await queue.submit(wrappers.request(spawner, pod, team, queue.cluster))
+        await queue.submit(wrappers.request(spawner, pod, terms, queue.cluster))
         if ticket := wrappers.find(spawner, queue):
             await secret.write(queue.cluster.client, ticket, self._secret)
 

@@ -5,17 +5,21 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
+from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.formats.profile import StoredProfile, parse_whole
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.options import no_machine, pod_preview, profile_list
+from gpu_spawner.hub.options import duration, no_machine, pod_preview, profile_list
 from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
-from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options.names import DURATION, GPU, GPU_MEMORY, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options.need import names_in
 from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
 from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore
 from gpu_spawner.hub.options.teams import pick_team, team_of, teams_of
+from gpu_spawner.hub.wrappers import Terms
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
@@ -67,15 +71,18 @@ class Choices:
             resolved.options[TEAM] = pick_team(self.teams, asked.get(TEAM), replayed.get(TEAM))
             if not resolved.options[TEAM]:
                 del resolved.options[TEAM]
+        if self.owns(DURATION, resolved.options):
+            limit = self.time_limit(resolved.options)
+            duration.resolve(resolved, asked, self.stored.duration, limit, self.backend.queues)
         if self.store.corrupt:
             resolved.notices.append(CORRUPT)
-        if asked.get(GPU) is None and not asked.get(GPU_MODEL):
+        if asked.get(GPU) is None and not (asked.get(GPU_MODEL) or asked.get(GPU_MEMORY)):
             await self._weigh_remembered_gpus(resolved)
         return resolved
 
     async def _weigh_remembered_gpus(self, resolved: ResolvedOptions) -> None:
-        count, model_id = self.chosen_gpus(resolved.options)
-        if not (count and self.gpus.needs_a_machine(model_id)):
+        count, need = self.chosen_gpus(resolved.options)
+        if not (count and self.gpus.needs_a_machine(need)):
             return
         trial = await self.trial(resolved.options)
         resolved.hope = no_machine.Hope.of(self.gpus.allocations.snapshot, trial.workload)
@@ -86,8 +93,12 @@ class Choices:
     def has_teams(self, options: Json) -> bool:
         """Whether the option `team` is ours, and not one that the site already had."""
         any_teams = self.teams or self.backend.teams(self.spawner.namespace)
-        ours = bool(any_teams) and profile_list.owns_options(self.spawner)
-        return ours and TEAM not in profile_list.options_of(self.profile(options))
+        return bool(any_teams) and self.owns(TEAM, options)
+
+    def owns(self, name: str, options: Json) -> bool:
+        """Whether neither the site's form nor the chosen profile has an option of this name."""
+        sites = profile_list.options_of(self.profile(options))
+        return profile_list.owns_options(self.spawner) and name not in sites
 
     def profile(self, options: Json) -> Json | None:
         return profile_list.selected(self.profiles, options.get(PROFILE))
@@ -95,29 +106,57 @@ class Choices:
     def team(self, options: Json) -> str:
         return pick_team(self.teams, None, options.get(TEAM))
 
-    def chosen_gpus(self, options: Json) -> tuple[int, str]:
-        """The GPU count and model in our options. GPUs that a profile sets are not included."""
+    def time_limit(self, options: Json) -> int | None:
+        """The limit of which the user may ask for less, if there is one."""
+        ours = self.backend.queues and self.owns(DURATION, options)
+        return self.queue.cluster.settings.time_limit_for(self.team(options)) if ours else None
+
+    def chosen_gpus(self, options: Json) -> tuple[int, GpuNeed]:
+        """The GPU count and need in our options. GPUs that a profile sets are not included."""
         if not self.chooses_gpus or GPU in profile_list.options_of(self.profile(options)):
-            return 0, ""
-        return self.gpus.count(options.get(GPU) or 0), str(options.get(GPU_MODEL, ""))
+            return 0, ANY_GPU
+        need = self.gpus.need(names_in(options.get(GPU_MODEL)), self._number(GPU_MEMORY, options))
+        return self.gpus.count(options.get(GPU) or 0), need
+
+    def terms(self, options: Json) -> Terms:
+        _, need = self.chosen_gpus(options)
+        return Terms(self.team(options), need, self._number(DURATION, options))
+
+    def _number(self, name: str, options: Json) -> int:
+        return (self.owns(name, options) and parse_whole(options.get(name))) or 0
 
     async def trial(self, options: Json) -> Trial:
         """Judge the pod that these options would lead to."""
+        return (await self.trials(options))[0]
+
+    async def trials(self, options: Json) -> list[Trial]:
+        """Judge each pod that they could lead to. The first is the one that Start would submit."""
         overrides = list(profile_list.overrides_for(self.profile(options), options))
         if (key := repr(overrides)) not in self._pod_previews:
             overrides = [*pod_preview.group_overrides(self.spawner), *overrides]
             self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides)
-        return await self.gpus.best(
-            self._pod_previews[key], self.team(options), *self.chosen_gpus(options)
-        )
+        gpus, terms, (count, _) = self.gpus, self.terms(options), self.chosen_gpus(options)
+        if (asked := (key, terms, count)) not in gpus.tried:
+            gpus.tried[asked] = await gpus.trials(self._pod_previews[key], terms, count)
+        return gpus.tried[asked]
+
+    def with_model(self, options: Json, count: int, offer: Offer) -> Json:
+        """The change to these options that asks for this model, even if it has less memory."""
+        _, need = self.chosen_gpus(options)
+        suffices = GpuNeed(memory=need.memory).met_by(offer.model)
+        return {GPU: count, GPU_MODEL: offer.model.id} | ({} if suffices else {GPU_MEMORY: ""})
+
+    def models_instead(self, options: Json, count: int, free: int = 0) -> list[Json]:
+        """A change for each model of which this many are free. Those with the memory come first."""
+        offers = (one for one in self.gpus.offers if 0 < count <= one.most and one.free >= free)
+        changes = (self.with_model(options, count, offer) for offer in offers)
+        return sorted(changes, key=lambda change: GPU_MEMORY in change)
 
     def alternatives(self, options: Json) -> Iterator[Json]:
         """Changes to these options that might start sooner, those that give up least first."""
         count, _ = self.chosen_gpus(options)
         for fewer in range(min(count, self.gpus.most), 0, -1):
-            for offer in self.gpus.offers:
-                if offer.free >= fewer <= offer.most:
-                    yield {GPU: fewer, GPU_MODEL: offer.model.id}
+            yield from self.models_instead(options, fewer, free=fewer)
             if fewer == count:
                 yield from ({TEAM: team} for team in self.teams if team != self.team(options))
         if not count:

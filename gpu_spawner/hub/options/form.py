@@ -5,16 +5,27 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import gpu_choice, users
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
-from gpu_spawner.hub.options.names import GPU, GPU_MODEL, GPU_REMEMBERED, PROFILE, TEAM
+from gpu_spawner.hub.options.names import (
+    DURATION,
+    GPU,
+    GPU_MEMORY,
+    GPU_MODEL,
+    GPU_REMEMBERED,
+    PROFILE,
+    TEAM,
+)
+from gpu_spawner.hub.options.need import GIB, names_in
 from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.options.resolve import ResolvedOptions
 from gpu_spawner.hub.templating import TEMPLATES, api_url
+
+_OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_REMEMBERED, DURATION, TEAM)
 
 
 async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) -> str:
@@ -29,11 +40,18 @@ async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) 
     current = await preview(choices, options, only_remembered=bool(filled_in))
     if not (site_form or notices or most or (current["outcome"] and len(choices.teams) > 1)):
         return ""
+    _, need = choices.chosen_gpus(options)
+    memory = need.memory // GIB
     return TEMPLATES.get_template("form.html").render(
         site_form=site_form,
         notices=notices,
         most=most,
         offers=gpu_choices.offers,
+        models=need.models,
+        memory=memory,
+        memory_sizes=sorted({*gpu_choices.memory_sizes, memory} - {0}),
+        memory_of=gpu_choice.memory_of,
+        owns_options=profile_list.owns_options(spawner),
         teams=choices.teams if choices.has_teams(options) else [],
         options=options,
         filled_in=filled_in,
@@ -44,14 +62,18 @@ async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) 
 
 
 def _gpu_fields(choices: Choices, options: Json) -> str:
-    """The count and the model as the form would submit them. It pins no lone model."""
-    model = options.get(GPU_MODEL, "") if len(choices.gpus.offers) > 1 else ""
-    return f"{options[GPU]}:{model}"
+    """The count and the need as the form would submit them. It pins no lone model."""
+    return _summary(options if len(choices.gpus.offers) > 1 else options | {GPU_MODEL: ""})
+
+
+def _summary(fields: Json) -> str:
+    memory = f":{fields[GPU_MEMORY]}" if fields.get(GPU_MEMORY) else ""
+    return f"{fields.get(GPU)}:{'|'.join(names_in(fields.get(GPU_MODEL)))}{memory}"
 
 
 def is_as_remembered(fields: Json) -> bool:
     """Whether the user has left alone a choice that may turn out to have no machine."""
-    return fields.get(GPU_REMEMBERED) == f"{fields.get(GPU)}:{fields.get(GPU_MODEL, '')}"
+    return fields.get(GPU_REMEMBERED) == _summary(fields)
 
 
 def _may_be_heavy(choices: Choices) -> bool:
@@ -65,19 +87,26 @@ def _may_be_heavy(choices: Choices) -> bool:
 
 async def read(spawner: SpawnerBase, data: Json, site_reader: Callable[[Json], Any]) -> Json:
     """Read our fields here, and pass only the rest to the site's `options_from_form`."""
-    names = (GPU, GPU_MODEL, GPU_REMEMBERED, TEAM) if profile_list.owns_options(spawner) else ()
-    ours = {name: data[name][0] for name in names if data.get(name)}
+    names = _OURS if profile_list.owns_options(spawner) else ()
+    ours = fields_in({name: data[name] for name in names if data.get(name)})
     theirs = {name: values for name, values in data.items() if name not in ours}
-    left_out = (GPU_REMEMBERED, GPU, GPU_MODEL) if is_as_remembered(ours) else (GPU_REMEMBERED,)
+    remembered = (GPU, GPU_MODEL, GPU_MEMORY) if is_as_remembered(ours) else ()
+    left_out = (GPU_REMEMBERED, *remembered)
     ours = {name: value for name, value in ours.items() if name not in left_out}
     return ours | (await maybe_future(site_reader(theirs)) or {})
 
 
-def options_in(choices: Choices, fields: dict[str, str]) -> Json:
-    """The options that the form's present fields stand for, without running the site's reader."""
-    options: Json = {
-        name: fields[name] for name in (PROFILE, GPU, GPU_MODEL, TEAM) if name in fields
+def fields_in(data: dict[str, list[str]]) -> Json:
+    """Each field has one value, except that several models may be ticked."""
+    return {
+        name: values if name == GPU_MODEL and len(values) > 1 else values[0]
+        for name, values in data.items()
     }
+
+
+def options_in(choices: Choices, fields: Json) -> Json:
+    """The options that the form's present fields stand for, without running the site's reader."""
+    options: Json = {name: fields[name] for name in (PROFILE, *_OURS) if name in fields}
     for name in profile_list.options_of(choices.profile(options)):
         for key in (name, name + profile_list.UNLISTED):
             if value := fields.get(f"profile-option-{options.get(PROFILE)}--{key}"):

@@ -1,13 +1,14 @@
 """The GPUs that one user may ask for, and what would come of asking."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpu_spawner.core.fit.devices import tolerations_for
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import gpu_choice, users
 from gpu_spawner.core.model.gpu_model import NVIDIA, GpuModel
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Verdict
@@ -16,12 +17,15 @@ from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.k8s.gpu_claim import Way, ways_to_give
-from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, settle_gpus, tolerate
+from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, require, settle_gpus, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.options import kept_place
+from gpu_spawner.hub.options import candidates, kept_place
+from gpu_spawner.hub.options.candidates import Candidate
+from gpu_spawner.hub.options.need import GIB
+from gpu_spawner.hub.wrappers import Terms
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 
@@ -30,17 +34,17 @@ from gpu_spawner.queue.backends.base import Backend
 class Trial:
     """The verdict on one pod that the user might ask for."""
 
-    model: GpuModel
     workload: Workload
     verdict: Verdict
     heavy: bool  # whether it would go through the queue
-    capped: str = ""  # the sentence that refuses it, if it exceeds `max_gpus_per_user`
+    refusal: str = ""  # the sentence, if it is the hub that refuses it and not the cluster
+    candidate: Candidate = field(default_factory=Candidate)
     keeps_place: bool = False  # it is refused for now, but is what already waits in line
     way: Way = field(default_factory=Way)  # in which the pod would get its GPUs
 
     @property
     def sentence(self) -> str:
-        return self.capped or users.explain(self.verdict)
+        return self.refusal or users.explain(self.verdict)
 
 
 @dataclass
@@ -53,6 +57,8 @@ class GpuChoices:
     allocations: Allocations  # once those who wait have had their turn
     offers: list[Offer]
     labels: ModelLabels
+    # A page asks about one choice several times: for its verdict, its wait and as an alternative.
+    tried: dict[Hashable, list[Trial]] = field(default_factory=dict)
 
     @classmethod
     async def load(cls, spawner: SpawnerBase, queue: Queue, backend: Backend) -> Self:
@@ -107,44 +113,60 @@ class GpuChoices:
         meant = self.labels.meant_by(wanted)
         return by_id.get(wanted) or (by_id.get(meant.id.lower()) if meant else None)
 
-    def needs_a_machine(self, model_id: str) -> bool:
-        """Whether we can see that no node has this model or, if none is named, any GPU."""
-        snapshot, named = self.allocations.snapshot, self.offer(model_id)
+    def need(self, names: Iterable[str], gibibytes: int) -> GpuNeed:
+        """Of these models, only those that are on offer count. They keep the order of the page."""
+        named = {offer.model for name in names if (offer := self.offer(name))}
+        return GpuNeed(tuple(m.id for m in self._models if m in named), gibibytes * GIB)
+
+    @property
+    def _models(self) -> list[GpuModel]:
+        return [offer.model for offer in self.offers]
+
+    @property
+    def memory_sizes(self) -> list[int]:
+        """The values of `gpu_memory` that would allow some models and rule out others."""
+        sizes = {round(model.memory / GIB) for model in self._models}
+        meeting = {size: set(map(self.need((), size).met_by, self._models)) for size in sizes}
+        return sorted(size for size in sizes if meeting[size] == {True, False})
+
+    def needs_a_machine(self, need: GpuNeed) -> bool:
+        """Whether we can see that no node has a GPU that would do."""
+        snapshot = self.allocations.snapshot
         if snapshot.capacity_unseen or snapshot.outage or self._from_dra:
             return False
-        return not any(offer.total for offer in ([named] if named else self.offers))
+        return not any(offer.total and need.met_by(offer.model) for offer in self.offers)
 
-    def settle(self, spec: Json, model: GpuModel, annotations: Collection[str] = ()) -> None:
+    def candidates(self, need: GpuNeed, count: int) -> list[Candidate]:
+        """There are none if every GPU that would otherwise do has too little memory."""
+        if not need:
+            return candidates.for_any(self._models, self._from_dra)
+        found = candidates.for_need(self._models, need, count)
+        # A node that we cannot see may have the memory. With no GPUs at all, the verdict says so.
+        leave_open = not need.models and (self.unsure or not self.offers)
+        return found or ([Candidate(GpuModel(NVIDIA), need)] if leave_open else [])
+
+    def settle(self, spec: Json, candidate: Candidate, annotations: Collection[str] = ()) -> None:
         """Add what goes with a pod's GPUs. Its selector may not show which model they are."""
-        settings = self.queue.cluster.settings
+        settings, model = self.queue.cluster.settings, candidate.model
         settle_gpus(spec, settings, annotations)
         if model.name:
             tolerate(spec, tolerations_for(settings, model.resource, model.name))
         avoid_labels(spec, self.labels.avoided(model))
+        if candidate.need:
+            require(spec, self.labels.selector_for(candidate.need, model.resource))
 
-    async def best(self, pod: Json, team: str, count: int, model_id: str = "") -> Trial:
-        """The trial of this model, or of whichever would start soonest."""
-        if not count:
-            return await self.trial(pod, team, 0, GpuModel())
-        named = self.offer(model_id)
-        models = [named.model] if named else self._any_model()
-        trials = [await self.trial(pod, team, count, model) for model in models]
-        return min(trials, key=_rank)
+    async def trials(self, pod: Json, terms: Terms, count: int) -> list[Trial]:
+        """A trial of each pod that would meet the need, with the one to start soonest first."""
+        found = self.candidates(terms.need, count) if count else [Candidate()]
+        if not found:
+            named = candidates.named(self._models, terms.need)
+            refusal = gpu_choice.too_little_memory(terms.need, named)
+            trial = await self._trial(pod, terms, count, Candidate())
+            return [Trial(trial.workload, Verdict(Outcome.NEVER_FITS), True, refusal)]
+        return sorted([await self._trial(pod, terms, count, one) for one in found], key=_rank)
 
-    def _any_model(self) -> list[GpuModel]:
-        """The candidates to try when the user named no model.
-
-        A resource name alone will do, with no node selector. The exception is a resource that
-        means a whole GPU on some nodes and part of one on others: each model is then tried.
-        """
-        models = [offer.model for offer in self.offers]
-        divided = {m.resource for m in models if m.shared or (m.slice and m.resource == NVIDIA)}
-        found = [m if m.resource in divided else GpuModel(m.resource) for m in models]
-        found += map(GpuModel, self._from_dra)
-        return list(dict.fromkeys(found)) or [GpuModel(NVIDIA)]
-
-    async def trial(self, pod: Json, team: str, count: int, model: GpuModel) -> Trial:
-        pod = deepcopy(pod)
+    async def _trial(self, pod: Json, terms: Terms, count: int, candidate: Candidate) -> Trial:
+        pod, model = deepcopy(pod), candidate.model
         if count:
             resources = pod["spec"]["containers"][0].setdefault("resources", {})
             for side in ("requests", "limits"):
@@ -152,34 +174,37 @@ class GpuChoices:
             if model.name:
                 selector = pod["spec"].setdefault("nodeSelector", {})
                 selector |= self.labels.selector(model, selector)
-        self.settle(pod["spec"], model)
-        trial = replace(await self.judge(pod, team), model=model)
+        self.settle(pod["spec"], candidate)
+        trial = await self.judge(pod, replace(terms, need=candidate.need))
+        trial = replace(trial, candidate=candidate)
         if model.shared and count > 1:
             # A device plugin may allow it, but the user would get one GPU and not several.
             return replace(trial, verdict=Verdict(Outcome.NEVER_FITS, SharedGpu(model.resource)))
         return trial
 
-    async def judge(self, pod: Json, team: str) -> Trial:
+    async def judge(self, pod: Json, terms: Terms) -> Trial:
         """The trial of whichever way of giving it its GPUs would start it soonest."""
         inventory = self.allocations.snapshot.claims.inventory
         ways = ways_to_give(pod["spec"], self.queue.cluster.settings, inventory)
-        trials = [replace(await self._judge(pod, team, way), way=way) for way in ways]
+        trials = [replace(await self._judge(pod, terms, way), way=way) for way in ways]
         return min(trials, key=_rank)
 
-    async def _judge(self, pod: Json, team: str, way: Way) -> Trial:
-        cluster, pod = self.queue.cluster, deepcopy(dict(pod))
-        way.give(pod["spec"], cluster.settings)
-        request = wrappers.request(self.spawner, pod, team, cluster)
+    async def _judge(self, pod: Json, terms: Terms, way: Way) -> Trial:
+        cluster = self.queue.cluster
+        if way.template:
+            pod = deepcopy(dict(pod))
+            way.give(pod["spec"], cluster.settings)
+        request = wrappers.request(self.spawner, pod, terms, cluster)
         workload = cluster.counted(way.foreseen(self.backend.workload(request)))
         heavy = self.is_heavy(workload.demand) or wrappers.claims_gpus(pod, self.spawner, cluster)
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
         if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
             capped = users.over_user_cap(asked, held, cap)
-            return Trial(GpuModel(), workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
+            return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
         kept = heavy and verdict.outcome.refused and wrappers.waiting(self.spawner, self.queue)
         keeps_place = bool(kept and kept_place.is_same_request(workload, kept.workload))
-        return Trial(GpuModel(), workload, verdict, heavy, keeps_place=keeps_place)
+        return Trial(workload, verdict, heavy, keeps_place=keeps_place)
 
     def _gpus(self, workload: Workload) -> int:
         return self.queue.cluster.settings.gpu_count(workload.demand)

@@ -38,6 +38,8 @@ def _selected_labels(workload: Workload) -> dict[str, str]:
         need.key: need.values[0]
         for pod_set in workload.pod_sets
         for selector in pod_set.placement.selectors
+        # Several terms mean that any of several kinds of node will do.
+        if len(selector.terms) == 1
         for term in selector.terms
         for need in term
         if need.operator == "In" and len(need.values) == 1

@@ -2,7 +2,9 @@
 
 GPU = "gpu"
 GPU_MODEL = "gpu_model"
-# In the form only: the count and model that it was filled in with, where no node has them.
+GPU_MEMORY = "gpu_memory"
+DURATION = "duration"
+# In the form only: the count and need that it was filled in with, where no node has them.
 GPU_REMEMBERED = "gpu_remembered"
 TEAM = "team"
 PROFILE = "profile"  # KubeSpawner's own

@@ -2,19 +2,16 @@
 
 import time
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import gpu_choice, users
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
-from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options import alternative, duration
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
-from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.hub.options.names import GPU_MEMORY
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
-
-# Each alternative costs a verdict, so the number that are tried is bounded to keep a preview quick.
-_MOST_ALTERNATIVES = 24
 
 
 async def preview(choices: Choices, options: Json, only_remembered: bool = False) -> Json:
@@ -24,18 +21,23 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     found: Json = {
         "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
+        "wait": {
+            offer.model.id: await _wait(choices, options, offer) for offer in gpu_choices.offers
+        },
+        "durations": _durations(choices, options, trial),
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
         "message": await _message(choices, trial) if trial.heavy else "",
         "team": _team_use(gpu_choices, trial) if trial.heavy or choices.chooses_gpus else "",
         "alternative": None,
+        "shorter": None,
     }
     if trial.keeps_place:
         grace = choices.queue.cluster.settings.machine_timeout
         found |= {"outcome": Outcome.UNKNOWN.value, "message": users.may_pass(grace)}
     if not answering and trial.heavy and not trial.verdict.outcome.refused:
         return found | {"outcome": Outcome.UNKNOWN.value, "message": users.START_UNANSWERED}
-    count, model_id = choices.chosen_gpus(options)
-    needs_a_machine = count and gpu_choices.needs_a_machine(model_id)
+    count, need = choices.chosen_gpus(options)
+    needs_a_machine = count and gpu_choices.needs_a_machine(need)
     may_come = trial.verdict.outcome in (Outcome.UNKNOWN, Outcome.NEEDS_SCALE_UP)
     if only_remembered and needs_a_machine and may_come and choices.backend.queues:
         found["message"] = f"{found['message']} {users.ELSE_WITHOUT_GPU}"
@@ -50,7 +52,8 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         found["message"] = f"{found['message']} {limits}".strip()
     may_start = trial.verdict.outcome in (Outcome.STARTS_NOW, Outcome.UNKNOWN)
     if trial.heavy and (needs_a_machine or not may_start):
-        found["alternative"] = await _alternative(choices, options)
+        found["alternative"] = await alternative.nearest(choices, options)
+        found["shorter"] = await alternative.shorter(choices, options)
     return found
 
 
@@ -58,6 +61,31 @@ def _free(offer: Offer) -> str:
     if offer.grows and not offer.free:
         return "a machine must start first"
     return f"{offer.free} of {offer.total} free"
+
+
+async def _wait(choices: Choices, options: Json, offer: Offer) -> str:
+    """How long the chosen count of this model, or else one, would take to start."""
+    backend, (count, _) = choices.backend, choices.chosen_gpus(options)
+    # With one model, the verdict below says the same.
+    if not choices.chooses_gpus or len(choices.gpus.offers) == 1:
+        return ""
+    change = choices.with_model(options, count or 1, offer)
+    if GPU_MEMORY in change:
+        return gpu_choice.TOO_SMALL
+    trial = await choices.trial(options | change)
+    outcome = trial.verdict.outcome
+    if trial.keeps_place or backend.stalled(trial.workload.namespace):
+        return ""
+    if not (outcome.waits and backend.shows_line):
+        return gpu_choice.expected_wait(outcome)
+    position, when = await backend.place_for(trial.workload)
+    return gpu_choice.expected_wait(outcome, position, when and when - time.time())
+
+
+def _durations(choices: Choices, options: Json, trial: Trial) -> list[tuple[str, str]]:
+    """They depend on the team, and there are none for a server that has no GPUs."""
+    limit = choices.time_limit(options) if trial.workload.time_limit else None
+    return duration.offered(limit, choices.terms(options).duration)
 
 
 async def _message(choices: Choices, trial: Trial) -> str:
@@ -93,36 +121,3 @@ def _team_use(gpu_choices: GpuChoices, trial: Trial) -> str:
                 users.team_use(leaf, resource, used, node.amounts[resource], tree.limits(node))
             )
     return " ".join(dict.fromkeys(uses))
-
-
-async def _alternative(choices: Choices, options: Json) -> Json | None:
-    """The first change to the options that would start now, preferring one that keeps a GPU."""
-    changes = list(choices.alternatives(options))
-    without_gpu = None
-    # The last change is tried even beyond the bound, because it is the one that drops the GPUs.
-    for change in changes[:_MOST_ALTERNATIVES] + changes[_MOST_ALTERNATIVES:][-1:]:
-        trial = await choices.trial(options | change)
-        if trial.verdict.outcome is Outcome.STARTS_NOW:
-            if trial.heavy:
-                return _described(choices, options, change)
-            without_gpu = without_gpu or change
-    return without_gpu and _described(choices, options, without_gpu)
-
-
-def _described(choices: Choices, options: Json, change: Json) -> Json:
-    """The label of the button that offers this change, and the form fields that it sets."""
-    profile = choices.profile(options | change) or {}
-    name, value = next(iter(change.items()))
-    fields = change
-    if name in profile_list.options_of(profile):
-        what = f"with {profile_list.options_of(profile)[name]['choices'][value]['display_name']}"
-        fields = {f"profile-option-{profile['slug']}--{name}": value}
-    elif name == PROFILE:
-        what = f'with "{profile["display_name"]}"'
-    elif name == TEAM:
-        what = f"as team {value}"
-    elif offer := choices.gpus.offer(change.get(GPU_MODEL)):
-        what = f"with {change[GPU]} {offer.model.title}"
-    else:
-        what = "without a GPU"
-    return {"label": f"Start now {what}", "fields": fields}

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpu_spawner.core.messages.phrases import plural
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.gpu_setting import parse_count
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.formats.profile import StoredProfile, Values, parse_whole
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.gpu_choices import GpuChoices
-from gpu_spawner.hub.options.names import GPU, GPU_MODEL, PROFILE
+from gpu_spawner.hub.options.names import GPU, GPU_MEMORY, GPU_MODEL, PROFILE
+from gpu_spawner.hub.options.need import GIB, as_options, asked_memory, names_in
 from gpu_spawner.hub.options.no_machine import Hope
 
 NOT_OFFERED = (
@@ -24,7 +26,7 @@ NOT_OFFERED = (
 class ResolvedOptions:
     options: Json
     notices: list[str] = field(default_factory=list)  # what had to change, for the user to read
-    to_store: dict[str, str | int] = field(default_factory=dict)  # for the stored profile
+    to_store: Values = field(default_factory=dict)  # for the stored profile
     hope: Hope | None = None  # set if its GPUs are only remembered, and no node has them
 
 
@@ -47,6 +49,8 @@ class OptionResolver:
         # If the profile has its own option named "gpu", KubeSpawner applies it and we do not.
         if GPU not in profile_list.options_of(profile):
             self._gpus(resolved, asked, replayed)
+            if self.chooses_gpus:
+                self._need(resolved, asked, replayed, profile_list.options_of(profile))
         return resolved
 
     def _profile(self, resolved: ResolvedOptions, asked: Json, replayed: Json) -> Json | None:
@@ -107,20 +111,28 @@ class OptionResolver:
             options[GPU] = self._remembered_count(resolved, last or 0)
             if last and self.stored.gpu is None:
                 resolved.to_store[stored_keys.GPU] = last
-        # A request that gives a count but no model means any model, not the remembered one.
-        if GPU_MODEL in asked or asked.get(GPU) is not None:
-            model = self._asked_model(resolved, asked)
+        return None
+
+    def _need(self, resolved: ResolvedOptions, asked: Json, replayed: Json, sites: Json) -> None:
+        """`sites` are the profile's own options, one of which may be named `gpu_memory`."""
+        ours = {GPU_MODEL} if GPU_MEMORY in sites else {GPU_MODEL, GPU_MEMORY}
+        # A request that gives a count, or part of a need, does not mean the remembered need.
+        if ours & asked.keys() or asked.get(GPU) is not None:
+            memory = asked_memory(asked.get(GPU_MEMORY)) if GPU_MEMORY in ours else 0
+            need = GpuNeed(self._asked_models(resolved, asked.get(GPU_MODEL)), memory * GIB)
             # With no model to choose from, leaving it out is not a choice.
             if self.gpu_choices.offers:
-                resolved.to_store[stored_keys.GPU_MODEL] = model
+                resolved.to_store[stored_keys.GPU_MODEL] = need.models
+                resolved.to_store[stored_keys.GPU_MEMORY] = memory
         else:
-            model = self._remembered_model(
-                resolved, self.stored.gpu_model or replayed.get(GPU_MODEL)
-            )
-        options[GPU_MODEL] = model
-        if not model:
-            del options[GPU_MODEL]
-        return None
+            names, memory = list(self.stored.gpu_models), self.stored.gpu_memory
+            if not (names or memory):
+                names = names_in(replayed.get(GPU_MODEL))
+                memory = parse_whole(replayed.get(GPU_MEMORY)) or 0
+            need = self._remembered_need(resolved, names, memory if GPU_MEMORY in ours else 0)
+        for name in ours:
+            resolved.options.pop(name, None)
+        resolved.options |= as_options(need)
 
     def _without_choice(self, resolved: ResolvedOptions, asked: Json) -> None:
         if not profile_list.owns_options(self.gpu_choices.spawner):
@@ -150,21 +162,26 @@ class OptionResolver:
         )
         return most
 
-    def _asked_model(self, resolved: ResolvedOptions, asked: Json) -> str:
-        wanted, gpu_choices = asked.get(GPU_MODEL), self.gpu_choices
-        if offer := gpu_choices.offer(wanted):
-            return offer.model.id
-        if wanted and resolved.options[GPU] and gpu_choices.offers:
+    def _asked_models(self, resolved: ResolvedOptions, value: object) -> tuple[str, ...]:
+        names, gpu_choices = names_in(value), self.gpu_choices
+        if resolved.options[GPU] and gpu_choices.offers and not all(map(gpu_choices.offer, names)):
             models = ", ".join(offer.model.id for offer in gpu_choices.offers)
-            raise Refusal(f'The option "gpu_model" must be left out, or be one of: {models}.')
-        return self._remembered_model(resolved, wanted)
+            raise Refusal(
+                f'The option "gpu_model" must be left out, or be one or more of: {models}.'
+            )
+        return self._remembered_need(resolved, names, 0).models
 
-    def _remembered_model(self, resolved: ResolvedOptions, wanted: object) -> str:
-        if offer := self.gpu_choices.offer(wanted):
-            return offer.model.id
-        if wanted and resolved.options[GPU]:
-            resolved.notices.append(f"No {_quoted(wanted)} can be found now, so any model will do.")
-        return ""
+    def _remembered_need(self, resolved: ResolvedOptions, names: list[str], memory: int) -> GpuNeed:
+        gpu_choices, notices = self.gpu_choices, []
+        need = gpu_choices.need(names, memory)
+        if gone := [name for name in names if not gpu_choices.offer(name)]:
+            instead = "it is left out" if need.models else "any model will do"
+            notices.append(f"No {_quoted(', '.join(gone))} can be found now, so {instead}.")
+        if not gpu_choices.candidates(need, 1):
+            need = GpuNeed(need.models)
+            notices.append(f"No GPU with {memory} GB can be found now, so any memory will do.")
+        resolved.notices += notices if resolved.options[GPU] else ()
+        return need
 
 
 def hold_to_profiles(profiles: list[Json], options: Json, asked: Json) -> list[str]:

@@ -11,14 +11,14 @@ from gpu_spawner.formats import profile
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.k8s.secret import SECRETS
 from gpu_spawner.formats.kind import FormatError, Json
-from gpu_spawner.formats.profile import StoredProfile
+from gpu_spawner.formats.profile import StoredProfile, Values
 from gpu_spawner.kube.client import ApiError, Client
 
 CORRUPT = "Your saved choices cannot be read, so the defaults apply. Tell your hub's admin."
 
 _RESERVED = ("JUPYTERHUB_", "JPY_", "NVIDIA_")
 _SAVE_ATTEMPTS = 5
-_DEFAULTS: dict[str, str | int] = {profile.GPU: 0, profile.SIZE: "", profile.IMAGE: ""}
+_DEFAULTS: Values = {profile.GPU: 0, profile.SIZE: "", profile.IMAGE: ""}
 
 
 @dataclass
@@ -62,7 +62,7 @@ class ProfileStore:
         users, key = under(profile.KEY), profile.data_key(self.server)
         return replace(under(key), env=users.env) if key in data else users
 
-    async def save(self, values: dict[str, str | int]) -> None:
+    async def save(self, values: Values) -> None:
         for _ in range(_SAVE_ATTEMPTS):
             try:
                 return await self._save(values)
@@ -80,17 +80,12 @@ class ProfileStore:
                     return None
         return None
 
-    async def _save(self, values: dict[str, str | int]) -> None:
+    async def _save(self, values: Values) -> None:
         found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
         data = dict((found or {}).get("data") or {})
         stored, key = await asyncio.to_thread(self._read, data), profile.data_key(self.server)
-        known = {
-            profile.GPU: stored.gpu,
-            profile.GPU_MODEL: stored.gpu_model,
-            profile.SIZE: stored.size,
-            profile.IMAGE: stored.image,
-        }
-        changes = {field: value for field, value in values.items() if known[field] != value}
+        known = stored.choices
+        changes = {field: value for field, value in values.items() if known.get(field) != value}
         if key not in data:
             changes = (
                 _DEFAULTS | {field: value for field, value in known.items() if value} | changes

@@ -1,4 +1,4 @@
-"""On the hub's home page: when a user's servers end, and why one was stopped."""
+"""On the hub's home page: a user's GPUs, when their servers end, and why one was stopped."""
 
 from html import escape
 from typing import Any
@@ -30,8 +30,8 @@ def _news(user: Any) -> list[str]:
     found = []
     for name, saved in saved_servers(user).items():
         state, server = saved.state, f"{name}: " if name else ""
-        if saved.active and state.get("ends_at"):
-            found.append(server + users.ends_at(time_of_day(state["ends_at"])))
-        elif state.get("last_ending"):
-            found.append(server + state["last_ending"])
+        ends_at, given = state.get("ends_at"), state.get("gpus_given")
+        running = [ends_at and users.ends_at(time_of_day(ends_at)), given] if saved.active else []
+        if words := " ".join(filter(None, running)) or state.get("last_ending"):
+            found.append(server + words)
     return found

@@ -26,7 +26,7 @@ class PreviewHandler(_ServerHandler):
     @needs_scope("servers")  # type: ignore[untyped-decorator]
     async def get(self, user_name: str, server_name: str = "") -> None:
         spawner = self.spawner(user_name, server_name)
-        fields = {name: self.get_argument(name) for name in self.request.query_arguments}
+        fields = {name: self.get_arguments(name) for name in self.request.query_arguments}
         self.write(await spawner.preview_form(fields))
 
 

@@ -1,0 +1,102 @@
+"""Asking for what a GPU must be like, and for how long, on the page and through the API."""
+
+import yaml
+from playwright.sync_api import expect
+
+from gpu_spawner.formats.profile import object_name
+from tests.support.browser import log_in
+from tests.support.dispatcher import reaches
+from tests.support.manifests import config_map, model, pod, settings, wrapper
+from tests.support.waiting import eventually
+
+
+def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
+    def node_of(user):
+        return cluster.get("Pod", f"jupyter-{user}")["spec"]["nodeName"]
+
+    def stored(user):
+        found = eventually(lambda: cluster.get("ConfigMap", object_name(user)))
+        return yaml.safe_load(found["data"]["profile"])
+
+    def told(user):
+        hub.wait_until_ready(user)
+        return list(hub.progress(user))[-1]["message"]
+
+    def limited(name, gpus, seconds):
+        on_t4 = pod(name, gpus, nodeSelector={"nvidia.com/gpu.product": "T4"})
+        return wrapper(name, on_t4, schedulingSpec={"dispatchDuration": {"limit": seconds}})
+
+    cluster.add_node("t4", gpus=2, labels=model("T4", 15360))
+    cluster.add_node("a100", gpus=1, labels=model("A100", 40536))
+    cluster.add_node("h100", gpus=1, labels=model("H100", 81559))
+    cluster.create_all(
+        settings(timeLimit="8h"),
+        pod("on-a100", 1, nodeName="a100"),
+        pod("on-h100", 1, nodeName="h100"),
+        config_map(object_name("cy"), profile="gpu: 1\ngpu_model: [T4, V100]\ngpu_memory: 500"),
+    )
+    hub = start_hub()
+    verdict = page.locator("#gpu-verdict")
+
+    with subtests.test("what cannot be had is refused"):
+        for options, words in [
+            ({"gpu_memory": 100}, "100 GB on each GPU, but the largest here has 80 GB."),
+            ({"gpu_memory": 40, "gpu_model": "T4"}, "but T4 has 15 GB."),
+            ({"gpu_model": ["T4", "V100"]}, "one or more of: T4, A100, H100"),
+            ({"duration": 28801}, "at most 8 hours"),
+        ]:
+            assert words in hub.refusal("ada", {"gpu": 1} | options)
+
+    with subtests.test("a least memory starts on whichever frees first, from one place in line"):
+        hub.start("ada", {"gpu": 1, "gpu_memory": 40})
+        assert any("1st in line" in event["message"] for event in hub.progress("ada"))
+        cluster.delete("Pod", "on-h100")
+        assert "Your server has 1 H100 (80 GB)." in told("ada")
+        assert (node_of("ada"), stored("ada")["gpu_memory"]) == ("h100", 40)
+
+    with subtests.test("what is stored and cannot be had gives way, with a notice"):
+        hub.start("cy")
+        assert '"V100" can be found now, so it is left out. No GPU with 500 GB' in told("cy")
+        assert node_of("cy") == "t4"
+        hub.stop("cy")
+
+    with subtests.test("the page shows each model's wait, and takes several models"):
+        cluster.create(limited("holder", 1, 4200))
+        reaches(cluster, "holder", running=1)
+        cluster.create(limited("large", 2, 28800))
+        reaches(cluster, "large", reason="waits-for-capacity")
+        log_in(page, hub, "bo", to="/hub/spawn")
+        expect(page.get_by_label("How long")).to_be_hidden()
+        page.get_by_label("GPUs").select_option("1")
+        expect(page.locator("label", has_text="H100")).to_contain_text("within about 8 hours")
+        page.get_by_label("GPU memory").select_option("40")
+        expect(page.locator("label", has_text="T4")).to_contain_text("too little memory")
+        page.get_by_label("GPU memory").select_option("")
+        page.get_by_role("switch").check()
+        page.get_by_label("T4").check()
+        page.get_by_label("A100").check()
+        expect(page.get_by_label("Any model")).not_to_be_checked()
+
+    with subtests.test("a short request passes a longer one, in one click"):
+        expect(verdict).to_contain_text("For 1 hour you could start now.")
+        page.get_by_role("button", name="Start now for 1 hour").click()
+        page.wait_for_url("**/user/bo/**")
+        assert reaches(cluster, "jupyter-bo", running=1)["terms"]["timeLimit"] == 3600
+        reaches(cluster, "large", reason="waits-for-capacity")
+        page.goto(f"{hub.url}/hub/home")
+        expect(page.locator(".announcement")).to_contain_text("Your server has 1 T4 (15 GB).")
+
+    with subtests.test("the choice is remembered"):
+        hub.stop("bo")
+        assert (stored("bo")["gpu_model"], stored("bo")["gpu_models"]) == ("T4", ["T4", "A100"])
+        page.goto(f"{hub.url}/hub/spawn")
+        expect(page.get_by_role("checkbox", checked=True)).to_have_count(2)
+        expect(page.get_by_label("How long")).to_have_value("3600")
+        expect(verdict).to_contain_text("This can start now. It can run for 1 hour.")
+
+    with subtests.test("a server is held to its own limit"):
+        hub.start("cy", {"gpu": 1, "duration": 2})
+        eventually(lambda: cluster.get("AppWrapper", "jupyter-cy"))
+        eventually(lambda: hub.server("cy") is None)
+        hub.start("cy", {"gpu": 0})
+        assert "It reached its time limit." in told("cy")
