@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpu_spawner.cli import doctor_pools, inputs
+from gpu_spawner.cli import doctor_ignored, doctor_pools, inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.model.gpu_model import NVIDIA
@@ -62,11 +62,13 @@ async def _examine(namespace: str) -> list[tuple[str, Result]]:
     async with connect() as queue:
         namespace = namespace or queue.cluster.client.namespace
         backend = await queue.selection.choose(namespace)
+        ignored = doctor_ignored.warnings(queue.cluster.snapshot(), backend)
         return [
             ("access", _access(queue)),
             ("settings", _settings(queue)),
             ("crds", _crds(queue, backend)),
             ("backend", _backend(queue, backend, namespace)),
+            *(("backend", (WARNING, text)) for text in ignored),
             ("dispatcher", _dispatcher(queue, backend, namespace)),
             ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
             *(("pools", result) for result in await _pools(queue)),

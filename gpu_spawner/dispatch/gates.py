@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.resources import Resources, total
+from gpu_spawner.core.model.resources import Resources, model_of, total
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.dispatch.steps import Steps
@@ -56,11 +56,12 @@ class Gates:
 def _slim(status: Status, pod: GatedPod) -> Status:
     """Without what the pod's own status already says, so that its changes cause no write."""
     counts = dict.fromkeys(("pending", "running", "succeeded", "failed", "generation"), 0)
+    by_model = {name: count for name, count in status.charged.items() if model_of(name)}
     return status.but(
         conditions=(),
         queuejobstate="",
         isdispatched=False,
-        charged=status.charged if pod.workload.pod_sets[0].device_claims else {},
+        charged=status.charged if pod.workload.pod_sets[0].device_claims else by_model,
         terms=None,
         notice="",
         **counts,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
@@ -15,6 +16,7 @@ from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.dispatch import autoscalers, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.dispatch.destinations import Destinations
 from gpu_spawner.formats.appwrapper.status import Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
@@ -35,6 +37,7 @@ class Steps:
         self.line = line
         self.due = math.inf  # when something changes even if the cluster does not
         self._notice, self._arrivals = notice, arrivals
+        self._destinations = Destinations(line)
         self._admitted = {workload.key for workload in line.admitted}
 
     def pods_of(self, workload: Workload) -> Sequence[Pod]:
@@ -60,12 +63,14 @@ class Steps:
         first_seen = self._arrivals.of(workload)
         status = statuses.queued(wrapper, first_seen, teams, snapshot.settings, now)
         if workload.key in self._admitted or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
-            status = status.but(
-                ceiling=self._ceilings.reached(line.state.shape_of(workload).pod_sets)
-            )
+            status = status.but(ceiling=self._ceilings.reached(line.ways[workload.key].pod_sets))
         if workload.key in self._admitted:
             if wrapper.answered or not wrapper.attended:
-                return statuses.admitted(status, wrapper, verdict, teams, now)
+                held = line.ways[workload.key].applied_to(workload, snapshot)
+                status = self._destinations.recorded_in(status, held)
+                return statuses.admitted(
+                    status, replace(wrapper, workload=held), verdict, teams, now
+                )
             return self._invite(status)
         self._passed(first_seen + snapshot.settings.keep_room_after)
         if workload.absent:
@@ -93,6 +98,9 @@ class Steps:
         snapshot, pods = line.state.snapshot, self.pods_of(workload)
         succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
         status = statuses.running(statuses.with_terms(wrapper), pods, succeeded, now)
+        if status.placed and not wrapper.status.placed:
+            spots = (Spot(pod.node, pod.requests) for pod in pods)
+            status = status.but(gpumodel=self._destinations.model_at(spots))
         contested = not status.placed and line.unmanaged_pods.contests(
             line.state.shape_of(workload)
         )

@@ -124,9 +124,13 @@ class StatusWriter:
             log.info("Deleting %s. %s", wrapper.workload.title, status.message)
             await self._client.delete(PODS.resource, meta.namespace, meta.name, meta.uid)
             raise ApiError(409, "it is being deleted")
-        pod = await self._client.patch(
-            PODS.resource, meta.namespace, meta.name, wrapper.patch(status)
-        )
+        spec: Json = {}
+        # The cache keeps only what decisions read, and a list in a patch replaces the whole list.
+        if wrapper.lifts_gate(status) and (status.nodes or status.pins):
+            found = await self._client.get(PODS.resource, meta.namespace, meta.name)
+            spec = found["spec"] if found else {}
+        patch = wrapper.patch(status, spec)
+        pod = await self._client.patch(PODS.resource, meta.namespace, meta.name, patch)
         self._cluster.watch(PODS).assume(pod)
         return pod
 

@@ -63,7 +63,7 @@ def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[
         yield "gpus_free", [offer.model.id], offer.free
     for tree in snapshot.forest.trees.values():
         for node in tree.nodes.values():
-            for resource in tree.resources:
+            for resource in tree.counted_at(node):
                 labels, unit = [tree.name, node.name, resource], 1000 if resource == CPU else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
                 yield "quota_used", labels, allocations.ledger.used(node)[resource] / unit

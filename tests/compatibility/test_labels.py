@@ -9,10 +9,11 @@ from gpu_spawner.demo import nodes
 from gpu_spawner.demo.machines import pool_manifest
 from tests.compatibility.commands import on_cluster, on_files
 from tests.support.dispatcher import reaches
-from tests.support.manifests import pod, quota, settings, subtree, wrapper
+from tests.support.manifests import model, pod, quota, settings, subtree, wrapper
 from tests.support.serving import runtime
 
 NODE = nodes.manifest("gpu", cpu="8", memory="32Gi", gpus=4)
+T4 = nodes.manifest("t4", cpu="8", memory="32Gi", gpus=4, labels=model("T4", 15360))
 
 
 def marked(manifest, **metadata):
@@ -63,6 +64,25 @@ def test_orderedinstance(instance_type):
     work = marked(wrapper("work"), labels={"orderedinstance": instance_type})
 
     assert simulated(pool("first"), pool("second"), work)["adds"] == {instance_type: 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "outcome"),
+    [
+        ("gpu-spawner/gpu-memory", "15Gi", "starts-now"),
+        ("gpu-spawner/gpu-memory", "40Gi", "never-fits"),
+        ("gpu-spawner/gpu-model", "A100, T4", "starts-now"),
+        ("gpu-spawner/gpu-model", "A100", "never-fits"),
+    ],
+)
+def test_which_gpus(name, value, outcome):
+    assert simulated(T4, wrapper("work", annotations={name: value}))["outcome"] == outcome
+
+
+def test_quota_by_model():
+    tree = quota(4, {"default": {"nvidia.com/gpu": 4, "gpu-model/T4": 1}}, hard=["default"])
+
+    assert simulated(T4, *tree, wrapper("work", gpus=2))["outcome"] == "over-quota"
 
 
 def test_gpu_setting():

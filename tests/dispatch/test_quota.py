@@ -1,7 +1,7 @@
 """Quota, with a real dispatcher."""
 
 from tests.support.dispatcher import condition, reaches, status
-from tests.support.manifests import GPU, quota, settings, subtree, wrapper
+from tests.support.manifests import GPU, model, pod, quota, settings, subtree, wrapper
 from tests.support.waiting import eventually
 
 
@@ -149,3 +149,36 @@ def test_reclaim_gives_notice_and_returns_the_victim_to_the_queue(cluster, start
 
     cluster.delete("AppWrapper", "owner")
     reaches(cluster, "borrower", state="Running", running=1)
+
+
+def test_wrappers_and_gated_pods_land_only_where_their_need_and_quota_allow(
+    cluster, start_dispatcher
+):
+    def lands(name):
+        return eventually(lambda: (cluster.get("Pod", name) or {}).get("spec", {}).get("nodeName"))
+
+    cluster.add_node("t4", gpus=4, labels=model("Tesla-T4", 15360))
+    cluster.add_node("a100", gpus=2, labels=model("A100", 40536))
+    cluster.create_all(*quota(6, {"default": {GPU: 6, "gpu-model/Tesla-T4": 1}}, hard=["default"]))
+    cluster.create(settings(placement="scheduler"))
+    start_dispatcher()
+
+    cluster.create(wrapper("large", annotations={"gpu-spawner/gpu-memory": "40Gi"}))
+    assert lands("large") == "a100"
+    cluster.create(wrapper("small", annotations={"gpu-spawner/gpu-model": "tesla-t4, H100"}))
+    assert lands("small") == "t4"
+    assert reaches(cluster, "small", placed=True)["gpumodel"] == "Tesla-T4"
+
+    # The T4s are emptier, so the scheduler would choose them. Its own term must be kept.
+    term = {"matchExpressions": [{"key": "nvidia.com/gpu.product", "operator": "Exists"}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    gates = [{"name": "gpu-spawner/quota"}]
+    served = pod("served", 1, schedulingGates=gates, affinity={"nodeAffinity": required})
+    served["metadata"]["labels"] = {"gpu-spawner/gated": "true"}
+    cluster.create(served)
+    assert lands("served") == "a100"
+
+    cluster.create(wrapper("any"))
+    reaches(cluster, "any", reason="waits-for-capacity")
+    cluster.delete("AppWrapper", "small")
+    assert lands("any") == "t4"

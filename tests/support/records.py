@@ -57,9 +57,10 @@ def workload(*pod_sets, gpus=0, cpu=0, memory=0, name="", team="", **fields):
     return Workload(NAMESPACE, name or f"work-{next(_serial)}", pod_sets, demand, **fields)
 
 
-def quota(name, parent="", *, gpus=0, cpu=0, memory=0, tree="teams", **fields):
+def quota(name, parent="", *, gpus=0, cpu=0, memory=0, models=None, tree="teams", **fields):
     """One node of a quota tree. With no parent, it is the root."""
-    return QuotaNode(name, amounts(gpus, cpu, memory), parent, tree=tree, **fields)
+    by_model = Resources({f"gpu-model/{model}": n for model, n in (models or {}).items()})
+    return QuotaNode(name, amounts(gpus, cpu, memory) + by_model, parent, tree=tree, **fields)
 
 
 def volume(claim, zone):

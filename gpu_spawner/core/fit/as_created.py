@@ -1,10 +1,12 @@
 """A GPU pod as the scheduler will judge it, which is not quite as its author wrote it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpu_spawner.core.fit.devices import tolerations_for
 from gpu_spawner.core.model.constraints import Placement, Toleration
 from gpu_spawner.core.model.gpu_model import MODEL_LABELS
+from gpu_spawner.core.model.gpu_need import ANY_GPU
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
@@ -20,7 +22,7 @@ def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
         pod_set = replace(pod_set, placement=placement)
     # With no count of GPUs beside them, HAMi would hand out a card that no quota is charged for.
     if not settings.gpus(requests):
-        return pod_set
+        return replace(pod_set, need=ANY_GPU) if pod_set.need else pod_set
     if pod_set.need:
         needs = tuple((resource, pod_set.need) for resource in settings.gpus(requests))
         pod_set = replace(pod_set, placement=replace(placement, needs=needs))
@@ -39,7 +41,7 @@ def missing_tolerations(pod_set: PodSet, settings: Settings) -> list[Toleration]
     return [toleration for toleration in due if toleration not in placement.tolerations]
 
 
-def model_insisted_on(placement: Placement) -> str:
+def model_insisted_on(placement: Placement, labels: Iterable[str] = MODEL_LABELS) -> str:
     """The one model that it insists on, if there is one."""
     required = {
         need.key: need.values[0]
@@ -48,4 +50,4 @@ def model_insisted_on(placement: Placement) -> str:
         for need in selector.terms[0]
         if need.operator == "In" and len(need.values) == 1
     }
-    return next((required[label] for label in MODEL_LABELS if label in required), "")
+    return next((required[label] for label in labels if label in required), "")

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from gpu_spawner.core.fit.room import Room, copies
+from gpu_spawner.core.model.gpu_model import model_on
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     Missing,
+    NoSuchGpu,
     NotTogether,
     Obstacle,
     RoomShortfall,
@@ -53,6 +55,10 @@ def _keeps_it_off(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle
     nodes = [node for node in room.nodes.values() if all(node.allocatable[d] for d in devices)]
     if not nodes:
         return NotTogether(tuple(sorted(devices))) if devices else Missing("nodes")
+    for resource, need in placement.needs:
+        if not any(need.met_on(node.labels, resource) for node in nodes):
+            models = {model_on(node.labels, resource) for node in nodes}
+            return NoSuchGpu(need, tuple(sorted(models, key=lambda one: (-one.memory, one))))
     selected = [node for node in nodes if placement.selects(node.name, node.labels)]
     if not selected:
         return Unselected()

@@ -5,7 +5,8 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 
 from collections.abc import Sequence
 
-from gpu_spawner.core.messages.phrases import rough_duration
+from gpu_spawner.core.messages.phrases import gpu_memory, needed, rough_duration
+from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.core.model.verdict import (
     AtCeiling,
@@ -15,6 +16,7 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NoSuchGpu,
     NotTogether,
     Obstacle,
     Outcome,
@@ -54,7 +56,13 @@ def _obstacle(verdict: Verdict) -> str:
         case Unseen() as unseen:
             return _unseen(unseen)
         case QuotaShortfall() as short:
-            return _quota(f"quota node {short.node} in tree {short.tree}", short, short.kept)
+            said = _quota(f"quota node {short.node} in tree {short.tree}", short, short.kept)
+            return f"{said} The team may use {short.instead.id}." if short.instead else said
+        case NoSuchGpu(need, present):
+            return (
+                f"It needs {needed(need)}, which no node has. Ask for one of: "
+                f"{', '.join(dict.fromkeys(map(_with_memory, present)))}."
+            )
         case NamespaceShortfall() as short:
             return _quota(f"ResourceQuota {short.namespace}/{short.name} ({short.key})", short)
         case SharedGpu(resource):
@@ -65,6 +73,10 @@ def _obstacle(verdict: Verdict) -> str:
             )
         case obstacle:
             return f"Insufficient resources: {_room(obstacle, verdict.outcome)}"
+
+
+def _with_memory(model: GpuModel) -> str:
+    return f"{model.id} ({gpu_memory(model) if model.memory else 'no label gives its memory'})"
 
 
 def summarise(verdict: Verdict) -> str:

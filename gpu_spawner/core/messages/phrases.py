@@ -1,6 +1,8 @@
 """The small pieces that sentences are made of: numbers, amounts, times and suggestions."""
 
-from gpu_spawner.core.model.resources import CPU, PODS, is_extended
+from gpu_spawner.core.model.gpu_model import GpuModel
+from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.resources import CPU, PODS, is_extended, model_of
 
 
 def ordinal(count: int) -> str:
@@ -29,6 +31,8 @@ def number(resource: str, count: int) -> str:
 
 
 def amount(resource: str, count: int) -> str:
+    if model := model_of(resource):
+        return plural(count, f"{GpuModel(name=model).title} GPU")
     if is_extended(resource):
         return plural(count, "GPU")
     if resource == CPU:
@@ -36,6 +40,18 @@ def amount(resource: str, count: int) -> str:
     if resource == PODS:
         return plural(count, "server slot")
     return f"{_bytes(count)} of {resource.replace('ephemeral-storage', 'scratch disk')}"
+
+
+def needed(need: GpuNeed) -> str:
+    """Such as "a GPU of model A or B with 40 GB of memory"."""
+    models = need.models or filter(None, (need.only,))
+    which = f" of model {names}" if (names := " or ".join(models)) else ""
+    memory = f" with {_bytes(need.memory * 2**20)} of memory" if need.memory else ""
+    return f"a GPU{which}{memory}"
+
+
+def gpu_memory(model: GpuModel) -> str:
+    return f"{round(model.memory / 1024, 1 if model.shared else 0):g} GB"
 
 
 def plural(count: float, noun: str) -> str:

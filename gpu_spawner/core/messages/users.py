@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable
 
-from gpu_spawner.core.messages.phrases import amount, duration, number, ordinal, plural
+from gpu_spawner.core.messages.phrases import (
+    amount,
+    duration,
+    gpu_memory,
+    needed,
+    number,
+    ordinal,
+    plural,
+)
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     AtCeiling,
@@ -11,6 +19,7 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NoSuchGpu,
     NotTogether,
     Obstacle,
     Outcome,
@@ -95,15 +104,21 @@ def _holder(short: QuotaShortfall) -> str:
 
 def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
     resource = short.resource
+    other = short.instead if isinstance(short, QuotaShortfall) else None
     if short.asked > short.limit:
+        choose = _choose(resource, short.limit)
+        if other:
+            fewer = f" {short.limit} or fewer, or" if short.limit > 1 else " 1, or" * short.limit
+            choose = f"Choose{fewer} {other.title}, which your team may use"
         allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
         return (
             f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
-            f"{_choose(resource, short.limit)}, or {ASK_ADMIN} for more quota."
+            f"{choose}, or {ASK_ADMIN} for more quota."
         )
     use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
     aside = " The rest is kept for someone who has waited longer." if kept else ""
-    return f"Waiting for quota: {holder} is using {use}.{aside}"
+    offer = f" Your team has quota left for {other.title}." if other else ""
+    return f"Waiting for quota: {holder} is using {use}.{aside}{offer}"
 
 
 def _never(obstacle: Obstacle) -> str:
@@ -115,6 +130,12 @@ def _never(obstacle: Obstacle) -> str:
             )
         case Missing(resource) if is_extended(resource):
             return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
+        case NoSuchGpu(need, (best, *_)):
+            memory = f", with {gpu_memory(best)}" if best.memory else ""
+            return (
+                f"You asked for {needed(need)}, but this cluster has none. Its largest is "
+                f"{best.title}{memory}. Choose that, or {ASK_ADMIN}."
+            )
         case SharedGpu():
             return "This GPU is shared with others, and a server can have one share. Choose 1."
         case NotTogether():

@@ -20,6 +20,8 @@ _MODEL_LABELS = {
     MODEL_LABEL: MEMORY_LABEL,
 }
 MODEL_LABELS = tuple(_MODEL_LABELS)
+# MODEL_LABEL is on no real node. We work it out from a DRA driver's devices.
+NODE_LABELS = tuple(label for label in MODEL_LABELS if label != MODEL_LABEL)
 MEMORY_LABELS = tuple(label for label in _MODEL_LABELS.values() if label not in ("", MEMORY_LABEL))
 # GKE's nodes say nothing of memory. These are the GiB that a driver reports for each card.
 _GKE_MEMORY = {

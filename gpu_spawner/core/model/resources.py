@@ -5,6 +5,7 @@ from collections.abc import Iterable
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
+BY_MODEL = "gpu-model/"  # and then a model's id. Quota counts it, but no pod or node has it.
 
 
 class Resources(dict[str, int]):
@@ -44,7 +45,9 @@ class Resources(dict[str, int]):
 
     def scarcest_first(self) -> list[str]:
         """The names in the order that a shortage is worth reporting: devices before the rest."""
-        return sorted(self, key=lambda name: (not is_extended(name), name == PODS, name))
+        return sorted(
+            self, key=lambda name: (not is_extended(name), name == PODS, model_of(name), name)
+        )
 
 
 NOTHING = Resources()
@@ -58,3 +61,8 @@ def total(amounts: Iterable[Resources]) -> Resources:
 def is_extended(resource: str) -> bool:
     """Whether a device plugin supplies it, as opposed to the kubelet itself."""
     return "/" in resource
+
+
+def model_of(resource: str) -> str:
+    """The model that a quota on this resource limits, or nothing for any other resource."""
+    return resource.removeprefix(BY_MODEL) if resource.startswith(BY_MODEL) else ""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from gpu_spawner.core.model.constraints import Taint
+from gpu_spawner.core.model.gpu_model import GpuModel
+from gpu_spawner.core.model.gpu_need import GpuNeed
 
 
 class Outcome(StrEnum):
@@ -44,6 +46,7 @@ class QuotaShortfall:
     limit: int
     kept: int = 0  # set aside for work that has waited long
     own: bool = True  # whether the node is the team itself, not one that it shares
+    instead: GpuModel | None = None  # where the quota is on a model: another that it may use
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +88,14 @@ class Untolerated:
 @dataclass(frozen=True, slots=True)
 class Unselected:
     """No node that has the resources matches the pod's selector and affinity."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoSuchGpu:
+    """No node has a GPU of a model or with the memory that it asks for."""
+
+    need: GpuNeed
+    present: tuple[GpuModel, ...]  # the most memory first
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +180,7 @@ Obstacle = (
     | TooManyPods
     | Untolerated
     | Unselected
+    | NoSuchGpu
     | VolumeElsewhere
     | OutOfService
     | NeedsNodes

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 
 from gpu_spawner.core.model.quantity import format_amount
-from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, is_extended
+from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, is_extended, model_of
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.quota.tree import Problem, Tree
 
@@ -20,7 +20,8 @@ def overcommitted(tree: Tree) -> Iterator[Problem]:
             promised[node.parent].update(node.amounts)
     for parent in tree.nodes.values():
         for resource, amount in promised[parent.name].items():
-            if amount > parent.amounts[resource] and not parent.fault:
+            over = amount > parent.amounts[resource] and tree.counts(parent, resource)
+            if over and not parent.fault:
                 wanted, has = (
                     format_amount(resource, n) for n in (amount, parent.amounts[resource])
                 )
@@ -35,15 +36,18 @@ def overcommitted(tree: Tree) -> Iterator[Problem]:
 def unsupplied(tree: Tree, supplied: Set[str]) -> Iterator[Problem]:
     """Each resource that the tree limits and that is not among all those that the cluster has."""
     known = supplied | _ON_EVERY_NODE
-    devices = ", ".join(sorted(filter(is_extended, known)))
-    otherwise = f" Remove it, or use one of: {devices}." if devices else " Correct or remove it."
+    models = {resource.lower() for resource in known if model_of(resource)}
     sources: dict[str, str] = {}
     for node in tree.nodes.values():
         for resource in sorted(node.amounts.keys() - known):
-            sources.setdefault(resource, node.source)
+            if not (model_of(resource) and resource.lower() in models):
+                sources.setdefault(resource, node.source)
     for resource, source in sources.items():
+        alike = {one for one in known if bool(model_of(one)) == bool(model_of(resource))}
+        devices = ", ".join(sorted(filter(is_extended, alike)))
+        fix = f" Remove it, or use one of: {devices}." if devices else " Correct or remove it."
         message = (
             f'QuotaSubtree {source}: no node or pool has "{resource}", so the quota on it in tree '
-            f'"{tree.name}" limits nothing.{suggest(resource, known) or otherwise}'
+            f'"{tree.name}" limits nothing.{suggest(resource, alike) or fix}'
         )
         yield Problem(source, message, warning=True)

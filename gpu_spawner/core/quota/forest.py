@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from gpu_spawner.core.model.resources import CPU, Resources
+from gpu_spawner.core.model.resources import CPU, Resources, model_of
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.quota.tree import (
     MAX_DEPTH,
@@ -98,11 +98,13 @@ def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> di
         problems.extend(Problem(source, message) for source in (first.source, node.source))
         # If both definitions have the same parent, the stricter of their amounts is safe to apply.
         # If the parents differ, no reading is safe, so the node gets a fault.
-        # A resource that either omits is zero, so it is left out.
-        names = [resource for resource in node.amounts if resource in first.amounts]
+        # A resource that either omits is zero, so it is left out. An omitted model is free.
+        both = [resource for resource in node.amounts if resource in first.amounts]
+        stricter = {r: n for r, n in (first.amounts | node.amounts).items() if model_of(r)}
+        stricter |= {r: min(first.amounts[r], node.amounts[r]) for r in both}
         nodes[node.name] = replace(
             first,
-            amounts=Resources({r: min(first.amounts[r], node.amounts[r]) for r in names}),
+            amounts=Resources(stricter),
             hard=first.hard or node.hard,
             cpu_unit=node.cpu_unit if node.cpu_unit is CpuUnit.BARE else first.cpu_unit,
             fault=first.fault or node.fault or (message if first.parent != node.parent else ""),

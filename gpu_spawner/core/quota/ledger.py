@@ -54,7 +54,7 @@ class Ledger:
             used, kept = self.used(node), self._kept.get((tree.name, node.name), NOTHING)
             for resource in resources:
                 asked, limit = demand[resource], node.amounts[resource]
-                if resource in tree.resources and used[resource] + kept[resource] + asked > limit:
+                if used[resource] + kept[resource] + asked > limit and tree.counts(node, resource):
                     own = node.name in tree.leaves
                     amounts = asked, used[resource], limit, kept[resource]
                     yield QuotaShortfall(tree.name, node.name, resource, *amounts, own)
@@ -66,7 +66,8 @@ class Ledger:
             node = tree.nodes[leaf]
             used = NOTHING if alone else self.used(node)
             for resource in tree.resources:
-                if demand[resource] and used[resource] + demand[resource] > node.amounts[resource]:
+                over = used[resource] + demand[resource] > node.amounts[resource]
+                if over and demand[resource] and tree.counts(node, resource):
                     return False
         return True
 
@@ -86,7 +87,7 @@ class Ledger:
             resource
             for tree in self.forest.trees.values()
             for leaf, *_ in tree.leaves.values()
-            for resource in tree.resources
+            for resource in tree.counted_at(leaf)
             if self.used(leaf)[resource] > leaf.amounts[resource]
         }
 
@@ -96,7 +97,7 @@ class Ledger:
             self.used(node)[resource] > node.amounts[resource]
             for name, leaf in teams
             for node in self.forest.trees[name].path(leaf)[:1]
-            for resource in self.forest.trees[name].resources
+            for resource in self.forest.trees[name].counted_at(node)
             if resources is None or resource in resources
         )
 

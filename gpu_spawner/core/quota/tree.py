@@ -1,10 +1,11 @@
 """The shape of the quota forest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
-from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.resources import Resources, model_of
 
 DEFAULT_TEAM = "default"
 MAX_DEPTH = 64
@@ -52,15 +53,35 @@ class Tree:
             return (*path, self.nodes[self.root])
         return path
 
+    def counted_at(self, node: QuotaNode) -> list[str]:
+        """A resource that a node leaves out is zero there. A model that it leaves out is free."""
+        return [name for name in self.resources if self.counts(node, name)]
+
+    def counts(self, node: QuotaNode, resource: str) -> bool:
+        return resource in node.amounts or (resource in self.resources and not model_of(resource))
+
     def limits(self, node: QuotaNode) -> bool:
         """Whether its amounts are a ceiling, and not only a guarantee."""
         return node.hard or node.name == self.root
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Forest:
     trees: Mapping[str, Tree] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
+
+    @cached_property
+    def models(self) -> frozenset[str]:
+        """Those that have a quota of their own anywhere."""
+        resources = (resource for tree in self.trees.values() for resource in tree.resources)
+        return frozenset(filter(None, map(model_of, resources)))
+
+    def models_for(self, teams: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+        """Those that have a quota of their own on the way from these leaves to their roots."""
+        if not self.models:
+            return ()
+        nodes = (node for tree, leaf in teams for node in self.trees[tree].path(leaf))
+        return tuple(sorted({model_of(name) for node in nodes for name in node.amounts} - {""}))
 
     @property
     def teams(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Who holds which room and quota: what the cluster shows, plus what one pass has given out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpu_spawner.core.fit.room import Spot, copies
@@ -13,6 +13,7 @@ from gpu_spawner.core.quota.teams import teams_of
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scheduling.ceilings import Ceilings
 from gpu_spawner.core.scheduling.holding import Holding, holding_of
+from gpu_spawner.core.scheduling.model_quota import could_mean
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import ClusterState
 
@@ -32,6 +33,7 @@ class Allocations:
         self.misfits: dict[tuple[PodSet, ...], Verdict] = {}
         self.kept_nodes: set[str] = set()
         self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
+        self._ways: dict[Shape, Sequence[Shape]] = {}
         self._nearest: dict[PodSet, Iterator[str]] = {}
         unplaced = (state.holdings[key] for key in state.unplaced)
         for holding in sorted(unplaced, key=lambda h: (h.workload.admitted_at, h.workload.key)):
@@ -40,8 +42,29 @@ class Allocations:
     def teams(self, workload: Workload) -> Teams:
         return teams_of(workload, self.snapshot.forest, self.snapshot.settings)
 
-    def admit(self, workload: Workload) -> None:
-        holding = holding_of(replace(workload, phase=Phase.ADMITTED), (), self.snapshot)
+    def ways(self, shape: Shape) -> Sequence[Shape]:
+        """The shapes that it could start as: itself, unless its team has a quota by model."""
+        if not shape.ways:
+            return (shape,)
+        if shape not in self._ways:
+            known = [way for way in shape.ways if self._could_ever_run(way.pod_sets)]
+            if not (known or self.snapshot.may_grow_unseen or self._could_ever_run(shape.pod_sets)):
+                # Its own obstacle says more than that of any one model.
+                unseen = self.snapshot.capacity_unseen or self.snapshot.dra_resources
+                known = [] if unseen or any(p.room_unseen for p in shape.pod_sets) else [shape]
+            meant = [way for way in shape.ways if all(map(could_mean, way.pod_sets))]
+            self._ways[shape] = known or meant or shape.ways
+        return self._ways[shape]
+
+    def _could_ever_run(self, pod_sets: tuple[PodSet, ...]) -> bool:
+        room, snapshot = self.vacant.room, self.snapshot
+        if room.place(pod_sets) is not None:
+            return True
+        return bool(Growth.at_best(snapshot.growable, snapshot.settings).plan(room, pod_sets))
+
+    def admit(self, workload: Workload, way: Shape) -> None:
+        workload = replace(way.applied_to(workload, self.snapshot), phase=Phase.ADMITTED)
+        holding = holding_of(workload, (), self.snapshot)
         assert holding, "admitted work always has one"
         self.ledger.charge(holding.teams, holding.charge)
         self.holdings[workload.key] = holding

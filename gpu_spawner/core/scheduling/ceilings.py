@@ -26,9 +26,10 @@ class Ceilings:
         self._at_scheduler: dict[_PodSets, list[Workload]] = {}
         if not state.snapshot.may_grow_unseen:
             return
-        recorded = {(shape, one.ceiling) for one, shape in state.waiting if one.ceiling}
+        held_up = {(shape, one.ceiling) for one, shape in state.waiting if one.ceiling}
+        recorded = {(way, node) for shape, node in held_up for way in shape.ways or (shape,)}
         for workload in state.at_scheduler:
-            self.note_ungated(workload)
+            self.note_ungated(workload, state.shape_of(workload).pod_sets)
             recorded.add((state.shape_of(workload), workload.ceiling))
         for shape, node in recorded:
             if node and node == self.newest_node(shape.pod_sets):
@@ -43,8 +44,7 @@ class Ceilings:
         able = self._state.vacant.able_nodes(pod_sets)
         return max(able, key=lambda name: (nodes[name].created, name), default=_NO_NODE)
 
-    def note_ungated(self, workload: Workload) -> None:
-        pod_sets = self._state.shape_of(workload).pod_sets
+    def note_ungated(self, workload: Workload, pod_sets: _PodSets) -> None:
         self._at_scheduler.setdefault(pod_sets, []).append(workload)
 
     def at_scheduler(self, pod_sets: _PodSets) -> list[Workload]:

@@ -8,6 +8,7 @@ from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.resources import Resources, total
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.teams import teams_of
+from gpu_spawner.core.scheduling.model_quota import charged_by_node
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 
@@ -30,7 +31,7 @@ class Holding:
 def holding_of(workload: Workload, pods: Sequence[Pod], snapshot: Snapshot) -> Holding | None:
     """Admitted work holds room from its admission on, and quota until its last pod has gone."""
     live = [pod for pod in pods if not pod.finished]
-    charge = total(pod.requests for pod in live)
+    charge = total(pod.requests for pod in live) + charged_by_node(live, snapshot)
     unplaced: tuple[PodSet, ...] = ()
     if workload.phase is Phase.ADMITTED:
         charge = charge.at_least(workload.demand)

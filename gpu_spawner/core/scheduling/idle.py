@@ -6,7 +6,7 @@ from functools import partial
 
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.holding import Holding
-from gpu_spawner.core.scheduling.judge import admits
+from gpu_spawner.core.scheduling.judge import admits, way_in
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import Changes
@@ -28,8 +28,8 @@ def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
         shape = line.state.shape_of(workload)
         if workload.absent or not gpus(workload.demand) or shape in blocked:
             continue
-        if admits(allocations, shape):
-            allocations.admit(workload)
+        if way := way_in(allocations, shape):
+            allocations.admit(workload, way)
             continue
         blocked.add(shape)
         needed, guaranteed = _making_way(allocations, shape, candidates)

@@ -1,5 +1,6 @@
 """The one question: can these pods run, for this team, now?"""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpu_spawner.core.fit.obstacle import find_obstacle
@@ -26,33 +27,53 @@ from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scaling.open_labels import node_for
 from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.other_model import with_other_model
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """The verdict on `workload`, given who holds what. It takes nothing."""
-    snapshot, shape = allocations.snapshot, allocations.state.shape_of(workload)
+    return best_way(allocations, verdicts_by_way(allocations, workload))[1]
+
+
+def verdicts_by_way(allocations: Allocations, workload: Workload) -> dict[Shape, Verdict]:
+    ways = allocations.ways(allocations.state.shape_of(workload))
+    return {way: _judge(allocations, workload, way) for way in ways}
+
+
+def best_way(allocations: Allocations, verdicts: Mapping[Shape, Verdict]) -> tuple[Shape, Verdict]:
+    """The way that starts soonest. Of those that start now, the one on the preferred nodes."""
+    best = min(verdict.outcome.rank for verdict in verdicts.values())
+    ways = [way for way, verdict in verdicts.items() if verdict.outcome.rank == best]
+    if len(ways) > 1 and verdicts[ways[0]].outcome is Outcome.STARTS_NOW:
+        room = allocations.room
+        ways.sort(key=lambda way: room.preference(room.place(way.pod_sets) or ()))
+    return ways[0], verdicts[ways[0]]
+
+
+def _judge(allocations: Allocations, workload: Workload, shape: Shape) -> Verdict:
+    snapshot = allocations.snapshot
     if snapshot.outage:
         return _outage(snapshot.outage)
     if snapshot.quota_unseen:
         # A request that provably cannot run is still refused, rather than left to wait.
-        room = judge_room(allocations, workload)
+        room = judge_room(allocations, workload, shape)
         unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
         return room if room.outcome.refused else unseen
     if shape.fault:
         passing = isinstance(shape.fault, Unseen)
         return Verdict(Outcome.UNKNOWN if passing else Outcome.INVALID, shape.fault)
-    room = judge_room(allocations, workload)
+    room = judge_room(allocations, workload, shape)
     if room.outcome is Outcome.NO_GPUS:
         return room
     shortfalls = _shortfalls(allocations, shape)
     for shortfall in shortfalls:
         if shortfall.asked > shortfall.limit:
-            return Verdict(Outcome.OVER_QUOTA, shortfall)
+            return Verdict(Outcome.OVER_QUOTA, with_other_model(allocations, shape, shortfall))
     # Waiting for quota would be a false hope for work that no node can ever hold.
     if shortfalls and not room.outcome.refused:
-        room = Verdict(Outcome.WAITS_FOR_QUOTA, shortfalls[0])
+        room = Verdict(Outcome.WAITS_FOR_QUOTA, with_other_model(allocations, shape, shortfalls[0]))
     return replace(room, lent=True) if _is_lent(allocations, shape, room) else room
 
 
@@ -72,9 +93,9 @@ def _outage(cause: str) -> Verdict:
     return Verdict(Outcome.UNKNOWN, Unseen(Blind.OUTAGE, cause))
 
 
-def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
+def judge_room(allocations: Allocations, workload: Workload, way: Shape | None = None) -> Verdict:
     """The verdict if there were no quota."""
-    pod_sets = allocations.state.shape_of(workload).pod_sets
+    pod_sets = (way or allocations.state.shape_of(workload)).pod_sets
     if (verdict := allocations.misfits.get(pod_sets)) is None:
         if verdict := way_to_run(allocations, pod_sets):
             return verdict
@@ -85,8 +106,16 @@ def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
 
 def admits(allocations: Allocations, shape: Shape) -> bool:
     """Whether `judge` would admit it. This is far quicker, because it looks for no obstacle."""
-    way = quota_allows(allocations, shape) and way_to_run(allocations, shape.pod_sets)
-    return bool(way and way.admits)
+    return way_in(allocations, shape) is not None
+
+
+def way_in(allocations: Allocations, shape: Shape) -> Shape | None:
+    """The first of its ways in which it would be admitted."""
+    for way in allocations.ways(shape):
+        verdict = quota_allows(allocations, way) and way_to_run(allocations, way.pod_sets)
+        if verdict and verdict.admits:
+            return way
+    return None
 
 
 def quota_allows(allocations: Allocations, shape: Shape) -> bool:

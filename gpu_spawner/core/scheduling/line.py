@@ -12,9 +12,10 @@ from gpu_spawner.core.model.verdict import Fault, Outcome, OutOfService, RoomSho
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.judge import (
-    judge,
+    best_way,
     judge_room,
     quota_allows,
+    verdicts_by_way,
     way_to_run,
     way_without_room,
 )
@@ -43,6 +44,7 @@ class Line:
         self.unmanaged_pods = UnmanagedPods(self.allocations)
         self.estimates = StartEstimates(self.allocations, now)
         self.verdicts: dict[str, Verdict] = {}
+        self.ways: dict[str, Shape] = {}  # the one that each verdict is about
         self.considered: list[Workload] = []
         self.admitted: list[Workload] = []
         self.held_up: list[Workload] = []
@@ -94,6 +96,9 @@ class Line:
 
     def _is_blocked(self, shape: Shape) -> bool:
         """Whether such work can be given nothing more in this pass: no start, node or victim."""
+        return all(self._is_blocked_as(way) for way in self.allocations.ways(shape))
+
+    def _is_blocked_as(self, shape: Shape) -> bool:
         allocations = self.allocations
         if self._preemption.could_help(shape):
             return False
@@ -110,17 +115,19 @@ class Line:
 
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
-        verdict = judge(self.allocations, workload)
-        if verdict.lent and self.order.would_borrow(self.state.shape_of(workload)):
-            # Teammates ahead of it will use up the guarantee.
-            return replace(verdict, lent=False)
-        if verdict.outcome is Outcome.STARTS_NOW and self._would_break(
-            self.state.shape_of(workload)
-        ):
-            resource = workload.demand.scarcest_first()[0]
-            kept = RoomShortfall(resource, workload.demand[resource], 0, "", kept=True)
-            return Verdict(Outcome.WAITS_FOR_CAPACITY, kept)
-        return verdict
+        return self._best_way(workload)[1]
+
+    def _best_way(self, workload: Workload) -> tuple[Shape, Verdict]:
+        verdicts = verdicts_by_way(self.allocations, workload)
+        for way, verdict in verdicts.items():
+            if verdict.lent and self.order.would_borrow(way):
+                # Teammates ahead of it will use up the guarantee.
+                verdicts[way] = replace(verdict, lent=False)
+            elif verdict.outcome is Outcome.STARTS_NOW and self._would_break(way):
+                resource = workload.demand.scarcest_first()[0]
+                kept = RoomShortfall(resource, workload.demand[resource], 0, "", kept=True)
+                verdicts[way] = Verdict(Outcome.WAITS_FOR_CAPACITY, kept)
+        return best_way(self.allocations, verdicts)
 
     def _would_break(self, shape: Shape) -> bool:
         # A borrower that started would use up the guarantee that a teammate's estimate rests on.
@@ -145,7 +152,8 @@ class Line:
             self.verdicts[workload.key] = Verdict(Outcome.INVALID, fault)
 
     def _consider(self, workload: Workload, shape: Shape) -> None:
-        verdict = self.verdicts[workload.key] = self.judge(workload)
+        way, verdict = self._best_way(workload)
+        self.ways[workload.key], self.verdicts[workload.key] = way, verdict
         outcome = verdict.outcome
         if outcome.refused:
             return
@@ -155,28 +163,28 @@ class Line:
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.allocations.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)
-        if ready and (verdict.admits or self.unmanaged_pods.must_ungate(shape, verdict)):
-            self._admit(workload, shape, verdict)
+        if ready and (verdict.admits or self.unmanaged_pods.must_ungate(way, verdict)):
+            self._admit(workload, way, verdict)
             return
         blocked = ready and outcome.waits
         self.estimates.wait(workload, shape, blocked and predictable)
         if ready and outcome is Outcome.NEEDS_SCALE_UP:
-            self.allocations.await_nodes(workload, shape)
+            self.allocations.await_nodes(workload, way)
             self._grants += 1
             return
         self.held_up.append(workload)
         if ready and outcome is Outcome.WAITS_FOR_CAPACITY:
-            self._recall_those_behind(workload, shape, guaranteed)
+            self._recall_those_behind(workload, way, guaranteed)
         if blocked and not self._preempt_for(workload, shape) and self._has_waited_long(workload):
-            self._keep_for(workload, shape, verdict)
+            self._keep_for(workload, way, verdict)
 
     def _admit(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
-        self.allocations.admit(workload)
+        self.allocations.admit(workload, shape)
         if verdict.outcome is Outcome.STARTS_NOW:
             self.estimates.admit(shape)
         else:
             self.estimates.at_scheduler(workload, shape)
-            self.allocations.ceilings.note_ungated(workload)
+            self.allocations.ceilings.note_ungated(workload, shape.pod_sets)
         self.admitted.append(workload)
         self._grants += 1
         if workload.admitted_at:
@@ -202,7 +210,8 @@ class Line:
         return waited >= self.state.snapshot.settings.keep_room_after
 
     def _preempt_for(self, workload: Workload, shape: Shape) -> bool:
-        making_way = self._preemption.make_way_for(workload, shape)
+        tries = (self._preemption.make_way_for(workload, w) for w in self.allocations.ways(shape))
+        making_way = next((found for found in tries if found is not None), None)
         if making_way is None:
             return False
         victims = [holding.workload for holding in making_way if not holding.leaving]
@@ -215,7 +224,7 @@ class Line:
     def _keep_for(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
         """Set quota and room aside, so that smaller work cannot pass it for ever."""
         allocations, for_room = self.allocations, verdict.outcome is Outcome.WAITS_FOR_CAPACITY
-        room = verdict if for_room else judge_room(allocations, workload)
+        room = verdict if for_room else judge_room(allocations, workload, shape)
         if isinstance(room.obstacle, OutOfService):
             return
         capped = any(allocations.namespaces.shortfalls(shape.namespace, shape.namespace_demand))

@@ -14,6 +14,7 @@ from gpu_spawner.core.model.device import MODEL_LABEL
 from gpu_spawner.core.model.gpu_model import (
     MEMORY_LABELS,
     MODEL_LABELS,
+    NODE_LABELS,
     NVIDIA,
     GpuModel,
     labels_to_avoid,
@@ -27,8 +28,6 @@ _Labels = Mapping[str, str]
 _Term = tuple[Requirement, ...]
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
-# MODEL_LABEL is on no real node. We work it out from a DRA driver's devices.
-_REAL_LABELS = tuple(label for label in MODEL_LABELS if label != MODEL_LABEL)
 
 # What each provisioner knows of a machine's GPUs before it starts one. AWS has one name for the
 # A100s of 40 GB and of 80 GB, so the memory goes with the name.
@@ -81,7 +80,7 @@ class ModelLabels:
         named = (name for name in need.models or (need.only,) if need.allows({name.lower()}))
         unseen = _label_values(name for name in named if not self.meant_by(name))
         if unseen and not need.memory:
-            terms += ((Requirement(label, "In", unseen),) for label in _REAL_LABELS)
+            terms += ((Requirement(label, "In", unseen),) for label in NODE_LABELS)
         return Selector(tuple(terms or _as_labels(need)))
 
     def _terms(self, model: GpuModel) -> Iterator[_Term]:
@@ -89,7 +88,7 @@ class ModelLabels:
             yield from ((Requirement(NODE_NAME, "In", (node,)),) for node in nodes)
         if len(nodes or ()) < len(self._nodes[model.id]):
             labelled = model.label != MODEL_LABEL
-            chosen = self.selector(model, {}) if labelled else {_REAL_LABELS[0]: model.name}
+            chosen = self.selector(model, {}) if labelled else {NODE_LABELS[0]: model.name}
             absent = (Requirement(label, "DoesNotExist") for label in self.avoided(model))
             yield (*Selector.of_labels(chosen).terms[0], *absent)
 
@@ -98,7 +97,7 @@ class ModelLabels:
         values = _label_values((*names, *(model.name for model in models)))
         nodes = (node for model in models for node in self._unlabelled.get(model.id, ()))
         return (
-            *(Requirement(label, "NotIn", values) for label in _REAL_LABELS if values),
+            *(Requirement(label, "NotIn", values) for label in NODE_LABELS if values),
             *(Requirement(NODE_NAME, "NotIn", (node,)) for node in nodes),
         ) or (Requirement(MODEL_LABEL, "DoesNotExist"),)
 
@@ -149,9 +148,9 @@ def _label_values(names: Iterable[str]) -> tuple[str, ...]:
 def _as_labels(need: GpuNeed) -> Iterator[_Term]:
     """For a need that no known node meets: what a new node's labels would have to say."""
     names = _label_values((need.only,) if need.only else need.models)
-    which: list[_Term] = [(Requirement(label, "In", names),) for label in _REAL_LABELS if names]
+    which: list[_Term] = [(Requirement(label, "In", names),) for label in NODE_LABELS if names]
     others = _label_values(need.never)
-    never = tuple(Requirement(label, "NotIn", others) for label in _REAL_LABELS if others)
+    never = tuple(Requirement(label, "NotIn", others) for label in NODE_LABELS if others)
     # Half a GiB less will do, as it does in `GpuNeed`.
     least = (str(max(0, need.memory - 512)),)
     memory: list[_Term] = [

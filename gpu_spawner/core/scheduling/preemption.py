@@ -66,7 +66,7 @@ class Preemption:
             for holding in victims:
                 allocations.free(holding)
                 del allocations.holdings[holding.workload.key]
-            allocations.admit(workload)
+            allocations.admit(workload, shape)
             del allocations.holdings[workload.key]
             self._making_way += victims
         for holding in self._making_way:
@@ -173,7 +173,7 @@ class _Claim:
         for name, leaf in holding.teams:
             tree = ledger.forest.trees[name]
             below_shared = [node for node in tree.path(leaf) if (name, node.name) not in self._ours]
-            for resource in tree.resources if below_shared else ():
+            for resource in tree.counted_at(below_shared[0]) if below_shared else ():
                 if (
                     holding.charge[resource] > 0
                     and all(ledger.used(n)[resource] > n.amounts[resource] for n in below_shared)

@@ -6,8 +6,9 @@ from weakref import WeakValueDictionary
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
-from gpu_spawner.core.model.workload import PodSet, Workload
+from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.teams import find_fault, teams_of
+from gpu_spawner.core.scheduling.model_quota import Pins, pinned, ways_to_pin
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 
@@ -24,6 +25,20 @@ class Shape:
     time_limit: float | None = None
     priority: int = 0
     was_evicted: bool = False
+    pins: Pins = ()  # if it is one of another shape's `ways`
+    ways: tuple["Shape", ...] = ()  # under a quota by model, it starts as one of these
+
+    def at_most(self, resource: str) -> int:
+        """What it would be charged, whichever way it starts."""
+        return max((way.demand[resource] for way in self.ways), default=self.demand[resource])
+
+    def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
+        """A workload as it is when it starts in this way."""
+        if not self.pins:
+            return workload
+        return pinned(
+            workload, self.pins, snapshot.forest.models_for(self.teams), snapshot.settings
+        )
 
 
 class Shapes:
@@ -32,11 +47,11 @@ class Shapes:
     def __init__(self) -> None:
         self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
 
-    def of(self, workload: Workload, snapshot: Snapshot) -> Shape:
+    def of(self, workload: Workload, snapshot: Snapshot, pins: Pins = ()) -> Shape:
         limited = workload.namespace in snapshot.limited_namespaces
         fields = (
             snapshot.resolve(workload.namespace, workload.pod_sets),
-            teams_of(workload, snapshot.forest, snapshot.settings),
+            teams := teams_of(workload, snapshot.forest, snapshot.settings),
             workload.demand,
             find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace)
             or (Unseen(Blind.CLAIM, workload.uncounted) if workload.uncounted else None),
@@ -45,8 +60,17 @@ class Shapes:
             workload.time_limit,
             workload.priority,
             workload.was_evicted,
+            pins,
         )
-        return self._known.setdefault(fields, Shape(*fields))
+        settled = pins or workload.phase is not Phase.WAITING or not snapshot.pins_models
+        models = () if settled else snapshot.forest.models_for(teams)
+        if not (shape := self._known.get((fields, models))):
+            ways = (
+                self.of(pinned(workload, way, models, snapshot.settings), snapshot, way)
+                for way in ways_to_pin(workload, models, snapshot.settings)
+            )
+            shape = self._known[fields, models] = Shape(*fields, tuple(ways) if models else ())
+        return shape
 
 
 def _namespace_demand(workload: Workload) -> Resources:

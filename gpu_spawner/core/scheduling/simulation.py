@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpu_spawner.core.model.verdict import STARTS_NOW, Verdict
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.model_quota import unpinned
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 _BETWEEN_ARRIVALS = 1e-3
@@ -56,11 +57,14 @@ def _after_evictions(line: Line) -> Snapshot:
     workloads = {workload.key: workload for workload in snapshot.workloads}
     workloads |= {workload.key: workload for workload in line.considered}
     for workload in line.admitted:
-        workloads[workload.key] = replace(workload, phase=Phase.ADMITTED)
+        admitted = line.ways[workload.key].applied_to(workload, snapshot)
+        workloads[workload.key] = replace(admitted, phase=Phase.ADMITTED)
     gone = set()
     for key, newcomer in line.victims.items():
         gone |= {(pod.namespace, pod.name) for pod in line.state.pods_of(workloads[key])}
-        workloads[key] = replace(workloads[key], phase=Phase.WAITING, teams=(), was_evicted=True)
+        workloads[key] = replace(
+            unpinned(workloads[key]), phase=Phase.WAITING, teams=(), was_evicted=True
+        )
         workloads[newcomer.key] = replace(newcomer, reclaiming=True)
     pods = [pod for pod in snapshot.pods if (pod.namespace, pod.name) not in gone]
     return replace(snapshot, workloads=list(workloads.values()), pods=pods)

@@ -51,6 +51,7 @@ class Snapshot:
     # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
     scale_up: bool = False
+    pins_models: bool = True  # without that, there can be no quota by model
     namespaces: tuple[str, ...] = ("*",)  # patterns
     own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
@@ -68,6 +69,10 @@ class Snapshot:
             or bool(self.settings.pools)
             or any(not node.labels.keys().isdisjoint(MANAGED_POOL_LABELS) for node in self.nodes)
         )
+
+    @cached_property
+    def nodes_by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
 
     @cached_property
     def growable(self) -> list[Pool]:
@@ -133,4 +138,5 @@ class Snapshot:
             preempts=preempts,
             instance_type=pod_set.instance_type,
             room_unseen=pod_set.room_unseen,
+            need=pod_set.need,
         )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.model.cluster import Teams
@@ -112,6 +112,11 @@ class StartEstimates:
         return [estimate for estimate in self._made if end > estimate.at]
 
     def _estimate(self, shape: Shape) -> _Estimate | None:
+        """It starts in whichever way it can first, so the earliest of their estimates holds."""
+        found = filter(None, map(self._estimate_as, self._allocations.ways(shape)))
+        return min(found, key=attrgetter("at"), default=None)
+
+    def _estimate_as(self, shape: Shape) -> _Estimate | None:
         if not self._open or len(shape.pod_sets) != 1 or self._may_hit_resource_quota(shape):
             return None
         if any(self._could_hold_up(other, shape) for other in self._overtakers):
@@ -119,7 +124,7 @@ class StartEstimates:
         needs = {self._slots(shape.pod_sets[0]): shape.pod_sets[0].count}
         for tree, node in self._state.ledger.nodes(shape.teams):
             for resource in shape.demand.positive().keys() & tree.resources:
-                if tree.limits(node):
+                if tree.limits(node) and tree.counts(node, resource):
                     needs[self._ceiling(node, resource)] = shape.demand[resource]
         for supply in needs:
             supply.take_off(self._ahead)
@@ -201,7 +206,7 @@ class StartEstimates:
             ahead = (self._state.holdings[one.key] for one in self._state.at_scheduler)
             used = ledger.used(node) - total(h.charge for h in ahead if charged(h.teams))
             self._supplies[key] = Supply(
-                lambda shape: shape.demand[resource] if charged(shape.teams) else 0,
+                lambda shape: shape.at_most(resource) if charged(shape.teams) else 0,
                 node.amounts[resource] - used[resource],
                 ((end, h.charge[resource]) for end, _, h in self._ends if charged(h.teams)),
             )

@@ -27,6 +27,7 @@ _rules = attrgetter(
     "priority_classes",
     "limited_namespaces",
     "own_namespace",
+    "pins_models",
     "claims.inventory.resources",
 )
 
@@ -79,13 +80,15 @@ class ClusterState:
         gone = [self._pods[key] for key in changes.pods if key in self._pods]
         come = [pod for pod in changes.pods.values() if pod]
         new._index(changes, gone, come)
-        if snapshot.nodes != self.snapshot.nodes or snapshot.settings != self.snapshot.settings:
+        new_nodes = snapshot.nodes != self.snapshot.nodes
+        if new_nodes or snapshot.settings != self.snapshot.settings:
             new._count_room()
         elif changes.pods:
             new.room = self.room.with_pods(gone, come)
             if any(pod.resident for pod in (*gone, *come)):
                 new.vacant = Vacant(snapshot.nodes, snapshot.pods)
-        if _rules(snapshot) != _rules(self.snapshot):
+        # A pod is charged for the model that its node's labels show.
+        if _rules(snapshot) != _rules(self.snapshot) or (new_nodes and snapshot.forest.models):
             new._count_workloads()
         elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
             new._recount(keys, self)

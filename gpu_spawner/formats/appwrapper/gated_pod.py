@@ -1,12 +1,15 @@
 """GPU pods that wait behind our scheduling gate. Each is a workload of its own."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.resources import Resources, model_of
 from gpu_spawner.core.model.workload import Phase, own_workload
 from gpu_spawner.formats import json_text
+from gpu_spawner.formats.appwrapper.placing import place
 from gpu_spawner.formats.appwrapper.status import RUNNING, Status
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper, as_recorded
 from gpu_spawner.formats.k8s.pod import (
@@ -34,8 +37,14 @@ class GatedPod(Wrapper):
     def attended(self) -> bool:
         return False
 
-    def patch(self, status: Status) -> Json:
-        """Record the status and, if it admits the pod, lift the gate in the same write."""
+    def lifts_gate(self, status: Status) -> bool:
+        return status.canrun and GATE in self.gates
+
+    def patch(self, status: Status, spec: Json) -> Json:
+        """Record the status and, if it admits the pod, place it and lift the gate in that write.
+
+        `spec` is the pod's, as the API server has it. It is read only to place the pod.
+        """
         annotations = {
             STATUS_ANNOTATION: msgspec.json.encode(status).decode(),
             TEAMS_ANNOTATION: status.teams,
@@ -43,8 +52,11 @@ class GatedPod(Wrapper):
         patch: Json = {
             "metadata": {"resourceVersion": self.meta.resource_version, "annotations": annotations}
         }
-        if status.canrun and GATE in self.gates:
+        if self.lifts_gate(status):
             patch["spec"] = {"schedulingGates": [{"name": g} for g in self.gates if g != GATE]}
+            if spec:
+                place(spec := deepcopy(spec), status)
+                patch["spec"]["affinity"] = spec.get("affinity")
         return patch
 
 
@@ -69,15 +81,14 @@ def _read(pod: PodObject) -> GatedPod | None:
         status = status.but(state=RUNNING, canrun=True)
     pod_set = pod.spec.pod_set(made=pod.status.made_claims)
     recorded = as_recorded(meta, status)
+    by_model = Resources({name: n for name, n in recorded.demand.items() if model_of(name)})
     workload = replace(
         recorded,
         name=own_workload(meta.name),
         # The admin sets a namespace's team. A pod's own labels are the tenant's to choose.
         labels={},
         pod_sets=(pod_set,),
-        demand=pod_set.requests.at_least(recorded.demand)
-        if pod_set.device_claims
-        else pod_set.requests,
+        demand=pod_set.requests.at_least(recorded.demand if pod_set.device_claims else by_model),
         exists=True,
         absent=False,
     )

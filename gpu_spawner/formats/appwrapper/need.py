@@ -5,6 +5,7 @@ import math
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.quantity import format_amount, parse_amount
 from gpu_spawner.core.model.resources import MEMORY
+from gpu_spawner.formats.bounds import MAX_INT
 from gpu_spawner.formats.kind import FormatError, Meta
 
 GPU_MEMORY = "gpu-spawner/gpu-memory"
@@ -30,7 +31,7 @@ def _memory(written: str) -> int:
     except ValueError:
         amount = -1
     # A bare 40 is forty bytes, which would let any GPU do.
-    if amount and amount < _MIB:
+    if amount and not _MIB <= amount <= MAX_INT * _MIB:
         raise FormatError(
             f'annotation {GPU_MEMORY}: "{written[:40]}" is not an amount of GPU memory. '
             f"Write one such as 40Gi."

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from gpu_spawner.core.model.workload import END_OF_TIME
-from gpu_spawner.formats.appwrapper.terms import Terms
+from gpu_spawner.formats.appwrapper.terms import StoredSelector, Terms
 from gpu_spawner.formats.bounds import MIN_INT, clamped
 from gpu_spawner.formats.kind import Json, micro_time, seconds
 
@@ -59,6 +59,10 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     teams: str = ""  # tree=leaf pairs, fixed at admission
     charged: dict[str, int] = {}  # its demand at admission
     terms: Terms | None = None  # all else that is fixed at admission
+    gpumodel: str = ""  # that it was admitted for, and then that its pods have
+    nodes: tuple[str, ...] = ()  # that its GPU pods are steered to
+    # The nodes that its GPU pods are held to, by the model that their own selector names, if any.
+    pins: dict[str, StoredSelector] = {}
     generation: int = 0  # of the spec that was admitted
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None

@@ -69,8 +69,12 @@ def confinement(manifest: Part) -> Json:
     return fields if fields and any(has_devices(pod.pods(1)) for pod, _ in find(spec)) else {}
 
 
-def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> None:
-    """Give its GPU pods the tolerations that they were judged with, and the site's runtime."""
+def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> list[Json]:
+    """Give its GPU pods the tolerations that they were judged with, and the site's runtime.
+
+    The result is their specs.
+    """
+    equipped = []
     for template, _ in find(Part(manifest)):
         spec = template.fields["spec"]
         pod_set = convert(spec, PodSpec).pod_set()
@@ -79,6 +83,8 @@ def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> N
         if settings.gpus(pod_set.requests):
             tolerate(spec, missing_tolerations(pod_set, settings))
             set_runtime(spec, settings.gpus(pod_set.requests), settings)
+            equipped.append(spec)
+    return equipped
 
 
 def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:

@@ -7,12 +7,14 @@ import msgspec
 
 from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Toleration
 from gpu_spawner.core.model.device import ClaimUse
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Item, PodSet, Workload
 from gpu_spawner.formats.bounds import MAX_INT, MAX_REPLICAS
 
 _Int = Annotated[int, msgspec.Meta(ge=0, le=MAX_INT)]
 _Term = tuple[tuple[str, str, tuple[str, ...]], ...]  # each key, operator and values
+StoredSelector = tuple[_Term, ...]
 
 
 class _Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -26,7 +28,7 @@ class _Pods(_Stored, frozen=True):
     limits: dict[str, int] = {}
     completions: int | None = None
     tolerations: tuple[tuple[str, str, str, str], ...] = ()
-    selectors: tuple[tuple[_Term, ...], ...] = ()
+    selectors: tuple[StoredSelector, ...] = ()
     priority: int | None = None
     priority_class: str = ""
     preempts: bool = True
@@ -35,6 +37,10 @@ class _Pods(_Stored, frozen=True):
     claimed: dict[str, int] | None = None
     shared_claims: tuple[str, ...] = ()
     room_unseen: bool = False
+    gpu_models: tuple[str, ...] = ()
+    gpu_memory: _Int = 0
+    only_model: str = ""
+    never_models: tuple[str, ...] = ()
 
 
 class _Item(_Stored, frozen=True):
@@ -107,10 +113,7 @@ def _write_pods(pods: PodSet) -> _Pods:
         limits=dict(pods.limits),
         completions=pods.completions,
         tolerations=tuple((t.key, t.operator, t.value, t.effect) for t in placement.tolerations),
-        selectors=tuple(
-            tuple(tuple((r.key, r.operator, r.values) for r in term) for term in selector.terms)
-            for selector in placement.selectors
-        ),
+        selectors=tuple(map(write_selector, placement.selectors)),
         priority=pods.priority,
         priority_class=pods.priority_class,
         preempts=pods.preempts,
@@ -119,14 +122,15 @@ def _write_pods(pods: PodSet) -> _Pods:
         claimed=None if pods.claimed is None else dict(pods.claimed),
         shared_claims=tuple(use.claim for use in pods.device_claims if use.shared),
         room_unseen=pods.room_unseen,
+        gpu_models=pods.need.models,
+        gpu_memory=pods.need.memory,
+        only_model=pods.need.only,
+        never_models=pods.need.never,
     )
 
 
 def _read_pods(pods: _Pods) -> PodSet:
-    selectors = (
-        Selector(tuple(tuple(Requirement(*one) for one in term) for term in terms))
-        for terms in pods.selectors
-    )
+    selectors = map(read_selector, pods.selectors)
     return PodSet(
         item=pods.item,
         count=pods.count,
@@ -135,6 +139,7 @@ def _read_pods(pods: _Pods) -> PodSet:
         claimed=None if pods.claimed is None else Resources(pods.claimed),
         device_claims=tuple(map(ClaimUse, pods.shared_claims)),
         room_unseen=pods.room_unseen,
+        need=GpuNeed(pods.gpu_models, pods.gpu_memory, pods.only_model, pods.never_models),
         completions=pods.completions,
         placement=Placement(tuple(Toleration(*one) for one in pods.tolerations), tuple(selectors)),
         priority=pods.priority,
@@ -143,3 +148,11 @@ def _read_pods(pods: _Pods) -> PodSet:
         claims=pods.claims,
         instance_type=pods.instance_type,
     )
+
+
+def write_selector(selector: Selector) -> StoredSelector:
+    return tuple(tuple((r.key, r.operator, r.values) for r in term) for term in selector.terms)
+
+
+def read_selector(terms: StoredSelector) -> Selector:
+    return Selector(tuple(tuple(Requirement(*one) for one in term) for term in terms))

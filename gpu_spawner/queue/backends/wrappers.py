@@ -162,7 +162,7 @@ class Wrappers(Backend):
             Usage(tree.name, node.name, r, used(node)[r], node.amounts[r], tree.limits(node))
             for tree in state.snapshot.forest.trees.values()
             for node in tree.nodes.values()
-            for r in sorted(tree.resources)
+            for r in sorted(tree.counted_at(node))
         ]
 
 

@@ -6,6 +6,8 @@ import pytest
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model import verdict as v
 from gpu_spawner.core.model.constraints import Taint
+from gpu_spawner.core.model.gpu_model import GpuModel
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from tests.support.records import GPU, ZONE, node, pod, pod_set, snapshot, verdict, volume
 
 JARGON = re.compile(
@@ -14,6 +16,7 @@ JARGON = re.compile(
     re.IGNORECASE,
 )
 RESOURCES = [GPU, "cpu", "memory", "ephemeral-storage", "pods"]
+T4 = GpuModel(name="Tesla-T4", memory=15360)
 ROOM = [
     *(v.RoomShortfall(resource, 2, free, "node-1") for resource in RESOURCES for free in (0, 1)),
     v.RoomShortfall(GPU, 2, 1, "node-1", kept=True),
@@ -33,6 +36,13 @@ ROOM = [
 VERDICTS = [
     v.STARTS_NOW,
     v.Verdict(v.Outcome.NEVER_FITS, v.SharedGpu(GPU)),
+    v.Verdict(v.Outcome.NEVER_FITS, v.NoSuchGpu(GpuNeed(("A100",), 40960), (T4,))),
+    *(
+        v.Verdict(
+            outcome, v.QuotaShortfall("teams", "vision", "gpu-model/A100", 2, 1, most, instead=T4)
+        )
+        for outcome, most in [(v.Outcome.WAITS_FOR_QUOTA, 2), (v.Outcome.OVER_QUOTA, 1)]
+    ),
     v.Verdict(v.Outcome.INVALID, v.Fault("The team does not exist.")),
     *(v.Verdict(v.Outcome.NEVER_FITS, obstacle) for obstacle in ROOM),
     *(v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, obstacle) for obstacle in ROOM),

@@ -56,7 +56,7 @@ def test_the_admin_can_add_a_resource():
         (model("Tesla-T4", 15360), "Tesla T4", 15360),
         (model("Tesla-T4", "plenty"), "Tesla T4", 0),
         ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 22528),
-        ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, "nvidia tesla v100", 0),
+        ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, "nvidia tesla v100", 16384),
         (
             {
                 "eks.amazonaws.com/instance-gpu-name": "a10g",

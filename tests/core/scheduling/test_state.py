@@ -21,7 +21,7 @@ from gpu_spawner.core.scheduling.state import Changes, ClusterState
 from gpu_spawner.demo.devices import DEVICE_CLASS, DRIVER, slice_manifest
 from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
 from gpu_spawner.formats.k8s.resource_slice import RESOURCE_SLICES
-from tests.support.manifests import GPU
+from tests.support.manifests import GPU, model
 from tests.support.pools import pool
 from tests.support.records import NAMESPACE, node, pod, pod_set, quota, snapshot, workload
 
@@ -53,12 +53,20 @@ class World:
 
     def node(self):
         taints = self.pick((), (), (), (CORDON,))
-        self.put(node(self.pick(*"mnop"), gpus=self.pick(1, 2, 4, 4), taints=taints))
+        self.put(
+            node(
+                self.pick(*"mnop"),
+                gpus=self.pick(1, 2, 4, 4),
+                taints=taints,
+                labels=model(self.pick(*"XY")),
+            )
+        )
 
     def tree(self):
         self.put(quota("root", gpus=self.pick(4, 8, 16)))
         for team in "ab":
-            self.put(quota(team, "root", gpus=self.pick(1, 3, 6), hard=self.pick(0, 0, 1)))
+            models, hard = self.pick({}, {}, {"X": 0}, {"X": 2, "Y": 4}), self.pick(0, 0, 1)
+            self.put(quota(team, "root", gpus=self.pick(1, 3, 6), models=models, hard=hard))
 
     def rules(self):
         self.fields["settings"] = Settings(keep_room_after=self.pick(0, 5000, 99_999))
@@ -119,6 +127,7 @@ class World:
         """Some of what a pass decided. The rest has not been written yet."""
         for work in line.admitted[: self.pick(0, 1, 9)]:
             teams = line.allocations.teams(work)
+            work = line.ways[work.key].applied_to(work, line.state.snapshot)
             work = replace(work, ungated=line.verdicts[work.key].obstacle is not None)
             self.put(
                 replace(

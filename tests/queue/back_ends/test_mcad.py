@@ -1,11 +1,15 @@
 """Where MCAD differs from our dispatcher."""
 
-import pytest
+import json
 
+import pytest
+from click.testing import CliRunner
+
+from gpu_spawner.cli import main
 from gpu_spawner.queue import Request, State, connect, forecast
 from tests.support import mcad
 from tests.support.following import until
-from tests.support.manifests import GPU, job, pod, wrapper
+from tests.support.manifests import GPU, job, pod, settings, wrapper
 from tests.support.upstream_crds import KUEUE, MCAD_2023
 
 pytestmark = pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
@@ -56,3 +60,13 @@ def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispat
 
     assert cluster.get("AppWrapper", "theirs") == theirs
     assert cluster.list("Pod") == []
+
+
+def test_doctor_names_the_settings_that_are_ignored(cluster):
+    cluster.create(settings(modelOrder="[T4]", backend="mcad"))
+
+    env = {"KUBECONFIG": str(cluster.kubeconfig)}
+    rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
+
+    [ignored] = [row["message"] for row in rows if " is ignored under " in row["message"]]
+    assert ignored.startswith("The setting `modelOrder` is ignored under MCAD")

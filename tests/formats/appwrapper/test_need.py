@@ -1,0 +1,37 @@
+import pytest
+
+from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.formats.appwrapper.need import GPU_MEMORY, GPU_MODEL, annotations_for
+from gpu_spawner.formats.appwrapper.terms import Terms
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from tests.support.manifests import wrapper
+
+
+def read(annotations):
+    return WRAPPERS.from_json(wrapper("train", annotations=annotations)).workload
+
+
+@pytest.mark.parametrize(
+    ("annotations", "need"),
+    [
+        ({}, GpuNeed()),
+        ({GPU_MEMORY: " 40Gi "}, GpuNeed(memory=40960)),
+        ({GPU_MEMORY: "40G"}, GpuNeed(memory=38147)),
+        ({GPU_MEMORY: ""}, GpuNeed()),
+        ({GPU_MODEL: "A100, Tesla-T4,A100,"}, GpuNeed(("A100", "Tesla-T4"))),
+    ],
+)
+def test_annotations_give_the_need_and_admission_keeps_it(annotations, need):
+    found = read(annotations)
+
+    assert found.pod_sets[0].need == need
+    assert read(annotations_for(need)).pod_sets[0].need == need
+    assert Terms.of(found, 0, True).applied_to(read({})).pod_sets[0].need == need
+
+
+@pytest.mark.parametrize("written", ["40", "40 GB", "-1Gi", "lots", "9Ei"])
+def test_bad_memory_names_the_annotation_and_the_fix(written):
+    assert read({GPU_MEMORY: written}).fault == (
+        f'annotation gpu-spawner/gpu-memory: "{written}" is not an amount of GPU memory. '
+        f"Write one such as 40Gi."
+    )
