@@ -72,6 +72,29 @@ def test_a_run_waits_for_one_of_its_models():
     assert {result.stints[0].node for result in results} == {"L4", "A100"}
 
 
+@pytest.mark.parametrize("placement", ["pack", "scheduler"])
+def test_a_run_that_names_no_model_keeps_off_one_whose_quota_is_used_up(placement):
+    nodes = node("T4", gpus=1, labels=model("T4")), node("A100", gpus=4, labels=model("A100"))
+    tree = quota("root", gpus=5), quota("a", "root", gpus=5, models={"A100": 1}, hard=True)
+    cluster = snapshot(*nodes, *tree, settings=Settings(placement=placement))
+    runs = [run(0, 100, team="a", models=("A100",)), run(1, 50, team="a"), run(2, 10, team="a")]
+    found = [(result.stints[0].node, result.wait) for result in replay(cluster, runs)]
+    assert found == [("A100", 0), ("T4", 0), ("T4", 49)]
+
+
+def test_an_evicted_run_may_start_again_on_another_model():
+    nodes = [node(name, gpus=1, labels=model(name)) for name in ("T4", "A100")]
+    tree = quota("root", gpus=2), quota("a", "root", models={"A100": 0})
+    cluster = snapshot(*nodes, *tree, quota("b", "root", gpus=2), reclaim=True)
+    runs = [
+        run(0, 200, team="b", models=("T4",)),
+        run(1, 1000, team="a"),
+        run(10, 1000, team="b", models=("A100",)),
+    ]
+    stints = replay(cluster, runs)[1].stints
+    assert [(stint.node, stint.start) for stint in stints] == [("A100", 1), ("T4", 200)]
+
+
 def test_a_run_asks_for_the_kind_of_gpu_that_the_cluster_has():
     assert waits(snapshot(node(resources={"amd.com/gpu": 1})), run(0, 10), run(0, 10)) == [0, 10]
 
@@ -118,14 +141,18 @@ def test_the_figures_of_teams_add_up():
     }
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(30))
 def test_the_shortcuts_start_each_run_when_and_where_the_plain_pass_does(seed, monkeypatch):
     chance = Random(seed)
     pick = chance.choice
     records = [node(gpus=pick((1, 2, 4)), labels=model(name)) for name in "xxyz"]
     if with_teams := seed % 3:
-        records.append(quota("root", gpus=pick((6, 20)), cpu=100))
-        records += [quota(t, "root", gpus=3, cpu=12, hard=pick((True, False))) for t in "abc"]
+        by_model = ({}, {"x": 1}, {"x": 2, "y": 0}, {"z": 2}) if with_teams == 2 else ({},)
+        records.append(quota("root", gpus=pick((6, 20)), cpu=100, models=pick(by_model)))
+        records += [
+            quota(team, "root", gpus=3, cpu=12, models=pick(by_model), hard=pick((True, False)))
+            for team in "abc"
+        ]
     settings = Settings(
         placement=pick(("pack", "scheduler")),
         keep_room_after=pick((0, 60, 600)),

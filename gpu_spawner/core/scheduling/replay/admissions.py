@@ -70,7 +70,7 @@ class Admissions(Line):
                 self._spent.add(shape)
 
     def consider(self, workload: Workload) -> None:
-        for way in (self.state.shape_of(workload),):
+        for way in self.allocations.ways(self.state.shape_of(workload)):
             # Given a verdict, `judge` does not search for the obstacle.
             if self._reaches[way].nodes and not self._has_room(way):
                 self.allocations.misfits[way.pod_sets] = _NO_ROOM

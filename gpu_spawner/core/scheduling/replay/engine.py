@@ -111,6 +111,7 @@ class _Engine:
                 yield holding, spot
 
     def _start(self, holding: Holding, spot: Spot) -> None:
+        # The holding has it as it was admitted: pinned, with its model's quota in its demand.
         workload, result = holding.workload, self._results[holding.workload.key]
         admitted = replace(
             workload,
@@ -140,7 +141,7 @@ class _Engine:
                 self._evict(key)
 
     def _evict(self, key: str) -> None:
-        """It goes back to its place in line, and will run again from its beginning."""
+        """It goes back to its place in line as submitted, so unpinned, to run from the start."""
         stints = self._results[key].stints
         ran = self._now - self._cluster.workloads[key].admitted_at
         stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
