@@ -26,6 +26,7 @@ GPU_MEMORY = "gpu_memory"
 DURATION = "gpu_duration"
 SIZE = "last_selected_size"
 IMAGE = "last_selected_image"
+UNITS = {GPU_MEMORY: "GB, such as 40", DURATION: "seconds, such as 3600"}
 
 # The hub parses a profile for each spawn page, and a ConfigMap may hold a megabyte of dense YAML.
 MAX_BYTES = 64 * 1024
@@ -46,18 +47,20 @@ class StoredProfile:
     size: str = ""
     image: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
+    unread: tuple[str, ...] = ()  # the keys in `UNITS` that hold something other than a number
 
     @property
     def choices(self) -> Values:
-        """As `with_values` takes them."""
+        """As `with_values` takes them. An unread key has none, so any new choice replaces it."""
         count: Values = {} if self.gpu is None else {GPU: self.gpu}
-        return count | {
+        found: Values = count | {
             GPU_MODEL: self.gpu_models,
             GPU_MEMORY: self.gpu_memory,
             DURATION: self.duration,
             SIZE: self.size,
             IMAGE: self.image,
         }
+        return {key: value for key, value in found.items() if key not in self.unread}
 
 
 def object_name(user: str) -> str:
@@ -86,15 +89,17 @@ def read_profile(text: str) -> StoredProfile:
     count = parse_count(gpu.removesuffix(".0"))
     if gpu and count is None:
         raise FormatError(f'{GPU}: "{gpu}" is not a whole number.')
+    # Earlier releases let these keys hold anything, so a bad one does not make a profile corrupt.
+    numbers = {key: parse_whole(found[key]) for key in UNITS if found.get(key, "") not in _NULLS}
     return StoredProfile(
         gpu=count,
         gpu_models=_models(found),
-        # Other writers may have used these two keys for something else.
-        gpu_memory=parse_whole(found.get(GPU_MEMORY)) or 0,
-        duration=parse_whole(found.get(DURATION)) or 0,
+        gpu_memory=numbers.get(GPU_MEMORY) or 0,
+        duration=numbers.get(DURATION) or 0,
         size=_text(found, SIZE),
         image=_text(found, IMAGE),
         env=_env(found),
+        unread=tuple(key for key, number in numbers.items() if number is None),
     )
 
 

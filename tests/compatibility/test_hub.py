@@ -11,9 +11,9 @@ from tests.support.manifests import GPU, model, quota
 from tests.support.waiting import eventually
 
 TEAMS = "c.GPUSpawner.teams = lambda spawner: ['speech', 'vision']\n"
-OPTIONS = {"gpu": 2, "gpu_model": "T4", "team": "vision"}
+OPTIONS = {"gpu": 2, "gpu_model": "T4", "gpu_memory": 16, "duration": 3600, "team": "vision"}
 PROGRESS = "progress message html_message queue.reason queue.position queue.starts_by"
-PREVIEW = "free.T4 outcome message team alternative.label alternative.fields"
+PREVIEW = "free.T4 wait.T4 outcome message team alternative.label alternative.fields"
 
 
 def names(manifest):
@@ -34,7 +34,8 @@ def test_one_user_runs_and_another_waits(cluster, start_hub, subtests):
     with subtests.test("spawn options"):
         spec = cluster.get("Pod", "jupyter-ada")["spec"]
         assert (spec["containers"][0]["resources"]["limits"][GPU], spec["nodeName"]) == ("2", "t4")
-        assert reaches(cluster, "jupyter-ada", running=1)["team"] == "vision"
+        status = reaches(cluster, "jupyter-ada", running=1)
+        assert (status["team"], status["terms"]["timeLimit"]) == ("vision", 3600)
         assert hub.server("ada")["user_options"].items() >= OPTIONS.items()
 
     with subtests.test("the progress event"):

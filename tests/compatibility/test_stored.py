@@ -83,6 +83,7 @@ async def test_a_spawners_state_is_kept(monkeypatch):
     # Nothing is asked of a cluster, so it needs no credentials.
     monkeypatch.setattr("kubespawner.spawner.load_config", lambda **_: None)
     state = {"pod_name": "jupyter-ada", "ends_at": 1798257658.6, "last_ending": "It was idle."}
+    state |= {"gpus_given": "Your server has 1 T4 (15 GB).", "left_line": True}
     spawner = GPUSpawner(_mock=True)
     spawner.load_state(state)
     assert spawner.get_state().items() >= state.items()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from gpu_spawner.formats.profile import object_name
 from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
-from tests.support.manifests import config_map, model, pod, settings, wrapper
+from tests.support.manifests import GPU, config_map, model, pod, quota, settings, wrapper
 from tests.support.waiting import eventually
 
 
@@ -34,6 +34,7 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         pod("on-a100", 1, nodeName="a100"),
         pod("on-h100", 1, nodeName="h100"),
         config_map(object_name("cy"), profile="gpu: 1\ngpu_model: [T4, V100]\ngpu_memory: 500"),
+        config_map(object_name("di"), profile="gpu: 1\ngpu_duration: 2h"),
     )
     hub = start_hub()
     verdict = page.locator("#gpu-verdict")
@@ -59,6 +60,14 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         assert '"V100" can be found now, so it is left out. No GPU with 500 GB' in told("cy")
         assert node_of("cy") == "t4"
         hub.stop("cy")
+
+    with subtests.test("neither a bad stored value nor a need with no count passes unsaid"):
+        log_in(page, hub, "di", to="/hub/spawn")
+        expect(page.get_by_text('"gpu_duration" is left out')).to_contain_text("such as 3600")
+        expect(page.get_by_label("GPUs")).to_have_value("1")
+        page.context.clear_cookies()
+        hub.start("ed", {"gpu_memory": 40})
+        assert "which GPUs but not how many" in told("ed")
 
     with subtests.test("the page shows each model's wait, and takes several models"):
         cluster.create(limited("holder", 1, 4200))
@@ -100,3 +109,22 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         eventually(lambda: hub.server("cy") is None)
         hub.start("cy", {"gpu": 0})
         assert "It reached its time limit." in told("cy")
+
+    with subtests.test("quota by model: the team's use, a refusal, and a model that it may use"):
+        hub.stop("cy")
+        for kind, name in ("AppWrapper", "large"), ("Pod", "on-a100"):
+            cluster.delete(kind, name)
+        limits = {GPU: 4, "gpu-model/H100": 1, "gpu-model/A100": 0}
+        cluster.create_all(*quota(4, {"default": limits}, hard=["default"]))
+        page.get_by_role("switch").uncheck()
+        page.get_by_label("A100").check()
+        expect(page.locator("#gpu-team-use")).to_have_text(
+            "The default team is using 2 of its 4 GPUs. Your team may not use A100. "
+            "The default team is using 1 of its 1 H100 GPU."
+        )
+        expect(page.locator("label", has_text="A100")).to_contain_text("beyond your quota")
+        refusal = hub.refusal("cy", {"gpu": 1, "gpu_model": "A100"})
+        assert "1 A100 GPU, but the default team may use none. Choose " in refusal
+        expect(verdict).to_contain_text(refusal)
+        page.get_by_role("button", name="Start now with 1 T4").click()
+        assert "Your server has 1 T4" in told("bo")

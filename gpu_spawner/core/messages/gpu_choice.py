@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpu_spawner.core.messages.phrases import duration, ordinal, rough_duration
+from gpu_spawner.core.messages.phrases import duration, gpu_memory, ordinal, rough_duration
 from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
@@ -11,7 +11,7 @@ TOO_SMALL = "too little memory"
 
 
 def memory_of(model: GpuModel) -> str:
-    size = f"{round(model.memory / 1024, 1 if model.shared else 0):g} GB"
+    size = gpu_memory(model)
     return size if model.own_memory else f"{size} shared with others"
 
 
@@ -42,6 +42,10 @@ def expected_wait(outcome: Outcome, position: int = 0, at_most: float | None = N
         Outcome.OVER_QUOTA: "beyond your quota",
         Outcome.NEVER_FITS: "cannot run this",
     }.get(outcome, "")
+
+
+def not_for_team(model: str) -> str:
+    return f"Your team may not use {GpuModel(name=model).title}."
 
 
 def could_start_now(seconds: int) -> str:

@@ -17,7 +17,7 @@ from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
 from gpu_spawner.hub.options.names import DURATION, GPU, GPU_MEMORY, GPU_MODEL, PROFILE, TEAM
 from gpu_spawner.hub.options.need import names_in
 from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
-from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore
+from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore, unread
 from gpu_spawner.hub.options.teams import pick_team, team_of, teams_of
 from gpu_spawner.hub.wrappers import Terms
 from gpu_spawner.kube.credentials import pod_namespace
@@ -76,6 +76,9 @@ class Choices:
             duration.resolve(resolved, asked, self.stored.duration, limit, self.backend.queues)
         if self.store.corrupt:
             resolved.notices.append(CORRUPT)
+        if self.chosen_gpus(resolved.options)[0]:
+            relied_on = (key for key in self.stored.unread if key not in resolved.to_store)
+            resolved.notices += map(unread, relied_on)
         if asked.get(GPU) is None and not (asked.get(GPU_MODEL) or asked.get(GPU_MEMORY)):
             await self._weigh_remembered_gpus(resolved)
         return resolved

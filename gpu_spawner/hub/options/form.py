@@ -51,6 +51,7 @@ async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) 
         memory=memory,
         memory_sizes=sorted({*gpu_choices.memory_sizes, memory} - {0}),
         memory_of=gpu_choice.memory_of,
+        short_passes=choices.backend.estimates,
         owns_options=profile_list.owns_options(spawner),
         teams=choices.teams if choices.has_teams(options) else [],
         options=options,

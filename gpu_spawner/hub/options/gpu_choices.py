@@ -203,7 +203,7 @@ class GpuChoices:
             capped = users.over_user_cap(asked, held, cap)
             return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
         kept = heavy and verdict.outcome.refused and wrappers.waiting(self.spawner, self.queue)
-        keeps_place = bool(kept and kept_place.is_same_request(workload, kept.workload))
+        keeps_place = bool(kept and kept_place.is_same_request(workload, terms.need, kept))
         return Trial(workload, verdict, heavy, keeps_place=keeps_place)
 
     def _gpus(self, workload: Workload) -> int:

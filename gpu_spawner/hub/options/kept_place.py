@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from gpu_spawner.core.model.gpu_model import model_on
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer
+from gpu_spawner.formats.appwrapper.need import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.hub.options.teams import team_of
+from gpu_spawner.queue.backends.base import Ticket
 
 
 def still_offered(
@@ -27,9 +30,11 @@ def still_offered(
     return list(found.values())
 
 
-def is_same_request(new: Workload, kept: Workload) -> bool:
+def is_same_request(new: Workload, need: GpuNeed, ticket: Ticket) -> bool:
     """Anything else is a new request, which is refused at once if it cannot run."""
-    same_nodes = _selected_labels(new) == _selected_labels(kept)
+    kept, asked = ticket.workload, annotations_for(need)
+    same_need = all(ticket.meta.annotation(k) == asked.get(k, "") for k in (GPU_MODEL, GPU_MEMORY))
+    same_nodes = same_need and _selected_labels(new) == _selected_labels(kept)
     return same_nodes and new.demand == kept.demand and team_of(new) == team_of(kept)
 
 

@@ -7,9 +7,9 @@ from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
-from gpu_spawner.hub.options import alternative, duration
+from gpu_spawner.hub.options import alternative, duration, team_use
 from gpu_spawner.hub.options.choices import Choices
-from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
+from gpu_spawner.hub.options.gpu_choices import Trial
 from gpu_spawner.hub.options.names import GPU_MEMORY
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 
@@ -19,6 +19,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     trial = await choices.trial(options)
     answering = await choices.queue.cluster.client.pulse.answering()
     blind = gpu_choices.allocations.snapshot.capacity_unseen
+    on_quota = trial.heavy or choices.chooses_gpus
     found: Json = {
         "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
         "wait": {
@@ -27,7 +28,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         "durations": _durations(choices, options, trial),
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
         "message": await _message(choices, trial) if trial.heavy else "",
-        "team": _team_use(gpu_choices, trial) if trial.heavy or choices.chooses_gpus else "",
+        "team": team_use.describe(gpu_choices.allocations, trial.workload) if on_quota else "",
         "alternative": None,
         "shorter": None,
     }
@@ -100,24 +101,3 @@ async def _message(choices: Choices, trial: Trial) -> str:
     if when:
         words.append(estimate(when, gives_up=time.time() + choices.spawner.queue_timeout))
     return " ".join(words)
-
-
-def _team_use(gpu_choices: GpuChoices, trial: Trial) -> str:
-    allocations = gpu_choices.allocations
-    if allocations.snapshot.quota_unseen:
-        return ""
-    is_gpu = allocations.snapshot.settings.is_gpu
-    uses = []
-    for name, leaf in allocations.teams(trial.workload):
-        tree = allocations.snapshot.forest.trees[name]
-        resources = sorted(filter(is_gpu, tree.resources)) or sorted(tree.resources)[:1]
-        resource = next(
-            (r for r in resources if trial.workload.demand[r]), next(iter(resources), "")
-        )
-        if resource and leaf in tree.leaves:
-            node = tree.nodes[leaf]
-            used = allocations.ledger.used(node)[resource]
-            uses.append(
-                users.team_use(leaf, resource, used, node.amounts[resource], tree.limits(node))
-            )
-    return " ".join(dict.fromkeys(uses))

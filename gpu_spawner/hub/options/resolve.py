@@ -20,6 +20,7 @@ NOT_OFFERED = (
     'The option "gpu" must be 0, as it is not offered to you. '
     "Choose a profile that has GPUs, or ask your hub's admin."
 )
+NO_COUNT = 'You said which GPUs but not how many, so your server has none. Add the option "gpu".'
 
 
 @dataclass
@@ -120,6 +121,8 @@ class OptionResolver:
         if ours & asked.keys() or asked.get(GPU) is not None:
             memory = asked_memory(asked.get(GPU_MEMORY)) if GPU_MEMORY in ours else 0
             need = GpuNeed(self._asked_models(resolved, asked.get(GPU_MODEL)), memory * GIB)
+            if need and asked.get(GPU) is None and not resolved.options[GPU]:
+                resolved.notices.append(NO_COUNT)
             # With no model to choose from, leaving it out is not a choice.
             if self.gpu_choices.offers:
                 resolved.to_store[stored_keys.GPU_MODEL] = need.models

@@ -21,6 +21,11 @@ _SAVE_ATTEMPTS = 5
 _DEFAULTS: Values = {profile.GPU: 0, profile.SIZE: "", profile.IMAGE: ""}
 
 
+def unread(key: str) -> str:
+    unit = profile.UNITS[key]
+    return f'The saved choice "{key}" is left out: it must be a whole number of {unit}.'
+
+
 @dataclass
 class ProfileStore:
     client: Client
@@ -42,7 +47,7 @@ class ProfileStore:
             self.log.warning("Stored profile %s cannot be read: %s", self.name, error.advice)
             return StoredProfile()
         try:
-            return await asyncio.to_thread(self._read, (found or {}).get("data") or {})
+            stored = await asyncio.to_thread(self._read, (found or {}).get("data") or {})
         except FormatError as error:
             self.log.warning(
                 "ConfigMap %s/%s: %s Defaults apply, and it is left as it is. Repair or delete it.",
@@ -50,6 +55,9 @@ class ProfileStore:
             )
             self.corrupt = True
             return StoredProfile()
+        for key in stored.unread:
+            self.log.warning("ConfigMap %s/%s: %s", self.namespace, self.name, unread(key))
+        return stored
 
     def _read(self, data: Json) -> StoredProfile:
         def under(key: str) -> StoredProfile:

@@ -7,6 +7,7 @@ from functools import partial
 
 from gpu_spawner.core.messages.places import Place, places_in
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.resources import model_of
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.newcomer import (
@@ -163,6 +164,7 @@ class Wrappers(Backend):
             for tree in state.snapshot.forest.trees.values()
             for node in tree.nodes.values()
             for r in sorted(tree.counted_at(node))
+            if state.snapshot.pins_models or not model_of(r)
         ]
 
 

@@ -88,12 +88,18 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, sta
 @pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
 def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_hub):
     cluster.add_node("gpu", gpus=1)
-    cluster.create_all(*mcad.tree("default", {GPU: 4}))
+    cluster.create_all(*mcad.tree("default", {GPU: 4, "gpu-model/T4": 0}), settings(timeLimit="1h"))
     hub = start_hub("c.JupyterHub.services = []")
     with mcad.McadPlayer(cluster, mcad.OF_2023, 1, GPU):
         run(hub, "ann")
         hub.start("bob", ONE_GPU)
         told(hub, "bob", "1st in line")
+        hub.create_user("cy")
+        preview = hub.api("GET", "/gpu/preview/cy", params=ONE_GPU).json()
+        assert preview["durations"]
+        assert preview["shorter"] is None
+        assert "of its 4 GPUs" in preview["team"]
+        assert "T4" not in preview["team"]
         reserved = {"key": "reserved", "effect": "NoSchedule"}
         cluster.patch("Node", "gpu", {"spec": {"taints": [reserved]}})
         told(hub, "bob", "you keep your place")
