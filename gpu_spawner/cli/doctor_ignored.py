@@ -18,5 +18,5 @@ def warnings(snapshot: Snapshot, backend: Backend) -> Iterator[str]:
 def _needing_our_dispatcher(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.settings.model_order:
         yield "The setting `modelOrder`"
-    for model in snapshot.forest.models:
+    for model in sorted(snapshot.forest.models):
         yield f"The quota on {BY_MODEL}{model}"

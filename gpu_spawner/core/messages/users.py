@@ -108,7 +108,7 @@ def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) 
     if short.asked > short.limit:
         choose = _choose(resource, short.limit)
         if other:
-            fewer = f" {short.limit} or fewer, or" if short.limit > 1 else " 1, or" * short.limit
+            fewer = {0: "", 1: " 1, or"}.get(short.limit, f" {short.limit} or fewer, or")
             choose = f"Choose{fewer} {other.title}, which your team may use"
         allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
         return (

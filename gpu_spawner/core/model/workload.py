@@ -36,6 +36,7 @@ class PodSet:
     claimed: Resources | None = None  # the part of `requests` that is claimed, once that is known
     room_unseen: bool = False  # only the scheduler can tell whether their claims can be met
     need: GpuNeed = ANY_GPU  # of whichever GPUs they have
+    pinnable: bool = True  # False if they have no pod template that a node affinity could go in
 
 
 def demand_of(pod_sets: Iterable[PodSet]) -> Resources:

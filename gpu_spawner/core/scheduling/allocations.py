@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpu_spawner.core.fit.room import Spot, copies
 from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.device import CLASS_RESOURCE
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.namespace_quota import NamespaceLedger
@@ -13,7 +14,7 @@ from gpu_spawner.core.quota.teams import teams_of
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scheduling.ceilings import Ceilings
 from gpu_spawner.core.scheduling.holding import Holding, holding_of
-from gpu_spawner.core.scheduling.model_quota import could_mean
+from gpu_spawner.core.scheduling.model_quota import names_a_model
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import ClusterState
 
@@ -47,14 +48,30 @@ class Allocations:
         if not shape.ways:
             return (shape,)
         if shape not in self._ways:
-            known = [way for way in shape.ways if self._could_ever_run(way.pod_sets)]
-            if not (known or self.snapshot.may_grow_unseen or self._could_ever_run(shape.pod_sets)):
-                # Its own obstacle says more than that of any one model.
-                unseen = self.snapshot.capacity_unseen or self.snapshot.dra_resources
-                known = [] if unseen or any(p.room_unseen for p in shape.pod_sets) else [shape]
-            meant = [way for way in shape.ways if all(map(could_mean, way.pod_sets))]
-            self._ways[shape] = known or meant or shape.ways
+            self._ways[shape] = self._possible_ways(shape)
         return self._ways[shape]
+
+    def _possible_ways(self, shape: Shape) -> Sequence[Shape]:
+        known = [way for way in shape.ways if self._could_ever_run(way.pod_sets)]
+        if self.snapshot.may_grow_unseen and not any(map(names_a_model, shape.pod_sets)):
+            # A pool that we cannot see may have a model that the team is allowed.
+            known = [way for way in known if not self._is_forbidden(way)]
+        if not (known or self._may_run_unseen(shape) or self._could_ever_run(shape.pod_sets)):
+            # Its own obstacle says more than that of any one model.
+            return (shape,)
+        return known or shape.meant or shape.ways
+
+    def _is_forbidden(self, way: Shape) -> bool:
+        return any(s.asked > s.limit for s in self.ledger.shortfalls(way.teams, way.demand))
+
+    def _may_run_unseen(self, shape: Shape) -> bool:
+        """Whether it could be let through to the scheduler, though it fits no node that we see."""
+        snapshot = self.snapshot
+        blind = snapshot.may_grow_unseen or snapshot.capacity_unseen or snapshot.dra_resources
+        return bool(blind) or any(
+            pods.room_unseen or any(name.startswith(CLASS_RESOURCE) for name in pods.requests)
+            for pods in shape.pod_sets
+        )
 
     def _could_ever_run(self, pod_sets: tuple[PodSet, ...]) -> bool:
         room, snapshot = self.vacant.room, self.snapshot

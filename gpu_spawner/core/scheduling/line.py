@@ -159,7 +159,7 @@ class Line:
             return
         predictable, guaranteed = self._is_predictable(shape), not self.order.would_borrow(shape)
         if not workload.absent:
-            self.order.count(shape)
+            self.order.count(shape, way)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.allocations.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)

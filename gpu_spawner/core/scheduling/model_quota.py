@@ -5,58 +5,128 @@ work is pinned as it is admitted: to one of those models, or to any but those.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from gpu_spawner.core.fit.as_created import model_insisted_on
-from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.fit.as_created import as_created, model_insisted_on
+from gpu_spawner.core.model.cluster import Node, Pod
 from gpu_spawner.core.model.gpu_model import NODE_LABELS, names_on
 from gpu_spawner.core.model.resources import BY_MODEL, NOTHING, Resources, model_of
-from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 # Each way costs a verdict. With more than this, all of a workload's pods get the same model.
 _MOST_WAYS = 64
 
-# The model for each group of pods, or "" for any that has no quota. Pods are grouped by the model
-# that their own selector names, so that one workload may use several models.
-Pins = tuple[tuple[str, str], ...]
+# The quotas that one card counts against. There are several where a tree has more than one name
+# for it, such as a cloud's and a driver's, and none for a card that has no quota.
+Quotas = tuple[str, ...]
+# Pods are grouped by the model that their own selector names, so that one workload may use several.
+Pins = tuple[tuple[str, Quotas], ...]
 
 
 def group_of(pod_set: PodSet) -> str:
     return model_insisted_on(pod_set.placement, NODE_LABELS)
 
 
-def ways_to_pin(workload: Workload, limited: Sequence[str], settings: Settings) -> Iterator[Pins]:
-    groups = sorted({group_of(pods) for pods in workload.pod_sets if settings.gpus(pods.requests)})
-    if not (groups and limited):
+def known_cards(snapshot: Snapshot) -> set[frozenset[str]]:
+    """All the names of each kind of card that a node or a pool has."""
+    return {frozenset(names) for _, names in _cards_by_node(snapshot)}
+
+
+def _nodes(snapshot: Snapshot) -> tuple[Node, ...]:
+    return (*snapshot.nodes, *(pool.template for pool in snapshot.growable))
+
+
+def _cards_by_node(snapshot: Snapshot) -> Iterator[tuple[Node, set[str]]]:
+    for node in _nodes(snapshot):
+        for resource in snapshot.settings.gpus(node.in_service().allocatable):
+            yield node, names_on(node.labels, resource)
+
+
+def _among(limited: Iterable[str], names: Container[str]) -> Quotas:
+    return tuple(model for model in limited if model.lower() in names)
+
+
+def ways_to_pin(
+    workload: Workload, limited: Sequence[str], cards: Iterable[Container[str]], snapshot: Snapshot
+) -> Iterator[Pins]:
+    settings = snapshot.settings
+    if not settings.gpus(workload.demand):
         return
-    models = ("", *limited)
-    mixed = len(models) ** len(groups) <= _MOST_WAYS
-    ways = product(models, repeat=len(groups)) if mixed else ([m] * len(groups) for m in models)
-    yield from (tuple(zip(groups, way, strict=True)) for way in ways)
+    held = (pods for pods in workload.pod_sets if pods.pinnable and settings.gpus(pods.requests))
+    if not (groups := sorted(set(map(group_of, held)))):
+        yield (("", ()),)
+        return
+    known = {_among(limited, names) for names in cards}
+    unseen = set(limited).difference(*known)
+    choices = sorted({(), *known, *(_among(limited, {model.lower()}) for model in unseen)})
+    mixed = len(choices) ** len(groups) <= _MOST_WAYS
+    ways = product(choices, repeat=len(groups)) if mixed else ([c] * len(groups) for c in choices)
+    # A verdict weeds out the ways that pods cannot run in, but it sees none of a set that is empty.
+    later = [
+        (group_of(p), _within_reach(p, limited, snapshot))
+        for p in empty_sets(workload)
+        if p.pinnable and settings.gpus(p.requests)
+    ]
+    every = [tuple(zip(groups, way, strict=True)) for way in ways]
+    usable = [pins for pins in every if all(dict(pins)[group] in reach for group, reach in later)]
+    yield from usable or every
 
 
-def pinned(
-    workload: Workload, pins: Pins, limited: tuple[str, ...], settings: Settings
-) -> Workload:
+def empty_sets(workload: Workload) -> tuple[PodSet, ...]:
+    """Those that start with no pods, such as a RayCluster's workers that scale from zero."""
+    return tuple(pods for pods in workload.pod_sets if not pods.count)
+
+
+def pinned(workload: Workload, pins: Pins, limited: Quotas, snapshot: Snapshot) -> Workload:
     """The workload held to these models, with their quota in its demand."""
-    chosen, pod_sets = dict(pins), []
-    gpus: Counter[str] = Counter()
+    chosen, pod_sets, settings = dict(pins), [], snapshot.settings
+    gpus: Counter[Quotas] = Counter()
     for pods in workload.pod_sets:
-        if count := settings.gpu_count(pods.requests):
-            model = chosen[group_of(pods)]
-            gpus[model] += count * pods.count
-            pods = replace(
-                pods, need=replace(pods.need, only=model, never=() if model else limited)
-            )
+        if (count := settings.gpu_count(pods.requests)) and pods.pinnable:
+            quotas = chosen[group_of(pods)]
+            gpus[quotas] += count * pods.count
+            pods = _held(pods, quotas, limited, snapshot)
+        elif count:
+            gpus[_any_of(pods, limited, snapshot)] += count * pods.count
         pod_sets.append(pods)
+    charge = Resources()
     # Pods that its controller may add later could be of any of its groups.
     later = max(0, settings.gpu_count(workload.demand) - gpus.total())
-    charge = Resources({BY_MODEL + model: count + later for model, count in gpus.items() if model})
+    # GPUs that are in no one pod's requests, such as those of a shared claim, cannot be pinned.
+    reached = gpus or {_any_of(pods, limited, snapshot) for pods in workload.pod_sets}
+    for model in set().union(*reached):
+        charge[BY_MODEL + model] = later + sum(n for one, n in gpus.items() if model in one)
     return replace(workload, pod_sets=tuple(pod_sets), demand=workload.demand + charge)
+
+
+def _held(pods: PodSet, quotas: Quotas, limited: Quotas, snapshot: Snapshot) -> PodSet:
+    never = tuple(model for model in limited if model not in quotas)
+    need = replace(pods.need, only=quotas[0] if quotas else "", never=never)
+    if snapshot.may_grow_unseen and not (quotas or need.models) and (own := group_of(pods)):
+        # Otherwise its pin would list the models that we know, and leave out the one that it names.
+        known = any(own in node.labels.values() for node in _nodes(snapshot))
+        need = need if known else replace(need, models=(own,))
+    return replace(pods, need=need)
+
+
+def _within_reach(pods: PodSet, limited: Sequence[str], snapshot: Snapshot) -> set[Quotas]:
+    """The quotas of each kind of card that these pods could land on, if nothing held them."""
+    placement = as_created(pods, snapshot.settings).placement
+    cards = _cards_by_node(snapshot)
+    found = [names for node, names in cards if placement.selects(node.name, node.labels)]
+    if named := pods.need.models or tuple(filter(None, (group_of(pods),))):
+        found = found or [{name.lower()} for name in named]
+    elif snapshot.may_grow_unseen:
+        found += (set(), *({model.lower()} for model in limited))
+    return {_among(limited, names) for names in found}
+
+
+def _any_of(pods: PodSet, limited: Quotas, snapshot: Snapshot) -> Quotas:
+    """Pods that cannot be pinned are charged for every model that they could land on."""
+    return tuple(sorted(set().union(*_within_reach(pods, limited, snapshot))))
 
 
 def unpinned(workload: Workload) -> Workload:
@@ -64,6 +134,10 @@ def unpinned(workload: Workload) -> Workload:
     pod_sets = (replace(p, need=replace(p.need, only="", never=())) for p in workload.pod_sets)
     demand = Resources({name: n for name, n in workload.demand.items() if not model_of(name)})
     return replace(workload, pod_sets=tuple(pod_sets), demand=demand)
+
+
+def names_a_model(pod_set: PodSet) -> bool:
+    return bool(pod_set.need.models or group_of(pod_set))
 
 
 def could_mean(pod_set: PodSet) -> bool:
@@ -83,8 +157,6 @@ def charged_by_node(pods: Iterable[Pod], snapshot: Snapshot) -> Resources:
         if not (node := snapshot.nodes_by_name.get(pod.node)):
             continue
         for resource, count in snapshot.settings.gpus(pod.requests).items():
-            names = names_on(node.labels, resource)
-            for model in limited:
-                if model.lower() in names:
-                    charge[BY_MODEL + model] += count
+            for model in _among(limited, names_on(node.labels, resource)):
+                charge[BY_MODEL + model] += count
     return charge

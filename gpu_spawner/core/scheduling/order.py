@@ -26,13 +26,18 @@ class Order:
         self._unsettled: set[Teams] = set()
 
     def would_borrow(self, shape: Shape) -> bool:
-        if shape not in self._borrowing and self._ledger.would_borrow(shape.teams, shape.demand):
+        if shape not in self._borrowing and self._borrows_every_way(shape):
             self._borrowing.add(shape)
         return shape in self._borrowing
 
-    def count(self, shape: Shape) -> None:
+    def _borrows_every_way(self, shape: Shape) -> bool:
+        if meant := shape.ways and shape.meant:
+            return all(map(self.would_borrow, meant))
+        return self._ledger.would_borrow(shape.teams, shape.demand)
+
+    def count(self, shape: Shape, way: Shape) -> None:
         if shape not in self._borrowing:
-            self._ledger.charge(shape.teams, shape.demand)
+            self._ledger.charge(way.teams, way.demand)
 
     def is_settled(self, shape: Shape) -> bool:
         """Whether such work is sure to keep its place before all that would borrow.

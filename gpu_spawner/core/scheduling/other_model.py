@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gpu_spawner.core.fit.vacant import Vacant
 from gpu_spawner.core.model.gpu_model import GpuModel, model_on, names_on
+from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.resources import BY_MODEL, Resources, model_of
 from gpu_spawner.core.model.verdict import NamespaceShortfall, QuotaShortfall
 from gpu_spawner.core.scheduling.allocations import Allocations
@@ -28,12 +29,15 @@ def with_other_model(allocations: Allocations, shape: Shape, short: _Shortfall) 
 def _others(
     allocations: Allocations, shape: Shape, short: QuotaShortfall
 ) -> Iterator[tuple[GpuModel, Resources]]:
-    """Each model whose nodes are large enough, with what it would be charged. Largest first."""
+    """Each model with enough cards and memory, and what it would be charged. Largest first."""
     snapshot = allocations.snapshot
     asked = (snapshot.settings.gpus(pods.requests) for pods in shape.pod_sets)
-    resource, each = max((one for gpus in asked for one in gpus.items()), key=lambda one: one[1])
+    largest = (one for gpus in asked for one in gpus.items())
+    resource, each = max(largest, key=lambda one: one[1], default=("", 0))
+    need = GpuNeed(memory=max(pods.need.memory for pods in shape.pod_sets))
     for model, (names, most) in _models(allocations.vacant, resource).items():
-        if model.name and most >= each and model_of(short.resource).lower() not in names:
+        would_do = model.name and most >= each and need.met_by(model)
+        if would_do and model_of(short.resource).lower() not in names:
             limited = (name for name in snapshot.forest.models if name.lower() in names)
             yield model, Resources({BY_MODEL + name: short.asked for name in limited})
 

@@ -8,7 +8,15 @@ from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.teams import find_fault, teams_of
-from gpu_spawner.core.scheduling.model_quota import Pins, pinned, ways_to_pin
+from gpu_spawner.core.scheduling.model_quota import (
+    Pins,
+    Quotas,
+    could_mean,
+    empty_sets,
+    known_cards,
+    pinned,
+    ways_to_pin,
+)
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 
 
@@ -28,6 +36,11 @@ class Shape:
     pins: Pins = ()  # if it is one of another shape's `ways`
     ways: tuple["Shape", ...] = ()  # under a quota by model, it starts as one of these
 
+    @property
+    def meant(self) -> list["Shape"]:
+        """Those of its ways that the models it names do not rule out."""
+        return [way for way in self.ways if all(map(could_mean, way.pod_sets))]
+
     def at_most(self, resource: str) -> int:
         """What it would be charged, whichever way it starts."""
         return max((way.demand[resource] for way in self.ways), default=self.demand[resource])
@@ -36,16 +49,18 @@ class Shape:
         """A workload as it is when it starts in this way."""
         if not self.pins:
             return workload
-        return pinned(
-            workload, self.pins, snapshot.forest.models_for(self.teams), snapshot.settings
-        )
+        return pinned(workload, self.pins, snapshot.forest.models_for(self.teams), snapshot)
 
 
 class Shapes:
-    """Gives equal shapes one identity, for as long as any workload has that shape."""
+    """Gives equal shapes one identity, for as long as any workload has that shape.
+
+    Under a quota by model, a shape's ways depend on the nodes and pools. Start afresh with those.
+    """
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
+        self._cards: set[frozenset[str]] = set()
 
     def of(self, workload: Workload, snapshot: Snapshot, pins: Pins = ()) -> Shape:
         limited = workload.namespace in snapshot.limited_namespaces
@@ -64,13 +79,18 @@ class Shapes:
         )
         settled = pins or workload.phase is not Phase.WAITING or not snapshot.pins_models
         models = () if settled else snapshot.forest.models_for(teams)
-        if not (shape := self._known.get((fields, models))):
-            ways = (
-                self.of(pinned(workload, way, models, snapshot.settings), snapshot, way)
-                for way in ways_to_pin(workload, models, snapshot.settings)
-            )
-            shape = self._known[fields, models] = Shape(*fields, tuple(ways) if models else ())
+        key = fields, models, empty_sets(workload) if models else ()
+        if not (shape := self._known.get(key)):
+            ways = self._ways(workload, models, snapshot) if models else ()
+            shape = self._known[key] = Shape(*fields, ways)
         return shape
+
+    def _ways(self, workload: Workload, models: Quotas, snapshot: Snapshot) -> tuple[Shape, ...]:
+        self._cards = self._cards or known_cards(snapshot)
+        return tuple(
+            self.of(pinned(workload, pins, models, snapshot), snapshot, pins)
+            for pins in ways_to_pin(workload, models, self._cards, snapshot)
+        )
 
 
 def _namespace_demand(workload: Workload) -> Resources:

@@ -139,4 +139,5 @@ class Snapshot:
             instance_type=pod_set.instance_type,
             room_unseen=pod_set.room_unseen,
             need=pod_set.need,
+            pinnable=pod_set.pinnable,
         )

@@ -59,7 +59,6 @@ class ClusterState:
         for pod in sorted((pod for pod in snapshot.pods if pod.member), key=attrgetter("name")):
             self._members.setdefault(pod.owner, []).append(pod)
         self.unmanaged_pending = {k: pod for k, pod in self._pods.items() if _competes(pod)}
-        self._shapes = Shapes()
         self._count_room()
         self._count_workloads()
 
@@ -88,7 +87,8 @@ class ClusterState:
             if any(pod.resident for pod in (*gone, *come)):
                 new.vacant = Vacant(snapshot.nodes, snapshot.pods)
         # A pod is charged for the model that its node's labels show.
-        if _rules(snapshot) != _rules(self.snapshot) or (new_nodes and snapshot.forest.models):
+        new_models = snapshot.forest.models and (new_nodes or snapshot.pools != self.snapshot.pools)
+        if _rules(snapshot) != _rules(self.snapshot) or new_models:
             new._count_workloads()
         elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
             new._recount(keys, self)
@@ -144,6 +144,7 @@ class ClusterState:
         self.vacant = Vacant(self.snapshot.nodes, self.snapshot.pods)
 
     def _count_workloads(self) -> None:
+        self._shapes = Shapes()
         self.ledger = Ledger(self.snapshot.forest)
         self.holdings: dict[str, Holding] = {}
         self.unplaced: set[str] = set()  # the holdings that have pods with no node yet

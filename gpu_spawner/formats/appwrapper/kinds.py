@@ -117,6 +117,7 @@ def _train_job(spec: Part) -> Iterator[Pods]:
         raise Uncounted(why)
     node = Part({"spec": {"containers": [{"resources": resources.fields}]}}, resources.path)
     pods = node.pods(trainer.count("numNodes", 1))
+    pods = replace(pods, first=replace(pods.first, pinnable=False))
     scarcest = pods.first.requests.scarcest_first()[0]
     yield (
         pods if "numNodes" in trainer.fields else replace(pods, open_ended=Uncounted(why, scarcest))
@@ -145,6 +146,11 @@ def _ray_job(spec: Part) -> Iterator[Pods]:
         yield submitter.pods(1)
 
 
+def _spark(spec: Part) -> Iterator[Pods]:
+    for pods in spark_pods(spec):
+        yield replace(pods, first=replace(pods.first, pinnable=False))
+
+
 def _wrapper(spec: Part) -> Iterator[Pods]:
     """In either format: upstream's later one, or MCAD's."""
     for component in spec.each("components"):
@@ -168,7 +174,7 @@ _COUNTS: dict[tuple[str, str], Callable[[Part], Iterator[Pods]]] = {
     ("ray.io", "RayCluster"): _ray_cluster,
     ("ray.io", "RayJob"): _ray_job,
     ("ray.io", "RayService"): lambda spec: _ray_cluster(spec / "rayClusterConfig"),
-    templates.SPARK: spark_pods,
+    templates.SPARK: _spark,
     ("workload.codeflare.dev", "AppWrapper"): _wrapper,
     ("mcad.ibm.com", "AppWrapper"): _wrapper,
 }

@@ -1,10 +1,12 @@
 """The annotations by which a wrapper says which GPUs would do."""
 
 import math
+from dataclasses import replace
 
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.quantity import format_amount, parse_amount
-from gpu_spawner.core.model.resources import MEMORY
+from gpu_spawner.core.model.resources import MEMORY, is_extended
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.bounds import MAX_INT
 from gpu_spawner.formats.kind import FormatError, Meta
 
@@ -23,6 +25,16 @@ def read_need(meta: Meta) -> GpuNeed:
             f"annotation {GPU_MODEL} is too long. Name at most {_MOST_MODELS} models."
         )
     return GpuNeed(models, _memory(meta.annotation(GPU_MEMORY).strip()))
+
+
+def with_need(workload: Workload, need: GpuNeed) -> Workload:
+    for pods in workload.pod_sets:
+        if not pods.pinnable and any(map(is_extended, pods.requests)):
+            raise FormatError(
+                f"annotation {GPU_MODEL if need.models else GPU_MEMORY} cannot apply to "
+                f"{pods.item}, which has no pod template. Remove it, and select nodes there."
+            )
+    return replace(workload, pod_sets=tuple(replace(pods, need=need) for pods in workload.pod_sets))
 
 
 def _memory(written: str) -> int:

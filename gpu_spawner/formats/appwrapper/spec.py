@@ -229,7 +229,7 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
         # MCAD reads a zero request as "use the limit".
         requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
         count = replicas(pods.replicas, f"{path}.replicas")
-        declared.append(PodSet(Resources({**requests, **POD_SLOT}), count))
+        declared.append(PodSet(Resources({**requests, **POD_SLOT}), count, pinnable=False))
     manifest = Part(without_blanks(entry.generictemplate), f"{where}.generictemplate")
     try:
         counted, exact = kinds.pods_of(manifest), kinds.is_known(manifest)

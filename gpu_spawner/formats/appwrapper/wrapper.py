@@ -7,7 +7,7 @@ import msgspec
 
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.formats.appwrapper.need import read_need
+from gpu_spawner.formats.appwrapper.need import read_need, with_need
 from gpu_spawner.formats.appwrapper.spec import as_specified, read_spec
 from gpu_spawner.formats.appwrapper.status import COMPLETED, FAILED, PENDING, Status
 from gpu_spawner.formats.bounds import clamped
@@ -112,8 +112,7 @@ def _as_written(workload: Workload, wrapper: _Wrapper, status: Status) -> Wrappe
         workload = as_specified(workload, spec, status)
         # An edit after admission changes nothing, so a mistake in one is no fault.
         if workload.phase is Phase.WAITING and (need := read_need(wrapper.metadata)):
-            pod_sets = tuple(replace(pods, need=need) for pods in workload.pod_sets)
-            workload = replace(workload, pod_sets=pod_sets)
+            workload = with_need(workload, need)
     except FormatError as error:
         return Wrapper(replace(workload, fault=str(error)), wrapper.metadata, status)
     manifests = msgspec.json.encode([item.generictemplate for item in spec.resources.items])

@@ -8,6 +8,7 @@ import pytest
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.device import CLASS_RESOURCE
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
@@ -15,7 +16,7 @@ from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.quota_problems import quota_problems
 from tests.support.manifests import GPU, model
-from tests.support.records import node, pod, pod_set, quota, snapshot, verdict, workload
+from tests.support.records import amounts, node, pod, pod_set, quota, snapshot, verdict, workload
 
 NOW = 10_000
 PRODUCT = "nvidia.com/gpu.product"
@@ -153,6 +154,89 @@ def test_a_guarantee_of_a_model_is_reclaimed():
     )
 
     assert list(line.victims) == [borrower.key]
+
+
+@pytest.mark.parametrize("other_name", ["a100", "nvidia-tesla-a100"])
+@pytest.mark.parametrize(("at_root", "for_team"), [(2, 1), (1, 2)])
+def test_a_card_with_two_names_in_the_tree_is_on_both_quotas(other_name, at_root, for_team):
+    labels = model("A100", 40960) | {"cloud.google.com/gke-accelerator": "nvidia-tesla-a100"}
+    root = quota("root", gpus=6, models={"A100": at_root})
+    team = quota("a", "root", gpus=6, models={other_name: for_team}, hard=True)
+    requests = [asking(created=n) for n in range(3)]
+
+    line = walk(snapshot(node(gpus=4, labels=labels), root, team, *requests), NOW)
+
+    assert len(line.admitted) == 1
+
+
+@pytest.mark.parametrize(
+    ("selector", "outcome"), [(None, Outcome.OVER_QUOTA), ({PRODUCT: "V100"}, Outcome.STARTS_NOW)]
+)
+def test_pods_that_cannot_be_pinned_are_charged_for_all_that_they_could_land_on(selector, outcome):
+    work = workload(pod_set(gpus=1, node_selector=selector, pinnable=False), team="a")
+
+    assert verdict(work, snapshot(*NODES, *tree(A100=0))).outcome is outcome
+
+
+def test_gpus_of_a_shared_claim_are_on_the_quota():
+    work = replace(workload(pod_set(count=2, room_unseen=True), team="a"), demand=amounts(gpus=1))
+
+    assert verdict(work, snapshot(*NODES, *tree(A100=0))).outcome is Outcome.OVER_QUOTA
+
+
+def test_work_with_a_device_that_only_the_scheduler_can_count_is_pinned():
+    work = workload(pod_set(gpus=1, resources={f"{CLASS_RESOURCE}nic": 1}), team="a")
+
+    line = walk(snapshot(*NODES, *tree(A100=0), work), NOW)
+
+    assert line.allocations.holdings[work.key].workload.pod_sets[0].need.never == ("A100",)
+
+
+def test_any_gpu_may_come_from_an_unseen_pool_when_all_that_are_up_are_forbidden():
+    work = asking()
+
+    line = walk(snapshot(NODES[2], *tree(A100=0), work, autoscaler=True), NOW)
+
+    assert line.allocations.holdings[work.key].workload.pod_sets[0].need.never == ("A100",)
+
+
+def test_a_model_with_too_little_memory_is_not_offered():
+    found = verdict(asking(memory=32), snapshot(*NODES, *tree(A100=0, V100=0)))
+
+    assert (found.outcome, found.obstacle.instead) == (Outcome.OVER_QUOTA, None)
+
+
+def test_a_guarantee_of_a_model_goes_before_older_work_that_would_borrow_it():
+    teams = (
+        quota("root", gpus=6),
+        quota("a", "root", gpus=3, models={"A100": 2}),
+        quota("b", "root", gpus=3, models={"A100": 0}),
+    )
+    older, owed = asking("A100", gpus=2, team="b", created=1), asking("A100", gpus=2, created=2)
+
+    assert walk(snapshot(*NODES, *teams, older, owed), NOW).admitted == [owed]
+
+
+def test_workers_that_scale_from_zero_are_charged_for_the_model_that_they_name():
+    def ray(name):
+        workers = pod_set(gpus=1, count=0, node_selector={PRODUCT: name})
+        return replace(workload(pod_set(cpu=1), workers, team="a"), demand=amounts(2, cpu=1))
+
+    allowed, too_many = ray("V100"), ray("A100")
+
+    line = walk(snapshot(*NODES, *tree(A100=1), allowed, too_many), NOW)
+
+    assert line.admitted == [allowed]
+    assert line.verdicts[too_many.key].outcome is Outcome.OVER_QUOTA
+
+
+def test_a_pin_lets_a_pod_reach_the_unseen_model_that_it_names():
+    work = workload(pod_set(gpus=1, node_selector={PRODUCT: "H100"}), team="a")
+    cluster = snapshot(*NODES, *tree(A100=0), work, autoscaler=True)
+
+    (held,) = walk(cluster, NOW).allocations.holdings[work.key].workload.pod_sets
+
+    assert ModelLabels(cluster).selector_for(held.need, GPU).matches("new", {PRODUCT: "H100"})
 
 
 def test_a_back_end_that_cannot_pin_ignores_it():

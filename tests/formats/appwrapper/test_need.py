@@ -4,7 +4,7 @@ from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.formats.appwrapper.need import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.formats.appwrapper.terms import Terms
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
-from tests.support.manifests import wrapper
+from tests.support.manifests import GPU, wrapper
 
 
 def read(annotations):
@@ -35,3 +35,26 @@ def test_bad_memory_names_the_annotation_and_the_fix(written):
         f'annotation gpu-spawner/gpu-memory: "{written}" is not an amount of GPU memory. '
         f"Write one such as 40Gi."
     )
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "spec"),
+    [
+        (
+            "trainer.kubeflow.org/v1alpha1",
+            "TrainJob",
+            {"trainer": {"numNodes": 1, "resourcesPerNode": {"limits": {GPU: 1}}}},
+        ),
+        (
+            "sparkoperator.k8s.io/v1beta2",
+            "SparkApplication",
+            {"driver": {}, "executor": {"instances": 1, "gpu": {"name": GPU, "quantity": 1}}},
+        ),
+    ],
+)
+def test_a_need_that_could_not_be_kept_is_refused(api_version, kind, spec):
+    item = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "train"}, "spec": spec}
+
+    found = WRAPPERS.from_json(wrapper("train", item, annotations={GPU_MEMORY: "40Gi"}))
+
+    assert found.fault.startswith(f"annotation {GPU_MEMORY} cannot apply to {kind}/train")

@@ -10,11 +10,12 @@ from gpu_spawner.queue import Request, State, connect, forecast
 from tests.support import mcad
 from tests.support.following import until
 from tests.support.manifests import GPU, job, pod, settings, wrapper
-from tests.support.upstream_crds import KUEUE, MCAD_2023
+from tests.support.upstream_crds import KUEUE, MCAD_1_40, MCAD_2023
 
-pytestmark = pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
+under_2023 = pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
 
 
+@under_2023
 async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluster):
     namespace = cluster.namespace
     cluster.add_node("gpu", gpus=1)
@@ -41,6 +42,7 @@ async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluste
     assert labels == {"appwrapper.mcad.ibm.com": "batch"}
 
 
+@under_2023
 async def test_a_request_is_not_refused_for_what_its_namesake_asked(cluster, monkeypatch):
     monkeypatch.setattr(forecast, "_LARGE", 0)
     cluster.add_node("gpu", gpus=1)
@@ -52,6 +54,7 @@ async def test_a_request_is_not_refused_for_what_its_namesake_asked(cluster, mon
             await queue.cancel("a", namespace)
 
 
+@under_2023
 def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=1)
     theirs = cluster.create(wrapper("theirs"))
@@ -62,11 +65,15 @@ def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispat
     assert cluster.list("Pod") == []
 
 
+# The CRD of 2023 has the API server drop every amount but those of CPU, memory and NVIDIA's GPUs.
+@pytest.mark.parametrize("installed", [(MCAD_1_40, KUEUE)], ids=["mcad-1.40"])
 def test_doctor_names_the_settings_that_are_ignored(cluster):
     cluster.create(settings(modelOrder="[T4]", backend="mcad"))
+    cluster.create_all(*mcad.tree("default", {GPU: 4, "gpu-model/T4": 1}, mcad.V1_40.subtrees))
 
     env = {"KUBECONFIG": str(cluster.kubeconfig)}
     rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
 
-    [ignored] = [row["message"] for row in rows if " is ignored under " in row["message"]]
-    assert ignored.startswith("The setting `modelOrder` is ignored under MCAD")
+    order, quota = [row["message"] for row in rows if " is ignored under " in row["message"]]
+    assert order.startswith("The setting `modelOrder` is ignored under MCAD")
+    assert quota.startswith("The quota on gpu-model/T4 is ignored under MCAD")
