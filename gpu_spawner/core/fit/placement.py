@@ -16,6 +16,7 @@ class Worth(NamedTuple):
 
 
 def worth_of(node: Node, resource: str, settings: Settings) -> Worth:
-    model, order = model_on(node.labels, resource), settings.model_order
-    listed = (order.index(name) for name in (model.id, model.name) if name in order)
+    model = model_on(node.labels, resource)
+    order = [name.lower() for name in settings.model_order]
+    listed = (order.index(name) for name in (model.id.lower(), model.name.lower()) if name in order)
     return Worth(next(listed, len(order)), model.memory, node.allocatable[resource])

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from gpu_spawner.core.fit.as_created import missing_tolerations
-from gpu_spawner.core.model.constraints import NODE_NAME
 from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.appwrapper.part import Part, has_devices
 from gpu_spawner.formats.k8s.gpu_pod import set_runtime, tolerate
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.k8s.steering import avoid
 from gpu_spawner.formats.kind import Json, convert
 
 SPARK = ("sparkoperator.k8s.io", "SparkApplication")
@@ -89,15 +89,12 @@ def equip(manifest: Json, settings: Settings, claimed: Resources = NOTHING) -> l
 
 def spare(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:
     """Have its pods that need no GPU prefer any node to these."""
-    elsewhere = [{"key": NODE_NAME, "operator": "NotIn", "values": [name]} for name in nodes]
     for template, _ in find(Part(manifest)) if nodes else ():
         spec = template.fields["spec"]
         if not (
             spec.get("resourceClaims") or settings.gpus(convert(spec, PodSpec).requests("spec"))
         ):
-            affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-            preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
-            preferred.append({"weight": 100, "preference": {"matchFields": elsewhere}})
+            avoid(spec, nodes)
 
 
 def mark(manifest: Json, labels: dict[str, str], annotations: dict[str, str]) -> None:

@@ -8,7 +8,16 @@ from gpu_spawner.formats.kind import Json
 
 def prefer(spec: Json, nodes: Sequence[str]) -> None:
     for name in nodes:
-        affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-        preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
-        field = {"key": NODE_NAME, "operator": "In", "values": [name]}
-        preferred.append({"weight": 100, "preference": {"matchFields": [field]}})
+        _add_term(spec, "In", [name])
+
+
+def avoid(spec: Json, nodes: Sequence[str]) -> None:
+    _add_term(spec, "NotIn", nodes)
+
+
+def _add_term(spec: Json, operator: str, nodes: Sequence[str]) -> None:
+    """The API server allows one name in each field, and all the fields of a term must match."""
+    fields = [{"key": NODE_NAME, "operator": operator, "values": [name]} for name in nodes]
+    affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+    preferred.append({"weight": 100, "preference": {"matchFields": fields}})

@@ -34,6 +34,7 @@ def chosen(room, *pod_sets):
         pytest.param((T4, 4, 2), (T4, 4, 1), (), id="then fullest"),
         pytest.param(({}, 4, 0), (T4, 1, 0), (), id="unknown memory is least"),
         pytest.param((L4, 4, 0), (T4, 1, 0), ("NVIDIA-L4", "Tesla-T4"), id="listed order"),
+        pytest.param((L4, 4, 0), (T4, 1, 0), ("nvidia-l4", "TESLA-T4"), id="in any case"),
         pytest.param((A100, 4, 0), (T4, 1, 0), ("NVIDIA-A100",), id="listed before unlisted"),
         pytest.param((T4, 4, 0), (L4, 1, 0), ("absent",), id="unlisted by memory"),
     ],
