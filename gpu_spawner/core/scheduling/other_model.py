@@ -16,14 +16,17 @@ _Shortfall = QuotaShortfall | NamespaceShortfall
 
 
 def with_other_model(allocations: Allocations, shape: Shape, short: _Shortfall) -> _Shortfall:
-    """For a refusal, one that the quota allows at all. For a wait, one that it allows now."""
+    """One that the quota allows now. Failing that, for a refusal, one that it allows at all."""
     if not (isinstance(short, QuotaShortfall) and model_of(short.resource)):
         return short
+    later = None
     for model, charge in _others(allocations, shape, short):
         stops = list(allocations.ledger.shortfalls(shape.teams, charge))
-        if not stops or (short.asked > short.limit and all(s.asked <= s.limit for s in stops)):
+        if not stops:
             return replace(short, instead=model)
-    return short
+        if short.asked > short.limit and all(stop.asked <= stop.limit for stop in stops):
+            later = later or model
+    return replace(short, instead=later)
 
 
 def _others(

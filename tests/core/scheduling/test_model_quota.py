@@ -103,6 +103,12 @@ def test_a_refusal_names_the_model_and_offers_another(work, autoscaler):
     assert admins.explain(found).endswith("The team may use Tesla-T4.")
 
 
+def test_a_refusal_prefers_to_offer_a_model_with_quota_left():
+    cluster = snapshot(*NODES, *tree(A100=1, V100=0), *running("a100"))
+
+    assert "Choose Tesla T4" in users.explain(verdict(asking("V100"), cluster))
+
+
 def test_what_ran_before_the_quota_is_charged_by_its_node():
     found = verdict(asking("A100"), snapshot(*NODES, *tree(A100=1), *running("a100")))
 
