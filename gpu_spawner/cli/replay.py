@@ -12,6 +12,7 @@ from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import draw, progress, table
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.messages.phrases import plural, rough_duration
+from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.scheduling import replay as replaying
 from gpu_spawner.core.scheduling.replay import Figures, Report, Result
 from gpu_spawner.core.scheduling.replay.cluster import lasting_pods
@@ -74,6 +75,20 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
         yield "the queued work in these files was left out. The runs take its place."
     if held := sum(snapshot.settings.gpu_count(pod.requests) for pod in lasting_pods(snapshot)):
         yield f"Pods from outside the queue hold {plural(held, 'GPU')} throughout."
+    yield from _roots_below_capacity(snapshot)
+
+
+def _roots_below_capacity(snapshot: Snapshot) -> Iterator[str]:
+    """Whoever adds a Node to see what more cards would do may forget to raise the quota."""
+    present = snapshot.settings.gpus(total(node.allocatable for node in snapshot.nodes))
+    for tree in snapshot.forest.trees.values():
+        root = tree.nodes.get(tree.root)
+        for resource, count in present.items():
+            if root and tree.counts(root, resource) and root.amounts[resource] < count:
+                yield (
+                    f"quota allows {root.amounts[resource]} of the {plural(count, 'GPU')}. To use "
+                    f'them all, raise {resource} on "{root.name}" in tree "{tree.name}".'
+                )
 
 
 def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
@@ -92,7 +107,7 @@ def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
 def _draw(report: Report, reasons: Sequence[dict[str, object]]) -> None:
     overall = report.overall
     rows = [_row(team, figures) for team, figures in report.teams.items()]
-    draw(table([*rows, total := _row("(all)", overall)], list(total)))
+    draw(table([*rows, last := _row("(all)", overall)], list(last)))
     click.echo(f"\nOn {plural(report.gpus, 'GPU')}, over {rough_duration(report.span)}.")
     if overall.cut_short:
         click.echo(f"A time limit cut {plural(overall.cut_short, 'run')} short.")

@@ -2,6 +2,7 @@
 
 import json
 
+from gpu_spawner.demo import nodes
 from gpu_spawner.demo.machines import pool_manifest
 from gpu_spawner.demo.workspace import Connection, Workspace
 from tests.compatibility.commands import on_cluster, on_files
@@ -52,6 +53,16 @@ def test_simulate():
     rows = on_files("simulate --scale-up", pool, wrapper("work"))
 
     assert missing_keys(rows, "name outcome message adds.gpus") == set()
+
+
+def test_replay(tmp_path):
+    (runs := tmp_path / "runs.csv").write_text("name,submitted,duration,gpus\nwork,0,60,2\n")
+    found = on_files(f"replay --runs {runs}", nodes.manifest("gpu", gpus=1))
+    figures = "runs never_started wait_mean wait_p95 utilisation cut_short evicted"
+
+    assert missing_keys(found, figures) == set()
+    assert missing_keys(found["teams"]["default"], figures) == set()
+    assert missing_keys(found["reasons"], "runs first outcome message") == set()
 
 
 def test_serving_options():

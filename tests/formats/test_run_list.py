@@ -1,0 +1,131 @@
+import io
+
+import pytest
+
+from gpu_spawner.core.scheduling.replay import Run
+from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.run_list import read_runs
+
+HEADER = "name,submitted,duration,gpus"
+CLEAN = """\
+name,submitted,duration,gpus,user,team,models,cpu,memory
+train,2026-03-02T09:30:00Z,5400,2,zoë,vision,A100|L4,1.5,16Gi
+probe,2026-03-02T09:31:00Z,0.5,1,,,,,
+"""
+AT = 1772443800
+RUNS = [
+    Run("train", AT, 5400, 2, "zoë", "vision", ("A100", "L4"), 1500, 16 << 30),
+    Run("probe", AT + 60, 0.5, 1),
+]
+
+
+def read(text):
+    return read_runs("runs.csv", io.BytesIO(text.encode() if isinstance(text, str) else text))
+
+
+def refusal(text):
+    with pytest.raises(FormatError) as raised:
+        read(text)
+    return str(raised.value)
+
+
+def with_cell(column, value):
+    cells = {"name": "a", "submitted": "0", "duration": "1", "gpus": "1", column: f'"{value}"'}
+    return f"{','.join(cells)}\n{','.join(cells.values())}\n"
+
+
+def each_line(change):
+    return "".join(f"{change(line)}\n" for line in CLEAN.splitlines())
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte order mark": f"\ufeff{CLEAN}",
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "a line that names the separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quotes": each_line(lambda line: ",".join(f'"{cell}"' for cell in line.split(","))),
+    "spaces": CLEAN.replace(",", " , "),
+    "header case": CLEAN.replace(HEADER, "Name, SUBMITTED ,Duration,GPUs"),
+    "blank rows": each_line(lambda line: f"\n{line}\n,,,,,,,,"),
+    "a title": f"Runs in March,,,\n\n{CLEAN}",
+    "empty columns": each_line(lambda line: f",{line},,"),
+    "short rows": each_line(lambda line: line.rstrip(",")),
+    "columns in another order": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "two lists joined": CLEAN.replace("probe", f"\ufeff{CLEAN.splitlines()[0]}\nprobe"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_list_as_a_spreadsheet_saves_it_reads_like_a_clean_one(text):
+    assert read(text) == (RUNS, [])
+
+
+def test_other_columns_are_passed_over_and_named():
+    assert read(f"{HEADER},Cost\na,0,1,1,9") == ([Run("a", 0, 1, 1)], ["cost"])
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "expected"),
+    [
+        ("name", "a, b; c", "a, b; c"),
+        ("name", "'=1+1", "=1+1"),
+        ("submitted", "12.5", 12.5),
+        ("submitted", "2026-03-02 09:30", AT),
+        ("submitted", "2026-03-02 09:30:00 UTC", AT),
+        ("submitted", "2026-03-02T10:30:00+01:00", AT),
+        ("duration", "1h30m", 5400),
+        ("duration", "1:30:00", 5400),
+        ("duration", "PT1H30M", 5400),
+        ("duration", "5.4E+03", 5400),
+        ("gpus", "2.0", 2),
+        ("gpus", "0", 0),
+        ("models", "T4 | L4|T4|", ("T4", "L4")),
+        ("cpu", "500m", 500),
+        ("memory", "1G", 10**9),
+    ],
+)
+def test_a_value_as_people_write_it(column, value, expected):
+    (run,), _ = read(with_cell(column, value))
+    assert getattr(run, column) == expected
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "fix"),
+    [
+        ("name", "", "Fill it in, or delete the row."),
+        ("submitted", "02/03/2026 09:30", "a date and time such as 2026-03-02 09:30."),
+        ("submitted", "1772443800000", "Write seconds, or a date from 1970 to 2241."),
+        ("duration", "long", "Write seconds, or 1h30m."),
+        ("duration", "nan", "Write seconds, or 1h30m."),
+        ("duration", "-5", "Write 0 to 2147483647 seconds."),
+        ("duration", "5,400", "could mean 5400 or 5.4000. Write which."),
+        ("gpus", "0.5", "Write a whole number, such as 2."),
+        ("gpus", "1e999", "Write a whole number, such as 2."),
+        ("cpu", "many", "Write one such as 2 or 500m."),
+        ("memory", "16 GB", "Write one such as 16Gi."),
+    ],
+)
+def test_a_bad_value_is_named_with_its_row_its_column_and_the_fix(column, value, fix):
+    message = refusal(f"Runs in March\n\n{with_cell(column, value)}")
+    assert message.startswith(f"runs.csv: row 4, column {column}: ")
+    assert message.endswith(fix)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,0,1,1", f"it has no header. Begin it with the row {HEADER}"),
+        ("name,submitted,duration", 'row 1: the header has no column "gpus". Add it.'),
+        ("name,submitted,duration,gpu", 'no column "gpus". Rename "gpu", or add it.'),
+        (f"{HEADER},GPUs", 'row 1: two columns are called "gpus". Remove one.'),
+        (f"{HEADER}\na,b,0,1,1", "row 2: it has more cells than the header. Put quotes"),
+        (f'{HEADER}\na,0,1,1\n"b,0,1,1\nc,0,1,1', "row 3: not valid CSV"),
+        (CLEAN.encode("cp1252"), 'it is not UTF-8 text. Save it as "CSV UTF-8".'),
+    ],
+)
+def test_a_bad_list_says_what_to_do(text, message):
+    assert message in refusal(text)
