@@ -14,6 +14,7 @@ _NAMES = (
     "outage",
     "webhook",
     "files",
+    "replay",
 )
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
