@@ -1,3 +1,4 @@
+from collections import Counter
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.replay import Figures, Run, engine, replay, report
+from gpu_spawner.core.scheduling.state import ClusterState
 from tests.support.manifests import model
 from tests.support.records import node, pod, quota, snapshot, workload
 
@@ -141,8 +143,7 @@ def test_the_figures_of_teams_add_up():
     }
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_shortcuts_start_each_run_when_and_where_the_plain_pass_does(seed, monkeypatch):
+def random_case(seed):
     chance = Random(seed)
     pick = chance.choice
     records = [node(gpus=pick((1, 2, 4)), labels=model(name)) for name in "xxyz"]
@@ -170,6 +171,43 @@ def test_the_shortcuts_start_each_run_when_and_where_the_plain_pass_does(seed, m
         )
         for _ in range(30)
     ]
-    quick = [result.stints for result in replay(cluster, runs)]
-    monkeypatch.setattr(engine, "Admissions", lambda state, now, _: Line(state, now))
-    assert quick == [result.stints for result in replay(cluster, runs)]
+    return cluster, runs
+
+
+class WholePass(Line):
+    """It counts everything again from nothing, and judges all who wait."""
+
+    def __init__(self, state, now, _reaches):
+        super().__init__(ClusterState(state.snapshot), now)
+
+    decide = Line.finish
+
+
+def fates(cluster, runs):
+    return [(one.stints, one.verdict and one.verdict.outcome) for one in replay(cluster, runs)]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_shortcuts_start_each_run_when_and_where_the_whole_pass_does(seed, monkeypatch):
+    case = random_case(seed)
+    quick = fates(*case)
+    monkeypatch.setattr(engine, "Admissions", WholePass)
+    assert quick == fates(*case)
+
+
+@pytest.mark.parametrize("seed", range(2, 32, 3))
+def test_no_limit_on_a_model_is_passed_at_any_moment(seed):
+    cluster, runs = random_case(seed)
+    held = [(one.run, stint) for one in replay(cluster, runs) for stint in one.stints]
+    (tree,) = cluster.forest.trees.values()
+    assert held
+    for _, latest in held:
+        used = Counter()
+        for one, stint in held:
+            if stint.start <= latest.start < stint.end:
+                name = cluster.nodes_by_name[stint.node].labels["nvidia.com/gpu.product"]
+                for owner in (one.team, "root"):
+                    used[owner, f"gpu-model/{name}"] += one.gpus
+        for (owner, resource), gpus in used.items():
+            if tree.limits(tree.nodes[owner]):
+                assert gpus <= tree.nodes[owner].amounts.get(resource, gpus)
