@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import IO, TypeVar
 
 from gpu_spawner.core.model.quantity import parse_amount
@@ -13,6 +12,7 @@ from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.core.scheduling.replay import Run
 from gpu_spawner.formats.bounds import MAX_INT
+from gpu_spawner.formats.date_column import DateColumn, are_day_numbers
 from gpu_spawner.formats.duration import parse_duration
 from gpu_spawner.formats.files import read_content
 from gpu_spawner.formats.kind import FormatError
@@ -27,6 +27,8 @@ _HEADER_WITHIN = 20  # rows, since a title or a note may come before it
 _LONGEST_SHOWN = 60
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+# Digits in groups, where no mark could be a decimal one: 5 400,5 or 1,234,567 or 5,400.5.
+_GROUPED = re.compile(r"[1-9]\d{0,2}([\s,.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _ISO_DURATION = re.compile(r"P([\d.]+D)?(?:T([\d.HMS]+))?")
 
@@ -39,16 +41,28 @@ def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
         raise FormatError(f'{name}: it is not UTF-8 text. Save it as "CSV UTF-8".') from None
     try:
         delimiter, first, columns = _header(text)
-        rows = (row for row in _rows(text, delimiter) if row[0] > first)
-        runs = [
-            _Row(number, columns, cells, delimiter).run()
-            for number, cells in rows
+        rows = [
+            _Row(number, columns, cells, delimiter)
+            for number, cells in _rows(text, delimiter)
             # Lists that were joined end to end repeat the header.
-            if any(cells) and _as_columns(cells) != columns
+            if number > first and any(cells) and _as_columns(cells) != columns
         ]
+        runs = _runs(rows)
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
     return runs, [column for column in columns if column not in (*REQUIRED, *OPTIONAL, "")]
+
+
+def _runs(rows: Sequence["_Row"]) -> list[Run]:
+    dates = DateColumn(row.cell("submitted") for row in rows)
+    runs = [row.run(dates) for row in rows]
+    if are_day_numbers([run.submitted for run in runs]):
+        raise FormatError(
+            f'column submitted: "{rows[0].cell("submitted")}" and the rest look like a '
+            "spreadsheet's numbers for days. Format them as dates, or round them if they are "
+            "seconds."
+        )
+    return runs
 
 
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
@@ -104,10 +118,13 @@ class _Row:
         # Spreadsheets use semicolons where the comma is decimal, and there a point groups digits.
         self._grouping_marks = ",." if delimiter == ";" else ","
 
-    def run(self) -> Run:
+    def cell(self, column: str) -> str:
+        return self._cells.get(column, "")
+
+    def run(self, dates: DateColumn) -> Run:
         return Run(
             name=self._read("name", str),
-            submitted=self._read("submitted", self._moment),
+            submitted=self._read("submitted", lambda text: self._moment(text, dates)),
             duration=self._read("duration", self._length),
             gpus=self._read("gpus", self._count),
             user=self._read("user", str),
@@ -118,7 +135,7 @@ class _Row:
         )
 
     def _read(self, column: str, parse: Callable[[str], T]) -> T:
-        text, where = self._cells.get(column, ""), f"row {self._row}, column {column}"
+        text, where = self.cell(column), f"row {self._row}, column {column}"
         if not text and column in REQUIRED:
             raise FormatError(f"{where}: it is empty. Fill it in, or delete the row.")
         try:
@@ -131,17 +148,13 @@ class _Row:
         if (match := _MAYBE_THOUSANDS.fullmatch(text)) and match[1] in self._grouping_marks:
             whole, fraction = text.split(match[1])
             raise ValueError(f"could mean {whole}{fraction} or {whole}.{fraction}0. Write which.")
+        if (match := _GROUPED.fullmatch(text)) and not _NUMBER.fullmatch(text):
+            text = text.replace(match[1], "")
         return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
-    def _moment(self, text: str) -> float:
+    def _moment(self, text: str, dates: DateColumn) -> float:
         if (seconds := self._number(text)) is None:
-            try:
-                moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-            except ValueError:
-                raise ValueError(
-                    "is not a time. Write seconds, or a date and time such as 2026-03-02 09:30."
-                ) from None
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            seconds = dates.seconds(text)
         if not 0 <= seconds < END_OF_TIME:
             raise ValueError("is out of range. Write seconds, or a date from 1970 to 2241.")
         return seconds
@@ -163,7 +176,7 @@ class _Row:
         return int(count)
 
     def _amount(self, resource: str, text: str) -> int:
-        quantity = text if self._number(text) is None else text.replace(",", ".")
+        quantity = text if (number := self._number(text)) is None else str(number)
         try:
             return parse_amount(resource, quantity or 0)
         except ValueError:

@@ -64,6 +64,14 @@ def test_a_list_as_a_spreadsheet_saves_it_reads_like_a_clean_one(text):
     assert read(text) == (RUNS, [])
 
 
+@pytest.mark.parametrize(
+    "cells", [("02/03/2026 09:30", "14/03/2026 09:30"), ("3/2/26 9:30 AM", "3/14/26 9:30 AM")]
+)
+def test_one_date_settles_the_order_of_day_and_month_for_all(cells):
+    runs, _ = read(HEADER + "".join(f"\na,{cell},1,1" for cell in cells))
+    assert [run.submitted for run in runs] == [AT, AT + 12 * 86400]
+
+
 def test_other_columns_are_passed_over_and_named():
     assert read(f"{HEADER},Cost\na,0,1,1,9") == ([Run("a", 0, 1, 1)], ["cost"])
 
@@ -77,6 +85,15 @@ def test_other_columns_are_passed_over_and_named():
         ("submitted", "2026-03-02 09:30", AT),
         ("submitted", "2026-03-02 09:30:00 UTC", AT),
         ("submitted", "2026-03-02T10:30:00+01:00", AT),
+        ("submitted", "2026/03/02 9:30", AT),
+        ("submitted", "02.03.2026 09:30:00", AT),
+        ("submitted", "2 Mar 2026 9:30 PM", AT + 12 * 3600),
+        ("submitted", "2026-03-02 12:30:00 am", AT - 9 * 3600),
+        ("submitted", "46083.5", 46083.5),
+        ("duration", "5\xa0400,5", 5400.5),
+        ("duration", "5,400.5", 5400.5),
+        ("duration", "5.400", 5.4),
+        ("memory", "17,179,869,184", 16 << 30),
         ("duration", "1h30m", 5400),
         ("duration", "1:30:00", 5400),
         ("duration", "PT1H30M", 5400),
@@ -98,6 +115,7 @@ def test_a_value_as_people_write_it(column, value, expected):
     [
         ("name", "", "Fill it in, or delete the row."),
         ("submitted", "02/03/2026 09:30", "a date and time such as 2026-03-02 09:30."),
+        ("submitted", "2026/03/02 25:00", "a date and time such as 2026-03-02 09:30."),
         ("submitted", "1772443800000", "Write seconds, or a date from 1970 to 2241."),
         ("duration", "long", "Write seconds, or 1h30m."),
         ("duration", "nan", "Write seconds, or 1h30m."),
@@ -124,6 +142,8 @@ def test_a_bad_value_is_named_with_its_row_its_column_and_the_fix(column, value,
         (f"{HEADER},GPUs", 'row 1: two columns are called "gpus". Remove one.'),
         (f"{HEADER}\na,b,0,1,1", "row 2: it has more cells than the header. Put quotes"),
         (f'{HEADER}\na,0,1,1\n"b,0,1,1\nc,0,1,1', "row 3: not valid CSV"),
+        (f"{HEADER}\na,46083.395833,1,1", '"46083.395833" and the rest look like a spreadsheet'),
+        (f"{HEADER}\na,14/3/2026,1,1\nb,3/14/2026,1,1", "could have its day or its month first"),
         (CLEAN.encode("cp1252"), 'it is not UTF-8 text. Save it as "CSV UTF-8".'),
     ],
 )
