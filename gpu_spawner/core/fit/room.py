@@ -88,7 +88,9 @@ class _Free:
         return lambda name: (worth[name], by_node[name][resource], order[name])
 
     def copy(self) -> "_Free":
-        return _Free(self._nodes, dict(self.by_node))
+        other = _Free(self._nodes, self.by_node.copy())
+        other._stocked = {name: nodes.copy() for name, nodes in list(self._stocked.items())}
+        return other
 
 
 class Room:

@@ -4,7 +4,7 @@ A replay makes three passes for each run, over a line that may hold thousands. T
 decision to `Line`, and admits and evicts exactly whom `Line.decide` does.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -47,7 +47,7 @@ class Admissions(Line):
         super().__init__(state, now)
         self._reaches = reaches
         self._spent: set[Shape] = set()
-        self._stocked: dict[str, frozenset[str]] = {}
+        self._stocked: dict[str, Sequence[str]] = {}
         self._stopped: dict[tuple[Teams, str], bool] = {}
         self._free = self.allocations.room.free(reaches[self.waiters[0].shape].pod)
 
@@ -75,7 +75,6 @@ class Admissions(Line):
             if self._reaches[way].nodes and not self._has_room(way):
                 self.allocations.misfits[way.pod_sets] = _NO_ROOM
         super().consider(workload)
-        self._stocked.clear()
         self._stopped.clear()
 
     def _unspent(self) -> Iterator[Waiter]:
@@ -95,9 +94,11 @@ class Admissions(Line):
     def _has_room(self, shape: Shape) -> bool:
         reach = self._reaches[shape]
         if (stocked := self._stocked.get(reach.scarcest)) is None:
-            stocked = frozenset(self.allocations.room.stocked(reach.pod, reach.scarcest))
+            # The state's own room hands its index on, so later passes need not sort the nodes.
+            self.state.room.stocked(reach.pod, reach.scarcest)
+            stocked = self.allocations.room.stocked(reach.pod, reach.scarcest)
             self._stocked[reach.scarcest] = stocked
-        for name in reach.nodes & stocked:  # noqa: SIM110
+        for name in filter(reach.nodes.__contains__, stocked):
             if copies(reach.pod.requests, self._free[name]):
                 return True
         return False
