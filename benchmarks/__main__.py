@@ -15,6 +15,7 @@ _NAMES = (
     "webhook",
     "files",
     "replay",
+    "placement",
 )
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)

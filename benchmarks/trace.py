@@ -45,15 +45,6 @@ def nodes() -> list[Node]:
     return [_node(row) for row in _rows("openb_node_list_gpu_node.csv")]
 
 
-def cluster(mix: Mapping[tuple[str, int], int]) -> list[Node]:
-    """The trace's first few nodes of each kind. `{("T4", 2): 3}` is three with two T4s each."""
-    by_kind: dict[tuple[str, int], list[Node]] = {}
-    for node in nodes():
-        kind = node.labels["nvidia.com/gpu.product"], node.allocatable[NVIDIA]
-        by_kind.setdefault(kind, []).append(node)
-    return [node for kind, count in mix.items() for node in by_kind[kind][:count]]
-
-
 def _node(row: Mapping[str, str]) -> Node:
     gpus, cpu, memory = int(row["gpu"]), int(row["cpu_milli"]), int(row["memory_mib"]) << 20
     labels = {
