@@ -14,7 +14,7 @@ from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.dispatch import metrics, statuses
+from gpu_spawner.dispatch import extensions, metrics, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.autoscalers import offered_machines
 from gpu_spawner.dispatch.gates import Gates
@@ -154,7 +154,8 @@ class Dispatcher:
             self._runs.keep_only(uids)
             self._arrivals.keep_only(uids)
         moving = (*(one.key for one in line.admitted), *line.victims, *line.reclaiming, *touched)
-        due = await self._step(line, wrappers, wrappers if full else dict.fromkeys(moving), busy)
+        keys = wrappers if full else dict.fromkeys(moving)
+        due = await self._step(line, wrappers, keys, busy, full)
         if full:
             self._pace.passed(began, time.time())
             # An estimate that has passed must be withdrawn, even if nothing else happens.
@@ -194,11 +195,13 @@ class Dispatcher:
         wrappers: Mapping[str, Wrapper],
         keys: Iterable[str],
         busy: Collection[str],
+        full: bool,
     ) -> float:
         """Hand the next status of each of these to the writer. The result is their next timer."""
         found = (wrappers[key] for key in keys if key in wrappers)
         served = [wrapper for wrapper in found if self._scope.serves(wrapper.meta.namespace)]
         self._arrivals.note(wrapper.workload for wrapper in served)
+        answered = await extensions.answered(line, served) if full else {}
         offered = offered_machines(self._cluster) if line.state.snapshot.may_grow_unseen else None
         steps = Steps(line, self._notice, self._arrivals, offered)
         gates = Gates(steps)
@@ -209,7 +212,8 @@ class Dispatcher:
                 elif wrapper.meta.deletion_timestamp or wrapper.meta.uid in busy:
                     self._writer.want(wrapper, wrapper.status)
                 else:
-                    self._writer.want(wrapper, self._next(wrapper, steps))
+                    current = answered.get(wrapper.workload.key, wrapper)
+                    self._writer.want(wrapper, self._next(current, steps))
             except Exception as error:
                 self._report_bug(wrapper, error)
             if error_in_pass := line.errors.get(wrapper.workload.key):

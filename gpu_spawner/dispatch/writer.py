@@ -153,5 +153,6 @@ def _urgent(wrapper: Wrapper, new: Status) -> bool:
             "reclaiming",
             "objects",
             "startedat",
+            "extension",
         )
     )

@@ -1,7 +1,6 @@
 """Which idle servers stand between a waiting workload and its GPUs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from gpu_spawner.core.scheduling.allocations import Allocations
@@ -63,12 +62,7 @@ def _admitted_without(line: Line, only_guaranteed: bool, holdings: list[Holding]
         pods=dict.fromkeys(pod.key for holding in holdings for pod in holding.pods),
         workloads=dict.fromkeys(holding.workload.key for holding in holdings),
     )
-    without = replace(
-        snapshot,
-        workloads=[one for one in snapshot.workloads if one.key not in gone.workloads],
-        pods=[pod for pod in snapshot.pods if pod.key not in gone.pods],
-    )
-    after = Line(line.state.after(without, gone), line.now).decide()
+    after = Line(line.state.supposing(gone), line.now).decide()
     return sum(
         snapshot.settings.gpu_count(workload.demand)
         for workload in after.admitted

@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from operator import attrgetter
 from typing import NamedTuple, Self, TypeVar
@@ -93,6 +93,21 @@ class ClusterState:
         elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
             new._recount(keys, self)
         return new
+
+    def supposing(self, changes: Changes) -> Self:
+        """The state that would follow from changes that the cluster has not seen."""
+        snapshot, known = self.snapshot, self.snapshot.claimants
+        pods = _updated(self._pods, changes.pods)
+        workloads = _updated(self._workloads, changes.workloads)
+        claimants = replace(
+            known,
+            pods={key: pods[key] for key in known.pods if key in pods},
+            workloads={key: workloads[key] for key in known.workloads if key in workloads},
+        )
+        supposed = replace(
+            snapshot, pods=[*pods.values()], workloads=[*workloads.values()], claimants=claimants
+        )
+        return self.after(supposed, changes)
 
     @property
     def served(self) -> Sequence[Waiter]:

@@ -35,6 +35,14 @@ class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     last_transition_micro_time: str = ""
 
 
+class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """To a request for more time."""
+
+    request: str = ""
+    added: int = 0  # seconds, which `terms` includes
+    notice: str = ""
+
+
 class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     """The field names are the wire format. As in MCAD, zero and false values are left out."""
 
@@ -77,6 +85,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     evictat: datetime | None = None
     evicted: bool = False
     reclaiming: bool = False
+    extension: Answer | None = None  # the last
 
     def but(self, **changes: object) -> "Status":
         return msgspec.structs.replace(self, **changes)

@@ -29,6 +29,9 @@ REQUEUE = "gpu-spawner/requeue"
 # invitation (status.invitedat) that the submitter has answered.
 ATTENDED = "gpu-spawner/attended"
 AWAY = "away"  # as its value: the submitter is known not to be there
+# Each new value asks for more time, and is answered in status.extension.
+EXTEND = "gpu-spawner/extend"
+_LONGEST_REQUEST = 64
 
 
 class _Wrapper(Object):
@@ -65,6 +68,12 @@ class Wrapper:
     @property
     def answered(self) -> bool:
         return _answered(self.meta, self.status)
+
+    @property
+    def open_request(self) -> str:
+        """Its request for more time, if that is still to be answered."""
+        request, answer = self.meta.annotation(EXTEND)[:_LONGEST_REQUEST], self.status.extension
+        return "" if answer and answer.request == request else request
 
     def with_status(self, status: Status) -> Json:
         """For the status subresource, which ignores everything else."""

@@ -5,12 +5,14 @@ from contextlib import suppress
 
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.formats.appwrapper.status import Answer
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, EXTEND, Wrapper
 from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
+from gpu_spawner.formats.kind import micro_time
 from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.queue.backends.base import Places, Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.forecast import Forecast
@@ -91,13 +93,30 @@ class Builtin(Wrappers):
 
     async def accept(self, ticket: Ticket, invitation: str) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
-        meta = ticket.meta
-        patch = {"metadata": {"uid": meta.uid, "annotations": {ATTENDED: invitation}}}
         with suppress(ApiError):
-            client = self.cluster.client
-            self._cache.assume(
-                await client.patch(self.kind.resource, meta.namespace, meta.name, patch)
-            )
+            await self._annotate(ticket, ATTENDED, invitation)
+
+    async def extend(self, ticket: Ticket) -> Answer | None:
+        """Ask for more time, and wait for the answer. None if the workload ends first."""
+        meta = ticket.meta
+        with self.cluster.changes(lambda record: self.concerns(record, meta.name)) as changed:
+            # A second press while the first is unanswered is the same request.
+            if (wrapper := self._running(ticket)) and not wrapper.open_request:
+                await self._annotate(ticket, EXTEND, micro_time(time.time()))
+            while (wrapper := self._running(ticket)) and wrapper.open_request:
+                await next_change(changed, None)
+        return wrapper.status.extension if wrapper else None
+
+    def _running(self, ticket: Ticket) -> Wrapper | None:
+        wrapper = self._cache.records.get(ticket.meta.key)
+        if wrapper is None or wrapper.meta.uid != ticket.meta.uid:
+            return None
+        return wrapper if wrapper.workload.phase is Phase.ADMITTED else None
+
+    async def _annotate(self, ticket: Ticket, name: str, value: str) -> None:
+        meta, client = ticket.meta, self.cluster.client
+        patch = {"metadata": {"uid": meta.uid, "annotations": {name: value}}}
+        self._cache.assume(await client.patch(self.kind.resource, meta.namespace, meta.name, patch))
 
 
 def _is_news(place: Place, status: Progress, workload: Workload) -> bool:

@@ -1,0 +1,111 @@
+"""How much longer running work may run, without making anybody in line later."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.core.scheduling.holding import Holding
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.shape import Shape
+from gpu_spawner.core.scheduling.state import Changes
+
+# What one request adds, if nothing is in the way.
+STEP = 3600
+# Each length that is tried costs a pass down the line, so there are only a few.
+_SHORTER = (5 * 60, 15 * 60, 30 * 60)
+
+
+class Bound(StrEnum):
+    """Why less was added than was asked for."""
+
+    LINE = "line"  # somebody who waits would start later
+    TEAM_LIMIT = "team-limit"  # it would have more time left than its team's limit
+    NO_END = "no-end"  # it has no time limit that is running
+
+
+@dataclass(frozen=True, slots=True)
+class Extension:
+    added: int
+    bound: Bound | None = None
+
+
+def extension(line: Line, key: str, asked: int = STEP) -> Extension:
+    """How many of the seconds that this workload asks for it may have."""
+    holding = line.state.holdings.get(key)
+    if not holding or (end := ends_at(holding.workload)) is None:
+        return Extension(0, Bound.NO_END)
+    workload = holding.workload
+    limit = line.state.snapshot.settings.time_limit_for(workload.labels.get(TEAM_LABEL, ""))
+    most = min(asked, math.floor(line.now + limit - end)) if limit else asked
+    if most <= 0:
+        return Extension(0, Bound.TEAM_LIMIT)
+    if workload.evict_at or _holds_up_work_with_no_estimate(line.finish(), holding):
+        return Extension(0, Bound.LINE)
+
+    def too_long(seconds: int) -> bool:
+        return _is_later(extended(line, key, seconds), line)
+
+    if not too_long(most):
+        return Extension(most, Bound.TEAM_LIMIT if most < asked else None)
+    shorter = [seconds for seconds in _SHORTER if seconds < most]
+    return Extension([0, *shorter][bisect_left(shorter, True, key=too_long)], Bound.LINE)
+
+
+def ends_at(workload: Workload) -> float | None:
+    """When it reaches its time limit, if that has begun."""
+    running = workload.phase is Phase.ADMITTED and workload.admitted_at and not workload.seeks_room
+    return workload.admitted_at + workload.time_limit if running and workload.time_limit else None
+
+
+def extended(line: Line, key: str, seconds: int) -> Line:
+    """The same pass, had this running workload been given so much more time."""
+    workload = line.state.holdings[key].workload
+    longer = replace(workload, time_limit=(workload.time_limit or 0) + seconds)
+    state = line.state.supposing(Changes(workloads={key: longer}))
+    return Line(state, line.now, line.waiters).finish()
+
+
+def _is_later(after: Line, before: Line) -> bool:
+    starts = _latest_starts(after)
+    return any(starts.get(key, math.inf) > at for key, at in _latest_starts(before).items())
+
+
+def _latest_starts(line: Line) -> dict[str, float]:
+    return {workload.key: line.now for workload in line.admitted} | line.estimates.starts_by
+
+
+def _holds_up_work_with_no_estimate(line: Line, holding: Holding) -> bool:
+    """Such work has no figure to compare. It may be made later if it lacks what this one holds."""
+    state, allocations, estimated = line.state, line.allocations, line.estimates.starts_by
+    in_line = {
+        state.shape_of(one) for one in line.held_up if not (one.absent or one.key in estimated)
+    }
+    ways = [way for shape in in_line for way in allocations.ways(shape)]
+    without_room = [way for way in ways if allocations.room.place(way.pod_sets) is None]
+    without_room += (
+        state.shape_of(one)
+        for one in state.at_scheduler
+        if one.key not in estimated and allocations.holdings[one.key].homeless
+    )
+    nodes = {spot.node for spot in holding.spots}
+    return any(_lacks_quota_of(line, way, holding) for way in ways) or any(
+        state.snapshot.capacity_unseen or nodes & state.vacant.able_nodes(shape.pod_sets)
+        for shape in without_room
+    )
+
+
+def _lacks_quota_of(line: Line, shape: Shape, holding: Holding) -> bool:
+    ledger, namespaces = line.allocations.ledger, line.allocations.namespaces
+    charged_at = {(tree.name, node.name) for tree, node in ledger.nodes(holding.teams)}
+    lacking = [
+        short.resource
+        for short in ledger.shortfalls(shape.teams, shape.demand)
+        if (short.tree, short.node) in charged_at
+    ]
+    if shape.namespace == holding.workload.namespace:
+        capped = namespaces.shortfalls(shape.namespace, shape.namespace_demand)
+        lacking += (short.resource for short in capped)
+    return any(holding.charge[resource] for resource in lacking)

@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_spawner.core.messages.extension import explain
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.claims import Claimants
+from gpu_spawner.core.scheduling.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.line import walk
+from tests.support.records import NAMESPACE, node, pod, pod_set, quota, snapshot, workload
+
+MINUTE, HOUR = 60, 3600
+NOW = 100_000
+OURS = f"{NAMESPACE}/ours"
+WHOLE, REFUSED = Extension(HOUR), Extension(0, Bound.LINE)
+
+
+def running(on, left, **fields):
+    """One GPU, held for an hour so far."""
+    fields = {"phase": Phase.ADMITTED, "admitted_at": NOW - HOUR, "gpus": 1} | fields
+    work = workload(time_limit=left and HOUR + left, **fields)
+    return work, pod(on, gpus=fields["gpus"], member=Membership(work.name))
+
+
+def answer(*records, **fields):
+    return extension(walk(snapshot(*records, **fields), NOW), OURS)
+
+
+@pytest.mark.parametrize(
+    ("other_has", "waiting", "expected"),
+    [
+        pytest.param(5 * HOUR, [], WHOLE, id="nobody waits"),
+        pytest.param(5 * HOUR, [{}], REFUSED, id="the next in line waits for this GPU"),
+        pytest.param(MINUTE, [{}], WHOLE, id="or for another, which is free sooner"),
+        pytest.param(MINUTE, [{}, {}], REFUSED, id="but the second waits for this one"),
+        pytest.param(5 * HOUR, [{"gpus": 2}], WHOLE, id="it needs both, and the other ends last"),
+        pytest.param(30 * MINUTE, [{"gpus": 2}], Extension(15 * MINUTE, Bound.LINE), id="a part"),
+        pytest.param(None, [{"gpus": 2}], REFUSED, id="it has no estimate, and needs this GPU"),
+        pytest.param(5 * HOUR, [{"absent": True}], WHOLE, id="its user has gone"),
+        pytest.param(5 * HOUR, [{"gpus": 3}], WHOLE, id="it can never run"),
+    ],
+)
+def test_time_is_added_only_if_nobody_starts_later(other_has, waiting, expected):
+    line = [workload(**{"gpus": 1, "created": NOW} | one) for one in waiting]
+    holders = *running("n", 10 * MINUTE, name="ours"), *running("n", other_has)
+    assert answer(node("n", gpus=2), *holders, *line) == expected
+
+
+def test_a_wait_for_other_nodes_is_no_obstacle():
+    nodes = node("t4", gpus=1), node("a100", gpus=1, labels={"model": "a100"})
+    waiter = workload(pod_set(gpus=1, node_selector={"model": "a100"}))
+    assert (
+        answer(*nodes, *running("t4", HOUR, name="ours"), *running("a100", None), waiter) == WHOLE
+    )
+
+
+@pytest.mark.parametrize(("team", "expected"), [("a", REFUSED), ("b", WHOLE)])
+@pytest.mark.parametrize("reclaim", [False, True], ids=["with an estimate", "without"])
+def test_a_wait_for_quota_counts_only_against_those_who_use_it(team, expected, reclaim):
+    tree = quota("root", gpus=9), *(quota(name, "root", gpus=1, hard=True) for name in "ab")
+    holders = *running("n", HOUR, name="ours", team="a"), *running("n", HOUR, team="b")
+    waiter = workload(gpus=1, team=team, created=NOW)
+    assert answer(node("n", gpus=9), *tree, *holders, waiter, reclaim=reclaim) == expected
+
+
+def test_work_that_waits_at_the_scheduler_is_in_line_too():
+    released = workload(gpus=1, phase=Phase.ADMITTED, ungated=True, admitted_at=NOW)
+    assert answer(node("n", gpus=1), *running("n", HOUR, name="ours"), released) == REFUSED
+
+
+def test_gpus_that_are_claimed_count_alike():
+    ours, its_pod = running("n", HOUR, name="ours")
+    claimants = Claimants(pods={its_pod.key: its_pod}, workloads={OURS: ours})
+    records = node("n", gpus=1), ours, its_pod, workload(gpus=1)
+    assert answer(*records, claimants=claimants) == REFUSED
+
+
+@pytest.mark.parametrize(
+    ("left", "fields", "expected"),
+    [
+        (HOUR, {}, WHOLE),
+        (100 * MINUTE, {}, Extension(20 * MINUTE, Bound.TEAM_LIMIT)),
+        (2 * HOUR, {}, Extension(0, Bound.TEAM_LIMIT)),
+        (9 * HOUR, {}, Extension(0, Bound.TEAM_LIMIT)),
+        (9 * HOUR, {"team": "staff"}, WHOLE),
+        (HOUR, {"evict_at": NOW + MINUTE}, REFUSED),
+        (None, {}, Extension(0, Bound.NO_END)),
+        (HOUR, {"phase": Phase.ENDED}, Extension(0, Bound.NO_END)),
+    ],
+)
+def test_the_time_left_stays_within_the_teams_limit(left, fields, expected):
+    settings = Settings(time_limit=2 * HOUR, team_time_limits={"staff": 0})
+    found = answer(node("n", gpus=1), *running("n", left, name="ours", **fields), settings=settings)
+    assert found == expected
+    assert ("can run for" in explain(found)) == bool(found.added)
+
+
+LEFT = st.sampled_from([MINUTE, 20 * MINUTE, HOUR, 3 * HOUR])
+
+
+@given(
+    st.lists(LEFT, min_size=4, max_size=4),
+    st.lists(st.tuples(st.sampled_from([1, 2]), LEFT), max_size=3),
+)
+def test_every_estimate_still_holds_afterwards(left, waiting):
+    names = ("ours", "x", "y", "z")
+    held = [running(on, t, name=name) for on, t, name in zip("aabb", left, names, strict=True)]
+    ours, *others = sum(held, ())
+    others += node("a", gpus=2), node("b", gpus=2)
+    others += (workload(gpus=gpus, time_limit=limit, created=NOW) for gpus, limit in waiting)
+    before = walk(snapshot(ours, *others), NOW)
+
+    longer = replace(ours, time_limit=ours.time_limit + extension(before, OURS).added)
+
+    assert walk(snapshot(longer, *others), NOW).estimates.starts_by == before.estimates.starts_by
