@@ -12,6 +12,7 @@ from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.lifecycle.reconciler import Reconciler
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.app import HubApp
@@ -67,7 +68,11 @@ async def _connect_and_reconcile(hub: HubApp, served_namespaces: str) -> None:
             return
         await queue.selection.choose(namespace)
         reconciler = Reconciler(hub, queue, configured("place_timeout"))
-        await asyncio.gather(reconciler.run(), metrics.keep_current(queue, served_namespaces))
+        await asyncio.gather(
+            reconciler.run(),
+            metrics.keep_current(queue, served_namespaces),
+            activity.keep_current(queue, configured),
+        )
     except ConfigException:
         hub.log.error(
             "There is no usable kubeconfig, so no server can start. Set KUBECONFIG to one."

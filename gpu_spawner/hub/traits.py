@@ -3,10 +3,11 @@
 from typing import Any
 
 from jupyterhub.traitlets import ByteSpecification
-from traitlets import Bool, Callable, Float, Int, List, TraitError, Unicode, Union, validate
+from traitlets import Bool, Callable, Dict, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import LoggingConfigurable
 
 from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
+from gpu_spawner.telemetry import prometheus, queries
 
 
 class GPUSpawnerTraits(LoggingConfigurable):
@@ -76,6 +77,29 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
+    prometheus_url = Unicode(
+        help="""
+        The address of a Prometheus that scrapes NVIDIA's DCGM exporter, such as
+        "http://prometheus-operated.monitoring:9090". With it, pages show what each GPU is doing,
+        and a server is idle when its GPUs do no work, whatever its browser tab does. A server
+        whose use cannot be read is never idle.
+        """,
+    ).tag(config=True)
+
+    prometheus_queries = Dict(
+        Unicode(),
+        key_trait=Unicode(),
+        help="""
+        PromQL to use in place of DCGM's metrics, as for another vendor's GPUs. The key "busy"
+        gives each GPU's activity from 0 to 1. "memory_used" and "memory_free" give bytes, and may
+        be left out. Each series must have labels that name its pod and namespace.
+        """,
+    ).tag(config=True)
+
+    prometheus_token_file = Unicode(
+        help="A file with a bearer token for Prometheus. It is read again for each request.",
+    ).tag(config=True)
+
     max_gpus_per_user = Int(
         0, min=0, help="The most GPUs that one user's servers may have together. 0 is no cap."
     ).tag(config=True)
@@ -108,4 +132,13 @@ class GPUSpawnerTraits(LoggingConfigurable):
                 f"GPUSpawner.gpu_setting is {proposal.value!r}. "
                 f'Set it to a whole number, "autodetect" or "hidden".'
             )
+        return proposal.value
+
+    @validate("prometheus_url")
+    def _check_prometheus_url(self, proposal: Any) -> Any:
+        return proposal.value and str(prometheus.address(proposal.value))
+
+    @validate("prometheus_queries")
+    def _check_prometheus_queries(self, proposal: Any) -> Any:
+        queries.check(proposal.value)
         return proposal.value
