@@ -3,6 +3,7 @@
 `GPUSpawner` imports those folders, so they cannot import it. They take this base class instead.
 """
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gpu_spawner.core.model.workload import Workload
@@ -24,6 +25,16 @@ class LaunchState(Protocol):
         """End the start with this refusal. Returns False if the start is not under way."""
 
 
+@dataclass(frozen=True, slots=True)
+class IdleWatch:
+    """How near a running server is to being stopped as idle. A time that is not set is 0."""
+
+    warned_at: float = 0
+    stops_at: float = 0
+    kept_at: float = 0  # when its user last pressed "Keep it"
+    keeps: int = 0  # how often they have done so with no work in between
+
+
 class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     """KubeSpawner with our settings, and the state that the steps of a server's life share."""
 
@@ -33,6 +44,9 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     left_line: bool  # whether it gave up a place that could not be deleted at the time
     ends_at: float  # when the server reaches its time limit, or 0 if it has none
     gpus_given: str  # the sentence that says which GPUs the server has
+    run_id: str  # tells the present or the last start from every other
+    waited_until: float  # when its wait in line ended, or 0 if it did not have to wait
+    idle_watch: IdleWatch
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused
 

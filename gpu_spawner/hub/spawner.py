@@ -2,14 +2,16 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
+from dataclasses import asdict
 from typing import Any
+from uuid import uuid4
 
 from jupyterhub.utils import maybe_future
 from traitlets import default
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, startup
-from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.base import IdleWatch, SpawnerBase
 from gpu_spawner.hub.configured import served_namespaces
 from gpu_spawner.hub.lifecycle import ending
 from gpu_spawner.hub.lifecycle.launch import Launch
@@ -38,6 +40,9 @@ class GPUSpawner(SpawnerBase):
         self.left_line = False
         self.ends_at = 0.0
         self.gpus_given = ""
+        self.run_id = ""
+        self.waited_until = 0.0
+        self.idle_watch = IdleWatch()
         self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
@@ -68,6 +73,7 @@ class GPUSpawner(SpawnerBase):
 
     async def run_pre_spawn_hook(self) -> None:
         self._overrides.begin()
+        self.run_id = uuid4().hex
         self.launch = Launch(self)
         async with self.launch.refusable():
             await self.launch.resolve_options()
@@ -136,6 +142,9 @@ class GPUSpawner(SpawnerBase):
             "ends_at": self.ends_at,
             "gpus_given": self.gpus_given,
             "left_line": self.left_line,
+            "run_id": self.run_id,
+            "waited_until": self.waited_until,
+            "idle_watch": self.idle_watch != IdleWatch() and asdict(self.idle_watch),
         }
         return state | {key: value for key, value in ours.items() if value}
 
@@ -145,10 +154,14 @@ class GPUSpawner(SpawnerBase):
         self.left_line = state.get("left_line", False)
         self.ends_at = state.get("ends_at", 0)
         self.gpus_given = state.get("gpus_given", "")
+        self.run_id = state.get("run_id", "")
+        self.waited_until = state.get("waited_until", 0)
+        self.idle_watch = IdleWatch(**state.get("idle_watch", {}))
 
     def clear_state(self) -> None:
         self._overrides.undo()
         self.ends_at, self.gpus_given = 0, ""
+        self.waited_until, self.idle_watch = 0, IdleWatch()
         if self.launch:
             self.launch.close()
             self.launch, self.progress_events = None, ProgressEvents()

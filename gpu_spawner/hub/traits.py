@@ -72,8 +72,28 @@ class GPUSpawnerTraits(LoggingConfigurable):
         min=0,
         help="""
         Stop a GPU server that has been idle for this many seconds, but only while somebody is
-        waiting who could then start. Idle is as the hub measures it: no traffic and no kernel
+        waiting who could then start, and after a warning. With `prometheus_url`, idle means that
+        its GPUs do no work. Otherwise it is as the hub measures it: no traffic and no kernel
         activity. 0 turns this off.
+        """,
+    ).tag(config=True)
+
+    gpu_idle_warning = Int(
+        None,
+        allow_none=True,
+        min=0,
+        help="""
+        How many seconds an idle server goes on running after its user is warned. By default
+        that is 5 minutes, or `gpu_idle_timeout` if that is shorter.
+        """,
+    ).tag(config=True)
+
+    gpu_idle_keeps = Int(
+        3,
+        min=0,
+        help="""
+        How many idle warnings in a row a user may end by pressing "Keep it". The count starts
+        again when the server does some work.
         """,
     ).tag(config=True)
 

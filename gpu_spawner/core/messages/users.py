@@ -258,10 +258,6 @@ def stopped(why: str) -> str:
     return f"Your last server was stopped. {why} Your files are where you left them."
 
 
-def idle_too_long(seconds: float) -> str:
-    return f"It had been idle for {duration(seconds)}, and someone was waiting for its GPU."
-
-
 def starts_by(when: str) -> str:
     return f"Your server starts by {when} at the latest."
 

@@ -1,7 +1,7 @@
 """Which idle servers stand between a waiting workload and its GPUs."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.holding import Holding
@@ -13,32 +13,47 @@ from gpu_spawner.core.scheduling.victims import fewest
 
 
 def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
-    """The fewest GPU holders among `idle`, taken in order, that let a waiting workload start."""
+    """The fewest GPU holders among `idle`, taken in order, that let waiting workloads start.
+
+    It serves the whole line at once, so that one waiter's warning does not wait for another's.
+    """
     allocations = Allocations(line.state, line.now)
     holdings, gpus = allocations.holdings, allocations.snapshot.settings.gpus
-    leaving = [holding for holding in holdings.values() if holding.leaving]
+    leaving = tuple(holding for holding in holdings.values() if holding.leaving)
     found = (holdings[key] for key in idle if key in holdings)
     candidates = [holding for holding in found if gpus(holding.charge) and not holding.leaving]
+    by_key = {holding.workload.key: holding for holding in candidates}
     for holding in leaving:
         allocations.free(holding)
-    tried: set[frozenset[str]] = set()
+
+    @cache
+    def given(without: frozenset[str], only_guaranteed: bool) -> int:
+        return _admitted_without(
+            line, only_guaranteed, [*leaving, *map(by_key.__getitem__, without)]
+        )
+
+    chosen: frozenset[str] = frozenset()
     blocked: set[Shape] = set()
-    for workload in (*line.admitted, *line.held_up) if candidates else ():
+    for workload in (*line.admitted, *line.held_up):
+        if not candidates:
+            break
         shape = line.state.shape_of(workload)
         if workload.absent or not gpus(workload.demand) or shape in blocked:
             continue
+        if not admits(allocations, shape):
+            needed, guaranteed = _making_way(allocations, shape, candidates)
+            more = chosen.union(holding.workload.key for holding in needed or ())
+            # What they free may be kept for work further ahead, and not be enough for that work.
+            if needed and given(more, guaranteed) > given(chosen, guaranteed):
+                chosen = more
+                candidates = [one for one in candidates if one.workload.key not in chosen]
+                for holding in needed:
+                    allocations.free(holding)
         if way := way_in(allocations, shape):
             allocations.admit(workload, way)
-            continue
-        blocked.add(shape)
-        needed, guaranteed = _making_way(allocations, shape, candidates)
-        if needed and (keys := frozenset(one.workload.key for one in needed)) not in tried:
-            tried.add(keys)
-            # What they free may be kept for work further ahead, and not be enough for that work.
-            given = partial(_admitted_without, line, guaranteed)
-            if given([*leaving, *needed]) > given(leaving):
-                return sorted(keys)
-    return []
+        else:
+            blocked.add(shape)
+    return sorted(chosen)
 
 
 def _making_way(

@@ -31,7 +31,7 @@ from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
 from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_to_profiles
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
-from gpu_spawner.hub.upstream.spawn_request import is_replay
+from gpu_spawner.hub.upstream.spawn_request import is_ours, is_replay
 from gpu_spawner.queue.backends.base import NO_QUEUE
 
 _NEVER = 365 * 86400
@@ -74,6 +74,10 @@ class Launch:
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
         self._resolved = await self._choices.resolve(self._asked, replayed)
         spawner.user_options = self._resolved.options
+        if is_ours(spawner.handler):
+            # These options are for this start alone, and the user's own choice is remembered.
+            self._resolved.to_store = {}
+            spawner.saved_options = spawner.accepted_options
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
             self._progress_events.notice(notice)

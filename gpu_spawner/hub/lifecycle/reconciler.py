@@ -8,15 +8,13 @@ a restart.
 import asyncio
 import time
 
-from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.workload import Phase
-from gpu_spawner.core.scheduling.idle import in_the_way
 from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
-from gpu_spawner.formats.kind import seconds
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import secret
 from gpu_spawner.hub.lifecycle.ending import revoke_token
+from gpu_spawner.hub.lifecycle.idle import Held, IdleServers
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue
@@ -32,6 +30,7 @@ class Reconciler:
         self._hub = hub
         self._queue = queue
         self._place_timeout = place_timeout
+        self._idle = IdleServers(queue)
         self._forgotten_since: dict[str, float] = {}
         self._stopping: set[asyncio.Task[None]] = set()
 
@@ -54,8 +53,7 @@ class Reconciler:
         forgotten = [ticket for ticket, spawner in found if spawner is None]
         since = self._forgotten_since
         self._forgotten_since = {one.meta.uid: since.get(one.meta.uid, now) for one in forgotten}
-        running = [(ticket, spawner) for ticket, spawner in found if spawner and spawner.ready]
-        await self._stop_ended_and_idle(running, now)
+        await self._stop_ended_and_idle([(ticket, spawner) for ticket, spawner in found if spawner])
         for ticket in forgotten:
             if not ticket.meta.deletion_timestamp:
                 await self._reconcile_forgotten(ticket, now)
@@ -86,41 +84,16 @@ class Reconciler:
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
 
-    async def _stop_ended_and_idle(
-        self, running: list[tuple[Ticket, SpawnerBase]], now: float
-    ) -> None:
-        idle = []
-        for ticket, spawner in sorted(running, key=lambda pair: seconds(pair[1].last_activity)):
-            if ticket.workload.phase is Phase.ENDED:
+    async def _stop_ended_and_idle(self, servers: list[Held]) -> None:
+        for ticket, spawner in servers:
+            if spawner.ready and ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
-            elif _is_idle(spawner, now):
-                backend = ticket.backend
-                if backend.shows_line and not backend.stalled(ticket.meta.namespace):
-                    idle.append((ticket, spawner))
-        if idle:
-            await self._stop_those_in_the_way(idle)
-
-    async def _stop_those_in_the_way(
-        self, longest_idle_first: list[tuple[Ticket, SpawnerBase]]
-    ) -> None:
-        spawners = {ticket.workload.key: spawner for ticket, spawner in longest_idle_first}
-        last, _ = longest_idle_first[-1]
-        self._queue.forecast.insist_on_current()
-        line = await last.backend.line(last.meta.namespace)
-        for key in await self._queue.forecast.run(in_the_way, line, list(spawners)):
-            spawner = spawners[key]
-            # Its user may have come back, or stopped it, while that was being worked out.
-            if spawner.ready and _is_idle(spawner, time.time()):
-                spawner.last_ending = users.stopped(users.idle_too_long(spawner.gpu_idle_timeout))
-                self._stop(spawner)
+        holders = [pair for pair in servers if pair[0].workload.phase is Phase.ADMITTED]
+        for spawner in await self._idle.to_stop(holders):
+            self._stop(spawner)
 
     def _stop(self, spawner: SpawnerBase) -> None:
         self._hub.log.info("Stopping %s. %s", spawner.pod_name, spawner.last_ending)
         task = asyncio.create_task(self._hub.stop_server(spawner))
         self._stopping.add(task)
         task.add_done_callback(self._stopping.discard)
-
-
-def _is_idle(spawner: SpawnerBase, now: float) -> bool:
-    last_active = seconds(spawner.last_activity) or now
-    return bool(spawner.gpu_idle_timeout and last_active + spawner.gpu_idle_timeout <= now)

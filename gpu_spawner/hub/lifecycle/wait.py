@@ -32,6 +32,7 @@ class Wait:
         self._queue = queue
         self._name = wrappers.name_for(spawner.pod_name)
         self._extended = False
+        self._had_to_wait = False
         self._earliest_estimate = math.inf  # of those that the user has been told
         # One that has a wrapper already has come back to a place that was kept for it.
         self._new_until = 0 if wrappers.waiting(spawner, queue) else time.monotonic() + _NEW_FOR
@@ -59,6 +60,7 @@ class Wait:
                 if progress.state is not State.WAITING:
                     await self._restore_secret()
                 if progress.state is State.RUNNING:
+                    self._spawner.waited_until = time.time() if self._had_to_wait else 0
                     return
                 if refused:
                     self._bear_with(progress, grace)
@@ -66,7 +68,7 @@ class Wait:
                 self._refused = None
                 grace.reschedule(None)
                 if progress.reason:
-                    self._new_until = 0
+                    self._new_until, self._had_to_wait = 0, True
                 if progress.reason in _MACHINE_MAY_START:
                     self._allow_for_a_machine(limit)
                 self._tell(self._words(progress, limit), progress)

@@ -69,6 +69,12 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
         return Database(self.user.db)
 
     @property
+    def hub_secret(self) -> bytes:
+        """The key with which the hub signs its cookies."""
+        secret: bytes = self.user.settings["cookie_secret"]
+        return secret
+
+    @property
     def saved_options(self) -> Json | None:
         """The options in the hub's database, which it replays for a start that gives none."""
         options: Json | None = self.orm_spawner.user_options

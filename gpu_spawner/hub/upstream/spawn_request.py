@@ -1,8 +1,29 @@
-"""Telling from the request that began a spawn where its options came from."""
+"""The request that begins a spawn: making one ourselves, and where its options came from."""
 
 from typing import Any
+from weakref import WeakSet
 
 from jupyterhub.apihandlers.base import APIHandler
+
+from gpu_spawner.formats.kind import Json
+
+_ours: WeakSet[Any] = WeakSet()
+
+
+async def start(handler: Any, spawner: Any, options: Json) -> None:
+    """Start a server as the hub's own routes do. This may return before the server is ready."""
+    _ours.add(handler)
+    await handler.spawn_single_user(spawner.user, spawner.name, options=options)
+
+
+async def stop(handler: Any, spawner: Any) -> None:
+    """Stop a server as the hub's own routes do, but wait for as long as that takes."""
+    await (await handler.stop_single_user(spawner.user, spawner.name))
+
+
+def is_ours(handler: Any) -> bool:
+    """Whether `start` gave the options, so that they are not the user's own choice."""
+    return handler in _ours
 
 
 def is_replay(handler: Any) -> bool:
@@ -10,7 +31,7 @@ def is_replay(handler: Any) -> bool:
 
     The hub does not say so, and this repeats how its spawn handlers decide.
     """
-    if handler is None:
+    if handler is None or is_ours(handler):
         return False
     if isinstance(handler, APIHandler):
         body = handler.get_json_body() or {}

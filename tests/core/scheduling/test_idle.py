@@ -12,6 +12,8 @@ from tests.support.records import NAMESPACE, node, pod, quota, snapshot, workloa
     [
         ([], "xyz", ""),
         ([workload(gpus=1)], "yxz", "y"),
+        ([workload(gpus=1, name="a"), workload(gpus=1, name="b")], "zyx", "yz"),
+        ([workload(gpus=2, created=1), workload(gpus=1, created=2)], "zyx", "xyz"),
         ([workload(gpus=2)], "zxy", "xy"),
         ([workload(gpus=2)], "xz", ""),
         ([workload(gpus=1, absent=True)], "xyz", ""),

@@ -1,0 +1,75 @@
+"""Sentences for a notebook user whose server runs: its state, its warnings and its buttons."""
+
+from gpu_spawner.core.messages.phrases import duration, plural
+
+STOPPED = "Your server is not running."
+STARTING = "Your server is starting."
+RUNNING = "Your server is running."
+STARTED_AGAIN = "This server was stopped, and has been started again. Reload the page to go on."
+BUSY = "Your server is starting or stopping. Try again when that is over."
+SLOW_TO_STOP = "Your server is taking long to stop. Start it again from the hub's home page."
+
+KEEP = "Keep it"
+NOT_WARNED = "Your server is not about to be stopped as idle, so there is nothing to do."
+LIMIT_WARNING = "Your server is about to reach its time limit, and will be stopped. Save your work."
+RECLAIM_WARNING = (
+    "Your server will be stopped, because work with a stronger claim to the quota needs its room. "
+    "Save your work."
+)
+
+NO_GPU_HELD = "Your server has no GPU to give back."
+GIVE_BACK_CONFIRM = (
+    "Restart your server without a GPU? Your files are kept, but running kernels are stopped."
+)
+GIVEN_BACK = "Thank you. Your server is restarting without a GPU."
+ONLY_WITH_GPUS = "Thank you. Your server has stopped, because this hub offers none without a GPU."
+
+
+def started(gpus_given: str) -> str:
+    return f"Your wait is over, and your server has started. {gpus_given}".strip()
+
+
+def stopping(why: str = "") -> str:
+    return f"Your server is stopping. {why}".strip()
+
+
+def not_restarted(why: str) -> str:
+    return f"Your server has stopped, but could not start again. {why}".strip()
+
+
+def idle_warning(timeout: float, measured: bool, may_keep: bool) -> str:
+    """`measured` says that idle is by the GPU's own activity."""
+    idle = "Your GPU has done no work" if measured else "Your server has been idle"
+    work = "run something on the GPU" if measured else "go back to work in it"
+    return (
+        f"{idle} for {duration(timeout)} and someone is waiting, so your server will be stopped. "
+        f"To prevent that, {work}{f', or press “{KEEP}” in JupyterLab or on the hub' * may_keep}."
+    )
+
+
+def idle_ending(timeout: float, measured: bool) -> str:
+    idle = "Its GPU had been idle" if measured else "It had been idle"
+    wanted = "it" if measured else "its GPU"
+    return f"{idle} for {duration(timeout)}, and someone was waiting for {wanted}."
+
+
+def kept(timeout: float, keeps_left: int) -> str:
+    again = (
+        f"you can keep it {plural(keeps_left, 'more time')}"
+        if keeps_left
+        else "you cannot keep it again"
+    )
+    return f"Your server is kept. If it stays idle for another {duration(timeout)}, {again}."
+
+
+def kept_enough(keeps: int) -> str:
+    why = (
+        f"You have kept your idle server {plural(keeps, 'time')} in a row, which is the limit."
+        if keeps
+        else "This hub does not let an idle server be kept."
+    )
+    return f"{why} Put it to work, or save your files before it stops."
+
+
+def give_back(gpus: int) -> str:
+    return "Give back the GPU" if gpus == 1 else "Give back the GPUs"

@@ -1,0 +1,96 @@
+"""One account of a server's state, which every page, extension and notification follows.
+
+It is made from caches alone, so asking for it often costs the cluster nothing.
+"""
+
+import time
+
+from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle import (
+    activity,
+    ending_link,
+    give_back,
+    gpus_given,
+    idle,
+    stop_warning,
+)
+from gpu_spawner.hub.lifecycle.account_records import (
+    Account,
+    Action,
+    GpuUse,
+    News,
+    Place,
+    ServerState,
+)
+from gpu_spawner.queue import Queue, State
+from gpu_spawner.queue.backends.base import Ticket
+
+# For how long after its wait a server's start is still news.
+_FRESH = 30 * 60
+
+
+async def of(spawner: SpawnerBase) -> Account:
+    queue = await shared_queue()
+    ticket = wrappers.find(spawner, queue)
+    state, message = state_of(spawner, ticket)
+    account = Account(
+        state=state, message=message, now=time.time(), ending_url=ending_link.url(spawner)
+    )
+    if state is ServerState.WAITING and ticket:
+        await _add_wait(account, spawner, ticket)
+    elif state is ServerState.RUNNING:
+        _add_run(account, spawner, ticket, queue)
+    return account
+
+
+def state_of(spawner: SpawnerBase, ticket: Ticket | None) -> tuple[ServerState, str]:
+    if spawner.pending == "spawn":
+        waits = ticket and (ticket.progress.state is State.WAITING or ticket.workload.seeks_room)
+        if waits and spawner.launch and spawner.launch.queued:
+            return ServerState.WAITING, users.JOINING
+        return ServerState.STARTING, running.STARTING
+    if not spawner.active:
+        if spawner.last_ending:
+            return ServerState.ENDED, spawner.last_ending
+        return ServerState.STOPPED, running.STOPPED
+    if ticket and ticket.workload.phase is Phase.ENDED:
+        return ServerState.STOPPING, running.stopping(ticket.progress.notice)
+    if spawner.pending == "stop":
+        return ServerState.STOPPING, spawner.last_ending or running.stopping()
+    return ServerState.RUNNING, spawner.gpus_given or running.RUNNING
+
+
+def start_news(spawner: SpawnerBase) -> list[News]:
+    """Only a start that came after a wait is news. Its user may have turned to something else."""
+    if time.time() > spawner.waited_until + _FRESH:
+        return []
+    return [News(f"started:{spawner.run_id}", "started", running.started(spawner.gpus_given))]
+
+
+async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> None:
+    progress = await ticket.backend.progress(ticket)
+    words = [progress.notice, progress.position and users.in_line(progress.position)]
+    account.message = " ".join(word for word in words if word) or account.message
+    account.place = Place(account.message, progress.position, progress.starts_by)
+    account.actions.append(Action.on(spawner, "leave", "Leave the line"))
+
+
+def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queue: Queue) -> None:
+    admitted = ticket.workload if ticket and ticket.workload.phase is Phase.ADMITTED else None
+    account.gpus = gpus_given.held(spawner, admitted, queue.cluster)
+    if account.gpus and (use := activity.of(spawner.namespace, spawner.pod_name)):
+        account.use = GpuUse(use.busy, use.memory_used, use.memory_total)
+    account.ends_at = stop_warning.ends_at(spawner, admitted)
+    account.news += start_news(spawner)
+    if found := stop_warning.first(spawner, admitted, queue.cluster.settings, account.now):
+        account.warning, news = found
+        account.state, account.message = ServerState.WARNED, account.warning.message
+        account.news.append(news)
+    if idle.may_keep(spawner):
+        account.actions.append(Action.on(spawner, "keep", running.KEEP))
+    if account.gpus:
+        account.actions.append(give_back.action(spawner, account.gpus))

@@ -1,0 +1,50 @@
+"""The warning that a server is about to be stopped: as idle, at its time limit, or by a reclaim."""
+
+from collections.abc import Iterator
+
+from gpu_spawner.core.messages import running
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.lifecycle import idle
+from gpu_spawner.hub.lifecycle.account_records import News, StopWarning
+from gpu_spawner.hub.options.teams import team_of
+
+# How long before a time limit the warning comes, unless that is more than half of the limit.
+_BEFORE_LIMIT = 10 * 60
+
+
+def ends_at(spawner: SpawnerBase, admitted: Workload | None) -> float | None:
+    """The queue's own record is the one that is enforced, and it may have been extended."""
+    if admitted and admitted.time_limit and admitted.admitted_at and not admitted.seeks_room:
+        return admitted.admitted_at + admitted.time_limit
+    return spawner.ends_at or None
+
+
+def first(
+    spawner: SpawnerBase, admitted: Workload | None, settings: Settings, now: float
+) -> tuple[StopWarning, News] | None:
+    """The warning of the stop that would come first, and the same as news."""
+    found = _warnings(spawner, admitted, settings, now) if admitted else ()
+    if not (soonest := min(found, key=lambda pair: pair[0].at, default=None)):
+        return None
+    warning, mark = soonest
+    news = News(f"{warning.cause}:{spawner.run_id}:{mark:.0f}", "warning", warning.message)
+    return warning, news
+
+
+def _warnings(
+    spawner: SpawnerBase, admitted: Workload, settings: Settings, now: float
+) -> Iterator[tuple[StopWarning, float]]:
+    """Each comes with a time that tells it from an earlier warning of the same cause."""
+    if (watch := spawner.idle_watch).warned_at:
+        message = running.idle_warning(
+            spawner.gpu_idle_timeout, idle.is_measured(spawner), idle.may_keep(spawner)
+        )
+        yield StopWarning("idle", watch.stops_at, message), watch.warned_at
+    if at := admitted.evict_at:
+        yield StopWarning("reclaim", at, running.RECLAIM_WARNING), at
+    if admitted.time_limit and (at := ends_at(spawner, admitted)):
+        limit = min(admitted.time_limit, settings.time_limit_for(team_of(admitted)) or at)
+        if now >= at - min(_BEFORE_LIMIT, limit / 2):
+            yield StopWarning("time-limit", at, running.LIMIT_WARNING), at
