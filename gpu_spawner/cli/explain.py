@@ -80,6 +80,8 @@ async def _explain_ticket(ticket: Ticket) -> None:
 
     if backend.stalled(workload.namespace):
         fix = "Start `gpu-spawner dispatcher`: none serves this namespace."
+    elif workload.hold and (workload.invited or workload.absent):
+        fix = "Its user is working without a GPU, and must agree to switch."
     elif workload.absent:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
     elif place and Outcome(place.reason).waits:

@@ -275,5 +275,4 @@ class Dispatcher:
 
 def _buys(wrapper: Wrapper) -> bool:
     """Nodes are bought once a wrapper's status says that it needs them, and somebody wants it."""
-    wanted = wrapper.answered or not wrapper.attended
-    return wanted and wrapper.status.reason == Outcome.NEEDS_SCALE_UP
+    return wrapper.wanted and wrapper.status.reason == Outcome.NEEDS_SCALE_UP

@@ -15,6 +15,7 @@ from gpu_spawner.formats.appwrapper.status import (
     PENDING,
     RUNNING,
     SUBMITTER_AWAY,
+    TURN_HELD,
     Status,
     moment,
 )
@@ -69,6 +70,7 @@ def blocked(
         reclaiming=reclaiming,
         notbefore=None,
         invitedat=None,
+        helduntil=None,
         absent=False,
     )
 
@@ -79,8 +81,29 @@ def invited(status: Status, now: float) -> Status:
 
 def unanswered(status: Status, now: float) -> Status:
     return status.noting("Backoff", now, "SubmitterAway", admins.ABSENT).but(
-        reason=SUBMITTER_AWAY, message=admins.ABSENT, notice="", absent=True, reclaiming=False
+        reason=SUBMITTER_AWAY,
+        message=admins.ABSENT,
+        notice="",
+        absent=True,
+        helduntil=None,
+        reclaiming=False,
     )
+
+
+def held(status: Status, since: float, until: float) -> Status:
+    return status.but(
+        reason=TURN_HELD,
+        message=admins.TURN_HELD,
+        notice="",
+        invitedat=moment(since),
+        helduntil=moment(until),
+        absent=False,
+    )
+
+
+def missed(status: Status, now: float) -> Status:
+    """The invitation is a new one, so that an answer that was never acted on no longer counts."""
+    return unanswered(status, now).but(invitedat=moment(now), missed=status.missed + 1)
 
 
 def admitted(
@@ -105,6 +128,7 @@ def admitted(
         released=released,
         notbefore=None,
         invitedat=None,
+        helduntil=None,
         absent=False,
         reclaiming=False,
     )

@@ -18,11 +18,13 @@ from gpu_spawner.dispatch import autoscalers, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.destinations import Destinations
 from gpu_spawner.formats.appwrapper.status import Status, moment
-from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import HOLD, Wrapper
 from gpu_spawner.formats.kind import seconds
 
 # How long room is held for a wrapper while its submitter is asked whether it is still there.
 ANSWER_WITHIN = 5
+# How much longer a turn is held once a person has taken it, for what they were running to stop.
+SWITCH_WITHIN = 120
 # How many of those that wait for each reason have the figures in their status.
 WITH_FIGURES = 20
 
@@ -55,6 +57,11 @@ class Steps:
                 front.add(key)
         return front
 
+    @cached_property
+    def _somebody_is_deciding(self) -> bool:
+        """Two people who both miss their turns must not pass the room back and forth."""
+        return any(workload.hold for workload in self.line.admitted)
+
     def waiting(self, wrapper: Wrapper) -> Status:
         line, workload, now = self.line, wrapper.workload, self.line.now
         if (verdict := line.verdicts.get(workload.key)) is None:
@@ -65,7 +72,9 @@ class Steps:
         if workload.key in self._admitted or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
             status = status.but(ceiling=self._ceilings.reached(line.ways[workload.key].pod_sets))
         if workload.key in self._admitted:
-            if wrapper.answered or not wrapper.attended:
+            if workload.hold:
+                return self._hold(wrapper, status)
+            if not wrapper.attended or (wrapper.answered and HOLD not in wrapper.meta.annotations):
                 held = line.ways[workload.key].applied_to(workload, snapshot)
                 status = self._destinations.recorded_in(status, held)
                 return statuses.admitted(
@@ -73,23 +82,36 @@ class Steps:
                 )
             return self._invite(status)
         self._passed(first_seen + snapshot.settings.keep_room_after)
-        if workload.absent:
+        # After a missed turn, it is back at the front once other work has taken the room.
+        back = workload.hold and not (verdict.admits or self._somebody_is_deciding)
+        if workload.absent and not back:
             return statuses.unanswered(status, now).but(invitedat=status.invitedat or moment(now))
         # During back-off, keep the status that says why the workload was requeued.
         if not self._passed(workload.not_before) or verdict.admits:
             return status
         reclaiming, figures = workload.key in line.reclaiming, workload.key in self._in_front
         blocked = statuses.blocked(status, verdict, now, reclaiming=reclaiming, figures=figures)
-        if wrapper.attended and workload.key in line.allocations.new_nodes:
+        if wrapper.attended and not workload.hold and workload.key in line.allocations.new_nodes:
             blocked = blocked.but(invitedat=status.invitedat)
             return blocked if wrapper.answered else self._invite(blocked)
         return blocked
 
     def _invite(self, status: Status) -> Status:
         now = self.line.now
-        if self._passed((seconds(status.invitedat) or now) + ANSWER_WITHIN):
+        usual = (seconds(status.invitedat) or now) + ANSWER_WITHIN
+        if self._passed(max(usual, seconds(status.helduntil))):
             return statuses.unanswered(status, now)
         return statuses.invited(status, now)
+
+    def _hold(self, wrapper: Wrapper, status: Status) -> Status:
+        """Keep its room while a person decides. One who answers late gets a turn of its own."""
+        now = self.line.now
+        since = seconds(status.invitedat) if status.helduntil else now
+        taken = status.helduntil and wrapper.answered
+        until = since + wrapper.workload.hold + (SWITCH_WITHIN if taken else 0)
+        if self._passed(until):
+            return statuses.missed(status, now)
+        return statuses.held(status, since, until)
 
     def admitted(
         self, wrapper: Wrapper, items: Mapping[str, ItemState], rejected: Sequence[Pod] = ()

@@ -148,6 +148,7 @@ def _urgent(wrapper: Wrapper, new: Status) -> bool:
         for field in (
             "canrun",
             "invitedat",
+            "helduntil",
             "absent",
             "evictat",
             "reclaiming",

@@ -17,7 +17,7 @@ from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
+from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY, TURN_HELD
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
@@ -203,7 +203,7 @@ async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket])
         if (places := lines.get((owner, workload.namespace))) is None:
             places = lines[owner, workload.namespace] = await owner.places(workload.namespace)
         progress = ticket.progress if ticket else Progress(State.WAITING)
-        if place := places.of(workload):
+        if (place := places.of(workload)) and progress.reason != TURN_HELD:
             starts_by = place.starts_by if owner.estimates else None
             progress = Progress(
                 State.WAITING, place.reason, place.message, "", place.position, starts_by
@@ -218,8 +218,8 @@ def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
             **_described(state, workload, ticket),
             since=workload.created,
             position=progress.position,
-            reason=SUBMITTER_AWAY if workload.absent else progress.reason,
-            message=admins.ABSENT if workload.absent else progress.message,
+            reason=SUBMITTER_AWAY if workload.away else progress.reason,
+            message=admins.ABSENT if workload.away else progress.message,
             starts_by=progress.starts_by,
         )
         for workload, ticket, progress, _ in sorted(

@@ -40,6 +40,7 @@ FIRST_AT_CEILING = (
     "No autoscaler is adding a node for it. It stays at the scheduler, as the first in line."
 )
 ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
+TURN_HELD = "Its turn has come. The room is held while its user decides whether to take it."
 
 
 def explain(verdict: Verdict) -> str:

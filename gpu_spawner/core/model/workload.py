@@ -104,6 +104,7 @@ class Workload:
     not_before: float = 0  # it was sent back to the queue, and pauses until then
     invited: bool = False  # room is held while its submitter is asked to confirm
     absent: bool = False  # its submitter did not answer: it keeps its place and lets others pass
+    hold: int = 0  # seconds for which its turn is held, while a person decides whether to take it
     was_evicted: bool = False
     reclaiming: bool = False  # others are leaving to make room for it
     evict_at: float | None = None
@@ -116,6 +117,11 @@ class Workload:
     def seeks_room(self) -> bool:
         """Whether it is still waiting, though at the scheduler. Its time limit has not begun."""
         return self.phase is Phase.ADMITTED and self.ungated and not self.started
+
+    @property
+    def away(self) -> bool:
+        """Whether it lets others pass until its submitter returns, and not just for one turn."""
+        return self.absent and not self.hold
 
     @property
     def hides_pods(self) -> bool:

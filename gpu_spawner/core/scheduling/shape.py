@@ -72,7 +72,8 @@ class Shapes:
             or (Unseen(Blind.CLAIM, workload.uncounted) if workload.uncounted else None),
             workload.namespace if limited else "",
             _namespace_demand(workload) if limited else NOTHING,
-            workload.time_limit,
+            # Nobody knows which of its turns it will take, and so nor when it will have ended.
+            None if workload.hold else workload.time_limit,
             workload.priority,
             workload.was_evicted,
             pins,

@@ -91,6 +91,7 @@ def _read(pod: PodObject) -> GatedPod | None:
         demand=pod_set.requests.at_least(recorded.demand if pod_set.device_claims else by_model),
         exists=True,
         absent=False,
+        hold=0,
     )
     if workload.phase is Phase.ADMITTED and not workload.admitted_at:
         workload = replace(workload, admitted_at=workload.created)

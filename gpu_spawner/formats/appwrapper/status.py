@@ -15,6 +15,7 @@ COMPLETED = "Completed"
 FAILED = "Failed"
 
 SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
+TURN_HELD = "turn-held"  # likewise
 
 _TIMES = (
     "controllerfirsttimestamp",
@@ -22,6 +23,7 @@ _TIMES = (
     "startedat",
     "notbefore",
     "invitedat",
+    "helduntil",
     "evictat",
 )
 
@@ -82,6 +84,8 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     notbefore: datetime | None = None
     invitedat: datetime | None = None
     absent: bool = False  # the invitation went unanswered
+    helduntil: datetime | None = None  # the end of a turn that a person is asked to take
+    missed: int = 0  # how many such turns have passed
     evictat: datetime | None = None
     evicted: bool = False
     reclaiming: bool = False

@@ -32,6 +32,12 @@ AWAY = "away"  # as its value: the submitter is known not to be there
 # Each new value asks for more time, and is answered in status.extension.
 EXTEND = "gpu-spawner/extend"
 _LONGEST_REQUEST = 64
+# Present while a person, and not a program, is to say whether attended work starts. The value is
+# how many seconds they need. Such work is never admitted: its submitter removes this first.
+HOLD = "gpu-spawner/hold"
+# Anybody who can write a wrapper can ask for a hold, and the GPUs are idle while it lasts.
+LONGEST_HOLD = 15 * 60
+MOST_TURNS = 10
 
 
 class _Wrapper(Object):
@@ -75,6 +81,11 @@ class Wrapper:
         request, answer = self.meta.annotation(EXTEND)[:_LONGEST_REQUEST], self.status.extension
         return "" if answer and answer.request == request else request
 
+    @property
+    def wanted(self) -> bool:
+        """Whether somebody is known to be waiting for it."""
+        return self.answered or not self.attended or bool(self.workload.hold)
+
     def with_status(self, status: Status) -> Json:
         """For the status subresource, which ignores everything else."""
         meta, resource = self.meta, WRAPPERS.resource
@@ -100,6 +111,13 @@ def _invitation(status: Status) -> str:
 
 def _answered(meta: Meta, status: Status) -> bool:
     return bool(status.invitedat) and meta.annotation(ATTENDED) == _invitation(status)
+
+
+def _hold(meta: Meta, status: Status) -> int:
+    asked = meta.annotation(HOLD).strip()
+    there = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
+    valid = there and asked.isdecimal() and status.missed < MOST_TURNS
+    return int(min(float(asked), LONGEST_HOLD)) if valid else 0
 
 
 def _read(wrapper: _Wrapper) -> Wrapper:
@@ -156,6 +174,7 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         not_before=math.inf if status.objects else seconds(status.notbefore),
         invited=bool(status.invitedat) and not (status.absent or away),
         absent=away or (status.absent and not _answered(meta, status)),
+        hold=_hold(meta, status) if phase is Phase.WAITING else 0,
         was_evicted=status.evicted,
         reclaiming=status.reclaiming,
         evict_at=seconds(status.evictat) or None,

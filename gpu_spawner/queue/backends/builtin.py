@@ -7,9 +7,9 @@ from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.appwrapper.status import Answer
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, EXTEND, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, EXTEND, HOLD, Wrapper
 from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
-from gpu_spawner.formats.kind import micro_time
+from gpu_spawner.formats.kind import Json, micro_time
 from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
@@ -87,14 +87,38 @@ class Builtin(Wrappers):
 
     def invitation(self, ticket: Ticket) -> str:
         """The dispatcher's invitation to take a turn, if there is one still to be accepted."""
-        wrapper = self._cache.records[ticket.meta.key]
-        waits = ticket.progress.state is State.WAITING
+        wrapper = self.wrapper(ticket)
+        waits = ticket.progress.state is State.WAITING and HOLD not in wrapper.meta.annotations
         return wrapper.invitation if waits and not wrapper.answered else ""
 
     async def accept(self, ticket: Ticket, invitation: str) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
         with suppress(ApiError):
-            await self._annotate(ticket, ATTENDED, invitation)
+            await self._annotate(ticket, {ATTENDED: invitation})
+
+    async def ask_to_hold(self, ticket: Ticket, seconds: int) -> bool:
+        """Have each of its turns held for this long, instead of started. False if it is too late.
+
+        Submitting it again ends this, and takes the turn that is being held.
+        """
+        meta, annotations = ticket.meta, {HOLD: str(seconds), ATTENDED: ""}
+        while found := await self.cluster.client.get(ticket.resource, meta.namespace, meta.name):
+            wrapper = self.kind.from_json(found)
+            if wrapper.workload.phase is not Phase.WAITING:
+                break
+            try:
+                # Naming the version makes this fail if the dispatcher has admitted it since.
+                version = wrapper.meta.resource_version
+                await self._annotate(ticket, annotations, resourceVersion=version)
+                return True
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        return False
+
+    def wrapper(self, ticket: Ticket) -> Wrapper:
+        """Call this before any `await` that follows the finding of the ticket."""
+        return self._cache.records[ticket.meta.key]
 
     async def extend(self, ticket: Ticket) -> Answer | None:
         """Ask for more time, and wait for the answer. None if the workload ends first."""
@@ -102,7 +126,7 @@ class Builtin(Wrappers):
         with self.cluster.changes(lambda record: self.concerns(record, meta.name)) as changed:
             # A second press while the first is unanswered is the same request.
             if (wrapper := self._running(ticket)) and not wrapper.open_request:
-                await self._annotate(ticket, EXTEND, micro_time(time.time()))
+                await self._annotate(ticket, {EXTEND: micro_time(time.time())})
             while (wrapper := self._running(ticket)) and wrapper.open_request:
                 await next_change(changed, None)
         return wrapper.status.extension if wrapper else None
@@ -113,9 +137,9 @@ class Builtin(Wrappers):
             return None
         return wrapper if wrapper.workload.phase is Phase.ADMITTED else None
 
-    async def _annotate(self, ticket: Ticket, name: str, value: str) -> None:
+    async def _annotate(self, ticket: Ticket, annotations: Json, **only_if: object) -> None:
         meta, client = ticket.meta, self.cluster.client
-        patch = {"metadata": {"uid": meta.uid, "annotations": {name: value}}}
+        patch = {"metadata": {"uid": meta.uid, "annotations": annotations} | only_if}
         self._cache.assume(await client.patch(self.kind.resource, meta.namespace, meta.name, patch))
 
 

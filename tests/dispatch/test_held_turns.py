@@ -1,0 +1,152 @@
+"""Turns that are held while a person decides: one GPU, and a clock that the test moves."""
+
+import pytest
+
+from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.dispatch.steps import SWITCH_WITHIN, Steps
+from gpu_spawner.formats.appwrapper.wrapper import (
+    ATTENDED,
+    AWAY,
+    HOLD,
+    LONGEST_HOLD,
+    MOST_TURNS,
+    WRAPPERS,
+)
+from gpu_spawner.formats.kind import micro_time, seconds
+from tests.support.manifests import wrapper
+from tests.support.records import NAMESPACE, node, snapshot
+
+ASKS = {ATTENDED: "", HOLD: "300"}
+
+
+class Turns:
+    def __init__(self, **annotations_by_name):
+        self.now, self.manifests = 1000, {}
+        for age, (name, annotations) in enumerate(annotations_by_name.items(), 1):
+            manifest = wrapper(name, schedulingSpec={"dispatchDuration": {"limit": 5000}})
+            manifest["metadata"] |= {
+                "namespace": NAMESPACE,
+                "uid": name,
+                "creationTimestamp": micro_time(age),
+                "annotations": dict(annotations),
+            }
+            self.manifests[name] = manifest
+        self.after(0)
+
+    def __getitem__(self, name):
+        return WRAPPERS.from_json(self.manifests[name])
+
+    def annotate(self, name, annotations):
+        self.manifests[name]["metadata"]["annotations"] = annotations
+        self.after(0)
+
+    def take(self, name):
+        self.annotate(name, ASKS | {ATTENDED: self[name].invitation})
+
+    def end(self, name):
+        del self.manifests[name]
+        self.after(0)
+
+    def after(self, elapsed):
+        """Make passes until nothing changes."""
+        self.now += elapsed
+        for _ in range(10):
+            before = [self[name] for name in self.manifests]
+            cluster = snapshot(node(gpus=1), *(one.workload for one in before))
+            self.line, arrivals = walk(cluster, self.now), Arrivals()
+            arrivals.note(one.workload for one in before)
+            steps = Steps(self.line, 60, arrivals, {})
+            for one in before:
+                if not one.status.canrun:
+                    self.manifests[one.meta.name]["status"] = steps.waiting(one).to_json()
+            if before == [self[name] for name in self.manifests]:
+                return
+        raise AssertionError("The statuses never settled.")
+
+    @property
+    def running(self):
+        return [name for name in self.manifests if self[name].status.canrun]
+
+    @property
+    def held(self):
+        return [name for name in self.manifests if self[name].status.helduntil]
+
+
+def test_a_missed_turn_goes_to_the_next_and_the_place_is_kept():
+    turns = Turns(ada=ASKS, bo={}, cy={})
+    turns.after(299)
+    assert (turns.held, turns.running) == (["ada"], [])
+
+    turns.after(1)
+    assert (turns.held, turns.running, turns["ada"].status.missed) == ([], ["bo"], 1)
+    assert turns.line.positions.by_key == {f"{NAMESPACE}/ada": 1, f"{NAMESPACE}/cy": 2}
+
+    turns.end("bo")
+    assert (turns.held, turns.running) == (["ada"], [])
+
+
+def test_a_turn_that_is_taken_lasts_until_the_new_request_has_answered():
+    turns = Turns(ada=ASKS, bo={})
+    turns.after(299)
+    turns.take("ada")
+    turns.after(60)
+    assert (turns.held, turns.running) == (["ada"], [])
+
+    turns.annotate("ada", {ATTENDED: ""})
+    assert turns.running == []
+    turns.annotate("ada", {ATTENDED: turns["ada"].invitation})
+    assert turns.running == ["ada"]
+
+
+def test_a_turn_that_is_taken_and_never_started_ends_too():
+    turns = Turns(ada=ASKS, bo={})
+    turns.take("ada")
+    turns.after(300 + SWITCH_WITHIN)
+    assert turns.running == ["bo"]
+
+
+def test_a_gpu_that_nobody_else_wants_costs_one_turn_and_can_still_be_taken():
+    turns = Turns(ada=ASKS)
+    for _ in range(3):
+        turns.after(1000)
+    assert (turns.held, turns["ada"].status.missed) == ([], 1)
+
+    turns.take("ada")
+    assert turns.held == ["ada"]
+
+
+def test_two_who_miss_their_turns_do_not_pass_the_gpu_back_and_forth():
+    turns = Turns(ada=ASKS, bo=ASKS, cy={})
+    turns.after(300)
+    assert turns.held == ["bo"]
+    turns.after(300)
+    assert turns.running == ["cy"]
+    assert [turns[name].workload.absent for name in ("ada", "bo")] == [False, False]
+
+
+def test_nothing_is_held_for_a_submitter_who_has_gone():
+    turns = Turns(ada=ASKS, bo={})
+    turns.annotate("ada", ASKS | {ATTENDED: AWAY})
+    assert turns.running == ["bo"]
+
+
+def test_holds_are_capped_in_length_and_in_number():
+    turns = Turns(ada=ASKS | {HOLD: "9" * 5000})
+    assert seconds(turns["ada"].status.helduntil) == turns.now + LONGEST_HOLD
+    for _ in range(MOST_TURNS):
+        turns.after(LONGEST_HOLD + SWITCH_WITHIN)
+        turns.take("ada")
+    assert (turns.held, turns.running) == ([], [])
+
+
+@pytest.mark.parametrize("value", ["", "soon", "-1", "1.5"])
+def test_a_hold_that_cannot_be_read_holds_up_nobody(value):
+    turns = Turns(ada=ASKS | {HOLD: value}, bo={})
+    turns.after(5)
+    assert turns.running == ["bo"]
+
+
+def test_nobody_is_promised_a_time_behind_somebody_who_may_take_any_turn():
+    turns = Turns(holder={}, ada=ASKS, bo={})
+    assert list(turns.line.estimates.starts_by) == [f"{NAMESPACE}/ada"]
