@@ -12,6 +12,6 @@ USER root
 RUN --mount=target=/src,readwrite \
     pip list --format=freeze --exclude gpu-spawner \
         --exclude jupyterhub-kubespawner --exclude prometheus-client > /src/base-versions.txt \
-    && pip install --no-cache-dir --constraint /src/base-versions.txt /src
+    && pip install --no-cache-dir --constraint /src/base-versions.txt '/src[notify]'
 COPY jupyterhub_config.d/ /usr/local/etc/jupyterhub/jupyterhub_config.d/
 USER 1000

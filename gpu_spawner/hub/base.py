@@ -47,6 +47,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     run_id: str  # tells the present or the last start from every other
     waited_until: float  # when its wait in line ended, or 0 if it did not have to wait
     idle_watch: IdleWatch
+    notified: list[str]  # the ids of the latest news that was sent to its user
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused
 

@@ -43,6 +43,7 @@ class GPUSpawner(SpawnerBase):
         self.run_id = ""
         self.waited_until = 0.0
         self.idle_watch = IdleWatch()
+        self.notified = []
         self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
@@ -142,6 +143,7 @@ class GPUSpawner(SpawnerBase):
             "ends_at": self.ends_at,
             "gpus_given": self.gpus_given,
             "left_line": self.left_line,
+            "notified": self.notified,
             "run_id": self.run_id,
             "waited_until": self.waited_until,
             "idle_watch": self.idle_watch != IdleWatch() and asdict(self.idle_watch),
@@ -154,6 +156,7 @@ class GPUSpawner(SpawnerBase):
         self.left_line = state.get("left_line", False)
         self.ends_at = state.get("ends_at", 0)
         self.gpus_given = state.get("gpus_given", "")
+        self.notified = state.get("notified", [])
         self.run_id = state.get("run_id", "")
         self.waited_until = state.get("waited_until", 0)
         self.idle_watch = IdleWatch(**state.get("idle_watch", {}))

@@ -12,7 +12,7 @@ from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.lifecycle import activity
+from gpu_spawner.hub.lifecycle import activity, notify
 from gpu_spawner.hub.lifecycle.reconciler import Reconciler
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.app import HubApp
@@ -44,7 +44,10 @@ def _check_traits(hub: HubApp) -> None:
     """Stop the hub on a bad setting, which would otherwise show only at a user's first spawn."""
     for name in GPUSpawnerTraits.class_own_traits(config=True):
         try:
-            GPUSpawnerTraits(**{name: trait_value(hub.config, hub.spawner_class, name)})
+            value = trait_value(hub.config, hub.spawner_class, name)
+            GPUSpawnerTraits(**{name: value})
+            if name == "notify_urls":
+                notify.check(value)
         except (TraitError, ValueError) as error:
             hub.log.critical("The setting GPUSpawner.%s is wrong: %s", name, error)
             hub.exit(1)

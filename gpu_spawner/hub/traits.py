@@ -120,6 +120,18 @@ class GPUSpawnerTraits(LoggingConfigurable):
         help="A file with a bearer token for Prometheus. It is read again for each request.",
     ).tag(config=True)
 
+    notify_urls = Union(
+        [List(Unicode()), Unicode(), Callable()],
+        default_value=None,
+        allow_none=True,
+        help="""
+        Where to tell a user that their server has started after a wait, that their turn has come,
+        or that it is about to be stopped. It is an Apprise URL or a list of them, in which
+        `{username}` is filled in, or a callable that takes the spawner and returns URLs. That may
+        be async. It needs the package `apprise`.
+        """,
+    ).tag(config=True)
+
     max_gpus_per_user = Int(
         0, min=0, help="The most GPUs that one user's servers may have together. 0 is no cap."
     ).tag(config=True)

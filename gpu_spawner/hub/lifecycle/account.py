@@ -13,6 +13,7 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import (
     activity,
     ending_link,
+    extend,
     give_back,
     gpus_given,
     idle,
@@ -92,5 +93,6 @@ def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queu
         account.news.append(news)
     if idle.may_keep(spawner):
         account.actions.append(Action.on(spawner, "keep", running.KEEP))
+    account.actions += extend.actions(spawner, ticket)
     if account.gpus:
         account.actions.append(give_back.action(spawner, account.gpus))

@@ -2,7 +2,7 @@
 
 It stops servers whose workload has ended, and idle ones whose GPUs somebody waits for. It also
 deletes forgotten wrappers: those for which the hub has no starting or running server, as after
-a restart.
+a restart. Each round sends the news that is due.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
-from gpu_spawner.hub.lifecycle import secret
+from gpu_spawner.hub.lifecycle import notify, secret
 from gpu_spawner.hub.lifecycle.ending import revoke_token
 from gpu_spawner.hub.lifecycle.idle import Held, IdleServers
 from gpu_spawner.hub.upstream.app import HubApp
@@ -54,6 +54,7 @@ class Reconciler:
         since = self._forgotten_since
         self._forgotten_since = {one.meta.uid: since.get(one.meta.uid, now) for one in forgotten}
         await self._stop_ended_and_idle([(ticket, spawner) for ticket, spawner in found if spawner])
+        await notify.send_news(spawner for _, spawner in found if spawner)
         for ticket in forgotten:
             if not ticket.meta.deletion_timestamp:
                 await self._reconcile_forgotten(ticket, now)

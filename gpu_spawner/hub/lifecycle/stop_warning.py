@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpu_spawner.core.messages import running
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling import extension
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import idle
 from gpu_spawner.hub.lifecycle.account_records import News, StopWarning
@@ -16,9 +17,7 @@ _BEFORE_LIMIT = 10 * 60
 
 def ends_at(spawner: SpawnerBase, admitted: Workload | None) -> float | None:
     """The queue's own record is the one that is enforced, and it may have been extended."""
-    if admitted and admitted.time_limit and admitted.admitted_at and not admitted.seeks_room:
-        return admitted.admitted_at + admitted.time_limit
-    return spawner.ends_at or None
+    return (extension.ends_at(admitted) if admitted else None) or spawner.ends_at or None
 
 
 def first(

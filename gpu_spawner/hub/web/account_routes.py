@@ -1,4 +1,4 @@
-"""A server's account, and the buttons that keep or give back its GPUs."""
+"""A server's account, and the buttons that keep, extend or give back its GPUs."""
 
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
@@ -9,6 +9,7 @@ from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import account, ending_link, idle
 from gpu_spawner.hub.lifecycle.account_records import Answer, Declined, ServerState
+from gpu_spawner.hub.lifecycle.extend import extend
 from gpu_spawner.hub.lifecycle.give_back import give_back
 from gpu_spawner.hub.upstream.polled import Polled
 from gpu_spawner.hub.web.server_handler import ActionHandler, ServerHandler
@@ -45,6 +46,11 @@ class KeepHandler(ActionHandler):
         if not spawner.ready:
             raise Declined(running.BUSY if spawner.pending else running.STOPPED)
         return idle.keep(spawner)
+
+
+class ExtendHandler(ActionHandler):
+    async def act(self, spawner: SpawnerBase) -> Answer:
+        return await extend(spawner)
 
 
 class GiveBackHandler(ActionHandler):

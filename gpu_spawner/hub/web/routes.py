@@ -41,5 +41,6 @@ ROUTES = (
     (rf"/api/gpu/server/{_SERVER}", account_routes.AccountHandler),
     (rf"/api/gpu/ending/(?P<key>[^/]+)/{_SERVER}", account_routes.EndingHandler),
     (rf"/api/gpu/keep/{_SERVER}", account_routes.KeepHandler),
+    (rf"/api/gpu/extend/{_SERVER}", account_routes.ExtendHandler),
     (rf"/api/gpu/give-back/{_SERVER}", account_routes.GiveBackHandler),
 )

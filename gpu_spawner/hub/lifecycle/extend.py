@@ -1,0 +1,47 @@
+"""The button "Extend", which asks the dispatcher for more time."""
+
+import asyncio
+
+from gpu_spawner.core.messages import extension as words
+from gpu_spawner.core.messages import running
+from gpu_spawner.core.scheduling.extension import ends_at
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle.account_records import Action, Answer, Declined
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.builtin import Builtin
+
+_ANSWER_WITHIN = 15
+
+
+def actions(spawner: SpawnerBase, ticket: Ticket | None) -> list[Action]:
+    """It is offered even while somebody waits. Only the dispatcher can tell if they would mind."""
+    if not (ticket and isinstance(ticket.backend, Builtin) and ends_at(ticket.workload)):
+        return []
+    return [] if ticket.workload.evict_at else [Action.on(spawner, "extend", words.LABEL)]
+
+
+async def extend(spawner: SpawnerBase) -> Answer:
+    if not spawner.ready:
+        raise Declined(running.BUSY if spawner.pending else running.STOPPED)
+    queue = await shared_queue()
+    ticket = wrappers.find(spawner, queue)
+    if not (ticket and ends_at(ticket.workload)):
+        raise Declined(words.NO_END)
+    if not isinstance(ticket.backend, Builtin):
+        raise Declined(words.NOT_HERE)
+    if queue.trouble or ticket.backend.stalled(spawner.namespace):
+        raise Declined(words.NO_ANSWER)
+    try:
+        answer = await asyncio.wait_for(ticket.backend.extend(ticket), _ANSWER_WITHIN)
+    except (ApiError, TimeoutError) as error:
+        spawner.log.warning("No answer to %s's request for time: %r", spawner.pod_name, error)
+        raise Declined(words.NO_ANSWER) from None
+    if answer is None:
+        raise Declined(running.stopping())
+    if not answer.added:
+        raise Declined(answer.notice)
+    spawner.log.info("%s may run for %d s longer", spawner.pod_name, answer.added)
+    return Answer(answer.notice)

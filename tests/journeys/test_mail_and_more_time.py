@@ -1,0 +1,99 @@
+"""Being told by e-mail, and answering a warning with "Extend"."""
+
+import socket
+import time
+
+import pytest
+
+from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.formats.appwrapper.status import moment
+from tests.support.dispatcher import reaches
+from tests.support.mail import mail_server
+from tests.support.manifests import settings
+from tests.support.waiting import eventually
+
+HOUR = 3600
+STARTED, WARNED = "Your server has started", "Your server is about to be stopped"
+ADA, LOOKED_UP = "ada@example.org", "robert@example.org"
+
+
+@pytest.fixture
+def mailbox():
+    with mail_server() as mailbox:
+        yield mailbox
+
+
+@pytest.fixture
+def silent_port():
+    """It takes connections, and never says a word."""
+    with socket.create_server((LOOPBACK, 0)) as server:
+        yield server.getsockname()[1]
+
+
+def leave_five_minutes(cluster, name):
+    limit = reaches(cluster, name, running=1)["terms"]["timeLimit"]
+    began = moment(time.time() - limit + 300).isoformat()
+    cluster.patch("AppWrapper", name, {"status": {"admittedat": began}}, None, "status")
+
+
+def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent_port):
+    cluster.add_node("gpu", gpus=1)
+    cluster.create(settings(timeLimit="8h"))
+    hub = start_hub(f"""
+        c.GPUSpawner.notify_urls = [
+            "json://{LOOPBACK}:{silent_port}/?rto=600",
+            "json://hub:secret@{LOOPBACK}:{silent_port}/?rto=0.1",
+            "{mailbox.url}&to={{username}}@example.org",
+        ]
+
+        async def look_up(spawner):
+            return "{mailbox.url}&to={LOOKED_UP}"
+
+        def before_start(spawner):
+            if spawner.user.name == "bo":
+                spawner.notify_urls = look_up
+
+        c.Spawner.pre_spawn_hook = before_start
+    """)
+
+    def account(user, server=""):
+        return hub.api("GET", f"/gpu/server/{user}/{server}").json()
+
+    def press_extend():
+        (url,) = (one["url"] for one in account("ada")["actions"] if one["name"] == "extend")
+        return hub.request("POST", url)
+
+    eventually(lambda: "Dispatching" in hub.log())
+    hub.start("ada", {"gpu": 1})
+    hub.wait_until_ready("ada")
+    leave_five_minutes(cluster, "jupyter-ada")
+    eventually(lambda: mailbox.subjects(ADA) == [WARNED])
+    assert "time limit" in mailbox.received[0].text
+    assert "It stops at" in mailbox.received[0].text
+    eventually(lambda: f'Could not send "{WARNED}" to ada by json' in hub.log())
+    assert "hub:secret" not in hub.log()
+
+    hub.restart(kill=True)
+    hub.start("bo", {"gpu": 1}, "thesis")
+    eventually(lambda: (account("bo", "thesis")["place"] or {}).get("position"))
+    before = account("ada")
+    assert before["state"] == "warned"
+    refused = press_extend()
+    assert refused.status_code == 409
+    assert "would delay somebody who is waiting" in refused.json()["message"]
+    assert account("ada")["ends_at"] == before["ends_at"]
+
+    hub.stop("bo", "thesis")
+    assert press_extend().json()["message"] == "Your server can run for 1 hour longer."
+    after = account("ada")
+    assert (after["state"], after["ends_at"]) == ("running", before["ends_at"] + HOUR)
+
+    hub.start("bo", {"gpu": 1}, "thesis")
+    eventually(lambda: (account("bo", "thesis")["place"] or {}).get("position"))
+    leave_five_minutes(cluster, "jupyter-ada")
+    eventually(lambda: len(mailbox.received) > 1)
+    hub.stop("ada")
+    eventually(lambda: mailbox.subjects(LOOKED_UP) == [STARTED])
+    assert "user bo, server thesis" in mailbox.received[-1].text
+    # One for each end that drew near, and none for the restart or for a start with no wait.
+    assert mailbox.subjects(ADA) == [WARNED, WARNED]
