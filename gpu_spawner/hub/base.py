@@ -14,12 +14,22 @@ from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.adapter import KubeSpawnerAdapter
 
 
+class OfferState(Protocol):
+    """The offer to work without GPUs while waiting. `lifecycle.meanwhile.Offer` implements it."""
+
+    @property
+    def is_open(self) -> bool: ...
+
+    async def accept(self) -> None: ...
+
+
 class LaunchState(Protocol):
     """How far a server's start has come. `lifecycle.launch.Launch` implements it."""
 
     workload: Workload | None  # set once a heavy server has passed the capacity check
     queued: bool  # whether the pod went to the queue, rather than straight to Kubernetes
     unfinished: bool  # whether it was queued and `start()` has not yet returned a server
+    offer: OfferState | None  # set while it is in the queue
 
     def interrupt(self, refusal: Refusal) -> bool:
         """End the start with this refusal. Returns False if the start is not under way."""
@@ -35,6 +45,15 @@ class IdleWatch:
     keeps: int = 0  # how often they have done so with no work in between
 
 
+@dataclass(slots=True)
+class Meanwhile:
+    """What a server that runs without its GPUs waits for. Its wrapper is only a place in line."""
+
+    options: Json  # those with which it is to start when its user switches
+    since: float  # when its wait began
+    lost: str = ""  # why the place was given up, if it was
+
+
 class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     """KubeSpawner with our settings, and the state that the steps of a server's life share."""
 
@@ -48,6 +67,8 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     waited_until: float  # when its wait in line ended, or 0 if it did not have to wait
     idle_watch: IdleWatch
     notified: list[str]  # the ids of the latest news that was sent to its user
+    meanwhile: Meanwhile | None
+    switching: bool  # whether it is being stopped in order to take its turn
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused
 

@@ -11,7 +11,7 @@ from traitlets import default
 
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, startup
-from gpu_spawner.hub.base import IdleWatch, SpawnerBase
+from gpu_spawner.hub.base import IdleWatch, Meanwhile, SpawnerBase
 from gpu_spawner.hub.configured import served_namespaces
 from gpu_spawner.hub.lifecycle import ending
 from gpu_spawner.hub.lifecycle.launch import Launch
@@ -44,6 +44,7 @@ class GPUSpawner(SpawnerBase):
         self.waited_until = 0.0
         self.idle_watch = IdleWatch()
         self.notified = []
+        self.meanwhile, self.switching = None, False
         self._form_choices: Choices | None = None  # those on the spawn page that was last shown
         self._overrides = Overrides(self)
         super().__init__(*args, **kwargs)
@@ -147,6 +148,7 @@ class GPUSpawner(SpawnerBase):
             "run_id": self.run_id,
             "waited_until": self.waited_until,
             "idle_watch": self.idle_watch != IdleWatch() and asdict(self.idle_watch),
+            "meanwhile": self.meanwhile and asdict(self.meanwhile),
         }
         return state | {key: value for key, value in ours.items() if value}
 
@@ -160,11 +162,13 @@ class GPUSpawner(SpawnerBase):
         self.run_id = state.get("run_id", "")
         self.waited_until = state.get("waited_until", 0)
         self.idle_watch = IdleWatch(**state.get("idle_watch", {}))
+        self.meanwhile = Meanwhile(**state["meanwhile"]) if "meanwhile" in state else None
 
     def clear_state(self) -> None:
         self._overrides.undo()
         self.ends_at, self.gpus_given = 0, ""
         self.waited_until, self.idle_watch = 0, IdleWatch()
+        self.meanwhile, self.switching = None, False
         if self.launch:
             self.launch.close()
             self.launch, self.progress_events = None, ProgressEvents()

@@ -7,6 +7,7 @@ from traitlets import Bool, Callable, Dict, Float, Int, List, TraitError, Unicod
 from traitlets.config import LoggingConfigurable
 
 from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
+from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_TURNS
 from gpu_spawner.telemetry import prometheus, queries
 
 
@@ -65,6 +66,23 @@ class GPUSpawnerTraits(LoggingConfigurable):
         30 * 60,
         min=0,
         help="After a restart of the hub, how many seconds a waiting user's place is kept.",
+    ).tag(config=True)
+
+    turn_timeout = Int(
+        5 * 60,
+        min=0,
+        max=LONGEST_HOLD,
+        help="""
+        For a user who works without a GPU while they wait, how many seconds the GPU is held when
+        their turn comes. It is at most 900. With 0, working meanwhile is not offered.
+        """,
+    ).tag(config=True)
+
+    max_missed_turns = Int(
+        3,
+        min=1,
+        max=MOST_TURNS,
+        help="Such a user loses their place on missing this many turns. It is at most 10.",
     ).tag(config=True)
 
     gpu_idle_timeout = Int(

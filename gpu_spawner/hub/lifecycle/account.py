@@ -5,7 +5,7 @@ It is made from caches alone, so asking for it often costs the cluster nothing.
 
 import time
 
-from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.messages import meanwhile, running, users
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -17,6 +17,7 @@ from gpu_spawner.hub.lifecycle import (
     give_back,
     gpus_given,
     idle,
+    kept_turns,
     stop_warning,
 )
 from gpu_spawner.hub.lifecycle.account_records import (
@@ -45,6 +46,7 @@ async def of(spawner: SpawnerBase) -> Account:
         await _add_wait(account, spawner, ticket)
     elif state is ServerState.RUNNING:
         _add_run(account, spawner, ticket, queue)
+        await kept_turns.add_to(account, spawner, queue)
     return account
 
 
@@ -58,7 +60,7 @@ def state_of(spawner: SpawnerBase, ticket: Ticket | None) -> tuple[ServerState, 
         if spawner.last_ending:
             return ServerState.ENDED, spawner.last_ending
         return ServerState.STOPPED, running.STOPPED
-    if ticket and ticket.workload.phase is Phase.ENDED:
+    if ticket and ticket.workload.phase is Phase.ENDED and not spawner.meanwhile:
         return ServerState.STOPPING, running.stopping(ticket.progress.notice)
     if spawner.pending == "stop":
         return ServerState.STOPPING, spawner.last_ending or running.stopping()
@@ -77,7 +79,9 @@ async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> N
     words = [progress.notice, progress.position and users.in_line(progress.position)]
     account.message = " ".join(word for word in words if word) or account.message
     account.place = Place(account.message, progress.position, progress.starts_by)
-    account.actions.append(Action.on(spawner, "leave", "Leave the line"))
+    if spawner.launch and spawner.launch.offer and spawner.launch.offer.is_open:
+        account.actions.append(Action.on(spawner, "meanwhile", meanwhile.OFFER))
+    account.actions.append(Action.on(spawner, "leave", meanwhile.LEAVE))
 
 
 def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queue: Queue) -> None:

@@ -36,7 +36,7 @@ async def poll(spawner: SpawnerBase, poll_pod: Callable[[], Awaitable[int | None
     ticket = wrappers.find(spawner, queue)
     # An evicted server counts as stopped even if it has a pod. A queue may have started that pod
     # anew, at an address that the proxy does not know.
-    running = not ticket or ticket.workload.phase is Phase.ADMITTED
+    running = spawner.meanwhile or not ticket or ticket.workload.phase is Phase.ADMITTED
     status = await poll_pod() if running else 1
     if status is not None and ticket:
         if from_before_a_restart:
@@ -85,6 +85,9 @@ async def remove(spawner: SpawnerBase) -> bool:
 
     Returns False if they, and any pod of theirs, are left for the reconciler to delete.
     """
+    # A place outlasts the switch to its GPUs, and a start without them, even one that fails.
+    if spawner.meanwhile and (spawner.switching or spawner.spawn_is_under_way):
+        return True
     queue = await shared_queue()
     ticket = wrappers.find(spawner, queue)
     starting = spawner.launch and spawner.launch.unfinished
@@ -93,19 +96,19 @@ async def remove(spawner: SpawnerBase) -> bool:
     name = wrappers.name_for(spawner.pod_name)
     if starting:
         # Nothing runs yet, so a user who leaves the line need not wait for an outage to end.
-        spawner.left_line = not await _delete(queue, name, spawner.namespace)
+        spawner.left_line = not await delete(queue, name, spawner.namespace)
         return not spawner.left_line
     if ticket:
         # If an outage outlasts this, the reconciler deletes the wrapper afterwards.
         await exponential_backoff(
-            partial(_delete, queue, name, spawner.namespace),
+            partial(delete, queue, name, spawner.namespace),
             f"Could not cancel {spawner.namespace}/{name}",
             timeout=spawner.k8s_api_request_retry_timeout,
         )
     return True
 
 
-async def _delete(queue: Queue, name: str, namespace: str) -> bool:
+async def delete(queue: Queue, name: str, namespace: str) -> bool:
     try:
         await queue.cancel(name, namespace)
         await secret.delete(queue.cluster.client, namespace, name)

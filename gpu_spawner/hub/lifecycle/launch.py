@@ -17,14 +17,15 @@ from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import FormatError, Json, convert
 from gpu_spawner.hub import metrics, wrappers
-from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.base import OfferState, SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import admission, ending, gpus_given
 from gpu_spawner.hub.lifecycle.machine_wait import unless_in_vain
+from gpu_spawner.hub.lifecycle.meanwhile import Offer
 from gpu_spawner.hub.lifecycle.overrides import Overrides
 from gpu_spawner.hub.lifecycle.wait import Wait
-from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options import profile_list, without_gpus
 from gpu_spawner.hub.options.candidates import Candidate
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import GPU
@@ -51,6 +52,9 @@ class Launch:
         self.unfinished = False
         self.workload: Workload | None = None
         self.queued = False
+        self.offer: OfferState | None = None
+        self._works_meanwhile = False  # whether its options ask for that, should it have to wait
+        self._model_labels: set[str] = set()  # those that `add_gpus` put in the node selector
         self._refused = False
         self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
         self._may_find_no_room = False  # its pod goes to a full cluster that has no queue
@@ -73,7 +77,8 @@ class Launch:
         given = dict(spawner.user_options or {})
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
         self._resolved = await self._choices.resolve(self._asked, replayed)
-        spawner.user_options = self._resolved.options
+        spawner.user_options = options = self._resolved.options
+        self._works_meanwhile = without_gpus.is_asked_for(self._choices, self._asked, options)
         if is_ours(spawner.handler):
             # These options are for this start alone, and the user's own choice is remembered.
             self._resolved.to_store = {}
@@ -184,7 +189,9 @@ class Launch:
         self._before_gpus.protect(SHAPING_TRAITS)
         for name in ("extra_resource_limits", "extra_resource_guarantees"):
             setattr(spawner, name, getattr(spawner, name) | {model.resource: str(count)})
-        spawner.node_selector |= choices.gpus.labels.selector(model, spawner.node_selector)
+        selector = choices.gpus.labels.selector(model, spawner.node_selector)
+        self._model_labels = selector.keys() - spawner.node_selector.keys()
+        spawner.node_selector |= selector
 
     async def go_without_gpus(self) -> None:
         """Leave the line and undo `add_gpus`, so that the start can begin again."""
@@ -195,12 +202,19 @@ class Launch:
         await spawner.stop(now=True)
         self._before_gpus.undo()
         spawner.user_options = spawner.user_options | {GPU: 0}
-        spawner.mark_started_now()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Forget the GPUs that it waited for, and the time that this took."""
+        self._spawner.mark_started_now()
         self.workload, self._candidate, self._resolved.hope = None, Candidate(), None
         self.unfinished = self.queued = False
 
     async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
         spawner, choices = self._spawner, self._choices
+        if spawner.meanwhile:
+            pod.update(without_gpus.stripped(choices, pod, self._model_labels))
+        as_built = deepcopy(dict(pod))
         await self._finish(pod)
         terms = replace(choices.terms(spawner.user_options), need=self._candidate.need)
         heavy = choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec"))
@@ -208,8 +222,13 @@ class Launch:
             await self._check(pod, terms)
             if choices.backend.queues:
                 self._accepted()
-                await self._queue(deepcopy(dict(pod)), terms)
-                return True
+                light = without_gpus.stripped(choices, as_built, self._model_labels)
+                offer = Offer(choices, light, self._works_meanwhile)
+                await self._queue(deepcopy(dict(pod)), terms, offer)
+                if not spawner.meanwhile:
+                    return True
+                pod.update(as_built)
+                return await self.create(pod, directly)
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
         # This start needs no queue, so give up any place that was kept across a hub restart.
         await ending.remove(spawner)
@@ -260,15 +279,20 @@ class Launch:
             self._may_find_no_room = True
             self._progress_events.notice(trial.sentence)
 
-    async def _queue(self, pod: Json, terms: wrappers.Terms) -> None:
+    async def _queue(self, pod: Json, terms: wrappers.Terms, offer: Offer) -> None:
         self.unfinished = self.queued = True
+        self.offer = offer
         self._set_deadline(None)
-        wait = Wait(self._spawner, self._choices.queue)
+        wait = Wait(self._spawner, self._choices.queue, offer)
         joined = time.monotonic()
         with self._hub_limits.not_counted():
-            await unless_in_vain(wait.until_placed(pod, terms), self._choices, self._resolved.hope)
-        metrics.WAIT.observe(time.monotonic() - joined)
+            placing = wait.until_placed(pod, terms)
+            await offer.stands_during(unless_in_vain(placing, self._choices, self._resolved.hope))
         self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
+        if self._spawner.meanwhile:
+            self._start_afresh()
+            return
+        metrics.WAIT.observe(time.monotonic() - joined)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
         self._tell_gpus()
         self._admitted()

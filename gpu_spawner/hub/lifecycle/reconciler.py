@@ -12,7 +12,7 @@ from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
-from gpu_spawner.hub.lifecycle import notify, secret
+from gpu_spawner.hub.lifecycle import kept_turns, notify, secret
 from gpu_spawner.hub.lifecycle.ending import revoke_token
 from gpu_spawner.hub.lifecycle.idle import Held, IdleServers
 from gpu_spawner.hub.upstream.app import HubApp
@@ -21,6 +21,7 @@ from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Ticket
 
 _INTERVAL_SECONDS = 2
+_RESTARTS_WITHIN = 30
 
 
 class Reconciler:
@@ -74,12 +75,16 @@ class Reconciler:
         waits = ticket.workload.phase is Phase.WAITING and not left
         keeps_place = waits and now < since + self._place_timeout
         expected = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
-        if not keeps_place and self._still_forgotten(ticket):
+        # A server that switches to its GPUs stops for a moment, and its turn must outlast that.
+        switches = (
+            ticket.workload.hold and ticket.workload.invited and now < since + _RESTARTS_WITHIN
+        )
+        if not (keeps_place or switches) and self._still_forgotten(ticket):
             self._hub.log.info("Deleting %s: no server of this hub wants it", meta.key)
             await client.delete(ticket.resource, meta.namespace, meta.name, meta.uid)
             if self._still_forgotten(ticket):
                 await secret.delete(client, meta.namespace, ticket.workload.name)
-        elif expected and self._still_forgotten(ticket):
+        elif expected and not switches and self._still_forgotten(ticket):
             # Mark the user as away. Otherwise the dispatcher would hold GPUs for this wrapper when
             # its turn came, waiting for a confirmation that nobody will give.
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
@@ -87,7 +92,9 @@ class Reconciler:
 
     async def _stop_ended_and_idle(self, servers: list[Held]) -> None:
         for ticket, spawner in servers:
-            if spawner.ready and ticket.workload.phase is Phase.ENDED:
+            if spawner.meanwhile:
+                await kept_turns.look_after(spawner, self._queue)
+            elif spawner.ready and ticket.workload.phase is Phase.ENDED:
                 self._stop(spawner)
         holders = [pair for pair in servers if pair[0].workload.phase is Phase.ADMITTED]
         for spawner in await self._idle.to_stop(holders):

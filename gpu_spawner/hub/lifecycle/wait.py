@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import meanwhile, users
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, wrappers
@@ -15,6 +15,7 @@ from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import secret
+from gpu_spawner.hub.lifecycle.meanwhile import Offer
 from gpu_spawner.hub.templating import TEMPLATES, api_url
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
@@ -27,8 +28,9 @@ _NEW_FOR = 10
 
 
 class Wait:
-    def __init__(self, spawner: SpawnerBase, queue: Queue) -> None:
+    def __init__(self, spawner: SpawnerBase, queue: Queue, offer: Offer) -> None:
         self._spawner = spawner
+        self._offer = offer
         self._queue = queue
         self._name = wrappers.name_for(spawner.pod_name)
         self._extended = False
@@ -52,6 +54,7 @@ class Wait:
     async def _wait_in_line(self, limit: asyncio.Timeout) -> None:
         async with self._until_a_refusal_lasts() as grace, aclosing(self._follow()) as updates:
             async for progress in updates:
+                await self._offer.note(progress)
                 refused = progress.reason in _REFUSALS
                 if progress.state.final or (refused and self._is_new):
                     raise self._refusal(progress)
@@ -168,12 +171,17 @@ class Wait:
         return " ".join(filter(None, words)) or users.JOINING
 
     def _tell(self, message: str, progress: Progress) -> None:
-        page = TEMPLATES.get_template("leave.html")
+        html = TEMPLATES.get_template("leave.html").render(
+            message=message,
+            url=api_url(self._spawner, "leave"),
+            offer=self._offer.is_open and meanwhile.OFFER,
+            offer_url=api_url(self._spawner, "meanwhile"),
+        )
         self._spawner.progress_events.set_status(
             {
                 "progress": 10 if progress.state is State.WAITING else 30,
                 "message": message,
-                "html_message": page.render(message=message, url=api_url(self._spawner, "leave")),
+                "html_message": html,
                 "queue": {
                     "reason": progress.reason,
                     "position": progress.position,

@@ -134,14 +134,19 @@ class Choices:
 
     async def trials(self, options: Json) -> list[Trial]:
         """Judge each pod that they could lead to. The first is the one that Start would submit."""
+        key, pod = self.base_pod(options)
+        gpus, terms, (count, _) = self.gpus, self.terms(options), self.chosen_gpus(options)
+        if (asked := (key, terms, count)) not in gpus.tried:
+            gpus.tried[asked] = await gpus.trials(pod, terms, count)
+        return gpus.tried[asked]
+
+    def base_pod(self, options: Json) -> tuple[str, Json]:
+        """The pod without the GPUs of our own options, after a key that tells it from others."""
         overrides = list(profile_list.overrides_for(self.profile(options), options))
         if (key := repr(overrides)) not in self._pod_previews:
             overrides = [*pod_preview.group_overrides(self.spawner), *overrides]
             self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides)
-        gpus, terms, (count, _) = self.gpus, self.terms(options), self.chosen_gpus(options)
-        if (asked := (key, terms, count)) not in gpus.tried:
-            gpus.tried[asked] = await gpus.trials(self._pod_previews[key], terms, count)
-        return gpus.tried[asked]
+        return key, self._pod_previews[key]
 
     def with_model(self, options: Json, count: int, offer: Offer) -> Json:
         """The change to these options that asks for this model, even if it has less memory."""

@@ -14,6 +14,7 @@ from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import (
     DURATION,
     GPU,
+    GPU_MEANWHILE,
     GPU_MEMORY,
     GPU_MODEL,
     GPU_REMEMBERED,
@@ -25,7 +26,7 @@ from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.options.resolve import ResolvedOptions
 from gpu_spawner.hub.templating import TEMPLATES, api_url
 
-_OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_REMEMBERED, DURATION, TEAM)
+_OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_MEANWHILE, GPU_REMEMBERED, DURATION, TEAM)
 
 
 async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) -> str:

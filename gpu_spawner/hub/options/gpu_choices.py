@@ -219,7 +219,7 @@ class GpuChoices:
         for other in self.spawner.other_active_spawners():
             ticket = wrappers.find(other, self.queue)
             submitted = ticket.workload if ticket else None
-            workload = other.launch.workload if other.launch else submitted
+            workload = other.launch.workload if other.launch and not other.meanwhile else submitted
             held += self._gpus(self.queue.cluster.counted(workload)) if workload else 0
         return held
 

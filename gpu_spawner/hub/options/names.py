@@ -3,6 +3,7 @@
 GPU = "gpu"
 GPU_MODEL = "gpu_model"
 GPU_MEMORY = "gpu_memory"
+GPU_MEANWHILE = "gpu_meanwhile"
 DURATION = "duration"
 # In the form only: the count and need that it was filled in with, where no node has them.
 GPU_REMEMBERED = "gpu_remembered"

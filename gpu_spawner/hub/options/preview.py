@@ -7,7 +7,7 @@ from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
-from gpu_spawner.hub.options import alternative, duration, team_use
+from gpu_spawner.hub.options import alternative, duration, team_use, without_gpus
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpu_choices import Trial
 from gpu_spawner.hub.options.names import GPU_MEMORY
@@ -31,6 +31,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         "team": team_use.describe(gpu_choices.allocations, trial.workload) if on_quota else "",
         "alternative": None,
         "shorter": None,
+        "meanwhile": None,
     }
     if trial.keeps_place:
         grace = choices.queue.cluster.settings.machine_timeout
@@ -55,6 +56,8 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     if trial.heavy and (needs_a_machine or not may_start):
         found["alternative"] = await alternative.nearest(choices, options)
         found["shorter"] = await alternative.shorter(choices, options)
+    if trial.heavy and trial.verdict.outcome in without_gpus.LONG_WAITS:
+        found["meanwhile"] = await without_gpus.offer(choices, options)
     return found
 
 

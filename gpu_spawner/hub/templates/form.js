@@ -13,7 +13,7 @@ const part = (name) => document.getElementById(`gpu-${name}`);
 const [verdict, message, team, duration] = ["verdict", "message", "team-use", "duration"].map(part);
 const models = [...root.querySelectorAll("[name=gpu_model]")];
 // Each has a button of that name, which takes what the preview offers under that key.
-const OFFERS = ["shorter", "alternative"];
+const OFFERS = ["shorter", "alternative", "meanwhile"];
 let shown = {};
 let latest = 0;
 
@@ -87,7 +87,10 @@ function setField(name, value) {
 for (const name of OFFERS) {
   part(name).addEventListener("click", () => {
     for (const [field, value] of Object.entries(shown[name].fields)) setField(field, value);
+    // Start itself must never send this, not even after the browser's Back button.
+    form.elements.gpu_meanwhile.disabled = name !== "meanwhile";
     form.requestSubmit();
+    form.elements.gpu_meanwhile.disabled = true;
   });
 }
 

@@ -1,11 +1,8 @@
 """The routes that we add to the hub."""
 
 from jupyterhub.scopes import needs_scope
-from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import users
-from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.web import account_routes
+from gpu_spawner.hub.web import account_routes, line_routes
 from gpu_spawner.hub.web.gpu_page import GpuPageHandler
 from gpu_spawner.hub.web.server_handler import ServerHandler
 
@@ -20,24 +17,13 @@ class PreviewHandler(ServerHandler):
         self.write(await spawner.preview_form(fields))
 
 
-class LeaveHandler(ServerHandler):
-    """Leaves the line. Unlike the hub's own stop, it answers only once a new start would work."""
-
-    @needs_scope("delete:servers", "access:servers")  # type: ignore[untyped-decorator]
-    async def post(self, user_name: str, server_name: str = "") -> None:
-        if not self.may_act(user_name, server_name, "delete:servers"):
-            raise HTTPError(403, "Only the owner of this server, or an admin, can do that.")
-        spawner = self.spawner(user_name, server_name)
-        if spawner.launch and spawner.launch.interrupt(Refusal(users.LEFT)):
-            await spawner.spawn_is_over()
-        self.set_status(204)
-
-
 _SERVER = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
 ROUTES = (
     (r"/gpus", GpuPageHandler),
     (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
-    (rf"/api/gpu/leave/{_SERVER}", LeaveHandler),
+    (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
+    (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),
+    (rf"/api/gpu/switch/{_SERVER}", line_routes.SwitchHandler),
     (rf"/api/gpu/server/{_SERVER}", account_routes.AccountHandler),
     (rf"/api/gpu/ending/(?P<key>[^/]+)/{_SERVER}", account_routes.EndingHandler),
     (rf"/api/gpu/keep/{_SERVER}", account_routes.KeepHandler),

@@ -1,0 +1,43 @@
+"""The buttons of somebody who waits: work meanwhile, switch to the GPU, and leave the line."""
+
+from jupyterhub.scopes import needs_scope
+from tornado.web import HTTPError
+
+from gpu_spawner.core.messages import meanwhile, users
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.lifecycle import kept_turns
+from gpu_spawner.hub.lifecycle.account_records import Answer, Declined
+from gpu_spawner.hub.templating import page_url
+from gpu_spawner.hub.web.server_handler import ActionHandler, ServerHandler
+
+
+class MeanwhileHandler(ActionHandler):
+    async def act(self, spawner: SpawnerBase) -> Answer:
+        offer = spawner.launch and spawner.launch.offer
+        if not offer:
+            raise Declined(meanwhile.NOT_WAITING)
+        if not offer.is_open:
+            raise Declined(meanwhile.NOT_OFFERED)
+        await offer.accept()
+        return Answer(meanwhile.STARTING, page_url(spawner, "spawn-pending"))
+
+
+class SwitchHandler(ActionHandler):
+    async def act(self, spawner: SpawnerBase) -> Answer:
+        return await kept_turns.switch(self, spawner)
+
+
+class LeaveHandler(ServerHandler):
+    """Leaves the line. Unlike the hub's own stop, it answers only once a new start would work."""
+
+    @needs_scope("delete:servers", "access:servers")  # type: ignore[untyped-decorator]
+    async def post(self, user_name: str, server_name: str = "") -> None:
+        if not self.may_act(user_name, server_name, "delete:servers"):
+            raise HTTPError(403, "Only the owner of this server, or an admin, can do that.")
+        spawner = self.spawner(user_name, server_name)
+        if spawner.meanwhile:
+            await kept_turns.leave(spawner, users.LEFT)
+        elif spawner.launch and spawner.launch.interrupt(Refusal(users.LEFT)):
+            await spawner.spawn_is_over()
+        self.set_status(204)
