@@ -16,6 +16,7 @@ from gpu_spawner.formats.appwrapper import crds
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import SHARED, DispatcherProcess
+from tests.support.gpu_use import GpuUse, measured
 from tests.support.hub import HubDriver, hub_config
 from tests.support.relay import Relay
 
@@ -74,6 +75,13 @@ def relay(cluster: Cluster) -> Iterator[Relay]:
     """Whoever uses `relay.kubeconfig` reaches the API server over a network that can misbehave."""
     with Relay(cluster).running() as relay:
         yield relay
+
+
+@pytest.fixture
+def gpu_use(cluster: Cluster, tmp_path_factory: pytest.TempPathFactory) -> Iterator[GpuUse]:
+    """A Prometheus that measures every GPU pod. Give a hub `gpu_use.hub_config`."""
+    with measured(cluster.plane.api, tmp_path_factory.mktemp("prometheus")) as use:
+        yield use
 
 
 @pytest.fixture

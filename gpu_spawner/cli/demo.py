@@ -18,11 +18,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WELCOME = """
 The demo is ready.
 
-  Address   {url}
-  User      any name (admin is the hub's admin)
-  Password  {password}
+  Address     {url}
+  User        any name (admin is the hub's admin)
+  Password    {password}
+  Prometheus  {prometheus}
 
-Three things to try:
+Four things to try:
 
   1. Log in, choose 4 GPUs and start your server. In a private window, log in under another name
      and ask for 4 too. That server waits in the queue, and starts when you stop the first.
@@ -30,6 +31,8 @@ Three things to try:
      {kubectl} get machinesets --watch
   3. Deploy two models on a runtime that allows 2 GPUs. One asks for 3 and is refused.
      {kubectl} apply -f {models}
+  4. Make your GPU look busy, in a terminal in JupyterLab, and watch it on the hub's GPUs page.
+     touch ~/gpu-busy
 
 There is no isolation: notebooks run as you, on this machine. The GPUs are only numbers.
 Press Ctrl-C to stop."""
@@ -52,7 +55,14 @@ Press Ctrl-C to stop."""
     help="The hub's port, on 127.0.0.1.",
 )
 @click.option("--no-browser", is_flag=True, help="Do not open the hub in a browser.")
-def demo(directory: Path, port: int, no_browser: bool) -> None:
+@click.option(
+    "--idle-timeout",
+    type=click.IntRange(0),
+    default=0,
+    metavar="SECONDS",
+    help="Warn and then stop a server whose GPU is idle this long while somebody waits.",
+)
+def demo(directory: Path, port: int, no_browser: bool, idle_timeout: int) -> None:
     """Run a hub on a local Kubernetes with made-up GPUs. Needs no Docker, root or cluster."""
     try:
         with contextlib.suppress(KeyboardInterrupt):
@@ -61,7 +71,7 @@ def demo(directory: Path, port: int, no_browser: bool) -> None:
             require_linux()
             require_extra()
             _show_progress()
-            _serve(directory, port, open_browser=not no_browser)
+            _serve(directory, port, idle_timeout, open_browser=not no_browser)
     except DemoError as error:
         click.echo(f"Error: {error}", err=True)
         # All is cleaned up. Just after a failed download, rattler's threads may still be calling
@@ -69,16 +79,22 @@ def demo(directory: Path, port: int, no_browser: bool) -> None:
         os._exit(2 if isinstance(error, BadInputError) else 1)
 
 
-def _serve(directory: Path, port: int, *, open_browser: bool) -> None:
+def _serve(directory: Path, port: int, idle_timeout: int, *, open_browser: bool) -> None:
     # Imported late: the other commands must work without the demo extra.
     from gpu_spawner.demo import deployment
 
-    with deployment.run(directory, port) as running:
+    with deployment.run(directory, port, idle_timeout) as running:
         hub, plane = running.hub, running.plane
         kubectl = shlex.join([str(plane.kubectl), "--kubeconfig", str(plane.kubeconfig)])
         models = shlex.quote(str(running.models))
         click.echo(
-            _WELCOME.format(url=hub.url, password=hub.password, kubectl=kubectl, models=models)
+            _WELCOME.format(
+                url=hub.url,
+                password=hub.password,
+                prometheus=running.prometheus.url,
+                kubectl=kubectl,
+                models=models,
+            )
         )
         if open_browser:
             click.launch(hub.url)

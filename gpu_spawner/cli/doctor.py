@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpu_spawner.cli import doctor_ignored, doctor_pools, inputs
+from gpu_spawner.cli import doctor_ignored, doctor_pools, doctor_use, inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.model.gpu_model import NVIDIA
@@ -29,6 +29,7 @@ from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.queue.backends.base import NO_QUEUE, Backend, Undecided
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
+from gpu_spawner.telemetry.prometheus import Prometheus
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 Result = tuple[str, str]  # one of those, and what was found or the fix
@@ -46,10 +47,17 @@ _NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 @click.command()
 @inputs.namespace_option
 @inputs.output_option
-def doctor(namespace: str, output: str) -> None:
+@click.option(
+    "--prometheus-url",
+    "prometheus",
+    type=Prometheus,
+    metavar="URL",
+    help="Ask this Prometheus from here. By default, show what the hub finds at its own.",
+)
+def doctor(namespace: str, output: str, prometheus: Prometheus | None) -> None:
     """Check an installation, and say how to fix what is wrong."""
     with one_line_errors():
-        results = asyncio.run(_examine(namespace))
+        results = asyncio.run(_examine(namespace, prometheus))
     rows = [
         {"check": check, "result": result, "message": message}
         for check, (result, message) in results
@@ -58,7 +66,7 @@ def doctor(namespace: str, output: str) -> None:
     sys.exit(any(row["result"] == FAILED for row in rows))
 
 
-async def _examine(namespace: str) -> list[tuple[str, Result]]:
+async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[str, Result]]:
     async with connect() as queue:
         namespace = namespace or queue.cluster.client.namespace
         backend = await queue.selection.choose(namespace)
@@ -73,6 +81,7 @@ async def _examine(namespace: str) -> list[tuple[str, Result]]:
             ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
             *(("pools", result) for result in await _pools(queue)),
             *(("quota", result) for result in _quota(queue)),
+            *(("prometheus", result) for result in await _use(queue, namespace, prometheus)),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
 
@@ -175,6 +184,17 @@ def _quota(queue: Queue) -> Iterator[Result]:
         yield OK, "No quota tree, so only capacity limits."
     elif not problems:
         yield OK, f"Teams: {', '.join(sorted(forest.teams))}."
+
+
+async def _use(queue: Queue, namespace: str, prometheus: Prometheus | None) -> list[Result]:
+    if prometheus:
+        reports = [await doctor_use.from_here(queue.cluster, prometheus)]
+    else:
+        reports = await doctor_use.from_hubs(queue.cluster, namespace)
+    return [
+        (FAILED if one.problem else WARNING if one.unknown else OK, doctor_use.describe(one))
+        for one in reports
+    ]
 
 
 async def _webhook(client: Client) -> Result:

@@ -51,13 +51,14 @@ def install(packages: Sequence[str] = PACKAGES) -> Path:
 
 def _install_afresh(packages: Sequence[str], prefix: Path, downloads: Path) -> None:
     channel = os.environ.get(CHANNEL_VARIABLE, "conda-forge")
-    log.info("Downloading Kubernetes, etcd and the hub's proxy (about 200 MB, only once)")
+    names = ", ".join(package.partition("=")[0] for package in packages)
+    log.info("Downloading %s (only once)", names)
     shutil.rmtree(prefix, ignore_errors=True)
     try:
         asyncio.run(_download(channel, packages, prefix, downloads))
     except (exceptions.SolverError, exceptions.DetectVirtualPackageError) as error:
         raise DemoError(
-            f"{channel} has no Kubernetes and etcd for this system ({platform.machine()}). "
+            f"{channel} has no {names} for this system ({platform.machine()}). "
             "Use x86-64 Linux with glibc 2.28 or later."
         ) from error
     except (

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import devices, machines, nodes, ports, serving
+from gpu_spawner.demo import devices, exporter, machines, nodes, ports, serving
 from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
+from gpu_spawner.demo.prometheus import Prometheus
 from gpu_spawner.demo.workspace import Connection, Workspace
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper import crds
@@ -46,6 +47,8 @@ _SETTINGS = {"metadata": {"name": settings.NAME}, "data": {"idleNodeTimeout": "2
 # The demo is the whole cluster, so its dispatcher serves every namespace and not only the hub's.
 _HUB_CONFIG = """
 gpu_spawner.hub.configure(c, dispatcher_args=["--namespace=*", "--scale-up"])
+c.GPUSpawner.prometheus_url = {prometheus_url!r}
+c.GPUSpawner.gpu_idle_timeout = {idle_timeout}
 """
 
 
@@ -54,10 +57,14 @@ class Deployment:
     plane: ControlPlane
     hub: Hub
     webhook: serving.Webhook
+    prometheus: Prometheus
     models: Path  # InferenceServices to try
 
     def supervise(self) -> NoReturn:
-        """Block until interrupted, or raise `DemoError` when a part ends by itself."""
+        """Block until interrupted, or raise `DemoError` when a part ends by itself.
+
+        Prometheus is left out, so that one can end it and see that nothing depends on it.
+        """
         while True:
             self.plane.check()
             self.hub.check()
@@ -66,7 +73,7 @@ class Deployment:
 
 
 @contextmanager
-def run(directory: Path, port: int) -> Iterator[Deployment]:
+def run(directory: Path, port: int, idle_timeout: int = 0) -> Iterator[Deployment]:
     """Start everything, and stop it in the opposite order however the block ends."""
     ports.require_free(port)
     workspace = Workspace(directory)
@@ -93,13 +100,16 @@ def run(directory: Path, port: int) -> Iterator[Deployment]:
         ours = plane.write_kubeconfig(
             plane.directory / "product-kubeconfig", token=plane.tokens[PRODUCT_USER]
         )
-        log.info("Starting JupyterHub and the serving webhook")
+        log.info("Starting Prometheus, JupyterHub and the serving webhook")
         webhook = stack.enter_context(serving.Webhook(workspace.state / "webhook", ours))
-        hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=_HUB_CONFIG)
+        job = stack.enter_context(exporter.serving(exporter.Exporter(plane.api, workspace.homes)))
+        prometheus = stack.enter_context(Prometheus(workspace.state / "prometheus", [job]))
+        config = _HUB_CONFIG.format(prometheus_url=prometheus.url, idle_timeout=idle_timeout)
+        hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=config)
         stack.enter_context(hub)
         stack.callback(hub.stop)
         webhook.register(plane.api, NAMESPACE, PRODUCT_USER)
 
         connection = Connection(hub.url, hub.token, str(plane.kubeconfig), NAMESPACE)
         stack.enter_context(workspace.announce(connection))
-        yield Deployment(plane, hub, webhook, models)
+        yield Deployment(plane, hub, webhook, prometheus, models)

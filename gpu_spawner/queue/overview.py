@@ -61,6 +61,7 @@ class Work:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Holder(Work):
     nodes: list[str]
+    pods: list[str]  # those that have GPUs
     ends_at: float | None = None
 
 
@@ -180,6 +181,7 @@ def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
             **_described(state, workload, ticket),
             since=since,
             nodes=sorted({pod.node for pod in pods if pod}),
+            pods=sorted(pod.name for pod in pods if pod),
             ends_at=since + limit if since and limit and not workload.seeks_room else None,
         )
     for pod in unclaimed.values():
@@ -188,6 +190,7 @@ def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
             name=pod.name,
             gpus=snapshot.settings.gpu_count(pod.requests),
             nodes=[pod.node],
+            pods=[pod.name],
             queued=bool(pod.member),
         )
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from gpu_spawner.telemetry import queries
 from gpu_spawner.telemetry.prometheus import Prometheus, PrometheusError
@@ -25,7 +26,7 @@ class Reader:
         self._replacements = replacements
         self._look_back = max(look_back, RECENT_MINUTES * 60)
         self._uses = Uses()
-        self._current: Uses | None = None
+        self._current: Callable[[str, float, int], Use | None] | None = None
 
     async def poll(self) -> None:
         """Read up to the present. If that fails, no pod's use is known until the next poll."""
@@ -33,7 +34,7 @@ class Reader:
         try:
             while not await self._read_next():
                 pass
-            current, self.problem = self._uses, ""
+            current, self.problem = cache(self._uses.of), ""
         except PrometheusError as error:
             self.problem = str(error)
         finally:
@@ -41,7 +42,7 @@ class Reader:
 
     def of(self, pod: str, since: float = 0, gpus: int = 1) -> Use | None:
         """As of the last poll. See `Uses.of`."""
-        return self._current.of(pod, since, gpus) if self._current else None
+        return self._current(pod, since, gpus) if self._current else None
 
     async def _read_next(self) -> bool:
         """Returns whether that reached the present."""

@@ -5,7 +5,7 @@ was recorded for a while may have been working.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -24,6 +24,7 @@ _LONGEST_SILENCE = 150
 @dataclass(frozen=True, slots=True)
 class Use:
     busy: float  # from 0 to 1: the mean over the pod's GPUs
+    at_work: float  # the share of its GPUs that do any work
     memory_used: int | None  # in bytes, for all its GPUs
     memory_total: int | None
     idle_since: float | None  # None while any of its GPUs is at work
@@ -105,15 +106,38 @@ class Uses:
             _by_device(current, reading).values()
             for reading in (Reading.MEMORY_USED, Reading.MEMORY_FREE)
         )
-        at_work = max(busy.values()) >= _LEAST_WORK
+        at_work = fmean(value >= _LEAST_WORK for value in busy.values())
         return Use(
             busy=fmean(busy.values()),
+            at_work=at_work,
             memory_used=round(sum(used)) if used else None,
             memory_total=round(sum(used) + sum(free)) if used and free else None,
             idle_since=None if at_work else max(since, *(one.quiet_since for one in work)),
             as_of=min(one.time for one in work if one.is_current(self.until)),
             recent=_recent(work, since, self.until),
         )
+
+
+def together(uses: Sequence[Use]) -> Use:
+    """The use of a workload that has several pods."""
+    if len(uses) == 1:
+        return uses[0]
+    minutes = zip(*(use.recent for use in uses), strict=True)
+    known = ([busy for busy in minute if busy is not None] for minute in minutes)
+    at_work = fmean(use.at_work for use in uses)
+    return Use(
+        busy=fmean(use.busy for use in uses),
+        at_work=at_work,
+        memory_used=_total([use.memory_used for use in uses]),
+        memory_total=_total([use.memory_total for use in uses]),
+        idle_since=None if at_work else max(use.idle_since or 0 for use in uses),
+        as_of=min(use.as_of for use in uses),
+        recent=tuple(fmean(minute) if minute else None for minute in known),
+    )
+
+
+def _total(amounts: list[int | None]) -> int | None:
+    return None if None in amounts else sum(filter(None, amounts))
 
 
 def _longest_silence(spacing: float) -> float:

@@ -18,7 +18,7 @@ STATUS = """
     nodes.name nodes.model nodes.title nodes.total nodes.used nodes.in_service
     quotas.tree quotas.node quotas.resource quotas.used quotas.quota quotas.hard
     holders.namespace holders.name holders.gpus holders.user holders.server holders.team
-    holders.since holders.queued holders.nodes holders.ends_at
+    holders.since holders.queued holders.nodes holders.pods holders.ends_at
     line.namespace line.name line.gpus line.user line.server line.team line.since line.queued
     line.position line.reason line.message line.starts_by
 """

@@ -97,6 +97,8 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
                 nodes = api.get("/api/v1/nodes")["items"]
                 [pool] = api.get(machines.path("machinesets"))["items"]
             start_server(connection)
+            (tmp_path / "demo-homes/default/jupyter-admin/gpu-busy").touch()
+            eventually(lambda: gpu_use(connection).get("busy") == 0.9)
             models = deploy_models(connection, tmp_path)
             addresses = addresses_in_use(psutil.Process(demo.pid))
         finally:
@@ -126,8 +128,18 @@ def start_server(connection):
         session.trust_env = False
         session.headers["Authorization"] = f"token {connection['token']}"
         user = f"{connection['url']}/hub/api/users/admin"
-        session.post(f"{user}/server", timeout=60).raise_for_status()
+        session.post(
+            f"{user}/server", json={"gpu": 1, "gpu_model": "NVIDIA-L4"}, timeout=60
+        ).raise_for_status()
         eventually(lambda: session.get(user, timeout=60).json()["server"], timeout=120)
+
+
+def gpu_use(connection):
+    with requests.Session() as session:
+        session.trust_env = False
+        session.headers["Authorization"] = f"token {connection['token']}"
+        account = session.get(f"{connection['url']}/hub/api/gpu/server/admin/", timeout=60)
+        return account.json()["use"] or {}
 
 
 def addresses_in_use(parent):

@@ -1,17 +1,13 @@
 """A real Prometheus on loopback, and the rules and queries that we ship."""
 
 import json
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
 import yaml
 
-from gpu_spawner.demo import binaries
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
-from gpu_spawner.demo.process import Process
-
-PACKAGES = ["prometheus==2.34.0"]
+from gpu_spawner.demo import prometheus
 
 MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
 RULES = MONITORING / "alerts.yaml"
@@ -28,12 +24,8 @@ PANELS = {
 
 
 class Prometheus:
-    def __init__(self, address):
-        self._url = f"http://{address}"
-
-    def is_ready(self):
-        with suppress(requests.ConnectionError):
-            return self._get("/-/ready").ok
+    def __init__(self, url):
+        self._url = url
 
     def query(self, expression):
         return self._data("query", query=expression)["result"]
@@ -59,15 +51,5 @@ class Prometheus:
 @contextmanager
 def running(directory, rules=RULES, jobs=()):
     """It scrapes and evaluates every second."""
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(rules)],
-        "scrape_configs": list(jobs),
-    }
-    (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
-    address = f"{LOOPBACK}:{free_ports(1)[0]}"
-    command = [binaries.install(PACKAGES) / "prometheus", f"--web.listen-address={address}"]
-    with Process("Prometheus", command, log=directory / "prometheus.log") as process:
-        prometheus = Prometheus(address)
-        process.wait_until(prometheus.is_ready)
-        yield prometheus
+    with prometheus.Prometheus(directory, jobs, [rules]) as server:
+        yield Prometheus(server.url)

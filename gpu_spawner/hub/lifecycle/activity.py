@@ -2,15 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.hub import wrappers
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
+from gpu_spawner.telemetry import report
 from gpu_spawner.telemetry.prometheus import Prometheus
 from gpu_spawner.telemetry.reader import Reader
+from gpu_spawner.telemetry.report import Report
 from gpu_spawner.telemetry.use import Use
 
 log = logging.getLogger(__name__)
@@ -23,9 +31,19 @@ _POLLS_PER_TIMEOUT = 20
 class _Polling:
     reader: Reader
     queue: Queue
+    polled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 _polling: _Polling | None = None
+
+
+def is_set_up() -> bool:
+    return _polling is not None
+
+
+def problem() -> str:
+    """For admins: why Prometheus cannot be read."""
+    return _polling.reader.problem if _polling else ""
 
 
 def of(namespace: str, pod_name: str) -> Use | None:
@@ -40,7 +58,7 @@ def of(namespace: str, pod_name: str) -> Use | None:
         if ticket.workload.phase is Phase.WAITING:
             return None
         since = ticket.workload.admitted_at or ticket.workload.created
-        gpus = queue.cluster.settings.gpu_count(ticket.workload.demand)
+        gpus = queue.cluster.settings.gpu_count(queue.cluster.counted(ticket.workload).demand)
     return _polling.reader.of(f"{namespace}/{pod_name}", since, gpus)
 
 
@@ -55,8 +73,14 @@ async def keep_current(queue: Queue, configured: Callable[[str], Any]) -> None:
     reader = Reader(prometheus, configured("prometheus_queries"), look_back=2 * timeout)
     _polling = _Polling(reader, queue)
     interval = max(1, min(timeout / _POLLS_PER_TIMEOUT or _LONGEST_INTERVAL, _LONGEST_INTERVAL))
+    namespace = pod_namespace() or configured("namespace") or queue.cluster.client.namespace
+    await asyncio.gather(_keep_polling(_polling, interval), _keep_reporting(_polling, namespace))
+
+
+async def _keep_polling(polling: _Polling, interval: float) -> None:
     while True:
-        await _poll(reader)
+        await _poll(polling.reader)
+        polling.polled.set()
         await asyncio.sleep(interval)
 
 
@@ -70,3 +94,34 @@ async def _poll(reader: Reader) -> None:
         log.warning("No server is stopped as idle for now. %s", reader.problem)
     elif failed_before and not reader.problem:
         log.info("%s answers again.", reader.prometheus.title)
+
+
+async def _keep_reporting(polling: _Polling, namespace: str) -> None:
+    """Tell `doctor` what we find. This is apart from the polls, which need no API server."""
+    client, hub = polling.queue.cluster.client, wrappers.HUB_LABELS[HUB_LABEL]
+    last, renew_at = None, 0.0
+    while True:
+        await next_change(polling.polled)
+        found = Report.of(polling.reader, _unmeasured(polling.queue))
+        if found == last and time.monotonic() < renew_at:
+            continue
+        try:
+            await report.publish(client, namespace, hub, found)
+        except ApiError as error:
+            if error.transient or error.status == 409:
+                continue
+            log.warning("`gpu-spawner doctor` cannot be told about Prometheus: %s", error.advice)
+        last, renew_at = found, time.monotonic() + report.RENEWED_EVERY
+
+
+def _unmeasured(queue: Queue) -> Iterator[str]:
+    """This hub's running GPU pods whose use is unknown."""
+    gpus = queue.cluster.settings.gpus
+    workloads = (queue.cluster.counted(ticket.workload) for ticket in wrappers.of_this_hub(queue))
+    ours = {(one.namespace, one.name) for one in workloads if gpus(one.demand)}
+    namespaces = {namespace for namespace, _ in ours}
+    for pod in queue.cluster.records(PODS):
+        if pod.namespace in namespaces and pod.phase == "Running" and not pod.terminating:
+            is_ours = (pod.namespace, wrappers.name_for(pod.name)) in ours
+            if is_ours and not of(pod.namespace, pod.name):
+                yield pod.key

@@ -13,7 +13,9 @@ from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.upstream.database import saved_servers
+from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
 from gpu_spawner.queue.overview import Work, overview
 
 T = TypeVar("T")
@@ -41,12 +43,19 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
         left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
         # With no filter such as "!user=", this scope is the right to see everybody's servers.
         sees_all = "read:servers" in self.expanded_scopes
+        holders = [
+            (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
+        ]
         page = await self.render_template(
             "gpu-spawner/gpus.html",
             models=seen.models,
             answering=answering,
             troubled=bool(seen.problem),
-            my_servers=mine(seen.holders),
+            my_servers=[(work, use_of(work)) for work in mine(seen.holders)],
+            holders=holders,
+            measured=activity.is_set_up(),
+            not_measured_because=activity.problem(),
+            held=held_and_busy(holders),
             my_places=[work for work in mine(seen.line) if work.server not in left],
             line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
             in_turns=_in_turns,
