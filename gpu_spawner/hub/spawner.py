@@ -13,7 +13,7 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, startup
 from gpu_spawner.hub.base import IdleWatch, Meanwhile, SpawnerBase
 from gpu_spawner.hub.configured import served_namespaces
-from gpu_spawner.hub.lifecycle import ending
+from gpu_spawner.hub.lifecycle import account, ending
 from gpu_spawner.hub.lifecycle.launch import Launch
 from gpu_spawner.hub.lifecycle.overrides import Overrides, copied
 from gpu_spawner.hub.options import form
@@ -181,4 +181,6 @@ class GPUSpawner(SpawnerBase):
 
     @default("progress_ready_hook")
     def _tell_notices_when_ready(self) -> Callable[["GPUSpawner", Json], Json]:
-        return lambda spawner, event: spawner.progress_events.with_notices(event)
+        return lambda spawner, event: spawner.progress_events.with_notices(
+            account.with_news(spawner, event)
+        )

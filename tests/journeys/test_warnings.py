@@ -1,11 +1,26 @@
-"""A server's account: its warnings, its buttons, and who may use them."""
+"""Warnings before a stop, and the buttons that go with them, as a user meets them."""
 
-from tests.support.account import Tab, request
+import re
+import time
+
+from playwright.sync_api import expect
+
+from tests.support.account import Tab, actions, request
+from tests.support.browser import log_in, record_notifications
 from tests.support.dispatcher import reaches
-from tests.support.manifests import wrapper
+from tests.support.manifests import settings, wrapper
+from tests.support.waiting import eventually
+
+PROFILES = """
+    gpu = {"extra_resource_limits": {"nvidia.com/gpu": "1"}}
+    c.KubeSpawner.profile_list = [
+        {"display_name": "Small", "slug": "small", "default": True},
+        {"display_name": "GPU", "slug": "gpu", "kubespawner_override": gpu},
+    ]
+"""
 
 
-def test_idle_then_warned_then_stopped(cluster, start_hub):
+def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, subtests):
     cluster.add_node("gpu", gpus=1)
     hub = start_hub("""
         c.GPUSpawner.gpu_idle_timeout = 1
@@ -14,13 +29,126 @@ def test_idle_then_warned_then_stopped(cluster, start_hub):
     """)
     hub.start("ada", {"gpu": 1})
     tab = Tab(hub, "ada")
-    assert tab.account()["gpus"]["count"] == 1
-    assert tab.post("keep").status_code == 409
-    cluster.create(wrapper("waiting", gpus=1))
-    first = tab.reaches("warned")
-    print(first)
-    assert tab.post("keep").ok
-    assert tab.post("give-back").json()["next"].startswith("/hub/spawn-pending/ada")
+    notifications = record_notifications(page)
+    log_in(page, hub, "ada")
+    card = page.locator("#gpu-accounts")
+
+    with subtests.test("nobody is warned while nobody waits"):
+        expect(card).to_contain_text("Your server has 1 GPU.")
+        assert actions(tab.account()) == ["give-back"]
+        assert tab.post("keep").status_code == 409
+
+    with subtests.test("the open page warns, and notifies once"):
+        cluster.create(wrapper("first", gpus=1))
+        expect(card).to_contain_text(
+            re.compile(r"someone is waiting.* \(in 9 minutes\)"), timeout=30_000
+        )
+        page.reload()
+        expect(card).to_contain_text("someone is waiting")
+        assert notifications == [tab.account()["warning"]["message"]]
+
+    with subtests.test("it is kept, but only so many times in a row"):
+        page.get_by_role("button", name="Keep it").click()
+        expect(card).to_contain_text("Your server is kept.")
+        warned = tab.reaches("warned")
+        assert actions(warned) == ["give-back"]
+        assert "1 time in a row" in tab.post("keep").json()["message"]
+
+    with subtests.test("the warning and the count survive a restart"):
+        hub.restart(kill=True)
+        after = tab.account()
+        for key in ("warning", "news", "actions", "ending_url"):
+            assert after[key] == warned[key]
+
+    with subtests.test("the warning ends when the waiter leaves"):
+        cluster.delete("AppWrapper", "first")
+        assert tab.reaches("running")["news"] == []
+
+    with subtests.test("work starts the count again"):
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        hub.api("POST", "/users/ada/activity", json={"servers": {"": {"last_activity": now}}})
+        cluster.create(wrapper("second", gpus=1))
+        assert "keep" in actions(tab.reaches("warned"))
+
+    with subtests.test("giving the GPU back restarts the server, and the choice is remembered"):
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("button", name="Give back the GPU").click()
+        page.wait_for_url("**/user/ada/**")
+        reaches(cluster, "second", running=1)
+        assert tab.account()["gpus"] is None
+        assert tab.post("give-back").status_code == 409
+        assert "started again" in request(hub, warned["ending_url"]).json()["message"]
+        hub.stop("ada")
+        page.goto(f"{hub.url}/hub/spawn")
+        expect(page.get_by_label("GPUs")).to_have_value("1")
+
+    with subtests.test("the progress page notifies of a start that came after a wait"):
+        page.get_by_role("button", name="Start", exact=True).click()
+        assert tab.reaches("waiting")
+        expect(page.locator("#progress-message")).to_contain_text("1st in line", timeout=30_000)
+        cluster.delete("AppWrapper", "second")
+        page.wait_for_url("**/user/ada/**")
+        assert notifications[-1] == "Your wait is over, and your server has started."
+
+
+def test_those_in_the_way_stop_together_and_are_told_why(cluster, start_hub):
+    cluster.add_node("gpu", gpus=2)
+    hub = start_hub("""
+        c.GPUSpawner.gpu_idle_timeout = 1
+        c.GPUSpawner.gpu_idle_warning = 1
+        c.Spawner.pre_spawn_hook = lambda spawner: setattr(
+            spawner, "gpu_idle_warning", 6 if spawner.user.name == "bo" else 1
+        )
+    """)
+    for user in ("ada", "bo"):
+        hub.start(user, {"gpu": 1})
+    ada, bo = Tab(hub, "ada"), Tab(hub, "bo")
+    cluster.create(wrapper("waiting", gpus=2))
+    link, last = ada.reaches("warned")["ending_url"], bo.reaches("warned")["warning"]["at"]
+    # Stopping ada alone would start nobody, and bo might yet keep his.
+    eventually(lambda: ada.account()["warning"]["at"] == last)
+    eventually(lambda: request(hub, link).json()["state"] == "ended")
+    assert time.time() >= last
+    assert "someone was waiting for its GPU" in request(hub, link).json()["message"]
     reaches(cluster, "waiting", running=1)
-    assert Tab(hub, "ada").account()["gpus"] is None
-    assert "started again" in request(hub, first["ending_url"]).json()["message"]
+
+
+def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
+    cluster.add_node("gpu", gpus=2)
+    cluster.create(settings(teamTimeLimits="brief: 8s"))
+    hub = start_either_hub(f"""{PROFILES}
+    c.JupyterHub.allow_named_servers = True
+    c.GPUSpawner.teams = lambda spawner: ["brief"] if spawner.user.name == "bo" else []
+    c.Authenticator.allowed_users = {{"cy"}}
+    c.JupyterHub.load_roles = [{{"name": "guest", "scopes": ["access:servers"], "users": ["cy"]}}]
+    """)
+    log_in(page, hub, "bo")
+    hub.start("ada", {"profile": "gpu"}, "lab")
+    hub.start("bo", {"profile": "gpu"})
+    ada, bo = Tab(hub, "ada", "lab"), Tab(hub, "bo")
+
+    with subtests.test("a time limit is warned of, and the open page says why it stopped"):
+        page.reload()
+        warned = bo.reaches("warned")
+        assert warned["warning"]["cause"] == "time-limit"
+        assert warned["warning"]["at"] == warned["ends_at"]
+        expect(page.locator("#gpu-accounts")).to_contain_text(
+            "was stopped. It reached its time", timeout=30_000
+        )
+        expect(page.locator("#stop")).to_have_count(0)
+
+    with subtests.test("a guest sees the account, but has no buttons"):
+        guest = Tab(hub, "ada", "lab", caller="cy")
+        assert (guest.account()["gpus"]["count"], guest.account()["actions"]) == (1, [])
+        assert {guest.post(name).status_code for name in ("keep", "give-back", "leave")} == {403}
+
+    with subtests.test("only the signed address answers without a token"):
+        link = ada.account()["ending_url"]
+        assert request(hub, link).json().keys() == {"state", "message"}
+        assert request(hub, link).headers["Access-Control-Allow-Origin"] == "*"
+        assert request(hub, link.replace("/ada/lab", "/bo")).status_code == 404
+        assert request(hub, "/hub/api/gpu/server/ada/lab").status_code == 403
+
+    with subtests.test("a GPU that came with a profile can be given back"):
+        assert ada.post("give-back").json()["next"] == "/hub/spawn-pending/ada/lab"
+        assert ada.reaches("running")["gpus"] is None

@@ -47,3 +47,22 @@ def log_in(page: Page, hub: HubDriver, user: str, to: str = "/hub/home") -> None
     page.fill("#password_input", hub.password)
     page.click("#login_submit")
     page.wait_for_url(lambda url: "/hub/login" not in url)
+
+
+def record_notifications(page: Page) -> list[str]:
+    """Allow notifications, and return a list that grows by the text of each one that is raised."""
+    raised: list[str] = []
+    page.context.grant_permissions(["notifications"])
+    # A console message, unlike a call to Python, is delivered even if the page is then left.
+    page.context.on(
+        "console", lambda said: raised.append(said.text) if said.type == "debug" else None
+    )
+    page.context.add_init_script("""
+        window.Notification = class extends Notification {
+            constructor(title, options) {
+                super(title, options);
+                console.debug(options.body);
+            }
+        };
+    """)
+    return raised

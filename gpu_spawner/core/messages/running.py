@@ -25,6 +25,10 @@ GIVEN_BACK = "Thank you. Your server is restarting without a GPU."
 ONLY_WITH_GPUS = "Thank you. Your server has stopped, because this hub offers none without a GPU."
 
 
+def has_gpus(count: int) -> str:
+    return f"Your server has {plural(count, 'GPU')}."
+
+
 def started(gpus_given: str) -> str:
     return f"Your wait is over, and your server has started. {gpus_given}".strip()
 

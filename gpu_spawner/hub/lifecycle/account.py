@@ -5,8 +5,11 @@ It is made from caches alone, so asking for it often costs the cluster nothing.
 
 import time
 
+import msgspec
+
 from gpu_spawner.core.messages import meanwhile, running, users
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
@@ -28,6 +31,7 @@ from gpu_spawner.hub.lifecycle.account_records import (
     Place,
     ServerState,
 )
+from gpu_spawner.hub.templating import TEMPLATES
 from gpu_spawner.queue import Queue, State
 from gpu_spawner.queue.backends.base import Ticket
 
@@ -74,6 +78,14 @@ def start_news(spawner: SpawnerBase) -> list[News]:
     return [News(f"started:{spawner.run_id}", "started", running.started(spawner.gpus_given))]
 
 
+def with_news(spawner: SpawnerBase, ready: Json) -> Json:
+    """The hub's "ready" event, with a script that has the progress page announce the start."""
+    if not (news := start_news(spawner)):
+        return ready
+    script = TEMPLATES.get_template("news.html").render(news=msgspec.to_builtins(news))
+    return ready | {"html_message": ready["html_message"] + script}
+
+
 async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> None:
     progress = await ticket.backend.progress(ticket)
     words = [progress.notice, progress.position and users.in_line(progress.position)]
@@ -89,6 +101,8 @@ def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queu
     account.gpus = gpus_given.held(spawner, admitted, queue.cluster)
     if account.gpus and (use := activity.of(spawner.namespace, spawner.pod_name)):
         account.use = GpuUse(use.busy, use.memory_used, use.memory_total)
+    if account.gpus and not spawner.gpus_given:
+        account.message = running.has_gpus(account.gpus.count)
     account.ends_at = stop_warning.ends_at(spawner, admitted)
     account.news += start_news(spawner)
     if found := stop_warning.first(spawner, admitted, queue.cluster.settings, account.now):

@@ -1,4 +1,7 @@
-"""On the hub's home page: a user's GPUs, when their servers end, and why one was stopped."""
+"""On the hub's home page: a user's GPUs, when their servers end, and why one was stopped.
+
+These are the words that the page is made with. `home.js` replaces them with each server's account.
+"""
 
 from html import escape
 from typing import Any
@@ -21,7 +24,8 @@ def install(hub: HubApp) -> None:
         # the slot, we must repeat that announcement in it.
         site = own or (general if ours else None)
         site = site(user) if callable(site) else site
-        return "<br>".join(filter(None, [site, *map(escape, ours)])) or None
+        lines = "<br>".join(map(escape, ours))
+        return f'{site or ""}<div id="gpu-accounts">{lines}</div>' if ours else site or None
 
     hub.set_template_variable(_SLOT, announcement)
 

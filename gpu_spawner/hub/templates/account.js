@@ -1,0 +1,85 @@
+// Following a server's account, for any of the hub's pages. A page's own script comes after this.
+
+const POLL_MS = 3000;
+const POLL_STOPPED_MS = 10000;
+const PATIENCE_MS = 20000;
+// The JupyterLab extension keeps the same record, so news is told once however many tabs are open.
+const TOLD = "gpu-spawner-told";
+const REMEMBERED = 50;
+const NO_ANSWER = "The hub is not answering.";
+
+const headers = { "X-XSRFToken": window.jhdata.xsrf_token };
+const isActive = ({ state }) => state !== "stopped" && state !== "ended";
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// Calls `show` with each account, or with null while there is no answer. Returns a function that
+// asks at once. It goes on in a hidden tab, which is where notifications matter.
+function follow(user, server, show) {
+  const path = [user, server].map(encodeURIComponent).join("/");
+  const url = `${window.jhdata.base_url}api/gpu/server/${path}`;
+  let timer;
+  let latest = 0;
+  async function ask() {
+    clearTimeout(timer);
+    const turn = ++latest;
+    const account = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) })
+      .then((response) => (response.ok ? response.json() : null))
+      .catch(() => null);
+    if (turn !== latest) return;
+    timer = setTimeout(ask, account && isActive(account) ? POLL_MS : POLL_STOPPED_MS);
+    show(account);
+    if (account) announce(account.news);
+  }
+  document.addEventListener("visibilitychange", () => document.hidden || ask());
+  ask();
+  return ask;
+}
+
+// Carries out an action, and returns what to tell the user.
+async function press({ url, confirm: question }) {
+  if (question && !confirm(question)) return "";
+  const response = await fetch(url, { method: "POST", headers }).catch(() => null);
+  const { message = "", next } = (await response?.json().catch(() => null)) ?? {};
+  if (next) location.assign(next);
+  return message || (response?.ok ? "" : `${NO_ANSWER} Try again.`);
+}
+
+// Such as "14:05 (in 4 minutes)", in the browser's zone. `now` is the hub's, whose clock counts.
+function when(at, now) {
+  const [then, left] = [new Date(at * 1000), at - now];
+  const today = then.toDateString() === new Date(now * 1000).toDateString();
+  const day = today ? {} : { weekday: "short", day: "numeric", month: "short" };
+  const time = then.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
+  const units = Object.entries({ day: 86400, hour: 3600, minute: 60 });
+  const [unit, length] = units.find(([, length]) => left >= 2 * length) ?? ["second", 1];
+  const relative = new Intl.RelativeTimeFormat("en").format(Math.floor(left / length), unit);
+  return `${time} (${left < 1 ? "any moment now" : relative})`;
+}
+
+function announce(news) {
+  // A page that is not served over HTTPS may have no such API.
+  if (window.Notification?.permission !== "granted") return;
+  for (const { id, message } of news) {
+    const told = JSON.parse(localStorage.getItem(TOLD) ?? "[]");
+    if (told.includes(id)) continue;
+    localStorage.setItem(TOLD, JSON.stringify([...told, id].slice(-REMEMBERED)));
+    // Two tabs may get here at once. The browser shows one notification for each tag.
+    new Notification("JupyterHub", { body: message, tag: id }).onclick = () => window.focus();
+  }
+}
+
+// The browser asks for its permission only after a click on this. Call `offer` to show it.
+function notifyButton() {
+  const button = element("button", { className: "btn btn-link", hidden: true }, "Notify me");
+  button.title = "Get a notification when your turn comes, and before your server is stopped";
+  button.offer = (wanted) => {
+    button.hidden = !(wanted && window.Notification?.permission === "default");
+  };
+  button.onclick = () => Notification.requestPermission().then(() => button.offer(true));
+  return button;
+}

@@ -1,0 +1,98 @@
+// Each server's account, in the home page's announcement.
+
+const CAUTIOUS = ["give-back", "leave"];
+
+const banner =
+  document.querySelector(".announcement") ??
+  element("div", { className: "container text-center announcement alert alert-warning" });
+const cards = document.getElementById("gpu-accounts") ?? element("div", { id: "gpu-accounts" });
+
+function describeUse({ busy, memory_used: used, memory_total: total }) {
+  const gigabytes = (bytes) => Number((bytes / 2 ** 30).toFixed(1));
+  const memory = total ? `, with ${gigabytes(used)} of ${gigabytes(total)} GB in use` : "";
+  return `The GPU is ${Math.round(100 * busy)}% busy${memory}.`;
+}
+
+// What is worth saying. The hub's own buttons already show whether a server runs.
+function sentences({ state, message, now, gpus, use, ends_at, warning, place }) {
+  const plain = state === "stopped" || (state === "running" && !gpus) || state === "starting";
+  return [
+    ends_at &&
+      warning?.cause !== "time-limit" &&
+      `Your server reaches its time limit, and stops, at ${when(ends_at, now)}.`,
+    !plain && message,
+    warning && `It stops at ${when(warning.at, now)}.`,
+    use && describeUse(use),
+    place && place.message !== message && place.message,
+    place?.turn_until && `Your turn is held until ${when(place.turn_until, now)}.`,
+    place?.starts_by && `Your turn comes by ${when(place.starts_by, now)} at the latest.`,
+  ].filter(Boolean);
+}
+
+// The hub's own buttons are as they were when the page was made.
+function buttonsDisagree(server, account) {
+  const stop = document.getElementById(server ? `stop-${server}` : "stop");
+  return Boolean(stop?.offsetParent) !== isActive(account);
+}
+
+function addCard(server) {
+  const words = element("p", { className: "mb-0" });
+  const answer = element("p", { className: "mb-0 fw-bold", role: "status" });
+  const [buttons, notify] = [element("span"), notifyButton()];
+  const card = element("section", { hidden: true }, words, answer, buttons, notify);
+  card.ariaLabel = server ? `Server ${server}` : "Your server";
+  card.dataset.server = server;
+  let shown;
+
+  function button(action) {
+    const style = CAUTIOUS.includes(action.name) ? "btn-secondary" : "btn-primary";
+    const made = element("button", { className: `btn ${style} mx-1 mt-2` }, action.label);
+    made.onclick = async () => {
+      made.disabled = true;
+      const told = await press(action);
+      made.disabled = false;
+      await refresh();
+      answer.textContent = told;
+    };
+    return made;
+  }
+
+  function show(account) {
+    if (!account) {
+      answer.textContent = NO_ANSWER;
+      return;
+    }
+    const flipped = shown && isActive(shown) !== isActive(account);
+    if (flipped && buttonsDisagree(server, account)) location.reload();
+    if (shown?.state !== account.state || answer.textContent === NO_ANSWER) answer.textContent = "";
+    const text = sentences(account).join(" ");
+    words.textContent = server ? `${server}: ${text}` : text;
+    // Replacing a button would take it from under a pointer, or from a keyboard user.
+    if (JSON.stringify(shown?.actions) !== JSON.stringify(account.actions)) {
+      buttons.replaceChildren(...account.actions.map(button));
+    }
+    const urgency = account.warning ? "danger" : account.place?.turn_until && "success";
+    card.className = urgency ? `alert alert-${urgency} my-2` : "my-1";
+    card.dataset.state = account.state;
+    card.hidden = !text;
+    // A screen reader is told of a warning once, and not at each step of its countdown.
+    card.role = urgency ? "alert" : null;
+    card.ariaLive = shown?.state === account.state ? "off" : null;
+    notify.offer(account.gpus || account.place);
+    shown = account;
+    layOut();
+  }
+
+  const refresh = follow(USER, server, show);
+  return card;
+}
+
+function layOut() {
+  if (!cards.contains(live[0])) cards.replaceChildren(...live);
+  if (!cards.isConnected) banner.append(cards);
+  if (!banner.isConnected) document.querySelector("nav")?.after(banner);
+  banner.hidden = !siteAnnounces && live.every((card) => card.hidden);
+}
+
+const siteAnnounces = [...banner.childNodes].some((node) => node !== cards);
+const live = SERVERS.map(addCard);
