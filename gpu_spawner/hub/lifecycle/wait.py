@@ -21,6 +21,7 @@ from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
 
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
+_WAITS = {outcome.value for outcome in Outcome if outcome.waits} | {Outcome.NEEDS_SCALE_UP.value}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
 # A request is new until the queue has given a reason for it to wait, or for this many seconds.
@@ -71,7 +72,8 @@ class Wait:
                 self._refused = None
                 grace.reschedule(None)
                 if progress.reason:
-                    self._new_until, self._had_to_wait = 0, True
+                    self._new_until = 0
+                self._had_to_wait |= progress.reason in _WAITS
                 if progress.reason in _MACHINE_MAY_START:
                     self._allow_for_a_machine(limit)
                 self._tell(self._words(progress, limit), progress)
