@@ -2,8 +2,8 @@ repos:
   - repo: local
     hooks:
       - id: lint
-        name: ruff, mypy and the import contracts
+        name: style, types and the import contracts
         entry: make lint
         language: system
-        types: [python]
+        types_or: [python, ts, css]
         pass_filenames: false

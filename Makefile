@@ -1,31 +1,44 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Runs a command with the demo's own Node.js, from conda-forge, on its PATH.
+WITH_NODE := $(BIN)/python -m gpu_spawner.demo.with_programs
+LAB_PACKAGES := lab/node_modules/.package-lock.json
+LAB_WHEEL := dist/gpu_spawner_lab-*.whl
 
-.PHONY: help demo test soak lint bench
+.PHONY: help demo lab test soak lint bench
 .DELETE_ON_ERROR:
 
 help:
 	@echo 'make demo   run a hub on a local Kubernetes with made-up GPUs (ARGS="--port 8001")'
+	@echo 'make lab    build the JupyterLab extension as a wheel in dist/'
 	@echo 'make test   run the tests (ARGS="-k quota")'
 	@echo 'make soak   run the slow tests of faults, crowds, upgrades, alerts and images'
 	@echo 'make lint   check style, types and the import contracts'
 	@echo 'make bench  measure each part beside its floor or peer (ARGS="dispatch hub")'
 
 demo: $(VENV)/.installed-demo
+	@$(MAKE) --silent $(VENV)/.installed-lab || \
+		echo 'The JupyterLab extension could not be built, so the demo runs without it.' >&2
 	@exec $(BIN)/gpu-spawner demo $(ARGS)
 
-test: $(VENV)/.installed-test
+lab: $(LAB_PACKAGES)
+	@echo 'Building the JupyterLab extension into dist/'
+	@rm -rf lab/labextension $(LAB_WHEEL)
+	@$(WITH_NODE) $(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir dist ./lab
+
+test: $(VENV)/.installed-test $(VENV)/.installed-lab
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 soak: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses 2 tests/soak $(ARGS)
 
-lint: $(VENV)/.installed-test
+lint: $(VENV)/.installed-test $(LAB_PACKAGES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(WITH_NODE) npm --prefix lab run --silent lint
 
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -40,6 +53,16 @@ $(VENV)/.installed-test: setup.cfg | $(BIN)/pip
 	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade \
 		--target $(VENV)/jupyterhub5 'jupyterhub<6'
 	@touch $@ $(VENV)/.installed-demo
+
+$(LAB_PACKAGES): lab/package-lock.json | $(VENV)/.installed-demo
+	@echo 'Downloading the tools that build the JupyterLab extension'
+	@$(WITH_NODE) npm --prefix lab ci --loglevel=error
+
+# The demo and the tests install the same wheel as a user's image does.
+$(VENV)/.installed-lab: $(LAB_PACKAGES) $(wildcard lab/src/* lab/*.json lab/*.toml)
+	@$(MAKE) --silent lab
+	@$(BIN)/pip install --quiet --disable-pip-version-check --force-reinstall $(LAB_WHEEL)
+	@touch $@
 
 # Debian ships Python without ensurepip. The system's pip can then put pip in the environment.
 $(BIN)/pip:

@@ -1,0 +1,44 @@
+/** What the hub says of one server. Times are seconds since the epoch, by the hub's clock. */
+
+export type State =
+  "stopped" | "waiting" | "starting" | "running" | "warned" | "stopping" | "ended";
+
+/** All that the hub tells a tab whose token it has revoked. */
+export interface Ending {
+  state: State;
+  message: string;
+}
+
+export interface Account extends Ending {
+  now: number;
+  gpus: { count: number; model: string } | null;
+  use: { busy: number; memory_used: number | null; memory_total: number | null } | null;
+  ends_at: number | null;
+  warning: { cause: string; at: number; message: string } | null;
+  place: {
+    position: number | null;
+    starts_by: number | null;
+    turn_until: number | null;
+    message: string;
+  } | null;
+  news: News[];
+  actions: Action[];
+  ending_url: string;
+}
+
+export interface News {
+  id: string;
+  kind: string;
+  message: string;
+}
+
+export interface Action {
+  name: string;
+  label: string;
+  url: string;
+  confirm: string | null;
+}
+
+export function isOver({ state }: Ending): boolean {
+  return state === "stopped" || state === "ended";
+}

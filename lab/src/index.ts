@@ -1,0 +1,67 @@
+/** The plugin: it puts the parts together, and gives them a place in the application. */
+
+import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ICommandPalette } from "@jupyterlab/apputils";
+import { IDocumentManager } from "@jupyterlab/docmanager";
+import { IStatusBar } from "@jupyterlab/statusbar";
+import { Widget } from "@lumino/widgets";
+import { Documents } from "./documents";
+import { Hub } from "./hub";
+import { Presenter } from "./presenter";
+import { Watch } from "./watch";
+
+const ID = "gpu-spawner-lab:plugin";
+const TOGGLE = "gpu-spawner:toggle-details";
+
+function activate(
+  app: JupyterFrontEnd,
+  manager: IDocumentManager,
+  statusBar: IStatusBar | null,
+  palette: ICommandPalette | null,
+): void {
+  const hub = Hub.ofThisPage();
+  if (!hub) return;
+
+  const watch = new Watch(hub);
+  const documents = new Documents(app.shell, manager, hub.server);
+  const presenter = new Presenter(hub, watch, documents);
+  const { status, card } = presenter;
+
+  if (statusBar) {
+    // The bar shows and hides its items itself, as `isActive` tells it to.
+    statusBar.registerStatusItem(ID, {
+      item: status,
+      align: "right",
+      isActive: () => presenter.hasSomethingToShow,
+      activeStateChanged: presenter.changed,
+    });
+  } else {
+    // Notebook 7 has no status bar.
+    app.shell.add(status, "top", { rank: 10_001 });
+    card.addClass("gpu-card-top");
+  }
+  Widget.attach(card, document.body);
+
+  app.commands.addCommand(TOGGLE, {
+    label: "Show or Hide GPU Details",
+    isVisible: () => presenter.hasSomethingToShow,
+    execute: () => presenter.toggle(),
+  });
+  palette?.addItem({ command: TOGGLE, category: "Hub" });
+
+  app.serviceManager.connectionFailure.connect(() => watch.refresh());
+  document.addEventListener("visibilitychange", () => {
+    if (!document.hidden) watch.refresh();
+  });
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: ID,
+  description: "Shows the server's GPU, and warns before gpu-spawner stops the server.",
+  autoStart: true,
+  requires: [IDocumentManager],
+  optional: [IStatusBar, ICommandPalette],
+  activate,
+};
+
+export default plugin;

@@ -1,0 +1,83 @@
+/** An account's figures and times as text. Every reason is in the hub's own words. */
+
+import type { Account } from "./account";
+
+const GIB = 2 ** 30;
+
+/** The status bar's text, such as "T4 · 42% · 3 h 20 min left". */
+export function summary(account: Account): string {
+  const { gpus, use, warning, place, ends_at, now } = account;
+  const parts = [];
+  if (gpus) parts.push(gpuName(gpus));
+  if (use) parts.push(percent(use.busy));
+  if (place?.turn_until) {
+    parts.push(`Your GPU is held for ${span(place.turn_until - now)}`);
+  } else if (place) {
+    parts.push(place.position ? `No. ${place.position} in line for a GPU` : "Waiting for a GPU");
+  }
+  if (warning) {
+    parts.push(`stops in ${span(warning.at - now)}`);
+  } else if (ends_at) {
+    parts.push(`${span(ends_at - now)} left`);
+  }
+  return parts.join(" · ");
+}
+
+export function heading({ warning, place, gpus }: Account): string {
+  if (warning) return "Your server is about to stop";
+  if (place) return place.turn_until ? "It is your turn for a GPU" : "Waiting for a GPU";
+  return gpus ? "Your GPU" : "Your server";
+}
+
+export function explanation({ warning, place, message }: Account): string {
+  return warning?.message ?? place?.message ?? message;
+}
+
+/** Pairs of a term and its value. */
+export function facts({ gpus, use, warning, place, ends_at, now }: Account): [string, string][] {
+  const rows: [string, string][] = [];
+  if (warning) rows.push(["Stops", when(warning.at - now)]);
+  if (ends_at && warning?.cause !== "time-limit") rows.push(["Time limit", when(ends_at - now)]);
+  if (place?.turn_until) {
+    rows.push(["Your turn ends", when(place.turn_until - now)]);
+  } else if (place?.starts_by) {
+    rows.push(["Your turn, at the latest", when(place.starts_by - now)]);
+  }
+  if (gpus) rows.push(["GPU", gpuName(gpus)]);
+  if (use) rows.push(["Busy", percent(use.busy)]);
+  if (use && use.memory_used !== null) {
+    const total = use.memory_total ? ` of ${(use.memory_total / GIB).toFixed(1)}` : "";
+    rows.push(["GPU memory", `${(use.memory_used / GIB).toFixed(1)}${total} GiB`]);
+  }
+  return rows;
+}
+
+function gpuName({ count, model }: NonNullable<Account["gpus"]>): string {
+  return `${count} × ${model || "GPU"}`;
+}
+
+function percent(fraction: number): string {
+  return `${Math.round(fraction * 100)}%`;
+}
+
+/** Rounded down, so that it never promises time that is not there. */
+function span(seconds: number): string {
+  const minutes = Math.floor(seconds / 60);
+  const hours = Math.floor(minutes / 60);
+  if (minutes < 1) return "under a minute";
+  if (hours < 1) return `${minutes} min`;
+  if (hours >= 48) return `${Math.floor(hours / 24)} days`;
+  return minutes % 60 ? `${hours} h ${minutes % 60} min` : `${hours} h`;
+}
+
+/** It counts from the browser's clock, which the user reads, and which may differ from the hub's. */
+function when(seconds: number): string {
+  const moment = new Date(Date.now() + seconds * 1000);
+  const today = moment.toDateString() === new Date().toDateString();
+  const clock = moment.toLocaleString(undefined, {
+    ...(today ? {} : { month: "short", day: "numeric" }),
+    hour: "numeric",
+    minute: "2-digit",
+  });
+  return `in ${span(seconds)} (${clock})`;
+}

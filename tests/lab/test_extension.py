@@ -1,0 +1,66 @@
+"""The JupyterLab extension, in Chromium against a real hub. tests/soak has its slower journeys."""
+
+from playwright.sync_api import expect
+
+from tests.support.dispatcher import reaches
+from tests.support.lab import LabTab, needs_extension, read, shows, write
+from tests.support.manifests import model, settings, wrapper
+from tests.support.waiting import eventually
+
+pytestmark = needs_extension
+
+
+def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, browser):
+    cluster.add_node("gpu", gpus=1, labels=model("Tesla-T4"))
+    cluster.create(settings(timeLimit="8h"))
+    hub = start_hub(
+        """
+        c.GPUSpawner.gpu_idle_timeout = 1
+        c.GPUSpawner.gpu_idle_warning = 600
+        c.GPUSpawner.gpu_idle_keeps = 1
+        """,
+        lab=True,
+    )
+    hub.start("ada", {"gpu": 1})
+    url = hub.wait_until_ready("ada")["url"]
+    write(hub, url, "lab.txt")
+    write(hub, url, "notebook.txt")
+    window = browser.new_context()
+    lab, notebook = LabTab(window.new_page()), LabTab(window.new_page())
+    lab.open(hub, "ada", f"{url}lab/tree/lab.txt")
+    notebook.page.goto(f"{hub.url}{url}edit/notebook.txt")
+    shows(lab.status, "T4 · 7 h 5")
+    shows(notebook.status, "T4 · 7 h 5")
+    lab.status.click()
+    lab.button("Notify me").click()
+    lab.button("Close").click()
+
+    lab.type("typed before the warning")
+    cluster.create(wrapper("waiting", gpus=1))
+    shows(lab.card, "someone is waiting")
+    shows(lab.status, "stops in")
+    expect(lab.page.locator(".cm-content")).to_be_focused()
+    eventually(lambda: read(hub, url, "lab.txt") == "typed before the warning")
+    [told] = lab.notifications()
+    assert "someone is waiting" in told
+
+    lab.button("Keep it").click()
+    shows(lab.card, "you cannot keep it again")
+    expect(lab.button("Keep it")).to_be_hidden()
+
+    lab.button("Give back the GPU").click()
+    lab.page.keyboard.press("Enter")
+    expect(lab.dialog).to_be_hidden()
+    assert hub.server("ada")["ready"]
+
+    notebook.type("typed in another tab")
+    lab.type("typed at the last moment")
+    lab.button("Give back the GPU").click()
+    lab.answer("Give back the GPU")
+    reaches(cluster, "waiting", running=1)
+    shows(notebook.dialog, "Your server has stopped")
+    lab.page.wait_for_url("**/hub/spawn-pending/**", wait_until="commit")
+    window.close()
+    hub.wait_until_ready("ada")
+    assert read(hub, url, "lab.txt") == "typed at the last moment"
+    assert read(hub, url, "notebook.txt") == "typed in another tab"

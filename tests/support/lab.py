@@ -1,0 +1,72 @@
+"""JupyterLab and Notebook 7 in a browser, with the extension from lab/."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Locator, Page, expect
+
+from tests.support.browser import log_in
+from tests.support.hub import HubDriver
+
+#: In milliseconds. A small, busy machine is slow to start JupyterLab.
+PATIENCE = 120_000
+_INSTALLED = Path(sys.prefix, "share/jupyter/labextensions/gpu-spawner-lab")
+# A browser's notifications cannot be read back, so the page keeps a list of those that it raised.
+_RECORD_NOTIFICATIONS = """
+    window.raised = [];
+    window.Notification = class {
+        static permission = localStorage.permission ?? "default";
+        static async requestPermission() { this.permission = localStorage.permission = "granted"; }
+        constructor(title, { body }) { raised.push(body); }
+    };
+"""
+
+# Under CI a skip would hide a broken build.
+needs_extension = pytest.mark.skipif(
+    not _INSTALLED.exists() and os.environ.get("CI") != "true",
+    reason="needs the JupyterLab extension, which `make test` builds and installs",
+)
+
+
+class LabTab:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.status = page.locator("#gpu-status")
+        self.card = page.get_by_role("region", name="GPU")
+        self.dialog = page.locator(".jp-Dialog")
+        self._editor = page.locator(".jp-FileEditor .cm-content")
+        page.set_default_timeout(PATIENCE)
+        page.add_init_script(_RECORD_NOTIFICATIONS)
+
+    def open(self, hub: HubDriver, user: str, path: str) -> None:
+        """Log in, and wait until the text file at this address can be edited."""
+        log_in(self.page, hub, user, to=path)
+        self._editor.wait_for()
+
+    def type(self, text: str) -> None:
+        self._editor.fill(text)
+
+    def button(self, label: str) -> Locator:
+        return self.card.get_by_role("button", name=label)
+
+    def answer(self, label: str) -> None:
+        self.dialog.get_by_role("button", name=label).click()
+
+    def notifications(self) -> list[str]:
+        return self.page.evaluate("raised")
+
+
+def shows(part: Locator, text: str) -> None:
+    __tracebackhide__ = True
+    expect(part.filter(visible=True)).to_contain_text(text, timeout=PATIENCE)
+
+
+def write(hub: HubDriver, server_url: str, name: str, text: str = "") -> None:
+    content = {"type": "file", "format": "text", "content": text}
+    hub.request("PUT", f"{server_url}api/contents/{name}", json=content).raise_for_status()
+
+
+def read(hub: HubDriver, server_url: str, name: str) -> str:
+    return hub.request("GET", f"{server_url}api/contents/{name}").json()["content"]
