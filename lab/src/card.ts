@@ -7,6 +7,8 @@ import { Signal } from "@lumino/signaling";
 import { Widget } from "@lumino/widgets";
 import type { Action } from "./account";
 
+const GIVES_UP = new Set(["give-back", "leave"]);
+
 export interface Content {
   heading: string;
   explanation: string;
@@ -75,7 +77,7 @@ export class Card extends Widget {
   }
 
   private buttonFor(action: Action): HTMLButtonElement {
-    const look = action.confirm && action.name !== "switch" ? "jp-mod-reject" : "jp-mod-accept";
+    const look = GIVES_UP.has(action.name) ? "jp-mod-reject" : "jp-mod-accept";
     const node = button(action.label, `jp-mod-styled ${look}`);
     node.onclick = () => this.chosen.emit(action);
     return node;

@@ -2,14 +2,14 @@
 
 import { Signal } from "@lumino/signaling";
 import { Widget } from "@lumino/widgets";
-import type { Account, Action, Ending } from "./account";
+import type { Action, Ending } from "./account";
 import { perform } from "./actions";
 import { Card } from "./card";
 import { tellEnding } from "./dialogs";
 import type { Documents } from "./documents";
 import type { Hub } from "./hub";
 import { announce, canAsk } from "./notifications";
-import type { Watch } from "./watch";
+import type { Reading, Watch } from "./watch";
 import * as words from "./words";
 
 // Edits made during a warning are saved too. A hidden tab's timers may run only once a minute.
@@ -24,6 +24,7 @@ export class Presenter {
 
   /** What the card last opened for. If the user closes it, it stays closed until this changes. */
   private occasion = "";
+  private hadPlace = false;
   private acting: Promise<boolean> = Promise.resolve(false);
 
   constructor(
@@ -40,7 +41,7 @@ export class Presenter {
     this.card.chosen.connect((_, action) => {
       this.acting = this.act(action);
     });
-    watch.changed.connect((_, account) => this.show(account));
+    watch.changed.connect((_, reading) => this.show(reading));
     watch.ended.connect((_, ending) => void this.end(ending));
   }
 
@@ -49,12 +50,14 @@ export class Presenter {
     this.card.node.focus();
   }
 
-  private show(account: Account): void {
+  private show({ account, stale }: Reading): void {
     const { warning, place, now } = account;
-    const { stale } = this.watch;
     const occasion = warning?.cause ?? (place?.turn_until ? "turn" : "");
     const isNew = occasion !== this.occasion;
+    // The status goes with the place, so only the card can say why it was lost.
+    const lostPlace = this.hadPlace && !place && account.state === "running";
     this.occasion = occasion;
+    this.hadPlace = Boolean(place);
 
     const summary = words.summary(account);
     this.setStatus(summary && stale ? `${summary} (out of date)` : summary, Boolean(occasion));
@@ -66,11 +69,11 @@ export class Presenter {
       urgent: Boolean(occasion),
     });
     this.card.notifyButton.hidden = !canAsk();
-    if (isNew && occasion) {
+    if ((isNew && occasion) || lostPlace) {
       this.card.say("");
       this.card.show();
     }
-    if (warning && (isNew || stale || warning.at - now < LAST_SECONDS)) {
+    if (warning && (isNew || warning.at - now < LAST_SECONDS)) {
       void this.documents.autosave();
     }
     announce(account.news);

@@ -8,13 +8,17 @@ import { type Hub, HubError } from "./hub";
 const OFTEN_MS = 5_000;
 const SELDOM_MS = 30_000;
 
+export interface Reading {
+  account: Account;
+  /** The hub is not answering, so this is its last account, with the clock moved on. */
+  stale: boolean;
+}
+
 export class Watch {
-  readonly changed = new Signal<this, Account>(this);
+  readonly changed = new Signal<this, Reading>(this);
   readonly ended = new Signal<this, Ending>(this);
-  /** The last that the hub gave. */
-  account: Account | null = null;
-  /** Whether the hub has failed to answer since then. */
-  stale = false;
+
+  private last: { account: Account; at: number } | null = null;
 
   // A warning matters most to a tab that nobody is looking at, so it never stands by.
   private readonly poll = new Poll({
@@ -39,30 +43,31 @@ export class Watch {
     if (isOver(account)) {
       return this.end(account);
     }
-    this.account = account;
-    this.stale = false;
-    const interval =
-      account.gpus || account.place || account.ends_at || account.warning ? OFTEN_MS : SELDOM_MS;
+    this.last = { account, at: Date.now() };
+    const { state, gpus, place, ends_at } = account;
+    const interval = state !== "running" || gpus || place || ends_at ? OFTEN_MS : SELDOM_MS;
     this.poll.frequency = { ...this.poll.frequency, interval };
-    this.changed.emit(account);
+    this.changed.emit({ account, stale: false });
   }
 
   /** Find out why the account cannot be read. This throws if the poll should back off. */
   private async explain(error: unknown): Promise<void> {
-    if (!this.account) {
+    if (!this.last) {
       if (error instanceof HubError && error.status === 404) {
         // This hub has another spawner.
         return this.poll.dispose();
       }
       throw error;
     }
+    const { account, at } = this.last;
     // The hub revokes this tab's token when the server stops.
-    const ending = await this.hub.ending(this.account.ending_url).catch(() => null);
+    const ending = await this.hub.ending(account.ending_url).catch(() => null);
     if (ending && isOver(ending)) {
       return this.end(ending);
     }
-    this.stale = true;
-    this.changed.emit(this.account);
+    const now = account.now + (Date.now() - at) / 1000;
+    const stale = ending?.state !== "stopping";
+    this.changed.emit({ account: { ...account, ...(stale ? {} : ending), now, use: null }, stale });
   }
 
   private end(ending: Ending): void {

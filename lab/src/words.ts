@@ -7,6 +7,7 @@ const GIB = 2 ** 30;
 /** The status bar's text, such as "T4 · 42% · 3 h 20 min left". */
 export function summary(account: Account): string {
   const { gpus, use, warning, place, ends_at, now } = account;
+  if (account.state === "stopping") return "Server stopping";
   const parts = [];
   if (gpus) parts.push(gpuName(gpus));
   if (use) parts.push(percent(use.busy));
@@ -29,8 +30,8 @@ export function heading({ warning, place, gpus }: Account): string {
   return gpus ? "Your GPU" : "Your server";
 }
 
-export function explanation({ warning, place, message }: Account): string {
-  return warning?.message ?? place?.message ?? message;
+export function explanation({ state, warning, place, message }: Account): string {
+  return state === "stopping" ? message : (warning?.message ?? place?.message ?? message);
 }
 
 /** Pairs of a term and its value. */

@@ -41,8 +41,8 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
     shows(lab.status, "stops in")
     expect(lab.page.locator(".cm-content")).to_be_focused()
     eventually(lambda: read(hub, url, "lab.txt") == "typed before the warning")
-    [told] = lab.notifications()
-    assert "someone is waiting" in told
+    shows(notebook.card, "someone is waiting")
+    assert str(lab.notifications() + notebook.notifications()).count("someone is waiting") == 1
 
     lab.button("Keep it").click()
     shows(lab.card, "you cannot keep it again")
@@ -57,9 +57,9 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
     lab.type("typed at the last moment")
     lab.button("Give back the GPU").click()
     lab.answer("Give back the GPU")
+    lab.page.wait_for_url("**/hub/spawn-pending/**", wait_until="commit")
     reaches(cluster, "waiting", running=1)
     shows(notebook.dialog, "Your server has stopped")
-    lab.page.wait_for_url("**/hub/spawn-pending/**", wait_until="commit")
     window.close()
     hub.wait_until_ready("ada")
     assert read(hub, url, "lab.txt") == "typed at the last moment"
