@@ -11,16 +11,16 @@ from logging import Logger
 
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.verdict import SharedGpu
-from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
-from gpu_spawner.formats.kind import FormatError, Json, convert
+from gpu_spawner.formats.kind import Json, convert
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import OfferState, SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.lifecycle import admission, ending, gpus_given
+from gpu_spawner.hub.lifecycle import admission, ending, final_pod, gpus_given
 from gpu_spawner.hub.lifecycle.machine_wait import unless_in_vain
 from gpu_spawner.hub.lifecycle.meanwhile import Offer
 from gpu_spawner.hub.lifecycle.overrides import Overrides
@@ -215,7 +215,7 @@ class Launch:
         if spawner.meanwhile:
             pod.update(without_gpus.stripped(choices, pod, self._model_labels))
         as_built = deepcopy(dict(pod))
-        await self._finish(pod)
+        await final_pod.finish(choices, pod, self._candidate)
         terms = replace(choices.terms(spawner.user_options), need=self._candidate.need)
         heavy = choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec"))
         if heavy or wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
@@ -236,45 +236,10 @@ class Launch:
         self._progress_events.end()
         return await directly()
 
-    async def _finish(self, pod: Json) -> None:
-        """Add the namespace, the stored environment and the settings that go with GPUs."""
-        spawner, choices = self._spawner, self._choices
-        pod["metadata"]["namespace"] = spawner.namespace
-        env = pod["spec"]["containers"][0].setdefault("env", [])
-        taken = {variable["name"] for variable in env}
-        allowed = list(spawner.stored_env_allowed)
-        stored = await choices.store.environment(choices.stored, allowed, spawner.namespace)
-        env += (variable for variable in stored if variable["name"] not in taken)
-        annotations = pod["metadata"].get("annotations") or ()
-        try:
-            choices.gpus.settle(pod["spec"], self._candidate, annotations)
-        except FormatError as error:
-            raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
-
     async def _check(self, pod: Json, terms: wrappers.Terms) -> None:
-        """Dry-run the pod and judge the result. Raises `Refusal` if it can never run."""
-        spawner, queue = self._spawner, self._choices.queue
-        earlier = wrappers.find(spawner, queue)
-        waiting = earlier if earlier and earlier.workload.phase is Phase.WAITING else None
-        if earlier and not waiting:
-            await spawner.stop(now=True)
-        try:
-            admitted = await admission.dry_run(queue.cluster.client, pod)
-        except admission.NameTaken:
-            # Remove the old pod, unless it is this user's place in line. Under Kueue with no
-            # AppWrapper, what waits is the pod itself.
-            if not (waiting and waiting.resource.kind == "Pod"):
-                await spawner.stop(now=True)
-            admitted = await admission.dry_run(queue.cluster.client, admission.unnamed(pod))
-        admission.adopt(pod, admitted)
-        queue.forecast.insist_on_current()
-        trial = await self._choices.gpus.judge(admitted, terms)
-        if trial.verdict.outcome.refused and not trial.keeps_place:
-            why = trial.refusal or admins.explain(trial.verdict)
-            spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
-            raise Refusal(trial.sentence, trial.verdict.outcome.value)
+        trial = await final_pod.check(self._choices, pod, terms)
         self.workload = trial.workload
-        await admission.give_gpus(queue.cluster, pod, trial.way)
+        await admission.give_gpus(self._choices.queue.cluster, pod, trial.way)
         if not self._choices.backend.queues and trial.verdict.obstacle:
             self._may_find_no_room = True
             self._progress_events.notice(trial.sentence)
