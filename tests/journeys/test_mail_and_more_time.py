@@ -1,14 +1,12 @@
 """Being told by e-mail, and answering a warning with "Extend"."""
 
-import socket
 import time
 
 import pytest
 
-from gpu_spawner.demo.ports import LOOPBACK
 from gpu_spawner.formats.appwrapper.status import moment
 from tests.support.dispatcher import reaches
-from tests.support.mail import mail_server
+from tests.support.mail import mail_server, silent_server
 from tests.support.manifests import settings
 from tests.support.waiting import eventually
 
@@ -24,10 +22,9 @@ def mailbox():
 
 
 @pytest.fixture
-def silent_port():
-    """It takes connections, and never says a word."""
-    with socket.create_server((LOOPBACK, 0)) as server:
-        yield server.getsockname()[1]
+def silent():
+    with silent_server() as address:
+        yield address
 
 
 def leave_five_minutes(cluster, name):
@@ -36,13 +33,13 @@ def leave_five_minutes(cluster, name):
     cluster.patch("AppWrapper", name, {"status": {"admittedat": began}}, None, "status")
 
 
-def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent_port):
+def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="8h"))
     hub = start_hub(f"""
         c.GPUSpawner.notify_urls = [
-            "json://{LOOPBACK}:{silent_port}/?rto=600",
-            "json://hub:secret@{LOOPBACK}:{silent_port}/?rto=0.1",
+            "json://{silent}/?rto=600",
+            "json://hub:secret@{silent}/?rto=0.1",
             "{mailbox.url}&to={{username}}@example.org",
         ]
 
@@ -73,7 +70,10 @@ def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent_
     eventually(lambda: f'Could not send "{WARNED}" to ada by json' in hub.log())
     assert "hub:secret" not in hub.log()
 
-    hub.restart(kill=True)
+    hub.process.kill()
+    # Otherwise the next dispatcher would wait for the Lease to run out.
+    cluster.delete("Lease", "gpu-spawner")
+    hub.process.start()
     hub.start("bo", {"gpu": 1}, "thesis")
     eventually(lambda: (account("bo", "thesis")["place"] or {}).get("position"))
     before = account("ada")

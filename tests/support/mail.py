@@ -1,5 +1,6 @@
 """A real mail server on loopback, which keeps what it is sent."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class Mailbox:
 
     async def handle_DATA(self, server, session, envelope) -> str:
         message = message_from_bytes(envelope.content, policy=policy.default)
-        text = message.get_body(("plain",)).get_content()
+        text = message.get_body(("plain",)).get_content().strip()
         self.received.append(Mail(envelope.rcpt_tos, message["Subject"], text))
         return "250 OK"
 
@@ -42,3 +43,10 @@ def mail_server() -> Iterator[Mailbox]:
         yield mailbox
     finally:
         controller.stop()
+
+
+@contextmanager
+def silent_server() -> Iterator[str]:
+    """The host and port of one that takes connections, and never says a word."""
+    with socket.create_server((LOOPBACK, 0)) as server:
+        yield f"{LOOPBACK}:{server.getsockname()[1]}"

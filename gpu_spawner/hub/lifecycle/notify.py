@@ -98,16 +98,23 @@ async def _send(spawner: SpawnerBase, message: Message) -> None:
         log.exception("GPUSpawner.notify_urls failed for %s", user)
         return
     for url in urls:
-        # Not a pool, which one hung channel could fill, and which the hub would wait for at exit.
-        Thread(target=_deliver, args=(url, message, user), daemon=True).start()
+        post(url, message, user)
+
+
+def post(url: str, message: Message, user: str) -> None:
+    """Send it in the background. A pool of threads would not do: one hung channel could fill it,
+    and the hub would wait for it at exit."""
+    Thread(target=_deliver, args=(url, message, user), daemon=True).start()
 
 
 def _deliver(url: str, message: Message, user: str) -> None:
-    from apprise import Apprise, NotifyFormat
+    from apprise import Apprise, AppriseAsset, NotifyFormat
 
+    # With either default, Apprise would hand the work to a pool of its own.
+    sender = Apprise(url, asset=AppriseAsset(async_mode=False, service_timeout=0))
     # The rest of a URL may be a password or a token.
     channel = url.partition("://")[0] if "://" in url else "a malformed URL"
-    if Apprise(url).notify(message.body, message.title, body_format=NotifyFormat.TEXT):
+    if sender.notify(message.body, message.title, body_format=NotifyFormat.TEXT):
         log.info('Sent "%s" to %s by %s', message.title, user, channel)
     else:
         log.warning('Could not send "%s" to %s by %s', message.title, user, channel)
