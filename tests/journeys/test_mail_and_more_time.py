@@ -3,8 +3,11 @@
 import time
 
 import pytest
+from playwright.sync_api import expect
 
 from gpu_spawner.formats.appwrapper.status import moment
+from tests.support.account import Tab
+from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
 from tests.support.mail import mail_server, silent_server
 from tests.support.manifests import settings
@@ -33,7 +36,7 @@ def leave_five_minutes(cluster, name):
     cluster.patch("AppWrapper", name, {"status": {"admittedat": began}}, None, "status")
 
 
-def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent):
+def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent, page):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="8h"))
     hub = start_hub(f"""
@@ -53,16 +56,13 @@ def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent)
         c.Spawner.pre_spawn_hook = before_start
     """)
 
-    def account(user, server=""):
-        return hub.api("GET", f"/gpu/server/{user}/{server}").json()
-
-    def press_extend():
-        (url,) = (one["url"] for one in account("ada")["actions"] if one["name"] == "extend")
-        return hub.request("POST", url)
+    def bo_waits():
+        hub.start("bo", {"gpu": 1}, "thesis")
+        assert any("1st in line" in event["message"] for event in hub.progress("bo", "thesis"))
 
     eventually(lambda: "Dispatching" in hub.log())
     hub.start("ada", {"gpu": 1})
-    hub.wait_until_ready("ada")
+    tab = Tab(hub, "ada")
     leave_five_minutes(cluster, "jupyter-ada")
     eventually(lambda: mailbox.subjects(ADA) == [WARNED])
     assert "time limit" in mailbox.received[0].text
@@ -74,26 +74,35 @@ def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent)
     # Otherwise the next dispatcher would wait for the Lease to run out.
     cluster.delete("Lease", "gpu-spawner")
     hub.process.start()
-    hub.start("bo", {"gpu": 1}, "thesis")
-    eventually(lambda: (account("bo", "thesis")["place"] or {}).get("position"))
-    before = account("ada")
+    bo_waits()
+    before = tab.account()
     assert before["state"] == "warned"
-    refused = press_extend()
+    refused = tab.post("extend")
     assert refused.status_code == 409
     assert "would delay somebody who is waiting" in refused.json()["message"]
-    assert account("ada")["ends_at"] == before["ends_at"]
+    assert tab.account()["ends_at"] == before["ends_at"]
 
     hub.stop("bo", "thesis")
-    assert press_extend().json()["message"] == "Your server can run for 1 hour longer."
-    after = account("ada")
+    log_in(page, hub, "ada")
+    page.get_by_role("button", name="Extend").click()
+    expect(page.locator("#gpu-accounts")).to_contain_text(
+        "can run for 1 hour longer", timeout=30_000
+    )
+    after = tab.account()
     assert (after["state"], after["ends_at"]) == ("running", before["ends_at"] + HOUR)
 
-    hub.start("bo", {"gpu": 1}, "thesis")
-    eventually(lambda: (account("bo", "thesis")["place"] or {}).get("position"))
+    bo_waits()
     leave_five_minutes(cluster, "jupyter-ada")
     eventually(lambda: len(mailbox.received) > 1)
     hub.stop("ada")
     eventually(lambda: mailbox.subjects(LOOKED_UP) == [STARTED])
     assert "user bo, server thesis" in mailbox.received[-1].text
+
+    hub.start("cy", {"gpu": 1, "gpu_meanwhile": True})
+    hub.wait_until_ready("cy")
+    hub.stop("bo", "thesis")
+    eventually(lambda: mailbox.subjects("cy@example.org") == ["It is your turn for a GPU"])
+    assert "held for you until" in mailbox.received[-1].text
+
     # One for each end that drew near, and none for the restart or for a start with no wait.
     assert mailbox.subjects(ADA) == [WARNED, WARNED]

@@ -81,7 +81,7 @@ def _holds_up_work_with_no_estimate(line: Line, holding: Holding) -> bool:
     """Such work has no figure to compare. It may be made later if it lacks what this one holds."""
     state, allocations, estimated = line.state, line.allocations, line.estimates.starts_by
     in_line = {
-        state.shape_of(one) for one in line.held_up if not (one.absent or one.key in estimated)
+        state.shape_of(one) for one in line.held_up if not (one.away or one.key in estimated)
     }
     ways = [way for shape in in_line for way in allocations.ways(shape)]
     without_room = [way for way in ways if allocations.room.place(way.pod_sets) is None]

@@ -41,6 +41,7 @@ def answer(*records, **fields):
         pytest.param(30 * MINUTE, [{"gpus": 2}], Extension(15 * MINUTE, Bound.LINE), id="a part"),
         pytest.param(None, [{"gpus": 2}], REFUSED, id="it has no estimate, and needs this GPU"),
         pytest.param(5 * HOUR, [{"absent": True}], WHOLE, id="its user has gone"),
+        pytest.param(5 * HOUR, [{"absent": True, "hold": 300}], REFUSED, id="or missed one turn"),
         pytest.param(5 * HOUR, [{"gpus": 3}], WHOLE, id="it can never run"),
     ],
 )
