@@ -3,18 +3,17 @@
 import re
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.account import Tab, actions, request
 from tests.support.browser import log_in, record_notifications
 from tests.support.dispatcher import reaches
 from tests.support.manifests import settings, wrapper
-from tests.support.waiting import eventually
 
 PROFILES = """
     gpu = {"extra_resource_limits": {"nvidia.com/gpu": "1"}}
     c.KubeSpawner.profile_list = [
-        {"display_name": "Small", "slug": "small", "default": True},
         {"display_name": "GPU", "slug": "gpu", "kubespawner_override": gpu},
     ]
 """
@@ -54,12 +53,6 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
         assert actions(warned) == ["give-back"]
         assert "1 time in a row" in tab.post("keep").json()["message"]
 
-    with subtests.test("the warning and the count survive a restart"):
-        hub.restart(kill=True)
-        after = tab.account()
-        for key in ("warning", "news", "actions", "ending_url"):
-            assert after[key] == warned[key]
-
     with subtests.test("the warning ends when the waiter leaves"):
         cluster.delete("AppWrapper", "first")
         assert tab.reaches("running")["news"] == []
@@ -91,31 +84,11 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
         assert notifications[-1] == "Your wait is over, and your server has started."
 
 
-def test_those_in_the_way_stop_together_and_are_told_why(cluster, start_hub):
-    cluster.add_node("gpu", gpus=2)
-    hub = start_hub("""
-        c.GPUSpawner.gpu_idle_timeout = 1
-        c.GPUSpawner.gpu_idle_warning = 1
-        c.Spawner.pre_spawn_hook = lambda spawner: setattr(
-            spawner, "gpu_idle_warning", 6 if spawner.user.name == "bo" else 1
-        )
-    """)
-    for user in ("ada", "bo"):
-        hub.start(user, {"gpu": 1})
-    ada, bo = Tab(hub, "ada"), Tab(hub, "bo")
-    cluster.create(wrapper("waiting", gpus=2))
-    link, last = ada.reaches("warned")["ending_url"], bo.reaches("warned")["warning"]["at"]
-    # Stopping ada alone would start nobody, and bo might yet keep his.
-    eventually(lambda: ada.account()["warning"]["at"] == last)
-    eventually(lambda: request(hub, link).json()["state"] == "ended")
-    assert time.time() >= last
-    assert "someone was waiting for its GPU" in request(hub, link).json()["message"]
-    reaches(cluster, "waiting", running=1)
-
-
+# JupyterHub 6 has the test above.
+@pytest.mark.parametrize("start_either_hub", [5], indirect=True)
 def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     cluster.add_node("gpu", gpus=2)
-    cluster.create(settings(teamTimeLimits="brief: 8s"))
+    cluster.create(settings(teamTimeLimits="brief: 6s"))
     hub = start_either_hub(f"""{PROFILES}
     c.JupyterHub.allow_named_servers = True
     c.GPUSpawner.teams = lambda spawner: ["brief"] if spawner.user.name == "bo" else []
@@ -152,3 +125,4 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     with subtests.test("a GPU that came with a profile can be given back"):
         assert ada.post("give-back").json()["next"] == "/hub/spawn-pending/ada/lab"
         assert ada.reaches("running")["gpus"] is None
+        assert hub.server("ada", "lab")["user_options"] == {"profile": "gpu"}

@@ -22,7 +22,7 @@ GIVE_BACK_CONFIRM = (
     "Restart your server without a GPU? Your files are kept, but running kernels are stopped."
 )
 GIVEN_BACK = "Thank you. Your server is restarting without a GPU."
-ONLY_WITH_GPUS = "Thank you. Your server has stopped, because this hub offers none without a GPU."
+ONLY_WITH_GPUS = "This kind of server cannot run without its GPU. Choose another kind."
 
 
 def has_gpus(count: int) -> str:
@@ -44,10 +44,11 @@ def not_restarted(why: str) -> str:
 def idle_warning(timeout: float, measured: bool, may_keep: bool) -> str:
     """`measured` says that idle is by the GPU's own activity."""
     idle = "Your GPU has done no work" if measured else "Your server has been idle"
-    work = "run something on the GPU" if measured else "go back to work in it"
+    work = "run something on the GPU" if measured else "work in it"
+    button = f', or press "{KEEP}"' if may_keep else ""
     return (
-        f"{idle} for {duration(timeout)} and someone is waiting, so your server will be stopped. "
-        f"To prevent that, {work}{f', or press “{KEEP}” in JupyterLab or on the hub' * may_keep}."
+        f"{idle} for {duration(timeout)}, and someone is waiting for a GPU. "
+        f"Your server will be stopped unless you {work}{button}."
     )
 
 

@@ -11,7 +11,7 @@ from logging import Logger
 
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import running, users
 from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
@@ -32,7 +32,7 @@ from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
 from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_to_profiles
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
-from gpu_spawner.hub.upstream.spawn_request import is_ours, is_replay
+from gpu_spawner.hub.upstream.spawn_request import gives_up_gpus, is_ours, is_replay
 from gpu_spawner.queue.backends.base import NO_QUEUE
 
 _NEVER = 365 * 86400
@@ -54,6 +54,7 @@ class Launch:
         self.queued = False
         self.offer: OfferState | None = None
         self._works_meanwhile = False  # whether its options ask for that, should it have to wait
+        self._gives_up_gpus = gives_up_gpus(spawner.handler)
         self._model_labels: set[str] = set()  # those that `add_gpus` put in the node selector
         self._refused = False
         self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
@@ -83,6 +84,8 @@ class Launch:
             # These options are for this start alone, and the user's own choice is remembered.
             self._resolved.to_store = {}
             spawner.saved_options = spawner.accepted_options
+        if self._gives_up_gpus and self._choices.chosen_gpus(options)[0]:
+            options[GPU], self._resolved.hope = 0, None
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
             self._progress_events.notice(notice)
@@ -212,8 +215,10 @@ class Launch:
 
     async def create(self, pod: Json, directly: Callable[[], Awaitable[bool]]) -> bool:
         spawner, choices = self._spawner, self._choices
-        if spawner.meanwhile:
+        if spawner.meanwhile or self._gives_up_gpus:
             pod.update(without_gpus.stripped(choices, pod, self._model_labels))
+        if self._gives_up_gpus and wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
+            raise Refusal(running.ONLY_WITH_GPUS)
         as_built = deepcopy(dict(pod))
         await final_pod.finish(choices, pod, self._candidate)
         terms = replace(choices.terms(spawner.user_options), need=self._candidate.need)

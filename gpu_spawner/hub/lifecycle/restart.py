@@ -20,14 +20,15 @@ from gpu_spawner.kube.cluster import next_change
 _REFUSED_WITHIN = 1
 
 
-async def restart(handler: Any, spawner: SpawnerBase, options: Json) -> str:
+async def restart(handler: Any, spawner: SpawnerBase, options: Json, gpus: bool = True) -> str:
     """Start the server with these options, once what runs now has gone.
 
-    The user's remembered choice stays as it is. Returns the address of the progress page, and
-    raises `Declined` if the start is refused. The new start has a new Spawner object.
+    Without `gpus` it has none, whatever its options or profile say. The user's remembered choice
+    stays as it is. Returns the address of the progress page, and raises `Declined` if the start
+    is refused. The new start has a new Spawner object.
     """
-    await stop(handler, spawner)
-    start = asyncio.create_task(spawn_request.start(handler, spawner, options))
+    await _stop(handler, spawner)
+    start = asyncio.create_task(spawn_request.start(handler, spawner, options, gpus))
     # The hub has logged a failure already, and asyncio would log one that nobody has read.
     start.add_done_callback(lambda task: task.cancelled() or task.exception())
     try:
@@ -39,12 +40,11 @@ async def restart(handler: Any, spawner: SpawnerBase, options: Json) -> str:
     return page_url(spawner, "spawn-pending")
 
 
-async def stop(handler: Any, spawner: SpawnerBase) -> None:
+async def _stop(handler: Any, spawner: SpawnerBase) -> None:
     """Return only once the pod has gone, so that its volumes are never wanted by two pods."""
-    if spawner.pending:
+    if not spawner.ready:
         raise Declined(running.BUSY)
-    if spawner.active:
-        await spawn_request.stop(handler, spawner)
+    await spawn_request.stop(handler, spawner)
     cluster, key = (await shared_queue()).cluster, f"{spawner.namespace}/{spawner.pod_name}"
     pods = cluster.watch(PODS)
     try:

@@ -28,7 +28,7 @@ def first(
     if not (soonest := min(found, key=lambda pair: pair[0].at, default=None)):
         return None
     warning, mark = soonest
-    news = News(f"{warning.cause}:{spawner.run_id}:{mark:.0f}", "warning", warning.message)
+    news = News(f"{warning.cause}:{spawner.run_id}:{mark:.3f}", "warning", warning.message)
     return warning, news
 
 

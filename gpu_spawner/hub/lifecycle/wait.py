@@ -24,6 +24,8 @@ _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 _WAITS = {outcome.value for outcome in Outcome if outcome.waits} | {Outcome.NEEDS_SCALE_UP.value}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
+# After this many seconds, a wait is one that the user may have left, whatever its reason.
+_LONG_WAIT = 30
 # A request is new until the queue has given a reason for it to wait, or for this many seconds.
 _NEW_FOR = 10
 
@@ -35,7 +37,8 @@ class Wait:
         self._queue = queue
         self._name = wrappers.name_for(spawner.pod_name)
         self._extended = False
-        self._had_to_wait = False
+        self._had_to_wait = False  # for others or for a machine
+        self._began = time.time()
         self._earliest_estimate = math.inf  # of those that the user has been told
         # One that has a wrapper already has come back to a place that was kept for it.
         self._new_until = 0 if wrappers.waiting(spawner, queue) else time.monotonic() + _NEW_FOR
@@ -64,7 +67,8 @@ class Wait:
                 if progress.state is not State.WAITING:
                     await self._restore_secret()
                 if progress.state is State.RUNNING:
-                    self._spawner.waited_until = time.time() if self._had_to_wait else 0
+                    if self._had_to_wait or time.time() > self._began + _LONG_WAIT:
+                        self._spawner.waited_until = time.time()
                     return
                 if refused:
                     self._bear_with(progress, grace)

@@ -37,9 +37,9 @@ function buttonsDisagree(server, account) {
 
 function addCard(server) {
   const words = element("p", { className: "mb-0" });
-  const answer = element("p", { className: "mb-0 fw-bold", role: "status" });
+  const answer = element("p", { className: "mb-0 fst-italic", role: "status" });
   const [buttons, notify] = [element("span"), notifyButton()];
-  const card = element("section", { hidden: true }, words, answer, buttons, notify);
+  const card = element("section", { className: "my-1", hidden: true }, words, answer, buttons, notify);
   card.ariaLabel = server ? `Server ${server}` : "Your server";
   card.dataset.server = server;
   let shown;
@@ -71,8 +71,9 @@ function addCard(server) {
     if (JSON.stringify(shown?.actions) !== JSON.stringify(account.actions)) {
       buttons.replaceChildren(...account.actions.map(button));
     }
-    const urgency = account.warning ? "danger" : account.place?.turn_until && "success";
-    card.className = urgency ? `alert alert-${urgency} my-2` : "my-1";
+    const urgency = account.warning ? "danger" : account.place?.turn_until ? "success" : "";
+    card.dataset.urgency = urgency;
+    words.classList.toggle("fw-bold", Boolean(urgency));
     card.dataset.state = account.state;
     card.hidden = !text;
     // A screen reader is told of a warning once, and not at each step of its countdown.
@@ -92,6 +93,11 @@ function layOut() {
   if (!cards.isConnected) banner.append(cards);
   if (!banner.isConnected) document.querySelector("nav")?.after(banner);
   banner.hidden = !siteAnnounces && live.every((card) => card.hidden);
+  const urgent = (level) => live.some((card) => card.dataset.urgency === level);
+  const colour = ["danger", "success"].find(urgent) ?? "warning";
+  for (const one of ["danger", "success", "warning"]) {
+    banner.classList.toggle(`alert-${one}`, one === colour);
+  }
 }
 
 const siteAnnounces = [...banner.childNodes].some((node) => node !== cards);

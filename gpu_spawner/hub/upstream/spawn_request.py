@@ -1,18 +1,19 @@
 """The request that begins a spawn: making one ourselves, and where its options came from."""
 
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from jupyterhub.apihandlers.base import APIHandler
 
 from gpu_spawner.formats.kind import Json
 
-_ours: WeakSet[Any] = WeakSet()
+# The requests that `start` has used, and whether the server of each may have GPUs.
+_ours: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
-async def start(handler: Any, spawner: Any, options: Json) -> None:
+async def start(handler: Any, spawner: Any, options: Json, gpus: bool) -> None:
     """Start a server as the hub's own routes do. This may return before the server is ready."""
-    _ours.add(handler)
+    _ours[handler] = gpus
     await handler.spawn_single_user(spawner.user, spawner.name, options=options)
 
 
@@ -26,13 +27,18 @@ def is_ours(handler: Any) -> bool:
     return handler in _ours
 
 
+def gives_up_gpus(handler: Any) -> bool:
+    return is_ours(handler) and not _ours[handler]
+
+
 def is_replay(handler: Any) -> bool:
     """Whether the request had no options, so that the hub supplied those of the last start.
 
-    The hub does not say so, and this repeats how its spawn handlers decide.
+    The hub does not say so, and this repeats how its spawn handlers decide. A restart that gives
+    up its GPUs counts too: it asks for nothing new, so no option of its own may have it refused.
     """
     if handler is None or is_ours(handler):
-        return False
+        return gives_up_gpus(handler)
     if isinstance(handler, APIHandler):
         body = handler.get_json_body() or {}
         return not body.get("user_options", body.keys() - {"display_name"})

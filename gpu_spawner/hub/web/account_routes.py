@@ -37,7 +37,10 @@ class EndingHandler(Polled, ServerHandler):
             raise HTTPError(404)
         state, message = account.state_of(spawner, wrappers.find(spawner, await shared_queue()))
         if run_id != spawner.run_id:
-            state, message = ServerState.ENDED, running.STARTED_AGAIN
+            state, message = (
+                ServerState.ENDED,
+                running.STARTED_AGAIN if spawner.active else running.STOPPED,
+            )
         self.answer({"state": state, "message": message})
 
 
