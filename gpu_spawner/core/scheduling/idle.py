@@ -11,11 +11,14 @@ from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import Changes
 from gpu_spawner.core.scheduling.victims import fewest
 
+# Each waiter that is served costs a trial pass down the line. The others are served next time.
+_WAITERS_AT_ONCE = 30
+
 
 def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
     """The fewest GPU holders among `idle`, taken in order, that let waiting workloads start.
 
-    It serves the whole line at once, so that one waiter's warning does not wait for another's.
+    It serves many waiters at once, so that one waiter's warning does not wait for another's.
     """
     allocations = Allocations(line.state, line.now)
     holdings, gpus = allocations.holdings, allocations.snapshot.settings.gpus
@@ -34,8 +37,9 @@ def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
 
     chosen: frozenset[str] = frozenset()
     blocked: set[Shape] = set()
+    served = 0
     for workload in (*line.admitted, *line.held_up):
-        if not candidates:
+        if not candidates or served == _WAITERS_AT_ONCE:
             break
         shape = line.state.shape_of(workload)
         if workload.absent or not gpus(workload.demand) or shape in blocked:
@@ -45,7 +49,7 @@ def in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
             more = chosen.union(holding.workload.key for holding in needed or ())
             # What they free may be kept for work further ahead, and not be enough for that work.
             if needed and given(more, guaranteed) > given(chosen, guaranteed):
-                chosen = more
+                chosen, served = more, served + 1
                 candidates = [one for one in candidates if one.workload.key not in chosen]
                 for holding in needed:
                     allocations.free(holding)
