@@ -103,6 +103,7 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     with subtests.test("a time limit is warned of, and the open page says why it stopped"):
         page.reload()
         warned = bo.reaches("warned")
+        expect(page.get_by_role("button", name="Notify me")).to_be_visible()
         assert warned["warning"]["cause"] == "time-limit"
         assert warned["warning"]["at"] == warned["ends_at"]
         expect(page.locator("#gpu-accounts")).to_contain_text(

@@ -57,7 +57,9 @@ function when(at, now) {
   const time = then.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
   const units = Object.entries({ day: 86400, hour: 3600, minute: 60 });
   const [unit, length] = units.find(([, length]) => left >= 2 * length) ?? ["second", 1];
-  const relative = new Intl.RelativeTimeFormat("en").format(Math.floor(left / length), unit);
+  // Near a stop, it is better to understate the time that is left.
+  const count = (length > 60 ? Math.round : Math.floor)(left / length);
+  const relative = new Intl.RelativeTimeFormat("en").format(count, unit);
   return `${time} (${left < 1 ? "any moment now" : relative})`;
 }
 

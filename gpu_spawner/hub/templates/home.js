@@ -6,6 +6,7 @@ const banner =
   document.querySelector(".announcement") ??
   element("div", { className: "container text-center announcement alert alert-warning" });
 const cards = document.getElementById("gpu-accounts") ?? element("div", { id: "gpu-accounts" });
+const notify = notifyButton();
 
 function describeUse({ busy, memory_used: used, memory_total: total }) {
   const gigabytes = (bytes) => Number((bytes / 2 ** 30).toFixed(1));
@@ -38,8 +39,8 @@ function buttonsDisagree(server, account) {
 function addCard(server) {
   const words = element("p", { className: "mb-0" });
   const answer = element("p", { className: "mb-0 fst-italic", role: "status" });
-  const [buttons, notify] = [element("span"), notifyButton()];
-  const card = element("section", { className: "my-1", hidden: true }, words, answer, buttons, notify);
+  const buttons = element("div");
+  const card = element("section", { className: "my-2", hidden: true }, words, answer, buttons);
   card.ariaLabel = server ? `Server ${server}` : "Your server";
   card.dataset.server = server;
   let shown;
@@ -79,7 +80,7 @@ function addCard(server) {
     // A screen reader is told of a warning once, and not at each step of its countdown.
     card.role = urgency ? "alert" : null;
     card.ariaLive = shown?.state === account.state ? "off" : null;
-    notify.offer(account.gpus || account.place);
+    card.mayHaveNews = Boolean(account.gpus || account.place);
     shown = account;
     layOut();
   }
@@ -89,7 +90,8 @@ function addCard(server) {
 }
 
 function layOut() {
-  if (!cards.contains(live[0])) cards.replaceChildren(...live);
+  if (!cards.contains(live[0])) cards.replaceChildren(...live, notify);
+  notify.offer(live.some((card) => card.mayHaveNews));
   if (!cards.isConnected) banner.append(cards);
   if (!banner.isConnected) document.querySelector("nav")?.after(banner);
   banner.hidden = !siteAnnounces && live.every((card) => card.hidden);
