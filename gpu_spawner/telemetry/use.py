@@ -5,8 +5,9 @@ was recorded for a while may have been working.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from statistics import fmean
 
 from gpu_spawner.telemetry.prometheus import Series
@@ -21,7 +22,10 @@ _SLACK_SECONDS = 2
 _LONGEST_SILENCE = 150
 
 
-@dataclass(frozen=True, slots=True)
+Chart = tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
 class Use:
     busy: float  # from 0 to 1: the mean over the pod's GPUs
     at_work: float  # the share of its GPUs that do any work
@@ -29,7 +33,13 @@ class Use:
     memory_total: int | None
     idle_since: float | None  # None while any of its GPUs is at work
     as_of: float  # nothing is known of the time after this
-    recent: tuple[float | None, ...]  # `busy` for each of the last minutes, oldest first
+    # Most of the work is in the chart, and only the GPU page needs it.
+    chart: Callable[[], Chart] = field(compare=False, repr=False)
+
+    @cached_property
+    def recent(self) -> Chart:
+        """`busy` for each of the last minutes, oldest first."""
+        return self.chart()
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +124,7 @@ class Uses:
             memory_total=round(sum(used) + sum(free)) if used and free else None,
             idle_since=None if at_work else max(since, *(one.quiet_since for one in work)),
             as_of=min(one.time for one in work if one.is_current(self.until)),
-            recent=_recent(work, since, self.until),
+            chart=partial(_recent, work, since, self.until),
         )
 
 
@@ -123,7 +133,7 @@ def together(uses: Sequence[Use]) -> Use:
     if len(uses) == 1:
         return uses[0]
     minutes = zip(*(use.recent for use in uses), strict=True)
-    known = ([busy for busy in minute if busy is not None] for minute in minutes)
+    known = [[busy for busy in minute if busy is not None] for minute in minutes]
     at_work = fmean(use.at_work for use in uses)
     return Use(
         busy=fmean(use.busy for use in uses),
@@ -132,7 +142,7 @@ def together(uses: Sequence[Use]) -> Use:
         memory_total=_total([use.memory_total for use in uses]),
         idle_since=None if at_work else max(use.idle_since or 0 for use in uses),
         as_of=min(use.as_of for use in uses),
-        recent=tuple(fmean(minute) if minute else None for minute in known),
+        chart=lambda: tuple(fmean(minute) if minute else None for minute in known),
     )
 
 
@@ -155,7 +165,7 @@ def _by_device(tracks: list[_Track], reading: Reading) -> dict[tuple[str, ...], 
     return {one.source.device: one.value for one in sorted(wanted, key=lambda one: one.value)}
 
 
-def _recent(tracks: list[_Track], since: float, now: float) -> tuple[float | None, ...]:
+def _recent(tracks: list[_Track], since: float, now: float) -> Chart:
     means: dict[int, dict[tuple[str, ...], float]] = {}
     for track in tracks:
         for minute, (total, count) in track.minutes.items():

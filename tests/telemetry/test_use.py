@@ -98,10 +98,12 @@ def test_a_workload_is_idle_only_since_all_its_pods_are():
     assert (together([early, busy]).idle_since, together([early, busy]).busy) == (None, 0.25)
 
 
-@given(st.lists(st.sampled_from([0, 0, 50, None]), max_size=40), st.data())
+@given(st.lists(st.sampled_from([0, 0, 50, None]), min_size=38, max_size=41), st.data())
 def test_overlapping_polls_give_the_same_as_one(values, data):
     whole, uses = series(values), Uses()
     for end in sorted(data.draw(st.sets(st.integers(0, 400))) | {400}):
         part = [one for one in whole.values if uses.until - 45 < one[0] <= START + end]
         uses = uses.after([Series(whole.metric, part)], START + end)
-    assert uses.of(POD) == use(whole, at=400)
+    found, expected = uses.of(POD), use(whole, at=400)
+    assert found == expected
+    assert not found or found.recent == expected.recent

@@ -23,7 +23,7 @@ rules:
     resources: [localqueues/pendingworkloads]
     verbs: [get]
 ---
-# In a hub's own namespace: its users' stored profiles.
+# In a hub's own namespace: its users' stored profiles, and its report on Prometheus.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-profiles" "") }}
