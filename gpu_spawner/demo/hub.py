@@ -1,11 +1,10 @@
 """A real JupyterHub and its proxy on loopback, configured by the drop-in files."""
 
-import http.client
 import os
 import secrets
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ from typing import Self
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.credentials import write_private
 from gpu_spawner.demo.errors import DemoError
-from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
+from gpu_spawner.demo.ports import LOOPBACK, answers, free_ports, is_listening
 from gpu_spawner.demo.process import Process
 
 ADMIN = "admin"
@@ -151,12 +150,7 @@ class Hub:
 
     def _answers(self) -> bool:
         # Through the proxy, so that the hub's route is known to be in place too.
-        with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection:
-            try:
-                connection.request("GET", "/hub/health")
-                return connection.getresponse().status == http.HTTPStatus.OK
-            except (OSError, http.client.HTTPException):
-                return False
+        return answers(self._port, "/hub/health")
 
 
 def _drop_in_directory() -> Path:

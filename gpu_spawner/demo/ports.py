@@ -1,7 +1,8 @@
 """TCP ports on the loopback interface."""
 
+import http.client
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from gpu_spawner.demo.errors import BadInputError
 
@@ -31,3 +32,13 @@ def require_free(port: int) -> None:
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def answers(port: int, path: str) -> bool:
+    """Whether an HTTP server there answers a GET of `path` with 200."""
+    with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False

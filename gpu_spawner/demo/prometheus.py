@@ -1,15 +1,13 @@
 """A real Prometheus on loopback."""
 
-import http.client
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Self
 
 import yaml
 
 from gpu_spawner.demo import binaries
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.ports import LOOPBACK, answers, free_ports
 from gpu_spawner.demo.process import Process
 from gpu_spawner.formats.kind import Json
 
@@ -49,15 +47,7 @@ class Prometheus:
             log=self._directory / "prometheus.log",
         )
         try:
-            self.process.wait_until(self._is_ready)
+            self.process.wait_until(lambda: answers(self._port, "/-/ready"))
         except BaseException:
             self.process.kill()
             raise
-
-    def _is_ready(self) -> bool:
-        with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection:
-            try:
-                connection.request("GET", "/-/ready")
-                return connection.getresponse().status == http.HTTPStatus.OK
-            except (OSError, http.client.HTTPException):
-                return False
