@@ -103,8 +103,6 @@ export class Presenter {
   }
 
   private async end(ending: Ending): Promise<void> {
-    // With no reason to tell of an ordinary server, JupyterLab's own dialog does as well.
-    if (ending.state === "stopped" && !this.hasSomethingToShow) return;
     const heading = "Your server has stopped";
     this.setStatus("Server stopped", true);
     this.card.display({

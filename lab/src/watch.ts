@@ -19,6 +19,8 @@ export class Watch {
   readonly ended = new Signal<this, Ending>(this);
 
   private last: { account: Account; at: number } | null = null;
+  /** Whether it has never had a GPU, a limit or a place. Those go before a stop is complete. */
+  private ordinary = true;
 
   // A warning matters most to a tab that nobody is looking at, so it never stands by.
   private readonly poll = new Poll({
@@ -45,7 +47,8 @@ export class Watch {
     }
     this.last = { account, at: Date.now() };
     const { state, gpus, place, ends_at } = account;
-    const interval = state !== "running" || gpus || place || ends_at ? OFTEN_MS : SELDOM_MS;
+    this.ordinary &&= state === "running" && !(gpus || place || ends_at);
+    const interval = this.ordinary ? SELDOM_MS : OFTEN_MS;
     this.poll.frequency = { ...this.poll.frequency, interval };
     this.changed.emit({ account, stale: false });
   }
@@ -72,6 +75,7 @@ export class Watch {
 
   private end(ending: Ending): void {
     this.poll.dispose();
-    this.ended.emit(ending);
+    // With no reason to tell of an ordinary server, JupyterLab's own dialog does as well.
+    if (ending.state === "ended" || !this.ordinary) this.ended.emit(ending);
   }
 }

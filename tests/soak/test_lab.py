@@ -45,7 +45,7 @@ def test_an_idle_stop_saves_the_last_edit_and_says_why(cluster, start_hub, gpu_u
 
 def test_a_time_limit_is_extended_until_somebody_waits(cluster, start_hub, page):
     cluster.add_node("gpu", gpus=1)
-    cluster.create(settings(timeLimit="2m"))
+    cluster.create(settings(timeLimit="90s"))
     hub = start_hub(lab=True)
     tab, _ = editing(hub, page, {"gpu": 1}, user="ada+é@example.org", server="run-1")
     shows(tab.card, "about to reach its time limit")
