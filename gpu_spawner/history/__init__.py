@@ -1,0 +1,1 @@
+"""The record of GPU runs, and reports on it."""

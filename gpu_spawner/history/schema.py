@@ -1,0 +1,101 @@
+"""The history's tables. Times are seconds since the epoch.
+
+Every name has our prefix, so the tables can share a database with JupyterHub's own.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+
+VERSION_TABLE = "gpu_spawner_version"
+REVISION = "1"  # of the latest migration
+
+
+class RunKind(StrEnum):
+    NOTEBOOK = "notebook"
+    WRAPPER = "wrapper"
+    MODEL = "model"
+
+
+class End(StrEnum):
+    """Why a run ended, or why a request never ran."""
+
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    TIME_LIMIT = "time-limit"
+    IDLE = "idle"
+    RECLAIMED = "reclaimed"
+    EVICTED = "evicted"
+    FAILED = "failed"
+    REFUSED = "refused"
+    GAVE_UP = "gave-up"
+    UNKNOWN = "unknown"  # it went while nothing was watching
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A row of `runs`: one request, and the time for which it held GPUs, if it did.
+
+    Work that goes back to the queue has another row for each further wait and run.
+    """
+
+    id: str
+    kind: str  # a RunKind
+    name: str
+    user: str
+    team: str
+    gpus: int
+    submitted: float
+    last_seen: float  # the latest that it is known to have been waiting or running
+    started: float | None = None  # None while it waits, and for good if it never ran
+    ended: float | None = None  # None while it waits or runs
+    ending: str = ""  # an End, once it has ended
+    estimated: bool = False  # whether `ended` is only the best known time
+    model: str = ""  # that it was given
+    models: str = ""  # that it asked for, separated by |
+    cpu: int = 0  # millicores
+    memory: int = 0  # bytes
+    busy_seconds: float | None = None  # of the run, not multiplied by `gpus`; None if unmeasured
+
+
+metadata = MetaData()
+
+runs = Table(
+    "gpu_spawner_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("team", Text, nullable=False),
+    Column("gpus", Integer, nullable=False),
+    Column("submitted", Double, nullable=False),
+    Column("last_seen", Double, nullable=False),
+    Column("started", Double),
+    Column("ended", Double, index=True),
+    Column("ending", Text, nullable=False),
+    Column("estimated", Boolean, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("models", Text, nullable=False),
+    Column("cpu", BigInteger, nullable=False),
+    Column("memory", BigInteger, nullable=False),
+    Column("busy_seconds", Double),
+)
+
+# A model has a row each time that its count changes, and that count holds until its next row.
+capacity = Table(
+    "gpu_spawner_capacity",
+    metadata,
+    Column("time", Double, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("gpus", Integer, nullable=False),
+)
+
+# What an erased user submitted before `time` may still be in the cluster, and must not come back.
+erasures = Table(
+    "gpu_spawner_erasures",
+    metadata,
+    Column("user_hash", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+)
