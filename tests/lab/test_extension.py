@@ -39,7 +39,7 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
     cluster.create(wrapper("waiting", gpus=1))
     shows(lab.card, "someone is waiting")
     shows(lab.status, "stops in")
-    expect(lab.page.locator(".cm-content")).to_be_focused()
+    expect(lab.editor).to_be_focused()
     eventually(lambda: read(hub, url, "lab.txt") == "typed before the warning")
     shows(notebook.card, "someone is waiting")
     assert str(lab.notifications() + notebook.notifications()).count("someone is waiting") == 1

@@ -114,7 +114,7 @@ def test_a_hub_that_restarts_is_not_a_server_that_stopped(cluster, start_hub, br
     other.locator(".cm-content").wait_for(timeout=120_000)
     while tab.dialog.is_visible():
         page.keyboard.press("Escape")
-    page.locator(".cm-content").press("Control+s")
+    tab.editor.press("Control+s")
     eventually(lambda: read(hub, url, "notes.txt") == "not saved")
 
 

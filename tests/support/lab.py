@@ -36,17 +36,17 @@ class LabTab:
         self.status = page.locator("#gpu-status")
         self.card = page.get_by_role("region", name="GPU")
         self.dialog = page.locator(".jp-Dialog")
-        self._editor = page.locator(".jp-FileEditor .cm-content")
+        self.editor = page.locator(".jp-FileEditor .cm-content")
         page.set_default_timeout(PATIENCE)
         page.add_init_script(_RECORD_NOTIFICATIONS)
 
     def open(self, hub: HubDriver, user: str, path: str) -> None:
         """Log in, and wait until the text file at this address can be edited."""
         log_in(self.page, hub, user, to=path)
-        self._editor.wait_for()
+        self.editor.wait_for()
 
     def type(self, text: str) -> None:
-        self._editor.fill(text)
+        self.editor.fill(text)
 
     def button(self, label: str) -> Locator:
         return self.card.get_by_role("button", name=label)
