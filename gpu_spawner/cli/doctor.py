@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -24,8 +25,11 @@ from gpu_spawner.formats.kind import Kind, Resource
 from gpu_spawner.formats.line import LINES
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
+from gpu_spawner.kube import hub_reports
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.kube.credentials import pod_namespace
+from gpu_spawner.kube.hub_reports import HubReport
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.queue.backends.base import NO_QUEUE, Backend, Undecided
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
@@ -70,7 +74,8 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
     async with connect() as queue:
         namespace = namespace or queue.cluster.client.namespace
         backend = await queue.selection.choose(namespace)
-        ignored = doctor_ignored.warnings(queue.cluster.snapshot(), backend)
+        hubs = await _hubs(queue.cluster.client, namespace)
+        ignored = doctor_ignored.warnings(queue.cluster.snapshot(), backend, hubs)
         return [
             ("access", _access(queue)),
             ("settings", _settings(queue)),
@@ -81,9 +86,17 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
             ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
             *(("pools", result) for result in await _pools(queue)),
             *(("quota", result) for result in _quota(queue)),
-            *(("prometheus", result) for result in await _use(queue, namespace, prometheus)),
+            *(("prometheus", result) for result in await _use(queue, hubs, prometheus)),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
+
+
+async def _hubs(client: Client, namespace: str) -> list[HubReport]:
+    found = []
+    for where in sorted({namespace, client.namespace, pod_namespace() or namespace}):
+        with suppress(ApiError):
+            found += await hub_reports.published(client, where)
+    return found
 
 
 def _access(queue: Queue) -> Result:
@@ -186,11 +199,11 @@ def _quota(queue: Queue) -> Iterator[Result]:
         yield OK, f"Teams: {', '.join(sorted(forest.teams))}."
 
 
-async def _use(queue: Queue, namespace: str, prometheus: Prometheus | None) -> list[Result]:
+async def _use(queue: Queue, hubs: list[HubReport], prometheus: Prometheus | None) -> list[Result]:
     if prometheus:
         reports = [await doctor_use.from_here(queue.cluster, prometheus)]
     else:
-        reports = await doctor_use.from_hubs(queue.cluster, namespace)
+        reports = [hub.use for hub in hubs if hub.use]
     return [
         (FAILED if one.problem else WARNING if one.unknown else OK, doctor_use.describe(one))
         for one in reports

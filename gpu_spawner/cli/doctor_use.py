@@ -1,34 +1,21 @@
 """What `gpu-spawner doctor` says of the GPUs' use: whether it can be read, and for which pods."""
 
-from contextlib import suppress
-
 from gpu_spawner.core.messages.phrases import plural
-from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.kube.credentials import pod_namespace
-from gpu_spawner.telemetry import report
+from gpu_spawner.kube.hub_reports import UseReport
 from gpu_spawner.telemetry.prometheus import Prometheus
 from gpu_spawner.telemetry.reader import Reader
-from gpu_spawner.telemetry.report import Report
 
 
-async def from_hubs(cluster: Cluster, namespace: str) -> list[Report]:
-    found = []
-    for where in sorted({namespace, cluster.client.namespace, pod_namespace() or namespace}):
-        with suppress(ApiError):
-            found += await report.published(cluster.client, where)
-    return found
-
-
-async def from_here(cluster: Cluster, prometheus: Prometheus) -> Report:
+async def from_here(cluster: Cluster, prometheus: Prometheus) -> UseReport:
     reader, snapshot = Reader(prometheus, {}), cluster.snapshot()
     await reader.poll()
     running = (pod for pod in snapshot.pods if pod.phase == "Running" and not pod.terminating)
     holders = (pod.key for pod in running if snapshot.settings.gpus(pod.requests))
-    return Report.of(reader, (key for key in holders if not reader.of(key)))
+    return reader.report(key for key in holders if not reader.of(key))
 
 
-def describe(found: Report) -> str:
+def describe(found: UseReport) -> str:
     if found.problem:
         return f"{found.problem} Until then, no server is stopped as idle."
     if not found.unknown:

@@ -9,7 +9,7 @@ from kubernetes_asyncio.config import ConfigException
 from traitlets import TraitError
 
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.hub import metrics, wrappers
+from gpu_spawner.hub import metrics, report, wrappers
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import activity, notify
@@ -75,6 +75,7 @@ async def _connect_and_reconcile(hub: HubApp, served_namespaces: str) -> None:
             reconciler.run(),
             metrics.keep_current(queue, served_namespaces),
             activity.keep_current(queue, configured),
+            report.keep_current(queue, namespace, configured),
         )
     except ConfigException:
         hub.log.error(

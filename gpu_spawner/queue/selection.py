@@ -90,6 +90,10 @@ class Selection:
         self._chosen[namespace] = chosen
         return chosen
 
+    def last(self, namespace: str) -> Backend:
+        """What `choose` last chose. It makes no API call."""
+        return self._chosen.get(namespace, self._undecided)
+
     @property
     def unsure(self) -> bool:
         kinds: tuple[Kind[Any], ...] = (

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
+from gpu_spawner.kube.hub_reports import UseReport
 from gpu_spawner.telemetry import queries
 from gpu_spawner.telemetry.prometheus import Prometheus, PrometheusError
 from gpu_spawner.telemetry.use import RECENT_MINUTES, Use, Uses
@@ -13,6 +14,7 @@ from gpu_spawner.telemetry.use import RECENT_MINUTES, Use, Uses
 _OVERLAP = 45
 # The past is read in pieces, so that no one answer is large or slow.
 _LONGEST_RANGE = 600
+_MOST_NAMES = 5
 
 
 class Reader:
@@ -43,6 +45,11 @@ class Reader:
     def of(self, pod: str, since: float = 0, gpus: int = 1) -> Use | None:
         """As of the last poll. See `Uses.of`."""
         return self._current(pod, since, gpus) if self._current else None
+
+    def report(self, unknown: Iterable[str]) -> UseReport:
+        """`unknown` are the running GPU pods that have no current samples."""
+        pods = [] if self.problem else sorted(unknown)
+        return UseReport(self.prometheus.title, self.problem, len(pods), tuple(pods[:_MOST_NAMES]))
 
     async def _read_next(self) -> bool:
         """Returns whether that reached the present."""

@@ -23,7 +23,7 @@ rules:
     resources: [localqueues/pendingworkloads]
     verbs: [get]
 ---
-# In a hub's own namespace: its users' stored profiles, and its report on Prometheus.
+# In a hub's own namespace: its users' stored profiles, and its report for `doctor`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-profiles" "") }}

@@ -2,23 +2,18 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.hub import wrappers
-from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
-from gpu_spawner.kube.credentials import pod_namespace
+from gpu_spawner.kube.hub_reports import UseReport
 from gpu_spawner.queue import Queue
-from gpu_spawner.telemetry import report
 from gpu_spawner.telemetry.prometheus import Prometheus
 from gpu_spawner.telemetry.reader import Reader
-from gpu_spawner.telemetry.report import Report
 from gpu_spawner.telemetry.use import Use
 
 log = logging.getLogger(__name__)
@@ -73,14 +68,9 @@ async def keep_current(queue: Queue, configured: Callable[[str], Any]) -> None:
     reader = Reader(prometheus, configured("prometheus_queries"), look_back=2 * timeout)
     _polling = _Polling(reader, queue)
     interval = max(1, min(timeout / _POLLS_PER_TIMEOUT or _LONGEST_INTERVAL, _LONGEST_INTERVAL))
-    namespace = pod_namespace() or configured("namespace") or queue.cluster.client.namespace
-    await asyncio.gather(_keep_polling(_polling, interval), _keep_reporting(_polling, namespace))
-
-
-async def _keep_polling(polling: _Polling, interval: float) -> None:
     while True:
-        await _poll(polling.reader)
-        polling.polled.set()
+        await _poll(reader)
+        _polling.polled.set()
         await asyncio.sleep(interval)
 
 
@@ -96,22 +86,15 @@ async def _poll(reader: Reader) -> None:
         log.info("%s answers again.", reader.prometheus.title)
 
 
-async def _keep_reporting(polling: _Polling, namespace: str) -> None:
-    """Tell `doctor` what we find. This is apart from the polls, which need no API server."""
-    client, hub = polling.queue.cluster.client, wrappers.HUB_LABELS[HUB_LABEL]
-    last, renew_at = None, 0.0
+async def reports() -> AsyncIterator[UseReport | None]:
+    """What each poll finds. Without Prometheus, None comes at the pace that polls would."""
     while True:
-        await next_change(polling.polled)
-        found = Report.of(polling.reader, _unmeasured(polling.queue))
-        if found == last and time.monotonic() < renew_at:
-            continue
-        try:
-            await report.publish(client, namespace, hub, found)
-        except ApiError as error:
-            if error.transient or error.status == 409:
-                continue
-            log.warning("`gpu-spawner doctor` cannot be told about Prometheus: %s", error.advice)
-        last, renew_at = found, time.monotonic() + report.RENEWED_EVERY
+        if _polling:
+            await next_change(_polling.polled)
+            yield _polling.reader.report(_unmeasured(_polling.queue))
+        else:
+            yield None
+            await asyncio.sleep(_LONGEST_INTERVAL)
 
 
 def _unmeasured(queue: Queue) -> Iterator[str]:

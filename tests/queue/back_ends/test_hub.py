@@ -1,10 +1,15 @@
 """A real hub on Kueue. Starting one is slow, so the first test is a long story."""
 
-import pytest
+import json
 
+import pytest
+from click.testing import CliRunner
+
+from gpu_spawner.cli import main
 from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.hub import Hub
 from tests.support import kueue, mcad
+from tests.support.account import Tab, actions
 from tests.support.kueue_states import WAITING
 from tests.support.manifests import GPU, settings
 from tests.support.upstream_crds import KUEUE, MCAD_2023, OURS
@@ -17,6 +22,12 @@ TEAMS = "c.GPUSpawner.teams = lambda spawner: ['gone' if spawner.user.name == 'l
 def told(hub, user, words):
     """Follow a start until its user is told this."""
     assert any(words in event["message"] for event in hub.progress(user))
+
+
+def ignored_traits(cluster):
+    env = {"KUBECONFIG": str(cluster.kubeconfig)}
+    rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
+    return [row["message"].split("`")[1] for row in rows if "The hub's `" in row["message"]]
 
 
 def run(hub, user):
@@ -68,7 +79,8 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, states):
 def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, states):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*kueue.queues(cluster, "team", 1))
-    hub = start_hub(TEAMS + "c.JupyterHub.services = []")
+    hub = start_hub(TEAMS + "c.JupyterHub.services = []\nc.GPUSpawner.gpu_idle_timeout = 60")
+    assert eventually(lambda: ignored_traits(cluster)) == ["GPUSpawner.gpu_idle_timeout"]
     hub.start("ann", ONE_GPU)
     waiting = eventually(lambda: cluster.get("Pod", "jupyter-ann"))
     kueue.play(cluster, states[WAITING], waiting)
@@ -80,7 +92,7 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, sta
     assert cluster.get("Pod", "jupyter-ann")["metadata"]["uid"] == waiting["metadata"]["uid"]
 
     kueue.play(cluster, states["running"], waiting)
-    hub.wait_until_ready("ann")
+    assert actions(Tab(hub, "ann").account()) == ["give-back"]
     hub.stop("ann")
     assert cluster.list("Pod") == cluster.list("Secret") == []
 
@@ -94,6 +106,8 @@ def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_h
         run(hub, "ann")
         hub.start("bob", ONE_GPU)
         told(hub, "bob", "1st in line")
+        assert actions(Tab(hub, "ann").account()) == ["give-back"]
+        assert actions(hub.api("GET", "/gpu/server/bob/").json()) == ["leave"]
         hub.create_user("cy")
         preview = hub.api("GET", "/gpu/preview/cy", params=ONE_GPU).json()
         assert preview["durations"]

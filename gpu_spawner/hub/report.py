@@ -1,0 +1,53 @@
+"""Telling `gpu-spawner doctor` what only the hub knows."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.lifecycle import activity
+from gpu_spawner.hub.traits import GPUSpawnerTraits
+from gpu_spawner.kube import hub_reports
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.credentials import pod_namespace
+from gpu_spawner.kube.hub_reports import HubReport
+from gpu_spawner.queue import Queue
+
+log = logging.getLogger(__name__)
+
+_TURNS = ("turn_timeout", "max_missed_turns")
+_IGNORED_UNDER = {
+    "mcad": _TURNS,
+    "kueue": (*_TURNS, "gpu_idle_timeout", "gpu_idle_warning", "gpu_idle_keeps", "queue_priority"),
+}
+
+
+def ignored(backend: str, configured: Callable[[str], Any]) -> Iterator[str]:
+    """The traits that the site has set in vain. One that turns a feature off gets its wish."""
+    traits = GPUSpawnerTraits.class_traits()
+    for name in _IGNORED_UNDER.get(backend, ()):
+        if configured(name) not in (0, traits[name].default()):
+            yield name
+
+
+async def keep_current(queue: Queue, namespace: str, configured: Callable[[str], Any]) -> None:
+    """This is apart from the polls of Prometheus, which need no API server."""
+    client, hub = queue.cluster.client, wrappers.HUB_LABELS[HUB_LABEL]
+    last, renew_at = None, 0.0
+    async for use in activity.reports():
+        report = HubReport(use, tuple(ignored(queue.selection.last(namespace).name, configured)))
+        if report == last and time.monotonic() < renew_at:
+            continue
+        is_empty = report == HubReport()
+        try:
+            await hub_reports.publish(client, pod_namespace() or namespace, hub, report)
+        except ApiError as error:
+            if error.transient or error.status == 409:
+                continue
+            if not is_empty:
+                log.warning("`gpu-spawner doctor` cannot be told of this hub: %s", error.advice)
+        last = report
+        renew_at = math.inf if is_empty else time.monotonic() + hub_reports.RENEWED_EVERY
