@@ -63,6 +63,7 @@ def _slim(status: Status, pod: GatedPod) -> Status:
         isdispatched=False,
         charged=status.charged if pod.workload.pod_sets[0].device_claims else by_model,
         terms=None,
+        user=None,
         notice="",
         **counts,
     )

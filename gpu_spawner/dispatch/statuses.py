@@ -45,7 +45,7 @@ def queued(
     """What every waiting wrapper has, whether or not it can start."""
     status, workload = wrapper.status, wrapper.workload
     if not status.conditions:
-        status = status.noting("Init", now)
+        status = status.noting("Init", now).but(user=workload.user)
         status = status.noting("Queueing", now, "AwaitingHeadOfLine")
         status = status.noting("HeadOfLine", now, "FrontOfQueue.")
     return status.but(

@@ -59,6 +59,8 @@ class Settings:
     dispatcher_namespaces: tuple[str, ...] = ("gpu-spawner",)
     time_limit: float = 0
     team_time_limits: Mapping[str, float] = field(default_factory=dict)
+    fair_share_half_life: float = 0  # 0 is off
+    trusted_user_namespaces: tuple[str, ...] = ()  # patterns
     keep_room_after: float = 30 * 60
     unschedulable_timeout: float = 2 * 60
     machine_timeout: float = 15 * 60
@@ -89,6 +91,10 @@ class Settings:
     def time_limit_for(self, team: str) -> int | None:
         """Seconds that a GPU server of this team may run."""
         return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
+
+    def trusts_users_in(self, namespace: str) -> bool:
+        """Whether something sees to it that a wrapper there cannot name a false user."""
+        return any(covers(pattern, namespace) for pattern in self.trusted_user_namespaces)
 
     def rule_for(self, namespace: str) -> NamespaceRule:
         """That of its own name, else that of the longest pattern which covers it."""

@@ -80,6 +80,7 @@ class Workload:
     pod_sets: tuple[PodSet, ...] = ()
     demand: Resources = NOTHING  # what quota is charged
     uid: str = ""
+    user: str = ""  # whom it names. `Settings.trusts_users_in` says whether that is proof.
     labels: Mapping[str, str] = field(default_factory=dict)
     items: tuple[Item, ...] = ()
     fault: str = ""  # why it could not be read

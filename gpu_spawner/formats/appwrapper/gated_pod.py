@@ -87,6 +87,7 @@ def _read(pod: PodObject) -> GatedPod | None:
         name=own_workload(meta.name),
         # The admin sets a namespace's team. A pod's own labels are the tenant's to choose.
         labels={},
+        user="",
         pod_sets=(pod_set,),
         demand=pod_set.requests.at_least(recorded.demand if pod_set.device_claims else by_model),
         exists=True,

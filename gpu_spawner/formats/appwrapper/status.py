@@ -65,6 +65,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
 
     reason: str = ""  # an outcome while it waits, a cause once a run has ended
     notice: str = ""  # `message` in a notebook user's words
+    user: str | None = None  # whom it named when first seen, which no later edit changes
     team: str = ""
     teams: str = ""  # tree=leaf pairs, fixed at admission
     charged: dict[str, int] = {}  # its demand at admission

@@ -23,6 +23,7 @@ from gpu_spawner.formats.kind import (
     texts,
     without_blanks,
 )
+from gpu_spawner.formats.user import user_named_in
 
 REQUEUE = "gpu-spawner/requeue"
 # Present on work that may start only while its submitter is there. The value is the last
@@ -158,6 +159,7 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         namespace=meta.namespace,
         name=meta.name,
         uid=meta.uid,
+        user=user_named_in(meta) if status.user is None else status.user,
         labels=texts(meta.labels),
         demand=Resources(status.charged if phase is Phase.ADMITTED else {}),
         priority=int(status.systempriority) if status.admittedat else 0,

@@ -22,6 +22,7 @@ from gpu_spawner.formats.kind import (
     without_blanks,
 )
 from gpu_spawner.formats.kueue.workload import KueueStatus
+from gpu_spawner.formats.user import user_named_in
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
@@ -51,6 +52,7 @@ def _workload(meta: Meta, pod_sets: list[PodSet]) -> Workload:
         pod_sets=tuple(pod_sets),
         demand=demand_of(pod_sets),
         uid=meta.uid,
+        user=user_named_in(meta),
         labels=texts(meta.labels),
         created=seconds(meta.creation_timestamp),
         time_limit=clamped(float(limit)) if limit.isdecimal() else None,
