@@ -77,14 +77,14 @@ class GPUSpawner(SpawnerBase):
         self._overrides.begin()
         self.run_id = uuid4().hex
         self.launch = Launch(self)
-        async with self.launch.refusable():
+        async with self.launch.failures.recorded():
             await self.launch.resolve_options()
             await maybe_future(super().run_pre_spawn_hook())
-        self.launch.take_over_timeout()
+        self.launch.deadline.take_over()
 
     async def start(self) -> Any:
         assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
-        async with self.launch.refusable(), self.launch.timed():
+        async with self.launch.under_way():
             await self.revive_reflectors()
             try:
                 return await super().start()
@@ -102,9 +102,9 @@ class GPUSpawner(SpawnerBase):
             self.launch.check_options(profiles)
 
     def options_were_rejected(self) -> None:
-        launch = Launch(self)
-        launch.refuse(metrics.OTHER)
-        launch.close()
+        failures = Launch(self).failures
+        failures.refuse(metrics.OTHER)
+        failures.close()
 
     async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
         assert self.launch
@@ -170,7 +170,7 @@ class GPUSpawner(SpawnerBase):
         self.waited_until, self.idle_watch = 0, IdleWatch()
         self.meanwhile, self.switching = None, False
         if self.launch:
-            self.launch.close()
+            self.launch.failures.close()
             self.launch, self.progress_events = None, ProgressEvents()
         super().clear_state()
 

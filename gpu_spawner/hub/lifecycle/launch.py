@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import cache
 from logging import Logger
 
-from tornado.web import HTTPError
-
 from gpu_spawner.core.messages import running, users
 from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Workload
@@ -21,9 +19,11 @@ from gpu_spawner.hub.base import OfferState, SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import admission, ending, final_pod, gpus_given
+from gpu_spawner.hub.lifecycle.failures import Failures
 from gpu_spawner.hub.lifecycle.machine_wait import unless_in_vain
 from gpu_spawner.hub.lifecycle.meanwhile import Offer
 from gpu_spawner.hub.lifecycle.overrides import Overrides
+from gpu_spawner.hub.lifecycle.start_deadline import StartDeadline
 from gpu_spawner.hub.lifecycle.wait import Wait
 from gpu_spawner.hub.options import profile_list, without_gpus
 from gpu_spawner.hub.options.candidates import Candidate
@@ -34,8 +34,6 @@ from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_t
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
 from gpu_spawner.hub.upstream.spawn_request import gives_up_gpus, is_ours, is_replay
 from gpu_spawner.queue.backends.base import NO_QUEUE
-
-_NEVER = 365 * 86400
 
 
 class Launch:
@@ -56,17 +54,13 @@ class Launch:
         self._works_meanwhile = False  # whether its options ask for that, should it have to wait
         self._gives_up_gpus = gives_up_gpus(spawner.handler)
         self._model_labels: set[str] = set()  # those that `add_gpus` put in the node selector
-        self._refused = False
-        self._typed: Json = {}  # unlisted choices, which only starting the server can prove good
-        self._may_find_no_room = False  # its pod goes to a full cluster that has no queue
         self._candidate = Candidate()
         self._before_gpus = Overrides(spawner)
         self._spawner = spawner
         self._progress_events = spawner.progress_events
         self._hub_limits = HubLimits(spawner.handler)
-        self._start_timeout = spawner.start_timeout
-        self._deadline: asyncio.Timeout | None = None
-        self._interruption: Refusal | None = None
+        self.failures = Failures(spawner, self._hub_limits)
+        self.deadline = StartDeadline(spawner)
         self._watching: asyncio.Task[None] | None = None
         self._saving: asyncio.Task[None] | None = None
 
@@ -95,75 +89,20 @@ class Launch:
         options = self._spawner.user_options
         for notice in hold_to_profiles(profiles, options, self._asked):
             self._progress_events.notice(notice)
-        self._typed = profile_list.typed(profiles, options)
-
-    def take_over_timeout(self) -> None:
-        """Hide `start_timeout` from the hub, so that `timed` can enforce it instead.
-
-        The hub reads it once, before we know whether this server must wait in line, and time
-        in line must not count.
-        """
-        self._start_timeout, self._spawner.start_timeout = self._spawner.start_timeout, _NEVER
+        self.failures.typed = profile_list.typed(profiles, options)
 
     @asynccontextmanager
-    async def timed(self) -> AsyncIterator[None]:
-        """Enforce `start_timeout`. `interrupt` ends a start by making this deadline expire."""
-        self._spawner.start_timeout = self._start_timeout
+    async def under_way(self) -> AsyncIterator[None]:
+        """KubeSpawner's own start runs inside this."""
         try:
-            async with asyncio.timeout(self._start_timeout) as self._deadline:
+            async with self.failures.recorded(), self.deadline.enforced():
                 yield
             self.unfinished = False
             self._tell_gpus()
-        except TimeoutError as error:
-            if self._interruption:
-                raise self._interruption from None
-            raise TimeoutError(str(error) or f"No server after {self._start_timeout} s.") from error
         finally:
             self._progress_events.end()
-            self._deadline = None
             if self._watching:
                 self._watching.cancel()
-
-    @asynccontextmanager
-    async def refusable(self) -> AsyncIterator[None]:
-        """Record any refusal that is raised inside, by us or by a site's hook."""
-        try:
-            yield
-        except HTTPError as error:
-            if error.status_code < 500:
-                self.refuse(error.outcome if isinstance(error, Refusal) else metrics.OTHER)
-            raise
-        except Exception:
-            if not self._typed:
-                raise
-            self._spawner.log.exception("%s failed with an unlisted choice", self._spawner.pod_name)
-            self._forget_typed()
-            self.refuse(metrics.OTHER)
-            names = (name.removesuffix(profile_list.UNLISTED) for name in self._typed)
-            raise Refusal(users.did_not_start_with(names)) from None
-
-    def refuse(self, outcome: str) -> None:
-        self._refused = True
-        metrics.REFUSALS.labels(outcome).inc()
-        # The hub has already saved the refused options, and would replay them next time.
-        self._spawner.saved_options = self._spawner.accepted_options
-
-    def close(self) -> None:
-        """Called when the hub has cleared up after this start, just before it counts a failure."""
-        if self._refused:
-            self._hub_limits.forgive_refusal()
-        elif self._spawner.spawn_is_under_way and (self._typed or self._may_find_no_room):
-            # It failed for what its user chose, such as an image in which no server ever answers.
-            self._forget_typed()
-            self._hub_limits.forgive_failure()
-
-    def _forget_typed(self) -> None:
-        spawner = self._spawner
-        spawner.saved_options = spawner.accepted_options = {
-            name: value
-            for name, value in spawner.accepted_options.items()
-            if (name, value) not in self._typed.items()
-        }
 
     async def add_gpus(self) -> None:
         """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides."""
@@ -201,7 +140,7 @@ class Launch:
         spawner = self._spawner
         self._progress_events.notice(users.no_machine_came(spawner.user_options[GPU]))
         spawner.log.warning("No machine came for %s, so it starts without GPUs", spawner.pod_name)
-        self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
+        self.deadline.begin_again()
         await spawner.stop(now=True)
         self._before_gpus.undo()
         spawner.user_options = spawner.user_options | {GPU: 0}
@@ -246,19 +185,19 @@ class Launch:
         self.workload = trial.workload
         await admission.give_gpus(self._choices.queue.cluster, pod, trial.way)
         if not self._choices.backend.queues and trial.verdict.obstacle:
-            self._may_find_no_room = True
+            self.failures.may_find_no_room = True
             self._progress_events.notice(trial.sentence)
 
     async def _queue(self, pod: Json, terms: wrappers.Terms, offer: Offer) -> None:
         self.unfinished = self.queued = True
         self.offer = offer
-        self._set_deadline(None)
+        self.deadline.suspend()
         wait = Wait(self._spawner, self._choices.queue, offer)
         joined = time.monotonic()
         with self._hub_limits.not_counted():
             placing = wait.until_placed(pod, terms)
             await offer.stands_during(unless_in_vain(placing, self._choices, self._resolved.hope))
-        self._set_deadline(asyncio.get_running_loop().time() + self._start_timeout)
+        self.deadline.begin_again()
         if self._spawner.meanwhile:
             self._start_afresh()
             return
@@ -288,16 +227,7 @@ class Launch:
             self._progress_events.notice(users.ends_at(time_of_day(spawner.ends_at)))
 
     def interrupt(self, refusal: Refusal) -> bool:
-        """End the start with this refusal. Returns False if the start is not under way."""
-        if self._deadline is None or self._interruption:
-            return False
-        self._set_deadline(0)
-        self._interruption = refusal
-        return True
-
-    def _set_deadline(self, when: float | None) -> None:
-        if self._deadline and not (self._deadline.expired() or self._interruption):
-            self._deadline.reschedule(when)
+        return self.deadline.interrupt(refusal)
 
     def _accepted(self) -> None:
         """Remember options that were not refused. The stored profile is saved in the background."""
