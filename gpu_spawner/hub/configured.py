@@ -1,19 +1,26 @@
 """Reading a spawner's settings from the hub's config, before any Spawner object exists."""
 
+from copy import copy
 from typing import Any
 
 from traitlets.config import Config
-from traitlets.config.loader import LazyConfigValue
+from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
 from gpu_spawner.kube.credentials import pod_namespace
 
 
 def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
     """The value that a spawner of this class would have for a trait."""
-    sections = (config.get(base.__name__, {}) for base in spawner_class.__mro__)
-    values = (section[name] for section in sections if name in section)
-    default = spawner_class.class_traits()[name].default()
-    return next((value for value in values if not isinstance(value, LazyConfigValue)), default)
+    trait = spawner_class.class_traits()[name]
+    value = trait.default()
+    for base in reversed(spawner_class.__mro__):
+        given = config.get(base.__name__, {}).get(name, value)
+        if isinstance(given, LazyConfigValue):  # from `.update(...)` or `.append(...)`
+            # It remembers its first result, which must be the one that a spawner gets.
+            value = copy(given).get_value(value)
+        else:
+            value = given.get_value(trait) if isinstance(given, DeferredConfig) else given
+    return value
 
 
 def served_namespaces(config: Config, spawner_class: Any) -> str:

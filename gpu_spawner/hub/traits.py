@@ -140,7 +140,6 @@ class GPUSpawnerTraits(LoggingConfigurable):
 
     notify_urls = Union(
         [List(Unicode()), Unicode(), Callable()],
-        default_value=None,
         allow_none=True,
         help="""
         Where to tell a user that their server has started after a wait, that their turn has come,
