@@ -2,18 +2,17 @@
 
 import re
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from jupyterhub.utils import maybe_future
 
 from gpu_spawner.hub.base import SpawnerBase
 
 _FIELD = "{username}"
-# Escaping is not enough, as Apprise unescapes a value before it splits it into recipients. It
-# also reads o'brien@example.org as brien@example.org.
-_WORDS = r"\w[\w-]*(?:[.+][\w-]+)*"
-_PLAIN = re.compile(_WORDS, re.ASCII)
-_ADDRESS = re.compile(f"{_WORDS}@{_WORDS}", re.ASCII)
+# Escaping is not enough, as Apprise unescapes a value before it splits it into recipients.
+_WORDS = r"\w[\w-]*(?:[.+'][\w-]+)*"
+_PLAIN = re.compile(_WORDS)
+_ADDRESS = re.compile(f"{_WORDS}@{_WORDS}")
 _WHOLE_VALUE = re.compile(r"(?<=[/=,])\{username\}(?=$|[/?&,])")
 _SCHEME_AND_HOST = re.compile(r"(?P<scheme>[^:/]*)://(?:[^/?]*@)?(?P<host>[^/?]*)")
 
@@ -59,7 +58,21 @@ def filled(template: str, name: str) -> str:
         raise ValueError(
             f"The name {name!r} could change whom the URL reaches. Use a callable for such users."
         )
-    return template.replace(_FIELD, quote(name, safe=""))
+    url = template.replace(_FIELD, quote(name, safe=""))
+    if ("'" in name or not name.isascii()) and not _is_read_whole(name, url, template):
+        raise ValueError(
+            f"Apprise misreads the name {name!r} there, which could change whom the URL reaches. "
+            f"Use a callable that gives such a user another address."
+        )
+    return url
+
+
+def _is_read_whole(name: str, url: str, template: str) -> bool:
+    """Apprise's e-mail, for one, takes o'brien@example.org for brien@example.org."""
+    from apprise import Apprise
+
+    as_read = unquote(" ".join(Apprise(url).urls()))
+    return as_read.count(name) >= template.count(_FIELD)
 
 
 async def of(spawner: SpawnerBase) -> list[str]:

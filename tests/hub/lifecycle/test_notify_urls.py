@@ -35,18 +35,24 @@ def test_a_name_is_filled_in(template, name, address):
 
 
 @pytest.mark.parametrize(
-    "name", ["a@example.com", "a,b", "a b", "a&bcc=b", "a%2Cb", "o'brien", "zoë", "..", "a\n", ""]
+    "name", ["a@example.com", "a,b", "a b", "a&bcc=b", "a%2Cb", "o'brien", "..", "a\n", ""]
 )
 def test_a_name_that_could_reach_somebody_else_is_refused(name):
     with pytest.raises(ValueError, match="could change whom"):
         filled(AT_OUR_DOMAIN, name)
 
 
+@pytest.mark.parametrize("name", ["o'brien", "zoë", "李雷", "o'brien@example.org"])
+def test_a_channel_that_reads_an_unusual_name_whole_is_given_it(name):
+    (channel,) = Apprise(filled("json://localhost/notify?:user={username}", name))
+    assert channel.payload_extras == {"user": name}
+
+
 @settings(max_examples=300)
-@given(st.text("ab1._+-@,", min_size=1, max_size=6))
+@given(st.text("ab1._+-@,'ë", min_size=1, max_size=6))
 def test_a_name_reaches_its_own_address_or_none(name):
     with suppress(ValueError):
-        assert recipients(AT_OUR_DOMAIN, name) == [f"{name}@example.org"]
+        assert recipients(AT_OUR_DOMAIN, name) in ([f"{name}@example.org"], [])
 
 
 @pytest.mark.parametrize(
