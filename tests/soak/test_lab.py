@@ -4,7 +4,8 @@ from playwright.sync_api import expect
 
 from tests.support.dispatcher import reaches
 from tests.support.lab import LabTab, needs_extension, read, shows, write
-from tests.support.manifests import GPU, model, settings, wrapper
+from tests.support.manifests import model, settings, wrapper
+from tests.support.meanwhile import gpus
 from tests.support.waiting import eventually
 
 pytestmark = needs_extension
@@ -66,7 +67,7 @@ def test_a_waiting_user_switches_only_by_choice(cluster, start_hub, page):
     hub = start_hub(lab=True)
     cluster.create(wrapper("holder", gpus=1))
     reaches(cluster, "holder", running=1)
-    tab, url = editing(hub, page, {"gpu": 1, "gpu_meanwhile": True})
+    tab, url = editing(hub, page, {"gpu": 1, "gpu_meanwhile": True}, server="run-1")
     shows(tab.status, "No. 1 in line")
 
     cluster.delete("AppWrapper", "holder")
@@ -85,7 +86,7 @@ def test_a_waiting_user_switches_only_by_choice(cluster, start_hub, page):
     tab.answer("Switch")
     tab.answer("Overwrite")
     shows(tab.status, "× GPU")  # noqa: RUF001
-    assert cluster.get("Pod", "jupyter-ada")["spec"]["containers"][0]["resources"]["limits"][GPU]
+    assert gpus(cluster, "ada--run-1") == 1
     assert read(hub, url, "notes.txt") == "mine"
 
 
