@@ -25,5 +25,6 @@ def describe(found: UseReport) -> str:
         f"{found.source} has no current samples for {plural(found.unknown, 'GPU pod')} "
         f"({', '.join(found.examples)}{more}). Such a pod is never stopped as idle. Unless it has "
         "just started, check that the DCGM exporter on its node is scraped, and that it names "
-        "pods: DCGM_EXPORTER_KUBERNETES=true, and KUBERNETES_VIRTUAL_GPUS=true for shared GPUs."
+        "pods: DCGM_EXPORTER_KUBERNETES=true, with KUBERNETES_VIRTUAL_GPUS=true for shared GPUs "
+        "and KUBERNETES_ENABLE_DRA=true for DRA."
     )

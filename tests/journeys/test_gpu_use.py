@@ -1,6 +1,7 @@
 """From a GPU's samples to the GPU page, `doctor` and an idle stop."""
 
 import json
+import re
 import time
 
 from click.testing import CliRunner
@@ -69,3 +70,7 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_hub, gpu_
     row = page.locator("#holders tr", has_text="trainer")
     expect(row).to_contain_text("60% 9.6 GB of 32 GB")
     expect(row.get_by_role("img", name="at most 60%")).to_be_visible()
+
+    own = request.getfixturevalue("browser").new_page()
+    log_in(own, hub, "trainer", to="/hub/gpus")
+    expect(own.locator(".gpu-chart")).to_have_accessible_name(re.compile("at most 60%"))

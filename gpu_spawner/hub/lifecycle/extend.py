@@ -28,10 +28,12 @@ async def extend(spawner: SpawnerBase) -> Answer:
         raise Declined(running.BUSY if spawner.pending else running.STOPPED)
     queue = await shared_queue()
     ticket = wrappers.find(spawner, queue)
-    if not (ticket and ends_at(ticket.workload)):
+    if not (ticket and ticket.workload.time_limit):
         raise Declined(words.NO_END)
     if not isinstance(ticket.backend, Builtin):
         raise Declined(words.NOT_HERE)
+    if not ends_at(ticket.workload):
+        raise Declined(words.NO_END)
     if queue.trouble or ticket.backend.stalled(spawner.namespace):
         raise Declined(words.NO_ANSWER)
     try:

@@ -106,7 +106,9 @@ def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_h
         run(hub, "ann")
         hub.start("bob", ONE_GPU)
         told(hub, "bob", "1st in line")
-        assert actions(Tab(hub, "ann").account()) == ["give-back"]
+        ann = Tab(hub, "ann")
+        assert actions(ann.account()) == ["give-back"]
+        assert "cannot extend a time limit" in ann.post("extend").json()["message"]
         assert actions(hub.api("GET", "/gpu/server/bob/").json()) == ["leave"]
         hub.create_user("cy")
         preview = hub.api("GET", "/gpu/preview/cy", params=ONE_GPU).json()
