@@ -15,6 +15,7 @@ _NAMES = (
     "webhook",
     "files",
     "replay",
+    "usage",
     "placement",
 )
 

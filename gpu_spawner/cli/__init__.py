@@ -14,9 +14,12 @@ from gpu_spawner.cli.replay import replay
 from gpu_spawner.cli.serving import serving
 from gpu_spawner.cli.simulate import simulate
 from gpu_spawner.cli.status import status
+from gpu_spawner.cli.usage import usage
 
 
-@click.group(commands=[crds, demo, dispatcher, doctor, explain, replay, serving, simulate, status])
+@click.group(
+    commands=[crds, demo, dispatcher, doctor, explain, replay, serving, simulate, status, usage]
+)
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

@@ -11,7 +11,7 @@ from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import draw, progress, table
 from gpu_spawner.core.messages import admins
-from gpu_spawner.core.messages.phrases import plural, rough_duration
+from gpu_spawner.core.messages.phrases import exact_duration, plural, rough_duration
 from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.scheduling import replay as replaying
 from gpu_spawner.core.scheduling.replay import Figures, Report, Result
@@ -126,15 +126,7 @@ def _row(team: str, figures: Figures) -> dict[str, object]:
         "team": team,
         "runs": figures.runs,
         "never started": figures.never_started,
-        "mean wait": _length(figures.wait_mean) if started else "-",
-        "p95 wait": _length(figures.wait_p95) if started else "-",
+        "mean wait": exact_duration(figures.wait_mean) if started else "-",
+        "p95 wait": exact_duration(figures.wait_p95) if started else "-",
         "utilisation": f"{figures.utilisation:.1%}",
     }
-
-
-def _length(seconds: float) -> str:
-    """Exact enough that two replays can be compared."""
-    if round(seconds) < 60:
-        return f"{seconds:.0f}s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"

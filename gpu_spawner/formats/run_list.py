@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 REQUIRED = ("name", "submitted", "duration", "gpus")
 OPTIONAL = ("user", "team", "models", "cpu", "memory")
+# `usage --runs` adds these, which say what really happened. A replay works that out anew.
+RECORDED = ("kind", "model", "started", "ended", "ending", "estimated", "busy_seconds")
 
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 20  # rows, since a title or a note may come before it
@@ -50,7 +52,8 @@ def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
         runs = _runs(rows)
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
-    return runs, [column for column in columns if column not in (*REQUIRED, *OPTIONAL, "")]
+    expected = (*REQUIRED, *OPTIONAL, *(RECORDED if {*RECORDED} <= {*columns} else ()), "")
+    return runs, [column for column in columns if column not in expected]
 
 
 def _runs(rows: Sequence["_Row"]) -> list[Run]:

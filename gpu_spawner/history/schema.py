@@ -6,7 +6,19 @@ Every name has our prefix, so the tables can share a database with JupyterHub's 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Computed,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 VERSION_TABLE = "gpu_spawner_version"
 REVISION = "1"  # of the latest migration
@@ -73,7 +85,7 @@ runs = Table(
     Column("submitted", Double, nullable=False),
     Column("last_seen", Double, nullable=False),
     Column("started", Double),
-    Column("ended", Double, index=True),
+    Column("ended", Double),
     Column("ending", Text, nullable=False),
     Column("estimated", Boolean, nullable=False),
     Column("model", Text, nullable=False),
@@ -81,6 +93,24 @@ runs = Table(
     Column("cpu", BigInteger, nullable=False),
     Column("memory", BigInteger, nullable=False),
     Column("busy_seconds", Double),
+    # The database works these out as it writes, which halves the time of a large report.
+    Column(
+        "wait", BigInteger, Computed("CAST(round(started - submitted) AS BIGINT)", persisted=True)
+    ),
+    Column("gpu_seconds", Double, Computed("gpus * (ended - started)", persisted=True)),
+    Column("busy_gpu_seconds", Double, Computed("gpus * busy_seconds", persisted=True)),
+    # Each index holds all that one kind of report reads, in the order that it reads it.
+    Index(
+        "gpu_spawner_runs_by_owner",
+        *("team", "user", "model", "wait", "started", "ended", "gpu_seconds", "busy_gpu_seconds"),
+    ),
+    Index(
+        "gpu_spawner_runs_unmet",
+        *("team", "user", "models", "ending", "ended", "started"),
+        sqlite_where=text("started IS NULL"),
+        postgresql_where=text("started IS NULL"),
+    ),
+    Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
 )
 
 # A model has a row each time that its count changes, and that count holds until its next row.

@@ -15,6 +15,7 @@ from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.schema import REVISION, Run, capacity, erasures, runs
 
 _IDS_AT_ONCE = 500
+_FIELDS = [column for column in runs.c if not column.computed]
 
 
 def open(url: str, *, create: bool = False) -> "Store":
@@ -52,7 +53,7 @@ class Store:
 
     def runs(self, *where: ColumnElement[bool]) -> list[Run]:
         with self.reading() as connection:
-            found = connection.execute(select(runs).where(*where).order_by(runs.c.submitted))
+            found = connection.execute(select(*_FIELDS).where(*where).order_by(runs.c.submitted))
             return [Run(**row) for row in found.mappings()]
 
     def write(self, changed: Collection[Run]) -> None:

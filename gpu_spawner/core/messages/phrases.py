@@ -24,6 +24,14 @@ def rough_duration(seconds: float) -> str:
     return plural(max(0, round(seconds)), "second")
 
 
+def exact_duration(seconds: float) -> str:
+    """Exact enough that two reports can be compared."""
+    if round(seconds) < 60:
+        return f"{seconds:.0f}s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"
+
+
 def number(resource: str, count: int) -> str:
     if resource == CPU:
         return f"{count / 1000:g}"

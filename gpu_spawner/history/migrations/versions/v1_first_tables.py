@@ -1,7 +1,7 @@
 """The first tables."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text
+from sqlalchemy import BigInteger, Boolean, Column, Computed, Double, Index, Integer, Text, text
 
 revision = "1"
 down_revision = None
@@ -19,7 +19,7 @@ def upgrade() -> None:
         Column("submitted", Double, nullable=False),
         Column("last_seen", Double, nullable=False),
         Column("started", Double),
-        Column("ended", Double, index=True),
+        Column("ended", Double),
         Column("ending", Text, nullable=False),
         Column("estimated", Boolean, nullable=False),
         Column("model", Text, nullable=False),
@@ -27,6 +27,33 @@ def upgrade() -> None:
         Column("cpu", BigInteger, nullable=False),
         Column("memory", BigInteger, nullable=False),
         Column("busy_seconds", Double),
+        Column(
+            "wait",
+            BigInteger,
+            Computed("CAST(round(started - submitted) AS BIGINT)", persisted=True),
+        ),
+        Column("gpu_seconds", Double, Computed("gpus * (ended - started)", persisted=True)),
+        Column("busy_gpu_seconds", Double, Computed("gpus * busy_seconds", persisted=True)),
+        Index(
+            "gpu_spawner_runs_by_owner",
+            *(
+                "team",
+                "user",
+                "model",
+                "wait",
+                "started",
+                "ended",
+                "gpu_seconds",
+                "busy_gpu_seconds",
+            ),
+        ),
+        Index(
+            "gpu_spawner_runs_unmet",
+            *("team", "user", "models", "ending", "ended", "started"),
+            sqlite_where=text("started IS NULL"),
+            postgresql_where=text("started IS NULL"),
+        ),
+        Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
     )
     op.create_table(
         "gpu_spawner_capacity",
