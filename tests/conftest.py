@@ -18,6 +18,7 @@ from tests.support.cluster import Cluster
 from tests.support.dispatcher import SHARED, DispatcherProcess
 from tests.support.gpu_use import GpuUse, measured
 from tests.support.hub import HubDriver, hub_config
+from tests.support.postgres import Postgres
 from tests.support.relay import Relay
 
 # The same examples on every run, and no deadline for a busy machine to miss.
@@ -82,6 +83,13 @@ def gpu_use(cluster: Cluster, tmp_path_factory: pytest.TempPathFactory) -> Itera
     """A Prometheus that measures every GPU pod. Give a hub `gpu_use.hub_config`."""
     with measured(cluster.plane.api, tmp_path_factory.mktemp("prometheus")) as use:
         yield use
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    """A real server. `postgres.new_database()` gives the URL of an empty database."""
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
 
 
 @pytest.fixture

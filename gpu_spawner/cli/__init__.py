@@ -8,6 +8,7 @@ from gpu_spawner.cli.crds import crds
 from gpu_spawner.cli.demo import demo
 from gpu_spawner.cli.dispatcher import dispatcher
 from gpu_spawner.cli.doctor import doctor
+from gpu_spawner.cli.erase import erase
 from gpu_spawner.cli.explain import explain
 from gpu_spawner.cli.output import escape_what_cannot_be_encoded
 from gpu_spawner.cli.replay import replay
@@ -18,7 +19,19 @@ from gpu_spawner.cli.usage import usage
 
 
 @click.group(
-    commands=[crds, demo, dispatcher, doctor, explain, replay, serving, simulate, status, usage]
+    commands=[
+        crds,
+        demo,
+        dispatcher,
+        doctor,
+        erase,
+        explain,
+        replay,
+        serving,
+        simulate,
+        status,
+        usage,
+    ]
 )
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:

@@ -39,6 +39,7 @@ OK, WARNING, FAILED = "ok", "warning", "failed"
 Result = tuple[str, str]  # one of those, and what was found or the fix
 
 _INSTALL_CRDS = "Run `gpu-spawner crds | kubectl apply -f -`."
+_UNSAVED = "Mend that, or set GPUSpawner.history_db_url. Until then, runs are only in memory."
 _WEBHOOKS = Resource(
     "admissionregistration.k8s.io/v1",
     "ValidatingWebhookConfiguration",
@@ -87,6 +88,7 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
             *(("pools", result) for result in await _pools(queue)),
             *(("quota", result) for result in _quota(queue)),
             *(("prometheus", result) for result in await _use(queue, hubs, prometheus)),
+            *(("history", (FAILED, f"{hub.history} {_UNSAVED}")) for hub in hubs if hub.history),
             ("webhook", await _webhook(queue.cluster.client)),
         ]
 

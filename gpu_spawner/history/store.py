@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from hashlib import sha256
 from itertools import islice
@@ -23,10 +23,14 @@ def open(url: str, *, create: bool = False) -> "Store":
     where = database.parse(url)
     missing = HistoryError(
         f"There is no history in {database.title(where)}. "
-        "Give the file or the URL that the hub records to, which `gpu-spawner doctor` shows."
+        "Give the file or the URL that the hub records to, which its log names when it starts."
     )
-    if where.drivername == "sqlite" and not create and not Path(str(where.database)).is_file():
-        raise missing
+    if where.drivername == "sqlite" and not _exists(file := Path(str(where.database))):
+        if not create:
+            raise missing
+        # It says who did what, so it is private. SQLite will say why, if it cannot be made.
+        with suppress(OSError):
+            file.touch(mode=0o600)
     store = Store(database.connect(where))
     with store.reading() as connection:
         found = database.revision(connection)
@@ -93,6 +97,13 @@ class Store:
             connection.execute(erasures.delete().where(erasures.c.user_hash == _hash(user)))
             connection.execute(erasures.insert().values(user_hash=_hash(user), time=time.time()))
             return _delete(connection, runs.c.user == user)
+
+
+def _exists(file: Path) -> bool:
+    try:
+        return file.exists()
+    except OSError:
+        return True  # it may, and opening it will say what is wrong
 
 
 def _insert(connection: Connection, new: Iterable[Run]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import wrappers
-from gpu_spawner.hub.lifecycle import activity
+from gpu_spawner.hub.lifecycle import activity, history
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.kube import hub_reports
 from gpu_spawner.kube.client import ApiError
@@ -38,7 +38,8 @@ async def keep_current(queue: Queue, namespace: str, configured: Callable[[str],
     client, hub = queue.cluster.client, wrappers.HUB_LABELS[HUB_LABEL]
     last, renew_at = None, 0.0
     async for use in activity.reports():
-        report = HubReport(use, tuple(ignored(queue.selection.last(namespace).name, configured)))
+        in_vain = tuple(ignored(queue.selection.last(namespace).name, configured))
+        report = HubReport(use, in_vain, history.problem())
         if report == last and time.monotonic() < renew_at:
             continue
         is_empty = report == HubReport()

@@ -12,7 +12,7 @@ from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import metrics, report, wrappers
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.lifecycle import activity, notify
+from gpu_spawner.hub.lifecycle import activity, history, notify
 from gpu_spawner.hub.lifecycle.reconciler import Reconciler
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.app import HubApp
@@ -31,6 +31,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     """Check the settings, add our pages, and start the background work."""
     _check_traits(hub)
     wrappers.HUB_LABELS[HUB_LABEL] = _identity(hub)
+    history.locate(hub, trait_value(hub.config, hub.spawner_class, "history_db_url"))
     hub.add_routes(routes.ROUTES)
     hub.wrap_template_loader(navigation.with_our_templates)
     home.install(hub)
@@ -75,6 +76,7 @@ async def _connect_and_reconcile(hub: HubApp, served_namespaces: str) -> None:
             reconciler.run(),
             metrics.keep_current(queue, served_namespaces),
             activity.keep_current(queue, configured),
+            history.keep(queue, configured, served_namespaces),
             report.keep_current(queue, namespace, configured),
         )
     except ConfigException:

@@ -8,7 +8,10 @@ from traitlets.config import LoggingConfigurable
 
 from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
 from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_TURNS
+from gpu_spawner.history import database
 from gpu_spawner.telemetry import prometheus, queries
+
+HISTORY_OFF = "off"
 
 
 class GPUSpawnerTraits(LoggingConfigurable):
@@ -149,6 +152,20 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
+    history_db_url = Unicode(
+        help="""
+        Where GPU runs are recorded: an SQLite file, or a URL such as
+        "postgresql://user:password@host/database". By default it is the file gpu-history.sqlite,
+        beside the hub's own database. "off" records nothing.
+        """,
+    ).tag(config=True)
+
+    history_retention_days = Float(
+        730,
+        min=0,
+        help="How many days a run stays in the history after it has ended. 0 keeps it for ever.",
+    ).tag(config=True)
+
     max_gpus_per_user = Int(
         0, min=0, help="The most GPUs that one user's servers may have together. 0 is no cap."
     ).tag(config=True)
@@ -181,6 +198,15 @@ class GPUSpawnerTraits(LoggingConfigurable):
                 f"GPUSpawner.gpu_setting is {proposal.value!r}. "
                 f'Set it to a whole number, "autodetect" or "hidden".'
             )
+        return proposal.value
+
+    @validate("history_db_url")
+    def _check_history_db_url(self, proposal: Any) -> Any:
+        if proposal.value not in ("", HISTORY_OFF):
+            try:
+                database.parse(proposal.value)
+            except database.HistoryError as error:
+                raise TraitError(str(error)) from None
         return proposal.value
 
     @validate("prometheus_url")

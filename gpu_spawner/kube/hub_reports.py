@@ -26,6 +26,7 @@ class UseReport(msgspec.Struct, frozen=True):
 class HubReport(msgspec.Struct, frozen=True):
     use: UseReport | None = None
     ignored: tuple[str, ...] = ()  # the traits that are set, and do nothing under its back end
+    history: str = ""  # why it cannot save its runs
 
 
 class _Entry(msgspec.Struct):

@@ -7,6 +7,7 @@ from typing import Any
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.kind import Json, Kind, Meta
 from gpu_spawner.formats.kserve.inference_service import (
+    MESH_LABEL,
     PROGRESS_DEADLINE,
     SERVICE_LABEL,
     SERVICES,
@@ -42,8 +43,6 @@ KINDS: tuple[Kind[Any], ...] = (
     LLM_SERVICES,
     LLM_CONFIGS,
 )
-
-MESH_LABEL = "modelmesh-service"
 
 
 @dataclass(slots=True)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.kserve.inference_service import MODEL_KEYS, SERVICE_LABEL
+from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, MODEL_KEYS, SERVICE_LABEL
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.serving import gate
-from gpu_spawner.serving.policy import MESH_LABEL
 
 NAMESPACE_LABEL = "gpu-spawner/serving"
 

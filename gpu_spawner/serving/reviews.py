@@ -22,13 +22,13 @@ from gpu_spawner.formats.kind import (
     convert,
     without_blanks,
 )
-from gpu_spawner.formats.kserve.inference_service import SERVICE_LABEL, SERVICES
+from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, SERVICE_LABEL, SERVICES
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
 from gpu_spawner.queue.backends.kueue_manifest import local_queue
 from gpu_spawner.serving import gate, placement, queue_label, shaping
 from gpu_spawner.serving.merging import Pods, of_runtime
-from gpu_spawner.serving.policy import MESH_LABEL, Finding, Policy
+from gpu_spawner.serving.policy import Finding, Policy
 
 R = TypeVar("R")
 

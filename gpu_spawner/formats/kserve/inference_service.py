@@ -21,6 +21,7 @@ from gpu_spawner.formats.kind import (
 from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, ModelFormat, ServingPod, Workers
 
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+MESH_LABEL = "modelmesh-service"
 PROGRESS_DEADLINE = "serving.knative.dev/progress-deadline"
 
 # KServe rewrites each of these blocks to `model`, with the block's name as the format.

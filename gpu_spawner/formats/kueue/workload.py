@@ -44,6 +44,7 @@ class Admission:
     message: str
     eviction: Cause | None  # that it has suffered, now or before
     eviction_message: str
+    ended_at: float = 0  # when it finished or was evicted
 
 
 class _WorkloadSpec(Fields):
@@ -60,6 +61,7 @@ class _Workload(Object):
 def _read_workload(workload: _Workload) -> Admission:
     meta, spec, status = workload.metadata, workload.spec, workload.status
     reserved, admitted, evicted = map(status.condition, ("QuotaReserved", "Admitted", "Evicted"))
+    ends = (one for one in (evicted, status.condition("Finished")) if one.true)
     owner = meta.label("kueue.x-k8s.io/job-uid") or "".join(
         o.uid for o in meta.owner_references[:1]
     )
@@ -78,6 +80,7 @@ def _read_workload(workload: _Workload) -> Admission:
         message=reserved.message,
         eviction=_eviction(evicted) if evicted.type else None,
         eviction_message=evicted.message,
+        ended_at=min((seconds(one.last_transition_time) for one in ends), default=0),
     )
 
 

@@ -6,10 +6,13 @@ from contextlib import asynccontextmanager
 from tornado.web import HTTPError
 
 from gpu_spawner.core.messages import users
+from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.history.schema import End
 from gpu_spawner.hub import metrics
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.lifecycle import history
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
 
@@ -20,6 +23,8 @@ class Failures:
     def __init__(self, spawner: SpawnerBase, hub_limits: HubLimits) -> None:
         self.typed: Json = {}  # unlisted choices, which only starting the server can prove good
         self.may_find_no_room = False  # its pod goes to a full cluster that has no queue
+        # What it asked for, as far as that is known, for the history.
+        self.team, self.requests = "", NOTHING
         self._spawner = spawner
         self._hub_limits = hub_limits
         self._refused = False
@@ -34,6 +39,7 @@ class Failures:
                 self.refuse(error.outcome if isinstance(error, Refusal) else metrics.OTHER)
             raise
         except Exception:
+            history.expect(self._spawner, End.FAILED)
             if not self.typed:
                 raise
             self._spawner.log.exception("%s failed with an unlisted choice", self._spawner.pod_name)
@@ -45,6 +51,7 @@ class Failures:
     def refuse(self, outcome: str) -> None:
         self._refused = True
         metrics.REFUSALS.labels(outcome).inc()
+        history.refused(self._spawner, self.team, self.requests)
         # The hub has already saved the refused options, and would replay them next time.
         self._spawner.saved_options = self._spawner.accepted_options
 

@@ -71,6 +71,7 @@ class Launch:
         self._choices = await Choices.load(spawner, patient=True)
         given = dict(spawner.user_options or {})
         self._asked, replayed = ({}, given) if is_replay(spawner.handler) else (given, {})
+        self.failures.team = self._choices.team(given)
         self._resolved = await self._choices.resolve(self._asked, replayed)
         spawner.user_options = options = self._resolved.options
         self._works_meanwhile = without_gpus.is_asked_for(self._choices, self._asked, options)
@@ -161,7 +162,9 @@ class Launch:
         as_built = deepcopy(dict(pod))
         await final_pod.finish(choices, pod, self._candidate)
         terms = replace(choices.terms(spawner.user_options), need=self._candidate.need)
-        heavy = choices.gpus.is_heavy(convert(pod["spec"], PodSpec).requests("spec"))
+        requests = convert(pod["spec"], PodSpec).requests("spec")
+        self.failures.team, self.failures.requests = terms.team, requests
+        heavy = choices.gpus.is_heavy(requests)
         if heavy or wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
             await self._check(pod, terms)
             if choices.backend.queues:

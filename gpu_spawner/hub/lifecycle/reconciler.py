@@ -10,9 +10,10 @@ import time
 
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
+from gpu_spawner.history.schema import End
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
-from gpu_spawner.hub.lifecycle import kept_turns, notify, secret
+from gpu_spawner.hub.lifecycle import history, kept_turns, notify, secret
 from gpu_spawner.hub.lifecycle.ending import revoke_token
 from gpu_spawner.hub.lifecycle.idle import Held, IdleServers
 from gpu_spawner.hub.upstream.app import HubApp
@@ -98,6 +99,7 @@ class Reconciler:
                 self._stop(spawner)
         holders = [pair for pair in servers if pair[0].workload.phase is Phase.ADMITTED]
         for spawner in await self._idle.to_stop(holders):
+            history.expect(spawner, End.IDLE)
             self._stop(spawner)
 
     def _stop(self, spawner: SpawnerBase) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC
+from pathlib import Path
 from typing import Any
 
 from jupyterhub import orm
@@ -14,6 +15,13 @@ class Database:
 
     def __init__(self, session: Any) -> None:
         self._session = session
+
+    @property
+    def file(self) -> Path | None:
+        """Where it is, if it is an SQLite file."""
+        url = self._session.get_bind().url
+        is_file = url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:")
+        return Path(url.database).absolute() if is_file else None
 
     def active_servers(self) -> list[tuple[int, str, str]]:
         """The user's id, the user's name and the server's name of each starting or running one."""

@@ -1,0 +1,129 @@
+"""How what is seen in the cluster becomes rows. It reads no clock and no database.
+
+The latest row of a piece of work has its uid as its id. So a hub that restarts goes on with that
+row, and a sighting that is applied twice changes nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gpu_spawner.history.schema import End, Run
+
+_BACK_TOGETHER = 10  # seconds by which a dispatcher may be back sooner than the hub
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One look at one piece of work.
+
+    In `run`, `last_seen` is the time of the look, and `busy_seconds` counts from the look before.
+    `started` and `ended` are set where the cluster has them, and `ending` once it is over.
+    """
+
+    run: Run
+    in_line: bool = False  # as against admitted, with or without a node
+    cause: str = ""  # why it is ending or was sent back to the line, if the cluster says
+    resource: str = ""  # stands for the model where no node names one
+    watched_since: float = 0  # from then on, no change in the cluster was missed
+
+    @property
+    def at(self) -> float:
+        return self.run.last_seen
+
+    def is_like(self, other: "Sighting") -> bool:
+        """Whether they differ only by the time that has passed."""
+        run = replace(self.run, last_seen=other.at, busy_seconds=other.run.busy_seconds)
+        return replace(self, run=run) == other
+
+    def with_busy(self, seconds: float | None) -> "Sighting":
+        return replace(
+            self, run=replace(self.run, busy_seconds=plus(self.run.busy_seconds, seconds))
+        )
+
+    def gone(self, at: float, cause: str = "") -> "Sighting":
+        """The sighting of its having been deleted."""
+        ending = cause or self.cause or End.STOPPED
+        run = replace(self.run, last_seen=at, ending=ending, busy_seconds=None)
+        return replace(self, run=run, in_line=False)
+
+
+def rows_after(latest: Run | None, sightings: Iterable[Sighting]) -> list[Run]:
+    """The rows that these sightings of one piece of work add or change."""
+    earlier = []
+    for seen in sightings:
+        if latest is None:
+            latest = _continued(replace(seen.run, started=None, busy_seconds=None), seen)
+        elif seen.at <= latest.last_seen:
+            continue
+        elif _begins_again(latest, seen):
+            over = latest if latest.ended else _sent_back(latest, seen)
+            earlier.append(replace(over, id=f"{over.id}/{over.last_seen:.6f}"))
+            again = replace(seen.run, submitted=over.ended or 0, started=None, busy_seconds=None)
+            latest = _continued(replace(again, last_seen=again.submitted), seen)
+        elif latest.ended is None or latest.ending == End.UNKNOWN:
+            latest = _continued(latest, seen)
+    return [*earlier, latest] if latest else []
+
+
+def lost(run: Run) -> Run:
+    """It was deleted while nothing was watching."""
+    return replace(run, ended=run.last_seen, ending=End.UNKNOWN, estimated=True)
+
+
+def plus(one: float | None, other: float | None) -> float | None:
+    return other if one is None else one + (other or 0)
+
+
+def _begins_again(latest: Run, seen: Sighting) -> bool:
+    if latest.started is None:
+        return False
+    return seen.in_line or (seen.run.started or 0) > latest.last_seen
+
+
+def _sent_back(latest: Run, seen: Sighting) -> Run:
+    watched = latest.last_seen >= seen.watched_since
+    ended = min(seen.at, seen.run.started or seen.at) if watched else latest.last_seen
+    ending = seen.cause if seen.cause not in ("", End.REFUSED) else End.EVICTED
+    return replace(latest, ended=ended, last_seen=ended, ending=ending, estimated=not watched)
+
+
+def _continued(latest: Run, seen: Sighting) -> Run:
+    now, started = seen.run, latest.started
+    if started is None and now.started is not None:
+        # Work may be admitted long before it has a node, and holds no GPU until then.
+        waited_until = latest.last_seen if latest.last_seen < seen.at else 0
+        started = max(now.started, latest.submitted, waited_until)
+    # Once it runs, its owner and its size are fixed, whatever is done to its labels.
+    run = now if latest.started is None else latest
+    busy = plus(latest.busy_seconds, now.busy_seconds)
+    run = replace(
+        run,
+        submitted=latest.submitted,
+        started=started,
+        last_seen=seen.at,
+        model="" if started is None else now.model or latest.model or seen.resource,
+        models=latest.models if started and latest.models else run.models,
+        ended=None,
+        ending="",
+        estimated=False,
+    )
+    if now.ending:
+        run = _ended(run, latest, seen)
+    if busy is None or started is None:
+        return replace(run, busy_seconds=None)
+    return replace(run, busy_seconds=max(0, min(busy, (run.ended or seen.at) - started)))
+
+
+def _ended(run: Run, latest: Run, seen: Sighting) -> Run:
+    stamp, ending = seen.run.ended, seen.run.ending
+    seen_running = latest.last_seen if latest.last_seen < seen.at else run.started or seen.at
+    # A dispatcher that was away with the hub stamps an end only when it comes back.
+    stamped_in_time = 0 < (stamp or 0) < seen.watched_since - _BACK_TOGETHER
+    exact = stamped_in_time or seen_running >= seen.watched_since
+    ended = (stamp or seen.at) if exact else latest.last_seen
+    if run.started is None and ending != End.REFUSED:
+        ending = End.GAVE_UP if ending in (End.STOPPED, End.TIME_LIMIT) else ending
+    elif run.started is not None and ending == End.REFUSED:
+        ending = End.STOPPED
+    ended = max(ended, run.started or run.submitted)
+    return replace(run, ended=ended, ending=ending, estimated=not exact)

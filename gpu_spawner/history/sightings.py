@@ -1,0 +1,194 @@
+"""What the cluster's records say of a piece of work, whichever back end has it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.gpu_model import model_on
+from gpu_spawner.core.model.resources import CPU, MEMORY
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Phase, Workload, demand_of
+from gpu_spawner.core.quota.teams import TEAM_LABEL, leaves_of, teams_of
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.lifecycle import Cause
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
+from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.kind import Meta, seconds
+from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL, Submitted
+from gpu_spawner.formats.kueue.workload import Admission
+from gpu_spawner.formats.user import HUB_USER
+from gpu_spawner.history.journal import Sighting
+from gpu_spawner.history.pods import LonePod
+from gpu_spawner.history.schema import End, Run, RunKind
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.progress import State
+
+_CAUSES: dict[str, str] = {
+    **dict.fromkeys(Cause, End.FAILED),
+    **{outcome.value: End.REFUSED for outcome in Outcome if outcome.refused},
+    Cause.COMPLETED: End.FINISHED,
+    Cause.ITEM_DELETED: End.STOPPED,
+    Cause.TIME_LIMIT: End.TIME_LIMIT,
+    Cause.RECLAIMED: End.RECLAIMED,
+    Cause.EVICTED: End.EVICTED,
+    Cause.REJECTED: End.REFUSED,
+}
+_POD_ENDINGS = {"Succeeded": End.FINISHED, "Failed": End.FAILED}
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    ticket: Ticket
+    status: Status | None  # None under Kueue
+
+    @property
+    def meta(self) -> Meta:
+        return self.ticket.meta
+
+
+Work = Submission | GatedPod | LonePod
+
+
+class View:
+    """It holds no cache, so it may be used in another thread."""
+
+    def __init__(
+        self, snapshot: Snapshot, admissions: Iterable[Admission], kueue_pods: Iterable[Submitted]
+    ) -> None:
+        self._snapshot, self._settings = snapshot, snapshot.settings
+        self._admissions = {one.owner_uid: one for one in admissions}
+        self._pods: dict[str, list[Pod]] = {}
+        owned = [(pod.owner, pod) for pod in snapshot.pods if pod.member]
+        for owner, pod in (*owned, *((one.workload.key, one.pod) for one in kueue_pods if one.pod)):
+            if pod.node and not pod.finished and self._may_have_gpus(pod):
+                self._pods.setdefault(owner, []).append(pod)
+
+    def pods_of(self, work: Work) -> Sequence[Pod]:
+        """Those that hold its GPUs now."""
+        if isinstance(work, LonePod):
+            pod = Pod(work.meta.namespace, work.meta.name, work.workload.demand, work.node)
+            return [pod] if work.node and work.phase not in _POD_ENDINGS else []
+        workload = work.ticket.workload if isinstance(work, Submission) else work.workload
+        pods = self._pods.get(workload.key, ())
+        return [pod for pod in pods if not pod.member or pod.member.uid in ("", workload.uid)]
+
+    def sighting(self, work: Work, at: float) -> Sighting | None:
+        """None for work that has no GPUs."""
+        if isinstance(work, Submission):
+            kind = RunKind.NOTEBOOK if work.meta.annotation(HUB_USER) else RunKind.WRAPPER
+            seen = self._asked(kind, work.ticket.workload, work, at)
+            return seen and self._submission(seen, work)
+        if isinstance(work, GatedPod):
+            seen = None if work.parent else self._asked(RunKind.MODEL, work.workload, work, at)
+            return seen and self._gated(seen, work)
+        seen = self._asked(work.kind, work.workload, work, at)
+        return seen and _lone(seen, work)
+
+    def capacity(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for node in self._snapshot.nodes:
+            for resource, count in self._settings.gpus(node.in_service().allocatable).items():
+                counts[model_on(node.labels, resource).id] += count
+        return dict(counts)
+
+    def _may_have_gpus(self, pod: Pod) -> bool:
+        return bool(pod.device_claims or self._settings.gpus(pod.requests))
+
+    def _asked(self, kind: RunKind, workload: Workload, work: Work, at: float) -> Sighting | None:
+        workload = self._snapshot.claims.counted(workload)
+        demand = workload.demand.at_least(demand_of(workload.pod_sets))
+        if not (gpus := self._settings.gpus(demand)):
+            return None
+        resource = max(gpus, key=gpus.__getitem__)
+        models = (model for pods in workload.pod_sets for model in pods.need.models)
+        run = Run(
+            id=workload.uid,
+            kind=kind,
+            name=f"{workload.namespace}/{workload.object_name}",
+            user=workload.user,
+            team=self._team(workload),
+            gpus=sum(gpus.values()),
+            submitted=min(workload.created, at),
+            last_seen=at,
+            model=self._model(self.pods_of(work), resource),
+            models="|".join(dict.fromkeys(models)),
+            cpu=demand[CPU],
+            memory=demand[MEMORY],
+        )
+        return Sighting(run, resource=resource)
+
+    def _team(self, workload: Workload) -> str:
+        return (
+            workload.labels.get(QUEUE_LABEL)
+            or leaves_of(teams_of(workload, self._snapshot.forest, self._settings))
+            or workload.labels.get(TEAM_LABEL)
+            or next(iter(self._settings.rule_for(workload.namespace).teams), DEFAULT_TEAM)
+        )
+
+    def _model(self, pods: Sequence[Pod], resource: str) -> str:
+        """Work that spans several models is put down to the one that most of its pods have."""
+        nodes = filter(None, (self._snapshot.nodes_by_name.get(pod.node) for pod in pods))
+        models = sorted(model_on(node.labels, resource).id for node in nodes)
+        return max(models, key=models.count, default="")
+
+    def _submission(self, seen: Sighting, work: Submission) -> Sighting:
+        workload, progress, status = work.ticket.workload, work.ticket.progress, work.status
+        state, cause = progress.state, _CAUSES.get(progress.reason, "")
+        ran, admitted, stamp = state in (State.RUNNING, State.COMPLETED), workload.admitted_at, 0.0
+        if status:
+            ran |= workload.started or bool(_when(status, "Running"))
+            # MCAD has only its conditions.
+            admitted = admitted or _when(status, "Dispatched")
+            cause, stamp = cause or _CAUSES.get(status.reason, ""), _when(status, status.state)
+        elif admission := self._admissions.get(workload.uid):
+            ran |= state is State.FAILED and bool(admitted)
+            if admission.evicted and admission.eviction:
+                cause = cause or _CAUSES[admission.eviction]
+            elif admission.outcome and admission.outcome.refused:
+                cause = cause or End.REFUSED
+            stamp = admission.ended_at
+        in_line = state is State.WAITING or workload.phase is Phase.WAITING
+        run = replace(
+            seen.run,
+            started=(admitted or workload.created) if ran and not in_line else None,
+            model=seen.run.model or (status.gpumodel.partition(",")[0] if status else ""),
+        )
+        if state is State.CANCELLED:
+            run = replace(run, ending=cause or End.STOPPED)
+        elif state.final:
+            ending = End.FINISHED if state is State.COMPLETED else cause or End.FAILED
+            run = replace(run, ending=ending, ended=min(stamp, seen.at) or None)
+        return replace(seen, run=run, in_line=in_line and not state.final, cause=cause)
+
+    def _gated(self, seen: Sighting, pod: GatedPod) -> Sighting:
+        workload, cause = pod.workload, _CAUSES.get(pod.status.reason, "")
+        started = (workload.admitted_at or workload.created) if self.pods_of(pod) else None
+        ending = (cause or End.STOPPED) if workload.phase is Phase.ENDED else ""
+        return replace(seen, run=replace(seen.run, started=started, ending=ending), cause=cause)
+
+
+def _lone(seen: Sighting, pod: LonePod) -> Sighting:
+    ending = _POD_ENDINGS.get(pod.phase, "")
+    run = replace(
+        seen.run,
+        started=pod.placed_at if pod.node else None,
+        ended=min(pod.unready_at, seen.at) or None if ending else None,
+        ending=End.STOPPED if pod.meta.deletion_timestamp else ending,
+    )
+    return replace(seen, run=run)
+
+
+def _when(status: Status, condition: str) -> float:
+    """When it last came to be in this condition, or 0. MCAD keeps one for each time."""
+    times = (one.last_transition_micro_time for one in status.conditions if one.type == condition)
+    return max(map(_stamp, times), default=0)
+
+
+def _stamp(text: str) -> float:
+    try:
+        return seconds(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        return 0

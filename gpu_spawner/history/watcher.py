@@ -1,0 +1,172 @@
+"""Following the cluster's caches, and turning their changes into sightings."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.settings import covers
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, Submitted
+from gpu_spawner.formats.kueue.workload import WORKLOADS
+from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history.journal import Sighting, plus
+from gpu_spawner.history.pods import LONE_PODS, LonePod
+from gpu_spawner.history.schema import RunKind
+from gpu_spawner.history.sightings import Submission, View, Work
+from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.wrappers import Wrappers
+
+# How often work that has not changed is written again. This bounds the error of an estimated end.
+_ADMITTED_EVERY = 10
+_IN_LINE_EVERY = 60
+# How long a dispatcher that was down too may take to notice what ended meanwhile.
+_CATCHING_UP = 60
+
+# The share of a pod's GPUs that have been at work lately, but not before this time.
+AtWork = Callable[[Pod, float], float | None]
+
+
+@dataclass(slots=True)
+class _Followed:
+    seen: Sighting  # the last that was passed on
+    pods: Sequence[Pod] = ()
+    busy: float | None = None  # seconds, since then
+
+
+class Watcher:
+    """`notebooks_in` is the pattern of this hub's namespaces."""
+
+    def __init__(self, queue: Queue, notebooks_in: str, at_work: AtWork) -> None:
+        self._queue, self._cluster = queue, queue.cluster
+        self._notebooks_in, self._at_work = notebooks_in, at_work
+        self._followed: dict[str, _Followed] = {}
+        self._causes: dict[str, str] = {}
+        # A wrapper can come, run and go between two looks, so each change is kept until the next.
+        self._changes: list[tuple[float, Work]] = []
+        self._deleted: dict[str, float] = {}
+        self._since = self._looked_at = 0.0
+        self._version = -1
+        self._capacity: dict[str, int] | None = None
+        for kind in LONE_PODS:
+            self._cluster.watch(kind)
+        self._cluster.subscribe(self._note)
+
+    def expect(self, uid: str, cause: str) -> None:
+        """Say why work is about to be deleted, which the cluster will not."""
+        self._causes[uid] = cause
+
+    async def look(self) -> Backlog:
+        """What is new since the last look."""
+        found, cluster, now = Backlog(), self._cluster, time.time()
+        kinds: tuple[Kind[Any], ...] = (PODS, GATED_PODS, *LONE_PODS)
+        if self._queue.trouble or any(map(cluster.stale, kinds)):
+            self._since, self._version = 0, -1
+            return found
+        if resumes := not self._since:
+            self._since = self._looked_at = now
+            self._followed = {}
+        self._count_busy(now - self._looked_at)
+        self._looked_at = now
+        if self._version != cluster.version or now < self._since + 2 * _CATCHING_UP:
+            self._version = cluster.version
+            present = list(self._present())
+            uids = {work.meta.uid for work in present}
+            changes, self._changes = [*self._changes, *((now, work) for work in present)], []
+            deleted, self._deleted = self._deleted, {}
+            lists = list(cluster.records(WORKLOADS)), list(cluster.records(KUEUE_PODS))
+            snapshot = cluster.snapshot()
+            view = await asyncio.to_thread(View, snapshot, *lists)
+            await asyncio.to_thread(self._take_in, view, changes, found)
+            for uid in self._followed.keys() - uids:
+                self._close(uid, deleted.get(uid, now), found)
+            self._causes = {uid: cause for uid, cause in self._causes.items() if uid in uids}
+            self._note_capacity(view, now, found)
+            found.census = (self._since, uids) if resumes else None
+        self._repeat(now, found)
+        return found
+
+    def _note(self, _: Kind[Any], old: object, new: object) -> None:
+        now = time.time()
+        if isinstance(new, GatedPod | LonePod):
+            self._changes.append((now, new))
+        elif isinstance(new, Wrapper | Submitted):
+            if ticket := self._queue.find(new.workload.name, new.workload.namespace):
+                self._changes.append((now, self._submission(ticket)))
+        elif isinstance(old, Wrapper | Submitted | LonePod):
+            self._deleted[old.meta.uid] = now
+
+    def _present(self) -> Iterator[Work]:
+        yield from map(self._submission, self._queue.tickets())
+        yield from self._cluster.records(GATED_PODS)
+        yield from {p.meta.uid: p for k in LONE_PODS for p in self._cluster.records(k)}.values()
+
+    def _submission(self, ticket: Ticket) -> Submission:
+        if not isinstance(ticket.backend, Wrappers):
+            return Submission(ticket, None)
+        wrapper = self._cluster.watch(ticket.backend.kind).records[ticket.meta.key]
+        return Submission(ticket, wrapper.status)
+
+    def _take_in(self, view: View, changes: list[tuple[float, Work]], found: Backlog) -> None:
+        for at, work in changes:
+            if self._is_another_hubs(work) or not (seen := view.sighting(work, at)):
+                continue
+            uid, pods = seen.run.id, view.pods_of(work)
+            seen = replace(seen, watched_since=self._since)
+            if seen.run.ending and uid in self._causes:
+                seen = replace(seen, run=replace(seen.run, ending=self._causes[uid]))
+            followed = self._followed.get(uid)
+            if followed is None and self._may_have_ended(seen, pods):
+                continue
+            if followed is None or not seen.is_like(followed.seen):
+                found.add(seen.with_busy(followed.busy if followed else None))
+                followed = self._followed[uid] = _Followed(seen)
+            followed.pods = pods
+
+    def _is_another_hubs(self, work: Work) -> bool:
+        is_notebook = isinstance(work, LonePod) and work.kind is RunKind.NOTEBOOK
+        return is_notebook and not covers(self._notebooks_in, work.meta.namespace)
+
+    def _may_have_ended(self, seen: Sighting, pods: Sequence[Pod]) -> bool:
+        """Whether it is said to be running only because its controller has been away too."""
+        from_before = 0 < (seen.run.started or 0) < self._since
+        if not from_before or seen.run.ending or self._cluster.trouble(PODS):
+            return False
+        return seen.at < self._since + _CATCHING_UP and all(pod.terminating for pod in pods)
+
+    def _close(self, uid: str, at: float, found: Backlog) -> None:
+        followed, cause = self._followed.pop(uid), self._causes.get(uid, "")
+        if not followed.seen.run.ending:
+            # A sighting counts only if it is later than the last.
+            gone = followed.seen.gone(max(at, followed.seen.at + 1e-3), cause)
+            found.add(gone.with_busy(followed.busy))
+
+    def _count_busy(self, seconds: float) -> None:
+        for followed in self._followed.values():
+            if started := followed.seen.run.started:
+                shares = (self._at_work(pod, started) for pod in followed.pods)
+                if known := [share for share in shares if share is not None]:
+                    followed.busy = plus(followed.busy, seconds * fmean(known))
+
+    def _repeat(self, now: float, found: Backlog) -> None:
+        for followed in self._followed.values():
+            seen = followed.seen
+            every = _IN_LINE_EVERY if seen.in_line else _ADMITTED_EVERY
+            # By the clock, so that all of them go into one write.
+            if not seen.run.ending and now // every > seen.at // every:
+                followed.seen = replace(seen, run=replace(seen.run, last_seen=now))
+                found.add(followed.seen.with_busy(followed.busy))
+                followed.busy = None
+
+    def _note_capacity(self, view: View, now: float, found: Backlog) -> None:
+        if not self._cluster.trouble(NODES) and (gpus := view.capacity()) != self._capacity:
+            self._capacity = gpus
+            found.capacity.append((now, gpus))

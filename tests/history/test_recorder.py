@@ -1,0 +1,69 @@
+"""The recorder on a real cluster. Those with a hub are in `tests/soak/test_history.py`."""
+
+from gpu_spawner.history import schema, store
+from tests.support.dispatcher import finish, reaches
+from tests.support.history import recording, runs_in, states_in
+from tests.support.manifests import model, pod, quota, wrapper
+from tests.support.waiting import soon
+
+
+def labelled(name, labels, **annotations):
+    found = pod(name, gpus=1)
+    found["metadata"] |= {"labels": labels, "annotations": annotations}
+    return found
+
+
+async def test_every_kind_of_run_is_recorded_once_across_a_restart(
+    cluster, start_dispatcher, tmp_path
+):
+    url, user = tmp_path / "history.sqlite", "hub.jupyter.org/username"
+    cluster.add_node("gpu", gpus=8, labels=model("T4"))
+    cluster.create_all(*quota(8, {"vision": 3, "default": 5}, hard=["vision"]))
+    start_dispatcher()
+    gated = labelled("gated", {"gpu-spawner/gated": "true"})
+    gated["spec"]["schedulingGates"] = [{"name": "gpu-spawner/quota"}]
+    running = dict.fromkeys(("job", "lost", "gated", "model", "notebook"), "running")
+
+    async with recording(cluster, url):
+        cluster.create_all(
+            wrapper("job", gpus=2, team="vision", annotations={"gpu-spawner/user": "ada"}),
+            wrapper("lost", team="vision"),
+            wrapper("next", gpus=3, team="vision"),
+            wrapper("huge", gpus=9),
+            wrapper("no-gpus", gpus=0),
+            gated,
+            labelled("model", {"serving.kserve.io/inferenceservice": "chat"}),
+            labelled("notebook", {user: "bo"}, **{user: "bo"}),
+        )
+        before = running | {"next": "waiting", "huge": "waiting"}
+        await soon(lambda: states_in(url) == sorted(before.items()))
+        for name in ("next", "huge"):
+            cluster.delete("AppWrapper", name)
+        finish(cluster, "job")
+        after = running | {"job": "finished", "next": "gave-up", "huge": "refused"}
+        await soon(lambda: states_in(url) == sorted(after.items()))
+
+    cluster.delete("AppWrapper", "lost")
+    cluster.create(wrapper("unseen"))
+    finish(cluster, "unseen")
+    reaches(cluster, "unseen", state="Completed")
+
+    async with recording(cluster, url):
+        cluster.delete("Pod", "gated")
+        after |= {"lost": "unknown", "unseen": "finished"}
+        await soon(lambda: dict(states_in(url)).get("unseen"))
+        await soon(lambda: dict(states_in(url))["gated"] != "running")
+
+    del after["gated"]
+    runs = {run.name.partition("/")[2]: run for run in runs_in(url)}
+    assert [pair for pair in states_in(url) if pair[0] != "gated"] == sorted(after.items())
+    job = runs["job"]
+    assert (job.kind, job.user, job.team, job.gpus) == ("wrapper", "ada", "vision", 2)
+    assert job.submitted <= job.started < job.ended
+    assert (job.estimated, runs["lost"].estimated) == (False, True)
+    assert runs["unseen"].started < runs["unseen"].ended
+    assert (runs["notebook"].kind, runs["notebook"].user) == ("notebook", "bo")
+    assert runs["model"].kind == runs["gated"].kind == "model"
+    assert {run.model for run in runs.values() if run.started} == {"T4"}
+    with store.open(str(url)).reading() as connection:
+        assert [row[1:] for row in connection.execute(schema.capacity.select())] == [("T4", 8)]

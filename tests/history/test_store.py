@@ -1,0 +1,104 @@
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from click.testing import CliRunner
+from sqlalchemy import event, select
+
+from gpu_spawner.cli import main
+from gpu_spawner.history import database, schema, store
+from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history.database import HistoryError
+from gpu_spawner.history.journal import Sighting
+from gpu_spawner.history.schema import Run
+
+RUN = Run("a", "notebook", "hub/jupyter-ada", "ada", "vision", 1, 10.25, 30, 20, 30, "stopped")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "history.sqlite")
+    return request.getfixturevalue("postgres").new_database()
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(url):
+    with pytest.raises(HistoryError, match="There is no history"):
+        store.open(url)
+    with store.open(url, create=True).reading() as connection:
+        context = MigrationContext.configure(
+            connection, opts={"version_table": schema.VERSION_TABLE}
+        )
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_retention_keeps_open_runs_and_the_capacity_that_still_held(url):
+    history = store.open(url, create=True)
+    history.write([RUN, replace(RUN, id="open", ended=None), replace(RUN, id="late", ended=99)])
+    for at, gpus in ((1, {"T4": 2}), (2, {"T4": 4}), (3, {"T4": 4}), (60, {})):
+        history.note_capacity(at, gpus)
+
+    history.prune(before=50)
+
+    assert {run.id for run in history.runs()} == {"open", "late"}
+    with history.reading() as connection:
+        assert sorted(connection.execute(select(schema.capacity))) == [(2, "T4", 4), (60, "T4", 0)]
+
+
+def test_an_erased_user_stays_erased_until_they_submit_again(url):
+    history, other = store.open(url, create=True), replace(RUN, id="b", user="bo", name="hub/bo")
+    history.write([RUN, other])
+
+    result = CliRunner().invoke(main, ["erase", "ada", "--db", url])
+
+    assert result.output == 'Erased 1 run of "ada" from the history.\n'
+    assert "://" in url or b"jupyter-ada" not in Path(url).read_bytes()
+    history.write([RUN, later := replace(RUN, id="c", submitted=time.time() + 1)])
+    assert history.runs() == [other, later]
+
+
+def test_nothing_that_a_user_can_write_blocks_the_record(url):
+    history, backlog = store.open(url, create=True), Backlog()
+    backlog.add(Sighting(replace(RUN, user="é" * 9000, models="\0\ud800", gpus=10**30, cpu=10**30)))
+    backlog.save(history)
+    assert [run.gpus for run in history.runs()] == [2**31 - 1]
+
+
+def test_a_later_releases_tables_are_left_alone(url):
+    with store.open(url, create=True).writing() as connection:
+        connection.exec_driver_sql(f"UPDATE {schema.VERSION_TABLE} SET version_num = '99'")
+    with pytest.raises(HistoryError, match="a later release"):
+        store.open(url, create=True)
+
+
+def test_a_full_database_loses_nothing(tmp_path):
+    history, backlog = store.open(str(tmp_path / "history"), create=True), Backlog()
+    for index in range(600):
+        backlog.add(Sighting(replace(RUN, id=str(index))))
+
+    def fill(connection, _):
+        connection.execute("PRAGMA max_page_count = 1")
+
+    event.listen(history.engine, "connect", fill)
+    with pytest.raises(HistoryError, match="full"):
+        backlog.save(history)
+    event.remove(history.engine, "connect", fill)
+    backlog.save(history)
+
+    assert len(history.runs()) == 600
+
+
+def test_an_error_does_not_show_the_password(postgres):
+    url = postgres.new_database().replace(postgres.password, "s3cret") + "?password=s3cret"
+    with pytest.raises(HistoryError, match="authentication failed") as raised:
+        store.open(url)
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["mysql://db/x", "sqlite://", ":memory:", "postgresql://h:p/x"])
+def test_a_url_that_cannot_be_used_gets_an_example(text):
+    with pytest.raises(HistoryError, match="Give a URL such as"):
+        database.parse(text)

@@ -1,0 +1,86 @@
+"""A real hub's history, through restarts and its database's faults."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from gpu_spawner.history import store
+from tests.compatibility.commands import on_cluster
+from tests.support.history import runs_in, states_in
+from tests.support.manifests import model, wrapper
+from tests.support.waiting import eventually
+
+ONE = {"gpu": 1}
+
+
+def reach(url, **states):
+    expected = sorted((f"jupyter-{user}", state) for user, state in states.items())
+    eventually(lambda: states_in(url) == expected, timeout=90)
+    return {run.user: run for run in runs_in(url)}
+
+
+def test_a_killed_hub_and_a_locked_file_lose_and_double_nothing(cluster, start_hub):
+    cluster.add_node("gpu", gpus=2, labels=model("T4"))
+    hub = start_hub("c.JupyterHub.cleanup_servers = False")
+    url = hub.process.directory / "gpu-history.sqlite"
+    for user in ("ada", "bo"):
+        hub.start(user, ONE)
+        hub.wait_until_ready(user)
+    hub.refusal("cy", {"gpu": 3})
+    hub.start("di", ONE)
+    states = {"ada": "running", "bo": "running", "cy": "refused", "di": "waiting"}
+    reach(url, **states)
+    assert hub.api("POST", "/gpu/leave/di/").ok
+    before = reach(url, **(states := states | {"di": "gave-up"}))
+    assert (before["ada"].model, before["cy"].gpus) == ("T4", 3)
+    assert url.stat().st_mode & 0o077 == 0
+
+    hub.process.kill()
+    killed = time.time()
+    cluster.delete("Pod", "jupyter-bo")
+    hub.process.start()
+    eventually(lambda: dict(states_in(url))["jupyter-bo"] != "running")
+    after = {run.user: run for run in runs_in(url)}
+    assert after["bo"].estimated
+    assert after["bo"].ended <= killed
+    assert (after["ada"].started, after["ada"].ended) == (before["ada"].started, None)
+
+    assert store.open(str(url)).erase("ada") == 1
+    with closing(sqlite3.connect(url, isolation_level=None)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        hub.start("eve", ONE)
+        hub.wait_until_ready("eve")
+        hub.stop("eve")
+        stopped = time.time()
+        hub.stop("ada")
+        eventually(lambda: "database is locked" in hub.log())
+    caught_up = reach(url, bo=after["bo"].ending, cy="refused", di="gave-up", eve="stopped")
+    assert caught_up["eve"].started < caught_up["eve"].ended <= stopped
+
+
+def test_postgres_that_is_away_as_the_hub_starts_is_caught_up(
+    cluster, start_hub, postgres, gpu_use
+):
+    url = postgres.new_database()
+    postgres.stop()
+    cluster.add_node("gpu", gpus=1)
+    settings = {"history_db_url": url, "gpu_idle_timeout": 3, "gpu_idle_warning": 1}
+    hub = start_hub(
+        f"{gpu_use.hub_config}c.GPUSpawner.update({settings!r})\nc.JupyterHub.db_url = 'sqlite://'"
+    )
+    gpu_use.make_busy(cluster.namespace, "jupyter-ada")
+    hub.start("ada", ONE)
+    hub.wait_until_ready("ada")
+    [check] = eventually(
+        lambda: [row for row in on_cluster("doctor", cluster) if row["check"] == "history"]
+    )
+    assert check["result"] == "failed"
+    assert postgres.password not in check["message"] + hub.log()
+
+    postgres.start()
+    eventually(lambda: any(run.busy_seconds for run in runs_in(url)))
+    gpu_use.make_busy(cluster.namespace, "jupyter-ada", 0)
+    cluster.create(wrapper("jupyter-bo"))
+
+    ada = reach(url, ada="idle", bo="running")["ada"]
+    assert 0 < ada.busy_seconds < ada.ended - ada.started - 2

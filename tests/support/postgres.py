@@ -1,0 +1,60 @@
+"""A real PostgreSQL on loopback."""
+
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+import psycopg
+
+from gpu_spawner.demo import binaries
+from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import Process
+
+PACKAGES = ("postgresql==17.6",)
+# PostgreSQL does not run as root. In a user namespace of its own, it is an ordinary user.
+_AS_A_USER = ["/usr/bin/env", "unshare", "--user", "--map-user=65534"] if os.getuid() == 0 else []
+
+
+class Postgres:
+    """After `stop`, `start` brings it back with the same address and data."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory, self._data = directory, directory / "data"
+        self._programs = binaries.install(PACKAGES)
+        [self._port] = free_ports(1)
+        self.password = secrets.token_hex(8)
+        self._server = f"postgresql://gpu:{self.password}@{LOOPBACK}:{self._port}"
+
+    def __enter__(self):
+        (password := self._directory / "password").write_text(self.password)
+        options = ["--no-sync", "--auth=scram-sha-256", "-U", "gpu", "-E", "UTF8", "--no-locale"]
+        command = [*_AS_A_USER, self._programs / "initdb", *options, f"--pwfile={password}"]
+        subprocess.run([*command, self._data], check=True, stdout=subprocess.DEVNULL)
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop()
+
+    def start(self):
+        options = ["-D", self._data, "-F", "-h", LOOPBACK, "-p", str(self._port), "-k", ""]
+        command = [*_AS_A_USER, self._programs / "postgres", *options]
+        self._process = Process("PostgreSQL", command, log=self._directory / "log")
+        self._process.wait_until(self._answers)
+
+    def stop(self):
+        self._process.stop(grace=10)
+
+    def new_database(self) -> str:
+        name = f"history_{secrets.token_hex(4)}"
+        with psycopg.connect(f"{self._server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self._server}/{name}"
+
+    def _answers(self):
+        try:
+            psycopg.connect(f"{self._server}/postgres").close()
+        except psycopg.OperationalError:
+            return False
+        return True
