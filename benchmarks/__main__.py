@@ -16,6 +16,7 @@ _NAMES = (
     "files",
     "replay",
     "usage",
+    "fair_share",
     "placement",
 )
 

@@ -54,6 +54,10 @@ webhook:
 policy:
   # Whoever writes an AppWrapper in a served namespace must be allowed to create what it holds.
   checkAuthors: true
+  # With settings.fairShareHalfLife, a wrapper there may name no user but its author.
+  checkUsers: true
+  # Users beside the hubs that submit work for others, such as a pipeline's service account.
+  submitters: []
   # Refuses GPU work that has not been through the built-in queue, in namespaces labelled
   # gpu-spawner/queue=required.
   enabled: false

@@ -1,4 +1,4 @@
-"""The settings that `gpu-spawner doctor` finds to have no effect under Kueue or MCAD."""
+"""The settings that `gpu-spawner doctor` finds to have no effect, or less, on this back end."""
 
 from collections.abc import Iterator
 
@@ -14,11 +14,19 @@ def warnings(snapshot: Snapshot, backend: Backend, hubs: list[HubReport]) -> Ite
             yield (
                 f"{what} is ignored under {backend.title}. Remove it, or set `backend: builtin`."
             )
+    elif snapshot.settings.fair_share_half_life and not snapshot.settings.trusted_user_namespaces:
+        yield (
+            "Fair share takes a wrapper's user on trust, so it treats each namespace as one user "
+            "against the others. Set `fairShareHalfLife` through the chart, which has users "
+            "checked, or list the namespaces that only a hub writes to in `trustedUserNamespaces`."
+        )
 
 
 def _needing_our_dispatcher(snapshot: Snapshot, hubs: list[HubReport]) -> Iterator[str]:
     if snapshot.settings.model_order:
         yield "The setting `modelOrder`"
+    if snapshot.settings.fair_share_half_life:
+        yield "The setting `fairShareHalfLife`"
     for model in sorted(snapshot.forest.models):
         yield f"The quota on {BY_MODEL}{model}"
     for trait in sorted({trait for hub in hubs for trait in hub.ignored}):

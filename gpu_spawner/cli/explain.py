@@ -15,7 +15,6 @@ from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling import diagnosis
 from gpu_spawner.queue import connect
 from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.overview import USER
 
 _NODES_NAMED = 3
 
@@ -45,7 +44,7 @@ async def _explain(name: str, namespace: str) -> None:
 
 
 def _names(ticket: Ticket) -> set[str]:
-    return {ticket.workload.name, ticket.workload.key, ticket.meta.annotation(USER)} - {""}
+    return {ticket.workload.name, ticket.workload.key, ticket.workload.user} - {""}
 
 
 async def _explain_ticket(ticket: Ticket) -> None:

@@ -71,6 +71,7 @@ def _json(seen: Overview) -> bytes:
 
 
 def _tables(seen: Overview) -> RenderableType:
+    within = "expected within" if any(one.expected for one in seen.line) else "starts within"
     sections: dict[str, list[dict[str, object]]] = {
         "GPUs": [
             {
@@ -91,7 +92,7 @@ def _tables(seen: Overview) -> RenderableType:
         "Line": [
             {"place": one.position or "-"}
             | _row(one)
-            | {"reason": one.reason, "starts within": _until(one.starts_by)}
+            | {"reason": one.reason, within: _until(one.starts_by)}
             for one in seen.line
         ],
     }

@@ -18,6 +18,7 @@ from gpu_spawner.dispatch import extensions, metrics, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.autoscalers import offered_machines
 from gpu_spawner.dispatch.gates import Gates
+from gpu_spawner.dispatch.meter import Meter
 from gpu_spawner.dispatch.node_templates import NodeTemplateStore
 from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.pace import Pace
@@ -69,6 +70,7 @@ class Dispatcher:
         self._publisher = Publisher(cluster.client, holder)
         self._problems = Problems(cluster)
         self._templates = NodeTemplateStore(cluster)
+        self._meter = Meter(cluster)
         self._scaler = Scaler(cluster)
         self._state: ClusterState | None = None
         self._seen = -1  # the cluster's version at the last pass
@@ -182,11 +184,12 @@ class Dispatcher:
     def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
         """This runs in a thread, so that no size of cluster can make the leader lose its Lease."""
         update = self._arrivals.stamp(replace(update, snapshot=self._scope.over(update.snapshot)))
-        state = self._state = update.applied_to(self._state)
+        state = self._state = self._meter.stamp(update).applied_to(self._state)
         # After a switch to another back end, we admit no more, but see out what we have admitted.
         admitting = state.snapshot.settings.backend in ("auto", "builtin")
         waiters = [one for one in state.served if admitting and one.workload.key in wrappers]
         line = Line(state, time.time(), waiters)
+        self._meter.note(line)
         return line.finish() if full else line.decide()
 
     async def _step(
@@ -254,6 +257,7 @@ class Dispatcher:
 
     async def _look_after_the_rest(self, line: Line, wrappers: Mapping[str, Wrapper]) -> None:
         self._problems.report(self._tasks)
+        self._pace.wake_at(await self._meter.keep(line))
         await self._templates.keep(line.state.snapshot)
         if self._scope.scale_up:
             buyers = (wrappers[key] for key in line.allocations.new_nodes if key in wrappers)

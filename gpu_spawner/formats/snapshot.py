@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
 from gpu_spawner.core.fit.inventory import inventory_of
+from gpu_spawner.core.model.recent_use import RecentUse
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.forest import build_forest
@@ -26,6 +27,7 @@ from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.pools.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
 from gpu_spawner.formats.pools.machine import FAMILIES
 from gpu_spawner.formats.pools.node_templates import LEARNED
+from gpu_spawner.formats.recent_use import RECENT_USE
 from gpu_spawner.formats.settings import SETTINGS
 
 R = TypeVar("R")
@@ -53,7 +55,7 @@ _OTHER_KINDS: tuple[Kind[Any], ...] = (
     PRIORITY_CLASSES,
     *_CLAIM_KINDS,
 )
-KINDS = (*_OTHER_KINDS, *_POOL_KINDS)
+KINDS = (*_OTHER_KINDS, *_POOL_KINDS, RECENT_USE)
 
 
 class Source(Protocol):
@@ -133,6 +135,7 @@ def build_snapshot(source: Source) -> Snapshot:
         priority_classes=list(source.records(PRIORITY_CLASSES)),
         dra_resources=extended - claims.inventory.resources - {""},
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
+        recent_use=next(iter(source.records(RECENT_USE)), RecentUse()),
         outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
         pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),

@@ -14,9 +14,9 @@ def time_of_day(moment: float, round_up: bool = False) -> str:
     return f"{then:%H:%M %Z}{day}"
 
 
-def estimate(starts_by: float, gives_up: float) -> str:
+def estimate(starts_by: float, gives_up: float, expected: bool) -> str:
     """Say when a server should start, and add when the wait times out if that comes sooner."""
-    sentence = users.starts_by(time_of_day(starts_by, round_up=True))
+    sentence = users.starts_by(time_of_day(starts_by, round_up=True), expected)
     return (
         sentence if starts_by <= gives_up else f"{sentence} {users.gives_up(time_of_day(gives_up))}"
     )

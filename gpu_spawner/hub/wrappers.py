@@ -11,11 +11,12 @@ from gpu_spawner.formats.appwrapper.need import annotations_for
 from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
+from gpu_spawner.formats.user import HUB_USER, USER
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.overview import SERVER, USER
+from gpu_spawner.queue.overview import SERVER
 
 # The label that marks a wrapper as this hub's. `startup` fills it in when the hub starts.
 HUB_LABELS: dict[str, str] = {}
@@ -45,6 +46,7 @@ def request(spawner: SpawnerBase, pod: Json, terms: Terms, cluster: Cluster) -> 
     has_gpus = any(gpus_of(container, settings) for container in containers(pod["spec"]))
     has_gpus = has_gpus or claims_gpus(pod, spawner, cluster)
     limits = filter(None, [terms.duration, settings.time_limit_for(terms.team)])
+    names = {USER: spawner.user.name, HUB_USER: spawner.user.name, SERVER: spawner.name}
     return Request(
         name=name_for(spawner.pod_name),
         namespace=spawner.namespace,
@@ -55,8 +57,8 @@ def request(spawner: SpawnerBase, pod: Json, terms: Terms, cluster: Cluster) -> 
         # Never requeue a server: its new pod would have an address that the proxy does not know.
         requeue=False,
         attended=True,
-        labels=HUB_LABELS | {key: labels[key] for key in (USER, SERVER) if key in labels},
-        annotations={USER: spawner.user.name, SERVER: spawner.name} | annotations_for(terms.need),
+        labels=HUB_LABELS | {key: labels[key] for key in (HUB_USER, SERVER) if key in labels},
+        annotations=names | annotations_for(terms.need),
     )
 
 
@@ -93,4 +95,4 @@ def of_this_hub(queue: Queue) -> list[Ticket]:
 
 def owner_of(ticket: Ticket) -> tuple[str, str]:
     """The names of the user and the server that a wrapper was submitted for."""
-    return ticket.meta.annotation(USER), ticket.meta.annotation(SERVER)
+    return ticket.meta.annotation(HUB_USER), ticket.meta.annotation(SERVER)

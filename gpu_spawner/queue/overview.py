@@ -23,7 +23,6 @@ from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
 
-USER = "hub.jupyter.org/username"
 SERVER = "hub.jupyter.org/servername"
 
 
@@ -71,6 +70,7 @@ class Waiter(Work):
     reason: str
     message: str
     starts_by: float | None
+    expected: bool = False  # `starts_by` is no bound
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +162,7 @@ def _described(state: ClusterState, workload: Workload, ticket: Ticket | None) -
         "namespace": workload.namespace,
         "name": workload.object_name,
         "gpus": state.snapshot.settings.gpu_count(workload.demand),
-        "user": ticket.meta.annotation(USER) if ticket else "",
+        "user": ticket.workload.user if ticket else "",
         "server": ticket.meta.annotation(SERVER) if ticket else "",
         "team": workload.labels.get(QUEUE_LABEL)
         or leaves_of(teams_of(workload, state.snapshot.forest, state.snapshot.settings)),
@@ -209,7 +209,13 @@ async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket])
         if (place := places.of(workload)) and progress.reason != TURN_HELD:
             starts_by = place.starts_by if owner.estimates else None
             progress = Progress(
-                State.WAITING, place.reason, place.message, "", place.position, starts_by
+                State.WAITING,
+                place.reason,
+                place.message,
+                "",
+                place.position,
+                starts_by,
+                expected=owner.only_expects,
             )
         found.append(_Waiting(workload, ticket, progress, places.order.get(workload.key, math.inf)))
     return found
@@ -224,6 +230,7 @@ def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
             reason=SUBMITTER_AWAY if workload.away else progress.reason,
             message=admins.ABSENT if workload.away else progress.message,
             starts_by=progress.starts_by,
+            expected=progress.expected,
         )
         for workload, ticket, progress, _ in sorted(
             waiting, key=lambda w: (w.order, w.workload.rank)

@@ -36,6 +36,8 @@ class Progress:
     """The latest that it will be admitted, in seconds since the epoch, where that can be known."""
     overtaken: bool = False
     """Whether work of a higher priority has come since it did."""
+    expected: bool = False
+    """Whether `starts_by` is no bound, since under fair share later work may go first."""
 
 
 DELETED = Progress(State.CANCELLED, "deleted", "It was deleted.", "It was removed from the queue.")

@@ -18,6 +18,7 @@ export interface Account extends Ending {
   place: {
     position: number | null;
     starts_by: number | null;
+    expected: boolean;
     turn_until: number | null;
     message: string;
   } | null;

@@ -42,7 +42,8 @@ export function facts({ gpus, use, warning, place, ends_at, now }: Account): [st
   if (place?.turn_until) {
     rows.push(["Your turn ends", when(place.turn_until - now)]);
   } else if (place?.starts_by) {
-    rows.push(["Your turn, at the latest", when(place.starts_by - now)]);
+    const term = place.expected ? "Your turn, expected" : "Your turn, at the latest";
+    rows.push([term, when(place.starts_by - now)]);
   }
   if (gpus) rows.push(["GPU", gpuName(gpus)]);
   if (use) rows.push(["Busy", percent(use.busy)]);

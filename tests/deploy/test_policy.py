@@ -118,3 +118,48 @@ def test_a_wrapper_holds_only_what_its_author_could_create(cluster, tmp_path):
     finalizer = json.dumps({"metadata": {"finalizers": None}})
     assert nobody("patch", "appwrapper", "work", "--type=merge", "-p", finalizer) == ""
     assert not cluster.get("AppWrapper", "work")
+
+
+def test_under_fair_share_an_author_names_nobody_but_themselves(cluster, tmp_path):
+    def errors(author, *args, manifest=None):
+        command = [cluster.plane.kubectl, f"--kubeconfig={cluster.kubeconfig}"]
+        command += [f"--cache-dir={tmp_path / 'kubectl-cache'}", f"--as={author}"]
+        command += ["--as-group=system:masters", *args]
+        return subprocess.run(
+            command, input=json.dumps(manifest), capture_output=True, text=True
+        ).stderr
+
+    def submit(author, name, annotations, *flags):
+        manifest = wrapper(name, annotations=annotations)
+        return errors(author, "create", "--validate=false", "-f-", *flags, manifest=manifest)
+
+    def edit(author, name, patch, *flags):
+        return errors(author, "patch", "aw", name, "--type=merge", "-p", json.dumps(patch), *flags)
+
+    release = Release(cluster, tmp_path)
+    release.install(
+        {
+            "dispatcher": {"namespaces": ["test-*"]},
+            "hubs": [{"namespace": cluster.namespace, "user": "hub"}],
+            "settings": {"fairShareHalfLife": "7d"},
+        }
+    )
+    user, hub_user, fix = "gpu-spawner/user", "hub.jupyter.org/username", "gpu-spawner/user to ann"
+    stored = cluster.get("ConfigMap", "gpu-spawner", release.namespace)["data"]
+    assert "test-*" in json.loads(stored["trustedUserNamespaces"])
+
+    eventually(lambda: fix in submit("ann", "x", {user: "bob"}, "--dry-run=server"))
+    assert fix in submit("ann", "x", {hub_user: "bob"})
+    assert submit("ann", "own", {user: "ann"}) == submit("ann", "unnamed", {}) == ""
+    assert submit("hub", "bobs", {user: "bob", hub_user: "bob"}) == ""
+
+    for name, value in (("own", "new"), ("own", None), ("unnamed", "ann")):
+        assert "cannot be changed" in edit(
+            "ann", name, {"metadata": {"annotations": {user: value}}}
+        )
+    assert "cannot be changed" in edit(
+        "ann", "own", {"status": {"user": "x"}}, "--subresource=status"
+    )
+    assert fix in edit("ann", "bobs", {"spec": {"priority": 1}})
+    assert edit("ann", "own", {"spec": {"priority": 1}}) == ""
+    assert edit("admin", "bobs", {"metadata": {"labels": {"note": "seen"}}}) == ""

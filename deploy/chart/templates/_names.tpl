@@ -79,3 +79,9 @@ system:serviceaccount:{{ .Release.Namespace }}:gpu-spawner-dispatcher
 {{- $stem := regexReplaceAll "([^aeiou])y$" (lower .) "${1}ie" }}
 {{- regexReplaceAll "(s|x|ch|sh)$" $stem "${1}e" }}s
 {{- end }}
+
+{{/* Not empty if the policy gpu-spawner-users is installed. */}}
+{{- define "gpu-spawner.checksUsers" -}}
+{{- $dispatches := or .Values.dispatcher.replicas (not .Values.dispatcher.enabled) }}
+{{- if and $dispatches .Values.settings.fairShareHalfLife (ne (toString .Values.policy.checkUsers) "false") }}yes{{ end }}
+{{- end }}

@@ -111,7 +111,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpu-spawner-pools, gpu-spawner-line]
+    resourceNames: [gpu-spawner-pools, gpu-spawner-line, gpu-spawner-use]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]

@@ -44,9 +44,9 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  # The shared settings, what was learned about pools, the line, and the sign of an autoscaler.
+  # The shared settings, what was learned about pools, the line, recent use, and the sign of an autoscaler.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpu-spawner, gpu-spawner-pools, gpu-spawner-line, cluster-autoscaler-status]
+    resourceNames: [gpu-spawner, gpu-spawner-pools, gpu-spawner-line, gpu-spawner-use, cluster-autoscaler-status]
     verbs: [list, watch]
 {{- include "gpu-spawner.bind" (dict "root" . "role" "gpu-spawner-reader" "users" $users "in" (list "*")) }}

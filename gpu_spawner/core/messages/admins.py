@@ -33,6 +33,7 @@ from gpu_spawner.core.model.verdict import (
     VolumeElsewhere,
 )
 from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.scheduling.fair_share import Passed
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 
 RECLAIMING = "Other work is leaving to make room for it."
@@ -40,6 +41,10 @@ FIRST_AT_CEILING = (
     "No autoscaler is adding a node for it. It stays at the scheduler, as the first in line."
 )
 ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
+PASSED = {
+    Passed.USER: "By fair share, its user's recent use puts later work ahead of it.",
+    Passed.TEAM: "By fair share, its team's recent use puts later work ahead of it.",
+}
 TURN_HELD = "Its turn has come. The room is held while its user decides whether to take it."
 
 

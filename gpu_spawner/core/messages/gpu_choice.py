@@ -31,10 +31,13 @@ def too_little_memory(need: GpuNeed, models: Sequence[GpuModel]) -> str:
     return f"{asked}, but the largest here has {memory_of(largest)}. Ask for less."
 
 
-def expected_wait(outcome: Outcome, position: int = 0, at_most: float | None = None) -> str:
+def expected_wait(
+    outcome: Outcome, position: int = 0, at_most: float | None = None, expected: bool = False
+) -> str:
     """A few words to stand beside a model."""
     if at_most is not None:
-        return f"starts within about {rough_duration(max(120, at_most))}"
+        verb = "expected" if expected else "starts"
+        return f"{verb} within about {rough_duration(max(120, at_most))}"
     if outcome.waits:
         return f"you would be {ordinal(position)} in line" if position else "you would wait"
     return {

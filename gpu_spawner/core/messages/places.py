@@ -33,6 +33,11 @@ def places_in(line: Line) -> dict[str, Place]:
         message, notice = words(verdict)
         if key in line.reclaiming:
             message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
+        elif passed := line.passed(key):
+            message, notice = (
+                f"{message} {admins.PASSED[passed]}",
+                f"{notice} {users.PASSED[passed]}",
+            )
         places[key] = Place(
             workload.uid,
             verdict.outcome.value,

@@ -35,6 +35,7 @@ from gpu_spawner.core.model.verdict import (
     VolumeElsewhere,
 )
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.fair_share import Passed
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 
 ASK_ADMIN = "ask your hub's admin"
@@ -49,6 +50,10 @@ JOINING = "Joining the queue."
 YOUR_TURN = "It is your turn. Your server is starting."
 OVERTAKEN = "Higher-priority work has gone ahead of you, so the earlier estimate no longer holds."
 MOVED = "The cluster has changed, so the earlier estimate no longer holds."
+PASSED = {
+    Passed.USER: "Your recent use of GPUs puts others ahead of you.",
+    Passed.TEAM: "Your team's recent use of GPUs puts other teams ahead of you.",
+}
 LEFT = "You have left the line."
 PLACE_KEPT = "Your wait was interrupted by a restart. Press Start to take up your place in line."
 NO_ANSWER = "The cluster is not answering. We will keep trying."
@@ -258,7 +263,9 @@ def stopped(why: str) -> str:
     return f"Your last server was stopped. {why} Your files are where you left them."
 
 
-def starts_by(when: str) -> str:
+def starts_by(when: str, expected: bool = False) -> str:
+    if expected:
+        return f"Your server is expected to start by {when}."
     return f"Your server starts by {when} at the latest."
 
 

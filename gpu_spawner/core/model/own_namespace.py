@@ -12,6 +12,7 @@ _OURS = frozenset(
         "ConfigMap/gpu-spawner",
         "ConfigMap/gpu-spawner-line",
         "ConfigMap/gpu-spawner-pools",
+        "ConfigMap/gpu-spawner-use",
         "ConfigMap/servingruntimes-config",
         "Lease/gpu-spawner",
         "Secret/gpu-spawner-webhook",

@@ -76,6 +76,11 @@ class Settings:
         """Whether GPU pods are told which nodes to prefer."""
         return self.placement != "scheduler"
 
+    @property
+    def fair_share_patience(self) -> float:
+        """How long work waits before recent use no longer keeps it from the front."""
+        return min(max(4 * self.fair_share_half_life, self.keep_room_after), 24 * 3600)
+
     def is_gpu(self, resource: str) -> bool:
         return resource in self.gpu_resources or (
             resource.startswith(_KNOWN_GPUS) and not resource.endswith(_NOT_GPUS)

@@ -11,6 +11,7 @@ from typing import Self
 from gpu_spawner.core.model.verdict import Fault, Outcome, OutOfService, RoomShortfall, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
+from gpu_spawner.core.scheduling.fair_share import FairShare, Passed
 from gpu_spawner.core.scheduling.judge import (
     best_way,
     judge_room,
@@ -55,7 +56,8 @@ class Line:
         self.recalled: set[str] = set()  # at the scheduler, and behind work that is held back
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
         self.waiters = waiters = state.served if waiters is None else waiters
-        self.order = Order(state.ledger, waiters)
+        fair_share = FairShare(state, now) if state.snapshot.half_life else None
+        self.order = Order(state.ledger, waiters, fair_share)
         self._turns = self.order.turns(self.estimates.may_overtake)
         self._left = Counter(map(itemgetter(1), waiters))
         self._owed = sum(1 for _ in takewhile(_is_owed_room, waiters))
@@ -113,6 +115,12 @@ class Line:
     def positions(self) -> Positions:
         return Positions(self.state, self.finish().held_up)
 
+    def passed(self, key: str) -> Passed | None:
+        """Whose recent use has put later work ahead of this workload, if it has to wait."""
+        fair_share = self.order.fair_share
+        waits = fair_share and self.verdicts[key].outcome.waits
+        return fair_share.passed.get(key) if fair_share and waits else None
+
     def judge(self, workload: Workload) -> Verdict:
         """The verdict on work behind all that has been considered. It takes nothing."""
         return self._best_way(workload)[1]
@@ -159,7 +167,7 @@ class Line:
             return
         predictable, guaranteed = self._is_predictable(shape), not self.order.would_borrow(shape)
         if not workload.absent:
-            self.order.count(shape, way)
+            self.order.count(workload, shape, way)
         # A workload that still has pods from its last run must see them go first.
         leaving = workload.key in self.allocations.holdings
         ready = not (workload.absent or leaving or workload.not_before > self.now)

@@ -1,12 +1,14 @@
 """Where a new request would join the line, and who would be ahead of it there."""
 
 import math
+from bisect import insort
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.state import ClusterState, Waiter
+from gpu_spawner.core.scheduling.state import ClusterState, Waiter, rank_in_line
 
 
 class Entry(NamedTuple):
@@ -33,7 +35,20 @@ def ahead_of(entry: Entry, state: ClusterState, published: Mapping[str, int]) ->
         for waiter in state.served
         if waiter.workload.key != entry.replaces and waiter.workload.priority >= entry.priority
     )
+    if state.snapshot.half_life:
+        return list(ahead)  # the pass finds their order, given them oldest first
     return sorted(ahead, key=lambda waiter: published.get(waiter.workload.key, math.inf))
+
+
+def ahead_by_use(newcomer: Workload, state: ClusterState, now: float) -> Line:
+    """Under fair share, the line as far as the place that this user's request would take."""
+    others = [waiter for waiter in state.served if waiter.workload.key != newcomer.key]
+    earlier = (w.workload for w in state.waiting if w.workload.key == newcomer.key)
+    # A request that is made again keeps its age.
+    was = next(earlier, replace(newcomer, created=now, first_seen=now))
+    joined = replace(newcomer, created=was.created, arrival=was.arrival, first_seen=was.first_seen)
+    insort(others, Waiter(joined, state.shape_of(joined)), key=rank_in_line)
+    return Line(state, now, others).up_to(joined)
 
 
 def passes_borrowers(line: Line, newcomer: Workload) -> bool:

@@ -1,11 +1,13 @@
-"""The order of the line: priority, then work within its team's guarantee, then age."""
+"""The order of the line: priority, then work within its team's guarantee, fair share, then age."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.ledger import Ledger
+from gpu_spawner.core.scheduling.fair_share import FairShare
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import Waiter
 
@@ -17,7 +19,10 @@ class Order:
     its team's guarantee, before asking for the next.
     """
 
-    def __init__(self, ledger: Ledger, waiters: Iterable[Waiter]) -> None:
+    def __init__(
+        self, ledger: Ledger, waiters: Iterable[Waiter], fair_share: FairShare | None = None
+    ) -> None:
+        self.fair_share = fair_share
         self.borrowers: set[str] = set()  # the keys of those that have been put back so far
         self._waiters = waiters
         self._ledger = ledger.copy()
@@ -35,7 +40,9 @@ class Order:
             return all(map(self.would_borrow, meant))
         return self._ledger.would_borrow(shape.teams, shape.demand)
 
-    def count(self, shape: Shape, way: Shape) -> None:
+    def count(self, workload: Workload, shape: Shape, way: Shape) -> None:
+        if self.fair_share:
+            self.fair_share.count(workload, way)
         if shape not in self._borrowing:
             self._ledger.charge(way.teams, way.demand)
 
@@ -51,7 +58,7 @@ class Order:
         of as much of it as could then be running at once."""
         for (first, _), alike in groupby(self._waiters, _rank):
             later = []
-            for waiter in alike:
+            for waiter in alike if first else self._by_use(alike):
                 shape = waiter.shape
                 if first or not self.would_borrow(shape):
                     yield waiter
@@ -60,7 +67,10 @@ class Order:
                 self.borrowers.add(waiter.workload.key)
                 if self._put_back[shape] >= 0 and self._could_move_up(shape):
                     may_overtake(shape)
-            yield from later
+            yield from self._by_use(later)
+
+    def _by_use(self, waiters: Iterable[Waiter]) -> Iterable[Waiter]:
+        return self.fair_share.turns(waiters) if self.fair_share else waiters
 
     def _could_move_up(self, shape: Shape) -> bool:
         self._put_back[shape] += 1

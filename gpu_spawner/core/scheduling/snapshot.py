@@ -10,6 +10,7 @@ from gpu_spawner.core.model.cluster import Node, Pod, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
 from gpu_spawner.core.model.own_namespace import OwnNamespace
 from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.recent_use import RecentUse
 from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.settings import Settings, covers
 from gpu_spawner.core.model.verdict import Obstacle, VolumeElsewhere
@@ -48,10 +49,12 @@ class Snapshot:
     claimants: Claimants = field(default_factory=Claimants)  # as they are in the lists above
     pools: Sequence[Pool] = ()
     autoscaler: bool = False
+    recent_use: RecentUse = field(default_factory=RecentUse)
     # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
     scale_up: bool = False
     pins_models: bool = True  # without that, there can be no quota by model
+    shares_fairly: bool = True  # whether it heeds `fair_share_half_life`
     namespaces: tuple[str, ...] = ("*",)  # patterns
     own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
@@ -60,6 +63,11 @@ class Snapshot:
     # will pass, so work waits for it: all work, or only that which fits no node.
     outage: str = ""
     pools_outage: str = ""
+
+    @property
+    def half_life(self) -> float:
+        """That of fair share, or 0 where the line does not go by it."""
+        return self.settings.fair_share_half_life if self.shares_fairly else 0
 
     @cached_property
     def may_grow_unseen(self) -> bool:

@@ -166,7 +166,7 @@ class ClusterState:
         self._waiters: dict[str, Waiter] = {}
         for key in self._workloads.keys() | self._members.keys():
             self._enter(key)
-        self.waiting = sorted(self._waiters.values(), key=_rank)
+        self.waiting = sorted(self._waiters.values(), key=rank_in_line)
 
     def _recount(self, keys: set[str], before: Self) -> None:
         self.ledger, self.holdings = self.ledger.copy(), dict(self.holdings)
@@ -178,10 +178,10 @@ class ClusterState:
                 del self.holdings[holding.workload.key]
                 self.unplaced.discard(holding.workload.key)
             if waiter := self._waiters.pop(key, None):
-                del self.waiting[bisect_left(self.waiting, _rank(waiter), key=_rank)]
+                del self.waiting[bisect_left(self.waiting, rank_in_line(waiter), key=rank_in_line)]
         for key in keys:
             if waiter := self._enter(key):
-                insort(self.waiting, waiter, key=_rank)
+                insort(self.waiting, waiter, key=rank_in_line)
 
     def _enter(self, key: str) -> Waiter | None:
         for holding in self._holdings_under(key):
@@ -210,7 +210,7 @@ class ClusterState:
                     yield holding
 
 
-def _rank(waiter: Waiter) -> tuple[bool, tuple[int, float, int, float, str]]:
+def rank_in_line(waiter: Waiter) -> tuple[bool, tuple[int, float, int, float, str]]:
     """Room that was freed or is being held for a workload is its own, so it goes first."""
     workload = waiter.workload
     return not (workload.invited or workload.reclaiming), workload.rank

@@ -29,6 +29,7 @@ class DispatcherScope:
     scale_up: bool = False
     own_namespace: OwnNamespace | None = None  # a Lease does not list its credentials
     pins_models: bool = True
+    shares_fairly: bool = True
 
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)

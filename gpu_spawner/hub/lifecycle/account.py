@@ -90,7 +90,9 @@ async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> N
     progress = await ticket.backend.progress(ticket)
     words = [progress.notice, progress.position and users.in_line(progress.position)]
     account.message = " ".join(word for word in words if word) or account.message
-    account.place = Place(account.message, progress.position, progress.starts_by)
+    account.place = Place(
+        account.message, progress.position, progress.starts_by, expected=progress.expected
+    )
     if spawner.launch and spawner.launch.offer and spawner.launch.offer.is_open:
         account.actions.append(Action.on(spawner, "meanwhile", meanwhile.OFFER))
     account.actions.append(Action.on(spawner, "leave", meanwhile.LEAVE))

@@ -45,6 +45,7 @@ class Place(Struct, frozen=True):
     position: int | None = None
     starts_by: float | None = None
     turn_until: float | None = None
+    expected: bool = False  # `starts_by` is no bound
 
 
 class News(Struct, frozen=True):

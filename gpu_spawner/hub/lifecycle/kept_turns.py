@@ -71,7 +71,9 @@ async def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
             else "",
         ]
         message = " ".join(filter(None, words)) or users.QUEUE_DECIDING
-        account.place = Place(message, progress.position, progress.starts_by)
+        account.place = Place(
+            message, progress.position, progress.starts_by, expected=progress.expected
+        )
     account.message = meanwhile.RUNNING
     account.actions.append(Action.on(spawner, "leave", meanwhile.LEAVE, meanwhile.LEAVE_CONFIRM))
 

@@ -168,7 +168,7 @@ class Wait:
         words = [progress.notice, users.in_line(progress.position) if progress.position else ""]
         if progress.starts_by:
             left = (limit.when() or math.inf) - asyncio.get_running_loop().time()
-            words.append(estimate(progress.starts_by, gives_up=time.time() + left))
+            words.append(estimate(progress.starts_by, time.time() + left, progress.expected))
         # Explain an estimate that has slipped. With no position, as when the dispatcher is down,
         # a missing estimate does not mean that the line has changed.
         if progress.position and (progress.starts_by or math.inf) > self._earliest_estimate + 60:

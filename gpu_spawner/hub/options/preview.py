@@ -83,7 +83,9 @@ async def _wait(choices: Choices, options: Json, offer: Offer) -> str:
     if not (outcome.waits and backend.shows_line):
         return gpu_choice.expected_wait(outcome)
     position, when = await backend.place_for(trial.workload)
-    return gpu_choice.expected_wait(outcome, position, when and when - time.time())
+    return gpu_choice.expected_wait(
+        outcome, position, when and when - time.time(), backend.only_expects
+    )
 
 
 def _durations(choices: Choices, options: Json, trial: Trial) -> list[tuple[str, str]]:
@@ -102,5 +104,6 @@ async def _message(choices: Choices, trial: Trial) -> str:
     position, when = await backend.place_for(workload)
     words = [sentence, users.would_be_in_line(position)]
     if when:
-        words.append(estimate(when, gives_up=time.time() + choices.spawner.queue_timeout))
+        gives_up = time.time() + choices.spawner.queue_timeout
+        words.append(estimate(when, gives_up, backend.only_expects))
     return " ".join(words)

@@ -26,7 +26,10 @@ function sentences({ state, message, now, gpus, use, ends_at, warning, place }) 
     use && describeUse(use),
     place && place.message !== message && place.message,
     place?.turn_until && `Your turn is held until ${when(place.turn_until, now)}.`,
-    place?.starts_by && `Your turn comes by ${when(place.starts_by, now)} at the latest.`,
+    place?.starts_by &&
+      (place.expected
+        ? `Your turn is expected by ${when(place.starts_by, now)}.`
+        : `Your turn comes by ${when(place.starts_by, now)} at the latest.`),
   ].filter(Boolean);
 }
 

@@ -74,6 +74,11 @@ class Backend:
         """Why what we know of its tickets cannot be trusted."""
         return ""
 
+    @property
+    def only_expects(self) -> bool:
+        """Whether a later arrival of the same priority could break its start estimates."""
+        return self.estimates and bool(self.cluster.settings.fair_share_half_life)
+
     def teams(self, namespace: str) -> set[str]:
         return set()
 

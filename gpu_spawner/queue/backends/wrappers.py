@@ -12,6 +12,7 @@ from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.newcomer import (
     AT_THE_END,
+    ahead_by_use,
     ahead_of,
     before_borrowers,
     joining,
@@ -67,12 +68,16 @@ class Wrappers(Backend):
         state = await self.state(namespace)
         # Most newcomers have the whole line ahead of them, so they share one pass.
         entry = await self.forecast.run(joining, newcomer, state) if newcomer else AT_THE_END
+        shared, run = self.forecast.shared, self.forecast.run
+        if newcomer is not None and state.snapshot.half_life:
+            who = newcomer.namespace, newcomer.user, await run(state.shape_of, newcomer)
+            own = partial(run, ahead_by_use, newcomer, state, time.time())
+            return await shared(("ahead by use", state, entry, who), own)
         published = self.published(namespace) or Places()
 
         def walked() -> Line:
             return Line(state, time.time(), ahead_of(entry, state, published.order)).finish()
 
-        shared, run = self.forecast.shared, self.forecast.run
         line = await shared(("line", state, entry), partial(run, walked))
         if newcomer is not None and await run(passes_borrowers, line, newcomer):
             shorter = partial(run, before_borrowers, line, newcomer.priority)
@@ -88,6 +93,7 @@ class Wrappers(Backend):
             position=place.position,
             starts_by=place.starts_by if self.estimates else None,
             overtaken=place.overtaken,
+            expected=self.only_expects,
         )
 
     def find(self, name: str, namespace: str) -> Ticket | None:

@@ -53,7 +53,8 @@ class Admissions(Line):
 
     def decide(self) -> Self:
         # An eviction can open the way for work that was blocked, so then nobody is passed over.
-        if self.state.snapshot.reclaim:
+        # Under fair share, each that waits bears on the order of the rest.
+        if self.state.snapshot.reclaim or self.order.fair_share:
             return super().decide()
         self.order = Order(self.state.ledger, self._unspent())
         turns, hopeful = self.order.turns(self.estimates.may_overtake), self._with_room()

@@ -6,10 +6,12 @@ from dataclasses import replace
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.gpu_model import NVIDIA, names_on
 from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.recent_use import RecentUse
 from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.teams import TEAM_LABEL
 from gpu_spawner.core.scheduling.claims import Claimants
+from gpu_spawner.core.scheduling.metering import rates_differ, use_at
 from gpu_spawner.core.scheduling.replay.records import Run
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import Changes, ClusterState
@@ -47,7 +49,14 @@ class VirtualCluster:
                 dra_resources=frozenset(),
                 pools=(),
                 namespace_quotas=(),
-                settings=replace(snapshot.settings, pools=(), pools_complete=True, namespaces={}),
+                recent_use=RecentUse(),
+                settings=replace(
+                    snapshot.settings,
+                    pools=(),
+                    pools_complete=True,
+                    namespaces={},
+                    trusted_user_namespaces=(_NAMESPACE,),
+                ),
             )
         )
         self._resources = _resources_by_model(snapshot)
@@ -66,6 +75,7 @@ class VirtualCluster:
             (pod_set,),
             requests,
             labels={TEAM_LABEL: run.team} if run.team else {},
+            user=run.user,
             created=created,
             arrival=number,
             time_limit=snapshot.settings.time_limit_for(run.team) if gpus else None,
@@ -86,6 +96,13 @@ class VirtualCluster:
         self._changed_workloads[key] = None
         if self._pods.pop(key, None):
             self._changed_pods[key] = None
+
+    def meter(self, now: float) -> None:
+        """Keep fair share's sums, as the dispatcher does at each pass."""
+        if (state := self.state()).snapshot.half_life:
+            current = use_at(now, state)
+            if rates_differ(current, state.snapshot.recent_use):
+                self._state = state.after(replace(state.snapshot, recent_use=current), Changes())
 
     def state(self) -> ClusterState:
         if self._changed_workloads:

@@ -69,6 +69,7 @@ class _Engine:
             self._cluster.delete(heappop(self._ends)[1])
         while self._to_come and self._to_come[-1].created <= now:
             self._cluster.write(self._to_come.pop())
+        self._cluster.meter(now)
         state = self._cluster.state()
         line = Admissions(state, now, self._reaches).decide() if state.waiting else None
         if line:

@@ -1,0 +1,49 @@
+"""What hub users and admins are told under fair share."""
+
+from click.testing import CliRunner
+from playwright.sync_api import expect
+
+from gpu_spawner.cli import main
+from tests.support.browser import log_in
+from tests.support.dispatcher import finish, published, reaches
+from tests.support.manifests import settings, wrapper
+
+HOUR = {"dispatchDuration": {"limit": 3600}}
+
+
+def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, page):
+    def run(*args):
+        return CliRunner().invoke(main, args, env={"KUBECONFIG": str(cluster.kubeconfig)}).stdout
+
+    def submit(name):
+        cluster.create(wrapper(name, annotations={"gpu-spawner/user": "ann"}, schedulingSpec=HOUR))
+
+    cluster.add_node("gpu", gpus=1)
+    cluster.create(settings(timeLimit="1h", fairShareHalfLife="7d"))
+    hub = start_hub()
+    submit("first")
+    reaches(cluster, "first", running=1)
+    submit("second")
+    hub.start("ann", {"gpu": 1})
+    published(cluster, ["second", "jupyter-ann"])
+
+    log_in(page, hub, "bob", to="/hub/spawn")
+    page.get_by_label("GPUs").select_option("1")
+    expect(page.locator("#gpu-verdict")).to_contain_text("You would be 1st in line.")
+    expect(page.locator("#gpu-verdict")).to_contain_text("is expected to start by")
+    page.get_by_role("button", name="Start", exact=True).click()
+    published(cluster, ["jupyter-bob", "second", "jupyter-ann"])
+
+    told = next(one["message"] for one in hub.progress("ann") if "3rd" in one["message"])
+    assert "Your recent use" in told
+    assert "is expected to start by" in told
+    for path, words in (("home", "Your turn is expected by"), ("gpus", "is expected to start by")):
+        page.goto(f"{hub.url}/hub/{path}")
+        expect(page.get_by_text(words)).to_be_visible()
+        page.get_by_text(words).click()
+    assert "its user's recent use" in run("explain", "second")
+    assert "expected within" in run("status").lower()
+    assert "trustedUserNamespaces" in run("doctor", "-o", "json")
+
+    finish(cluster, "first")
+    hub.wait_until_ready("bob")
