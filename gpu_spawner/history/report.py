@@ -9,10 +9,10 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, and_, cast, func, select
 
 from gpu_spawner.history.period import Period
-from gpu_spawner.history.schema import End, runs
+from gpu_spawner.history.schema import IS_LONG, LONG_RUN, End, runs
 
 GROUPINGS = ("team", "user", "model")
 _HOUR = 3600
@@ -153,11 +153,12 @@ def _at_the_edges(connection: Connection, period: Period, only: _Filters) -> Ite
     query = select(
         *runs.c[*GROUPINGS, "gpus", "wait", "started", "busy_seconds"], period.end_of_run
     )
-    # Each of these is one range of the index `by_time`, which their union would not be.
+    began_before = and_(runs.c.started < period.since, period.until > _ENDED)
+    day_after = period.since + LONG_RUN
+    # Each of these is a short range of one index, which their union would not be.
     for edge in (
-        (runs.c.ended > period.since)
-        & (runs.c.ended < period.until)
-        & (runs.c.started < period.since),
+        and_(runs.c.ended.between(period.since, day_after), began_before),
+        and_(IS_LONG, day_after < _ENDED, began_before),
         runs.c.ended >= period.until,
         runs.c.ended.is_(None),
     ):

@@ -22,6 +22,8 @@ from sqlalchemy import (
 
 VERSION_TABLE = "gpu_spawner_version"
 REVISION = "1"  # of the latest migration
+LONG_RUN = 86400  # seconds
+IS_LONG = text(f"ended - started > {LONG_RUN}")
 
 
 class RunKind(StrEnum):
@@ -110,6 +112,7 @@ runs = Table(
         sqlite_where=text("started IS NULL"),
         postgresql_where=text("started IS NULL"),
     ),
+    Index("gpu_spawner_runs_long", "started", sqlite_where=IS_LONG, postgresql_where=IS_LONG),
     Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
 )
 

@@ -34,6 +34,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     history.locate(hub, trait_value(hub.config, hub.spawner_class, "history_db_url"))
     hub.add_routes(routes.ROUTES)
     hub.wrap_template_loader(navigation.with_our_templates)
+    hub.set_template_variable("keeps_gpu_history", bool(history.url()))
     home.install(hub)
     # Watching a busy cluster makes Python collect garbage often. Most of a full collection is spent
     # on imported modules, which never die, and the hub answers nobody for those 100 ms.

@@ -9,6 +9,7 @@ from traitlets.config import LoggingConfigurable
 from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
 from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_TURNS
 from gpu_spawner.history import database
+from gpu_spawner.history.report import Prices
 from gpu_spawner.telemetry import prometheus, queries
 
 HISTORY_OFF = "off"
@@ -182,6 +183,15 @@ class GPUSpawnerTraits(LoggingConfigurable):
         help='A server that requests more memory than this, such as "64G", is queued too.',
     ).tag(config=True)
 
+    gpu_prices = Dict(
+        Float(),
+        key_trait=Unicode(),
+        help="""
+        What one GPU-hour of each model costs, such as {"Tesla-T4": 0.35}. With it, usage reports
+        have a cost column.
+        """,
+    ).tag(config=True)
+
     stored_env_allowed = List(
         Unicode(),
         help="""
@@ -212,6 +222,11 @@ class GPUSpawnerTraits(LoggingConfigurable):
     @validate("prometheus_url")
     def _check_prometheus_url(self, proposal: Any) -> Any:
         return proposal.value and str(prometheus.address(proposal.value))
+
+    @validate("gpu_prices")
+    def _check_gpu_prices(self, proposal: Any) -> Any:
+        Prices(proposal.value)
+        return proposal.value
 
     @validate("prometheus_queries")
     def _check_prometheus_queries(self, proposal: Any) -> Any:

@@ -14,8 +14,10 @@ from tests.support.past_runs import HOUR, MARCH, past_run
 NOW = MARCH + 1000 * HOUR
 
 
-@pytest.fixture
-def history(tmp_path):
+@pytest.fixture(params=["sqlite", "postgresql"])
+def history(request, tmp_path):
+    if request.param == "postgresql":
+        return store.open(request.getfixturevalue("postgres").new_database(), create=True)
     return store.open(str(tmp_path / "history.sqlite"), create=True)
 
 

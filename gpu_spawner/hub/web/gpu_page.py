@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from typing import TypeVar
 
 from jupyterhub.handlers.base import BaseHandler
@@ -10,16 +11,15 @@ from tornado.web import authenticated
 
 from gpu_spawner.core.messages import admins, phrases, users
 from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
-from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.upstream.database import saved_servers
+from gpu_spawner.hub.web import viewer
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
 from gpu_spawner.queue.overview import Work, overview
 
 T = TypeVar("T")
-W = TypeVar("W", bound=Work)
 
 _ROWS_AT_A_TIME = 50
 
@@ -29,20 +29,8 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
         answering = await queue.cluster.client.pulse.answering()
-        name, seen = user.name, await overview(queue, user.spawner.namespace)
-
-        def is_ours(work: Work) -> bool:
-            ticket = queue.find(work.name, work.namespace) if work.user else None
-            return ticket is not None and wrappers.is_of_this_hub(ticket)
-
-        def mine(works: Iterable[W]) -> list[W]:
-            # Another hub on this cluster may have a user of the same name.
-            return [work for work in works if work.user == name and is_ours(work)]
-
-        # A place that was given up during an outage is deleted only once that is over.
-        left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
-        # With no filter such as "!user=", this scope is the right to see everybody's servers.
-        sees_all = "read:servers" in self.expanded_scopes
+        seen = await overview(queue, user.spawner.namespace)
+        own, sees_all = viewer.own_work(seen, queue, user), viewer.sees_all(self)
         holders = [
             (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
         ]
@@ -51,17 +39,17 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
             models=seen.models,
             answering=answering,
             troubled=bool(seen.problem),
-            my_servers=[(work, use_of(work)) for work in mine(seen.holders)],
+            my_servers=[(work, use_of(work)) for work in own.holders],
             holders=holders,
             measured=activity.is_set_up(),
             not_measured_because=activity.problem(),
             held=held_and_busy(holders),
-            my_places=[work for work in mine(seen.line) if work.server not in left],
+            my_places=own.line,
             line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
             in_turns=_in_turns,
             everything=seen if sees_all else None,
             may_stop="delete:servers" in self.expanded_scopes,
-            is_ours=is_ours,
+            is_ours=partial(viewer.is_ours, queue),
             idle_for=self._idle_for,
             away=SUBMITTER_AWAY,
             words=users,

@@ -2,8 +2,9 @@
 
 from jupyterhub.scopes import needs_scope
 
-from gpu_spawner.hub.web import account_routes, line_routes
+from gpu_spawner.hub.web import account_routes, line_routes, usage
 from gpu_spawner.hub.web.gpu_page import GpuPageHandler
+from gpu_spawner.hub.web.overview_route import OverviewHandler
 from gpu_spawner.hub.web.server_handler import ServerHandler
 
 
@@ -20,6 +21,9 @@ class PreviewHandler(ServerHandler):
 _SERVER = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
 ROUTES = (
     (r"/gpus", GpuPageHandler),
+    (r"/gpus/usage", usage.UsagePageHandler),
+    (r"/api/gpus", OverviewHandler),
+    (r"/api/gpus/usage", usage.UsageHandler),
     (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
     (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
     (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),

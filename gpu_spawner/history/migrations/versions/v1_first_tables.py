@@ -53,6 +53,12 @@ def upgrade() -> None:
             sqlite_where=text("started IS NULL"),
             postgresql_where=text("started IS NULL"),
         ),
+        Index(
+            "gpu_spawner_runs_long",
+            "started",
+            sqlite_where=text("ended - started > 86400"),
+            postgresql_where=text("ended - started > 86400"),
+        ),
         Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
     )
     op.create_table(

@@ -1,0 +1,80 @@
+"""Who is asking, and so which work and which teams they may see."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from tornado.web import HTTPError
+
+from gpu_spawner.core.messages import users
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.options.teams import teams_of
+from gpu_spawner.hub.upstream.database import saved_servers
+from gpu_spawner.queue import Queue
+from gpu_spawner.queue.overview import Overview, Work
+
+W = TypeVar("W", bound=Work)
+
+_OWN_SERVERS = {"read:servers", "access:servers"}
+
+
+@dataclass(frozen=True, slots=True)
+class Viewer:
+    """Somebody who may see only their own work, and the totals of their teams."""
+
+    name: str
+    teams: list[str]
+
+
+def sees_all(handler: Any) -> bool:
+    # With no filter such as "!user=", this scope is the right to see everybody's servers.
+    return "read:servers" in handler.expanded_scopes
+
+
+async def limited_viewer(handler: Any) -> Viewer | None:
+    """None for a caller who may see everything."""
+    if sees_all(handler):
+        return None
+    user = handler.current_user
+    # The hub's `needs_scope` takes a filter such as "!user=" only on a route that names a user.
+    if not (user and user.kind == "user" and handler.parsed_scopes.keys() & _OWN_SERVERS):
+        raise HTTPError(
+            403, "This needs the scope read:servers, or a user's token with access:servers."
+        )
+    spawner, queue = user.spawner, await shared_queue()
+    backend = await queue.selection.choose(spawner.namespace)
+    teams = await teams_of(spawner, backend.teams(spawner.namespace))
+    return Viewer(user.name, teams or [DEFAULT_TEAM])
+
+
+def is_ours(queue: Queue, work: Work) -> bool:
+    ticket = queue.find(work.name, work.namespace) if work.user else None
+    return ticket is not None and wrappers.is_of_this_hub(ticket)
+
+
+def own_work(seen: Overview, queue: Queue, user: Any) -> Overview:
+    """With only this user's holders and waiters."""
+
+    def mine(works: list[W]) -> list[W]:
+        # Another hub on this cluster may have a user of the same name.
+        return [work for work in works if work.user == user.name and is_ours(queue, work)]
+
+    # A place that was given up during an outage is deleted only once that is over.
+    left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
+    line = [work for work in mine(seen.line) if work.server not in left]
+    return replace(seen, holders=mine(seen.holders), line=line)
+
+
+def without_details(own: Overview, teams: list[str]) -> Overview:
+    """Less the nodes, other teams' quota, and an admin's sentences, which may name others' work."""
+    return replace(
+        own,
+        problem=own.problem and users.PARTLY_UNSEEN,
+        nodes=[],
+        quotas=[quota for quota in own.quotas if quota.node in teams],
+        line=[
+            replace(work, message=users.in_line(work.position) if work.position else "")
+            for work in own.line
+        ],
+    )

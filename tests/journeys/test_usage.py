@@ -1,0 +1,95 @@
+"""The Usage page and the REST routes, as an admin, a user and a service see them."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from gpu_spawner.history import store
+from tests.support.browser import log_in
+from tests.support.manifests import model, quota
+from tests.support.past_runs import HOUR, MARCH, past_run
+from tests.support.waiting import eventually
+
+MARKUP = "<img src=x onerror=alert(1)>"
+CONFIG = """
+c.GPUSpawner.history_db_url = {path!r}
+c.GPUSpawner.history_retention_days = 0
+c.GPUSpawner.gpu_prices = {{"T4": 0.5}}
+c.JupyterHub.load_groups = {{"vision": {{"users": ["ada", "bo"]}}}}
+c.JupyterHub.services.append({{"name": "narrow", "api_token": "n" * 32}})
+c.JupyterHub.load_roles.append(
+    {{"name": "narrow", "scopes": ["read:servers!user=ada"], "services": ["narrow"]}}
+)
+"""
+IN_MARCH = "since=2026-03-01&until=2026-04-01"
+
+
+def test_users_see_their_own_use_and_admins_see_all(cluster, start_hub, browser, tmp_path):
+    history = store.open(path := str(tmp_path / "history.sqlite"), create=True)
+    history.note_capacity(MARCH, {"T4": 4})
+    history.write(
+        [
+            past_run(24, 100, wait=60, gpus=2, busy_seconds=25 * HOUR),
+            past_run(100, 300, wait=50 * HOUR, user="bo", model="A100"),
+            past_run(400, 50, wait=200 * HOUR, gpus=4, user=MARKUP, team="speech"),
+        ]
+    )
+    cluster.add_node("gpu", gpus=1, labels=model("T4"))
+    cluster.create_all(*quota(4, {"vision": 2, "speech": 2}))
+    hub = start_hub(CONFIG.format(path=path))
+    hub.start("bo", {"gpu": 1})
+    hub.wait_until_ready("bo")
+    hub.start("ada", {"gpu": 1})
+
+    def get(route, token=hub.process.token):
+        return hub.api("GET", route, headers={"Authorization": f"token {token}"})
+
+    def token_of(user, **options):
+        return hub.api("POST", f"/users/{user}/tokens", json=options).json()["token"]
+
+    def hours(query, *token):
+        return {row["name"]: row["gpu_hours"] for row in get(f"/gpus/usage?{query}", *token).json()}
+
+    ada = token_of("ada", scopes=["access:servers!user=ada"])
+    assert hours(IN_MARCH) == {"vision": 500, "speech": 200}
+    assert hours(IN_MARCH, ada) == {"vision": 500}
+    assert hours(f"by=user&{IN_MARCH}", ada) == {"ada": 200}
+    assert hours(f"by=model&{IN_MARCH}", ada) == {"T4": 200}
+    eventually(lambda: hours("by=user&since=10m").get("bo"))
+    assert "vision,500.0,2," in get(f"/gpus/usage?format=csv&{IN_MARCH}").text
+    assert '"100%s" is not a time' in get("/gpus/usage?since=100%25s").json()["message"]
+    assert get("/gpus/usage?by=name").status_code == 400
+    for token in ("", "n" * 32, token_of("ada", scopes=["read:users:name!user=ada"])):
+        assert [get(route, token).status_code for route in ("/gpus", "/gpus/usage")] == [403, 403]
+
+    seen = eventually(lambda: (found := get("/gpus", ada).json())["line"] and found)
+    assert (seen["holders"], seen["nodes"], seen["line"][0]["user"]) == ([], [], "ada")
+    assert {one["node"] for one in seen["quotas"]} == {"vision"}
+    assert [one["user"] for one in get("/gpus").json()["holders"]] == ["bo"]
+
+    user = browser.new_page()
+    log_in(user, hub, "ada", to=f"/hub/gpus/usage?{IN_MARCH}")
+    expect(user.locator("#by-team")).to_contain_text("vision 500.00")
+    expect(user.locator("#totals")).to_contain_text("Busy 25%")
+    assert not any(name in user.content() for name in (">bo<", "speech", "onerror"))
+    with user.expect_download() as saved:
+        user.get_by_role("link", name="You, as CSV").click()
+    assert Path(saved.value.path()).read_text("utf-8-sig").splitlines()[1].startswith("ada,200.0,")
+
+    admin = browser.new_page()
+    log_in(admin, hub, "admin")
+    admin.get_by_role("link", name="Usage").click()
+    admin.fill("#since", "2026-03-01")
+    admin.fill("#until", "2026-04-01")
+    admin.get_by_role("button", name="Show").click()
+    expect(admin.locator("#by-user")).to_contain_text(MARKUP)
+    expect(admin.locator("#totals")).to_contain_text("Cost 200.00")
+    expect(admin.locator("#demand title")).to_contain_text("Demand peaked at 5.0")
+    admin.fill("#until", "2026-03-02")
+    admin.fill("#since", "2026-03-03")
+    admin.get_by_role("button", name="Show").click()
+    expect(admin.get_by_role("alert")).to_contain_text("must be later than since")
+    admin.fill("#since", "2025-01-01")
+    admin.fill("#until", "2025-01-02")
+    admin.get_by_role("button", name="Show").click()
+    expect(admin.locator("#usage")).to_contain_text("No GPU was used")
