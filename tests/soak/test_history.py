@@ -84,3 +84,24 @@ def test_postgres_that_is_away_as_the_hub_starts_is_caught_up(
 
     ada = reach(url, ada="idle", bo="running")["ada"]
     assert 0 < ada.busy_seconds < ada.ended - ada.started - 2
+
+
+def test_a_hub_with_no_queue_and_nowhere_to_write_at_first(cluster, start_hub, tmp_path):
+    url = tmp_path / "volume" / "history.sqlite"
+    cluster.add_node("gpu", gpus=1)
+    in_its_namespace = {"apiGroups": [""], "resources": ["*"], "verbs": ["*"]}
+    hub = start_hub(
+        f"c.GPUSpawner.history_db_url = {str(url)!r}\nc.JupyterHub.cleanup_servers = True",
+        kubeconfig=cluster.kubeconfig_for([in_its_namespace]),
+    )
+    hub.start("ada", ONE)
+    hub.wait_until_ready("ada")
+    assert cluster.list("AppWrapper") == []
+    assert "unable to open database file" in hub.log()
+
+    url.parent.mkdir()
+    reach(url, ada="running")
+    hub.process.stop()
+
+    [run] = runs_in(url)
+    assert (run.user, run.ending, run.estimated) == ("ada", "stopped", False)
