@@ -15,6 +15,7 @@ _NAMES = (
     "webhook",
     "files",
     "replay",
+    "recorder",
     "usage",
     "fair_share",
     "placement",

@@ -15,7 +15,7 @@ from gpu_spawner.kube.cluster import next_change
 
 log = logging.getLogger(__name__)
 
-_INTERVAL = 1
+_INTERVAL, _LONGEST_INTERVAL = 1, 5
 _REST = 10  # after a look, in multiples of the processor time that it took
 _RETRY = 2
 _PRUNE_EVERY = 3600
@@ -50,7 +50,8 @@ class Recorder:
         while True:
             began = time.process_time()
             await self._look()
-            await asyncio.sleep(max(_INTERVAL, _REST * (time.process_time() - began)))
+            rest = _REST * (time.process_time() - began)
+            await asyncio.sleep(min(max(_INTERVAL, rest), _LONGEST_INTERVAL))
 
     async def _look(self) -> None:
         try:

@@ -39,7 +39,9 @@ AtWork = Callable[[Pod, float], float | None]
 class _Followed:
     seen: Sighting  # the last that was passed on
     pods: Sequence[Pod] = ()
+    version: object = None  # of its object
     busy: float | None = None  # seconds, since then
+    doubted: bool = False  # it may be over already, so `seen` has not been passed on
 
 
 class Watcher:
@@ -76,7 +78,8 @@ class Watcher:
             self._followed = {}
         self._count_busy(now - self._looked_at)
         self._looked_at = now
-        if self._version != cluster.version or now < self._since + 2 * _CATCHING_UP:
+        has_doubts = any(followed.doubted for followed in self._followed.values())
+        if self._version != cluster.version or has_doubts:
             self._version = cluster.version
             present = list(self._present())
             uids = {work.meta.uid for work in present}
@@ -117,19 +120,31 @@ class Watcher:
 
     def _take_in(self, view: View, changes: list[tuple[float, Work]], found: Backlog) -> None:
         for at, work in changes:
-            if self._is_another_hubs(work) or not (seen := view.sighting(work, at)):
+            if self._waits_as_before(work) or self._is_another_hubs(work):
+                continue
+            if not (seen := view.sighting(work, at)):
                 continue
             uid, pods = seen.run.id, view.pods_of(work)
             seen = replace(seen, watched_since=self._since)
             if seen.run.ending and uid in self._causes:
                 seen = replace(seen, run=replace(seen.run, ending=self._causes[uid]))
             followed = self._followed.get(uid)
-            if followed is None and self._may_have_ended(seen, pods):
-                continue
+            if followed is None or followed.doubted:
+                if self._may_have_ended(seen, pods):
+                    self._followed[uid] = _Followed(seen, doubted=True)
+                    continue
+                followed = None
             if followed is None or not seen.is_like(followed.seen):
                 found.add(seen.with_busy(followed.busy if followed else None))
                 followed = self._followed[uid] = _Followed(seen)
-            followed.pods = pods
+            followed.pods, followed.version = pods, work.meta.resource_version
+
+    def _waits_as_before(self, work: Work) -> bool:
+        """Most of a long line does. Under Kueue it is another object that would say otherwise."""
+        followed = self._followed.get(work.meta.uid)
+        if not (followed and followed.seen.in_line and isinstance(work, Submission)):
+            return False
+        return work.status is not None and followed.version == work.meta.resource_version
 
     def _is_another_hubs(self, work: Work) -> bool:
         is_notebook = isinstance(work, LonePod) and work.kind is RunKind.NOTEBOOK
@@ -161,7 +176,7 @@ class Watcher:
             seen = followed.seen
             every = _IN_LINE_EVERY if seen.in_line else _ADMITTED_EVERY
             # By the clock, so that all of them go into one write.
-            if not seen.run.ending and now // every > seen.at // every:
+            if not (seen.run.ending or followed.doubted) and now // every > seen.at // every:
                 followed.seen = replace(seen, run=replace(seen.run, last_seen=now))
                 found.add(followed.seen.with_busy(followed.busy))
                 followed.busy = None

@@ -1,4 +1,4 @@
-"""The recorder on a real cluster. Those with a hub are in `tests/soak/test_history.py`."""
+"""The recorder on a real cluster, with our dispatcher and no hub."""
 
 from gpu_spawner.history import schema, store
 from tests.support.dispatcher import finish, reaches
@@ -67,3 +67,25 @@ async def test_every_kind_of_run_is_recorded_once_across_a_restart(
     assert {run.model for run in runs.values() if run.started} == {"T4"}
     with store.open(str(url)).reading() as connection:
         assert [row[1:] for row in connection.execute(schema.capacity.select())] == [("T4", 8)]
+
+
+async def test_work_whose_pods_went_while_the_dispatcher_was_down_too(
+    cluster, start_dispatcher, tmp_path
+):
+    url = tmp_path / "history.sqlite"
+    cluster.add_node("gpu", gpus=1)
+    dispatcher = start_dispatcher()
+    async with recording(cluster, url):
+        cluster.create(wrapper("job"))
+        await soon(lambda: states_in(url) == [("job", "running")])
+    dispatcher.kill()
+    finish(cluster, "job")
+    [before] = runs_in(url)
+
+    async with recording(cluster, url):
+        cluster.create(wrapper("later"))
+        await soon(lambda: ("later", "waiting") in states_in(url))
+        cluster.delete("AppWrapper", "job")
+        [after] = await soon(lambda: [run for run in runs_in(url) if run.ended])
+
+    assert (after.id, after.ended, after.estimated) == (before.id, before.last_seen, True)
