@@ -37,7 +37,7 @@ def main() -> None:
         *((f"all, by {by}", year, partial(_report, [by]), 1) for by in report.GROUPINGS),
         ("one month, by team", month, partial(_report, ["team"]), 1),
         ("all, the page's three tables", year, partial(_report, report.GROUPINGS), 1),
-        ("all, the page's chart", year, demand, 1),
+        ("all, the page's chart, on top of those", year, demand, None),
     ]
     with tempfile.TemporaryDirectory() as folder:
         _fill(path := Path(folder, "history.sqlite"))

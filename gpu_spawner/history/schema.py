@@ -95,7 +95,7 @@ runs = Table(
     Column("cpu", BigInteger, nullable=False),
     Column("memory", BigInteger, nullable=False),
     Column("busy_seconds", Double),
-    # The database works these out as it writes, which halves the time of a large report.
+    # The database works these out as it writes, so that a report has only to add them up.
     Column(
         "wait", BigInteger, Computed("CAST(round(started - submitted) AS BIGINT)", persisted=True)
     ),
