@@ -46,6 +46,7 @@ CREATE TABLE gpu_spawner_version (
 );
 INSERT INTO "gpu_spawner_version" VALUES('1');
 CREATE INDEX gpu_spawner_runs_by_time ON gpu_spawner_runs (ended, submitted, started, gpus, user);
+CREATE INDEX gpu_spawner_runs_long ON gpu_spawner_runs (started) WHERE ended - started > 86400;
 CREATE INDEX gpu_spawner_runs_by_owner ON gpu_spawner_runs (team, user, model, wait, started, ended, gpu_seconds, busy_gpu_seconds);
 CREATE INDEX gpu_spawner_runs_unmet ON gpu_spawner_runs (team, user, models, ending, ended, started) WHERE started IS NULL;
 COMMIT;
