@@ -1,9 +1,10 @@
 """What hub users and admins are told under fair share."""
 
-from click.testing import CliRunner
+import subprocess
+import sys
+
 from playwright.sync_api import expect
 
-from gpu_spawner.cli import main
 from tests.support.browser import log_in
 from tests.support.dispatcher import finish, published, reaches
 from tests.support.manifests import settings, wrapper
@@ -13,7 +14,12 @@ HOUR = {"dispatchDuration": {"limit": 3600}}
 
 def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, page):
     def run(*args):
-        return CliRunner().invoke(main, args, env={"KUBECONFIG": str(cluster.kubeconfig)}).stdout
+        # Playwright has this thread's event loop.
+        command, env = (
+            [sys.executable, "-m", "gpu_spawner.cli", *args],
+            {"KUBECONFIG": str(cluster.kubeconfig), "COLUMNS": "200"},
+        )
+        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
 
     def submit(name):
         cluster.create(wrapper(name, annotations={"gpu-spawner/user": "ann"}, schedulingSpec=HOUR))

@@ -68,12 +68,13 @@ def test_our_dispatcher_admits_nothing_under_a_foreign_crd(cluster, start_dispat
 # The CRD of 2023 has the API server drop every amount but those of CPU, memory and NVIDIA's GPUs.
 @pytest.mark.parametrize("installed", [(MCAD_1_40, KUEUE)], ids=["mcad-1.40"])
 def test_doctor_names_the_settings_that_are_ignored(cluster):
-    cluster.create(settings(modelOrder="[T4]", backend="mcad"))
+    cluster.create(settings(modelOrder="[T4]", fairShareHalfLife="7d", backend="mcad"))
     cluster.create_all(*mcad.tree("default", {GPU: 4, "gpu-model/T4": 1}, mcad.V1_40.subtrees))
 
     env = {"KUBECONFIG": str(cluster.kubeconfig)}
     rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
 
-    order, quota = [row["message"] for row in rows if " is ignored under " in row["message"]]
+    order, fair, quota = [row["message"] for row in rows if " is ignored under " in row["message"]]
     assert order.startswith("The setting `modelOrder` is ignored under MCAD")
+    assert fair.startswith("The setting `fairShareHalfLife` is ignored under MCAD")
     assert quota.startswith("The quota on gpu-model/T4 is ignored under MCAD")
