@@ -11,6 +11,7 @@ from gpu_spawner.core.model.constraints import Volume
 from gpu_spawner.core.model.own_namespace import OwnNamespace
 from gpu_spawner.core.model.pool import Pool
 from gpu_spawner.core.model.recent_use import RecentUse
+from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.settings import Settings, covers
 from gpu_spawner.core.model.verdict import Obstacle, VolumeElsewhere
@@ -50,6 +51,7 @@ class Snapshot:
     pools: Sequence[Pool] = ()
     autoscaler: bool = False
     recent_use: RecentUse = field(default_factory=RecentUse)
+    reservations: Sequence[Reservation] = ()  # those that have been accepted, oldest first
     # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
     scale_up: bool = False

@@ -1,0 +1,60 @@
+"""GPUs that are set aside for a team, or a node for maintenance, once or every week."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import count, takewhile
+from typing import NamedTuple
+
+WEEK = 7 * 86400
+DEFAULT_GRACE = 15 * 60
+
+
+class Window(NamedTuple):
+    """In seconds since the epoch. It includes its start, and not its end."""
+
+    start: float
+    end: float  # infinite for maintenance that lasts until it is cancelled
+
+    def overlaps(self, other: "Window") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    name: str
+    start: float  # of the first window
+    length: float = math.inf
+    team: str = ""
+    gpus: int = 0
+    model: str = ""  # any, if empty
+    node: str = ""  # maintenance has this, and no team, count or model
+    weekly: bool = False
+    zone: tzinfo = UTC  # a weekly window opens at the same time on this zone's clocks
+    stops: bool = False  # whether work that is in its way is stopped
+    grace: float = DEFAULT_GRACE  # how far into a window unclaimed GPUs stay reserved
+    created: float = 0
+    # The first start as it was written, where that is a time which the clocks skipped.
+    skipped: datetime | None = None
+
+    def windows(self, since: float, until: float = math.inf) -> Iterator[Window]:
+        """Those that end after `since` and start before `until`, in order. It may be endless."""
+        # A change of the clocks moves a window by hours, so one week of slack is enough.
+        passed = max(0, int((since - self.start - self.length) // WEEK) - 1) if self.weekly else 0
+        starts = map(self._start_in, count(passed) if self.weekly else (0,))
+        for start in takewhile(lambda at: at < until, starts):
+            if start + self.length > since:
+                yield Window(start, start + self.length)
+
+    def window(self, now: float) -> Window | None:
+        """The one that is open, or else the next. None once the last has closed."""
+        return next(self.windows(now), None)
+
+    def _start_in(self, week: int) -> float:
+        """As in iCalendar, a time that occurs twice is the first of the two, and one that the
+        clocks skip is as much later as they jumped."""
+        if not week:
+            return self.start
+        first = self.skipped or datetime.fromtimestamp(self.start, self.zone)
+        return (first + timedelta(weeks=week)).replace(tzinfo=self.zone).timestamp()
