@@ -22,6 +22,7 @@ from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
+from gpu_spawner.queue.work_models import WorkModels
 
 SERVER = "hub.jupyter.org/servername"
 
@@ -61,6 +62,7 @@ class Work:
 class Holder(Work):
     nodes: list[str]
     pods: list[str]  # those that have GPUs
+    models: dict[str, int]  # how many GPUs of each those pods have
     ends_at: float | None = None
 
 
@@ -69,6 +71,8 @@ class Waiter(Work):
     position: int | None
     reason: str
     message: str
+    notice: str  # the same in plain words, with nobody else's name in it
+    models: list[str]  # those that it could start on
     starts_by: float | None
     expected: bool = False  # `starts_by` is no bound
 
@@ -170,7 +174,7 @@ def _described(state: ClusterState, workload: Workload, ticket: Ticket | None) -
 
 
 def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
-    snapshot = state.snapshot
+    snapshot, models = state.snapshot, WorkModels(state)
     unclaimed = {(pod.namespace, pod.name): pod for pod in _with_gpus(snapshot)}
     for workload, ticket in _all_work(state, tickets, Phase.ADMITTED):
         # Under Kueue a notebook pod has no AppWrapper, so match it by the workload's name.
@@ -182,6 +186,7 @@ def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
             since=since,
             nodes=sorted({pod.node for pod in pods if pod}),
             pods=sorted(pod.name for pod in pods if pod),
+            models=models.held_by(filter(None, pods)),
             ends_at=since + limit if since and limit and not workload.seeks_room else None,
         )
     for pod in unclaimed.values():
@@ -191,6 +196,7 @@ def _holders(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:
             gpus=snapshot.settings.gpu_count(pod.requests),
             nodes=[pod.node],
             pods=[pod.name],
+            models=models.held_by([pod]),
             queued=bool(pod.member),
         )
 
@@ -212,7 +218,7 @@ async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket])
                 State.WAITING,
                 place.reason,
                 place.message,
-                "",
+                place.notice,
                 place.position,
                 starts_by,
                 expected=owner.only_expects,
@@ -222,6 +228,7 @@ async def _waiting(backend: Backend, state: ClusterState, tickets: list[Ticket])
 
 
 def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
+    models = WorkModels(state)
     return [
         Waiter(
             **_described(state, workload, ticket),
@@ -229,6 +236,8 @@ def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
             position=progress.position,
             reason=SUBMITTER_AWAY if workload.away else progress.reason,
             message=admins.ABSENT if workload.away else progress.message,
+            notice="" if workload.away else progress.notice,
+            models=models.suited_to(workload),
             starts_by=progress.starts_by,
             expected=progress.expected,
         )
