@@ -16,9 +16,10 @@ def warnings(snapshot: Snapshot, backend: Backend, hubs: list[HubReport]) -> Ite
             )
     elif snapshot.settings.fair_share_half_life and not snapshot.settings.trusted_user_namespaces:
         yield (
-            "Fair share takes a wrapper's user on trust, so it treats each namespace as one user "
-            "against the others. Set `fairShareHalfLife` through the chart, which has users "
-            "checked, or list the namespaces that only a hub writes to in `trustedUserNamespaces`."
+            "Nothing checks a wrapper's user, so fair share treats each namespace as one user, and "
+            "tells a hub's users apart only from each other. Set `fairShareHalfLife` through the "
+            "chart, which has users checked, or list the namespaces whose authors you trust in "
+            "`trustedUserNamespaces`."
         )
 
 

@@ -22,7 +22,8 @@ def test_recent_use_orders_the_line_and_outlasts_the_dispatcher(cluster, start_d
 
     cluster.add_node("gpu", gpus=1)
     began = time.time()
-    cluster.create_all(settings(fairShareHalfLife="1d"), of("ann", "first"))
+    fair = settings(fairShareHalfLife="1d", trustedUserNamespaces=cluster.namespace)
+    cluster.create_all(fair, of("ann", "first"))
     dispatcher = start_dispatcher()
     reaches(cluster, "first", running=1, user="ann")
     cluster.create(of("ann", "second"))

@@ -6,10 +6,10 @@ import sys
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
-from tests.support.dispatcher import finish, published, reaches
-from tests.support.manifests import settings, wrapper
+from tests.support.dispatcher import published
+from tests.support.manifests import settings
 
-HOUR = {"dispatchDuration": {"limit": 3600}}
+SECOND = "jupyter-ann--second"
 
 
 def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, page):
@@ -21,24 +21,21 @@ def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, p
         )
         return subprocess.run(command, env=env, capture_output=True, text=True).stdout
 
-    def submit(name):
-        cluster.create(wrapper(name, annotations={"gpu-spawner/user": "ann"}, schedulingSpec=HOUR))
-
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="1h", fairShareHalfLife="7d"))
     hub = start_hub()
-    submit("first")
-    reaches(cluster, "first", running=1)
-    submit("second")
+    hub.start("ann", {"gpu": 1}, "first")
+    hub.wait_until_ready("ann", "first")
+    hub.start("ann", {"gpu": 1}, "second")
     hub.start("ann", {"gpu": 1})
-    published(cluster, ["second", "jupyter-ann"])
+    published(cluster, [SECOND, "jupyter-ann"])
 
     log_in(page, hub, "bob", to="/hub/spawn")
     page.get_by_label("GPUs").select_option("1")
     expect(page.locator("#gpu-verdict")).to_contain_text("You would be 1st in line.")
     expect(page.locator("#gpu-verdict")).to_contain_text("is expected to start by")
     page.get_by_role("button", name="Start", exact=True).click()
-    published(cluster, ["jupyter-bob", "second", "jupyter-ann"])
+    published(cluster, ["jupyter-bob", SECOND, "jupyter-ann"])
 
     told = next(one["message"] for one in hub.progress("ann") if "3rd" in one["message"])
     assert "Your recent use" in told
@@ -47,9 +44,9 @@ def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, p
         page.goto(f"{hub.url}/hub/{path}")
         expect(page.get_by_text(words)).to_be_visible()
         page.get_by_text(words).click()
-    assert "its user's recent use" in run("explain", "second")
+    assert "its user's recent use" in run("explain", SECOND)
     assert "expected within" in run("status").lower()
     assert "trustedUserNamespaces" in run("doctor", "-o", "json")
 
-    finish(cluster, "first")
+    hub.stop("ann", "first")
     hub.wait_until_ready("bob")

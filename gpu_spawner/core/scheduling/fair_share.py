@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.recent_use import Consumer
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.metering import consumer_of, use_at
+from gpu_spawner.core.scheduling.metering import consumer_of, use_at, user_of
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import ClusterState, Waiter
 
@@ -42,14 +42,16 @@ class FairShare:
 
     def count(self, workload: Workload, shape: Shape) -> None:
         self._counted, gpus = workload, self._settings.gpu_count(shape.demand)
-        self._sums.add(consumer_of(workload, shape.teams), gpus * self._look_ahead)
+        self._sums.add(consumer_of(workload, shape.teams, self._settings), gpus * self._look_ahead)
 
     def turns(self, waiters: Iterable[Waiter]) -> Iterator[Waiter]:
         """`waiters` are of one priority, and each user's are oldest first."""
         queues: defaultdict[tuple[Teams, str, str], deque[Waiter]] = defaultdict(deque)
         for waiter in waiters:
             workload, shape = waiter
-            queues[shape.teams, workload.namespace, workload.user].append(waiter)
+            queues[shape.teams, workload.namespace, user_of(workload, self._settings)].append(
+                waiter
+            )
         yield from self._overdue(queues.values())
         root = self._tree([queue for queue in queues.values() if queue])
         youngest: dict[Teams | None, _Key] = {}  # so far: in each team, and in all
@@ -81,7 +83,7 @@ class FairShare:
         heapify(fronts)
         while fronts and fronts[0][1][0].workload.created <= before:
             _, queue = heappop(fronts)
-            if (party := self._sums.party(_consumer(queue))) in self._relieved:
+            if (party := self._sums.party(self._consumer(queue))) in self._relieved:
                 continue
             yield (waiter := queue.popleft())
             # Work that is refused, absent or put back does not use up its party's one start.
@@ -92,20 +94,29 @@ class FairShare:
 
     def _tree(self, queues: Iterable[deque[Waiter]]) -> "_Group":
         sums = self._sums
-        teams: dict[Teams, dict[Consumer, list[_Queue]]] = {}
+        teams: dict[Teams, dict[Consumer, dict[bool, list[_Queue]]]] = {}
         for queue in queues:
-            consumer = _consumer(queue)
+            consumer = self._consumer(queue)
             parties = teams.setdefault(queue[0].shape.teams, {})
+            sides = parties.setdefault(sums.party(consumer), {})
             leaf = _Queue(partial(sums.of_consumer, consumer), queue)
-            parties.setdefault(sums.party(consumer), []).append(leaf)
+            sides.setdefault(bool(consumer.user), []).append(leaf)
         groups = [
             _Group(
                 partial(sums.of_team, next(iter(parties)).team, self._guarantee(team)),
-                [_Group(partial(sums.of_party, party), own) for party, own in parties.items()],
+                [self._party(party, sides) for party, sides in parties.items()],
             )
             for team, parties in teams.items()
         ]
         return _Group(lambda: 0, groups)
+
+    def _party(self, party: Consumer, sides: dict[bool, list["_Queue"]]) -> "_Group":
+        sums = self._sums
+        members = [_Group(partial(sums.of_side, party, named), own) for named, own in sides.items()]
+        return _Group(partial(sums.of_party, party), members)
+
+    def _consumer(self, queue: deque[Waiter]) -> Consumer:
+        return consumer_of(queue[0].workload, queue[0].shape.teams, self._settings)
 
     def _guarantee(self, teams: Teams) -> float:
         trees = self._state.snapshot.forest.trees
@@ -113,19 +124,17 @@ class FairShare:
         return max([_LEAST_GUARANTEE, *(self._settings.gpu_count(leaf.amounts) for leaf in leaves)])
 
 
-def _consumer(queue: deque[Waiter]) -> Consumer:
-    return consumer_of(queue[0].workload, queue[0].shape.teams)
-
-
 class _Sums:
     """Within a team it is *parties* that take turns: a user, where names are trusted, and
-    otherwise a whole namespace. So a false name gains nothing against any other namespace."""
+    otherwise a whole namespace. Such a namespace has two *sides*: a hub's servers, which have
+    names, and the rest. So a name with a copied label counts only against a hub's servers."""
 
     def __init__(self, trusts: Callable[[str], bool]) -> None:
         self._trusts = trusts
         self._teams: defaultdict[str, float] = defaultdict(float)
         self._namespaces: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._users: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._sides: defaultdict[tuple[str, str, bool], float] = defaultdict(float)
         self._consumers: defaultdict[Consumer, float] = defaultdict(float)
 
     def party(self, consumer: Consumer) -> Consumer:
@@ -138,6 +147,8 @@ class _Sums:
         self._consumers[consumer] += gpu_seconds
         if self._trusts(namespace):
             self._users[team, user] += gpu_seconds
+        else:
+            self._sides[team, namespace, bool(user)] += gpu_seconds
 
     def of_team(self, team: str, guarantee: float) -> float:
         return self._teams[team] / guarantee
@@ -149,6 +160,9 @@ class _Sums:
         if not user:
             return self._namespaces[team, namespace]
         return self._users[team, user] + self._consumers[Consumer(team, namespace)]
+
+    def of_side(self, party: Consumer, named: bool) -> float:
+        return self._sides[party.team, party.namespace, named]
 
     def of_consumer(self, consumer: Consumer) -> float:
         return self._consumers[consumer]

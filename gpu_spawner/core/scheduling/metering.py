@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.recent_use import Consumer, RecentUse, Use, accrued
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.teams import leaves_of
 from gpu_spawner.core.scheduling.state import ClusterState
@@ -14,8 +16,14 @@ _LONGEST_NAME = 128
 _ROUNDING = 1e-6  # a status keeps microseconds
 
 
-def consumer_of(workload: Workload, teams: Teams) -> Consumer:
-    return Consumer(leaves_of(teams), workload.namespace, workload.user[:_LONGEST_NAME])
+def user_of(workload: Workload, settings: Settings) -> str:
+    """Any author can write any name, so it needs a hub's label or a trusted namespace."""
+    counts = HUB_LABEL in workload.labels or settings.trusts_users_in(workload.namespace)
+    return workload.user[:_LONGEST_NAME] if counts else ""
+
+
+def consumer_of(workload: Workload, teams: Teams, settings: Settings) -> Consumer:
+    return Consumer(leaves_of(teams), workload.namespace, user_of(workload, settings))
 
 
 def use_at(now: float, state: ClusterState) -> RecentUse:
@@ -60,10 +68,10 @@ def rates_differ(one: RecentUse, other: RecentUse) -> bool:
 
 
 def _running(state: ClusterState) -> Iterator[tuple[Consumer, Workload, int]]:
-    gpu_count = state.snapshot.settings.gpu_count
+    settings = state.snapshot.settings
     for holding in state.holdings.values():
         workload = holding.workload
         # A pod that outlives its wrapper still counts, unless it is shutting down.
         ending = holding.leaving and all(pod.terminating for pod in holding.pods)
-        if not (ending or workload.seeks_room) and (gpus := gpu_count(holding.charge)):
-            yield consumer_of(workload, holding.teams), workload, gpus
+        if not (ending or workload.seeks_room) and (gpus := settings.gpu_count(holding.charge)):
+            yield consumer_of(workload, holding.teams, settings), workload, gpus

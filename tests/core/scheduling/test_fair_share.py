@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.recent_use import Consumer, RecentUse, Use, accrued
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.metering import rates_differ, use_at
+from gpu_spawner.core.scheduling.metering import consumer_of, rates_differ, use_at
 from gpu_spawner.core.scheduling.newcomer import ahead_by_use
 from gpu_spawner.core.scheduling.replay import Run, replay
 from gpu_spawner.core.scheduling.state import ClusterState
@@ -24,21 +25,29 @@ TREE = [quota("root", gpus=99), quota("big", "root", gpus=30), quota("small", "r
 
 def used(**hours):
     """GPU-hours for each user, of the team and in the namespace that `job` gives them."""
-    sums = {consumer(user): Use(amount * HOUR) for user, amount in hours.items()}
+    sums = {
+        consumer_of(job(who), (), FAIR)._replace(team=consumer(who).team): Use(amount * HOUR)
+        for who, amount in hours.items()
+    }
     return RecentUse(NOW, DAY, sums)
 
 
 def consumer(name):
-    """`big_ann` is Ann of team big. `open_ann` is Ann in a namespace that is not trusted."""
+    """`big_ann` is Ann of team big. `open_ann` is Ann in a namespace that is not trusted, and
+    `server_ann` is there too, with a hub's label."""
     prefix, _, user = name.rpartition("_")
     team = prefix if prefix in ("big", "small") else ""
-    return Consumer(team, "open" if prefix == "open" else "hub", user.replace("nobody", ""))
+    return Consumer(
+        team, "open" if prefix in ("open", "server") else "hub", user.replace("nobody", "")
+    )
 
 
 def job(who, at=0, **fields):
     team, namespace, user = consumer(who)
     fields = {"gpus": 1, "created": NOW - 100 + at, "name": str(at)} | fields
-    return replace(workload(team=team, user=user, **fields), namespace=namespace)
+    found = workload(team=team, user=user, **fields)
+    labels = {HUB_LABEL: "hub"} if who.startswith("server_") else {}
+    return replace(found, namespace=namespace, labels={**found.labels, **labels})
 
 
 def running(who, since=NOW, **fields):
@@ -72,7 +81,13 @@ def order(cluster):
         pytest.param("open_new bob", {"open_old": 5, "bob": 1}, "10", id="nor lose old use"),
         pytest.param("open_bob bob", {"open_x": 5}, "10", id="nor does another's name"),
         pytest.param("bob ann", {"open_bob": 5}, "01", id="whose owner does not pay"),
-        pytest.param("open_a open_b", {"open_a": 5}, "10", id="names order a namespace's own"),
+        pytest.param("open_a open_a open_b", {"open_a": 5}, "012", id="nor among neighbours"),
+        pytest.param("server_a server_b", {"server_a": 5}, "10", id="a hub's users differ"),
+        pytest.param("open_a open_b server_c", {"open_x": 5}, "201", id="and pass a flood"),
+        pytest.param(
+            "server_new open_a", {"server_old": 5, "open_a": 1}, "10", id="a label hides no use"
+        ),
+        pytest.param("server_new bob", {"open_a": 5, "bob": 1}, "10", id="from any namespace"),
         pytest.param("nobody bob", {"ann": 5, "bob": 1}, "10", id="no name gains nothing"),
         pytest.param("ann open_x", {"nobody": 5, "open_x": 1}, "10", id="nor hides use"),
     ],
