@@ -1,0 +1,20 @@
+"""Fair share's sums, as a release stored them, open whole."""
+
+import json
+from pathlib import Path
+
+from gpu_spawner.core.model.recent_use import Consumer, RecentUse, Use
+from gpu_spawner.formats.recent_use import NAME, RECENT_USE, manifest
+
+
+def test_format_1():
+    text = Path(__file__).with_name("use-1.json").read_text()
+
+    record = RECENT_USE.from_json({"metadata": {"name": NAME}, "data": {"use.json": text}})
+
+    sums = {
+        Consumer("vision", "hub", "ada"): Use(7200.25, 2, 1, 1772320000),
+        Consumer("", "batch"): Use(60),
+    }
+    assert record == RecentUse(1772323200.5, 7 * 86400, sums)
+    assert json.loads(manifest("hub", record)["data"]["use.json"]) == json.loads(text)
