@@ -4,8 +4,9 @@ import asyncio
 import logging
 import threading
 import time
+from pathlib import Path
 
-from gpu_spawner.history import store
+from gpu_spawner.history import spool, store
 from gpu_spawner.history.backlog import Backlog
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.journal import Sighting
@@ -22,16 +23,17 @@ _PRUNE_EVERY = 3600
 
 
 class Recorder:
-    """`retention` is in seconds, and 0 keeps runs for ever."""
+    """`retention` is in seconds, and 0 keeps runs for ever. Unsaved runs wait in `spool_file`."""
 
-    def __init__(self, url: str, retention: float, watcher: Watcher) -> None:
+    def __init__(self, url: str, retention: float, watcher: Watcher, spool_file: Path) -> None:
         self.watcher = watcher
         self.problem = ""  # why the last attempt to save failed
         self._url, self._retention = url, retention
+        self._spool_file = spool_file
         self._store: store.Store | None = None
         self._new, self._has_new = Backlog(), asyncio.Event()
         # Only the thread that holds the lock touches these.
-        self._lock, self._unsaved, self._prune_at = threading.Lock(), Backlog(), 0.0
+        self._lock, self._unsaved, self._prune_at = threading.Lock(), spool.read(spool_file), 0.0
 
     def add(self, run: Run) -> None:
         """Record a request that is over, and that left nothing in the cluster to be seen."""
@@ -80,20 +82,25 @@ class Recorder:
             self.problem = str(error)
             if not failed_before:
                 is_bug = not isinstance(error, HistoryError)
-                log.warning(
-                    "%s Runs are kept in memory, to be saved later.", error, exc_info=is_bug
-                )
+                log.warning("%s Runs are kept, to be saved later.", error, exc_info=is_bug)
         if failed_before and not self.problem:
             log.info("The history can be written again, and has caught up.")
 
     def _write(self, new: Backlog) -> None:
         with self._lock:
             self._unsaved.extend(new)
-            # After a failure it is opened afresh, in case somebody has removed it to make room.
-            opened, self._store = self._store, None
-            opened = opened or store.open(self._url, create=True)
-            self._unsaved.save(opened)
-            if self._retention and (now := time.time()) >= self._prune_at:
-                opened.prune(now - self._retention)
-                self._prune_at = now + min(_PRUNE_EVERY, self._retention)
-            self._store = opened
+            try:
+                self._catch_up()
+            finally:
+                if new or not self._unsaved:
+                    spool.write(self._spool_file, self._unsaved)
+
+    def _catch_up(self) -> None:
+        # After a failure it is opened afresh, in case somebody has removed it to make room.
+        opened, self._store = self._store, None
+        opened = opened or store.open(self._url, create=True)
+        self._unsaved.save(opened)
+        if self._retention and (now := time.time()) >= self._prune_at:
+            opened.prune(now - self._retention)
+            self._prune_at = now + min(_PRUNE_EVERY, self._retention)
+        self._store = opened

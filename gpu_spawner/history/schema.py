@@ -73,6 +73,11 @@ class Run:
     busy_seconds: float | None = None  # of the run, not multiplied by `gpus`; None if unmeasured
 
 
+def unchecked(user: str, namespace: str) -> str:
+    """A name that nothing vouches for. No hub user's has a slash, so none is charged for it."""
+    return f"{namespace}/{user}"
+
+
 metadata = MetaData()
 
 runs = Table(

@@ -58,7 +58,7 @@ class View:
     def __init__(
         self, snapshot: Snapshot, admissions: Iterable[Admission], kueue_pods: Iterable[Submitted]
     ) -> None:
-        self._snapshot, self._settings = snapshot, snapshot.settings
+        self._snapshot, self.settings = snapshot, snapshot.settings
         self._admissions = {one.owner_uid: one for one in admissions}
         self._pods: dict[str, list[Pod]] = {}
         owned = [(pod.owner, pod) for pod in snapshot.pods if pod.member]
@@ -90,17 +90,17 @@ class View:
     def capacity(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for node in self._snapshot.nodes:
-            for resource, count in self._settings.gpus(node.in_service().allocatable).items():
+            for resource, count in self.settings.gpus(node.in_service().allocatable).items():
                 counts[model_on(node.labels, resource).id] += count
         return dict(counts)
 
     def _may_have_gpus(self, pod: Pod) -> bool:
-        return bool(pod.device_claims or self._settings.gpus(pod.requests))
+        return bool(pod.device_claims or self.settings.gpus(pod.requests))
 
     def _asked(self, kind: RunKind, workload: Workload, work: Work, at: float) -> Sighting | None:
         workload = self._snapshot.claims.counted(workload)
         demand = workload.demand.at_least(demand_of(workload.pod_sets))
-        if not (gpus := self._settings.gpus(demand)):
+        if not (gpus := self.settings.gpus(demand)):
             return None
         resource = max(gpus, key=gpus.__getitem__)
         models = (model for pods in workload.pod_sets for model in pods.need.models)
@@ -123,9 +123,9 @@ class View:
     def _team(self, workload: Workload) -> str:
         return (
             workload.labels.get(QUEUE_LABEL)
-            or leaves_of(teams_of(workload, self._snapshot.forest, self._settings))
+            or leaves_of(teams_of(workload, self._snapshot.forest, self.settings))
             or workload.labels.get(TEAM_LABEL)
-            or next(iter(self._settings.rule_for(workload.namespace).teams), DEFAULT_TEAM)
+            or next(iter(self.settings.rule_for(workload.namespace).teams), DEFAULT_TEAM)
         )
 
     def _model(self, pods: Sequence[Pod], resource: str) -> str:

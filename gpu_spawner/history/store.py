@@ -64,7 +64,7 @@ class Store:
         """Add these runs, in place of any with the same ids. Those of erased users are left out."""
         with self.writing() as connection:
             erased = {row.user_hash: row.time for row in connection.execute(select(erasures))}
-            rest = (run for run in changed if run.submitted > erased.get(_hash(run.user), -1))
+            rest = (run for run in changed if run.submitted > _erased_at(run.user, erased))
             while batch := list(islice(rest, _IDS_AT_ONCE)):
                 _delete(connection, runs.c.id.in_([run.id for run in batch]))
                 _insert(connection, batch)
@@ -96,7 +96,8 @@ class Store:
         with self.writing() as connection:
             connection.execute(erasures.delete().where(erasures.c.user_hash == _hash(user)))
             connection.execute(erasures.insert().values(user_hash=_hash(user), time=time.time()))
-            return _delete(connection, runs.c.user == user)
+            after_namespace = func.substr(runs.c.user, func.length(runs.c.user) - len(user))
+            return _delete(connection, (runs.c.user == user) | (after_namespace == f"/{user}"))
 
 
 def _exists(file: Path) -> bool:
@@ -123,6 +124,11 @@ def _capacity_at(connection: Connection, at: float) -> dict[str, int]:
     )
     same = (capacity.c.model == latest.c.model) & (capacity.c.time == latest.c.time)
     return {row.model: row.gpus for row in connection.execute(select(capacity).join(latest, same))}
+
+
+def _erased_at(user: str, erased: Mapping[str, float]) -> float:
+    """An erasure also covers the name where it is `unchecked`."""
+    return max(erased.get(_hash(name), -1) for name in {user, user.rpartition("/")[2]})
 
 
 def _hash(user: str) -> str:

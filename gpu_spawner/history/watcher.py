@@ -19,7 +19,7 @@ from gpu_spawner.formats.kueue.workload import WORKLOADS
 from gpu_spawner.history.backlog import Backlog
 from gpu_spawner.history.journal import Sighting, plus
 from gpu_spawner.history.pods import LONE_PODS, LonePod
-from gpu_spawner.history.schema import RunKind
+from gpu_spawner.history.schema import RunKind, unchecked
 from gpu_spawner.history.sightings import Submission, View, Work
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Ticket
@@ -126,6 +126,9 @@ class Watcher:
                 continue
             uid, pods = seen.run.id, view.pods_of(work)
             seen = replace(seen, watched_since=self._since)
+            if seen.run.user and not self._believes(view, seen, work.meta.namespace):
+                claimed = unchecked(seen.run.user, work.meta.namespace)
+                seen = replace(seen, run=replace(seen.run, user=claimed))
             if seen.run.ending and uid in self._causes:
                 seen = replace(seen, run=replace(seen.run, ending=self._causes[uid]))
             followed = self._followed.get(uid)
@@ -138,6 +141,12 @@ class Watcher:
                 found.add(seen.with_busy(followed.busy if followed else None))
                 followed = self._followed[uid] = _Followed(seen)
             followed.pods, followed.version = pods, work.meta.resource_version
+
+    def _believes(self, view: View, seen: Sighting, namespace: str) -> bool:
+        """Whoever can run a pod among all of a hub's servers can act as any of its users anyway."""
+        if namespace == self._notebooks_in or view.settings.trusts_users_in(namespace):
+            return True
+        return seen.run.kind == RunKind.NOTEBOOK and covers(self._notebooks_in, namespace)
 
     def _waits_as_before(self, work: Work) -> bool:
         """Most of a long line does. Under Kueue it is another object that would say otherwise."""

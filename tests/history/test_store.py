@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from sqlalchemy import event, select
 
 from gpu_spawner.cli import main
-from gpu_spawner.history import database, schema, store
+from gpu_spawner.history import database, schema, spool, store
 from gpu_spawner.history.backlog import Backlog
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.journal import Sighting
@@ -58,6 +58,28 @@ def test_an_erased_user_stays_erased_until_they_submit_again(url):
     assert "://" in url or b"jupyter-ada" not in Path(url).read_bytes()
     history.write([RUN, later := replace(RUN, id="c", submitted=time.time() + 1)])
     assert history.runs() == [other, later]
+
+
+def test_erasing_a_user_covers_their_name_where_it_was_unchecked(url):
+    names = ("batch/ada", "batch/Ada", "batch/nevada", "da")
+    history, all_runs = store.open(url, create=True), [replace(RUN, id=n, user=n) for n in names]
+    history.write(all_runs)
+
+    assert history.erase("ada") == 1
+
+    history.write(all_runs)
+    assert {run.user for run in history.runs()} == set(names[1:])
+
+
+def test_a_backlog_comes_back_whole_from_its_spool(tmp_path):
+    backlog = Backlog(capacity=[(1.5, {"T4": 2})], census=(1.5, {"a"}))
+    backlog.add(Sighting(replace(RUN, models="\ud800", gpus=10**30), in_line=True))
+
+    spool.write(file := tmp_path / spool.FILE_NAME, backlog)
+
+    assert (spool.read(file), file.stat().st_mode & 0o077) == (backlog, 0)
+    file.write_text('{"sightings": ')
+    assert not spool.read(file)
 
 
 def test_nothing_that_a_user_can_write_blocks_the_record(url):

@@ -4,10 +4,14 @@ import sqlite3
 import time
 from contextlib import closing
 
-from gpu_spawner.history import store
+from playwright.sync_api import expect
+
+from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
+from gpu_spawner.history import spool, store
 from tests.compatibility.commands import on_cluster
+from tests.support.browser import log_in
 from tests.support.history import runs_in, states_in
-from tests.support.manifests import model, wrapper
+from tests.support.manifests import GPU_TAINT, model, wrapper
 from tests.support.waiting import eventually
 
 ONE = {"gpu": 1}
@@ -54,8 +58,18 @@ def test_a_killed_hub_and_a_locked_file_lose_and_double_nothing(cluster, start_h
         stopped = time.time()
         hub.stop("ada")
         eventually(lambda: "database is locked" in hub.log())
+        unsaved = url.with_name(spool.FILE_NAME)
+
+        def endings():
+            kept = spool.read(unsaved).sightings.values()
+            return {seen[-1].run.user: seen[-1].run.ending for seen in kept}
+
+        eventually(lambda: endings().get("eve") and endings().get("ada"))
+        hub.process.kill()
+        hub.process.start()
     caught_up = reach(url, bo=after["bo"].ending, cy="refused", di="gave-up", eve="stopped")
     assert caught_up["eve"].started < caught_up["eve"].ended <= stopped
+    eventually(lambda: not unsaved.exists())
 
 
 def test_postgres_that_is_away_as_the_hub_starts_is_caught_up(
@@ -98,6 +112,8 @@ def test_a_hub_with_no_queue_and_nowhere_to_write_at_first(cluster, start_hub, t
     hub.wait_until_ready("ada")
     assert cluster.list("AppWrapper") == []
     assert "unable to open database file" in hub.log()
+    answer = hub.api("GET", "/gpus/usage")
+    assert (answer.status_code, str(url) in answer.json()["message"]) == (503, True)
 
     url.parent.mkdir()
     reach(url, ada="running")
@@ -105,3 +121,36 @@ def test_a_hub_with_no_queue_and_nowhere_to_write_at_first(cluster, start_hub, t
 
     [run] = runs_in(url)
     assert (run.user, run.ending, run.estimated) == ("ada", "stopped", False)
+
+
+def test_each_refusal_counts_once_and_a_claimed_gpu_is_a_run(cluster, start_hub, page):
+    cluster.add_node("dra", taints=[GPU_TAINT])
+    cluster.create_all(DEVICE_CLASS, slice_manifest("dra", 2))
+    hub = start_hub("c.GPUSpawner.max_gpus_per_user = 2")
+    url = hub.process.directory / "gpu-history.sqlite"
+    asked = {
+        "many": {"gpu": 9},
+        "model": ONE | {"gpu_model": "H100"},
+        "memory": ONE | {"gpu_memory": 999},
+    }
+    for user, options in asked.items():
+        hub.refusal(user, options)
+    hub.start("ada", ONE, "held")
+    hub.wait_until_ready("ada", "held")
+    log_in(page, hub, "ada", to="/hub/spawn/ada")
+    page.get_by_label("GPUs", exact=True).select_option("2")
+    page.get_by_role("button", name="Start", exact=True).click()
+
+    states = dict.fromkeys([*asked, "ada"], "refused") | {"ada--held": "running"}
+    found = reach(url, **states)
+    assert (found["many"].gpus, found["model"].models, found["ada"].gpus) == (9, "H100", 2)
+    [run] = (run for run in runs_in(url) if run.started)
+    assert (run.user, run.gpus, run.model) == ("ada", 1, "NVIDIA-L4")
+
+
+def test_a_hub_that_keeps_no_history_says_so(start_hub, page):
+    hub = start_hub("c.GPUSpawner.history_db_url = 'off'")
+    assert hub.api("GET", "/gpus/usage").status_code == 404
+    log_in(page, hub, "ada", to="/hub/gpus/usage")
+    expect(page.get_by_role("alert")).to_contain_text("keeps no history")
+    assert not list(hub.process.directory.glob("gpu-history*"))

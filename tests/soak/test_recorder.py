@@ -3,7 +3,7 @@
 from gpu_spawner.history import schema, store
 from tests.support.dispatcher import finish, reaches
 from tests.support.history import recording, runs_in, states_in
-from tests.support.manifests import model, pod, quota, wrapper
+from tests.support.manifests import model, pod, quota, settings, wrapper
 from tests.support.waiting import soon
 
 
@@ -89,3 +89,15 @@ async def test_work_whose_pods_went_while_the_dispatcher_was_down_too(
         [after] = await soon(lambda: [run for run in runs_in(url) if run.ended])
 
     assert (after.id, after.ended, after.estimated) == (before.id, before.last_seen, True)
+
+
+async def test_a_name_that_nothing_vouches_for_is_not_a_hub_users(cluster, tmp_path):
+    url, as_ada = tmp_path / "history.sqlite", {"hub.jupyter.org/username": "ada"}
+    async with recording(cluster, url, notebooks_in="elsewhere"):
+        cluster.create(wrapper("job", annotations=as_ada))
+        [run] = await soon(lambda: runs_in(url))
+        assert run.user == f"{cluster.namespace}/ada"
+
+        cluster.create(settings(trustedUserNamespaces=cluster.namespace))
+        cluster.create(wrapper("checked", annotations=as_ada))
+        await soon(lambda: "ada" in {run.user for run in runs_in(url)})

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from gpu_spawner.history import store
 from gpu_spawner.history.database import HistoryError
@@ -11,11 +12,11 @@ from gpu_spawner.queue import connect
 
 
 @asynccontextmanager
-async def recording(cluster, url):
+async def recording(cluster, url, notebooks_in=""):
     async with connect(cluster.kubeconfig) as queue:
-        watcher = Watcher(queue, cluster.namespace, lambda pod, since: None)
+        watcher = Watcher(queue, notebooks_in or cluster.namespace, lambda pod, since: None)
         await queue.cluster.answered()
-        task = asyncio.create_task(Recorder(str(url), 0, watcher).run())
+        task = asyncio.create_task(Recorder(str(url), 0, watcher, Path(f"{url}.unsaved")).run())
         try:
             yield queue
         finally:

@@ -11,7 +11,7 @@ from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.gpu_setting import parse_count
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.history import database
+from gpu_spawner.history import database, spool
 from gpu_spawner.history.recorder import Recorder
 from gpu_spawner.history.schema import End, Run, RunKind
 from gpu_spawner.history.watcher import Watcher
@@ -27,6 +27,7 @@ from gpu_spawner.queue import Queue
 log = logging.getLogger(__name__)
 
 _url = ""
+_spool_file = Path(spool.FILE_NAME)
 _recording: tuple[Recorder, Queue] | None = None
 
 
@@ -41,8 +42,9 @@ def problem() -> str:
 
 
 def locate(hub: HubApp, setting: str) -> None:
-    global _url
+    global _url, _spool_file
     beside = hub.database.file.parent if hub.database.file else Path.cwd()
+    _spool_file = beside / spool.FILE_NAME
     _url = "" if setting == HISTORY_OFF else setting or str(beside / database.FILE_NAME)
     if _url:
         hub.log.info("GPU runs are recorded in %s", database.title(database.parse(_url)))
@@ -58,7 +60,9 @@ async def keep(queue: Queue, configured: Callable[[str], Any], served_namespaces
     global _recording
     if _url:
         watcher = Watcher(queue, served_namespaces, _at_work)
-        recorder = Recorder(_url, configured("history_retention_days") * 86400, watcher)
+        recorder = Recorder(
+            _url, configured("history_retention_days") * 86400, watcher, _spool_file
+        )
         _recording = recorder, queue
         await recorder.run()
 
