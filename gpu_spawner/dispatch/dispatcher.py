@@ -24,6 +24,7 @@ from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.pace import Pace
 from gpu_spawner.dispatch.problems import Problems
 from gpu_spawner.dispatch.publisher import Publisher
+from gpu_spawner.dispatch.reservations import Reservations
 from gpu_spawner.dispatch.runs import Runs
 from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
@@ -71,6 +72,7 @@ class Dispatcher:
         self._problems = Problems(cluster)
         self._templates = NodeTemplateStore(cluster)
         self._meter = Meter(cluster)
+        self._reservations = Reservations(cluster, scope)
         self._scaler = Scaler(cluster)
         self._state: ClusterState | None = None
         self._seen = -1  # the cluster's version at the last pass
@@ -139,6 +141,8 @@ class Dispatcher:
         return min(self._writer.due, self._pace.due)
 
     async def _pass(self, full: bool) -> None:
+        # First, so that no work gets in ahead of a reservation that was there before it.
+        retry_at = await self._reservations.check(again=full)
         # All of this is read at one moment, so that each write names the version that was judged.
         began, self._seen = time.time(), self._cluster.version
         update, wrappers, busy = self._feed.take(), self._wrappers(), set(self._runs.busy)
@@ -162,7 +166,7 @@ class Dispatcher:
             self._pace.passed(began, time.time())
             # An estimate that has passed must be withdrawn, even if nothing else happens.
             self._pace.wake_at(min(line.estimates.starts_by.values(), default=math.inf))
-        self._pace.wake_at(due)
+        self._pace.wake_at(min(due, retry_at))
         await self._writer.flush()
         if full:
             await self._look_after_the_rest(line, wrappers)
@@ -258,6 +262,7 @@ class Dispatcher:
     async def _look_after_the_rest(self, line: Line, wrappers: Mapping[str, Wrapper]) -> None:
         self._problems.report(self._tasks)
         self._pace.wake_at(await self._meter.keep(line))
+        self._pace.wake_at(await self._reservations.report(line))
         await self._templates.keep(line.state.snapshot)
         if self._scope.scale_up:
             buyers = (wrappers[key] for key in line.allocations.new_nodes if key in wrappers)

@@ -35,6 +35,8 @@ _MCAD_REASONS = {
     Cause.NOT_CREATED: "ItemCreationFailure.",
     Cause.REJECTED: "ItemCreationFailure.",
     Cause.RECLAIMED: "QuotaReclaimed",
+    Cause.RESERVED: "Reserved",
+    Cause.MAINTENANCE: "Maintenance",
     Cause.OUTGROWN: "ItemOutgrewAdmission",
 }
 
@@ -185,7 +187,7 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
     reason = _MCAD_REASONS[cause]
     requeues = cause.requeues and not 0 < wrapper.max_requeues <= status.requeues
     # A pod that was never placed can be made again unnoticed. One that ran cannot.
-    if not wrapper.may_requeue and (status.placed or cause is Cause.RECLAIMED):
+    if not wrapper.may_requeue and (status.placed or cause.makes_way):
         requeues = False
     status = status.but(
         canrun=False,
@@ -201,7 +203,7 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
     status = status.noting("PreemptCandidate", now, reason, message)
     return back_in_line(status.noting("Backoff", now, "PreemptionTriggered", message)).but(
         requeues=status.requeues + 1,
-        notbefore=None if cause is Cause.RECLAIMED else moment(now + pause),
+        notbefore=None if cause.makes_way else moment(now + pause),
         evicted=status.evicted or cause is Cause.RECLAIMED,
     )
 

@@ -1,6 +1,5 @@
 """The next status of each wrapper, given one pass down the line."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from gpu_spawner.core.scheduling.ceilings import ceiling_shown_at
 from gpu_spawner.core.scheduling.judge import hopes_for_unseen_pool
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
 from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.dispatch import autoscalers, statuses
+from gpu_spawner.dispatch import autoscalers, reservations, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.destinations import Destinations
 from gpu_spawner.formats.appwrapper.status import Status, moment
@@ -37,7 +36,8 @@ class Steps:
     ) -> None:
         self._offered, self._ceilings = offered, line.allocations.ceilings
         self.line = line
-        self.due = math.inf  # when something changes even if the cluster does not
+        # `due` is when something changes even if the cluster does not.
+        self._stops, self.due = reservations.stops(line, notice)
         self._notice, self._arrivals = notice, arrivals
         self._destinations = Destinations(line)
         self._admitted = {workload.key for workload in line.admitted}
@@ -145,10 +145,18 @@ class Steps:
             return statuses.ended(
                 status.but(finisheditems=(*succeeded, *failed)), wrapper, ending, now
             )
-        if newcomer := line.victims.get(workload.key):
+        newcomer = line.victims.get(workload.key)
+        if not newcomer and (stop := self._stops.get(workload.key)):
+            # Work gets its whole notice, even from a reservation that was made at the last minute.
+            full = now + self._notice
+            ending = replace(stop, at=max(stop.at, min(workload.evict_at or full, full)))
+            if self._passed(ending.at):
+                return statuses.ended(status, wrapper, ending, now)
+            return statuses.on_notice(status, ending, now)
+        if newcomer:
             at = workload.evict_at or now + self._notice
-            if workload.exists:
-                # A pod's tenant could write a later time into its annotation.
+            if workload.exists or workload.key in self._stops:
+                # A pod's tenant could write a later time, and a reservation may have set one.
                 at = min(at, now + self._notice)
             ending = Ending(Cause.RECLAIMED, at, newcomer.title)
             # Evict only once the newcomer's status says that the room is for it. Otherwise older

@@ -28,6 +28,7 @@ from gpu_spawner.formats.pools.autoscaler import AUTOSCALER_STATUS, KARPENTER_PO
 from gpu_spawner.formats.pools.machine import FAMILIES
 from gpu_spawner.formats.pools.node_templates import LEARNED
 from gpu_spawner.formats.recent_use import RECENT_USE
+from gpu_spawner.formats.reservation import RESERVATIONS, accepted
 from gpu_spawner.formats.settings import SETTINGS
 
 R = TypeVar("R")
@@ -53,6 +54,7 @@ _OTHER_KINDS: tuple[Kind[Any], ...] = (
     SETTINGS,
     VOLUMES,
     PRIORITY_CLASSES,
+    RESERVATIONS,
     *_CLAIM_KINDS,
 )
 KINDS = (*_OTHER_KINDS, *_POOL_KINDS, RECENT_USE)
@@ -120,6 +122,7 @@ def build_snapshot(source: Source) -> Snapshot:
     signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))
     wrappers = wrapper_kind(source)
     subtrees = next(filter(source.records, (QUOTA_SUBTREES, *LATER_SUBTREES)), QUOTA_SUBTREES)
+    ours_admits = settings.backend in ("auto", "builtin")
     return Snapshot(
         nodes=nodes,
         pods=pods,
@@ -136,6 +139,7 @@ def build_snapshot(source: Source) -> Snapshot:
         dra_resources=extended - claims.inventory.resources - {""},
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
         recent_use=next(iter(source.records(RECENT_USE)), RecentUse()),
+        reservations=accepted(source.records(RESERVATIONS) if ours_admits else ()),
         outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
         pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),

@@ -40,6 +40,8 @@ class End(StrEnum):
     TIME_LIMIT = "time-limit"
     IDLE = "idle"
     RECLAIMED = "reclaimed"
+    RESERVED = "reserved"
+    MAINTENANCE = "maintenance"
     EVICTED = "evicted"
     FAILED = "failed"
     REFUSED = "refused"

@@ -33,6 +33,8 @@ _CAUSES: dict[str, str] = {
     Cause.ITEM_DELETED: End.STOPPED,
     Cause.TIME_LIMIT: End.TIME_LIMIT,
     Cause.RECLAIMED: End.RECLAIMED,
+    Cause.RESERVED: End.RESERVED,
+    Cause.MAINTENANCE: End.MAINTENANCE,
     Cause.EVICTED: End.EVICTED,
     Cause.REJECTED: End.REFUSED,
 }

@@ -13,7 +13,7 @@ from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.formats import recent_use, settings
+from gpu_spawner.formats import recent_use, reservation, settings
 from gpu_spawner.formats.k8s.lease import LEASES, Lease
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.pools import autoscaler, node_templates
@@ -41,6 +41,7 @@ class Cluster:
         self.watch(settings.SETTINGS, self.client.namespace)
         self.watch(node_templates.LEARNED, self.client.namespace)
         self.watch(recent_use.RECENT_USE, self.client.namespace)
+        self.watch(reservation.RESERVATIONS, self.client.namespace)
         self.watch(autoscaler.AUTOSCALER_STATUS, "kube-system")
         self.watch(LEASES)
         for kind in KINDS:

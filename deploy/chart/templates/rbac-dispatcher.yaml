@@ -117,4 +117,10 @@ rules:
     resources: [configmaps]
     resourceNames: [gpu-spawner]
     verbs: [get]
+  - apiGroups: [gpu-spawner.internal]
+    resources: [reservations]
+    verbs: [get]
+  - apiGroups: [gpu-spawner.internal]
+    resources: [reservations/status]
+    verbs: [update]
 {{- include "gpu-spawner.bind" (merge (dict "kind" "Role" "role" "gpu-spawner-leader" "in" (list .Release.Namespace)) $grant) }}

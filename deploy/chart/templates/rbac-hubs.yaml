@@ -31,12 +31,24 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]
+---
+# In our own namespace: the reservations that a hub's admins make on the GPU page.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-reserve" .Release.Namespace) }}
+rules:
+  - apiGroups: [gpu-spawner.internal]
+    resources: [reservations]
+    verbs: [create, delete]
+{{- $users := list }}
 {{- range $hub := .Values.hubs }}
 {{- $user := include "gpu-spawner.hubUser" $hub }}
+{{- $users = append $users $user }}
 {{- $scopes := dict "servers" ($hub.userNamespaces | default $hub.namespace) "profiles" $hub.namespace }}
 {{- range $role, $scope := $scopes }}
 {{- $name := printf "gpu-spawner-%s-%s" $role (sha256sum $user | trunc 8) }}
 {{- include "gpu-spawner.bind" (dict "root" $ "role" (print "gpu-spawner-" $role) "name" $name "users" (list $user) "in" (list $scope)) }}
 {{- end }}
 {{- end }}
+{{- include "gpu-spawner.bind" (dict "root" . "kind" "Role" "role" "gpu-spawner-reserve" "users" $users "in" (list .Release.Namespace)) }}
 {{- end }}

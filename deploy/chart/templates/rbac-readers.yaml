@@ -40,6 +40,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, localqueues, clusterqueues, cohorts, resourceflavors]
     verbs: [list, watch]
+  - apiGroups: [gpu-spawner.internal]
+    resources: [reservations]
+    verbs: [list, watch]
   # Which dispatchers are running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

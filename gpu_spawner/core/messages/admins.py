@@ -246,5 +246,7 @@ def explain_ending(ending: Ending) -> str:
             f"that asks for it."
         ),
         Cause.EVICTED: f"The queue evicted it: {ending.detail}",
+        Cause.RESERVED: f"Its GPUs are needed for Reservation {ending.detail}.",
+        Cause.MAINTENANCE: f"Its node is due for maintenance, by Reservation {ending.detail}.",
         Cause.RECLAIMED: f"Its quota is reclaimed for {ending.detail}.",
     }[ending.cause]

@@ -206,6 +206,8 @@ def explain_ending(ending: Ending) -> str:
         Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
         Cause.OUTGROWN: "It was changed to use more than it had been given.",
         Cause.EVICTED: ENDED_BY_QUEUE,
+        Cause.RESERVED: "Its GPUs were reserved for another team.",
+        Cause.MAINTENANCE: "Its machine was due for maintenance.",
         Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
     }[ending.cause]
 

@@ -35,8 +35,6 @@ class Reservation:
     stops: bool = False  # whether work that is in its way is stopped
     grace: float = DEFAULT_GRACE  # how far into a window unclaimed GPUs stay reserved
     created: float = 0
-    # The first start as it was written, where that is a time which the clocks skipped.
-    skipped: datetime | None = None
 
     def windows(self, since: float, until: float = math.inf) -> Iterator[Window]:
         """Those that end after `since` and start before `until`, in order. It may be endless."""
@@ -56,5 +54,5 @@ class Reservation:
         clocks skip is as much later as they jumped."""
         if not week:
             return self.start
-        first = self.skipped or datetime.fromtimestamp(self.start, self.zone)
-        return (first + timedelta(weeks=week)).replace(tzinfo=self.zone).timestamp()
+        first = datetime.fromtimestamp(self.start, self.zone)
+        return (first + timedelta(weeks=week)).timestamp()

@@ -27,16 +27,22 @@ class Cause(StrEnum):
     NOT_CREATED = "not-created"
     REJECTED = "rejected"
     RECLAIMED = "reclaimed"
+    RESERVED = "reserved"
+    MAINTENANCE = "maintenance"
     OUTGROWN = "outgrown"
     EVICTED = "evicted"  # by another queue, for a reason of its own
 
     @property
+    def makes_way(self) -> bool:
+        """Whether the work is stopped for something else, through no fault of its own."""
+        return self in (self.RECLAIMED, self.RESERVED, self.MAINTENANCE)
+
+    @property
     def requeues(self) -> bool:
-        return self in (
+        return self.makes_way or self in (
             self.UNSCHEDULABLE,
             self.TOO_FEW_PODS,
             self.NOT_CREATED,
-            self.RECLAIMED,
             self.OUTGROWN,
         )
 

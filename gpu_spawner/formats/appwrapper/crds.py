@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-# Marks the CRDs as ours, and makes `kubectl get gpu-spawner` list both kinds.
+# Marks the CRDs as ours, and makes `kubectl get gpu-spawner` list every kind.
 CATEGORY = "gpu-spawner"
 
 

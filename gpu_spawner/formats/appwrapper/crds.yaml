@@ -149,3 +149,61 @@ spec:
               description: Written by the dispatcher.
               type: object
               x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: reservations.gpu-spawner.internal
+  labels:
+    app.kubernetes.io/part-of: gpu-spawner
+spec:
+  group: gpu-spawner.internal
+  scope: Namespaced
+  names:
+    kind: Reservation
+    plural: reservations
+    singular: reservation
+    categories: [gpu-spawner]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Team, type: string, jsonPath: .spec.team}
+        - {name: GPUs, type: integer, jsonPath: .spec.gpus}
+        - {name: Node, type: string, jsonPath: .spec.node}
+        - {name: From, type: string, jsonPath: .spec.from}
+        - {name: For, type: string, jsonPath: .spec.for}
+        - {name: Weekly, type: boolean, jsonPath: .spec.weekly}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: GPUs for a team, or a node for maintenance. Only the dispatcher's own namespace counts.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [from]
+              properties:
+                team: {description: The team that may use the GPUs., type: string}
+                gpus: {description: How many., type: integer, format: int32}
+                model: {description: The GPU model. The default is any., type: string}
+                node: {description: The node that is due for maintenance. It takes no team., type: string}
+                from: {description: 'When the first window opens, such as 2027-03-02 14:00.', type: string}
+                timeZone: {description: 'Such as Europe/Berlin. The default is UTC.', type: string}
+                for:
+                  description: How long a window lasts, such as 2h. Without it, maintenance lasts until deleted.
+                  x-kubernetes-int-or-string: true
+                weekly: {description: Repeat at the same local time each week., type: boolean}
+                stopRunning: {description: 'Stop work that is in the way, after a warning.', type: boolean}
+                grace:
+                  description: How long unclaimed GPUs stay reserved. The default is 15m.
+                  x-kubernetes-int-or-string: true
+            status:
+              description: Written by the dispatcher.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true

@@ -1,0 +1,113 @@
+"""Sentences about a reservation itself: what it holds, why it is refused, and who is in its way."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+
+from gpu_spawner.core.messages.phrases import capitalised, duration, plural
+from gpu_spawner.core.model.reservation import Reservation
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.scheduling.in_the_way import Occupant
+from gpu_spawner.core.scheduling.reservation_check import (
+    AlreadyClosed,
+    Exceeds,
+    Over,
+    Refusal,
+    Unknown,
+)
+
+ENDED = "Its window has closed."
+UNCHECKED = "No dispatcher has checked it yet, and until one does it has no effect."
+NEEDS_BUILTIN = "Reservations need the built-in queue. Set `backend: builtin`, or delete this."
+_LISTED = 10
+
+
+def when(reservation: Reservation, moment: float) -> str:
+    """On the reservation's own clocks."""
+    local = datetime.fromtimestamp(moment, reservation.zone)
+    clock = f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
+    return f"{local:%a} {local.day} {local:%b %Y} {clock} {reservation.zone}"
+
+
+def holds(reservation: Reservation) -> str:
+    if reservation.node:
+        return f"maintenance of node {reservation.node}"
+    return f"{_gpus(reservation.gpus, reservation.model)} for team {reservation.team}"
+
+
+def summary(reservation: Reservation, now: float, found: Sequence[Occupant] = ()) -> str:
+    window = reservation.window(now)
+    start = when(reservation, window.start if window else reservation.start)
+    endless = reservation.length == math.inf
+    length = "until it is cancelled" if endless else f"for {duration(reservation.length)}"
+    repeats = ", every week" if reservation.weekly else ""
+    what = f"{capitalised(holds(reservation))}, from {start} {length}{repeats}."
+    return f"{what} {_fate(reservation, found)}" if found else what
+
+
+def refused(new: Reservation, why: Refusal) -> str:
+    match why:
+        case Over():
+            return f"Its window closed on {when(new, new.start + new.length)}. Choose a later time."
+        case Unknown(what, name, known):
+            choices = f" Use one of: {', '.join(sorted(known)[:_LISTED])}." if known else ""
+            return f'There is no {what} "{name}".{suggest(name, known) or choices}'
+        case AlreadyClosed(by, at):
+            return (
+                f'Node {new.node} already has the maintenance "{by.name}" on {when(new, at)}. '
+                f"Cancel that, or choose another time."
+            )
+        case Exceeds():
+            return _exceeds(new, why)
+
+
+def _exceeds(new: Reservation, why: Exceeds) -> str:
+    limit = why.limit
+    owner = f'the quota of "{limit.quota.name}" is' if limit.quota else "the cluster has"
+    has = f"{owner} {_gpus(limit.size, limit.model)}"
+    if why.at is None:
+        more = "raise the quota" if limit.quota else "add nodes or declare a pool that can grow"
+        fix = f"Reserve {limit.size} or fewer, or {more}" if limit.size else capitalised(more)
+        return f"It asks for {_gpus(new.gpus, new.model)}, but {has}. {fix}."
+    others = [one for one in (*limit.reservations, *limit.closed) if one is not new]
+    named = " and ".join(f'"{one.name}" ({holds(one)})' for one in others)
+    away = f" without {', '.join(one.node for one in limit.closed)}" if limit.closed else ""
+    spare = limit.size - limit.reserved + new.gpus
+    fewer = f"reserve {spare} or fewer, " if spare > 0 else ""
+    return (
+        f"It clashes with {named} on {when(new, why.at)}: {limit.reserved} would be reserved, but "
+        f"{has}{away}. {capitalised(f'{fewer}choose another time')}, or cancel one of those."
+    )
+
+
+def occupant(reservation: Reservation, one: Occupant) -> str:
+    user = f"user {one.workload.user}" if one.workload.user else ""
+    if not one.queued:
+        ends = "from outside the queue"
+    elif one.ends_at == math.inf:
+        ends = "no time limit"
+    else:
+        ends = f"may run until {when(reservation, one.ends_at)}"
+    facts = filter(None, (user, one.gpus and plural(one.gpus, "GPU"), ends))
+    return f"{one.workload.title} ({', '.join(map(str, facts))})"
+
+
+def _fate(reservation: Reservation, found: Sequence[Occupant]) -> str:
+    """What becomes of the work that is in its way."""
+    if not reservation.stops:
+        return "Work in its way is left running, since the reservation does not say to stop it."
+    unqueued = not all(one.queued for one in found)
+    exception = " Pods from outside the queue are left for you to stop." if unqueued else ""
+    return f"Work in its way is warned, and stopped when the window opens.{exception}"
+
+
+def maintenance_due(reservation: Reservation, start: float) -> str:
+    """For the Event on work that is on the node."""
+    return (
+        f"Node {reservation.node} is due for maintenance from {when(reservation, start)} "
+        f"(Reservation {reservation.name}). Finish this work or move it before then."
+    )
+
+
+def _gpus(count: int, model: str) -> str:
+    return plural(count, f"{model} GPU".strip())

@@ -1,0 +1,136 @@
+"""Accepting or refusing each Reservation, and looking after the work that is in its way."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Mapping
+
+from gpu_spawner.core.messages import reserving
+from gpu_spawner.core.model.reservation import Reservation
+from gpu_spawner.core.scheduling.in_the_way import Occupant, in_the_way, window_to_clear
+from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
+from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.reservation_check import refusal
+from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.dispatch.problems import announce
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.lease import DispatcherScope
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.reservation import RESERVATIONS, ReservationObject, Standing, Status
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+_RETRY = 5
+# Work is warned this long before the window, as it is before a time limit.
+_WARNING = 10 * 60
+_NAMED = 50
+
+
+class Reservations:
+    def __init__(self, cluster: Cluster, scope: DispatcherScope) -> None:
+        self._cluster, self._scope = cluster, scope
+        self._told: set[tuple[str, str, str]] = set()
+
+    async def check(self, again: bool) -> float:
+        """Judge the new and the edited, and if `again` the refused. An accepted one stays so,
+        whatever becomes of the nodes. The result is when to retry."""
+        due = math.inf
+        found = self._cluster.records(RESERVATIONS)
+        for one in sorted(found, key=lambda o: (o.meta.creation_timestamp, o.meta.name)):
+            if one.checked and not (again and one.status.state == Standing.REFUSED):
+                continue
+            snapshot = self._scope.over(self._cluster.snapshot())
+            unseen = snapshot.capacity_unseen or snapshot.quota_unseen
+            if unseen or snapshot.outage or snapshot.pools_outage:
+                break
+            status = await asyncio.to_thread(_verdict, one, snapshot, time.time())
+            due = min(due, await self._write(one, status))
+        return due
+
+    async def report(self, line: Line) -> float:
+        """Keep each status up to date, and tell the work on a node that is due for maintenance."""
+        due, told = math.inf, set[tuple[str, str, str]]()
+        for one in list(self._cluster.records(RESERVATIONS)):
+            record = one.reservation
+            if not (record and one.checked and one.status.state == Standing.ACCEPTED):
+                continue
+            if not (window := record.window(line.now)):
+                ended = Status(state=Standing.ENDED, message=reserving.ENDED)
+                due = min(due, await self._write(one, ended))
+                continue
+            found = await asyncio.to_thread(in_the_way, record, line.state, line.now)
+            status = Status(
+                state=Standing.ACCEPTED,
+                message=reserving.summary(record, line.now, found),
+                in_the_way=tuple(reserving.occupant(record, work) for work in found[:_NAMED]),
+            )
+            due = min(due, window.end, await self._write(one, status))
+            for work in found if record.node else ():
+                told.add(await self._tell(work, reserving.maintenance_due(record, window.start)))
+        self._told = told
+        return due
+
+    async def _tell(self, work: Occupant, message: str) -> tuple[str, str, str]:
+        workload = work.workload
+        key = f"{workload.namespace}/{workload.object_name}"
+        if (said := (key, workload.uid, message)) not in self._told:
+            kind = PODS if workload.exists else WRAPPERS
+            try:
+                await announce(self._cluster.client, kind.resource, key, "MaintenanceDue", message)
+            except ApiError as error:
+                log.info("Cannot tell %s of maintenance: %s", workload.title, error.message)
+                return ("", "", "") if error.transient else said
+        return said
+
+    async def _write(self, one: ReservationObject, status: Status) -> float:
+        status.observed_generation = one.meta.generation
+        if status == one.status:
+            return math.inf
+        client, resource = self._cluster.client, RESERVATIONS.resource
+        try:
+            written = await client.replace_status(resource, one.with_status(status))
+            self._cluster.watch(RESERVATIONS).assume(written)
+            if status.state == Standing.REFUSED:
+                await announce(client, resource, one.meta.key, "Refused", status.message)
+            elif status.state != one.status.state:
+                log.info("Reservation %s is %s. %s", one.meta.name, status.state, status.message)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                log.warning("Cannot report on Reservation %s: %s", one.meta.name, error.advice)
+            return time.time() + _RETRY
+        return math.inf
+
+
+def stops(line: Line, notice: float) -> tuple[Mapping[str, Ending], float]:
+    """The work to put on notice, by key, and when there may be more."""
+    found: dict[str, Ending] = {}
+    due = math.inf
+    for record in line.state.snapshot.reservations:
+        if not (record.stops and (window := window_to_clear(record, line.now))):
+            continue
+        if (warn_at := window.start - max(notice, _WARNING)) > line.now:
+            due = min(due, warn_at)
+            continue
+        due = min(due, window.end)
+        for work in in_the_way(record, line.state, line.now):
+            key, ending = work.workload.key, _ending(record, window.start)
+            if work.queued and (key not in found or ending.at < found[key].at):
+                found[key] = ending
+    return found, due
+
+
+def _ending(record: Reservation, at: float) -> Ending:
+    return Ending(Cause.MAINTENANCE if record.node else Cause.RESERVED, at, record.name)
+
+
+def _verdict(one: ReservationObject, snapshot: Snapshot, now: float) -> Status:
+    if not (record := one.reservation):
+        return Status(state=Standing.REFUSED, message=one.fault)
+    if snapshot.settings.backend not in ("auto", "builtin"):
+        return Status(state=Standing.REFUSED, message=reserving.NEEDS_BUILTIN)
+    if why := refusal(record, snapshot, now):
+        return Status(state=Standing.REFUSED, message=reserving.refused(record, why))
+    return Status(state=Standing.ACCEPTED, message=reserving.summary(record, now))

@@ -1,0 +1,184 @@
+"""The Reservation resource."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK, Reservation
+from gpu_spawner.formats.bounds import bounded
+from gpu_spawner.formats.duration import parse_duration
+from gpu_spawner.formats.kind import (
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    Scalar,
+    convert,
+    seconds,
+    text,
+)
+from gpu_spawner.formats.local_time import format_time, parse_time, parse_zone, split_zone
+
+T = TypeVar("T")
+
+
+class Standing(StrEnum):
+    PENDING = "Pending"  # no dispatcher has checked it
+    ACCEPTED = "Accepted"
+    REFUSED = "Refused"
+    ENDED = "Ended"
+
+
+class FieldError(FormatError):
+    """Keeps the field apart, so that a command or a form can give it its own name."""
+
+    def __init__(self, field: str, problem: object) -> None:
+        super().__init__(f"spec.{field}: {problem}")
+        self.field, self.problem = field, str(problem)
+
+
+class Spec(Fields, omit_defaults=True, forbid_unknown_fields=True):
+    team: Scalar = ""
+    gpus: int = 0
+    model: Scalar = ""
+    node: Scalar = ""
+    start: Any = msgspec.field(default="", name="from")  # YAML may have made a datetime of it
+    time_zone: str = ""
+    length: Scalar = msgspec.field(default="", name="for")
+    weekly: bool = False
+    stop_running: bool = False
+    grace: Scalar = ""
+
+
+class Status(Fields, omit_defaults=True):
+    state: str = Standing.PENDING
+    message: str = ""
+    in_the_way: tuple[str, ...] = ()
+    observed_generation: int = 0
+
+
+class _Reservation(Object):
+    spec: Spec = msgspec.field(default_factory=Spec)
+    status: Status = msgspec.field(default_factory=Status)
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationObject:
+    meta: Meta
+    spec: Spec
+    status: Status
+    reservation: Reservation | None  # None if it has a fault
+    fault: str = ""
+
+    @property
+    def checked(self) -> bool:
+        """Whether its status is about its present spec."""
+        judged = self.status.state != Standing.PENDING
+        return judged and self.status.observed_generation == self.meta.generation
+
+    def with_status(self, status: Status) -> Json:
+        meta = {"namespace": self.meta.namespace, "resourceVersion": self.meta.resource_version}
+        return _manifest(self.meta.name, meta) | {
+            "spec": msgspec.to_builtins(self.spec),
+            "status": msgspec.to_builtins(status),
+        }
+
+
+def accepted(found: Iterable[ReservationObject]) -> list[Reservation]:
+    """Oldest first. An edit leaves no gap, but stops no work until it has been checked."""
+    records = (
+        one.reservation if one.checked else replace(one.reservation, stops=False)
+        for one in found
+        if one.reservation and one.status.state == Standing.ACCEPTED
+    )
+    return sorted(records, key=lambda record: (record.created, record.name))
+
+
+def manifest(name: str, namespace: str, typed: Json, now: float) -> Json:
+    """From a spec as a person gives it. A time such as "Tue 14:00" becomes a date."""
+    spec = convert(typed, Spec, "spec")
+    when, zone_name = split_zone(str(spec.start))
+    zone = _field("timeZone", parse_zone, zone_name or spec.time_zone)
+    if when:
+        spec.start = format_time(_field("from", lambda one: parse_time(one, zone, now), when))
+    spec.time_zone = str(zone)
+    _record(name, spec, now)
+    return _manifest(name, {"namespace": namespace}) | {"spec": msgspec.to_builtins(spec)}
+
+
+def _manifest(name: str, meta: Json) -> Json:
+    resource = RESERVATIONS.resource
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": name, **meta},
+    }
+
+
+def _read(found: _Reservation) -> ReservationObject:
+    meta, spec = found.metadata, found.spec
+    try:
+        record = _record(meta.name, spec, seconds(meta.creation_timestamp))
+    except FormatError as error:
+        return ReservationObject(meta, spec, found.status, None, str(error))
+    return ReservationObject(meta, spec, found.status, record)
+
+
+def _record(name: str, spec: Spec, created: float) -> Reservation:
+    team, model, node = (text(value).strip() for value in (spec.team, spec.model, spec.node))
+    if node and (team or model or spec.gpus):
+        raise FieldError("node", "maintenance takes a whole node. Give no team, GPUs or model.")
+    if not (node or team):
+        raise FieldError("team", "it is missing. Name a team, or else a node for maintenance.")
+    if team and spec.gpus < 1:
+        raise FieldError("gpus", "say how many GPUs to reserve, 1 or more.")
+    when, zone_name = split_zone(str(spec.start))
+    if not when:
+        raise FieldError("from", 'it is missing. Write a time such as "2027-03-02 14:00".')
+    zone = _field("timeZone", parse_zone, zone_name or spec.time_zone)
+    return Reservation(
+        name,
+        _field("from", lambda one: parse_time(one, zone), when).timestamp(),
+        _length(spec, endless=bool(node) and not spec.weekly),
+        team=team,
+        gpus=bounded(spec.gpus, "spec.gpus"),
+        model=model,
+        node=node,
+        weekly=spec.weekly,
+        zone=zone,
+        stops=spec.stop_running,
+        grace=DEFAULT_GRACE if spec.grace == "" else _field("grace", parse_duration, spec.grace),
+        created=created,
+    )
+
+
+def _length(spec: Spec, endless: bool) -> float:
+    if spec.length == "" and endless:
+        return math.inf
+    if spec.length == "" or not (length := _field("for", parse_duration, spec.length)):
+        raise FieldError("for", "say how long it lasts, such as 2h.")
+    if spec.weekly and length >= WEEK:
+        raise FieldError("for", "a weekly window must be shorter than 7d.")
+    return length
+
+
+def _field(name: str, parse: Callable[[str], T], value: Scalar) -> T:
+    try:
+        return parse(text(value))
+    except ValueError as error:
+        raise FieldError(name, error) from None
+
+
+RESERVATIONS: Kind[ReservationObject] = Kind(
+    Resource("gpu-spawner.internal/v1", "Reservation", "reservations"),
+    _Reservation,
+    _read,
+    optional=True,
+)

@@ -1,0 +1,181 @@
+"""Making, cancelling and listing reservations, for the command line and the hub alike."""
+
+import re
+import time
+from dataclasses import dataclass, replace
+
+from gpu_spawner.core.messages import reserving
+from gpu_spawner.core.messages.phrases import capitalised
+from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.scheduling.in_the_way import in_the_way
+from gpu_spawner.core.scheduling.reservation_check import refusal
+from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.formats.reservation import RESERVATIONS, ReservationObject, Standing, manifest
+from gpu_spawner.kube.cache import State
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue.client import Queue
+from gpu_spawner.queue.progress import QueueError
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_ANSWER_WITHIN = 10
+_STANDS = (Standing.PENDING, Standing.ACCEPTED)
+
+
+class Refused(QueueError):
+    """Raised for a reservation that cannot be kept. Its message has the numbers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """A reservation as it is shown. The field names are those of its JSON."""
+
+    name: str
+    state: str  # Pending, Accepted, Refused or Ended
+    message: str
+    in_the_way: list[str]
+    team: str = ""
+    gpus: int = 0
+    model: str = ""
+    node: str = ""
+    weekly: bool = False
+    stop_running: bool = False
+    time_zone: str = ""
+    starts_at: float | None = None  # of the open window, or else the next
+    ends_at: float | None = None
+
+
+async def reserve(
+    queue: Queue, namespace: str, name: str, spec: Json, *, dry_run: bool = False
+) -> Booking:
+    """Check a reservation and make it. `namespace` is the hub's, and `spec` is the resource's,
+    in which `from` may also be relative. Raises FormatError, Refused or another QueueError."""
+    if not _NAME.fullmatch(name):
+        raise FormatError(
+            f'"{name}" cannot name a reservation. Use up to 63 lower-case letters, digits and '
+            f"dashes, such as ml-101."
+        )
+    client, now = queue.cluster.client, time.time()
+    document = manifest(name, client.namespace, spec, now)
+    state = await _state(queue, namespace)
+    new, old = RESERVATIONS.from_json(document), _find(queue, name)
+    if old and old.spec != new.spec and _booking(old, now).state in _STANDS:
+        raise Refused(f'There is a reservation "{name}" already. Cancel it, or use another name.')
+    booking = await queue.forecast.run(lambda: _checked(new, state, now))
+    if dry_run:
+        return booking
+    try:
+        if old and (old.spec != new.spec or old.status.state not in _STANDS):
+            await client.delete(RESERVATIONS.resource, client.namespace, name, old.meta.uid)
+            old = None
+        if not old:
+            created = await client.create(RESERVATIONS.resource, document)
+            queue.cluster.watch(RESERVATIONS).assume(created)
+        answer = await _answer(queue, namespace, name)
+        if answer and answer.status.state == Standing.REFUSED:
+            # Another was made at the same moment, and the dispatcher took that one first.
+            await client.delete(RESERVATIONS.resource, client.namespace, name, answer.meta.uid)
+            raise Refused(answer.status.message)
+    except ApiError as error:
+        raise QueueError(error.advice) from error
+    if answer:
+        return replace(booking, state=Standing.ACCEPTED)
+    return replace(booking, message=f"{booking.message} {reserving.UNCHECKED}")
+
+
+async def cancel(queue: Queue, name: str) -> None:
+    _insist_on_resource(queue)
+    if not (found := _find(queue, name)):
+        names = (one.meta.name for one in queue.cluster.records(RESERVATIONS))
+        hint = suggest(name, names) or " `gpu-spawner status` lists them."
+        raise Refused(f'There is no reservation "{name}".{hint}')
+    meta = found.meta
+    with queue.cluster.changes(lambda record: isinstance(record, ReservationObject)) as changed:
+        try:
+            await queue.cluster.client.delete(RESERVATIONS.resource, meta.namespace, name, meta.uid)
+        except ApiError as error:
+            raise QueueError(error.advice) from error
+        # So that whatever the caller asks next no longer counts it.
+        if _find(queue, name):
+            await next_change(changed, _ANSWER_WITHIN)
+
+
+def bookings(queue: Queue) -> list[Booking]:
+    """Soonest first, and then those that have no window to come."""
+    now = time.time()
+    found = (_booking(one, now) for one in queue.cluster.records(RESERVATIONS))
+    return sorted(found, key=lambda one: (one.starts_at is None, one.starts_at, one.name))
+
+
+async def _state(queue: Queue, namespace: str) -> ClusterState:
+    backend = await queue.selection.choose(namespace)
+    if backend.name in ("kueue", "mcad"):
+        raise Refused(f"Reservations need the built-in queue, and {backend.title} is in use.")
+    _insist_on_resource(queue)
+    state = await backend.state(namespace)
+    snapshot = state.snapshot
+    if unseen := snapshot.outage or snapshot.capacity_unseen or snapshot.quota_unseen:
+        raise QueueError(f"A reservation cannot be checked now: {unseen}")
+    return state
+
+
+def _insist_on_resource(queue: Queue) -> None:
+    cache = queue.cluster.watch(RESERVATIONS)
+    if cache.state is State.ABSENT:
+        raise QueueError(
+            "The Reservation CRD is missing. Run `gpu-spawner crds | kubectl apply -f -`."
+        )
+    if cache.trouble:
+        raise QueueError(capitalised(cache.trouble))
+
+
+def _checked(new: ReservationObject, state: ClusterState, now: float) -> Booking:
+    assert new.reservation, "its manifest was checked"
+    record = replace(new.reservation, created=now)
+    if why := refusal(record, state.snapshot, now):
+        raise Refused(reserving.refused(record, why))
+    found = in_the_way(record, state, now)
+    return replace(
+        _booking(new, now),
+        message=reserving.summary(record, now, found),
+        in_the_way=[reserving.occupant(record, one) for one in found],
+    )
+
+
+async def _answer(queue: Queue, namespace: str, name: str) -> ReservationObject | None:
+    """The object once the dispatcher has checked it, or None if none does."""
+    deadline = time.monotonic() + _ANSWER_WITHIN
+    with queue.cluster.changes(lambda record: isinstance(record, ReservationObject)) as changed:
+        while (found := _find(queue, name)) and not found.checked:
+            left = deadline - time.monotonic()
+            if left <= 0 or not queue.cluster.dispatcher(namespace):
+                return None
+            await next_change(changed, left)
+    return found
+
+
+def _find(queue: Queue, name: str) -> ReservationObject | None:
+    return queue.cluster.watch(RESERVATIONS).records.get(f"{queue.cluster.client.namespace}/{name}")
+
+
+def _booking(found: ReservationObject, now: float) -> Booking:
+    name, status, record = found.meta.name, found.status, found.reservation
+    if not record:
+        return Booking(name, Standing.REFUSED, found.fault, [])
+    window = record.window(now)
+    return Booking(
+        name,
+        status.state if window or status.state == Standing.REFUSED else Standing.ENDED,
+        status.message or reserving.UNCHECKED,
+        list(status.in_the_way),
+        team=record.team,
+        gpus=record.gpus,
+        model=record.model,
+        node=record.node,
+        weekly=record.weekly,
+        stop_running=record.stops,
+        time_zone=str(record.zone),
+        starts_at=window.start if window else None,
+        ends_at=window.end if window and found.spec.length != "" else None,
+    )
