@@ -1,17 +1,25 @@
 """Times of day, in the hub's own time zone."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 
 from gpu_spawner.core.messages import users
 
 
 def time_of_day(moment: float, round_up: bool = False) -> str:
     """Format a time to the minute, adding the date unless it is today."""
-    minute = (math.ceil if round_up else math.floor)(moment / 60) * 60
-    then = datetime.fromtimestamp(minute).astimezone()
+    then = _minute(moment, round_up).astimezone()
     day = "" if then.date() == datetime.now().date() else f" on {then:%a} {then.day} {then:%b}"
     return f"{then:%H:%M %Z}{day}"
+
+
+def iso_minute(moment: float, round_up: bool = False) -> str:
+    """The same minute, for a browser to show in its own zone."""
+    return _minute(moment, round_up).isoformat()
+
+
+def _minute(moment: float, round_up: bool) -> datetime:
+    return datetime.fromtimestamp((math.ceil if round_up else math.floor)(moment / 60) * 60, UTC)
 
 
 def estimate(starts_by: float, gives_up: float, expected: bool) -> str:

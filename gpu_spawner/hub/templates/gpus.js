@@ -1,26 +1,34 @@
-const REFRESH_MS = 5000;
-const main = document.getElementById("gpus");
+// Each button on the GPU page is a form that calls the REST API, and sends its fields as JSON.
 
-async function refresh() {
-  const response = await fetch(location.href).catch(() => null);
-  const page = response?.ok && new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page?.getElementById?.("gpus");
-  // Replacing a focused button would lose a keyboard user's place.
-  if (fresh && !main.contains(document.activeElement)) main.replaceChildren(...fresh.childNodes);
-}
-
-main.addEventListener("click", async ({ target }) => {
-  const { user, server } = target.dataset;
-  if (user === undefined || !confirm(`Stop ${user}'s server ${server}`.trim() + "?")) return;
-  target.disabled = true;
-  const path = server ? `servers/${encodeURIComponent(server)}` : "server";
-  const response = await fetch(
-    `${window.jhdata.base_url}api/users/${encodeURIComponent(user)}/${path}`,
-    { method: "DELETE", headers: { "X-XSRFToken": window.jhdata.xsrf_token } },
-  );
-  if (!response.ok) alert(`It could not be stopped: ${(await response.json()).message}`);
-  target.blur();
-  refresh();
+const refresh = keepLive(localise, (answered) => {
+  document.getElementById("stale").hidden = answered;
 });
 
-setInterval(() => document.hidden || refresh(), REFRESH_MS);
+function showAnswer(lines, ok) {
+  const close = element("button", { className: "btn-close", ariaLabel: "Close" });
+  const className = `alert alert-dismissible alert-${ok ? "success" : "danger"} shadow mb-0 text-break`;
+  const box = element("div", { className }, ...lines.map((line) => element("div", {}, line)), close);
+  close.onclick = () => box.remove();
+  document.getElementById("answer").replaceChildren(...(lines.length ? [box] : []));
+}
+
+const sending = new WeakSet();
+
+document.getElementById("gpus").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const { method = "POST", confirm: question } = form.dataset;
+  if (sending.has(form) || (question && !confirm(question))) return;
+  const fields = Object.fromEntries(new FormData(form));
+  sending.add(form);
+  const response = await fetch(form.getAttribute("action"), {
+    method,
+    headers,
+    body: method === "POST" ? JSON.stringify(fields) : null,
+  }).catch(() => null);
+  const { message } = (await response?.json().catch(() => null)) ?? {};
+  sending.delete(form);
+  const said = message || (response?.ok ? "" : `${NO_ANSWER} Try again.`);
+  showAnswer(said.split("\n").filter(Boolean), response?.ok);
+  refresh();
+});

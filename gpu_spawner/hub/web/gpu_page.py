@@ -1,30 +1,34 @@
 """The GPU page: what is free and one's own place, and for admins, everything."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from functools import partial
 from typing import TypeVar
+from urllib.parse import quote
 
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
 from gpu_spawner.core.messages import admins, phrases, users
+from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
-from gpu_spawner.hub.clock import time_of_day
+from gpu_spawner.hub.clock import iso_minute, time_of_day
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.upstream.database import saved_servers
-from gpu_spawner.hub.web import viewer
+from gpu_spawner.hub.upstream.polled import Polled
+from gpu_spawner.hub.web import timeline, viewer
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
-from gpu_spawner.queue.overview import Work, overview
+from gpu_spawner.queue.overview import Overview, Work, overview
 
 T = TypeVar("T")
 
 _ROWS_AT_A_TIME = 50
 
 
-class GpuPageHandler(BaseHandler):  # type: ignore[misc]
+class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
     @authenticated
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
@@ -34,9 +38,18 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
         holders = [
             (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
         ]
+        rows = await timeline.shared_rows(queue, user.spawner.namespace, seen)
+        names_teams = not sees_all and any(row.reserved for row in rows)
         page = await self.render_template(
             "gpu-spawner/gpus.html",
             models=seen.models,
+            titles=partial(_titles, seen),
+            timeline=rows,
+            tracks=timeline.tracks,
+            my_teams=await viewer.own_teams(user) if names_teams else (),
+            now=time.time(),
+            week=WEEK,
+            never=math.inf,
             answering=answering,
             troubled=bool(seen.problem),
             my_servers=[(work, use_of(work)) for work in own.holders],
@@ -56,12 +69,18 @@ class GpuPageHandler(BaseHandler):  # type: ignore[misc]
             phrases=phrases,
             ago=_ago,
             time_of_day=time_of_day,
+            iso_minute=iso_minute,
+            segment=partial(quote, safe=""),
         )
         self.finish(page)
 
     def _idle_for(self, work: Work) -> str:
         server = saved_servers(self.find_user(work.user)).get(work.server)
         return _ago(server.last_activity) if server else ""
+
+
+def _titles(seen: Overview, models: Collection[str], between: str = ", ") -> str:
+    return between.join(one.title for one in seen.models if one.model in models)
 
 
 def _ago(moment: float | None) -> str:

@@ -42,10 +42,13 @@ async def limited_viewer(handler: Any) -> Viewer | None:
         raise HTTPError(
             403, "This needs the scope read:servers, or a user's token with access:servers."
         )
+    return Viewer(user.name, await own_teams(user))
+
+
+async def own_teams(user: Any) -> list[str]:
     spawner, queue = user.spawner, await shared_queue()
     backend = await queue.selection.choose(spawner.namespace)
-    teams = await teams_of(spawner, backend.teams(spawner.namespace))
-    return Viewer(user.name, teams or [DEFAULT_TEAM])
+    return await teams_of(spawner, backend.teams(spawner.namespace)) or [DEFAULT_TEAM]
 
 
 def is_ours(queue: Queue, work: Work) -> bool:
