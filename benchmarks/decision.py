@@ -18,6 +18,7 @@ from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.line import Line, walk
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import Changes, ClusterState
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.snapshot import build_snapshot
@@ -29,9 +30,11 @@ _RUNS = 21
 class _Cluster:
     """A busy cluster in which every decision is carried out, evictions included."""
 
-    def __init__(self, node_count: int, reclaim: bool = False) -> None:
+    def __init__(self, node_count: int, reclaim: bool = False, users: int = 0) -> None:
         documents = (Document("", one) for one in busy_cluster.objects(node_count))
         self.snapshot = replace(build_snapshot(Files(documents)), reclaim=reclaim)
+        if users:
+            self.snapshot = _shared_fairly(self.snapshot, users)
         self._pods = {pod.key: pod for pod in self.snapshot.pods}
         self._workloads = {workload.key: workload for workload in self.snapshot.workloads}
         self._state = ClusterState(self.snapshot)
@@ -75,6 +78,14 @@ class _Cluster:
         lists = {"pods": list(self._pods.values()), "workloads": list(self._workloads.values())}
         self._state = self._state.after(replace(self.snapshot, **lists), changes)
         return self._state
+
+
+def _shared_fairly(snapshot: Snapshot, users: int) -> Snapshot:
+    settings = replace(
+        snapshot.settings, fair_share_half_life=86400, trusted_user_namespaces=("*",)
+    )
+    named = [replace(one, user=f"user-{n % users}") for n, one in enumerate(snapshot.workloads)]
+    return replace(snapshot, settings=settings, workloads=named)
 
 
 @contextmanager
@@ -125,10 +136,22 @@ def _with_reclaim(node_count: int) -> Samples:
     return samples
 
 
+def _with_fair_share(node_count: int) -> Samples:
+    samples = Samples(f"With fair share, {2 * node_count:,} waiting and 200 users (CPU)")
+    clusters = {"without": _Cluster(node_count), "with": _Cluster(node_count, users=200)}
+    for _ in range(_RUNS):
+        for label, cluster in clusters.items():
+            decision, places = cluster.holder_leaves()
+            samples.add(f"the decision {label} it (ms)", decision)
+            samples.add(f"every place {label} it (ms)", places)
+    return samples
+
+
 def main() -> None:
     _beside_the_release(1000, _RUNS).show()
     _beside_the_release(5000, 9).show()
     _with_reclaim(500).show()
+    _with_fair_share(1000).show()
 
 
 if __name__ == "__main__":
