@@ -4,6 +4,7 @@ import logging
 
 import click
 
+from gpu_spawner.cli.controls import extend, hold, promote, resume
 from gpu_spawner.cli.crds import crds
 from gpu_spawner.cli.demo import demo
 from gpu_spawner.cli.dispatcher import dispatcher
@@ -26,7 +27,11 @@ from gpu_spawner.cli.usage import usage
         doctor,
         erase,
         explain,
+        extend,
+        hold,
+        promote,
         replay,
+        resume,
         serving,
         simulate,
         status,

@@ -6,10 +6,10 @@ import time
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import BadInput, one_line_errors
+from gpu_spawner.cli.errors import one_line_errors
+from gpu_spawner.cli.names import tickets_called
 from gpu_spawner.cli.output import show
-from gpu_spawner.core.messages import admins
-from gpu_spawner.core.model.spelling import suggest
+from gpu_spawner.core.messages import admins, controls
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling import diagnosis
@@ -30,21 +30,8 @@ def explain(name: str, namespace: str) -> None:
 
 async def _explain(name: str, namespace: str) -> None:
     async with connect() as queue:
-        tickets = [one for one in queue.tickets() if namespace in ("", one.meta.namespace)]
-        found = [ticket for ticket in tickets if name in _names(ticket)]
-        if not found:
-            backend = await queue.selection.choose(namespace or queue.cluster.client.namespace)
-            if not backend.queues:
-                raise click.ClickException("No queue can be read. Run `gpu-spawner doctor`.")
-            known = (known for ticket in tickets for known in _names(ticket))
-            fix = suggest(name, known) or " `gpu-spawner status` lists what there is."
-            raise BadInput(f'No wrapper or queued user is called "{name}".{fix}')
-        for ticket in found:
+        for ticket in await tickets_called(queue, name, namespace):
             await _explain_ticket(ticket)
-
-
-def _names(ticket: Ticket) -> set[str]:
-    return {ticket.workload.name, ticket.workload.key, ticket.workload.user} - {""}
 
 
 async def _explain_ticket(ticket: Ticket) -> None:
@@ -79,6 +66,8 @@ async def _explain_ticket(ticket: Ticket) -> None:
 
     if backend.stalled(workload.namespace):
         fix = "Start `gpu-spawner dispatcher`: none serves this namespace."
+    elif workload.paused:
+        fix = controls.TO_RESUME
     elif workload.hold and (workload.invited or workload.absent):
         fix = "Its user is working without a GPU, and must agree to switch."
     elif workload.absent:

@@ -19,6 +19,7 @@ from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.autoscalers import offered_machines
 from gpu_spawner.dispatch.gates import Gates
 from gpu_spawner.dispatch.meter import Meter
+from gpu_spawner.dispatch.moves import Moves
 from gpu_spawner.dispatch.node_templates import NodeTemplateStore
 from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.pace import Pace
@@ -69,6 +70,7 @@ class Dispatcher:
         self._runs = Runs(self._tasks, self._touch)
         self._writer = StatusWriter(cluster, self._written)
         self._publisher = Publisher(cluster.client, holder)
+        self._moves = Moves()
         self._problems = Problems(cluster)
         self._templates = NodeTemplateStore(cluster)
         self._meter = Meter(cluster)
@@ -153,7 +155,7 @@ class Dispatcher:
         line = await asyncio.to_thread(self._decide, update, wrappers, full)
         if full:
             places = await asyncio.to_thread(places_in, line)
-            self._publisher.offer(places)
+            self._publisher.offer(self._moves.noted_in(places, wrappers.values()))
             metrics.LATEST[:] = await asyncio.to_thread(samples, line.state, places)
             uids = {wrapper.meta.uid for wrapper in wrappers.values()}
             self._tripped &= uids

@@ -209,8 +209,10 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
 
 
 def back_in_line(status: Status) -> Status:
-    """Without the record of its last admission."""
+    """Without the record of its last admission. A promotion lasts until it has had its turn."""
+    controls = status.controls and status.controls.but(shortened=False)
     return status.but(
+        controls=None if status.placed else controls,
         state=PENDING,
         canrun=False,
         evictat=None,

@@ -69,6 +69,8 @@ class Steps:
         snapshot, teams = line.state.snapshot, line.allocations.teams(workload)
         first_seen = self._arrivals.of(workload)
         status = statuses.queued(wrapper, first_seen, teams, snapshot.settings, now)
+        if workload.paused:
+            return status
         if workload.key in self._admitted or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
             status = status.but(ceiling=self._ceilings.reached(line.ways[workload.key].pod_sets))
         if workload.key in self._admitted:

@@ -19,3 +19,12 @@ def parse_duration(value: object) -> float:
     if found > MAX_INT:
         raise ValueError(f'"{value}" is too long. Write at most {MAX_INT // 86400}d.')
     return found
+
+
+def parse_change(value: object) -> int:
+    """Whole seconds to add to a time, from such as `2h` or `+2h`, or to take off, from `-30m`."""
+    written = str(value).strip()
+    sign = -1 if written.startswith("-") else 1
+    if not (found := round(parse_duration(re.sub(r"^[+-](?=[0-9])", "", written)))):
+        raise ValueError(f'"{value}" changes nothing. Write a change such as 2h or -30m.')
+    return sign * found

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpu_spawner.core.messages import admins
+from gpu_spawner.core.messages import admins, controls
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.gpu_model import model_on
 from gpu_spawner.core.model.workload import Phase, Workload
@@ -17,7 +17,7 @@ from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.offers import offers
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY, TURN_HELD
+from gpu_spawner.formats.appwrapper.status import HELD, SUBMITTER_AWAY, TURN_HELD
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
@@ -75,6 +75,7 @@ class Waiter(Work):
     models: list[str]  # those that it could start on
     starts_by: float | None
     expected: bool = False  # `starts_by` is no bound
+    promoted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,8 +235,9 @@ def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
             **_described(state, workload, ticket),
             since=workload.created,
             position=progress.position,
-            reason=SUBMITTER_AWAY if workload.away else progress.reason,
-            message=admins.ABSENT if workload.away else progress.message,
+            reason=reason,
+            message=message,
+            promoted=bool(workload.promoted),
             notice="" if workload.away else progress.notice,
             models=models.suited_to(workload),
             starts_by=progress.starts_by,
@@ -244,4 +246,11 @@ def _line(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
         for workload, ticket, progress, _ in sorted(
             waiting, key=lambda w: (w.order, w.workload.rank)
         )
+        for reason, message in [_why(workload, progress)]
     ]
+
+
+def _why(workload: Workload, progress: Progress) -> tuple[str, str]:
+    if workload.paused:
+        return HELD, controls.HELD
+    return (SUBMITTER_AWAY, admins.ABSENT) if workload.away else (progress.reason, progress.message)

@@ -38,6 +38,8 @@ class Progress:
     """Whether work of a higher priority has come since it did."""
     expected: bool = False
     """Whether `starts_by` is no bound, since under fair share later work may go first."""
+    moved: str = ""
+    """In plain words, what an admin's control has done to its place or its estimate."""
 
 
 DELETED = Progress(State.CANCELLED, "deleted", "It was deleted.", "It was removed from the queue.")

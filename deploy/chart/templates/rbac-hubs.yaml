@@ -7,6 +7,13 @@ rules:
   - apiGroups: [mcad.ibm.com, workload.codeflare.dev]
     resources: [appwrappers]
     verbs: [get, create, update, patch, delete]
+  # The controls on the GPU page, and the record of who used them.
+  - apiGroups: [mcad.ibm.com]
+    resources: [appwrappers/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # A queued server's environment, and the variables of a stored profile.
   - apiGroups: [""]
     resources: [secrets]

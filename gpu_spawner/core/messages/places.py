@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.messages import admins, controls, users
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.scheduling.line import Line
 
@@ -17,6 +17,8 @@ class Place:
     position: int | None = None
     starts_by: float | None = None
     overtaken: bool = False
+    moved: str = ""  # for notebook users: what an admin's control has done to this place
+    moved_at: float = 0  # when, if that moved its estimate
 
 
 def places_in(line: Line) -> dict[str, Place]:
@@ -31,7 +33,9 @@ def places_in(line: Line) -> dict[str, Place]:
     for workload in line.considered:
         key, verdict = workload.key, line.verdicts[workload.key]
         message, notice = words(verdict)
-        if key in line.reclaiming:
+        if workload.paused:
+            message, notice = controls.HELD, controls.YOU_ARE_HELD
+        elif key in line.reclaiming:
             message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
         elif passed := line.passed(key):
             message, notice = (

@@ -15,6 +15,8 @@ _UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
 # No time that we keep or show is later than this, in the year 2242. Dates end at 9999.
 END_OF_TIME = 2**33
 
+Rank = tuple[float, int, float, int, float, str]
+
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
@@ -106,6 +108,8 @@ class Workload:
     invited: bool = False  # room is held while its submitter is asked to confirm
     absent: bool = False  # its submitter did not answer: it keeps its place and lets others pass
     hold: int = 0  # seconds for which its turn is held, while a person decides whether to take it
+    promoted: float = 0  # when an admin moved it to the front
+    paused: bool = False  # an admin has put it on hold, which also makes it `absent`
     was_evicted: bool = False
     reclaiming: bool = False  # others are leaving to make room for it
     evict_at: float | None = None
@@ -142,9 +146,9 @@ class Workload:
         return f"{'Pod' if self.exists else 'AppWrapper'} {self.namespace}/{self.object_name}"
 
     @property
-    def rank(self) -> tuple[int, float, int, float, str]:
-        """Its place in line: priority, then age."""
-        return -self.priority, self.created, self.arrival, self.first_seen, self.key
+    def rank(self) -> Rank:
+        """Its place in line: the latest promotion, then priority, then age."""
+        return -self.promoted, -self.priority, self.created, self.arrival, self.first_seen, self.key
 
     def unplaced(self, pods: Sequence[Pod]) -> tuple[PodSet, ...]:
         """The pods that it still expects to put on nodes, given those that it has."""

@@ -146,8 +146,10 @@ class Line:
         shape = self.state.shape_of(newcomer)
         return self.estimates.at_the_end(shape) if self._is_predictable(shape) else None
 
-    def _is_predictable(self, shape: Shape) -> bool:
-        return self.order.is_settled(shape) and not self.unmanaged_pods.contests(shape)
+    def _is_predictable(self, shape: Shape, promoted: bool = False) -> bool:
+        return (promoted or self.order.is_settled(shape)) and not self.unmanaged_pods.contests(
+            shape
+        )
 
     def consider(self, workload: Workload) -> None:
         self.considered.append(workload)
@@ -165,7 +167,12 @@ class Line:
         outcome = verdict.outcome
         if outcome.refused:
             return
-        predictable, guaranteed = self._is_predictable(shape), not self.order.would_borrow(shape)
+        if workload.paused:
+            # Only an admin can bring it back, so the estimates of those behind do not allow for it.
+            self.held_up.append(workload)
+            return
+        predictable = self._is_predictable(shape, bool(workload.promoted))
+        guaranteed = not self.order.would_borrow(shape)
         if not workload.absent:
             self.order.count(workload, shape, way)
         # A workload that still has pods from its last run must see them go first.
@@ -209,13 +216,13 @@ class Line:
             borrows = theirs.teams != shape.teams and without.would_borrow(
                 theirs.teams, theirs.demand
             )
-            ahead = (workload.priority, guaranteed and borrows) > (other.priority, False)
-            if ahead and not other.exists:
+            ours = workload.promoted, workload.priority, guaranteed and borrows
+            if ours > (other.promoted, other.priority, False) and not other.exists:
                 self.recalled.add(other.key)
 
     def _has_waited_long(self, workload: Workload) -> bool:
         waited = self.now - max(workload.created, workload.first_seen)
-        return waited >= self.state.snapshot.settings.keep_room_after
+        return bool(workload.promoted) or waited >= self.state.snapshot.settings.keep_room_after
 
     def _preempt_for(self, workload: Workload, shape: Shape) -> bool:
         tries = (self._preemption.make_way_for(workload, w) for w in self.allocations.ways(shape))

@@ -33,7 +33,8 @@ def ahead_of(entry: Entry, state: ClusterState, published: Mapping[str, int]) ->
     ahead = (
         waiter
         for waiter in state.served
-        if waiter.workload.key != entry.replaces and waiter.workload.priority >= entry.priority
+        if waiter.workload.key != entry.replaces
+        and (waiter.workload.priority >= entry.priority or waiter.workload.promoted)
     )
     if state.snapshot.half_life:
         return list(ahead)  # the pass finds their order, given them oldest first
@@ -47,6 +48,7 @@ def ahead_by_use(newcomer: Workload, state: ClusterState, now: float) -> Line:
     # A request that is made again keeps its age.
     was = next(earlier, replace(newcomer, created=now, first_seen=now))
     joined = replace(newcomer, created=was.created, arrival=was.arrival, first_seen=was.first_seen)
+    joined = replace(joined, promoted=was.promoted)
     insort(others, Waiter(joined, state.shape_of(joined)), key=rank_in_line)
     return Line(state, now, others).up_to(joined)
 

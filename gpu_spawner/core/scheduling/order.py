@@ -83,6 +83,6 @@ class Order:
 
 
 def _rank(waiter: Waiter) -> tuple[bool, int]:
-    """Room that was freed or is being held for a workload is its own, so it is never put back."""
+    """Work is never put back if it was promoted, or room was freed or is being held for it."""
     workload = waiter.workload
-    return workload.invited or workload.reclaiming, workload.priority
+    return workload.invited or workload.reclaiming or bool(workload.promoted), workload.priority

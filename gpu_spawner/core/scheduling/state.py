@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 from gpu_spawner.core.fit.room import Room
 from gpu_spawner.core.fit.vacant import Vacant
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.model.workload import Phase, Rank, Workload
 from gpu_spawner.core.quota.ledger import Ledger
 from gpu_spawner.core.scheduling.holding import Holding, holding_of
 from gpu_spawner.core.scheduling.shape import Shape, Shapes
@@ -210,7 +210,7 @@ class ClusterState:
                     yield holding
 
 
-def rank_in_line(waiter: Waiter) -> tuple[bool, tuple[int, float, int, float, str]]:
+def rank_in_line(waiter: Waiter) -> tuple[bool, Rank]:
     """Room that was freed or is being held for a workload is its own, so it goes first."""
     workload = waiter.workload
     return not (workload.invited or workload.reclaiming), workload.rank

@@ -73,7 +73,9 @@ def _read(pod: PodObject) -> GatedPod | None:
         status = Status()
     # We never write these for a pod, and each would move it up the line or change its charge.
     status = status.but(systempriority=0, invitedat=None, absent=False, terms=None, objects=())
-    status = status.in_range(max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW))
+    status = status.but(controls=None).in_range(
+        max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW)
+    )
     # A tenant can forge the annotation, so the gate decides: a pod that has it is waiting, and a
     # pod without it is charged.
     status = Status() if GATE in gates and status.canrun else status

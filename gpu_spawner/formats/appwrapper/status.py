@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from gpu_spawner.core.model.workload import END_OF_TIME
+from gpu_spawner.formats.appwrapper.controls import Controls
 from gpu_spawner.formats.appwrapper.terms import StoredSelector, Terms
 from gpu_spawner.formats.bounds import MIN_INT, clamped
 from gpu_spawner.formats.kind import Json, micro_time, seconds
@@ -16,6 +17,7 @@ FAILED = "Failed"
 
 SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
 TURN_HELD = "turn-held"  # likewise
+HELD = "held"  # likewise: by an admin
 
 _TIMES = (
     "controllerfirsttimestamp",
@@ -91,6 +93,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     evicted: bool = False
     reclaiming: bool = False
     extension: Answer | None = None  # the last
+    controls: Controls | None = None  # the one field that admins write
 
     def but(self, **changes: object) -> "Status":
         return msgspec.structs.replace(self, **changes)

@@ -83,6 +83,11 @@ class Wrapper:
         return "" if answer and answer.request == request else request
 
     @property
+    def shortened(self) -> bool:
+        """Whether an admin has cut its time, which its user may then not add to."""
+        return bool(self.status.controls and self.status.controls.shortened)
+
+    @property
     def wanted(self) -> bool:
         """Whether somebody is known to be waiting for it."""
         return self.answered or not self.attended or bool(self.workload.hold)
@@ -127,6 +132,8 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     # This annotation repeats the whole spec, which would double the memory of the cache.
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     found = _as_written(as_recorded(meta, status), wrapper, status)
+    if status.controls:
+        found = replace(found, workload=status.controls.applied_to(found.workload))
     if not (terms := status.terms):
         return found
     return replace(

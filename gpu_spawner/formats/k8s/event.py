@@ -1,4 +1,4 @@
-"""Events, for telling an admin about an object that has no status of ours."""
+"""Events, for telling an admin what an object's status does not."""
 
 from hashlib import sha256
 
@@ -9,8 +9,17 @@ EVENTS = Resource("v1", "Event", "events")
 
 def warning(about: Json, reason: str, message: str, now: float) -> Json:
     """Its name follows from what it says, so that saying it twice leaves one Event."""
+    return _event(about, "Warning", reason, message, now, message)
+
+
+def normal(about: Json, reason: str, message: str, now: float) -> Json:
+    """The record of something that was done, which may be done again."""
+    return _event(about, "Normal", reason, message, now, f"{message}{now}")
+
+
+def _event(about: Json, type_: str, reason: str, message: str, now: float, identity: str) -> Json:
     meta = about["metadata"]
-    digest = sha256(f"{meta['uid']}{message}".encode()).hexdigest()[:16]
+    digest = sha256(f"{meta['uid']}{identity}".encode()).hexdigest()[:16]
     return {
         "apiVersion": "v1",
         "kind": "Event",
@@ -19,7 +28,7 @@ def warning(about: Json, reason: str, message: str, now: float) -> Json:
             **{field: about[field] for field in ("apiVersion", "kind")},
             **{field: meta[field] for field in ("namespace", "name", "uid")},
         },
-        "type": "Warning",
+        "type": type_,
         "reason": reason,
         "message": message,
         "source": {"component": "gpu-spawner"},

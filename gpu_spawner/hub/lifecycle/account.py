@@ -15,6 +15,7 @@ from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import (
     activity,
+    admin_news,
     ending_link,
     extend,
     give_back,
@@ -51,6 +52,8 @@ async def of(spawner: SpawnerBase) -> Account:
     elif state is ServerState.RUNNING:
         _add_run(account, spawner, ticket, queue)
         await kept_turns.add_to(account, spawner, queue)
+    if state in (ServerState.WAITING, ServerState.RUNNING):
+        await admin_news.add_to(account, spawner, queue)
     return account
 
 
@@ -88,7 +91,11 @@ def with_news(spawner: SpawnerBase, ready: Json) -> Json:
 
 async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> None:
     progress = await ticket.backend.progress(ticket)
-    words = [progress.notice, progress.position and users.in_line(progress.position)]
+    words = [
+        progress.notice,
+        progress.position and users.in_line(progress.position),
+        progress.moved,
+    ]
     account.message = " ".join(word for word in words if word) or account.message
     account.place = Place(
         account.message, progress.position, progress.starts_by, expected=progress.expected

@@ -52,7 +52,7 @@ class News(Struct, frozen=True):
     """Something that is worth a notification."""
 
     id: str  # the same for as long as this is the same event, even across a hub restart
-    kind: Literal["started", "turn", "warning"]
+    kind: Literal["started", "turn", "warning", "place", "time"]
     message: str
 
 

@@ -66,6 +66,7 @@ async def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
         words = [
             progress.notice,
             users.in_line(progress.position) if progress.position else "",
+            progress.moved,
             meanwhile.missed(missed, spawner.max_missed_turns)
             if 0 < missed < spawner.max_missed_turns
             else "",
@@ -122,9 +123,12 @@ async def look_after(spawner: SpawnerBase, queue: Queue) -> None:
         await leave(spawner, state.lost)
     elif kept:
         status = kept[2].status
+        # Time on hold does not count.
+        since = state.since + (status.controls.held_for if status.controls else 0)
+        waits = not (status.helduntil or kept[2].workload.paused)
         if status.missed >= spawner.max_missed_turns:
             await leave(spawner, meanwhile.missed_too_many(status.missed))
-        elif time.time() > state.since + spawner.queue_timeout and not status.helduntil:
+        elif waits and time.time() > since + spawner.queue_timeout:
             await leave(spawner, meanwhile.waited_too_long(spawner.queue_timeout))
 
 

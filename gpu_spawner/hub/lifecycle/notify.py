@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from threading import Thread
 from typing import Any
 
+from gpu_spawner.core.messages import users
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.lifecycle import account, notify_urls
@@ -23,6 +24,8 @@ _REMEMBERED = 16
 _TITLES = {
     "started": "Your server has started",
     "turn": "It is your turn for a GPU",
+    "place": "Your place in line has changed",
+    "time": "Your server's time limit has changed",
     "warning": "Your server is about to be stopped",
 }
 
@@ -83,6 +86,10 @@ def _message(spawner: SpawnerBase, found: Account, news: News) -> Message:
         lines.append(f"It stops at {time_of_day(found.warning.at)}.")
     elif news.kind == "turn" and found.place and found.place.turn_until:
         lines.append(f"The GPU is held for you until {time_of_day(found.place.turn_until)}.")
+    elif news.kind == "place" and found.place and (at := found.place.starts_by):
+        lines.append(users.starts_by(time_of_day(at, round_up=True), found.place.expected))
+    elif news.kind == "time" and found.ends_at:
+        lines.append(users.ends_at(time_of_day(found.ends_at)))
     server = f", server {spawner.name}" if spawner.name else ""
     lines += "", f"JupyterHub user {spawner.user.name}{server}"
     if spawner.public_hub_url:

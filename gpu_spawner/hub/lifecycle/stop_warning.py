@@ -6,13 +6,11 @@ from gpu_spawner.core.messages import running
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling import extension
+from gpu_spawner.core.scheduling.time_limit import warning_before
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import idle
 from gpu_spawner.hub.lifecycle.account_records import News, StopWarning
 from gpu_spawner.hub.options.teams import team_of
-
-# How long before a time limit the warning comes, unless that is more than half of the limit.
-_BEFORE_LIMIT = 10 * 60
 
 
 def ends_at(spawner: SpawnerBase, admitted: Workload | None) -> float | None:
@@ -45,5 +43,5 @@ def _warnings(
         yield StopWarning("reclaim", at, running.RECLAIM_WARNING), at
     if admitted.time_limit and (at := ends_at(spawner, admitted)):
         limit = min(admitted.time_limit, settings.time_limit_for(team_of(admitted)) or at)
-        if now >= at - min(_BEFORE_LIMIT, limit / 2):
+        if now >= at - warning_before(limit):
             yield StopWarning("time-limit", at, running.LIMIT_WARNING), at

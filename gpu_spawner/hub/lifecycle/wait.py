@@ -9,6 +9,7 @@ from functools import partial
 
 from gpu_spawner.core.messages import meanwhile, users
 from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.formats.appwrapper.status import HELD
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -21,7 +22,7 @@ from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
 
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
-_WAITS = {outcome.value for outcome in Outcome if outcome.waits} | {Outcome.NEEDS_SCALE_UP.value}
+_WAITS = {outcome.value for outcome in Outcome if outcome.waits} | {Outcome.NEEDS_SCALE_UP, HELD}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 _RETRY = 1
 # After this many seconds, a wait is one that the user may have left, whatever its reason.
@@ -43,6 +44,7 @@ class Wait:
         # One that has a wrapper already has come back to a place that was kept for it.
         self._new_until = 0 if wrappers.waiting(spawner, queue) else time.monotonic() + _NEW_FOR
         self._refused: Progress | None = None  # a refusal that may yet pass
+        self._time_left: float | None = None  # of `queue_timeout`, while it is on hold
         self._secret: dict[str, str] = {}
 
     async def until_placed(self, pod: Json, terms: wrappers.Terms) -> None:
@@ -58,6 +60,7 @@ class Wait:
     async def _wait_in_line(self, limit: asyncio.Timeout) -> None:
         async with self._until_a_refusal_lasts() as grace, aclosing(self._follow()) as updates:
             async for progress in updates:
+                self._stop_the_clock(limit, held=progress.reason == HELD)
                 await self._offer.note(progress)
                 refused = progress.reason in _REFUSALS
                 if progress.state.final or (refused and self._is_new):
@@ -81,6 +84,16 @@ class Wait:
                 if progress.reason in _MACHINE_MAY_START:
                     self._allow_for_a_machine(limit)
                 self._tell(self._words(progress, limit), progress)
+
+    def _stop_the_clock(self, limit: asyncio.Timeout, held: bool) -> None:
+        """Time on hold does not count towards `queue_timeout`."""
+        now = asyncio.get_running_loop().time()
+        if held and (deadline := limit.when()) is not None:
+            self._time_left, self._earliest_estimate = deadline - now, math.inf
+            limit.reschedule(None)
+        elif not held and self._time_left is not None:
+            limit.reschedule(now + self._time_left)
+            self._time_left = None
 
     @property
     def _is_new(self) -> bool:
@@ -171,7 +184,10 @@ class Wait:
             words.append(estimate(progress.starts_by, time.time() + left, progress.expected))
         # Explain an estimate that has slipped. With no position, as when the dispatcher is down,
         # a missing estimate does not mean that the line has changed.
-        if progress.position and (progress.starts_by or math.inf) > self._earliest_estimate + 60:
+        if progress.moved:
+            words.append(progress.moved)
+            self._earliest_estimate = math.inf
+        elif progress.position and (progress.starts_by or math.inf) > self._earliest_estimate + 60:
             words.append(users.OVERTAKEN if progress.overtaken else users.MOVED)
         self._earliest_estimate = min(self._earliest_estimate, progress.starts_by or math.inf)
         return " ".join(filter(None, words)) or users.JOINING

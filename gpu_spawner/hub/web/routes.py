@@ -2,7 +2,7 @@
 
 from jupyterhub.scopes import needs_scope
 
-from gpu_spawner.hub.web import account_routes, line_routes, usage
+from gpu_spawner.hub.web import account_routes, control_routes, line_routes, usage
 from gpu_spawner.hub.web.gpu_page import GpuPageHandler
 from gpu_spawner.hub.web.overview_route import OverviewHandler
 from gpu_spawner.hub.web.server_handler import ServerHandler
@@ -24,6 +24,7 @@ ROUTES = (
     (r"/gpus/usage", usage.UsagePageHandler),
     (r"/api/gpus", OverviewHandler),
     (r"/api/gpus/usage", usage.UsageHandler),
+    (control_routes.ROUTE, control_routes.ControlHandler),
     (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
     (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
     (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Outcome
@@ -71,7 +72,7 @@ class Builtin(Wrappers):
         if ticket.progress.state is not State.WAITING:
             return ticket.progress
         wrapper, namespace = self._cache.records.get(ticket.meta.key), ticket.meta.namespace
-        if self.stalled(namespace):
+        if self.stalled(namespace) and not ticket.workload.paused:
             return NO_DISPATCHER
         # That status is from before its submitter came back, and is about to be replaced.
         progress = (
@@ -81,6 +82,8 @@ class Builtin(Wrappers):
             # A newcomer's status can be a second ahead of the line. Tell it both in one message.
             new = time.time() < ticket.workload.first_seen + _PUBLISHED_WITHIN
             return Progress(State.WAITING) if new and progress.reason not in _REFUSALS else progress
+        if ticket.workload.paused:
+            return replace(progress, position=place.position)
         if _is_news(place, progress, ticket.workload):
             progress = Progress(State.WAITING, place.reason, place.message, place.notice)
         return self.in_line(progress, place)

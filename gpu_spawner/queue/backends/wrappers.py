@@ -93,6 +93,7 @@ class Wrappers(Backend):
             position=place.position,
             starts_by=place.starts_by if self.estimates else None,
             overtaken=place.overtaken,
+            moved=place.moved,
             expected=self.only_expects,
         )
 

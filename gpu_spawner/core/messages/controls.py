@@ -1,0 +1,38 @@
+"""What admins and users are told of a promotion, a hold, or a change to a time limit."""
+
+from gpu_spawner.core.messages.phrases import duration
+
+HELD = "An admin has put it on hold. It keeps its place, and others pass it until it is resumed."
+TO_RESUME = "An admin must resume it, with `gpu-spawner resume` or on the GPU page."
+
+YOU_ARE_PROMOTED = "An admin has moved your request to the front of the line."
+YOU_ARE_HELD = (
+    "An admin has put your request on hold. You keep your place, but others go first until it is "
+    "resumed."
+)
+YOU_ARE_RESUMED = "An admin has resumed your request, at the place that it kept."
+NO_MORE_TIME = (
+    "No time was added, because an admin has shortened your server's time. Ask your hub's admin "
+    "if you need more."
+)
+
+EARLIER = "An admin has made a change, so your estimate is earlier than it was."
+LATER = "An admin has made a change, so your estimate is later than it was."
+NOW_ESTIMATED = "An admin has made a change, so your start can now be estimated."
+NO_LONGER_ESTIMATED = "An admin has made a change, so the earlier estimate no longer holds."
+PASSED = "An admin has put other work ahead of you."
+
+
+def your_time_changed(seconds: int) -> str:
+    if seconds > 0:
+        return f"An admin has given your server {duration(seconds)} more."
+    return (
+        f"An admin has shortened your server's time by {duration(-seconds)}. "
+        f"Save your work before it stops."
+    )
+
+
+def time_changed(key: str, seconds: int, asked: int, left: float) -> str:
+    verb = "extended" if seconds > 0 else "shortened"
+    done = f"{verb} the time of {key} by {duration(abs(seconds))}, which leaves {duration(left)}."
+    return done if seconds == asked else f"{done} Any less would cut into its user's warning."

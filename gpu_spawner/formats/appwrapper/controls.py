@@ -1,0 +1,32 @@
+"""What admins have done to a wrapper. It is kept in the status, which its author cannot write."""
+
+from dataclasses import replace
+from datetime import datetime
+
+import msgspec
+
+from gpu_spawner.core.model.resources import is_extended
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.formats.kind import seconds
+
+
+class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    promoted_at: datetime | None = None
+    promoted_for: dict[str, int] = {}  # its demand at that time
+    held_since: datetime | None = None
+    held_for: int = 0  # seconds, in the holds that are over
+    shortened: bool = False  # so its user may not extend it
+    last_at: datetime | None = None
+    notice: str = ""  # the last control, in a notebook user's words
+
+    def but(self, **changes: object) -> "Controls":
+        return msgspec.structs.replace(self, **changes)
+
+    def applied_to(self, workload: Workload) -> Workload:
+        # An author who asks for more devices after a promotion loses it.
+        devices = (one for one in workload.demand.items() if is_extended(one[0]))
+        if all(count <= self.promoted_for.get(name, 0) for name, count in devices):
+            workload = replace(workload, promoted=seconds(self.promoted_at))
+        if self.held_since and workload.phase is Phase.WAITING:
+            workload = replace(workload, paused=True, absent=True, hold=0)
+        return workload

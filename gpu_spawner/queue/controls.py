@@ -1,0 +1,179 @@
+"""An admin's controls, for the command line and the hub alike.
+
+Each is one write to the wrapper's status, against the version that it was checked on. So it needs a
+right that authors lack, cannot cross an admission, and works while the dispatcher is down.
+"""
+
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from gpu_spawner.core.messages import controls as words
+from gpu_spawner.core.messages.phrases import capitalised
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.extension import ends_at
+from gpu_spawner.core.scheduling.time_limit import allowed_change
+from gpu_spawner.formats.appwrapper.controls import Controls
+from gpu_spawner.formats.appwrapper.status import HELD, Status, moment
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.bounds import MAX_INT
+from gpu_spawner.formats.k8s import event
+from gpu_spawner.formats.kind import Json, seconds
+from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.progress import QueueError
+
+
+class Control(StrEnum):
+    PROMOTE = "promote"
+    HOLD = "hold"
+    RESUME = "resume"
+    EXTEND = "extend"
+
+
+class _Change(NamedTuple):
+    status: Status
+    reason: str  # of the Event
+    done: str  # a sentence that lacks its subject
+
+
+def offered(ticket: Ticket) -> list[Control]:
+    """The controls that apply to it now."""
+    return [control for control in Control if not refusal(ticket, control)]
+
+
+def refusal(ticket: Ticket, control: Control) -> str:
+    """Why this control does not apply to it, or nothing."""
+    if not isinstance(ticket.backend, Builtin):
+        return (
+            f"{ticket.workload.key} is queued by {ticket.backend.title}, and only the built-in "
+            f"dispatcher can {control} work. Use that queue's own tools."
+        )
+    return _unfit(ticket.workload, control)
+
+
+async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
+    """Carry it out, and say what was done. `by` is the seconds to extend by, or to shorten by if
+    negative. Raises QueueError if it does not apply, and ApiError if the cluster refuses."""
+    if not isinstance(ticket.backend, Builtin):
+        raise QueueError(refusal(ticket, control))
+    cluster, meta = ticket.backend.cluster, ticket.meta
+    client, resource = cluster.client, WRAPPERS.resource
+    changes: dict[Control, Callable[[Wrapper, float], _Change]] = {
+        Control.PROMOTE: _promote,
+        Control.HOLD: _hold,
+        Control.RESUME: _resume,
+        Control.EXTEND: partial(_extend, by),
+    }
+    await _insist_on_rights(client, meta.namespace)
+    while True:
+        found = await client.get(resource, meta.namespace, meta.name)
+        if not found or found["metadata"]["uid"] != meta.uid:
+            raise QueueError(f"{meta.key} has just been deleted.")
+        wrapper, now = WRAPPERS.from_json(found), time.time()
+        if why := _unfit(wrapper.workload, control):
+            raise QueueError(why)
+        change = changes[control](wrapper, now)
+        try:
+            written = await client.replace_status(resource, wrapper.with_status(change.status))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        else:
+            cluster.watch(WRAPPERS).assume(written)
+            return await _record(client, written, change, who)
+
+
+async def _insist_on_rights(client: Client, namespace: str) -> None:
+    """Both are checked first, so that nothing is changed that could not be put on record."""
+    for verb, resource, part in (
+        ("update", WRAPPERS.resource, "status"),
+        ("create", event.EVENTS, ""),
+    ):
+        if not await client.may(verb, resource, namespace, part):
+            what = "/".join(filter(None, (resource.plural, part)))
+            raise ApiError(403, f"this needs the right to {verb} {what} in namespace {namespace}")
+
+
+async def _record(client: Client, wrapper: Json, change: _Change, who: str) -> str:
+    told = event.normal(wrapper, change.reason, f"{who} {change.done}", time.time())
+    try:
+        await client.create(event.EVENTS, told)
+    except ApiError as error:
+        # The change has been made. An error would have the admin make it again.
+        return f"{capitalised(change.done)} No Event records this: {error.message}"
+    return capitalised(change.done)
+
+
+def _unfit(workload: Workload, control: Control) -> str:
+    key = workload.key
+    if workload.phase is Phase.ENDED:
+        return f"{key} has ended, so there is nothing to {control}."
+    if control is Control.EXTEND:
+        if workload.phase is Phase.WAITING or workload.seeks_room:
+            return f"{key} has not started. Its time can be changed once it runs."
+        return "" if ends_at(workload) else f"{key} has no time limit to extend or shorten."
+    if workload.phase is Phase.ADMITTED:
+        return f"{key} has been admitted, so it is no longer in line."
+    if control is Control.HOLD and workload.paused:
+        return f"{key} is on hold already."
+    if control is Control.RESUME and not workload.paused:
+        return f"{key} is not on hold."
+    return ""
+
+
+def _noting(status: Status, now: float, notice: str, **changes: object) -> Status:
+    controls = status.controls or Controls()
+    return status.but(controls=controls.but(last_at=moment(now), notice=notice, **changes))
+
+
+def _promote(wrapper: Wrapper, now: float) -> _Change:
+    workload = wrapper.workload
+    promotion = {"promoted_at": moment(now), "promoted_for": dict(workload.demand)}
+    status = _noting(wrapper.status, now, words.YOU_ARE_PROMOTED, **promotion)
+    done = f"moved {workload.key} to the front of the line."
+    return _Change(status, "Promoted", f"{done} It is still on hold." if workload.paused else done)
+
+
+def _hold(wrapper: Wrapper, now: float) -> _Change:
+    """It gives up any room that was being held or freed for it."""
+    status = _noting(wrapper.status, now, words.YOU_ARE_HELD, held_since=moment(now)).but(
+        reason=HELD,
+        message=words.HELD,
+        notice=words.YOU_ARE_HELD,
+        invitedat=None,
+        helduntil=None,
+        absent=False,
+        reclaiming=False,
+    )
+    return _Change(status, "Held", f"put {wrapper.workload.key} on hold. It keeps its place.")
+
+
+def _resume(wrapper: Wrapper, now: float) -> _Change:
+    was = wrapper.status.controls or Controls()
+    held_for = was.held_for + max(0, round(now - seconds(was.held_since)))
+    status = _noting(wrapper.status, now, words.YOU_ARE_RESUMED, held_since=None, held_for=held_for)
+    done = f"resumed {wrapper.workload.key}, at the place that it kept."
+    return _Change(status.but(reason="", message="", notice=""), "Resumed", done)
+
+
+def _extend(asked: int, wrapper: Wrapper, now: float) -> _Change:
+    key, terms = wrapper.workload.key, wrapper.status.terms
+    if terms is None:
+        raise QueueError(f"{key} was admitted by an older dispatcher. Upgrade that first.")
+    left = (ends_at(wrapper.workload) or now) - now
+    if not (added := allowed_change(asked, terms.time_limit, left)):
+        raise QueueError(f"{key} is so near its end that its user's warning would be cut short.")
+    if terms.time_limit + added > MAX_INT:
+        raise QueueError(f"{key} cannot run for more than {MAX_INT // 86400} days. Add less.")
+    status = _noting(wrapper.status, now, words.your_time_changed(added), shortened=added < 0)
+    return _Change(
+        status.but(terms=msgspec.structs.replace(terms, time_limit=terms.time_limit + added)),
+        "Extended" if added > 0 else "Shortened",
+        words.time_changed(key, added, asked, round(max(0, left + added))),
+    )

@@ -1,0 +1,87 @@
+"""An admin's controls through a hub's REST API, and what its users are told."""
+
+import time
+
+from gpu_spawner.core.messages import controls
+from tests.support.account import Tab, actions, request
+from tests.support.mail import mail_server
+from tests.support.manifests import settings
+from tests.support.waiting import eventually
+
+HOUR = 3600
+QUEUE_TIMEOUT = 8
+
+
+def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
+    def control(name, user, **options):
+        return hub.api("POST", f"/gpus/{name}/{cluster.namespace}/jupyter-{user}", **options)
+
+    def account(user):
+        return hub.api("GET", f"/gpu/server/{user}/").json()
+
+    def is_told(user, words):
+        assert any(words in event["message"] for event in hub.progress(user))
+
+    def is_mailed(user, words):
+        eventually(
+            lambda: any(
+                words in " ".join(one.text.split()) and user in one.text for one in mailbox.received
+            )
+        )
+
+    cluster.add_node("gpu", gpus=1)
+    cluster.create(settings(timeLimit="1h"))
+    with mail_server() as mailbox:
+        hub = start_hub(f"""
+            c.GPUSpawner.notify_urls = ["{mailbox.url}&to={{username}}@example.org"]
+
+            def before_start(spawner):
+                if spawner.user.name == "dee":
+                    spawner.queue_timeout = {QUEUE_TIMEOUT}
+
+            c.Spawner.pre_spawn_hook = before_start
+        """)
+        eventually(lambda: "Dispatching" in hub.log())
+        hub.start("ada", {"gpu": 1})
+        tab = Tab(hub, "ada")
+        for user, place in ("bob", "1st"), ("cyd", "2nd"), ("dee", "3rd"):
+            hub.start(user, {"gpu": 1})
+            is_told(user, f"{place} in line")
+        assert control("hold", "dee").ok
+        held_at = time.time()
+        is_told("dee", controls.YOU_ARE_HELD)
+
+        token = hub.api("POST", "/users/cyd/tokens").json()["token"]
+        path = f"/hub/api/gpus/promote/{cluster.namespace}/jupyter-cyd"
+        assert request(hub, path, "POST", {"Authorization": f"token {token}"}).status_code == 403
+        assert request(hub, path, "POST").status_code == 403
+        assert control("promote", "nobody").status_code == 404
+        assert "no longer in line" in control("promote", "ada").json()["message"]
+        for body in (None, [], {"by": "100%s"}, {"by": None}, {"by": 0}):
+            assert control("extend", "ada", json=body).status_code == 400
+
+        assert "front of the line" in control("promote", "cyd").json()["message"]
+        is_told("cyd", "1st in line")
+        is_told("bob", controls.LATER)
+        is_mailed("bob", controls.LATER)
+        is_mailed("cyd", controls.YOU_ARE_PROMOTED)
+
+        ends_at = tab.account()["ends_at"]
+        assert control("extend", "ada", json={"by": HOUR}).ok
+        assert tab.account()["ends_at"] == ends_at + HOUR
+        is_told("cyd", controls.LATER)
+        assert control("extend", "ada", json={"by": "-3h"}).ok
+        warned = tab.reaches("warned")
+        assert 570 < warned["warning"]["at"] - warned["now"] <= 600
+        assert "extend" not in actions(warned)
+        is_mailed("ada", "shortened your server's time")
+        is_told("cyd", controls.EARLIER)
+
+        eventually(lambda: time.time() > held_at + QUEUE_TIMEOUT + 1)
+        assert controls.YOU_ARE_HELD in account("dee")["message"]
+        assert control("resume", "dee").ok
+        is_told("dee", "Your turn did not come")
+
+    said = [one["message"] for one in cluster.list("Event") if one["reason"] == "Promoted"]
+    assert len(said) == 1
+    assert said[0].startswith("JupyterHub ")
