@@ -72,6 +72,8 @@ async def _explain_ticket(ticket: Ticket) -> None:
         fix = "Its user is working without a GPU, and must agree to switch."
     elif workload.absent:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
+    elif place and diagnosis.waits_for_window(state, workload, time.time()):
+        fix = "No other work's ending would help. `gpu-spawner status` lists the reservations."
     elif place and Outcome(place.reason).waits:
         blockers = diagnosis.blockers(state, workload, time.time())
         fix = admins.unblocked_by(blockers, (place.position or 1) - 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from gpu_spawner.core.fit.fence import Fence
 from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.constraints import Selector
 from gpu_spawner.core.model.gpu_model import model_on
@@ -32,7 +33,15 @@ class Destinations:
             if pods.need and self._settings.gpus(pods.requests)
         }
         steered = self._settings.steers and len(nodes) <= _MOST_NODES
-        return status.but(gpumodel=self.model_at(spots), nodes=nodes if steered else (), pins=pins)
+        fence = self._line.ways[workload.key].fence or Fence()
+        all_pods, gpu_pods = (write_selector(one) if one else () for one in fence)
+        return status.but(
+            gpumodel=self.model_at(spots),
+            nodes=nodes if steered else (),
+            pins=pins,
+            fence=all_pods,
+            gpufence=gpu_pods,
+        )
 
     def model_at(self, spots: Iterable[Spot]) -> str:
         nodes = self._line.state.room.nodes

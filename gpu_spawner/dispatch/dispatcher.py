@@ -12,6 +12,7 @@ from typing import Any
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling import windows
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.dispatch import extensions, metrics, statuses
@@ -168,6 +169,7 @@ class Dispatcher:
             self._pace.passed(began, time.time())
             # An estimate that has passed must be withdrawn, even if nothing else happens.
             self._pace.wake_at(min(line.estimates.starts_by.values(), default=math.inf))
+            self._pace.wake_at(windows.next_change(line.allocations, line.verdicts.values()))
         self._pace.wake_at(min(due, retry_at))
         await self._writer.flush()
         if full:

@@ -13,7 +13,7 @@ from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
 from gpu_spawner.formats.appwrapper import templates
 from gpu_spawner.formats.appwrapper.item import item_kind
 from gpu_spawner.formats.appwrapper.part import Part
-from gpu_spawner.formats.appwrapper.placing import place
+from gpu_spawner.formats.appwrapper.placing import fence_off, place
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s import refusal
 from gpu_spawner.formats.k8s.pod import (
@@ -54,6 +54,7 @@ class Objects:
             claimed = (p.claimed for p in workload.pod_sets if p.claimed and p.item == item.key)
             for spec in templates.equip(manifest, settings, total(claimed)):
                 place(spec, wrapper.status)
+            fence_off(manifest, wrapper.status)
             templates.spare(manifest, spared, settings)
             for pause in (*_RETRY_PAUSES, None):
                 try:

@@ -223,6 +223,8 @@ def back_in_line(status: Status) -> Status:
         gpumodel="",
         nodes=(),
         pins={},
+        fence=(),
+        gpufence=(),
         teams="",
         placed=False,
         released=False,

@@ -1,8 +1,9 @@
 """The nodes as they are whatever runs on them: their order, and which pods each lets in."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from gpu_spawner.core.fit.cards import cards_on
 from gpu_spawner.core.fit.placement import Worth, worth_of
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import Placement
@@ -25,6 +26,7 @@ class Nodes(dict[str, Node]):
         self.worth = lru_cache(SHAPES_REMEMBERED)(self._worth)
         self._answers = lru_cache(SHAPES_REMEMBERED)(_no_answers)
         self.suited = lru_cache(SHAPES_REMEMBERED)(self._suited)
+        self.cards = lru_cache(1)(partial(cards_on, self.values(), settings))
 
     def accepting(self, placement: Placement, names: Iterable[str]) -> Iterator[str]:
         """Those of `names` whose taints, labels and zone let such a pod in."""

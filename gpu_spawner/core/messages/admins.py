@@ -4,7 +4,9 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gpu_spawner.core.messages import reserved
 from gpu_spawner.core.messages.phrases import gpu_memory, needed, rough_duration
 from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.quantity import format_amount
@@ -23,6 +25,7 @@ from gpu_spawner.core.model.verdict import (
     OutOfService,
     PoolsSpent,
     QuotaShortfall,
+    Reserved,
     RoomShortfall,
     SharedGpu,
     TooManyPods,
@@ -61,6 +64,8 @@ def _obstacle(verdict: Verdict) -> str:
             return text
         case Unseen() as unseen:
             return _unseen(unseen)
+        case Reserved() as obstacle:
+            return reserved.for_admins(obstacle)
         case QuotaShortfall() as short:
             said = _quota(f"quota node {short.node} in tree {short.tree}", short, short.kept)
             return f"{said} The team may use {short.instead.id}." if short.instead else said
@@ -87,6 +92,8 @@ def _with_memory(model: GpuModel) -> str:
 
 def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
+    if isinstance(verdict.obstacle, Reserved):
+        return reserved.for_admins(replace(verdict.obstacle, fits=0))
     gist = {
         Outcome.WAITS_FOR_QUOTA: "Waiting for quota.",
         Outcome.WAITS_FOR_CAPACITY: "Insufficient resources: there is no room for it now.",

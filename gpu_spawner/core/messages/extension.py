@@ -24,6 +24,13 @@ def explain(extension: Extension) -> str:
                 "No time was added, because that would delay somebody who is waiting. Save your "
                 "work before your server stops, and then start it again."
             )
+        case Bound.RESERVED if extension.added:
+            return f"{added} After that, its machine is reserved."
+        case Bound.RESERVED:
+            return (
+                "No time was added, because your server's machine is reserved after that. Save "
+                "your work before your server stops."
+            )
         case Bound.TEAM_LIMIT if extension.added:
             return f"{added} It now has as much time left as your team's limit allows."
         case Bound.TEAM_LIMIT:

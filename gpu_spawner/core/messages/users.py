@@ -1,7 +1,9 @@
 """Verdicts and endings in plain words. No Kubernetes terms, and no other user's name."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from gpu_spawner.core.messages import reserved
 from gpu_spawner.core.messages.phrases import (
     amount,
     duration,
@@ -26,6 +28,7 @@ from gpu_spawner.core.model.verdict import (
     OutOfService,
     PoolsSpent,
     QuotaShortfall,
+    Reserved,
     RoomShortfall,
     SharedGpu,
     Unseen,
@@ -84,6 +87,8 @@ def explain(verdict: Verdict) -> str:
             return "No machine has room now, but the cluster may add one. This can take minutes."
         case Unseen():
             return "We cannot see what is free right now. You can still start, but you may wait."
+        case Reserved() as obstacle:
+            return reserved.for_users(obstacle)
         case QuotaShortfall() as short:
             return _quota(_holder(short), short, bool(short.kept))
         case NamespaceShortfall() as short:
@@ -94,6 +99,8 @@ def explain(verdict: Verdict) -> str:
 
 def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
+    if isinstance(verdict.obstacle, Reserved):
+        return reserved.for_users(replace(verdict.obstacle, fits=0))
     return {
         Outcome.WAITS_FOR_QUOTA: _QUOTA_IN_USE,
         Outcome.WAITS_FOR_CAPACITY: _MACHINES_BUSY,

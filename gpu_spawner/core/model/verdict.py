@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.reservation import Reservation
 
 
 class Outcome(StrEnum):
@@ -112,6 +113,17 @@ class OutOfService:
 
 
 @dataclass(frozen=True, slots=True)
+class Reserved:
+    """It would still be running in a window of this reservation, on what that needs."""
+
+    reservation: Reservation
+    start: float | None  # None once the window is open
+    end: float
+    claim_by: float | None = None  # when unclaimed GPUs go back to everyone, if that is to come
+    fits: int = 0  # a time limit that would end before the window
+
+
+@dataclass(frozen=True, slots=True)
 class NeedsNodes:
     pools: tuple[str, ...]
     autoscaled: bool  # an autoscaler adds them, once it sees the pods
@@ -183,6 +195,7 @@ Obstacle = (
     | NoSuchGpu
     | VolumeElsewhere
     | OutOfService
+    | Reserved
     | NeedsNodes
     | PoolsSpent
     | AtCeiling

@@ -32,6 +32,10 @@ class Plan:
         return not any(pool.ours for pool in self.pools.values())
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(sorted(pool.name for pool in self.pools.values()))
+
+    @property
     def purchases(self) -> Counter[str]:
         return Counter(node.pool.key for node in self.coming if node.new)
 

@@ -1,5 +1,6 @@
 """Who holds which room and quota: what the cluster shows, plus what one pass has given out."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,9 @@ from gpu_spawner.core.scheduling.holding import Holding, holding_of
 from gpu_spawner.core.scheduling.model_quota import names_a_model
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.timeline import Timeline
+from gpu_spawner.core.scheduling.timeline.bookings import SHUTDOWN
+from gpu_spawner.core.scheduling.timeline.stock import use_by
 
 
 class Allocations:
@@ -36,9 +40,14 @@ class Allocations:
         self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
         self._ways: dict[Shape, Sequence[Shape]] = {}
         self._nearest: dict[PodSet, Iterator[str]] = {}
+        self.timeline: Timeline | None = None
+        # Each shape and verdict once reservations have had their say, until anything is given out.
+        self.passages: dict[tuple[Shape, Verdict], tuple[Shape, Verdict]] = {}
         unplaced = (state.holdings[key] for key in state.unplaced)
         for holding in sorted(unplaced, key=lambda h: (h.workload.admitted_at, h.workload.key)):
             self._expect_pods(holding)
+        if now and any(one.window(now) for one in self.snapshot.reservations):
+            self.timeline = Timeline(state, now, self.holdings.values())
 
     def teams(self, workload: Workload) -> Teams:
         return teams_of(workload, self.snapshot.forest, self.snapshot.settings)
@@ -87,6 +96,19 @@ class Allocations:
         self.holdings[workload.key] = holding
         if holding.unplaced:
             self._expect_pods(holding)
+        self._count_over_time(self.holdings[workload.key], +1)
+
+    def _count_over_time(self, holding: Holding, sign: int) -> None:
+        if self.timeline:
+            self.timeline.count(self.timeline.stock.held_by(holding), sign)
+            self.passages = {}
+
+    def expect_later(self, shape: Shape) -> None:
+        """Count work that waits against the windows that it would run into if it started now."""
+        if self.timeline:
+            end = self.timeline.now + (shape.length or math.inf) + SHUTDOWN
+            self.timeline.count(use_by(shape, end, self.timeline.stock.homeless(shape.pod_sets)))
+            self.passages = {}
 
     def _expect_pods(self, holding: Holding) -> None:
         """Take room for admitted pods that have no node yet, where they are likely to land."""
@@ -119,6 +141,7 @@ class Allocations:
         self._awaited.update(spot.node for spot in plan.spots)
         self.ledger.charge(shape.teams, shape.demand)
         self.namespaces.charge(shape.namespace, shape.namespace_demand)
+        self.expect_later(shape)
 
     def _grow(self, workload: Workload, plan: Plan) -> None:
         self.growth.commit(plan)
@@ -136,14 +159,17 @@ class Allocations:
         self.ledger.refund(holding.teams, holding.charge)
         self.room.give_back(holding.spots)
         self.misfits = {}
+        self._count_over_time(holding, -1)
 
     def restore(self, holding: Holding) -> None:
         """Undo `free`."""
         self.ledger.charge(holding.teams, holding.charge)
         self.room.take(holding.spots)
+        self._count_over_time(holding, +1)
 
     def keep_room(self, shape: Shape) -> None:
         """Set room aside on the nodes that are nearest to holding it, so that they drain."""
+        self.passages = {}
         for pod_set in shape.pod_sets:
             pod = pod_set if pod_set.count == 1 else replace(pod_set, count=1)
             if (nearest := self._nearest.get(pod)) is None:

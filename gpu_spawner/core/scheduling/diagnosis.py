@@ -13,6 +13,7 @@ from gpu_spawner.core.scheduling.judge import admits
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.core.scheduling.victims import fewest
+from gpu_spawner.core.scheduling.windows import even_when_empty
 
 
 def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle | None]:
@@ -44,3 +45,10 @@ def blockers(state: ClusterState, workload: Workload, now: float) -> list[Worklo
     candidates = sorted(allocations.holdings.values(), key=lambda holding: end(holding.workload))
     needed = fewest(allocations, candidates, partial(admits, allocations, state.shape_of(workload)))
     return None if needed is None else sorted((one.workload for one in needed), key=end)
+
+
+def waits_for_window(state: ClusterState, workload: Workload, now: float) -> bool:
+    """Whether a reservation would keep it waiting even if all other work ended."""
+    allocations = Allocations(state, now)
+    ways = allocations.ways(state.shape_of(workload))
+    return all(even_when_empty(allocations, way) for way in ways)

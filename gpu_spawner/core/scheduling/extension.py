@@ -5,6 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.teams import TEAM_LABEL
 from gpu_spawner.core.scheduling.holding import Holding
@@ -23,6 +24,7 @@ class Bound(StrEnum):
 
     LINE = "line"  # somebody who waits would start later
     TEAM_LIMIT = "team-limit"  # it would have more time left than its team's limit
+    RESERVED = "reserved"  # it would run into a reservation, or its node's maintenance
     NO_END = "no-end"  # it has no time limit that is running
 
 
@@ -45,13 +47,25 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
     if workload.evict_at or _holds_up_work_with_no_estimate(line.finish(), holding):
         return Extension(0, Bound.LINE)
 
+    def is_reserved(seconds: int) -> bool:
+        return bool(reservation_in_the_way(line, key, seconds))
+
     def too_long(seconds: int) -> bool:
-        return _is_later(extended(line, key, seconds), line)
+        return is_reserved(seconds) or _is_later(extended(line, key, seconds), line)
 
     if not too_long(most):
         return Extension(most, Bound.TEAM_LIMIT if most < asked else None)
     shorter = [seconds for seconds in _SHORTER if seconds < most]
-    return Extension([0, *shorter][bisect_left(shorter, True, key=too_long)], Bound.LINE)
+    fit = bisect_left(shorter, True, key=too_long)
+    bound = Bound.RESERVED if is_reserved([*shorter, most][fit]) else Bound.LINE
+    return Extension([0, *shorter][fit], bound)
+
+
+def reservation_in_the_way(line: Line, key: str, seconds: float) -> Reservation | None:
+    """The first that this running workload would run into, if it had so much more time."""
+    timeline, holding = line.allocations.timeline, line.allocations.holdings.get(key)
+    booking = timeline.in_the_way(holding, seconds) if timeline and holding else None
+    return booking.reservation if booking else None
 
 
 def ends_at(workload: Workload) -> float | None:

@@ -24,12 +24,13 @@ from gpu_spawner.core.model.verdict import (
     Verdict,
 )
 from gpu_spawner.core.model.workload import PodSet, Workload
-from gpu_spawner.core.scaling.growth import Growth, Plan
+from gpu_spawner.core.scaling.growth import Growth
 from gpu_spawner.core.scaling.open_labels import node_for
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.other_model import with_other_model
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.windows import around_windows
 
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
@@ -39,7 +40,9 @@ def judge(allocations: Allocations, workload: Workload) -> Verdict:
 
 def verdicts_by_way(allocations: Allocations, workload: Workload) -> dict[Shape, Verdict]:
     ways = allocations.ways(allocations.state.shape_of(workload))
-    return {way: _judge(allocations, workload, way) for way in ways}
+    return dict(
+        around_windows(allocations, way, _judge(allocations, workload, way)) for way in ways
+    )
 
 
 def best_way(allocations: Allocations, verdicts: Mapping[Shape, Verdict]) -> tuple[Shape, Verdict]:
@@ -114,7 +117,9 @@ def way_in(allocations: Allocations, shape: Shape) -> Shape | None:
     for way in allocations.ways(shape):
         verdict = quota_allows(allocations, way) and way_to_run(allocations, way.pod_sets)
         if verdict and verdict.admits:
-            return way
+            fenced, verdict = around_windows(allocations, way, verdict)
+            if verdict.admits:
+                return fenced
     return None
 
 
@@ -151,7 +156,7 @@ def way_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> 
     if snapshot.pools_outage:
         return None
     if plan := allocations.growth.plan(allocations.room, pod_sets):
-        return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(_names(plan), plan.autoscaled))
+        return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(plan.names, plan.autoscaled))
     if device := _from_dra(snapshot, pod_sets):
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, device))
     # An autoscaler reacts only to a pending pod, so this one must not be held back.
@@ -187,7 +192,7 @@ def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Ver
     if snapshot.may_grow_unseen:
         return Verdict(Outcome.WAITS_FOR_CAPACITY, AtCeiling())
     if plan := Growth.at_best(snapshot.growable, snapshot.settings).plan(vacant, pod_sets):
-        return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(_names(plan)))
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(plan.names))
     gpus = [device for device in _devices(pod_sets) if snapshot.settings.is_gpu(device)]
     placements = [pods.placement for pods in pod_sets]
     addable = [
@@ -205,10 +210,6 @@ def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Ver
     if addable and all(at_best.place((replace(pods, count=1),)) for pods in pod_sets):
         return Verdict(Outcome.NEVER_FITS, BeyondPools())
     return Verdict(Outcome.NEVER_FITS, find_obstacle(at_best, pod_sets))
-
-
-def _names(plan: Plan) -> tuple[str, ...]:
-    return tuple(sorted(pool.name for pool in plan.pools.values()))
 
 
 def _waiting(allocations: Allocations, pod_sets: tuple[PodSet, ...], able_node: str) -> Verdict:

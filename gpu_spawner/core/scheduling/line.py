@@ -8,7 +8,14 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Self
 
-from gpu_spawner.core.model.verdict import Fault, Outcome, OutOfService, RoomShortfall, Verdict
+from gpu_spawner.core.model.verdict import (
+    Fault,
+    Outcome,
+    OutOfService,
+    Reserved,
+    RoomShortfall,
+    Verdict,
+)
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.fair_share import FairShare, Passed
@@ -28,6 +35,11 @@ from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.start_estimates import StartEstimates
 from gpu_spawner.core.scheduling.state import ClusterState, Waiter
 from gpu_spawner.core.scheduling.unmanaged_pods import UnmanagedPods
+from gpu_spawner.core.scheduling.windows import (
+    around_windows,
+    even_when_empty,
+    may_stay_at_scheduler,
+)
 
 
 class Line:
@@ -57,10 +69,12 @@ class Line:
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
         self.waiters = waiters = state.served if waiters is None else waiters
         fair_share = FairShare(state, now) if state.snapshot.half_life else None
-        self.order = Order(state.ledger, waiters, fair_share)
+        timeline = self.allocations.timeline
+        claimants = timeline.claimants(waiters) if timeline else []
+        self.order = Order(state.ledger, waiters, fair_share, claimants)
         self._turns = self.order.turns(self.estimates.may_overtake)
         self._left = Counter(map(itemgetter(1), waiters))
-        self._owed = sum(1 for _ in takewhile(_is_owed_room, waiters))
+        self._owed = len(claimants) + sum(1 for _ in takewhile(_is_owed_room, waiters))
         for workload in state.at_scheduler:
             self._go_first(workload, state.shape_of(workload))
 
@@ -93,7 +107,9 @@ class Line:
     def _go_first(self, workload: Workload, shape: Shape) -> None:
         """Work that waits at the scheduler is owed what the head of the line would be."""
         self.estimates.at_scheduler(workload, shape)
-        if self.allocations.holdings[workload.key].homeless and self._has_waited_long(workload):
+        if not may_stay_at_scheduler(self.allocations, workload, shape):
+            self.recalled.add(workload.key)
+        elif self.allocations.holdings[workload.key].homeless and self._has_waited_long(workload):
             self.allocations.keep_room(shape)
 
     def _is_blocked(self, shape: Shape) -> bool:
@@ -107,6 +123,8 @@ class Line:
         if allocations.snapshot.outage or not quota_allows(allocations, shape):
             return True
         way = way_to_run(allocations, shape.pod_sets)
+        if way and around_windows(allocations, shape, way)[1].outcome.waits:
+            return True
         if way and way.outcome is Outcome.STARTS_NOW and self._would_break(shape):
             way = way_without_room(allocations, shape.pod_sets)
         return not (way or self.unmanaged_pods.may_ungate(shape))
@@ -138,6 +156,8 @@ class Line:
         return best_way(self.allocations, verdicts)
 
     def _would_break(self, shape: Shape) -> bool:
+        if (timeline := self.allocations.timeline) and timeline.owes(shape):
+            return False
         # A borrower that started would use up the guarantee that a teammate's estimate rests on.
         demotes = shape.teams in self.estimates.teams and self.order.would_borrow(shape)
         return bool(shape.demand and demotes) or self.estimates.would_break(shape)
@@ -239,6 +259,12 @@ class Line:
     def _keep_for(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
         """Set quota and room aside, so that smaller work cannot pass it for ever."""
         allocations, for_room = self.allocations, verdict.outcome is Outcome.WAITS_FOR_CAPACITY
+        if even_when_empty(allocations, shape):
+            return
+        if isinstance(verdict.obstacle, Reserved):
+            # Only work that would outlast the gap is held back, so the GPUs do not stand idle.
+            allocations.expect_later(shape)
+            return
         room = verdict if for_room else judge_room(allocations, workload, shape)
         if isinstance(room.obstacle, OutOfService):
             return

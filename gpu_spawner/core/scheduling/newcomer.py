@@ -41,8 +41,16 @@ def ahead_of(entry: Entry, state: ClusterState, published: Mapping[str, int]) ->
     return sorted(ahead, key=lambda waiter: published.get(waiter.workload.key, math.inf))
 
 
+def has_a_place_of_its_own(newcomer: Workload, state: ClusterState) -> bool:
+    """Whether its place depends on whose it is: by fair share, or by its team's reservation."""
+    snapshot = state.snapshot
+    return bool(
+        snapshot.half_life or (snapshot.reservations and state.shape_of(newcomer).reserved_as)
+    )
+
+
 def ahead_by_use(newcomer: Workload, state: ClusterState, now: float) -> Line:
-    """Under fair share, the line as far as the place that this user's request would take."""
+    """The line as far as the place that this user's request would take."""
     others = [waiter for waiter in state.served if waiter.workload.key != newcomer.key]
     earlier = (w.workload for w in state.waiting if w.workload.key == newcomer.key)
     # A request that is made again keeps its age.

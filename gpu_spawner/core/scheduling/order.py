@@ -1,7 +1,7 @@
 """The order of the line: priority, then work within its team's guarantee, fair share, then age."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from gpu_spawner.core.model.cluster import Teams
@@ -16,15 +16,21 @@ class Order:
     """Whether work would borrow depends on what its team has, and has ahead of it in line.
 
     So the order is found as the pass goes: call `count` for each workload that is a real claim on
-    its team's guarantee, before asking for the next.
+    its team's guarantee, before asking for the next. `claimants` are those that an open
+    reservation is for. They go before all others.
     """
 
     def __init__(
-        self, ledger: Ledger, waiters: Iterable[Waiter], fair_share: FairShare | None = None
+        self,
+        ledger: Ledger,
+        waiters: Iterable[Waiter],
+        fair_share: FairShare | None = None,
+        claimants: Sequence[Waiter] = (),
     ) -> None:
         self.fair_share = fair_share
         self.borrowers: set[str] = set()  # the keys of those that have been put back so far
-        self._waiters = waiters
+        self._claimants, keys = claimants, {waiter.workload.key for waiter in claimants}
+        self._waiters = (w for w in waiters if w.workload.key not in keys) if keys else waiters
         self._ledger = ledger.copy()
         self._borrowing: set[Shape] = set()  # use only grows during a pass, so these stay so
         self._put_back: Counter[Shape] = Counter()
@@ -56,6 +62,7 @@ class Order:
     def turns(self, may_overtake: Callable[[Shape], None]) -> Iterator[Waiter]:
         """Work that is put back moves up again once its team uses less. `may_overtake` is told
         of as much of it as could then be running at once."""
+        yield from self._claimants
         for (first, _), alike in groupby(self._waiters, _rank):
             later = []
             for waiter in alike if first else self._by_use(alike):

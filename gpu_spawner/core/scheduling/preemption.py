@@ -10,7 +10,7 @@ from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.holding import Holding
-from gpu_spawner.core.scheduling.judge import admits
+from gpu_spawner.core.scheduling.judge import admits, way_in
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.victims import fewest
 
@@ -66,7 +66,7 @@ class Preemption:
             for holding in victims:
                 allocations.free(holding)
                 del allocations.holdings[holding.workload.key]
-            allocations.admit(workload, shape)
+            allocations.admit(workload, way_in(allocations, shape) or shape)
             del allocations.holdings[workload.key]
             self._making_way += victims
         for holding in self._making_way:

@@ -1,13 +1,15 @@
 """All that a verdict reads of a workload. Thousands that wait come in a few shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
+from gpu_spawner.core.fit.fence import Fence
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
-from gpu_spawner.core.quota.teams import find_fault, teams_of
+from gpu_spawner.core.quota.teams import TEAM_LABEL, find_fault, teams_of
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.model_quota import (
     Pins,
     Quotas,
@@ -33,8 +35,11 @@ class Shape:
     time_limit: float | None = None
     priority: int = 0
     was_evicted: bool = False
+    length: float | None = None  # its time limit, even if it is not known when that would begin
+    reserved_as: frozenset[str] = frozenset()  # the names by which reservations know its team
     pins: Pins = ()  # if it is one of another shape's `ways`
     ways: tuple["Shape", ...] = ()  # under a quota by model, it starts as one of these
+    fence: Fence | None = None  # if it is another shape, kept clear of reservations
 
     @property
     def meant(self) -> list["Shape"]:
@@ -47,9 +52,12 @@ class Shape:
 
     def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
         """A workload as it is when it starts in this way."""
-        if not self.pins:
-            return workload
-        return pinned(workload, self.pins, snapshot.forest.models_for(self.teams), snapshot)
+        if self.pins:
+            workload = pinned(workload, self.pins, snapshot.forest.models_for(self.teams), snapshot)
+        if self.fence:
+            pod_sets = self.fence.around(workload.pod_sets, snapshot.settings)
+            workload = replace(workload, pod_sets=pod_sets)
+        return workload
 
 
 class Shapes:
@@ -76,6 +84,8 @@ class Shapes:
             None if workload.hold else workload.time_limit,
             workload.priority,
             workload.was_evicted,
+            workload.time_limit,
+            reserved_as(workload, teams, snapshot),
             pins,
         )
         settled = pins or workload.phase is not Phase.WAITING or not snapshot.pins_models
@@ -92,6 +102,15 @@ class Shapes:
             self.of(pinned(workload, pins, models, snapshot), snapshot, pins)
             for pins in ways_to_pin(workload, models, self._cards, snapshot)
         )
+
+
+def reserved_as(workload: Workload, teams: Teams, snapshot: Snapshot) -> frozenset[str]:
+    """Those of its teams that have a reservation. With no quota tree, a team is only a name."""
+    if not (reserved := snapshot.reserved_teams):
+        return reserved
+    implied = (*snapshot.settings.rule_for(workload.namespace).teams, DEFAULT_TEAM)
+    named = workload.labels.get(TEAM_LABEL) or implied[0]
+    return reserved.intersection([leaf for _, leaf in teams] or [named])
 
 
 def _namespace_demand(workload: Workload) -> Resources:

@@ -81,6 +81,10 @@ class Snapshot:
         )
 
     @cached_property
+    def reserved_teams(self) -> frozenset[str]:
+        return frozenset(one.team for one in self.reservations if one.team)
+
+    @cached_property
     def nodes_by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
 

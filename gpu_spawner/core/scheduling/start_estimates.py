@@ -20,6 +20,7 @@ from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.core.scheduling.shape import Shape
 from gpu_spawner.core.scheduling.supply import Claim, Supply
+from gpu_spawner.core.scheduling.timeline.postponing import postponed
 
 # From the end of a time limit until the next admission: twice a pod's usual grace period.
 HANDOVER = 60
@@ -51,7 +52,7 @@ class StartEstimates:
         # Preemption lets a newcomer go first whatever its priority, so no order is sure.
         preempts = snapshot.reclaim and snapshot.forest.trees
         limits = snapshot.settings.time_limit or any(one.time_limit for one in snapshot.workloads)
-        self._possible = bool(limits and not preempts)
+        self._possible = bool((limits or allocations.timeline) and not preempts)
 
     def would_break(self, shape: Shape) -> bool:
         """Whether starting such work now could make work ahead later than its estimate."""
@@ -122,15 +123,19 @@ class StartEstimates:
         if any(self._could_hold_up(other, shape) for other in self._overtakers):
             return None
         needs = {self._slots(shape.pod_sets[0]): shape.pod_sets[0].count}
+        ceilings = {}
         for tree, node in self._state.ledger.nodes(shape.teams):
             for resource in shape.demand.positive().keys() & tree.resources:
                 if tree.limits(node) and tree.counts(node, resource):
-                    needs[self._ceiling(node, resource)] = shape.demand[resource]
+                    needs[supply := self._ceiling(node, resource)] = shape.demand[resource]
+                    ceilings[supply] = tree.name, node.name, resource
         for supply in needs:
             supply.take_off(self._ahead)
         # It will not be let past work whose estimate it could break, so it starts no sooner.
         ahead = (at for supply, at in self._latest.items() if supply.cost(shape))
         at = max(*(supply.reaches(need) for supply, need in needs.items()), *ahead, 0)
+        if timeline := self._allocations.timeline:
+            at, needs = postponed(timeline, shape, max(at, self._now), needs, ceilings)
         if not self._now < at < math.inf:
             return None
         return _Estimate(at, {supply: supply.at(at) - need for supply, need in needs.items()})

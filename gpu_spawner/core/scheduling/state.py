@@ -28,6 +28,7 @@ _rules = attrgetter(
     "limited_namespaces",
     "own_namespace",
     "pins_models",
+    "reserved_teams",
     "claims.inventory.resources",
 )
 

@@ -6,6 +6,7 @@ from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.shape import Shape
+from gpu_spawner.core.scheduling.windows import is_clear
 
 
 class UnmanagedPods:
@@ -31,7 +32,8 @@ class UnmanagedPods:
         return bool(self._rivals and self._contested(shape))
 
     def may_ungate(self, shape: Shape) -> bool:
-        return self.contests(shape) and self._represented.isdisjoint(self._contested(shape))
+        first = self.contests(shape) and self._represented.isdisjoint(self._contested(shape))
+        return first and is_clear(self._allocations, shape)
 
     def must_ungate(self, shape: Shape, verdict: Verdict) -> bool:
         """Whether it is the head of a contested line, which would starve if it were held back."""

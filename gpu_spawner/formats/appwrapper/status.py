@@ -76,6 +76,9 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str, ...] = ()  # that its GPU pods are steered to
     # The nodes that its GPU pods are held to, by the model that their own selector names, if any.
     pins: dict[str, StoredSelector] = {}
+    # The nodes that are left to all its pods by maintenance, and to its GPU pods by reservations.
+    fence: StoredSelector = ()
+    gpufence: StoredSelector = ()
     generation: int = 0  # of the spec that was admitted
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None

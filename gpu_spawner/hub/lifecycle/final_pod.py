@@ -2,6 +2,8 @@
 
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.windows import clear_of_maintenance
+from gpu_spawner.formats.k8s.gpu_pod import require
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.errors import Refusal
@@ -50,3 +52,12 @@ async def check(choices: Choices, pod: Json, terms: wrappers.Terms) -> Trial:
         spawner.log.warning("Refusing %s: %s", spawner.pod_name, why)
         raise Refusal(trial.sentence, trial.verdict.outcome.value)
     return trial
+
+
+async def avoid_maintenance(choices: Choices, pod: Json, terms: wrappers.Terms) -> None:
+    """Keep a server that does not queue off the nodes that are due to go down."""
+    allocations = choices.gpus.allocations
+    if any(one.node for one in allocations.snapshot.reservations):
+        workload = (await choices.gpus.judge(pod, terms)).workload
+        if clear := await choices.queue.forecast.run(clear_of_maintenance, allocations, workload):
+            require(pod["spec"], clear)

@@ -177,6 +177,7 @@ class Launch:
                 pod.update(as_built)
                 return await self.create(pod, directly)
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
+        await final_pod.avoid_maintenance(choices, pod, terms)
         # This start needs no queue, so give up any place that was kept across a hub restart.
         await ending.remove(spawner)
         self._accepted()

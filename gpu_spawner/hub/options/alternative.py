@@ -1,7 +1,7 @@
 """What the spawn page offers in one click, in place of a choice that must wait or cannot run."""
 
 from gpu_spawner.core.messages import gpu_choice, phrases
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import Outcome, Reserved
 from gpu_spawner.core.scheduling.backfill import longest_to_start_now
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.options import profile_list
@@ -15,12 +15,13 @@ _MOST_ALTERNATIVES = 24
 async def shorter(choices: Choices, options: Json) -> Json | None:
     """The same server, for the longest time that would let it start now."""
     backend = choices.backend
-    # Short work passes because of the estimates that it leaves standing.
-    if not (backend.estimates and choices.time_limit(options)):
+    # Short work passes because of the estimates and the reservations that it leaves standing.
+    if not backend.estimates:
         return None
     longest = 0
     for trial in await choices.trials(options):
-        if trial.verdict.outcome.waits:
+        limited = choices.time_limit(options) or isinstance(trial.verdict.obstacle, Reserved)
+        if limited and trial.verdict.outcome.waits:
             line = await backend.line(trial.workload.namespace, trial.workload)
             found = await backend.forecast.run(longest_to_start_now, line, trial.workload)
             longest = max(longest, found or 0)

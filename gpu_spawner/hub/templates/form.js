@@ -79,6 +79,8 @@ function setField(name, value) {
     if (models.length > 1) for (const box of models) box.checked = box.value === value;
   } else if (field === duration) {
     duration.add(new Option(value, value, false, true));
+    // Where there is no limit the field is disabled, but a reservation may still call for one.
+    duration.disabled = false;
   } else if (field && field.type !== "radio") {
     field.value = value;
   }

@@ -15,6 +15,7 @@ from gpu_spawner.core.scheduling.newcomer import (
     ahead_by_use,
     ahead_of,
     before_borrowers,
+    has_a_place_of_its_own,
     joining,
     passes_borrowers,
 )
@@ -69,7 +70,7 @@ class Wrappers(Backend):
         # Most newcomers have the whole line ahead of them, so they share one pass.
         entry = await self.forecast.run(joining, newcomer, state) if newcomer else AT_THE_END
         shared, run = self.forecast.shared, self.forecast.run
-        if newcomer is not None and state.snapshot.half_life:
+        if newcomer is not None and await run(has_a_place_of_its_own, newcomer, state):
             who = newcomer.namespace, newcomer.user, await run(state.shape_of, newcomer)
             own = partial(run, ahead_by_use, newcomer, state, time.time())
             return await shared(("ahead by use", state, entry, who), own)

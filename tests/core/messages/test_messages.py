@@ -8,6 +8,7 @@ from gpu_spawner.core.model import verdict as v
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.gpu_model import GpuModel
 from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.reservation import Reservation
 from tests.support.records import GPU, ZONE, node, pod, pod_set, snapshot, verdict, volume
 
 JARGON = re.compile(
@@ -35,6 +36,10 @@ ROOM = [
 ]
 VERDICTS = [
     v.STARTS_NOW,
+    *(
+        v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, v.Reserved(one, 3600, 7200, 4500, 900))
+        for one in (Reservation("class", 3600, team="a"), Reservation("repair", 3600, node="n"))
+    ),
     v.Verdict(v.Outcome.NEVER_FITS, v.SharedGpu(GPU)),
     v.Verdict(v.Outcome.NEVER_FITS, v.NoSuchGpu(GpuNeed(("A100",), 40960), (T4,))),
     *(

@@ -54,7 +54,8 @@ class Admissions(Line):
     def decide(self) -> Self:
         # An eviction can open the way for work that was blocked, so then nobody is passed over.
         # Under fair share, each that waits bears on the order of the rest.
-        if self.state.snapshot.reclaim or self.order.fair_share:
+        # A reservation puts its team first, and is owed what others wait for.
+        if self.state.snapshot.reclaim or self.order.fair_share or self.allocations.timeline:
             return super().decide()
         self.order = Order(self.state.ledger, self._unspent())
         turns, hopeful = self.order.turns(self.estimates.may_overtake), self._with_room()

@@ -8,6 +8,7 @@ from random import Random
 
 from gpu_spawner.core.fit.default_scoring import choose_node
 from gpu_spawner.core.fit.room import Spot
+from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.core.scheduling.line import Line
@@ -15,6 +16,7 @@ from gpu_spawner.core.scheduling.replay.admissions import Admissions, Reaches
 from gpu_spawner.core.scheduling.replay.cluster import VirtualCluster
 from gpu_spawner.core.scheduling.replay.records import Result, Run, Stint
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.timeline.bookings import next_edge
 
 # To the pass, a time of 0 means "never".
 _FIRST_SUBMISSION = 1
@@ -43,9 +45,13 @@ class _Engine:
         self, snapshot: Snapshot, runs: Sequence[Run], notice: float, chance: Random
     ) -> None:
         self.started = 0
-        self._cluster, self._notice, self._chance = VirtualCluster(snapshot), notice, chance
-        self._reaches = Reaches(self._cluster.state())
         origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
+        # A weekly window goes by the calendar, so then the clock is set to the real time.
+        origin = min(origin, 0) if snapshot.reservations else origin
+        self._reservations = [replace(r, start=r.start - origin) for r in snapshot.reservations]
+        self._cluster = VirtualCluster(replace(snapshot, reservations=self._reservations))
+        self._notice, self._chance = notice, chance
+        self._reaches = Reaches(self._cluster.state())
         submitted = [
             self._cluster.workload_for(run, number, run.submitted - origin)
             for number, run in enumerate(runs)
@@ -55,7 +61,7 @@ class _Engine:
         self._to_come = sorted(submitted, key=lambda workload: workload.rank, reverse=True)
         self._ends: list[tuple[float, str]] = []  # a heap
         self._on_notice: set[str] = set()
-        self._now = 0.0
+        self._now = self._last_event = 0.0
         self._due = math.inf  # when a pass could decide otherwise, though nothing came or went
 
     def advance(self) -> bool:
@@ -67,13 +73,16 @@ class _Engine:
         self._now, self._due = now, math.inf
         while self._ends and self._ends[0][0] <= now:
             self._cluster.delete(heappop(self._ends)[1])
+            self._last_event = now
         while self._to_come and self._to_come[-1].created <= now:
             self._cluster.write(self._to_come.pop())
+            self._last_event = now
         self._cluster.meter(now)
         state = self._cluster.state()
         line = Admissions(state, now, self._reaches).decide() if state.waiting else None
         if line:
             self._follow(line)
+            self._wake_at_next_window()
         self._give_notice(line.victims if line else {})
         return True
 
@@ -97,6 +106,18 @@ class _Engine:
             if verdict.outcome.refused:
                 self._results[key].verdict = verdict
                 self._cluster.delete(key)
+
+    def _wake_at_next_window(self) -> None:
+        """A run that two weeks of weekly windows have left waiting, with nothing else to come,
+        never starts."""
+        lengths = ((r.start, r.length if r.length < math.inf else 0) for r in self._reservations)
+        last = max([self._last_event, *map(sum, lengths)]) + 2 * WEEK
+        if (
+            (edge := next_edge(self._reservations, self._now)) <= last
+            or self._ends
+            or self._to_come
+        ):
+            self._passed(edge)
 
     def _bindings(self, line: Line) -> Iterator[tuple[Holding, Spot]]:
         """Where the scheduler puts each pod. One that it leaves no room for stays in line."""

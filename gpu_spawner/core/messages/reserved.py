@@ -1,0 +1,53 @@
+"""A wait for a reservation or for maintenance. Times are in the reservation's own zone."""
+
+import math
+from datetime import datetime
+
+from gpu_spawner.core.messages.phrases import duration
+from gpu_spawner.core.model.verdict import Reserved
+
+
+def for_users(obstacle: Reserved) -> str:
+    if obstacle.reservation.node:
+        said = (
+            f"Waiting for a machine: one that you need is down for maintenance {_span(obstacle)}."
+        )
+    else:
+        said = f"Waiting for a GPU: those that you could use are reserved {_span(obstacle)}."
+    fits = obstacle.fits and f" A duration of {duration(obstacle.fits)} or less would end in time."
+    return f"{said}{_release(obstacle)}{fits or ''}"
+
+
+def for_admins(obstacle: Reserved) -> str:
+    one = obstacle.reservation
+    what = f"node {one.node} for maintenance" if one.node else f"GPUs for team {one.team}"
+    said = f"Waiting for reservation {one.name}: it has reserved {what} {_span(obstacle)}."
+    fits = obstacle.fits and (
+        f" A duration of {duration(obstacle.fits)} or less would end in time "
+        f"(spec.schedulingSpec.dispatchDuration.limit: {obstacle.fits})."
+    )
+    return f"{said}{_release(obstacle)}{fits or ''}"
+
+
+def _span(obstacle: Reserved) -> str:
+    start, end = obstacle.start, obstacle.end
+    if end == math.inf:
+        return f"{f'from {_when(obstacle, start)} ' if start else ''}until further notice"
+    since = f"from {_when(obstacle, start, end)} " if start else ""
+    return f"{since}until {_when(obstacle, end)}"
+
+
+def _release(obstacle: Reserved) -> str:
+    if not obstacle.claim_by:
+        return ""
+    at = _when(obstacle, obstacle.claim_by, obstacle.end)
+    return f" Any that are unclaimed at {at} are released."
+
+
+def _when(obstacle: Reserved, moment: float, beside: float | None = None) -> str:
+    """With no date or zone if they are those of the time `beside` it."""
+    zone = obstacle.reservation.zone
+    then = datetime.fromtimestamp(moment, zone)
+    if beside and datetime.fromtimestamp(beside, zone).date() == then.date():
+        return f"{then:%H:%M}"
+    return f"{then:%H:%M %Z} on {then:%a} {then.day} {then:%b}"
