@@ -41,7 +41,7 @@ def _release(obstacle: Reserved) -> str:
     if not obstacle.claim_by:
         return ""
     at = _when(obstacle, obstacle.claim_by, obstacle.end)
-    return f" Any that are unclaimed at {at} are released."
+    return f" Any that are not in use at {at} are released."
 
 
 def _when(obstacle: Reserved, moment: float, beside: float | None = None) -> str:

@@ -96,7 +96,7 @@ def test_the_wait_says_until_when_and_offers_a_duration_that_starts():
     verdict = line.verdicts[work.key]
     assert users.explain(verdict) == (
         "Waiting for a GPU: those that you could use are reserved from 14:00 until 16:00 UTC on "
-        "Tue 5 Jan. Any that are unclaimed at 14:15 are released. A duration of 90 minutes or "
+        "Tue 5 Jan. Any that are not in use at 14:15 are released. A duration of 90 minutes or "
         "less would end in time."
     )
     assert "reservation class" in admins.explain(verdict)
