@@ -13,6 +13,7 @@ from gpu_spawner.cli.erase import erase
 from gpu_spawner.cli.explain import explain
 from gpu_spawner.cli.output import escape_what_cannot_be_encoded
 from gpu_spawner.cli.replay import replay
+from gpu_spawner.cli.reserve import reserve
 from gpu_spawner.cli.serving import serving
 from gpu_spawner.cli.simulate import simulate
 from gpu_spawner.cli.status import status
@@ -31,6 +32,7 @@ from gpu_spawner.cli.usage import usage
         hold,
         promote,
         replay,
+        reserve,
         resume,
         serving,
         simulate,

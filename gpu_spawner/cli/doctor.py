@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gpu_spawner.cli import doctor_ignored, doctor_pools, doctor_use, inputs
+from gpu_spawner.cli import doctor_ignored, doctor_pools, doctor_reservations, doctor_use, inputs
 from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.core.model.gpu_model import NVIDIA
@@ -23,6 +23,7 @@ from gpu_spawner.formats.k8s.lease import LEASES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind, Resource
 from gpu_spawner.formats.line import LINES
+from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.kube import hub_reports
@@ -77,6 +78,8 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
         backend = await queue.selection.choose(namespace)
         hubs = await _hubs(queue.cluster.client, namespace)
         ignored = doctor_ignored.warnings(queue.cluster.snapshot(), backend, hubs)
+        state = await backend.state(namespace)
+        unkept = doctor_reservations.warnings(queue.cluster, backend, state.snapshot)
         return [
             ("access", _access(queue)),
             ("settings", _settings(queue)),
@@ -84,9 +87,10 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
             ("backend", _backend(queue, backend, namespace)),
             *(("backend", (WARNING, text)) for text in ignored),
             ("dispatcher", _dispatcher(queue, backend, namespace)),
-            ("gpu-nodes", _gpu_nodes(await backend.state(namespace))),
+            ("gpu-nodes", _gpu_nodes(state)),
             *(("pools", result) for result in await _pools(queue)),
             *(("quota", result) for result in _quota(queue)),
+            *(("reservations", (WARNING, text)) for text in unkept),
             *(("prometheus", result) for result in await _use(queue, hubs, prometheus)),
             *(("history", (FAILED, f"{hub.history} {_UNSAVED}")) for hub in hubs if hub.history),
             ("webhook", await _webhook(queue.cluster.client)),
@@ -124,6 +128,8 @@ def _crds(queue: Queue, backend: Backend) -> Result:
     ]
     if absent:
         return FAILED, f"{' and '.join(absent)} missing. {_INSTALL_CRDS}"
+    if queue.cluster.absent(RESERVATIONS):
+        return OK, f"Installed, but not the one for reservations. To have them: {_INSTALL_CRDS}"
     return OK, "Installed."
 
 

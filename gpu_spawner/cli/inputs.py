@@ -1,14 +1,18 @@
 """The options that commands share, and reading the files that they name."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import IO
 
 import click
 
 from gpu_spawner.cli.errors import one_line_errors
+from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.scheduling.quota_problems import quota_problems
+from gpu_spawner.core.scheduling.reservation_check import refusal
 from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.formats.files import Document, Files, read_documents
+from gpu_spawner.formats.reservation import RESERVATIONS, Standing
 from gpu_spawner.formats.snapshot import build_snapshot
 
 files_option = click.option(
@@ -46,6 +50,19 @@ def snapshot_in(files: Sequence[IO[bytes]]) -> Snapshot:
     snapshot = build_snapshot(source)
     for problem in quota_problems(snapshot):
         click.echo(f"Warning: {problem.message}", err=True)
+    return _with_reservations(snapshot, source)
+
+
+def _with_reservations(snapshot: Snapshot, source: Files) -> Snapshot:
+    """Those that no dispatcher has judged are checked here, in order, as if made long ago."""
+    for one in source.records(RESERVATIONS):
+        if one.status.state != Standing.PENDING or not (record := one.reservation):
+            continue
+        if why := refusal(record, replace(snapshot, scale_up=True), 0):
+            problem = reserving.refused(record, why)
+            click.echo(f"Warning: Reservation {record.name} is refused. {problem}", err=True)
+        else:
+            snapshot = replace(snapshot, reservations=[*snapshot.reservations, record])
     return snapshot
 
 

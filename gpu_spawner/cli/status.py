@@ -96,6 +96,16 @@ def _tables(seen: Overview) -> RenderableType:
             for one in seen.line
         ],
     }
+    if seen.reservations:
+        sections["Reservations"] = [
+            {
+                "name": one.name,
+                "state": one.state,
+                "what": one.message,
+                "in its way": one.in_the_way,
+            }
+            for one in seen.reservations
+        ]
     parts: list[RenderableType] = [Text(f"Back end: {seen.backend}")]
     parts += [Text(seen.problem, "yellow")] if seen.problem else []
     if seen.line_as_of:

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _RETRY = 5
 # Work is warned this long before the window, as it is before a time limit.
 _WARNING = 10 * 60
+_SHUTDOWN = 30
 _NAMED = 50
 
 
@@ -111,12 +112,12 @@ def stops(line: Line, notice: float) -> tuple[Mapping[str, Ending], float]:
     for record in line.state.snapshot.reservations:
         if not (record.stops and (window := window_to_clear(record, line.now))):
             continue
-        if (warn_at := window.start - max(notice, _WARNING)) > line.now:
+        if (warn_at := window.start - _SHUTDOWN - max(notice, _WARNING)) > line.now:
             due = min(due, warn_at)
             continue
         due = min(due, window.end)
         for work in in_the_way(record, line.state, line.now):
-            key, ending = work.workload.key, _ending(record, window.start)
+            key, ending = work.workload.key, _ending(record, window.start - _SHUTDOWN)
             if work.queued and (key not in found or ending.at < found[key].at):
                 found[key] = ending
     return found, due

@@ -11,6 +11,7 @@ from gpu_spawner.core.model.pool import Pool
 from gpu_spawner.core.scaling import resizing
 from gpu_spawner.core.scaling.resizing import Resize
 from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.reserved_pools import ReservedPools
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.problems import announce
 from gpu_spawner.formats.k8s.node import NODES, leaving_patch
@@ -39,15 +40,17 @@ class Scaler:
         if snapshot.capacity_unseen or any(stale(f.pools) or stale(f.machines) for f in FAMILIES):
             return math.inf
         wanted = sum((line.allocations.new_nodes[key] for key in buyers), Counter[str]())
+        reserved = ReservedPools(line.state, line.now)
+        wanted |= reserved.wanted
         pools = [pool for pool in snapshot.pools if pool.ours and not pool.fault]
         in_use = line.allocations.nodes_in_use()
         self._idle_since = {
             node.name: self._idle_since.get(node.name, line.now)
             for pool in pools
             for node in pool.nodes
-            if node.name not in in_use
+            if node.name not in in_use and node.name not in reserved.kept
         }
-        due = [math.inf]
+        due = [math.inf, reserved.due]
         for pool in pools:
             metrics.start_counting(pool.name)
             try:
@@ -66,7 +69,7 @@ class Scaler:
         idle = {
             n for n, since in self._idle_since.items() if since + settings.idle_node_timeout <= now
         }
-        idle |= {node.name for node in pool.nodes if node.leaving} - in_use
+        idle |= {node.name for node in pool.nodes if node.leaving and node.name in self._idle_since}
         if resize := resizing.withdraw(pool, in_use, now, settings.machine_timeout):
             await self._withdraw(pool, resize, settings.machine_timeout)
         elif wanted:

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Places, Ticket
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
+from gpu_spawner.queue.reservations import Booking, bookings
 from gpu_spawner.queue.work_models import WorkModels
 
 SERVER = "hub.jupyter.org/servername"
@@ -88,6 +89,7 @@ class Overview:
     holders: list[Holder]
     line: list[Waiter]
     line_as_of: float | None = None  # set when the line's dispatcher has gone quiet
+    reservations: list[Booking] = field(default_factory=list)
 
 
 class _Waiting(NamedTuple):
@@ -118,7 +120,7 @@ async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
         quotas = await backend.usage(namespace)
     except QueueError as error:
         quotas, problem = [], problem or str(error)
-    waiting = await _waiting(backend, state, tickets)
+    waiting, reserved = await _waiting(backend, state, tickets), bookings(queue)
 
     def assembled() -> Overview:
         found = () if unseen else offers(Allocations(state, time.time()))
@@ -131,6 +133,7 @@ async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
             holders=sorted(_holders(state, tickets), key=lambda h: (not h.queued, h.since or 0)),
             line=_line(state, waiting),
             line_as_of=as_of,
+            reservations=reserved,
         )
 
     return await queue.forecast.run(assembled)

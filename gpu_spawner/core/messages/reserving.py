@@ -98,7 +98,7 @@ def _fate(reservation: Reservation, found: Sequence[Occupant]) -> str:
         return "Work in its way is left running, since the reservation does not say to stop it."
     unqueued = not all(one.queued for one in found)
     exception = " Pods from outside the queue are left for you to stop." if unqueued else ""
-    return f"Work in its way is warned, and stopped when the window opens.{exception}"
+    return f"Work in its way is warned, and stopped just before the window opens.{exception}"
 
 
 def maintenance_due(reservation: Reservation, start: float) -> str:

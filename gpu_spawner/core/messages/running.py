@@ -16,6 +16,12 @@ RECLAIM_WARNING = (
     "Your server will be stopped, because work with a stronger claim to the quota needs its room. "
     "Save your work."
 )
+RESERVED_WARNING = (
+    "Your server will be stopped, because its GPUs are reserved for another team. Save your work."
+)
+MAINTENANCE_WARNING = (
+    "Your server will be stopped, because its machine is due for maintenance. Save your work."
+)
 
 NO_GPU_HELD = "Your server has no GPU to give back."
 GIVE_BACK_CONFIRM = (
@@ -27,6 +33,14 @@ ONLY_WITH_GPUS = "This kind of server cannot run without its GPU. Choose another
 
 def has_gpus(count: int) -> str:
     return f"Your server has {plural(count, 'GPU')}."
+
+
+def maintenance_due(when: str, stops: bool) -> str:
+    fate = "will be stopped" if stops else "may be cut off"
+    return (
+        f"Your server's machine is due for maintenance from {when}, so your server {fate}. "
+        f"Save your work."
+    )
 
 
 def started(gpus_given: str) -> str:

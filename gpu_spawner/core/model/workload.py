@@ -113,6 +113,7 @@ class Workload:
     was_evicted: bool = False
     reclaiming: bool = False  # others are leaving to make room for it
     evict_at: float | None = None
+    evict_for: str = ""  # the cause, while it is on notice
     key: str = field(init=False, repr=False, compare=False)  # namespace/name
 
     def __post_init__(self) -> None:

@@ -15,9 +15,6 @@ from gpu_spawner.core.scheduling.reservable import Limit, Reservable
 from gpu_spawner.core.scheduling.reservation_check import open_at
 from gpu_spawner.core.scheduling.state import ClusterState
 
-# Work is stopped as the window opens, which must be possible even with no grace period.
-_LEAST_GRACE = 5
-
 
 @dataclass(frozen=True, slots=True)
 class Occupant:
@@ -39,9 +36,8 @@ class Occupant:
 
 def window_to_clear(reservation: Reservation, now: float) -> Window | None:
     """The next one, or the open one for as long as it keeps others out."""
-    grace = math.inf if reservation.node else max(reservation.grace, _LEAST_GRACE)
-    windows = reservation.windows(now)
-    return next((w for w in windows if now < max(w.start, reservation.created) + grace), None)
+    grace = math.inf if reservation.node else reservation.grace
+    return next((one for one in reservation.windows(now) if now < one.start + grace), None)
 
 
 def occupants(state: ClusterState, at: float) -> list[Occupant]:

@@ -187,6 +187,7 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         was_evicted=status.evicted,
         reclaiming=status.reclaiming,
         evict_at=seconds(status.evictat) or None,
+        evict_for=status.reason if status.evictat else "",
     )
 
 

@@ -22,6 +22,7 @@ from gpu_spawner.hub.lifecycle import (
     gpus_given,
     idle,
     kept_turns,
+    maintenance,
     stop_warning,
 )
 from gpu_spawner.hub.lifecycle.account_records import (
@@ -118,6 +119,7 @@ def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queu
         account.warning, news = found
         account.state, account.message = ServerState.WARNED, account.warning.message
         account.news.append(news)
+    maintenance.add_to(account, spawner, queue.cluster, queued=bool(admitted))
     if idle.may_keep(spawner):
         account.actions.append(Action.on(spawner, "keep", running.KEEP))
     account.actions += extend.actions(spawner, ticket)

@@ -35,7 +35,7 @@ class GpuUse(Struct, frozen=True):
 
 
 class StopWarning(Struct, frozen=True):
-    cause: Literal["idle", "time-limit", "reclaim"]
+    cause: Literal["idle", "time-limit", "reclaim", "reserved", "maintenance"]
     at: float
     message: str
 
@@ -52,7 +52,7 @@ class News(Struct, frozen=True):
     """Something that is worth a notification."""
 
     id: str  # the same for as long as this is the same event, even across a hub restart
-    kind: Literal["started", "turn", "warning", "place", "time"]
+    kind: Literal["started", "turn", "warning", "place", "time", "maintenance"]
     message: str
 
 
@@ -87,6 +87,7 @@ class Account(Struct, kw_only=True):
     gpus: Gpus | None = None
     use: GpuUse | None = None  # None while it is unknown
     ends_at: float | None = None
+    maintenance_at: float | None = None  # of its machine, if it may still be running then
     warning: StopWarning | None = None
     place: Place | None = None
     news: list[News] = []

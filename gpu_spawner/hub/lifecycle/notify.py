@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # Enough ids to outlast any news that could still be in a server's account.
 _REMEMBERED = 16
 _TITLES = {
+    "maintenance": "Your server's machine is due for maintenance",
     "started": "Your server has started",
     "turn": "It is your turn for a GPU",
     "place": "Your place in line has changed",

@@ -1,4 +1,4 @@
-"""The warning that a server is about to be stopped: as idle, at its time limit, or by a reclaim."""
+"""The warning that a server is about to be stopped: as idle, at its time limit, or to make way."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from gpu_spawner.core.messages import running
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling import extension
+from gpu_spawner.core.scheduling.lifecycle import Cause
 from gpu_spawner.core.scheduling.time_limit import warning_before
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle import idle
@@ -39,7 +40,11 @@ def _warnings(
             spawner.gpu_idle_timeout, idle.is_measured(spawner), idle.may_keep(spawner)
         )
         yield StopWarning("idle", watch.stops_at, message), watch.warned_at
-    if at := admitted.evict_at:
+    if (at := admitted.evict_at) and admitted.evict_for == Cause.RESERVED:
+        yield StopWarning("reserved", at, running.RESERVED_WARNING), at
+    elif at and admitted.evict_for == Cause.MAINTENANCE:
+        yield StopWarning("maintenance", at, running.MAINTENANCE_WARNING), at
+    elif at:
         yield StopWarning("reclaim", at, running.RECLAIM_WARNING), at
     if admitted.time_limit and (at := ends_at(spawner, admitted)):
         limit = min(admitted.time_limit, settings.time_limit_for(team_of(admitted)) or at)

@@ -15,8 +15,9 @@ function describeUse({ busy, memory_used: used, memory_total: total }) {
 }
 
 // What is worth saying. The hub's own buttons already show whether a server runs.
-function sentences({ state, message, now, gpus, use, ends_at, warning, place }) {
-  const plain = state === "stopped" || (state === "running" && !gpus) || state === "starting";
+function sentences({ state, message, now, gpus, use, ends_at, maintenance_at, warning, place }) {
+  const uneventful = state === "running" && !gpus && !maintenance_at;
+  const plain = state === "stopped" || uneventful || state === "starting";
   return [
     ends_at &&
       warning?.cause !== "time-limit" &&

@@ -57,7 +57,7 @@ def is_ours(queue: Queue, work: Work) -> bool:
 
 
 def own_work(seen: Overview, queue: Queue, user: Any) -> Overview:
-    """With only this user's holders and waiters."""
+    """With only this user's holders and waiters, and no reservations, which name others' work."""
 
     def mine(works: list[W]) -> list[W]:
         # Another hub on this cluster may have a user of the same name.
@@ -66,7 +66,7 @@ def own_work(seen: Overview, queue: Queue, user: Any) -> Overview:
     # A place that was given up during an outage is deleted only once that is over.
     left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
     line = [work for work in mine(seen.line) if work.server not in left]
-    return replace(seen, holders=mine(seen.holders), line=line)
+    return replace(seen, holders=mine(seen.holders), line=line, reservations=[])
 
 
 def without_details(own: Overview, teams: list[str]) -> Overview:

@@ -1,0 +1,38 @@
+"""What notebook users are told of maintenance and of a reservation that stops them."""
+
+from click.testing import CliRunner
+from playwright.sync_api import expect
+
+from gpu_spawner.cli import main
+from tests.support.account import Tab
+from tests.support.browser import log_in
+from tests.support.waiting import eventually
+
+
+def test_users_are_told_and_then_warned(cluster, start_hub, page):
+    def reserve(words):
+        env = {"KUBECONFIG": str(cluster.kubeconfig)}
+        result = CliRunner().invoke(main, ["reserve", *words.split()], env=env)
+        assert result.exit_code == 0, result.output
+
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub()
+    hub.start("ada", {"gpu": 1})
+    hub.start("bob", {"gpu": 0})
+    ada, bob = Tab(hub, "ada"), Tab(hub, "bob")
+    log_in(page, hub, "bob")
+
+    reserve("fan --node gpu --from +3d")
+    expect(page.locator("#gpu-accounts")).to_contain_text("due for maintenance", timeout=30_000)
+    page.locator("#gpu-accounts").click()
+    for tab in (ada, bob):
+        assert "maintenance" in [news["kind"] for news in tab.account()["news"]]
+        assert tab.account()["warning"] is None
+    reserve("fan --cancel")
+    eventually(lambda: bob.account()["maintenance_at"] is None)
+
+    reserve("class --team course --gpus 1 --from now --for 1h --stop-running")
+    assert ada.reaches("warned")["warning"]["cause"] == "reserved"
+    ended = eventually(lambda: (found := ada.account())["state"] == "ended" and found, 400)
+    assert "reserved for another team" in ended["message"]
+    assert bob.account()["state"] == "running"
