@@ -1,11 +1,13 @@
 """The GPU page in Chromium: it follows the cluster, and an admin acts from it."""
 
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
+from tests.support.dispatcher import reaches
 from tests.support.manifests import model, pod, quota, settings, wrapper
 from tests.support.waiting import eventually
 
@@ -68,3 +70,94 @@ def test_the_page_follows_the_cluster_and_keeps_its_readers_place(cluster, start
     expect(admin.locator("#stale")).to_be_hidden()
     expect(ada.locator("#mine")).to_contain_text("Your server has had 1 GPU", timeout=SOON)
     expect(ada.get_by_role("listitem").filter(has_text="None are held.")).to_be_visible()
+
+
+def test_an_admin_reserves_and_moves_the_line_from_the_page(cluster, start_hub, browser, subtests):
+    cluster.add_node("small", gpus=4, labels=model("Tesla-T4"))
+    cluster.add_node("big", gpus=2, labels=model("A100", 40960))
+    cluster.create_all(*quota(6, {"default": 2, "vision": 4}))
+    limited = {"schedulingSpec": {"dispatchDuration": {"limit": 4 * 3600}}}
+
+    def submit(name, gpus, product, **spec):
+        work = pod(name, gpus, nodeSelector={"nvidia.com/gpu.product": product})
+        cluster.create(wrapper(name, work, team="default", **spec))
+
+    hub = start_hub()
+    submit("endless", 4, "Tesla-T4")
+    submit("timed", 2, "A100", **limited)
+    reaches(cluster, "timed", running=1)
+    for name in ("first", "paper"):
+        submit(name, 2, "A100", **limited)
+    admin, ada = open_as(browser, hub, "admin"), open_as(browser, hub, "ada")
+    admin.on("dialog", lambda dialog: dialog.accept())
+    answer = admin.locator("#answer")
+    opens = datetime.now(ZoneInfo(ZONE)).replace(second=0, microsecond=0) + timedelta(hours=16)
+
+    def press(name):
+        admin.get_by_role("button", name=name, exact=True).click()
+
+    def fill(title, **fields):
+        admin.get_by_text(title).click()
+        form = admin.get_by_role("form", name=title)
+        for label, value in (fields | {"From": f"{opens:%Y-%m-%dT%H:%M}"}).items():
+            form.get_by_label(label, exact=True).fill(value)
+        return form
+
+    with subtests.test("a refusal has the numbers, and loses nothing that was typed"):
+        form = fill("Reserve GPUs for a team", Name="ml-101", GPUs="5", For="3h")
+        form.get_by_label("Team").select_option("vision")
+        form.get_by_label("Model").select_option("Tesla T4")
+        form.get_by_label("Repeat every week").check()
+        press("Reserve")
+        expect(answer).to_contain_text(re.compile("It asks for 5 Tesla-T4 GPUs, but .* 4"))
+
+    with subtests.test("Check names the work in the way, and only Reserve reserves"):
+        form.get_by_label("GPUs", exact=True).fill("3")
+        press("Check")
+        expect(answer).to_contain_text("endless (4 GPUs, no time limit)")
+        assert not cluster.list("Reservation")
+        press("Reserve")
+        expect(admin.locator("#reservation-ml-101")).to_contain_text("endless", timeout=SOON)
+        (made,) = hub.api("GET", "/gpus/reservations").json()
+        assert (made["starts_at"], made["weekly"]) == (opens.timestamp(), True)
+
+    with subtests.test("maintenance, of which a user sees the figures and no names"):
+        fill("Plan maintenance of a node", Name="new-fans").get_by_label("Node").select_option(
+            "big"
+        )
+        press("Plan maintenance")
+        expect(admin.locator("#timeline .maintenance")).to_contain_text("2 on big", timeout=SOON)
+        expect(ada.locator("#timeline")).to_contain_text(
+            "2 GPUs away for maintenance", timeout=SOON
+        )
+        expect(ada.locator("#timeline")).to_contain_text("3 GPUs reserved from")
+        shown = ada.locator("#gpus").inner_html()
+        assert not re.findall(r"ml-101|new-fans|vision|\bbig\b|endless|<form", shown)
+
+    with subtests.test("the controls"):
+        press(f"Move to front: {cluster.namespace}/paper")
+        expect(admin.locator("#line tbody tr").first).to_contain_text("paper", timeout=SOON)
+        press(f"Hold: {cluster.namespace}/paper")
+        expect(admin.locator("#line .badge", has_text="on hold")).to_be_visible(timeout=SOON)
+        expect(admin.get_by_role("button", name="Resume")).to_be_focused()
+        press(f"Resume: {cluster.namespace}/paper")
+        expect(admin.locator("#line .badge", has_text="on hold")).to_be_hidden(timeout=SOON)
+        admin.get_by_label("Time to add or take away").fill("30m")
+        press(f"Extend: {cluster.namespace}/timed")
+        expect(answer).to_contain_text(re.compile("Extended .* by 30 minutes"))
+        press(f"Shorten: {cluster.namespace}/timed")
+        expect(answer).to_contain_text(re.compile("Shortened .* by 30 minutes"))
+
+    with subtests.test("the routes refuse a user, and a bad request"):
+        token = hub.api("POST", "/users/ada/tokens").json()["token"]
+        hers = {"Authorization": f"token {token}"}
+        for method, path in (("GET", ""), ("POST", ""), ("DELETE", "/ml-101")):
+            assert hub.api(method, f"/gpus/reservations{path}", headers=hers).status_code == 403
+        good = {"name": "x", "team": "vision", "gpus": 1, "from": "in 2h", "for": "1h"}
+        for bad in ({"name": 1}, {"name": "A b"}, {"gpus": "many"}, {"for": "100%s"}, {"typo": 1}):
+            assert hub.api("POST", "/gpus/reservations", json=good | bad).status_code == 400
+        assert hub.api("DELETE", "/gpus/reservations/nothing").status_code == 404
+
+    press("Cancel ml-101")
+    expect(admin.locator("#timeline .reserved")).to_have_count(0, timeout=SOON)
+    assert [one["metadata"]["name"] for one in cluster.list("Reservation")] == ["new-fans"]

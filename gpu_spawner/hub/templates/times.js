@@ -3,8 +3,10 @@
 const CLOCK = { hour: "numeric", minute: "2-digit" };
 const TODAY = new Intl.DateTimeFormat([], CLOCK);
 const DATED = new Intl.DateTimeFormat([], { weekday: "short", day: "numeric", month: "short", ...CLOCK });
+const HOUR = new Intl.DateTimeFormat([], { hour: "numeric" });
 const SCALES = {
-  day: { hours: 4, format: new Intl.DateTimeFormat([], { hour: "numeric" }) },
+  // "4 PM" is plainly a time, but "16" is not.
+  day: { hours: 4, format: TODAY.resolvedOptions().hour12 ? HOUR : TODAY },
   week: { hours: 24, format: new Intl.DateTimeFormat([], { weekday: "short" }) },
 };
 const ZONE = TODAY.resolvedOptions().timeZone;
@@ -17,6 +19,7 @@ function localise(page) {
     time.textContent = (then.toDateString() === now.toDateString() ? TODAY : DATED).format(then);
   }
   for (const name of page.querySelectorAll(".zone")) name.textContent = ZONE;
+  for (const field of page.querySelectorAll("[name=timeZone]")) field.defaultValue = ZONE;
   for (const block of page.querySelectorAll(".block")) {
     block.title = block.querySelector(".says").textContent.replace(/\s+/g, " ").trim();
   }

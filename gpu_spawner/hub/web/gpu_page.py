@@ -12,15 +12,19 @@ from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
 from gpu_spawner.core.messages import admins, phrases, users
-from gpu_spawner.core.model.reservation import WEEK
-from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
+from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.formats.appwrapper.status import HELD, SUBMITTER_AWAY
 from gpu_spawner.hub.clock import iso_minute, time_of_day
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.hub.upstream.polled import Polled
 from gpu_spawner.hub.web import timeline, viewer
+from gpu_spawner.hub.web.control_routes import may_control
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
+from gpu_spawner.queue import Queue, controls, reservations
+from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.overview import Overview, Work, overview
 
 T = TypeVar("T")
@@ -33,12 +37,14 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
     async def get(self) -> None:
         user, queue = self.current_user, await shared_queue()
         answering = await queue.cluster.client.pulse.answering()
-        seen = await overview(queue, user.spawner.namespace)
+        namespace = user.spawner.namespace
+        seen = await overview(queue, namespace)
         own, sees_all = viewer.own_work(seen, queue, user), viewer.sees_all(self)
         holders = [
             (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
         ]
-        rows = await timeline.shared_rows(queue, user.spawner.namespace, seen)
+        backend = await queue.selection.choose(namespace)
+        rows = await timeline.shared_rows(queue, namespace, seen)
         names_teams = not sees_all and any(row.reserved for row in rows)
         page = await self.render_template(
             "gpu-spawner/gpus.html",
@@ -62,6 +68,12 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             in_turns=_in_turns,
             everything=seen if sees_all else None,
             may_stop="delete:servers" in self.expanded_scopes,
+            may_control=may_control(self),
+            controls_for=partial(self._controls_for, queue),
+            on_hold=HELD,
+            bookings=reservations.bookings(queue) if isinstance(backend, Builtin) else None,
+            teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
+            default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, queue),
             idle_for=self._idle_for,
             away=SUBMITTER_AWAY,
@@ -73,6 +85,10 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             segment=partial(quote, safe=""),
         )
         self.finish(page)
+
+    def _controls_for(self, queue: Queue, work: Work) -> list[controls.Control]:
+        ticket = queue.find(work.name, work.namespace) if may_control(self) else None
+        return controls.offered(ticket) if ticket else []
 
     def _idle_for(self, work: Work) -> str:
         server = saved_servers(self.find_user(work.user)).get(work.server)

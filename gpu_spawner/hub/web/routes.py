@@ -2,7 +2,13 @@
 
 from jupyterhub.scopes import needs_scope
 
-from gpu_spawner.hub.web import account_routes, control_routes, line_routes, usage
+from gpu_spawner.hub.web import (
+    account_routes,
+    control_routes,
+    line_routes,
+    reservation_routes,
+    usage,
+)
 from gpu_spawner.hub.web.gpu_page import GpuPageHandler
 from gpu_spawner.hub.web.overview_route import OverviewHandler
 from gpu_spawner.hub.web.server_handler import ServerHandler
@@ -25,6 +31,8 @@ ROUTES = (
     (r"/api/gpus", OverviewHandler),
     (r"/api/gpus/usage", usage.UsageHandler),
     (control_routes.ROUTE, control_routes.ControlHandler),
+    (r"/api/gpus/reservations", reservation_routes.ReservationsHandler),
+    (r"/api/gpus/reservations/(?P<name>[^/]+)", reservation_routes.ReservationHandler),
     (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
     (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
     (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),

@@ -8,6 +8,7 @@ from tornado.web import HTTPError
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.options.teams import teams_of
 from gpu_spawner.hub.upstream.database import saved_servers
@@ -49,6 +50,15 @@ async def own_teams(user: Any) -> list[str]:
     spawner, queue = user.spawner, await shared_queue()
     backend = await queue.selection.choose(spawner.namespace)
     return await teams_of(spawner, backend.teams(spawner.namespace)) or [DEFAULT_TEAM]
+
+
+def namespace_of(handler: Any, queue: Queue) -> str:
+    """The namespace in which the caller's servers run, or for a service, the hub's."""
+    if handler.current_user.kind == "user":
+        namespace = handler.current_user.spawner.namespace
+    else:
+        namespace = trait_value(handler.config, handler.spawner_class, "namespace")
+    return str(namespace or queue.cluster.client.namespace)
 
 
 def is_ours(queue: Queue, work: Work) -> bool:
