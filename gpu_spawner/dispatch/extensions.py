@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import msgspec
 
-from gpu_spawner.core.messages.controls import NO_MORE_TIME
 from gpu_spawner.core.messages.extension import explain
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.extension import STEP, extended, extension
@@ -38,10 +37,6 @@ def _answer_in_turn(line: Line, asking: list[Wrapper]) -> dict[str, Wrapper]:
         if (terms := wrapper.status.terms) is None:
             continue
         key = wrapper.workload.key
-        if wrapper.shortened:
-            refusal = Answer(wrapper.open_request, 0, NO_MORE_TIME)
-            answers[key] = replace(wrapper, status=wrapper.status.but(extension=refusal))
-            continue
         found = extension(line, key, min(STEP, MAX_INT - terms.time_limit))
         terms = msgspec.structs.replace(terms, time_limit=terms.time_limit + found.added)
         answer = Answer(wrapper.open_request, found.added, explain(found))

@@ -15,7 +15,8 @@ import msgspec
 from gpu_spawner.core.messages import controls as words
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.core.model.workload import Phase, Workload
-from gpu_spawner.core.scheduling.extension import ends_at
+from gpu_spawner.core.scheduling.extension import ends_at, reservation_in_the_way
+from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.time_limit import allowed_change
 from gpu_spawner.formats.appwrapper.controls import Controls
 from gpu_spawner.formats.appwrapper.status import HELD, Status, moment
@@ -71,6 +72,7 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
         Control.EXTEND: partial(_extend, by),
     }
     await _insist_on_rights(client, meta.namespace)
+    breaks = await _breaks(ticket, by) if by > 0 else ""
     while True:
         found = await client.get(resource, meta.namespace, meta.name)
         if not found or found["metadata"]["uid"] != meta.uid:
@@ -86,7 +88,9 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
                 raise
         else:
             cluster.watch(WRAPPERS).assume(written)
-            return await _record(client, written, change, who)
+            return await _record(
+                client, written, change.reason, f"{change.done} {breaks}".strip(), who
+            )
 
 
 async def _insist_on_rights(client: Client, namespace: str) -> None:
@@ -100,14 +104,24 @@ async def _insist_on_rights(client: Client, namespace: str) -> None:
             raise ApiError(403, f"this needs the right to {verb} {what} in namespace {namespace}")
 
 
-async def _record(client: Client, wrapper: Json, change: _Change, who: str) -> str:
-    told = event.normal(wrapper, change.reason, f"{who} {change.done}", time.time())
+async def _breaks(ticket: Ticket, by: int) -> str:
+    """An admin may overrule a reservation, but is told so."""
+    backend, workload = ticket.backend, ticket.workload
+    run, state = backend.forecast.run, await backend.state(workload.namespace)
+    found = await run(
+        reservation_in_the_way, await run(Line, state, time.time(), ()), workload.key, by
+    )
+    return words.runs_into(found) if found else ""
+
+
+async def _record(client: Client, wrapper: Json, reason: str, done: str, who: str) -> str:
+    told = event.normal(wrapper, reason, f"{who} {done}", time.time())
     try:
         await client.create(event.EVENTS, told)
     except ApiError as error:
         # The change has been made. An error would have the admin make it again.
-        return f"{capitalised(change.done)} No Event records this: {error.message}"
-    return capitalised(change.done)
+        return f"{capitalised(done)} No Event records this: {error.message}"
+    return capitalised(done)
 
 
 def _unfit(workload: Workload, control: Control) -> str:

@@ -1,6 +1,7 @@
 """What admins and users are told of a promotion, a hold, or a change to a time limit."""
 
 from gpu_spawner.core.messages.phrases import duration
+from gpu_spawner.core.model.reservation import Reservation
 
 HELD = "An admin has put it on hold. It keeps its place, and others pass it until it is resumed."
 TO_RESUME = "An admin must resume it, with `gpu-spawner resume` or on the GPU page."
@@ -30,6 +31,13 @@ def your_time_changed(seconds: int) -> str:
         f"An admin has shortened your server's time by {duration(-seconds)}. "
         f"Save your work before it stops."
     )
+
+
+def runs_into(reservation: Reservation) -> str:
+    node, team = reservation.node, reservation.team
+    what = f"the maintenance of node {node}" if node else f"the window of team {team}"
+    then = "will be stopped when that begins" if reservation.stops else "will be in its way"
+    return f"It now runs into {what} (reservation {reservation.name}), and {then}."
 
 
 def time_changed(key: str, seconds: int, asked: int, left: float) -> str:

@@ -1,5 +1,6 @@
 """The answer to a request for more time, in a notebook user's words."""
 
+from gpu_spawner.core.messages.controls import NO_MORE_TIME
 from gpu_spawner.core.messages.phrases import duration
 from gpu_spawner.core.scheduling.extension import Bound, Extension
 
@@ -38,5 +39,7 @@ def explain(extension: Extension) -> str:
                 "No time was added, because your server already has as much left as your team's "
                 "limit allows. Try again nearer the end."
             )
+        case Bound.SHORTENED:
+            return NO_MORE_TIME
         case Bound.NO_END:
             return NO_END

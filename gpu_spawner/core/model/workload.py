@@ -110,6 +110,7 @@ class Workload:
     hold: int = 0  # seconds for which its turn is held, while a person decides whether to take it
     promoted: float = 0  # when an admin moved it to the front
     paused: bool = False  # an admin has put it on hold, which also makes it `absent`
+    shortened: bool = False  # an admin has cut its time limit, so its user may not extend it
     was_evicted: bool = False
     reclaiming: bool = False  # others are leaving to make room for it
     evict_at: float | None = None

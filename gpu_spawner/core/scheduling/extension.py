@@ -25,6 +25,7 @@ class Bound(StrEnum):
     LINE = "line"  # somebody who waits would start later
     TEAM_LIMIT = "team-limit"  # it would have more time left than its team's limit
     RESERVED = "reserved"  # it would run into a reservation, or its node's maintenance
+    SHORTENED = "shortened"  # an admin has cut its time
     NO_END = "no-end"  # it has no time limit that is running
 
 
@@ -40,6 +41,8 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
     if not holding or (end := ends_at(holding.workload)) is None:
         return Extension(0, Bound.NO_END)
     workload = holding.workload
+    if workload.shortened:
+        return Extension(0, Bound.SHORTENED)
     limit = line.state.snapshot.settings.time_limit_for(workload.labels.get(TEAM_LABEL, ""))
     most = min(asked, math.floor(line.now + limit - end)) if limit else asked
     if most <= 0:

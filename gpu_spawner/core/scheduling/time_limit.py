@@ -5,9 +5,9 @@ import math
 _WARNING = 10 * 60
 
 
-def warning_before(limit: float) -> float:
+def warning_before(limit: float, shortened: bool = False) -> float:
     """How long before the end of such a limit its user is warned."""
-    return min(_WARNING, limit / 2)
+    return _WARNING if shortened else min(_WARNING, limit / 2)
 
 
 def allowed_change(asked: int, limit: float, left: float) -> int:

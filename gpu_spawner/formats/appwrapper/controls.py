@@ -15,7 +15,7 @@ class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     promoted_for: dict[str, int] = {}  # its demand at that time
     held_since: datetime | None = None
     held_for: int = 0  # seconds, in the holds that are over
-    shortened: bool = False  # so its user may not extend it
+    shortened: bool = False
     last_at: datetime | None = None
     notice: str = ""  # the last control, in a notebook user's words
 
@@ -29,4 +29,4 @@ class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
             workload = replace(workload, promoted=seconds(self.promoted_at))
         if self.held_since and workload.phase is Phase.WAITING:
             workload = replace(workload, paused=True, absent=True, hold=0)
-        return workload
+        return replace(workload, shortened=self.shortened)

@@ -83,11 +83,6 @@ class Wrapper:
         return "" if answer and answer.request == request else request
 
     @property
-    def shortened(self) -> bool:
-        """Whether an admin has cut its time, which its user may then not add to."""
-        return bool(self.status.controls and self.status.controls.shortened)
-
-    @property
     def wanted(self) -> bool:
         """Whether somebody is known to be waiting for it."""
         return self.answered or not self.attended or bool(self.workload.hold)

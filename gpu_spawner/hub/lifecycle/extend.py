@@ -20,7 +20,7 @@ def actions(spawner: SpawnerBase, ticket: Ticket | None) -> list[Action]:
     """It is offered even while somebody waits. Only the dispatcher can tell if they would mind."""
     if not (ticket and isinstance(ticket.backend, Builtin) and ends_at(ticket.workload)):
         return []
-    hopeless = ticket.workload.evict_at or ticket.backend.wrapper(ticket).shortened
+    hopeless = ticket.workload.evict_at or ticket.workload.shortened
     return [] if hopeless else [Action.on(spawner, "extend", words.LABEL)]
 
 

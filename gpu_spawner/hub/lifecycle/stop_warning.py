@@ -48,5 +48,5 @@ def _warnings(
         yield StopWarning("reclaim", at, running.RECLAIM_WARNING), at
     if admitted.time_limit and (at := ends_at(spawner, admitted)):
         limit = min(admitted.time_limit, settings.time_limit_for(team_of(admitted)) or at)
-        if now >= at - warning_before(limit):
+        if now >= at - warning_before(limit, admitted.shortened):
             yield StopWarning("time-limit", at, running.LIMIT_WARNING), at
