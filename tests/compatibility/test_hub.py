@@ -48,11 +48,8 @@ def test_one_user_runs_and_another_waits(cluster, start_hub, subtests):
         assert missing_keys(preview, PREVIEW) == set()
         assert preview["outcome"] == "waits-for-capacity"
 
-    with subtests.test("the GPU page"), requests.Session() as browser:
-        browser.trust_env = False
-        browser.get(f"{hub.url}/hub/login")
-        form = {"username": "ada", "password": hub.password, "_xsrf": browser.cookies["_xsrf"]}
-        page = browser.post(f"{hub.url}/hub/login?next=/hub/gpus", data=form)
+    with subtests.test("the GPU page"):
+        page = hub.page_as("ada", "/hub/gpus")
         assert (page.status_code, page.url) == (200, f"{hub.url}/hub/gpus")
         assert "A100" in page.text
 

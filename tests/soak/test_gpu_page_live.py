@@ -93,6 +93,8 @@ def test_an_admin_reserves_and_moves_the_line_from_the_page(cluster, start_hub, 
     answer = admin.locator("#answer")
     opens = datetime.now(ZoneInfo(ZONE)).replace(second=0, microsecond=0) + timedelta(hours=16)
 
+    good = {"name": "x", "team": "vision", "gpus": 1, "from": "in 2h", "for": "1h"}
+
     def press(name):
         admin.get_by_role("button", name=name, exact=True).click()
 
@@ -153,10 +155,17 @@ def test_an_admin_reserves_and_moves_the_line_from_the_page(cluster, start_hub, 
         hers = {"Authorization": f"token {token}"}
         for method, path in (("GET", ""), ("POST", ""), ("DELETE", "/ml-101")):
             assert hub.api(method, f"/gpus/reservations{path}", headers=hers).status_code == 403
-        good = {"name": "x", "team": "vision", "gpus": 1, "from": "in 2h", "for": "1h"}
         for bad in ({"name": 1}, {"name": "A b"}, {"gpus": "many"}, {"for": "100%s"}, {"typo": 1}):
             assert hub.api("POST", "/gpus/reservations", json=good | bad).status_code == 400
         assert hub.api("DELETE", "/gpus/reservations/nothing").status_code == 404
+
+    with subtests.test("a script reserves, and need not mind the case of a model's name"):
+        assert (
+            hub.api("POST", "/gpus/reservations", json=good | {"model": "a100"}).status_code == 201
+        )
+        row = admin.locator("#timeline .model", has=admin.get_by_role("heading", name="A100"))
+        expect(row.locator(".reserved")).to_contain_text("1 for vision", timeout=SOON)
+        assert hub.api("DELETE", "/gpus/reservations/x").ok
 
     press("Cancel ml-101")
     expect(admin.locator("#timeline .reserved")).to_have_count(0, timeout=SOON)

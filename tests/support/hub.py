@@ -47,6 +47,14 @@ class HubDriver:
     def api(self, method: str, path: str, **options: object) -> requests.Response:
         return self.request(method, f"/hub/api{path}", **options)
 
+    def page_as(self, user: str, path: str) -> requests.Response:
+        """Log in through the form, with no browser, and land on `path`."""
+        with requests.Session() as session:
+            session.trust_env = False
+            session.get(f"{self.url}/hub/login")
+            form = {"username": user, "password": self.password, "_xsrf": session.cookies["_xsrf"]}
+            return session.post(f"{self.url}/hub/login", params={"next": path}, data=form)
+
     def create_user(self, user: str) -> None:
         """Create the user, unless they exist."""
         response = self.api("POST", _user_path(user))

@@ -23,7 +23,7 @@ from gpu_spawner.hub.upstream.polled import Polled
 from gpu_spawner.hub.web import timeline, viewer
 from gpu_spawner.hub.web.control_routes import may_control
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
-from gpu_spawner.queue import Queue, controls, reservations
+from gpu_spawner.queue import Queue, controls
 from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.overview import Overview, Work, overview
 
@@ -71,7 +71,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             may_control=may_control(self),
             controls_for=partial(self._controls_for, queue),
             on_hold=HELD,
-            bookings=reservations.bookings(queue) if isinstance(backend, Builtin) else None,
+            bookings=seen.reservations if isinstance(backend, Builtin) else None,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, queue),

@@ -4,11 +4,13 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from gpu_spawner.core.model.reservation import WEEK, Reservation, Window
+from gpu_spawner.core.scheduling.reservable import Reservable
+from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.overview import Overview
 
@@ -51,9 +53,18 @@ class Row:
 async def shared_rows(queue: Queue, namespace: str, seen: Overview) -> list[Row]:
     """Everybody is shown the same figures, so they are worked out once."""
     backend = await queue.selection.choose(namespace)
-    reservations = (await backend.state(namespace)).snapshot.reservations
-    work = partial(queue.forecast.run, rows, seen, reservations, time.time())
+    snapshot = (await backend.state(namespace)).snapshot
+    work = partial(queue.forecast.run, rows, seen, _by_model_id(snapshot), time.time())
     return await queue.forecast.shared(("timeline", backend, backend.scope(namespace)), work)
+
+
+def _by_model_id(snapshot: Snapshot) -> Iterator[Reservation]:
+    """A reservation may call its model by any of the names that it goes by."""
+    if snapshot.reservations:
+        reservable = Reservable(snapshot)
+        for one in snapshot.reservations:
+            stock = reservable.of(one.model) if one.model else []
+            yield replace(one, model=stock[0].model) if stock else one
 
 
 def rows(seen: Overview, reservations: Iterable[Reservation], now: float) -> list[Row]:
@@ -77,13 +88,10 @@ def rows(seen: Overview, reservations: Iterable[Reservation], now: float) -> lis
             waiting[model].append(Start(waiter.starts_by or math.inf, 1, waiter.gpus))
     for model, starts in waiting.items():
         row(model).starts = _merged([*row(model).starts, *starts])
-    ids = {model.model.lower(): model.model for model in seen.models}
     for one in reservations:
         for window in one.windows(now, now + WEEK):
             if not one.node:
-                row(ids.get(one.model.lower(), _ANY)).reserved.append(
-                    SetAside(window, one.gpus, one)
-                )
+                row(one.model).reserved.append(SetAside(window, one.gpus, one))
             for node in seen.nodes if one.node else ():
                 if node.name == one.node:
                     row(node.model).maintenance.append(SetAside(window, node.total, one))

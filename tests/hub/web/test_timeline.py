@@ -65,7 +65,7 @@ def test_a_long_line_is_merged_without_losing_a_request_or_promising_one_too_soo
 
 def test_a_weekly_reservation_shows_its_next_window_and_maintenance_the_gpus_of_its_node():
     found = timeline(
-        Reservation("class", NOW - 3 * WEEK + HOUR, HOUR, "vision", 2, "t4", weekly=True),
+        Reservation("class", NOW - 3 * WEEK + HOUR, HOUR, "vision", 2, "T4", weekly=True),
         Reservation("repair", NOW + HOUR, node="big"),
         Reservation("far-off", NOW + 2 * WEEK, HOUR, "vision", 2, "T4"),
     )

@@ -54,6 +54,11 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, states):
 
         hub.start("bob", ONE_GPU)
         told(hub, "bob", "is using 1 of its 1 GPU. You are 1st in line.")
+        page = hub.page_as("admin", "/hub/gpus").text
+        assert 'id="timeline"' in page
+        assert "Stop bob" in page
+        assert "Reserve GPUs" not in page
+        assert "Move to front" not in page
         player.preempt("jupyter-ann")
         hub.wait_until_ready("bob")
         eventually(lambda: hub.server("ann") is None)
