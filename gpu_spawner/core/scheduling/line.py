@@ -159,7 +159,7 @@ class Line:
         if (timeline := self.allocations.timeline) and timeline.owes(shape):
             return False
         # A borrower that started would use up the guarantee that a teammate's estimate rests on.
-        demotes = shape.teams in self.estimates.teams and self.order.would_borrow(shape)
+        demotes = self.estimates.needs_guarantee(shape) and self.order.would_borrow(shape)
         return bool(shape.demand and demotes) or self.estimates.would_break(shape)
 
     def starts_by(self, newcomer: Workload) -> float | None:

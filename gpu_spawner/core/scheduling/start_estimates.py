@@ -32,6 +32,7 @@ MOST_ESTIMATES = 100
 class _Estimate:
     at: float
     spare: dict[Supply, int]  # what is left of each at that time, once this work has started
+    postponed: bool  # by a reservation, which leaves a gap before it
 
 
 class StartEstimates:
@@ -39,7 +40,8 @@ class StartEstimates:
 
     def __init__(self, allocations: Allocations, now: float) -> None:
         self.starts_by: dict[str, float] = {}
-        self.teams: set[Teams] = set()  # of those that have an estimate
+        # From when each team's guarantee must be left to those of it that have an estimate.
+        self._guaranteed: dict[Teams, float] = {}
         self._allocations, self._state, self._now = allocations, allocations.state, now
         self._ahead: list[Claim] = []
         self._overtakers: set[Shape] = set()
@@ -64,6 +66,11 @@ class StartEstimates:
             self._breakers.add(shape)
         return shape in self._breakers
 
+    def needs_guarantee(self, shape: Shape) -> bool:
+        """Whether a teammate's estimate rests on the guarantee while such work would run."""
+        since = self._guaranteed.get(shape.teams)
+        return since is not None and _end(self._now, shape.time_limit) > since
+
     def admit(self, shape: Shape) -> None:
         for estimate in self._outlasted_by(shape):
             estimate.spare = {s: spare - s.cost(shape) for s, spare in estimate.spare.items()}
@@ -83,7 +90,8 @@ class StartEstimates:
         if estimate:
             self._made.append(estimate)
             self.starts_by[workload.key] = estimate.at
-            self.teams.add(shape.teams)
+            since = estimate.at if estimate.postponed else self._now
+            self._guaranteed[shape.teams] = min(since, self._guaranteed.get(shape.teams, since))
             for supply in estimate.spare:
                 self._latest[supply] = max(estimate.at, self._latest.get(supply, 0))
         self._note(shape, estimate.at if estimate else math.inf)
@@ -134,11 +142,13 @@ class StartEstimates:
         # It will not be let past work whose estimate it could break, so it starts no sooner.
         ahead = (at for supply, at in self._latest.items() if supply.cost(shape))
         at = max(*(supply.reaches(need) for supply, need in needs.items()), *ahead, 0)
+        unreserved = max(at, self._now)
         if timeline := self._allocations.timeline:
-            at, needs = postponed(timeline, shape, max(at, self._now), needs, ceilings)
+            at, needs = postponed(timeline, shape, unreserved, needs, ceilings)
         if not self._now < at < math.inf:
             return None
-        return _Estimate(at, {supply: supply.at(at) - need for supply, need in needs.items()})
+        spare = {supply: supply.at(at) - need for supply, need in needs.items()}
+        return _Estimate(at, spare, at > unreserved)
 
     def _could_hold_up(self, other: Shape, ours: Shape) -> bool:
         """Whether `other`, once ahead, could be waiting while there is room for `ours`.

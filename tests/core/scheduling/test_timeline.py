@@ -20,6 +20,7 @@ from gpu_spawner.core.scheduling.replay import Run, replay
 from gpu_spawner.core.scheduling.simulation import simulate
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.core.scheduling.windows import next_change
+from tests.support.pools import pool
 from tests.support.records import node, pod, pod_set, quota, snapshot, workload
 
 MINUTE, HOUR = 60, 3600
@@ -154,6 +155,22 @@ def test_a_borrower_leaves_the_teams_quota_free():
     tree = quota("root", gpus=6), quota("course", "root", gpus=4), quota("lab", "root", gpus=2)
     line = line_at(NOON, card("a", gpus=16), *tree, asks(2), asks(1), short := asks(4, 1))
     assert [one.time_limit for one in line.admitted] == [None, short.time_limit]
+
+
+def test_a_borrower_may_use_the_gap_while_its_teammate_waits_for_the_window():
+    tree = quota("root", gpus=4), quota("course", "root", gpus=3), quota("lab", "root", gpus=1)
+    line = line_at(NOON, card("a"), *tree, asks(1, 8, arrival=1), short := asks(1, 1, arrival=2))
+    assert line.admitted == [short]
+
+
+def test_a_pool_grows_for_work_that_the_present_gpus_cannot_be_spared_for():
+    def outcome(maximum):
+        line = line_at(
+            OPENS, card("a"), work := asks(), pools=[pool(maximum=maximum, gpus=4)], scale_up=True
+        )
+        return line.verdicts[work.key].outcome
+
+    assert (outcome(1), outcome(0)) == (Outcome.NEEDS_SCALE_UP, Outcome.WAITS_FOR_CAPACITY)
 
 
 def test_nothing_starts_on_a_node_that_it_would_be_on_during_maintenance():
