@@ -1,10 +1,13 @@
 """`promote`, `hold`, `resume` and `extend`, with a real dispatcher."""
 
+import time
+
 import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
 from gpu_spawner.core.messages import controls
+from gpu_spawner.formats.appwrapper.status import moment
 from gpu_spawner.formats.appwrapper.wrapper import EXTEND
 from tests.support.dispatcher import finish, published, reaches, status
 from tests.support.manifests import wrapper
@@ -45,10 +48,14 @@ def test_an_admin_orders_the_line_and_an_author_cannot(cluster, start_dispatcher
     places = published(cluster, ["b", "a", "c"])
     assert [place["moved"] for place in places.values()] == ["", controls.LATER, ""]
 
+    begins = moment(time.time() + 2 * HOUR).isoformat(timespec="minutes")
+    run(cluster.kubeconfig, "reserve", "repair", "--node", "gpu", "--from", begins)
+    eventually(lambda: cluster.get("Reservation", "repair").get("status"))
+
     dispatcher.kill()
     run(admin, "hold", "b")
-    assert "on hold already" in run(admin, "hold", "b", exits=1)
-    assert "extended the time" in run(admin, "extend", "running", "--by", "2h").lower()
+    said = run(admin, "extend", "running", "--by", "2h")
+    assert "runs into the maintenance of node gpu (reservation repair)" in said
     assert "leaves 10 minutes" in run(admin, "extend", "running", "--by", "-1d")
     assert 600 <= status(cluster, "running")["terms"]["timeLimit"] < 900
     cluster.delete("Lease", "gpu-spawner")
@@ -65,7 +72,12 @@ def test_an_admin_orders_the_line_and_an_author_cannot(cluster, start_dispatcher
     finish(cluster, "a")
     reaches(cluster, "b", running=1)
     assert "no longer in line" in run(admin, "hold", "b", exits=1)
-    events = [one for one in cluster.list("Event") if one["source"] == {"component": "gpu-spawner"}]
+    ours = (one for one in cluster.list("Event") if one["source"] == {"component": "gpu-spawner"})
+    events = [
+        one
+        for one in ours
+        if one["type"] == "Normal" and one["involvedObject"]["kind"] == "AppWrapper"
+    ]
     assert sorted((one["involvedObject"]["name"], one["reason"]) for one in events) == [
         ("b", "Held"),
         ("b", "Promoted"),

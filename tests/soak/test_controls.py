@@ -3,9 +3,12 @@
 import time
 
 from gpu_spawner.core.messages import controls
+from gpu_spawner.queue import connect
+from gpu_spawner.queue.controls import Control, apply
+from tests.deploy.helm import Release
 from tests.support.account import Tab, actions, request
 from tests.support.mail import mail_server
-from tests.support.manifests import settings
+from tests.support.manifests import settings, wrapper
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -85,3 +88,38 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
     said = [one["message"] for one in cluster.list("Event") if one["reason"] == "Promoted"]
     assert len(said) == 1
     assert said[0].startswith("JupyterHub ")
+
+
+def test_a_hold_keeps_the_place_of_somebody_who_works_meanwhile(cluster, start_hub):
+    def control(name):
+        assert hub.api("POST", f"/gpus/{name}/{cluster.namespace}/jupyter-bob").ok
+
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub()
+    eventually(lambda: "Dispatching" in hub.log())
+    hub.start("ada", {"gpu": 1})
+    hub.wait_until_ready("ada")
+    hub.start("bob", {"gpu": 1, "gpu_meanwhile": True})
+    tab = Tab(hub, "bob")
+    hub.stop("ada")
+    eventually(lambda: "switch" in actions(tab.account()))
+
+    control("hold")
+    hub.start("cyd", {"gpu": 1})
+    hub.wait_until_ready("cyd")
+    hub.stop("cyd")
+    assert controls.YOU_ARE_HELD in tab.account()["place"]["message"]
+    assert tab.post("switch").status_code == 409
+
+    control("resume")
+    eventually(lambda: "switch" in actions(tab.account()))
+
+
+async def test_the_chart_gives_a_hub_the_rights_for_controls(cluster, tmp_path):
+    kubeconfig = cluster.kubeconfig_for()
+    hub = f"system:serviceaccount:{cluster.namespace}:{kubeconfig.name}"
+    Release(cluster, tmp_path).install({"hubs": [{"namespace": cluster.namespace, "user": hub}]})
+    cluster.create(wrapper("work"))
+    async with connect(kubeconfig) as queue:
+        done = await apply(queue.find("work", cluster.namespace), Control.HOLD, "Grace")
+    assert done == f"Put {cluster.namespace}/work on hold. It keeps its place."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
+from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, controls
 from tests.support import kueue, mcad
 from tests.support.following import until
 from tests.support.real_cluster import RealCluster
@@ -116,6 +116,12 @@ async def test_preview_submit_follow_cancel_and_usage(site, back_end):
         waiting = queue.follow("second", namespace)
         progress = await until(waiting, State.WAITING, reason="waits-for-quota", position=1)
         assert "is using 0.2 of its 0.2 CPUs" in progress.notice
+
+        if back_end != "builtin":
+            ticket = queue.find("second", namespace)
+            assert controls.offered(ticket) == []
+            with pytest.raises(QueueError, match="only the built-in dispatcher can promote"):
+                await controls.apply(ticket, controls.Control.PROMOTE, "an admin")
 
         before = submitted()
         await queue.submit(first)
