@@ -13,6 +13,7 @@ from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.reservation_check import refusal
 from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.timeline.bookings import SHUTDOWN
 from gpu_spawner.dispatch.problems import announce
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.lease import DispatcherScope
@@ -26,14 +27,15 @@ log = logging.getLogger(__name__)
 _RETRY = 5
 # Work is warned this long before the window, as it is before a time limit.
 _WARNING = 10 * 60
-_SHUTDOWN = 30
 _NAMED = 50
+_REST = 20  # between reports, as a multiple of the time that the last one took
 
 
 class Reservations:
     def __init__(self, cluster: Cluster, scope: DispatcherScope) -> None:
         self._cluster, self._scope = cluster, scope
         self._told: set[tuple[str, str, str]] = set()
+        self._rest_until = 0.0
 
     async def check(self, again: bool) -> float:
         """Judge the new and the edited, and if `again` the refused. An accepted one stays so,
@@ -53,7 +55,9 @@ class Reservations:
 
     async def report(self, line: Line) -> float:
         """Keep each status up to date, and tell the work on a node that is due for maintenance."""
-        due, told = math.inf, set[tuple[str, str, str]]()
+        if time.time() < self._rest_until:
+            return self._rest_until
+        due, told, cost = math.inf, set[tuple[str, str, str]](), 0.0
         for one in list(self._cluster.records(RESERVATIONS)):
             record = one.reservation
             if not (record and one.checked and one.status.state == Standing.ACCEPTED):
@@ -62,7 +66,9 @@ class Reservations:
                 ended = Status(state=Standing.ENDED, message=reserving.ENDED)
                 due = min(due, await self._write(one, ended))
                 continue
+            began = time.monotonic()
             found = await asyncio.to_thread(in_the_way, record, line.state, line.now)
+            cost += time.monotonic() - began
             status = Status(
                 state=Standing.ACCEPTED,
                 message=reserving.summary(record, line.now, found),
@@ -71,7 +77,7 @@ class Reservations:
             due = min(due, window.end, await self._write(one, status))
             for work in found if record.node else ():
                 told.add(await self._tell(work, reserving.maintenance_due(record, window.start)))
-        self._told = told
+        self._told, self._rest_until = told, time.time() + _REST * cost if cost else 0
         return due
 
     async def _tell(self, work: Occupant, message: str) -> tuple[str, str, str]:
@@ -112,12 +118,12 @@ def stops(line: Line, notice: float) -> tuple[Mapping[str, Ending], float]:
     for record in line.state.snapshot.reservations:
         if not (record.stops and (window := window_to_clear(record, line.now))):
             continue
-        if (warn_at := window.start - _SHUTDOWN - max(notice, _WARNING)) > line.now:
+        if (warn_at := window.start - SHUTDOWN - max(notice, _WARNING)) > line.now:
             due = min(due, warn_at)
             continue
         due = min(due, window.end)
         for work in in_the_way(record, line.state, line.now):
-            key, ending = work.workload.key, _ending(record, window.start - _SHUTDOWN)
+            key, ending = work.workload.key, _ending(record, window.start - SHUTDOWN)
             if work.queued and (key not in found or ending.at < found[key].at):
                 found[key] = ending
     return found, due

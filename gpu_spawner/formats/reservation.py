@@ -176,9 +176,16 @@ def _field(name: str, parse: Callable[[str], T], value: Scalar) -> T:
         raise FieldError(name, error) from None
 
 
+def _salvage(document: Json, problem: str) -> ReservationObject:
+    """A later release's CRD may allow a field that we do not know. Refusing says so."""
+    found = RESERVATIONS.from_json({**document, "spec": {}})
+    return replace(found, fault=f"It cannot be read: {problem}")
+
+
 RESERVATIONS: Kind[ReservationObject] = Kind(
     Resource("gpu-spawner.internal/v1", "Reservation", "reservations"),
     _Reservation,
     _read,
+    _salvage,
     optional=True,
 )

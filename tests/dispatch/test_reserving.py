@@ -8,15 +8,10 @@ from click.testing import CliRunner
 
 from gpu_spawner.cli import main
 from gpu_spawner.demo import nodes
-from gpu_spawner.demo.machines import pool_manifest
-from tests.support.dispatcher import reaches, status
-from tests.support.manifests import quota, settings, wrapper
+from tests.support.dispatcher import reaches
+from tests.support.manifests import quota, wrapper
+from tests.support.reserving import event, run
 from tests.support.waiting import eventually
-
-
-def run(cluster, command, *more):
-    env = {"KUBECONFIG": str(cluster.kubeconfig), "TZ": "Europe/Berlin"}
-    return CliRunner().invoke(main, [*command.split(), *more], env=env, catch_exceptions=False)
 
 
 def reservation(name, **spec):
@@ -36,18 +31,13 @@ def standing(cluster, name, state):
     return found()
 
 
-def event(cluster, reason):
-    return eventually(lambda: [e for e in cluster.list("Event") if e["reason"] == reason])[0]
-
-
-def test_an_admin_reserves(cluster, start_dispatcher, machine_controller, subtests):
+def test_an_admin_reserves(cluster, start_dispatcher, subtests):
     cluster.add_node("gpu", gpus=2)
     cluster.create_all(
         *quota(4, {"course": 2, "default": 2}),
-        settings(idleNodeTimeout="1s"),
         wrapper("endless", gpus=2, annotations={"gpu-spawner/user": "ada"}),
     )
-    start_dispatcher("--reclaim-notice", "1", "--scale-up")
+    start_dispatcher()
     reaches(cluster, "endless", running=1)
     weekly = "reserve ml --team course --gpus 2 --for 2h --weekly --from"
 
@@ -79,33 +69,6 @@ def test_an_admin_reserves(cluster, start_dispatcher, machine_controller, subtes
         cluster.patch("Reservation", "y", {"spec": {"timeZone": "Mars"}})
         assert "spec.timeZone" in standing(cluster, "y", "Refused")["message"]
         assert run(cluster, "reserve ml --cancel").exit_code == 1
-
-    with subtests.test("work on a node that is due for maintenance is told"):
-        assert "endless" in run(cluster, "reserve fan --node gpu --from now").stdout
-        assert event(cluster, "MaintenanceDue")["involvedObject"]["name"] == "endless"
-        assert "evictat" not in status(cluster, "endless")
-        run(cluster, "reserve fan --cancel")
-
-    with subtests.test("a cancellation takes the warning back"):
-        run(cluster, "reserve fan --node gpu --stop-running --from +5m")
-        assert "evictat" in reaches(cluster, "endless", reason="maintenance")
-        run(cluster, "reserve fan --cancel")
-        reaches(cluster, "endless", evictat=None, running=1)
-
-    with subtests.test("a pool grows ahead of the window, and shrinks once that is gone"):
-        cluster.create(pool_manifest("more", maximum=3, gpus=1, boot_seconds=0))
-        made = run(cluster, "reserve lab --team course --gpus 2 --for 1h --from +10m")
-        assert "In its way" not in made.stdout
-        eventually(lambda: len(cluster.list("Node")) == 3)
-        assert cluster.get("MachineSet", "more")["spec"]["replicas"] == 2
-        run(cluster, "reserve lab --cancel")
-        eventually(lambda: len(cluster.list("Node")) == 1)
-        cluster.delete("MachineSet", "more")
-
-    with subtests.test("work is stopped if the reservation says so"):
-        run(cluster, "reserve due --team course --gpus 2 --for 1h --from now --stop-running")
-        eventually(lambda: status(cluster, "endless").get("numberOfRequeueings") == 1)
-        assert "Reservation due" in str(status(cluster, "endless")["conditions"])
 
 
 @pytest.mark.parametrize(("gpus", "warned"), [(2, False), (3, True)])

@@ -1,9 +1,10 @@
 """What notebook users are told of maintenance and of a reservation that stops them."""
 
-from click.testing import CliRunner
+import subprocess
+import sys
+
 from playwright.sync_api import expect
 
-from gpu_spawner.cli import main
 from tests.support.account import Tab
 from tests.support.browser import log_in
 from tests.support.waiting import eventually
@@ -12,8 +13,8 @@ from tests.support.waiting import eventually
 def test_users_are_told_and_then_warned(cluster, start_hub, page):
     def reserve(words):
         env = {"KUBECONFIG": str(cluster.kubeconfig)}
-        result = CliRunner().invoke(main, ["reserve", *words.split()], env=env)
-        assert result.exit_code == 0, result.output
+        command = [sys.executable, "-m", "gpu_spawner.cli", "reserve", *words.split()]
+        subprocess.run(command, env=env, check=True)
 
     cluster.add_node("gpu", gpus=1)
     hub = start_hub()

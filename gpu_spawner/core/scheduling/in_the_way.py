@@ -96,7 +96,9 @@ class _Use:
         bearable = max(0, self.lacking() - unclaimed)
         taken = []
         for one, team, count in self._users:
-            if self.lacking() > bearable and self._used[team] > self._reserved[team]:
+            if self.lacking() <= bearable:
+                break
+            if self._used[team] > self._reserved[team]:
                 self._used[team] -= count
                 taken.append((one, team, count))
         # A large one that was taken late may have made smaller ones needless.

@@ -45,6 +45,7 @@ class Reservable:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+        self._by_model: dict[str, list[Stock]] = {}
         self.stock = [
             one for node in snapshot.nodes for one in self.on(node.in_service(), node.name)
         ]
@@ -57,7 +58,9 @@ class Reservable:
             yield Stock(name, resource, count, model_on(node.labels, resource).id, names)
 
     def of(self, model: str) -> list[Stock]:
-        return [one for one in self.stock if one.suits(model)]
+        if model not in self._by_model:
+            self._by_model[model] = [one for one in self.stock if one.suits(model)]
+        return self._by_model[model]
 
     def leaves(self, team: str) -> Teams:
         """Where the team's work is charged."""
@@ -84,7 +87,8 @@ class Reservable:
 
     def is_below(self, teams: Teams, node: QuotaNode) -> bool:
         tree = self._snapshot.forest.trees[node.tree]
-        return any(node in tree.path(leaf) for name, leaf in teams if name == node.tree)
+        above = (one for name, leaf in teams if name == node.tree for one in tree.path(leaf))
+        return any(one is node for one in above)
 
     def _quotas(
         self, reservation: Reservation, below: Sequence[Reservation], tree: Tree, node: QuotaNode

@@ -1,0 +1,32 @@
+"""Where reservations cannot be had, the command says why, and the queue goes on without them."""
+
+from click.testing import CliRunner
+
+from gpu_spawner.cli import main
+from tests.support import kueue
+
+RESERVE = ["reserve", "ml", "--team", "a", "--gpus", "1", "--from", "now", "--for", "1h"]
+
+
+def run(kubeconfig, *args):
+    return CliRunner().invoke(main, args, env={"KUBECONFIG": str(kubeconfig)})
+
+
+def test_under_kueue_one_is_refused_and_doctor_names_one_that_exists(cluster):
+    cluster.add_node("gpu", gpus=1)
+    assert "No dispatcher has checked it" in run(cluster.kubeconfig, *RESERVE).stdout
+    cluster.create(kueue.local_queue("default", "any"))
+
+    refused = run(cluster.kubeconfig, *RESERVE)
+
+    assert (refused.exit_code, "need the built-in queue" in refused.stderr) == (1, True)
+    assert "Reservation ml is ignored under Kueue" in run(cluster.kubeconfig, "doctor").stdout
+
+
+def test_a_site_that_may_not_read_them_goes_on_as_before(cluster):
+    groups = ["", "mcad.ibm.com", "ibm.com", "coordination.k8s.io"]
+    rule = {"apiGroups": groups, "resources": ["*"], "verbs": ["list", "watch", "create"]}
+    kubeconfig = cluster.kubeconfig_for([], [rule])
+
+    assert "Back end: builtin" in run(kubeconfig, "status").stdout
+    assert "permission to read reservations" in run(kubeconfig, *RESERVE).stderr.lower()

@@ -1,0 +1,15 @@
+"""Running `gpu-spawner` as an admin in Berlin would, and reading the Events that follow."""
+
+from click.testing import CliRunner
+
+from gpu_spawner.cli import main
+from tests.support.waiting import eventually
+
+
+def run(cluster, command, *more):
+    env = {"KUBECONFIG": str(cluster.kubeconfig), "TZ": "Europe/Berlin"}
+    return CliRunner().invoke(main, [*command.split(), *more], env=env, catch_exceptions=False)
+
+
+def event(cluster, reason):
+    return eventually(lambda: [e for e in cluster.list("Event") if e["reason"] == reason])[0]
