@@ -16,8 +16,9 @@ def warnings(snapshot: Snapshot, backend: Backend, hubs: list[HubReport]) -> Ite
             )
     elif snapshot.settings.fair_share_half_life and not snapshot.settings.trusted_user_namespaces:
         yield (
-            "Nothing checks a wrapper's user, so fair share treats each namespace as one user, and "
-            "tells a hub's users apart only from each other. Set `fairShareHalfLife` through the "
+            "Nothing checks a wrapper's user, so authors who share a namespace can pass each "
+            "other, and fair share treats them as one user against everybody else. "
+            "Set `fairShareHalfLife` through the "
             "chart, which has users checked, or list the namespaces whose authors you trust in "
             "`trustedUserNamespaces`."
         )

@@ -22,8 +22,7 @@ def test_recent_use_orders_the_line_and_outlasts_the_dispatcher(cluster, start_d
 
     cluster.add_node("gpu", gpus=1)
     began = time.time()
-    fair = settings(fairShareHalfLife="1d", trustedUserNamespaces=cluster.namespace)
-    cluster.create_all(fair, of("ann", "first"))
+    cluster.create_all(settings(fairShareHalfLife="1d"), of("ann", "first"))
     dispatcher = start_dispatcher()
     reaches(cluster, "first", running=1, user="ann")
     cluster.create(of("ann", "second"))
@@ -42,6 +41,7 @@ def test_recent_use_orders_the_line_and_outlasts_the_dispatcher(cluster, start_d
     start_dispatcher()
 
     reaches(cluster, "late", running=1)
-    eventually(lambda: "bob" in sums())
-    assert "gpus" not in sums()["ann"]
-    assert 0 < sums()["ann"]["gpuSeconds"] < time.time() - began
+    ann, bob = (f"{cluster.namespace}/{name}" for name in ("ann", "bob"))
+    eventually(lambda: bob in sums())
+    assert "gpus" not in sums()[ann]
+    assert 0 < sums()[ann]["gpuSeconds"] < time.time() - began

@@ -13,6 +13,11 @@ class Consumer(NamedTuple):
     namespace: str
     user: str = ""  # empty for work that names nobody
 
+    @property
+    def is_vouched_for(self) -> bool:
+        """A name that nothing vouches for is kept under its namespace's, as in `batch/ann`."""
+        return bool(self.user) and not self.user.startswith(f"{self.namespace}/")
+
 
 class Use(NamedTuple):
     gpu_seconds: float = 0

@@ -49,9 +49,8 @@ class FairShare:
         queues: defaultdict[tuple[Teams, str, str], deque[Waiter]] = defaultdict(deque)
         for waiter in waiters:
             workload, shape = waiter
-            queues[shape.teams, workload.namespace, user_of(workload, self._settings)].append(
-                waiter
-            )
+            user = user_of(workload, self._settings)
+            queues[shape.teams, workload.namespace, user].append(waiter)
         yield from self._overdue(queues.values())
         root = self._tree([queue for queue in queues.values() if queue])
         youngest: dict[Teams | None, _Key] = {}  # so far: in each team, and in all
@@ -100,7 +99,7 @@ class FairShare:
             parties = teams.setdefault(queue[0].shape.teams, {})
             sides = parties.setdefault(sums.party(consumer), {})
             leaf = _Queue(partial(sums.of_consumer, consumer), queue)
-            sides.setdefault(bool(consumer.user), []).append(leaf)
+            sides.setdefault(consumer.is_vouched_for, []).append(leaf)
         groups = [
             _Group(
                 partial(sums.of_team, next(iter(parties)).team, self._guarantee(team)),
@@ -112,7 +111,7 @@ class FairShare:
 
     def _party(self, party: Consumer, sides: dict[bool, list["_Queue"]]) -> "_Group":
         sums = self._sums
-        members = [_Group(partial(sums.of_side, party, named), own) for named, own in sides.items()]
+        members = [_Group(partial(sums.of_side, party, hubs), own) for hubs, own in sides.items()]
         return _Group(partial(sums.of_party, party), members)
 
     def _consumer(self, queue: deque[Waiter]) -> Consumer:
@@ -126,8 +125,8 @@ class FairShare:
 
 class _Sums:
     """Within a team it is *parties* that take turns: a user, where names are trusted, and
-    otherwise a whole namespace. Such a namespace has two *sides*: a hub's servers, which have
-    names, and the rest. So a name with a copied label counts only against a hub's servers."""
+    otherwise a whole namespace. Such a namespace has two *sides*: a hub's servers, and the
+    rest. An unchecked name orders its own side, and gains nothing against anybody else."""
 
     def __init__(self, trusts: Callable[[str], bool]) -> None:
         self._trusts = trusts
@@ -148,7 +147,7 @@ class _Sums:
         if self._trusts(namespace):
             self._users[team, user] += gpu_seconds
         else:
-            self._sides[team, namespace, bool(user)] += gpu_seconds
+            self._sides[team, namespace, consumer.is_vouched_for] += gpu_seconds
 
     def of_team(self, team: str, guarantee: float) -> float:
         return self._teams[team] / guarantee
@@ -161,8 +160,8 @@ class _Sums:
             return self._namespaces[team, namespace]
         return self._users[team, user] + self._consumers[Consumer(team, namespace)]
 
-    def of_side(self, party: Consumer, named: bool) -> float:
-        return self._sides[party.team, party.namespace, named]
+    def of_side(self, party: Consumer, hubs: bool) -> float:
+        return self._sides[party.team, party.namespace, hubs]
 
     def of_consumer(self, consumer: Consumer) -> float:
         return self._consumers[consumer]

@@ -17,9 +17,11 @@ _ROUNDING = 1e-6  # a status keeps microseconds
 
 
 def user_of(workload: Workload, settings: Settings) -> str:
-    """Any author can write any name, so it needs a hub's label or a trusted namespace."""
-    counts = HUB_LABEL in workload.labels or settings.trusts_users_in(workload.namespace)
-    return workload.user[:_LONGEST_NAME] if counts else ""
+    """Any author can write any name, so alone it means something only within its namespace."""
+    name, namespace = workload.user[:_LONGEST_NAME], workload.namespace
+    if not name or HUB_LABEL in workload.labels or settings.trusts_users_in(namespace):
+        return name
+    return f"{namespace}/{name}"
 
 
 def consumer_of(workload: Workload, teams: Teams, settings: Settings) -> Consumer:

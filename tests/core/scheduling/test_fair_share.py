@@ -81,7 +81,8 @@ def order(cluster):
         pytest.param("open_new bob", {"open_old": 5, "bob": 1}, "10", id="nor lose old use"),
         pytest.param("open_bob bob", {"open_x": 5}, "10", id="nor does another's name"),
         pytest.param("bob ann", {"open_bob": 5}, "01", id="whose owner does not pay"),
-        pytest.param("open_a open_a open_b", {"open_a": 5}, "012", id="nor among neighbours"),
+        pytest.param("open_a open_a open_b", {"open_a": 5}, "201", id="names order neighbours"),
+        pytest.param("open_new server_a", {"open_x": 5, "server_a": 1}, "10", id="but not servers"),
         pytest.param("server_a server_b", {"server_a": 5}, "10", id="a hub's users differ"),
         pytest.param("open_a open_b server_c", {"open_x": 5}, "201", id="and pass a flood"),
         pytest.param(
