@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 
 from gpu_spawner.core.fit.cards import cards_on
+from gpu_spawner.core.fit.fence import all_but
 from gpu_spawner.core.fit.placement import Worth, worth_of
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.constraints import Placement, Selector
 from gpu_spawner.core.model.settings import Settings
 
 # Waiting work comes in few shapes, but anybody who submits work can make up more.
@@ -26,6 +27,7 @@ class Nodes(dict[str, Node]):
         self.worth = lru_cache(SHAPES_REMEMBERED)(self._worth)
         self._answers = lru_cache(SHAPES_REMEMBERED)(_no_answers)
         self.suited = lru_cache(SHAPES_REMEMBERED)(self._suited)
+        self.all_but = lru_cache(SHAPES_REMEMBERED)(self._all_but)
         self.cards = lru_cache(1)(partial(cards_on, self.values(), settings))
 
     def accepting(self, placement: Placement, names: Iterable[str]) -> Iterator[str]:
@@ -40,6 +42,9 @@ class Nodes(dict[str, Node]):
     def packs(self, resource: str) -> bool:
         """Whether we choose the node for pods that ask for this."""
         return self.settings.steers and self.settings.is_gpu(resource)
+
+    def _all_but(self, names: frozenset[str]) -> Selector | None:
+        return all_but(self[name] for name in names)
 
     def _worth(self, resource: str) -> dict[str, Worth]:
         return {name: worth_of(node, resource, self.settings) for name, node in self.items()}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_spawner.core.fit.fence import Fence, all_but
+from gpu_spawner.core.fit.fence import Fence
 from gpu_spawner.core.fit.room import Room, Spot
 from gpu_spawner.core.model.verdict import Reserved
 from gpu_spawner.core.scheduling.shape import Shape
@@ -87,7 +87,7 @@ class Passage:
         if not all(pods.pinnable for pods in shape.pod_sets):
             return None
         nodes = state.room.nodes
-        fence = Fence(*(all_but(map(nodes.__getitem__, one)) for one in (self._down, reserved)))
+        fence = Fence(nodes.all_but(frozenset(self._down)), nodes.all_but(frozenset(reserved)))
         return replace(
             shape, pod_sets=fence.around(shape.pod_sets, state.snapshot.settings), fence=fence
         )
