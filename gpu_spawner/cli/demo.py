@@ -22,6 +22,7 @@ The demo is ready.
   User        any name (admin is the hub's admin)
   Password    {password}
   Prometheus  {prometheus}
+  Hub's log   {log}
 
 Four things to try:
 
@@ -62,7 +63,17 @@ Press Ctrl-C to stop."""
     metavar="SECONDS",
     help="Warn and then stop a server whose GPU is idle this long while somebody waits.",
 )
-def demo(directory: Path, port: int, no_browser: bool, idle_timeout: int) -> None:
+@click.option(
+    "--config",
+    "config_files",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="FILE.py",
+    help="JupyterHub config to load after the demo's own. May be repeated.",
+)
+def demo(
+    directory: Path, port: int, no_browser: bool, idle_timeout: int, config_files: tuple[Path, ...]
+) -> None:
     """Run a hub on a local Kubernetes with made-up GPUs. Needs no Docker, root or cluster."""
     try:
         with contextlib.suppress(KeyboardInterrupt):
@@ -71,7 +82,7 @@ def demo(directory: Path, port: int, no_browser: bool, idle_timeout: int) -> Non
             require_linux()
             require_extra()
             _show_progress()
-            _serve(directory, port, idle_timeout, open_browser=not no_browser)
+            _serve(directory, port, idle_timeout, config_files, open_browser=not no_browser)
     except DemoError as error:
         click.echo(f"Error: {error}", err=True)
         # All is cleaned up. Just after a failed download, rattler's threads may still be calling
@@ -79,11 +90,18 @@ def demo(directory: Path, port: int, no_browser: bool, idle_timeout: int) -> Non
         os._exit(2 if isinstance(error, BadInputError) else 1)
 
 
-def _serve(directory: Path, port: int, idle_timeout: int, *, open_browser: bool) -> None:
+def _serve(
+    directory: Path,
+    port: int,
+    idle_timeout: int,
+    config_files: tuple[Path, ...],
+    *,
+    open_browser: bool,
+) -> None:
     # Imported late: the other commands must work without the demo extra.
     from gpu_spawner.demo import deployment
 
-    with deployment.run(directory, port, idle_timeout) as running:
+    with deployment.run(directory, port, idle_timeout, config_files) as running:
         hub, plane = running.hub, running.plane
         kubectl = shlex.join([str(plane.kubectl), "--kubeconfig", str(plane.kubeconfig)])
         models = shlex.quote(str(running.models))
@@ -92,6 +110,7 @@ def _serve(directory: Path, port: int, idle_timeout: int, *, open_browser: bool)
                 url=hub.url,
                 password=hub.password,
                 prometheus=running.prometheus.url,
+                log=hub.log,
                 kubectl=kubectl,
                 models=models,
             )

@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import devices, exporter, machines, nodes, ports, serving
+from gpu_spawner.demo import devices, exporter, extra_config, machines, nodes, ports, serving
 from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.kubelet import Kubelet
@@ -73,9 +73,12 @@ class Deployment:
 
 
 @contextmanager
-def run(directory: Path, port: int, idle_timeout: int = 0) -> Iterator[Deployment]:
+def run(
+    directory: Path, port: int, idle_timeout: int = 0, config_files: Sequence[Path] = ()
+) -> Iterator[Deployment]:
     """Start everything, and stop it in the opposite order however the block ends."""
     ports.require_free(port)
+    extra = extra_config.loading(config_files)
     workspace = Workspace(directory)
     with ExitStack() as stack:
         stack.enter_context(workspace.claim())
@@ -105,7 +108,7 @@ def run(directory: Path, port: int, idle_timeout: int = 0) -> Iterator[Deploymen
         job = stack.enter_context(exporter.serving(exporter.Exporter(plane.api, workspace.homes)))
         prometheus = stack.enter_context(Prometheus(workspace.state / "prometheus", [job]))
         config = _HUB_CONFIG.format(prometheus_url=prometheus.url, idle_timeout=idle_timeout)
-        hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=config)
+        hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=config + extra)
         stack.enter_context(hub)
         stack.callback(hub.stop)
         webhook.register(plane.api, NAMESPACE, PRODUCT_USER)

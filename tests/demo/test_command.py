@@ -1,5 +1,6 @@
 """`gpu-spawner demo`, run as a user runs it."""
 
+import base64
 import ipaddress
 import json
 import os
@@ -20,9 +21,10 @@ from tests.support.processes import working_in
 from tests.support.waiting import eventually
 
 
-def command(directory, port, before="pass"):
+def command(directory, port, before="pass", args=()):
     program = f"{before}; from gpu_spawner.cli.demo import demo; demo()"
-    return [sys.executable, "-c", program, f"--dir={directory}", f"--port={port}", "--no-browser"]
+    options = [f"--dir={directory}", f"--port={port}", "--no-browser", *args]
+    return [sys.executable, "-c", program, *options]
 
 
 @pytest.fixture
@@ -35,9 +37,13 @@ def fail(tmp_path):
         "NO_PROXY": LOOPBACK,
     }
 
-    def run(directory=tmp_path / "demo", port=spare_port, before="pass"):
+    def run(directory=tmp_path / "demo", port=spare_port, before="pass", args=()):
         result = subprocess.run(
-            command(directory, port, before), env=env, capture_output=True, text=True, timeout=60
+            command(directory, port, before, args),
+            env=env,
+            capture_output=True,
+            text=True,
+            timeout=60,
         )
         [message] = result.stderr.splitlines()
         return result.returncode, message
@@ -62,6 +68,21 @@ def test_a_file_is_not_a_directory(fail, tmp_path):
 
     assert status == 2
     assert "--dir" in message
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [(None, "No such file"), ("hub:\n  - config: {", "is not Python")]
+)
+def test_bad_config_is_found_before_anything_starts(fail, tmp_path, content, said):
+    if content:
+        (tmp_path / "site.py").write_text(content)
+
+    status, message = fail(args=[f"--config={tmp_path / 'site.py'}"])
+
+    assert status == 2
+    assert "site.py" in message
+    assert said in message
+    assert not (tmp_path / "demo").exists()
 
 
 def test_a_failed_download_is_one_line_and_is_not_cached(fail, tmp_path):
@@ -89,7 +110,12 @@ def test_a_missing_extra_is_one_line(fail):
 def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_path):
     [port] = free_ports(1)
     announcement = tmp_path / "demo.json"
-    with subprocess.Popen(command(tmp_path, port), stdout=subprocess.PIPE, text=True) as demo:
+    (tmp_path / "first.py").write_bytes(b"\xef\xbb\xbfc.Spawner.environment = {'A': '1'}\r\n")
+    (tmp_path / "second.py").write_text("c.Spawner.environment['A'] += '2'")
+    args = [f"--config={tmp_path / name}" for name in ("first.py", "second.py")]
+    with subprocess.Popen(
+        command(tmp_path, port, args=args), stdout=subprocess.PIPE, text=True
+    ) as demo:
         try:
             eventually(lambda: announcement.exists() or demo.poll() is not None, timeout=600)
             connection = json.loads(announcement.read_text())
@@ -97,6 +123,8 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
                 nodes = api.get("/api/v1/nodes")["items"]
                 [pool] = api.get(machines.path("machinesets"))["items"]
             start_server(connection)
+            with Api(connection["kubeconfig"]) as api:
+                [secret] = api.get("/api/v1/namespaces/default/secrets")["items"]
             (tmp_path / "demo-homes/default/jupyter-admin/gpu-busy").touch()
             eventually(lambda: gpu_use(connection).get("busy") == 0.9)
             models = deploy_models(connection, tmp_path)
@@ -107,6 +135,7 @@ def test_the_demo_serves_a_notebook_on_loopback_and_sigint_leaves_nothing(tmp_pa
 
     gpus = sorted(node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in nodes)
     assert gpus == ["0", "0", "2", "4"]
+    assert b"12" in map(base64.b64decode, secret["data"].values())
     assert pool["spec"]["replicas"] == 0
     assert "fits created" in models.stdout
     assert "ClusterServingRuntime triton allows at most 2" in models.stderr
