@@ -8,25 +8,18 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Self
 
-from gpu_spawner.core.model.verdict import (
-    Fault,
-    Outcome,
-    OutOfService,
-    Reserved,
-    RoomShortfall,
-    Verdict,
-)
+from gpu_spawner.core.model.verdict import Fault, Outcome, RoomShortfall, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.allocations import Allocations
 from gpu_spawner.core.scheduling.fair_share import FairShare, Passed
 from gpu_spawner.core.scheduling.judge import (
     best_way,
-    judge_room,
     quota_allows,
     verdicts_by_way,
     way_to_run,
     way_without_room,
 )
+from gpu_spawner.core.scheduling.keeping_turn import keep_for, to_recall
 from gpu_spawner.core.scheduling.order import Order
 from gpu_spawner.core.scheduling.position import Positions
 from gpu_spawner.core.scheduling.preemption import Preemption
@@ -35,11 +28,7 @@ from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.start_estimates import StartEstimates
 from gpu_spawner.core.scheduling.state import ClusterState, Waiter
 from gpu_spawner.core.scheduling.unmanaged_pods import UnmanagedPods
-from gpu_spawner.core.scheduling.windows import (
-    around_windows,
-    even_when_empty,
-    may_stay_at_scheduler,
-)
+from gpu_spawner.core.scheduling.windows import around_windows, may_stay_at_scheduler
 
 
 class Line:
@@ -185,11 +174,8 @@ class Line:
         way, verdict = self._best_way(workload)
         self.ways[workload.key], self.verdicts[workload.key] = way, verdict
         outcome = verdict.outcome
-        if outcome.refused:
-            return
-        if workload.paused:
-            # Only an admin can bring it back, so the estimates of those behind do not allow for it.
-            self.held_up.append(workload)
+        # Only an admin can bring back what is on hold, so it has no number and is in no estimate.
+        if outcome.refused or workload.paused:
             return
         predictable = self._is_predictable(shape, bool(workload.promoted))
         guaranteed = not self.order.would_borrow(shape)
@@ -209,9 +195,9 @@ class Line:
             return
         self.held_up.append(workload)
         if ready and outcome is Outcome.WAITS_FOR_CAPACITY:
-            self._recall_those_behind(workload, way, guaranteed)
+            self.recalled.update(to_recall(self.allocations, workload, way, guaranteed))
         if blocked and not self._preempt_for(workload, shape) and self._has_waited_long(workload):
-            self._keep_for(workload, way, verdict)
+            keep_for(self.allocations, workload, way, verdict)
 
     def _admit(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
         self.allocations.admit(workload, shape)
@@ -224,21 +210,6 @@ class Line:
         self._grants += 1
         if workload.admitted_at:
             self._preemption.start_again()
-
-    def _recall_those_behind(self, workload: Workload, shape: Shape, guaranteed: bool) -> None:
-        """At a ceiling, it is the first in line that should be at the scheduler."""
-        ceilings, state = self.allocations.ceilings, self.state
-        for other in (
-            ceilings.at_scheduler(shape.pod_sets) if ceilings.reached(shape.pod_sets) else ()
-        ):
-            theirs, without = state.shape_of(other), state.ledger.copy()
-            without.refund(theirs.teams, theirs.demand)
-            borrows = theirs.teams != shape.teams and without.would_borrow(
-                theirs.teams, theirs.demand
-            )
-            ours = workload.promoted, workload.priority, guaranteed and borrows
-            if ours > (other.promoted, other.priority, False) and not other.exists:
-                self.recalled.add(other.key)
 
     def _has_waited_long(self, workload: Workload) -> bool:
         waited = self.now - max(workload.created, workload.first_seen)
@@ -255,27 +226,6 @@ class Line:
             self.reclaiming.add(workload.key)
         self._grants += 1
         return True
-
-    def _keep_for(self, workload: Workload, shape: Shape, verdict: Verdict) -> None:
-        """Set quota and room aside, so that smaller work cannot pass it for ever."""
-        allocations, for_room = self.allocations, verdict.outcome is Outcome.WAITS_FOR_CAPACITY
-        if even_when_empty(allocations, shape):
-            return
-        if isinstance(verdict.obstacle, Reserved):
-            # Only work that would outlast the gap is held back, so the GPUs do not stand idle.
-            allocations.expect_later(shape)
-            return
-        room = verdict if for_room else judge_room(allocations, workload, shape)
-        if isinstance(room.obstacle, OutOfService):
-            return
-        capped = any(allocations.namespaces.shortfalls(shape.namespace, shape.namespace_demand))
-        allocations.namespaces.charge(shape.namespace, shape.namespace_demand)
-        # Work that waits for its own namespace's quota must not idle what other namespaces share.
-        if capped:
-            return
-        allocations.ledger.keep(shape.teams, shape.demand)
-        if for_room:
-            allocations.keep_room(shape)
 
 
 def _is_owed_room(waiter: Waiter) -> bool:

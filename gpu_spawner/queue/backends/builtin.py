@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Outcome
@@ -83,7 +82,7 @@ class Builtin(Wrappers):
             new = time.time() < ticket.workload.first_seen + _PUBLISHED_WITHIN
             return Progress(State.WAITING) if new and progress.reason not in _REFUSALS else progress
         if ticket.workload.paused:
-            return replace(progress, position=place.position)
+            return progress
         if _is_news(place, progress, ticket.workload):
             progress = Progress(State.WAITING, place.reason, place.message, place.notice)
         return self.in_line(progress, place)

@@ -70,6 +70,7 @@ def test_held_work_keeps_its_place_and_counts_in_no_estimate():
     after = places_in(line_of(HELD | {"gpus": 2}, {"gpus": 2}))
     assert list(after) == list(before)
     assert (after["hub/0"].notice, after["hub/0"].starts_by) == (controls.YOU_ARE_HELD, None)
+    assert [place.position for place in after.values()] == [None, 1]
     assert after["hub/1"].starts_by == before["hub/0"].starts_by
 
 
