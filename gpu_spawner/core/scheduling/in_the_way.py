@@ -58,7 +58,7 @@ def in_the_way(reservation: Reservation, state: ClusterState, now: float) -> lis
     present = sorted((one for one in present if one.gpus), key=_cheapest_first)
     for limit in reservable.limits(reservation, [*others, reservation]):
         left = [one for one in present if one.workload.key not in chosen]
-        for one in _Use(limit, left, reservable).to_clear(reservation):
+        for one in _Use(reservable.working(limit), left, reservable).to_clear(reservation):
             chosen[one.workload.key] = one
     return list(chosen.values())
 

@@ -1,7 +1,7 @@
 """The limits that reservations share: the cluster's GPUs, those of each model, and quota."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_spawner.core.model.cluster import Node, Teams
 from gpu_spawner.core.model.gpu_model import model_on, names_on
@@ -84,6 +84,18 @@ class Reservable:
             for node in filter(tree.limits, tree.path(leaf)):
                 below = [one for one in teams if self.is_below(self.leaves(one.team), node)]
                 yield from self._quotas(reservation, below, tree, node)
+
+    def working(self, limit: Limit) -> Limit:
+        """Without the GPUs that are out of service now, which the pass does not rely on either."""
+        if limit.quota:
+            return limit
+        nodes, stock = self._snapshot.nodes_by_name, []
+        for one in limit.stock:
+            if not (node := nodes.get(one.node)):
+                stock.append(one)
+            elif not any(taint.passes for taint in node.taints):
+                stock.append(replace(one, count=node.allocatable[one.resource]))
+        return replace(limit, stock=stock, size=sum(one.count for one in stock))
 
     def is_below(self, teams: Teams, node: QuotaNode) -> bool:
         tree = self._snapshot.forest.trees[node.tree]

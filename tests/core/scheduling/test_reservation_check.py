@@ -9,7 +9,9 @@ import pytest
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import NOT_READY
+from gpu_spawner.core.model.gpu_model import NVIDIA
 from gpu_spawner.core.model.reservation import WEEK, Reservation
+from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.in_the_way import in_the_way
 from gpu_spawner.core.scheduling.reservation_check import refusal
@@ -133,6 +135,20 @@ def test_who_is_in_the_way(new, records, names):
     others = [one for one in records if isinstance(one, Reservation)]
     state = ClusterState(snapshot(*NODES, *records, reservations=others))
     assert [one.workload.name for one in in_the_way(new, state, NOW)] == names
+
+
+@pytest.mark.parametrize(
+    ("spare", "names"),
+    [
+        (NODES[1], []),
+        (replace(NODES[1], taints=(NOT_READY,)), ["young", "old"]),
+        (node("a100", gpus=3, unhealthy=Resources({NVIDIA: 1})), ["young"]),
+    ],
+)
+def test_gpus_that_are_out_of_service_spare_nobody(spare, names):
+    work = [*running("old", 2, admitted_at=1), *running("young", 2)]
+    state = ClusterState(snapshot(NODES[0], spare, *work))
+    assert [one.workload.name for one in in_the_way(booked(4), state, NOW)] == names
 
 
 EMPTY = pool(gpus=2, maximum=4)

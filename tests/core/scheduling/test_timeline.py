@@ -8,6 +8,7 @@ import pytest
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.constraints import NOT_READY
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.settings import Settings
@@ -15,6 +16,7 @@ from gpu_spawner.core.model.verdict import Outcome, Reserved
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.backfill import longest_to_start_now
 from gpu_spawner.core.scheduling.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.in_the_way import in_the_way
 from gpu_spawner.core.scheduling.line import Line, walk
 from gpu_spawner.core.scheduling.replay import Run, replay
 from gpu_spawner.core.scheduling.simulation import simulate
@@ -279,3 +281,19 @@ def test_a_quick_pass_admits_whom_a_whole_one_does_and_estimates_hold(seed):
     assert line.estimates.starts_by
     for one, result in zip(work, results, strict=True):
         assert result.stints[0].start <= line.estimates.starts_by.get(one.key, math.inf)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_nothing_that_the_pass_admits_is_then_in_the_way(seed):
+    chance = Random(seed)
+    cards, reserved, repair = random_cluster(chance)
+    cards[1] = replace(cards[1], taints=chance.choice([(), (NOT_READY,)]))
+    work = [asks(chance.randint(1, 4), chance.choice([1, 3, None])) for _ in range(10)]
+    line = line_at(NOON, *cards, *work, reservations=[reserved, repair])
+    records = []
+    for one in line.admitted:
+        (spot,) = line.allocations.holdings[one.key].spots
+        hours = one.time_limit and one.time_limit / HOUR
+        records += running(spot.node, spot.requests["nvidia.com/gpu"], hours)
+    state = ClusterState(snapshot(*cards, *records, reservations=[reserved, repair]))
+    assert in_the_way(reserved, state, NOON) == in_the_way(repair, state, NOON) == []
