@@ -26,7 +26,7 @@ from gpu_spawner.dispatch.objects import Objects
 from gpu_spawner.dispatch.pace import Pace
 from gpu_spawner.dispatch.problems import Problems
 from gpu_spawner.dispatch.publisher import Publisher
-from gpu_spawner.dispatch.reservations import Reservations
+from gpu_spawner.dispatch.reservations import NO_STOPS, Reservations, stops
 from gpu_spawner.dispatch.runs import Runs
 from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
@@ -214,7 +214,9 @@ class Dispatcher:
         self._arrivals.note(wrapper.workload for wrapper in served)
         answered = await extensions.answered(line, served) if full else {}
         offered = offered_machines(self._cluster) if line.state.snapshot.may_grow_unseen else None
-        steps = Steps(line, self._notice, self._arrivals, offered)
+        any_runs = any(wrapper.workload.phase is Phase.ADMITTED for wrapper in served)
+        to_stop = await stops(line, self._notice) if any_runs else NO_STOPS
+        steps = Steps(line, self._notice, self._arrivals, offered, to_stop)
         gates = Gates(steps)
         for count, wrapper in enumerate(served, 1):
             try:

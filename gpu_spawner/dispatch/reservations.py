@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.model.reservation import Reservation
@@ -29,6 +30,14 @@ _RETRY = 5
 _WARNING = 10 * 60
 _NAMED = 50
 _REST = 20  # between reports, as a multiple of the time that the last one took
+
+
+class Stops(NamedTuple):
+    endings: Mapping[str, Ending]  # the work to put on notice, by key
+    due: float  # when there may be more
+
+
+NO_STOPS = Stops({}, math.inf)
 
 
 class Reservations:
@@ -111,8 +120,7 @@ class Reservations:
         return math.inf
 
 
-def stops(line: Line, notice: float) -> tuple[Mapping[str, Ending], float]:
-    """The work to put on notice, by key, and when there may be more."""
+async def stops(line: Line, notice: float) -> Stops:
     found: dict[str, Ending] = {}
     due = math.inf
     for record in line.state.snapshot.reservations:
@@ -122,11 +130,11 @@ def stops(line: Line, notice: float) -> tuple[Mapping[str, Ending], float]:
             due = min(due, warn_at)
             continue
         due = min(due, window.end)
-        for work in in_the_way(record, line.state, line.now):
+        for work in await asyncio.to_thread(in_the_way, record, line.state, line.now):
             key, ending = work.workload.key, _ending(record, window.start - SHUTDOWN)
             if work.queued and (key not in found or ending.at < found[key].at):
                 found[key] = ending
-    return found, due
+    return Stops(found, due)
 
 
 def _ending(record: Reservation, at: float) -> Ending:

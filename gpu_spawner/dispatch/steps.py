@@ -13,9 +13,10 @@ from gpu_spawner.core.scheduling.ceilings import ceiling_shown_at
 from gpu_spawner.core.scheduling.judge import hopes_for_unseen_pool
 from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, next_ending
 from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.dispatch import autoscalers, reservations, statuses
+from gpu_spawner.dispatch import autoscalers, statuses
 from gpu_spawner.dispatch.arrivals import Arrivals
 from gpu_spawner.dispatch.destinations import Destinations
+from gpu_spawner.dispatch.reservations import NO_STOPS, Stops
 from gpu_spawner.formats.appwrapper.status import Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import HOLD, Wrapper
 from gpu_spawner.formats.kind import seconds
@@ -32,12 +33,17 @@ class Steps:
     """`offered` is what autoscalers have said of each pod, or None if that cannot be read."""
 
     def __init__(
-        self, line: Line, notice: float, arrivals: Arrivals, offered: Mapping[str, bool] | None
+        self,
+        line: Line,
+        notice: float,
+        arrivals: Arrivals,
+        offered: Mapping[str, bool] | None,
+        stops: Stops = NO_STOPS,
     ) -> None:
         self._offered, self._ceilings = offered, line.allocations.ceilings
         self.line = line
         # `due` is when something changes even if the cluster does not.
-        self._stops, self.due = reservations.stops(line, notice)
+        self._stops, self.due = stops
         self._notice, self._arrivals = notice, arrivals
         self._destinations = Destinations(line)
         self._admitted = {workload.key for workload in line.admitted}
