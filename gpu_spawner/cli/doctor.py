@@ -82,6 +82,7 @@ async def _examine(namespace: str, prometheus: Prometheus | None) -> list[tuple[
         unkept = doctor_reservations.warnings(queue.cluster, backend, state.snapshot)
         return [
             ("access", _access(queue)),
+            *(("access", _hub_access(hub)) for hub in hubs if hub.lacks),
             ("settings", _settings(queue)),
             ("crds", _crds(queue, backend)),
             ("backend", _backend(queue, backend, namespace)),
@@ -111,6 +112,13 @@ def _access(queue: Queue) -> Result:
     if unread:
         return FAILED, f"These cannot be read: {', '.join(unread)}. Grant list and watch on them."
     return OK, "Everything that a verdict needs can be read."
+
+
+def _hub_access(hub: HubReport) -> Result:
+    return WARNING, (
+        f"A hub may not {', or '.join(hub.lacks)}. Its admins' controls and reservations need "
+        f"these rights. Upgrade the chart, or grant them."
+    )
 
 
 def _settings(queue: Queue) -> Result:

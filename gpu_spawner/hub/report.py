@@ -4,9 +4,12 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.lifecycle import activity, history
 from gpu_spawner.hub.traits import GPUSpawnerTraits
@@ -14,7 +17,7 @@ from gpu_spawner.kube import hub_reports
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.kube.hub_reports import HubReport
-from gpu_spawner.queue import Queue
+from gpu_spawner.queue import Queue, rights
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +36,31 @@ def ignored(backend: str, configured: Callable[[str], Any]) -> Iterator[str]:
             yield name
 
 
+async def _lacking(queue: Queue, namespace: str) -> tuple[str, ...]:
+    """The rights without which its admins' buttons would fail."""
+    client, found = queue.cluster.client, []
+    if queue.selection.last(namespace).name != "builtin":
+        return ()
+    # With a namespace for each user, no server runs in this one.
+    if await client.may("create", WRAPPERS.resource, namespace):
+        found += await rights.lacking(client, rights.TO_CONTROL, namespace)
+    if not queue.cluster.absent(RESERVATIONS):
+        found += await rights.lacking(client, rights.TO_RESERVE, client.namespace)
+    return tuple(found)
+
+
 async def keep_current(queue: Queue, namespace: str, configured: Callable[[str], Any]) -> None:
     """This is apart from the polls of Prometheus, which need no API server."""
     client, hub = queue.cluster.client, wrappers.HUB_LABELS[HUB_LABEL]
     last, renew_at = None, 0.0
+    lacks, check_at = tuple[str, ...](), 0.0
     async for use in activity.reports():
+        if time.monotonic() >= check_at:
+            with suppress(ApiError):
+                lacks = await _lacking(queue, namespace)
+                check_at = time.monotonic() + hub_reports.RENEWED_EVERY
         in_vain = tuple(ignored(queue.selection.last(namespace).name, configured))
-        report = HubReport(use, in_vain, history.problem())
+        report = HubReport(use, in_vain, history.problem(), lacks)
         if report == last and time.monotonic() < renew_at:
             continue
         is_empty = report == HubReport()
@@ -48,7 +69,8 @@ async def keep_current(queue: Queue, namespace: str, configured: Callable[[str],
         except ApiError as error:
             if error.transient or error.status == 409:
                 continue
-            if not is_empty:
+            # A site that has not granted the newer rights is not nagged about them.
+            if report != HubReport(lacks=lacks):
                 log.warning("`gpu-spawner doctor` cannot be told of this hub: %s", error.advice)
         last = report
         renew_at = math.inf if is_empty else time.monotonic() + hub_reports.RENEWED_EVERY

@@ -27,6 +27,7 @@ class HubReport(msgspec.Struct, frozen=True):
     use: UseReport | None = None
     ignored: tuple[str, ...] = ()  # the traits that are set, and do nothing under its back end
     history: str = ""  # why it cannot save its runs
+    lacks: tuple[str, ...] = ()  # the rights that its admins' controls and reservations need
 
 
 class _Entry(msgspec.Struct):

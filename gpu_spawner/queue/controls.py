@@ -15,6 +15,7 @@ import msgspec
 from gpu_spawner.core.messages import controls as words
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.claims import Claims
 from gpu_spawner.core.scheduling.extension import ends_at, reservation_in_the_way
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.time_limit import allowed_change
@@ -25,6 +26,7 @@ from gpu_spawner.formats.bounds import MAX_INT
 from gpu_spawner.formats.k8s import event
 from gpu_spawner.formats.kind import Json, seconds
 from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.queue import rights
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.progress import QueueError
@@ -66,12 +68,14 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
     cluster, meta = ticket.backend.cluster, ticket.meta
     client, resource = cluster.client, WRAPPERS.resource
     changes: dict[Control, Callable[[Wrapper, float], _Change]] = {
-        Control.PROMOTE: _promote,
+        Control.PROMOTE: partial(_promote, cluster.snapshot().claims),
         Control.HOLD: _hold,
         Control.RESUME: _resume,
         Control.EXTEND: partial(_extend, by),
     }
-    await _insist_on_rights(client, meta.namespace)
+    # All are checked first, so that nothing is changed that could not be put on record.
+    if lacks := await rights.lacking(client, rights.TO_CONTROL, meta.namespace):
+        raise ApiError(403, f"this needs the right to {lacks[0]}")
     breaks = await _breaks(ticket, by) if by > 0 else ""
     while True:
         found = await client.get(resource, meta.namespace, meta.name)
@@ -91,17 +95,6 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
             return await _record(
                 client, written, change.reason, f"{change.done} {breaks}".strip(), who
             )
-
-
-async def _insist_on_rights(client: Client, namespace: str) -> None:
-    """Both are checked first, so that nothing is changed that could not be put on record."""
-    for verb, resource, part in (
-        ("update", WRAPPERS.resource, "status"),
-        ("create", event.EVENTS, ""),
-    ):
-        if not await client.may(verb, resource, namespace, part):
-            what = "/".join(filter(None, (resource.plural, part)))
-            raise ApiError(403, f"this needs the right to {verb} {what} in namespace {namespace}")
 
 
 async def _breaks(ticket: Ticket, by: int) -> str:
@@ -146,8 +139,8 @@ def _noting(status: Status, now: float, notice: str, **changes: object) -> Statu
     return status.but(controls=controls.but(last_at=moment(now), notice=notice, **changes))
 
 
-def _promote(wrapper: Wrapper, now: float) -> _Change:
-    workload = wrapper.workload
+def _promote(claims: Claims, wrapper: Wrapper, now: float) -> _Change:
+    workload = claims.counted(wrapper.workload)
     promotion = {"promoted_at": moment(now), "promoted_for": dict(workload.demand)}
     status = _noting(wrapper.status, now, words.YOU_ARE_PROMOTED, **promotion)
     done = f"moved {workload.key} to the front of the line."

@@ -9,6 +9,7 @@ from tests.deploy.helm import Release
 from tests.support.account import Tab, actions, request
 from tests.support.mail import mail_server
 from tests.support.manifests import settings, wrapper
+from tests.support.reserving import run
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -123,3 +124,16 @@ async def test_the_chart_gives_a_hub_the_rights_for_controls(cluster, tmp_path):
     async with connect(kubeconfig) as queue:
         done = await apply(queue.find("work", cluster.namespace), Control.HOLD, "Grace")
     assert done == f"Put {cluster.namespace}/work on hold. It keeps its place."
+
+
+def test_doctor_names_the_rights_that_a_hub_lacks(cluster, start_hub):
+    reads = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
+    kinds = ["appwrappers", "configmaps", "events", "leases", "pods", "secrets"]
+    writes = {"apiGroups": ["*"], "resources": kinds, "verbs": ["*"]}
+    start_hub(kubeconfig=cluster.kubeconfig_for([writes], [reads]))
+
+    def said():
+        return " ".join(run(cluster, "doctor -o json").stdout.split())
+
+    eventually(lambda: "A hub may not update appwrappers/status" in said())
+    assert "create reservations" in said()

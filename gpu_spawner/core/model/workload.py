@@ -8,7 +8,7 @@ from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Placement
 from gpu_spawner.core.model.device import ClaimUse
 from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
-from gpu_spawner.core.model.resources import NOTHING, Resources, total
+from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended, total
 
 _POD_PREFIX = "pod:"
 _UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
@@ -109,6 +109,7 @@ class Workload:
     absent: bool = False  # its submitter did not answer: it keeps its place and lets others pass
     hold: int = 0  # seconds for which its turn is held, while a person decides whether to take it
     promoted: float = 0  # when an admin moved it to the front
+    promoted_for: Resources = NOTHING  # its demand at that time
     paused: bool = False  # an admin has put it on hold, which also makes it `absent`
     shortened: bool = False  # an admin has cut its time limit, so its user may not extend it
     was_evicted: bool = False
@@ -151,6 +152,12 @@ class Workload:
     def rank(self) -> Rank:
         """Its place in line: the latest promotion, then priority, then age."""
         return -self.promoted, -self.priority, self.created, self.arrival, self.first_seen, self.key
+
+    def within_promotion(self) -> "Workload":
+        """An author who asks for more devices after a promotion loses it."""
+        devices = (one for one in self.demand.items() if is_extended(one[0]))
+        lapsed = self.promoted and any(count > self.promoted_for[name] for name, count in devices)
+        return replace(self, promoted=0) if lapsed else self
 
     def unplaced(self, pods: Sequence[Pod]) -> tuple[PodSet, ...]:
         """The pods that it still expects to put on nodes, given those that it has."""

@@ -74,7 +74,7 @@ class Claims:
             if waiting
             else workload.demand.at_least(demand_of(pod_sets) + added),
             uncounted=(charge.uncounted or awaited) if waiting else "",
-        )
+        ).within_promotion()
 
     def claimants(self, pods: Sequence[Pod], workloads: Sequence[Workload]) -> Claimants:
         claiming = [one for one in workloads if any(pods.device_claims for pods in one.pod_sets)]

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from gpu_spawner.core.model.resources import is_extended
+from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.formats.kind import seconds
 
@@ -23,10 +23,9 @@ class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
         return msgspec.structs.replace(self, **changes)
 
     def applied_to(self, workload: Workload) -> Workload:
-        # An author who asks for more devices after a promotion loses it.
-        devices = (one for one in workload.demand.items() if is_extended(one[0]))
-        if all(count <= self.promoted_for.get(name, 0) for name, count in devices):
-            workload = replace(workload, promoted=seconds(self.promoted_at))
+        workload = replace(
+            workload, promoted=seconds(self.promoted_at), promoted_for=Resources(self.promoted_for)
+        ).within_promotion()
         if self.held_since and workload.phase is Phase.WAITING:
             workload = replace(workload, paused=True, absent=True, hold=0)
         return replace(workload, shortened=self.shortened)
