@@ -19,7 +19,8 @@ from gpu_spawner.core.messages.phrases import capitalised, rough_duration
 from gpu_spawner.core.model.quantity import format_amount
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, QueueError, Usage, connect
-from gpu_spawner.queue.overview import Overview, Work, overview
+from gpu_spawner.queue.overview import Overview, overview
+from gpu_spawner.queue.work import Work
 
 _BAR = 12
 _REDRAW_AT_MOST_EVERY = 0.2

@@ -16,7 +16,7 @@ from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue, Request
 from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.overview import SERVER
+from gpu_spawner.queue.work import SERVER
 
 # The label that marks a wrapper as this hub's. `startup` fills it in when the hub starts.
 HUB_LABELS: dict[str, str] = {}

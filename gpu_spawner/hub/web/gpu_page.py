@@ -25,7 +25,8 @@ from gpu_spawner.hub.web.control_routes import may_control
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
 from gpu_spawner.queue import Queue, controls
 from gpu_spawner.queue.backends.builtin import Builtin
-from gpu_spawner.queue.overview import Overview, Work, overview
+from gpu_spawner.queue.overview import Overview, overview
+from gpu_spawner.queue.work import Work
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from gpu_spawner.hub.lifecycle import activity
-from gpu_spawner.queue.overview import Holder
+from gpu_spawner.queue.work import Holder
 from gpu_spawner.telemetry.use import Use, together
 
 

@@ -13,7 +13,8 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.options.teams import teams_of
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.overview import Overview, Work
+from gpu_spawner.queue.overview import Overview
+from gpu_spawner.queue.work import Work
 
 W = TypeVar("W", bound=Work)
 

@@ -4,7 +4,8 @@ import math
 
 from gpu_spawner.core.model.reservation import WEEK, Reservation, Window
 from gpu_spawner.hub.web.timeline import rows, tracks
-from gpu_spawner.queue.overview import GpuNode, Holder, Model, Overview, Waiter
+from gpu_spawner.queue.overview import GpuNode, Model, Overview
+from gpu_spawner.queue.work import Holder, Waiter
 
 NOW, HOUR = 1_800_000_000, 3600
 MODELS = [Model("T4", "T4", 4, 0, False), Model("A100", "A100", 8, 0, False)]
