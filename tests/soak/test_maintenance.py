@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.account import Tab
 from tests.support.browser import log_in
+from tests.support.history import states_in
 from tests.support.waiting import eventually
 
 
@@ -36,3 +37,5 @@ def test_users_are_told_and_then_warned(cluster, start_hub, page):
     ended = eventually(lambda: (found := ada.account())["state"] == "ended" and found, 400)
     assert "reserved for another team" in ended["message"]
     assert bob.account()["state"] == "running"
+    history = hub.process.directory / "gpu-history.sqlite"
+    eventually(lambda: states_in(history) == [("jupyter-ada", "reserved")])

@@ -13,3 +13,12 @@ def run(cluster, command, *more):
 
 def event(cluster, reason):
     return eventually(lambda: [e for e in cluster.list("Event") if e["reason"] == reason])[0]
+
+
+def reservation(name, **spec):
+    return {
+        "apiVersion": "gpu-spawner.internal/v1",
+        "kind": "Reservation",
+        "metadata": {"name": name},
+        "spec": {"team": "course", "from": "2200-01-07 14:00", "for": "2h"} | spec,
+    }

@@ -1,9 +1,12 @@
 """Where reservations cannot be had, the command says why, and the queue goes on without them."""
 
+import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from tests.support import kueue
+from tests.support import kueue, upstream_crds
+from tests.support.dispatcher import reaches
+from tests.support.manifests import settings, wrapper
 
 RESERVE = ["reserve", "ml", "--team", "a", "--gpus", "1", "--from", "now", "--for", "1h"]
 
@@ -30,3 +33,25 @@ def test_a_site_that_may_not_read_them_goes_on_as_before(cluster):
 
     assert "Back end: builtin" in run(kubeconfig, "status").stdout
     assert "permission to read reservations" in run(kubeconfig, *RESERVE).stderr.lower()
+
+
+@pytest.mark.parametrize("installed", [(upstream_crds.MCAD_1_40, upstream_crds.KUEUE)])
+def test_under_mcad_one_is_refused(cluster):
+    cluster.create(settings(backend="mcad"))
+    refused = run(cluster.kubeconfig, *RESERVE)
+    assert (refused.exit_code, "MCAD is in use" in refused.stderr) == (1, True)
+
+
+def test_a_site_without_the_crd_goes_on_as_before(cluster, shared_or_none, start_dispatcher):
+    crds = upstream_crds.load(shared_or_none, upstream_crds.OURS_AND_KUEUE)
+    older = [crd for crd in crds if crd["spec"]["names"]["kind"] != "Reservation"]
+    upstream_crds.install(cluster.plane.api, older)
+    try:
+        cluster.add_node("gpu", gpus=1)
+        start_dispatcher()
+        cluster.create(wrapper("work"))
+        reaches(cluster, "work", running=1)
+        assert "not the one for reservations" in run(cluster.kubeconfig, "doctor").stdout
+        assert "gpu-spawner crds" in run(cluster.kubeconfig, *RESERVE).stderr
+    finally:
+        upstream_crds.install(cluster.plane.api, crds)
