@@ -11,11 +11,10 @@ from traitlets.config.loader import LazyConfigValue
 
 from gpu_spawner.hub.configured import served_namespaces, trait_value
 from gpu_spawner.hub.spawner import GPUSpawner
+from gpu_spawner.hub.supervisor import SERVICE, supervise
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.hub.upstream.hook import when_hub_is_built
 from gpu_spawner.kube.credentials import OVERRIDES
-
-SERVICE = "gpu-dispatcher"
 
 _STOCK_SPAWNERS = (
     KubeSpawner,
@@ -57,6 +56,7 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     c.JupyterHub.services = [service for service in services if service.get("name") != SERVICE]
     if dispatcher:
         when_hub_is_built(_share_access_to_the_cluster)
+        when_hub_is_built(supervise)
         namespaces = served_namespaces(c, GPUSpawner)
         command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", "--exit-with-parent"]
         c.JupyterHub.services.append(

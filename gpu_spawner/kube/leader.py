@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import socket
 import time
@@ -14,6 +15,9 @@ from gpu_spawner.formats.k8s.lease import DURATION, LEASES, NAME, DispatcherScop
 from gpu_spawner.kube.client import ApiError, Client
 
 log = logging.getLogger(__name__)
+
+# Dispatchers with the same value in this variable are run one after another, never together.
+SUPERVISOR = "GPU_SPAWNER_SUPERVISOR"
 
 # A leader stops writing this long after its last renewal, well before a standby may start.
 _DEADLINE = 10
@@ -28,7 +32,10 @@ class NotLeader(Exception):
 class Election:
     def __init__(self, client: Client, scope: DispatcherScope) -> None:
         self._client = client
-        identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        supervisor = os.environ.get(SUPERVISOR) or secrets.token_hex(4)
+        # Any other holder whose name begins like this has died, so its Lease need not run out.
+        self._lineage = f"{socket.gethostname()}-{supervisor}-"
+        identity = self._lineage + secrets.token_hex(4)
         self._lease = Lease(client.namespace, identity, 0, DURATION, scope)
         self._valid_until = 0.0
 
@@ -58,7 +65,7 @@ class Election:
                 held = await self._read()
                 if held and held.version != seen:
                     seen, since = held.version, _clock()
-                taken = held and held.holder not in ("", self._lease.holder)
+                taken = held and held.holder and not held.holder.startswith(self._lineage)
                 if not (held and taken) or _clock() > since + held.duration:
                     return await self._write(held.version if held else "")
                 news = f"Standing by: {held.holder} leads."

@@ -30,6 +30,17 @@ class HubApp:
         if service := self._app._service_map.get(name):
             service.environment = {**variables, **service.environment}
 
+    def service_has_died(self, name: str) -> bool:
+        """Whether a managed service's process has ended, other than by the hub's stopping it."""
+        service = self._app._service_map.get(name)
+        spawner = service and service.spawner
+        # The hub stops polling a service before it stops it, and once it has seen it die.
+        return bool(spawner and spawner._poll_callback and service.proc.poll() is not None)
+
+    async def restart_service_if_dead(self, name: str) -> None:
+        if self.service_has_died(name):
+            await self._app._service_map[name].spawner.poll_and_notify()
+
     def add_routes(self, routes: Iterable[tuple[str, type]]) -> None:
         """Serve these paths under `/hub`. They are matched before the hub's own catch-all 404."""
         app = self._app
