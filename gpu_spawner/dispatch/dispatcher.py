@@ -158,6 +158,7 @@ class Dispatcher:
             places = await asyncio.to_thread(places_in, line)
             self._publisher.offer(self._moves.noted_in(places, wrappers.values()))
             metrics.LATEST[:] = await asyncio.to_thread(samples, line.state, places)
+            await asyncio.to_thread(metrics.BY_TEAM.note, line.state, line.state.snapshot.workloads)
             uids = {wrapper.meta.uid for wrapper in wrappers.values()}
             self._tripped &= uids
             self._runs.keep_only(uids)

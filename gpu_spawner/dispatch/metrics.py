@@ -3,10 +3,13 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample
+from gpu_spawner.queue.team_metrics import TeamMetrics
 
 LATEST: list[Sample] = []  # as of the last full pass, and empty on a standby
 REGISTRY = CollectorRegistry()
 REGISTRY.register(Gauges(lambda: LATEST))
+BY_TEAM = TeamMetrics()
+REGISTRY.register(BY_TEAM)
 
 WAIT = Histogram(
     "gpu_spawner_admission_wait_seconds",

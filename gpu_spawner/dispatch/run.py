@@ -40,6 +40,7 @@ async def run(scope: DispatcherScope, notice: float, exit_with_parent: bool, sha
                 await Dispatcher(cluster, scope, notice, holder).run()
             finally:
                 metrics.LATEST.clear()
+                metrics.BY_TEAM.pause()
 
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.

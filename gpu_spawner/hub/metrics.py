@@ -10,6 +10,7 @@ from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
 from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample, samples
+from gpu_spawner.queue.team_metrics import TeamMetrics
 
 WAIT = Histogram(
     "gpu_spawner_server_wait_seconds",
@@ -34,17 +35,22 @@ for outcome in (*(one.value for one in Outcome if one.refused), TIMED_OUT, OTHER
 async def keep_current(queue: Queue, namespace: str) -> None:
     """A scrape is answered on the hub's event loop, so its gauges are worked out beforehand."""
     latest: list[Sample] = []
+    by_team = TeamMetrics()
 
     def backend() -> Backend:
         candidates = queue.selection.candidates(namespace)
         return candidates[0][0] if candidates else queue.selection.none
 
     REGISTRY.register(Gauges(lambda: latest))
+    REGISTRY.register(by_team)
     QUEUE_RUNNING.set_function(lambda: not backend().stalled(namespace))
     with queue.cluster.changes() as changed:
         while True:
             began = time.monotonic()
             state, places = await backend().state(namespace), await backend().places(namespace)
             latest = await queue.forecast.run(samples, state, places.by_key)
+            gated = (workload for workload in state.snapshot.workloads if workload.exists)
+            workloads = [*(ticket.workload for ticket in queue.tickets()), *gated]
+            await queue.forecast.run(by_team.note, state, workloads)
             await asyncio.sleep(min(_LONGEST_REST, _REST * (time.monotonic() - began)))
             await next_change(changed, _LONGEST_REST)

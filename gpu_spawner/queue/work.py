@@ -80,9 +80,14 @@ def _described(state: ClusterState, workload: Workload, ticket: Ticket | None) -
         "gpus": state.snapshot.settings.gpu_count(workload.demand),
         "user": ticket.workload.user if ticket else "",
         "server": ticket.meta.annotation(SERVER) if ticket else "",
-        "team": workload.labels.get(QUEUE_LABEL)
-        or leaves_of(teams_of(workload, state.snapshot.forest, state.snapshot.settings)),
+        "team": team_of(workload, state.snapshot),
     }
+
+
+def team_of(workload: Workload, snapshot: Snapshot) -> str:
+    return workload.labels.get(QUEUE_LABEL) or leaves_of(
+        teams_of(workload, snapshot.forest, snapshot.settings)
+    )
 
 
 def holders_in(state: ClusterState, tickets: list[Ticket]) -> Iterator[Holder]:

@@ -23,4 +23,7 @@ def labels_by_series():
         sample for one in registries for family in one.collect() for sample in family.samples
     )
     gauges = {f"gpu_spawner_{name}": set(labels) for name, (_, labels) in GAUGES.items()}
+    by_team = ("gpus_held", "gpu_seconds_total", "wait_seconds_sum", "wait_seconds_count")
+    gauges |= {f"gpu_spawner_{name}": {"team", "model"} for name in by_team}
+    gauges["gpu_spawner_wait_seconds_bucket"] = {"team", "model", "le"}
     return gauges | {s.name: set(s.labels) for s in samples if s.name.startswith("gpu_spawner_")}
