@@ -29,6 +29,10 @@ def _needing_our_dispatcher(snapshot: Snapshot, hubs: list[HubReport]) -> Iterat
         yield "The setting `modelOrder`"
     if snapshot.settings.fair_share_half_life:
         yield "The setting `fairShareHalfLife`"
+    if snapshot.settings.batch_time_limit:
+        yield "The setting `batchTimeLimit`"
+    if snapshot.settings.max_batch_time_limit:
+        yield "The setting `maxBatchTimeLimit`"
     for model in sorted(snapshot.forest.models):
         yield f"The quota on {BY_MODEL}{model}"
     for trait in sorted({trait for hub in hubs for trait in hub.ignored}):

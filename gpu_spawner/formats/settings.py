@@ -172,6 +172,8 @@ KEYS = {
     "dispatcherNamespaces": _Key("dispatcher_namespaces", _names),
     "timeLimit": _Key("time_limit", parse_duration),
     "teamTimeLimits": _Key("team_time_limits", _team_time_limits),
+    "batchTimeLimit": _Key("batch_time_limit", parse_duration),
+    "maxBatchTimeLimit": _Key("max_batch_time_limit", parse_duration),
     "fairShareHalfLife": _Key("fair_share_half_life", parse_duration),
     "trustedUserNamespaces": _Key("trusted_user_namespaces", _names),
     "keepRoomAfter": _Key("keep_room_after", parse_duration),

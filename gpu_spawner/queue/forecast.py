@@ -78,7 +78,8 @@ class Forecast:
             self._state = self._updates.popleft().applied_to(before)
         assert self._state
         snapshot = self._state.snapshot
-        seen = (
-            scope.over(snapshot) if scope else replace(snapshot, forest=Forest(), quota_unseen="")
-        )
+        if scope:
+            seen = scope.over(snapshot)
+        else:
+            seen = replace(snapshot, forest=Forest(), quota_unseen="", limits_batch=False)
         return self._state.after(seen, Changes())

@@ -39,6 +39,8 @@ def explain(extension: Extension) -> str:
                 "No time was added, because your server already has as much left as your team's "
                 "limit allows. Try again nearer the end."
             )
+        case Bound.BATCH_LIMIT:
+            return "This work now has the longest time limit that batch work may have."
         case Bound.SHORTENED:
             return NO_MORE_TIME
         case Bound.NO_END:

@@ -59,6 +59,8 @@ class Settings:
     dispatcher_namespaces: tuple[str, ...] = ("gpu-spawner",)
     time_limit: float = 0
     team_time_limits: Mapping[str, float] = field(default_factory=dict)
+    batch_time_limit: float = 0
+    max_batch_time_limit: float = 0
     fair_share_half_life: float = 0  # 0 is off
     trusted_user_namespaces: tuple[str, ...] = ()  # patterns
     keep_room_after: float = 30 * 60

@@ -8,6 +8,7 @@ from enum import StrEnum
 from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.teams import TEAM_LABEL
+from gpu_spawner.core.scheduling.batch_limit import is_batch
 from gpu_spawner.core.scheduling.holding import Holding
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.shape import Shape
@@ -24,6 +25,7 @@ class Bound(StrEnum):
 
     LINE = "line"  # somebody who waits would start later
     TEAM_LIMIT = "team-limit"  # it would have more time left than its team's limit
+    BATCH_LIMIT = "batch-limit"  # it would run for longer than any batch work may
     RESERVED = "reserved"  # it would run into a reservation, or its node's maintenance
     SHORTENED = "shortened"  # an admin has cut its time
     NO_END = "no-end"  # it has no time limit that is running
@@ -43,10 +45,14 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
     workload = holding.workload
     if workload.shortened:
         return Extension(0, Bound.SHORTENED)
-    limit = line.state.snapshot.settings.time_limit_for(workload.labels.get(TEAM_LABEL, ""))
-    most = min(asked, math.floor(line.now + limit - end)) if limit else asked
+    settings, most, cap = line.state.snapshot.settings, asked, Bound.TEAM_LIMIT
+    if settings.max_batch_time_limit and is_batch(workload):
+        left = settings.max_batch_time_limit - (workload.time_limit or 0)
+        most, cap = min(asked, math.floor(left)), Bound.BATCH_LIMIT
+    elif limit := settings.time_limit_for(workload.labels.get(TEAM_LABEL, "")):
+        most = min(asked, math.floor(line.now + limit - end))
     if most <= 0:
-        return Extension(0, Bound.TEAM_LIMIT)
+        return Extension(0, cap)
     if workload.evict_at or _holds_up_work_with_no_estimate(line.finish(), holding):
         return Extension(0, Bound.LINE)
 
@@ -57,7 +63,7 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
         return is_reserved(seconds) or _is_later(extended(line, key, seconds), line)
 
     if not too_long(most):
-        return Extension(most, Bound.TEAM_LIMIT if most < asked else None)
+        return Extension(most, cap if most < asked else None)
     shorter = [seconds for seconds in _SHORTER if seconds < most]
     fit = bisect_left(shorter, True, key=too_long)
     bound = Bound.RESERVED if is_reserved([*shorter, most][fit]) else Bound.LINE

@@ -10,6 +10,7 @@ from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.teams import TEAM_LABEL, find_fault, teams_of
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.batch_limit import too_long, with_default_limit
 from gpu_spawner.core.scheduling.model_quota import (
     Pins,
     Quotas,
@@ -52,6 +53,7 @@ class Shape:
 
     def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
         """A workload as it is when it starts in this way."""
+        workload = with_default_limit(workload, snapshot)
         if self.pins:
             workload = pinned(workload, self.pins, snapshot.forest.models_for(self.teams), snapshot)
         if self.fence:
@@ -71,12 +73,14 @@ class Shapes:
         self._cards: set[frozenset[str]] = set()
 
     def of(self, workload: Workload, snapshot: Snapshot, pins: Pins = ()) -> Shape:
+        workload = with_default_limit(workload, snapshot)
         limited = workload.namespace in snapshot.limited_namespaces
         fields = (
             snapshot.resolve(workload.namespace, workload.pod_sets),
             teams := teams_of(workload, snapshot.forest, snapshot.settings),
             workload.demand,
             find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace)
+            or too_long(workload, snapshot)
             or (Unseen(Blind.CLAIM, workload.uncounted) if workload.uncounted else None),
             workload.namespace if limited else "",
             _namespace_demand(workload) if limited else NOTHING,

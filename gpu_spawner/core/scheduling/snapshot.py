@@ -57,6 +57,7 @@ class Snapshot:
     scale_up: bool = False
     pins_models: bool = True  # without that, there can be no quota by model
     shares_fairly: bool = True  # whether it heeds `fair_share_half_life`
+    limits_batch: bool = True  # whether it heeds the time limits for batch work
     namespaces: tuple[str, ...] = ("*",)  # patterns
     own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
@@ -70,6 +71,12 @@ class Snapshot:
     def half_life(self) -> float:
         """That of fair share, or 0 where the line does not go by it."""
         return self.settings.fair_share_half_life if self.shares_fairly else 0
+
+    @cached_property
+    def default_batch_limit(self) -> int:
+        """Seconds that batch work which names no time limit may run, or 0 for no end."""
+        limits = self.settings.batch_time_limit, self.settings.max_batch_time_limit
+        return int(min(filter(None, limits), default=0)) if self.limits_batch else 0
 
     @cached_property
     def may_grow_unseen(self) -> bool:

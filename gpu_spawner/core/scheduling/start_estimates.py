@@ -53,7 +53,8 @@ class StartEstimates:
         snapshot = allocations.snapshot
         # Preemption lets a newcomer go first whatever its priority, so no order is sure.
         preempts = snapshot.reclaim and snapshot.forest.trees
-        limits = snapshot.settings.time_limit or any(one.time_limit for one in snapshot.workloads)
+        defaults = snapshot.settings.time_limit or snapshot.default_batch_limit
+        limits = defaults or any(one.time_limit for one in snapshot.workloads)
         self._possible = bool((limits or allocations.timeline) and not preempts)
 
     def would_break(self, shape: Shape) -> bool:

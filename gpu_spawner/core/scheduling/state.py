@@ -13,6 +13,7 @@ from gpu_spawner.core.fit.vacant import Vacant
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.workload import Phase, Rank, Workload
 from gpu_spawner.core.quota.ledger import Ledger
+from gpu_spawner.core.scheduling.batch_limit import with_default_limit
 from gpu_spawner.core.scheduling.holding import Holding, holding_of
 from gpu_spawner.core.scheduling.shape import Shape, Shapes
 from gpu_spawner.core.scheduling.snapshot import Snapshot
@@ -28,6 +29,7 @@ _rules = attrgetter(
     "limited_namespaces",
     "own_namespace",
     "pins_models",
+    "default_batch_limit",
     "reserved_teams",
     "claims.inventory.resources",
 )
@@ -192,6 +194,7 @@ class ClusterState:
                 self.unplaced.add(key)
         workload = self._workloads.get(key)
         if workload and workload.phase is Phase.WAITING:
+            workload = with_default_limit(workload, self.snapshot)
             self._waiters[key] = Waiter(workload, self._shapes.of(workload, self.snapshot))
             # Have the shared room count what it may preempt, or each pass would count that anew.
             for pod_set in self._waiters[key].shape.pod_sets:

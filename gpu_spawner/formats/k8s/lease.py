@@ -30,6 +30,7 @@ class DispatcherScope:
     own_namespace: OwnNamespace | None = None  # a Lease does not list its credentials
     pins_models: bool = True
     shares_fairly: bool = True
+    limits_batch: bool = True
 
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)

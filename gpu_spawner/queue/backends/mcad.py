@@ -47,7 +47,7 @@ class Mcad(Wrappers):
         return manifest
 
     def scope(self, namespace: str) -> DispatcherScope:
-        return DispatcherScope(pins_models=False, shares_fairly=False)
+        return DispatcherScope(pins_models=False, shares_fairly=False, limits_batch=False)
 
     def judge_pods_on(self, line: Line) -> Judge:
         """MCAD admits only wrappers, so no quota applies to other pods."""
