@@ -30,8 +30,12 @@ class HelmError(Exception):
     pass
 
 
+def program():
+    return binaries.install(["kubernetes-helm==3.19.0"]) / "helm"
+
+
 def helm(*args, values=None, env=None):
-    command = [binaries.install(["kubernetes-helm==3.19.0"]) / "helm", *args]
+    command = [program(), *args]
     if values is not None:
         command.append("--values=-")
     result = subprocess.run(
@@ -64,12 +68,12 @@ class Release:
         self._directory = directory
         label(cluster, self.namespace, {"pod-security.kubernetes.io/enforce": "restricted"})
 
-    def install(self, values):
+    def install(self, values, chart=CHART):
         """Install or upgrade."""
         if (webhook := values.get("webhook", {})).get("enabled"):
             assert LOOPBACK in webhook["url"], "the API server must never call a Service"
         env = {"HOME": str(self._directory), "KUBECONFIG": str(self._cluster.kubeconfig)}
-        args = ["upgrade", "--install", "gpu-spawner", CHART, f"--namespace={self.namespace}"]
+        args = ["upgrade", "--install", "gpu-spawner", chart, f"--namespace={self.namespace}"]
         helm(*args, values=IMAGE | values, env=env)
 
     def get(self, kind, component):

@@ -1,8 +1,26 @@
+from pathlib import Path
+
 import pytest
 
 from tests.soak.audit import Audit
+from tests.soak.builds import Build
+from tests.support import release
 
 
 @pytest.fixture
 def audit(cluster):
     return Audit(cluster)
+
+
+@pytest.fixture
+def released(tmp_path_factory):
+    try:
+        root = release.install(tmp_path_factory.mktemp("release"), release.LAST)
+    except release.NotInHistory as error:
+        pytest.skip(str(error))
+    return Build(root, tmp_path_factory.mktemp("notes"))
+
+
+@pytest.fixture
+def today(tmp_path_factory):
+    return Build(Path(__file__).parents[2], tmp_path_factory.mktemp("notes"))

@@ -1,14 +1,11 @@
 """From the last release to today's code, with work running and waiting."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from gpu_spawner.demo.hub import Hub
 from tests.compatibility.commands import on_cluster
-from tests.soak.builds import Build
-from tests.support import release
 from tests.support.dispatcher import reaches, status
 from tests.support.hub import HubDriver, hub_config
 from tests.support.manifests import quota, wrapper
@@ -19,20 +16,6 @@ ONE = {"gpu": 1}
 # A start that is never told its place then fails, and its progress stream ends.
 GIVE_UP = "c.GPUSpawner.queue_timeout = 120\n"
 NO_DISPATCHER = "gpu_spawner.hub.configure(c, dispatcher=False)\n"
-
-
-@pytest.fixture
-def released(tmp_path_factory):
-    try:
-        root = release.install(tmp_path_factory.mktemp("release"))
-    except release.NotInHistory as error:
-        pytest.skip(str(error))
-    return Build(root, tmp_path_factory.mktemp("notes"))
-
-
-@pytest.fixture
-def today(tmp_path_factory):
-    return Build(Path(__file__).parents[2], tmp_path_factory.mktemp("notes"))
 
 
 @pytest.fixture

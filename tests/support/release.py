@@ -1,4 +1,4 @@
-"""The last release, taken from this repository's history and run on today's dependencies."""
+"""A release, taken from this repository's history and run on today's dependencies."""
 
 import configparser
 import io
@@ -6,7 +6,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-COMMIT = "7e0768d"
+FIRST = "7e0768d"  # what the benchmarks compare with
+LAST = "8f75dd3"
 
 _REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -15,13 +16,13 @@ class NotInHistory(Exception):
     """This is a shallow clone, or no clone at all."""
 
 
-def install(directory: Path) -> Path:
+def install(directory: Path, commit: str = FIRST) -> Path:
     """Unpack the release into `directory`, and return it, to be put on PYTHONPATH.
 
     `python -m` and `python -c` look in the working directory first, where they may find today's
     code. Pass `-P`, or use `environment`.
     """
-    with tarfile.open(fileobj=io.BytesIO(_archive())) as archive:
+    with tarfile.open(fileobj=io.BytesIO(_archive(commit))) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(directory)
     _write_metadata(directory)
@@ -33,14 +34,14 @@ def environment(directory: Path) -> dict[str, str]:
     return {"PYTHONPATH": str(directory), "PYTHONSAFEPATH": "1"}
 
 
-def _archive() -> bytes:
-    paths = ("gpu_spawner", "jupyterhub_config.d", "setup.cfg")
-    command = ["git", "-C", str(_REPOSITORY), "archive", COMMIT, *paths]
+def _archive(commit: str) -> bytes:
+    paths = ("gpu_spawner", "jupyterhub_config.d", "setup.cfg", "deploy")
+    command = ["git", "-C", str(_REPOSITORY), "archive", commit, *paths]
     try:
         return subprocess.run(command, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError) as error:
         raise NotInHistory(
-            f"needs git, and commit {COMMIT} in the history. In a shallow clone, run "
+            f"needs git, and commit {commit} in the history. In a shallow clone, run "
             f"`git fetch --unshallow`."
         ) from error
 
