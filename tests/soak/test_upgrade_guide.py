@@ -96,6 +96,7 @@ def test_an_admin_upgrades_and_then_removes_everything(cluster, chart, released,
         assert uids(cluster) == before
         window = {"name": "later", "node": "gpu", "from": "2099-01-01 00:00", "for": "1h"}
         assert hub.api("POST", "/gpus/reservations", json=window).ok
+        assert hub.api("DELETE", "/gpus/reservations/later").ok
         hub.stop("holder")
         hub.wait_until_ready("zoe")
         cluster.create(gated("model"))
