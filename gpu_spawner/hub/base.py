@@ -72,6 +72,10 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
     accepted_options: Json  # the options of the last start that was not refused
 
+    def before_start(self, trait: str) -> Any:
+        """A trait's value without the changes that the present start has made to it."""
+        raise NotImplementedError
+
     async def preview_form(self, data: dict[str, list[str]]) -> Json:
         """What would happen if the spawn form were submitted with these fields."""
         raise NotImplementedError

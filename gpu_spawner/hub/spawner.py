@@ -19,7 +19,6 @@ from gpu_spawner.hub.lifecycle.overrides import Overrides, copied
 from gpu_spawner.hub.options import form
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.no_machine import NoMachine
-from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.progress_events import ProgressEvents
 from gpu_spawner.hub.upstream.app import HubApp
 
@@ -63,9 +62,7 @@ class GPUSpawner(SpawnerBase):
             await self.run_auth_state_hook(await self.user.get_auth_state())
             self._form_choices = await Choices.load(self)
         await self._form_choices.look_again()
-        fields = form.fields_in(data)
-        options = form.options_in(self._form_choices, fields)
-        return await preview(self._form_choices, options, form.is_as_remembered(fields))
+        return await form.update(self._form_choices, form.fields_in(data))
 
     async def run_options_from_form(self, form_data: Json) -> Json:
         return await form.read(self, form_data, super().run_options_from_form)
@@ -136,6 +133,9 @@ class GPUSpawner(SpawnerBase):
 
     def before_override(self, names: Iterable[str]) -> None:
         self._overrides.protect(names)
+
+    def before_start(self, trait: str) -> Any:
+        return self._overrides.original(trait)
 
     def get_state(self) -> Json:
         state: Json = super().get_state()

@@ -95,12 +95,13 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         page.goto(f"{hub.url}/hub/home")
         expect(page.locator(".announcement")).to_contain_text("Your server has 1 T4 (15 GB).")
 
-    with subtests.test("the choice is remembered"):
+    with subtests.test("the choice is remembered, but not the offer that was taken"):
         hub.stop("bo")
         assert (stored("bo")["gpu_model"], stored("bo")["gpu_models"]) == ("T4", ["T4", "A100"])
         page.goto(f"{hub.url}/hub/spawn")
         expect(page.get_by_role("checkbox", checked=True)).to_have_count(2)
-        expect(page.get_by_label("How long")).to_have_value("3600")
+        expect(page.get_by_label("How long")).to_have_value("")
+        page.get_by_label("How long").select_option("3600")
         expect(verdict).to_contain_text("This can start now. It can run for 1 hour.")
 
     with subtests.test("a server is held to its own limit"):

@@ -34,7 +34,7 @@ c.JupyterHub.load_groups = {name: {"users": ["ada"]} for name in ("speech", "vis
     eventually(lambda: hub.server("ada") is None and not cluster.get("AppWrapper", "jupyter-ada"))
     page.goto(f"{hub.url}/hub/spawn")
     expect(page.get_by_text("Your last server was stopped. Work with a stronger")).to_be_visible()
-    expect(page.get_by_label("Team")).to_have_value("vision")
+    expect(page.get_by_label("Team")).to_have_value("speech")
 
 
 def test_what_admission_would_do_is_judged_at_start(cluster, start_hub):

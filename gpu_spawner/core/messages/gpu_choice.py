@@ -47,6 +47,11 @@ def expected_wait(
     }.get(outcome, "")
 
 
+def away(models: Sequence[str]) -> str:
+    titles = " or ".join(GpuModel(name=model).title for model in models)
+    return f"No {titles} can be found now. Choose another model."
+
+
 def not_for_team(model: str) -> str:
     return f"Your team may not use {GpuModel(name=model).title}."
 

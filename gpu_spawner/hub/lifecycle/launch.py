@@ -25,14 +25,14 @@ from gpu_spawner.hub.lifecycle.meanwhile import Offer
 from gpu_spawner.hub.lifecycle.overrides import Overrides
 from gpu_spawner.hub.lifecycle.start_deadline import StartDeadline
 from gpu_spawner.hub.lifecycle.wait import Wait
-from gpu_spawner.hub.options import profile_list, without_gpus
+from gpu_spawner.hub.options import profile_list, remember, without_gpus
 from gpu_spawner.hub.options.candidates import Candidate
 from gpu_spawner.hub.options.choices import Choices
-from gpu_spawner.hub.options.names import GPU
+from gpu_spawner.hub.options.names import FORM_SHOWN, GPU
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
 from gpu_spawner.hub.options.resolve import NOT_OFFERED, ResolvedOptions, hold_to_profiles
 from gpu_spawner.hub.upstream.hub_limits import HubLimits
-from gpu_spawner.hub.upstream.spawn_request import gives_up_gpus, is_ours, is_replay
+from gpu_spawner.hub.upstream.spawn_request import gives_up_gpus, is_ours, is_replay, posted_form
 from gpu_spawner.queue.backends.base import NO_QUEUE
 
 
@@ -79,6 +79,9 @@ class Launch:
             # These options are for this start alone, and the user's own choice is remembered.
             self._resolved.to_store = {}
             spawner.saved_options = spawner.accepted_options
+        elif FORM_SHOWN in (posted := posted_form(spawner.handler)):
+            own = await remember.own_choice(self._choices, posted, self._resolved)
+            spawner.saved_options, self._resolved.to_store = own
         if self._gives_up_gpus and self._choices.chosen_gpus(options)[0]:
             options[GPU], self._resolved.hope = 0, None
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):

@@ -22,6 +22,9 @@ class Overrides:
                 self._originals[name] = getattr(self._spawner, name)
                 setattr(self._spawner, name, copied(self._originals[name]))
 
+    def original(self, name: str) -> Any:
+        return self._originals.get(name, getattr(self._spawner, name))
+
     def undo(self) -> None:
         for name, value in self._originals.items():
             setattr(self._spawner, name, value)

@@ -56,7 +56,9 @@ class Choices:
         kept = wrappers.waiting(spawner, queue)
         known = backend.teams(spawner.namespace) | ({team_of(kept.workload)} if kept else set())
         teams = await teams_of(spawner, known)
-        chooses_gpus = profile_list.user_chooses_gpus(spawner, profiles, queue.cluster.settings)
+        chooses_gpus = profile_list.user_chooses_gpus(
+            spawner, profiles, queue.cluster.settings, afresh=True
+        )
         gpus = await GpuChoices.load(spawner, queue, backend)
         return cls(spawner, queue, backend, store, stored, profiles, teams, chooses_gpus, gpus)
 
@@ -121,6 +123,10 @@ class Choices:
         need = self.gpus.need(names_in(options.get(GPU_MODEL)), self._number(GPU_MEMORY, options))
         return self.gpus.count(options.get(GPU) or 0), need
 
+    def models_away(self, options: Json) -> list[str]:
+        """The models in these options that are no longer on offer."""
+        return [name for name in names_in(options.get(GPU_MODEL)) if not self.gpus.offer(name)]
+
     def terms(self, options: Json) -> Terms:
         _, need = self.chosen_gpus(options)
         return Terms(self.team(options), need, self._number(DURATION, options))
@@ -145,7 +151,7 @@ class Choices:
         overrides = list(profile_list.overrides_for(self.profile(options), options))
         if (key := repr(overrides)) not in self._pod_previews:
             overrides = [*pod_preview.group_overrides(self.spawner), *overrides]
-            self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides)
+            self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides, afresh=True)
         return key, self._pod_previews[key]
 
     def with_model(self, options: Json, count: int, offer: Offer) -> Json:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import parse_qs, urlencode
 
 from jupyterhub.utils import maybe_future
 
@@ -13,6 +14,8 @@ from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import (
     DURATION,
+    FORM_CHOSEN,
+    FORM_SHOWN,
     GPU,
     GPU_MEANWHILE,
     GPU_MEMORY,
@@ -24,7 +27,7 @@ from gpu_spawner.hub.options.names import (
 from gpu_spawner.hub.options.need import GIB, names_in
 from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.options.resolve import ResolvedOptions
-from gpu_spawner.hub.templating import TEMPLATES, api_url
+from gpu_spawner.hub.templating import TEMPLATES, api_url, page_url
 
 _OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_MEANWHILE, GPU_REMEMBERED, DURATION, TEAM)
 
@@ -32,40 +35,101 @@ _OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_MEANWHILE, GPU_REMEMBERED, DURATION, TE
 async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) -> str:
     """The form's HTML. It is empty if there is nothing to choose or tell, so the hub skips it."""
     spawner, options = choices.spawner, remembered.options
-    gpu_choices = choices.gpus
     kept = wrappers.waiting(spawner, choices.queue) and users.PLACE_KEPT
-    notices = list(filter(None, [spawner.last_ending, kept, *remembered.notices]))
-    most = gpu_choices.most if choices.chooses_gpus else 0
     # Only the stored profile outlasts a start whose request leaves the GPUs out.
-    filled_in = _gpu_fields(choices, options) if remembered.hope and choices.stored.gpu else ""
-    current = await preview(choices, options, only_remembered=bool(filled_in))
-    if not (site_form or notices or most or (current["outcome"] and len(choices.teams) > 1)):
+    hopes = remembered.hope and choices.stored.gpu and options.get(GPU)
+    current = await preview(choices, options, only_remembered=bool(hopes))
+    to_tell = spawner.last_ending or kept or remembered.notices
+    to_choose = _most(choices) or (current["outcome"] and len(choices.teams) > 1)
+    if not (site_form or to_tell or to_choose):
         return ""
-    _, need = choices.chosen_gpus(options)
-    memory = need.memory // GIB
     return TEMPLATES.get_template("form.html").render(
+        _fields(choices, options, current),
         site_form=site_form,
-        notices=notices,
-        most=most,
-        offers=gpu_choices.offers,
-        models=need.models,
-        memory=memory,
-        memory_sizes=sorted({*gpu_choices.memory_sizes, memory} - {0}),
-        memory_of=gpu_choice.memory_of,
-        short_passes=choices.backend.estimates,
-        owns_options=profile_list.owns_options(spawner),
-        teams=choices.teams if choices.has_teams(options) else [],
-        options=options,
-        filled_in=filled_in,
-        preview=current,
-        judged=bool(most or current["outcome"] or (choices.profiles and _may_be_heavy(choices))),
+        ending=spawner.last_ending,
+        kept=kept,
+        notices=remembered.notices,
+        shown=_as_shown(choices, options),
+        filled_in=gpu_fields(choices, options) if hopes else "",
+        chooses_gpus=choices.chooses_gpus,
+        layout=_layout(choices),
+        server=[spawner.user.name, spawner.name],
         preview_url=api_url(spawner, "preview"),
+        progress_url=page_url(spawner, "spawn-pending"),
     )
 
 
-def _gpu_fields(choices: Choices, options: Json) -> str:
-    """The count and the need as the form would submit them. It pins no lone model."""
-    return _summary(options if len(choices.gpus.offers) > 1 else options | {GPU_MODEL: ""})
+async def update(choices: Choices, fields: Json) -> Json:
+    """The preview for an open page, with new fields if the GPUs on offer have changed.
+
+    New fields hold the same choice. While they could not, the page keeps those that it has.
+    """
+    options = options_in(choices, fields)
+    current, layout = await preview(choices, options, is_as_remembered(fields)), _layout(choices)
+    if fields.get("layout", layout) == layout:
+        return current
+    options.setdefault(GPU, 0)
+    options[GPU], _ = choices.chosen_gpus(options)
+    if options[GPU] > _most(choices) or choices.models_away(options):
+        return current
+    html = TEMPLATES.get_template("form_fields.html").render(_fields(choices, options, current))
+    return current | {"layout": layout, "fields": html}
+
+
+def _fields(choices: Choices, options: Json, current: Json) -> Json:
+    """The variables of form_fields.html."""
+    most, (_, need) = _most(choices), choices.chosen_gpus(options)
+    memory = need.memory // GIB
+    return {
+        "most": most,
+        "offers": choices.gpus.offers,
+        "models": need.models,
+        "memory": memory,
+        "memory_sizes": sorted({*choices.gpus.memory_sizes, memory} - {0}),
+        "memory_of": gpu_choice.memory_of,
+        "short_passes": choices.backend.estimates,
+        "owns_options": profile_list.owns_options(choices.spawner),
+        "teams": choices.teams if choices.has_teams(options) else [],
+        "options": options,
+        "preview": current,
+        "judged": most or current["outcome"] or (choices.profiles and _may_be_heavy(choices)),
+    }
+
+
+def _most(choices: Choices) -> int:
+    return choices.gpus.most if choices.chooses_gpus else 0
+
+
+def _layout(choices: Choices) -> str:
+    """It changes when the fields would offer something else."""
+    offers = choices.gpus.offers if choices.chooses_gpus else []
+    return " ".join([str(_most(choices)), *(f"{one.model.id}:{one.most}" for one in offers)])
+
+
+def _as_shown(choices: Choices, options: Json) -> str:
+    """Our options, as the form would submit them if it were left alone."""
+    shown = {name: options[name] for name in (PROFILE, TEAM) if name in options}
+    if choices.owns(DURATION, options):
+        shown[DURATION] = options.get(DURATION, "")
+    if choices.chooses_gpus and choices.owns(GPU, options):
+        shown |= {name: options.get(name, "") for name in (GPU, GPU_MEMORY)}
+        shown[GPU_MODEL] = _models(choices, options)
+    return urlencode(shown, doseq=True)
+
+
+def shown_in(data: Json) -> Json:
+    """What the page that sent these fields was filled in with."""
+    return fields_in(parse_qs(data.get(FORM_SHOWN, [""])[0], keep_blank_values=True))
+
+
+def gpu_fields(choices: Choices, options: Json) -> str:
+    """The count and the need as the form would submit them."""
+    return _summary(options | {GPU_MODEL: _models(choices, options)})
+
+
+def _models(choices: Choices, options: Json) -> list[str]:
+    """The form pins no lone model."""
+    return names_in(options.get(GPU_MODEL)) if len(choices.gpus.offers) > 1 else []
 
 
 def _summary(fields: Json) -> str:
@@ -91,7 +155,11 @@ async def read(spawner: SpawnerBase, data: Json, site_reader: Callable[[Json], A
     """Read our fields here, and pass only the rest to the site's `options_from_form`."""
     names = _OURS if profile_list.owns_options(spawner) else ()
     ours = fields_in({name: data[name] for name in names if data.get(name)})
-    theirs = {name: values for name, values in data.items() if name not in ours}
+    not_theirs = (*ours, FORM_SHOWN, FORM_CHOSEN)
+    theirs = {name: values for name, values in data.items() if name not in not_theirs}
+    # A page that had no GPUs to offer starts none, even if they have come back since.
+    if GPU not in data and GPU in shown_in(data):
+        ours[GPU] = 0
     remembered = (GPU, GPU_MODEL, GPU_MEMORY) if is_as_remembered(ours) else ()
     left_out = (GPU_REMEMBERED, *remembered)
     ours = {name: value for name, value in ours.items() if name not in left_out}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import partial
 
 from jupyterhub.traitlets import ByteSpecification
 from kubespawner.objects import make_pod
@@ -27,9 +28,13 @@ _LISTS = ("tolerations", "node_affinity_required", "init_containers", "extra_con
 SHAPING_TRAITS = (*_PLAIN, *_LISTS)
 
 
-def preview_pod(spawner: SpawnerBase, overrides: Iterable[Json] = ()) -> Json:
-    """Build a pod from the spawner's traits with these overrides, leaving the spawner as it is."""
-    values = {name: deepcopy(getattr(spawner, name)) for name in SHAPING_TRAITS}
+def preview_pod(spawner: SpawnerBase, overrides: Iterable[Json] = (), afresh: bool = False) -> Json:
+    """Build a pod from the spawner's traits with these overrides, leaving the spawner as it is.
+
+    `afresh` leaves out what a start that is under way has put in those traits.
+    """
+    read = spawner.before_start if afresh else partial(getattr, spawner)
+    values = {name: deepcopy(read(name)) for name in SHAPING_TRAITS}
     for override in overrides:
         for name, value in override.items():
             if isinstance(value, dict) and isinstance(values.get(name), dict):

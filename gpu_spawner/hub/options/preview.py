@@ -3,7 +3,7 @@
 import time
 
 from gpu_spawner.core.messages import gpu_choice, users
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import Outcome, Reserved
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
@@ -21,7 +21,10 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     on_quota = trial.heavy or choices.chooses_gpus
     found: Json = {
-        "free": {offer.model.id: "" if blind else _free(offer) for offer in gpu_choices.offers},
+        "free": {
+            offer.model.id: "" if blind else await _free(choices, options, offer)
+            for offer in gpu_choices.offers
+        },
         "wait": {
             offer.model.id: await _wait(choices, options, offer) for offer in gpu_choices.offers
         },
@@ -39,6 +42,8 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     if not answering and trial.heavy and not trial.verdict.outcome.refused:
         return found | {"outcome": Outcome.UNKNOWN.value, "message": users.START_UNANSWERED}
     count, need = choices.chosen_gpus(options)
+    if count and gpu_choices.offers and (away := choices.models_away(options)):
+        return found | {"outcome": Outcome.NEVER_FITS.value, "message": gpu_choice.away(away)}
     needs_a_machine = count and gpu_choices.needs_a_machine(need)
     may_come = trial.verdict.outcome in (Outcome.UNKNOWN, Outcome.NEEDS_SCALE_UP)
     if only_remembered and needs_a_machine and may_come and choices.backend.queues:
@@ -61,9 +66,15 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     return found
 
 
-def _free(offer: Offer) -> str:
+async def _free(choices: Choices, options: Json, offer: Offer) -> str:
     if offer.grows and not offer.free:
         return "a machine must start first"
+    if choices.chooses_gpus and choices.gpus.allocations.timeline:
+        # What a reservation leaves depends on the team and the duration, so each count is judged.
+        for usable in range(min(offer.free, offer.most, choices.gpus.most)):
+            trial = await choices.trial(options | choices.with_model(options, usable + 1, offer))
+            if isinstance(trial.verdict.obstacle, Reserved):
+                return f"{usable} of {offer.total} free, {offer.free - usable} reserved"
     return f"{offer.free} of {offer.total} free"
 
 

@@ -88,11 +88,14 @@ def _override(entry: Json) -> Json:
     return dict(entry.get("kubespawner_override") or {})
 
 
-def user_chooses_gpus(spawner: SpawnerBase, profiles: list[Json], settings: Settings) -> bool:
+def user_chooses_gpus(
+    spawner: SpawnerBase, profiles: list[Json], settings: Settings, afresh: bool = False
+) -> bool:
     """Whether to offer this user the options `gpu` and `gpu_model`.
 
     They must never be a way round the site's own rules for who gets a GPU. So unless `gpu_choice`
-    decides, any sign of such rules turns them off.
+    decides, any sign of such rules turns them off. `afresh` leaves out the GPUs that a start under
+    way has put in the traits.
     """
     setting = GpuSetting.parse(spawner.gpu_setting)
     if setting.mode is Mode.HIDDEN or (setting.mode is Mode.CEILING and not setting.ceiling):
@@ -108,7 +111,9 @@ def user_chooses_gpus(spawner: SpawnerBase, profiles: list[Json], settings: Sett
     # A GPU count of 0 in a profile or a group denies GPUs to those users, so it is a rule. In a
     # trait that applies to everyone it is only a default.
     for_some = [profiles, spawner.group_overrides]
-    for_all = [getattr(spawner, name) for name in _MAY_SET_GPUS]
+    for_all = [
+        spawner.before_start(name) if afresh else getattr(spawner, name) for name in _MAY_SET_GPUS
+    ]
     return not (_sets_gpus(for_some, settings) or _sets_gpus(for_all, settings, ignoring="0"))
 
 

@@ -1,3 +1,5 @@
+// The spawn page's GPU fields, and the verdict on what is chosen in them.
+
 const REFRESH_MS = 3000;
 const TONES = {
   "starts-now": "success",
@@ -7,11 +9,10 @@ const TONES = {
   unknown: "secondary",
 };
 
-const root = document.getElementById("gpu-spawner");
+const root = document.getElementById("spawn-choices");
 const form = root.closest("form");
 const part = (name) => document.getElementById(`gpu-${name}`);
-const [verdict, message, team, duration] = ["verdict", "message", "team-use", "duration"].map(part);
-const models = [...root.querySelectorAll("[name=gpu_model]")];
+const modelBoxes = () => [...root.querySelectorAll("[name=gpu_model]")];
 // Each has a button of that name, which takes what the preview offers under that key.
 const OFFERS = ["shorter", "alternative", "meanwhile"];
 let shown = {};
@@ -24,6 +25,7 @@ function setText(element, text) {
 
 // The limit depends on the team, and a server with no GPUs has none.
 function showDurations(choices) {
+  const duration = part("duration");
   const listed = [...duration.options].map((option) => [option.value, option.text]);
   if (choices.length && String(listed) !== String(choices)) {
     const chosen = choices.some(([value]) => value === duration.value) ? duration.value : "";
@@ -33,8 +35,23 @@ function showDurations(choices) {
   part("how-long").hidden = duration.disabled = !choices.length;
 }
 
+// The GPUs on offer have changed. The new fields hold the same choice as the old.
+function replaceFields({ fields, layout }) {
+  const focused = root.contains(document.activeElement) && document.activeElement.id;
+  root.innerHTML = fields;
+  root.dataset.layout = layout;
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  // They told how the form was filled in from the cluster as it was then.
+  const notices = form.querySelectorAll(".filled-in");
+  for (const notice of notices) notice.hidden = true;
+  document.getElementById("spawn-changed").hidden = !notices.length;
+}
+
 function show(preview) {
   shown = preview;
+  if (preview.layout) replaceFields(preview);
+  const [verdict, message, team] = ["verdict", "message", "team-use"].map(part);
+  if (!verdict) return;
   for (const key of ["free", "wait"]) {
     for (const cell of root.querySelectorAll(`[data-${key}]`)) {
       setText(cell, preview[key]?.[cell.dataset[key]] ?? "");
@@ -56,9 +73,10 @@ function show(preview) {
 
 async function refresh() {
   const ticket = ++latest;
+  if (part("none")) part("none").hidden = part("count").value !== "0";
   const fields = [...new FormData(form)].filter(([name]) => /^(gpu|team$|profile)/.test(name));
   // Even while the field is disabled, so that its value is still listed when it comes back.
-  fields.push(["duration", duration.value]);
+  fields.push(["duration", part("duration")?.value ?? ""], ["layout", root.dataset.layout]);
   let preview;
   try {
     const response = await fetch(`${root.dataset.previewUrl}?${new URLSearchParams(fields)}`, {
@@ -73,45 +91,38 @@ async function refresh() {
   if (ticket === latest) show(preview);
 }
 
-function setField(name, value) {
-  const field = form.elements[name];
-  if (name === "gpu_model") {
-    if (models.length > 1) for (const box of models) box.checked = box.value === value;
-  } else if (field === duration) {
-    duration.add(new Option(value, value, false, true));
-    // Where there is no limit the field is disabled, but a reservation may still call for one.
-    duration.disabled = false;
-  } else if (field && field.type !== "radio") {
-    field.value = value;
-  }
+// A model or a memory with no count would start a server with no GPU.
+function chooseACount() {
+  if (part("count").value === "0") part("count").value = "1";
 }
 
-for (const name of OFFERS) {
-  part(name).addEventListener("click", () => {
-    for (const [field, value] of Object.entries(shown[name].fields)) setField(field, value);
-    // Start itself must never send this, not even after the browser's Back button.
-    form.elements.gpu_meanwhile.disabled = name !== "meanwhile";
-    form.requestSubmit();
-    form.elements.gpu_meanwhile.disabled = true;
-  });
-}
-
-part("several")?.addEventListener("change", ({ target }) => {
-  const first = models.find((box) => box.checked);
-  for (const box of models) {
-    box.checked = target.checked ? box.checked : box === first;
-    box.type = target.checked ? "checkbox" : "radio";
+function allowSeveral(several) {
+  const first = modelBoxes().find((box) => box.checked);
+  for (const box of modelBoxes()) {
+    box.checked = several ? box.checked : box === first;
+    box.type = several ? "checkbox" : "radio";
   }
-});
+}
 
 // Among checkboxes, "Any model" is ticked exactly when no model is.
-for (const box of models) {
-  box.addEventListener("change", () => {
-    const [any, ...named] = models;
-    if (box === any) for (const other of named) other.checked = false;
-    any.checked = !named.some((other) => other.checked);
-  });
+function settleModels(changed) {
+  const [any, ...named] = modelBoxes();
+  if (changed === any) for (const other of named) other.checked = false;
+  any.checked = !named.some((other) => other.checked);
 }
+
+root.addEventListener("click", ({ target }) => {
+  // A click on the model that is already chosen fires no change event.
+  if (target.name === "gpu_model" && target.checked) chooseACount();
+  const offer = OFFERS.find((name) => target === part(name));
+  if (offer) form.dispatchEvent(new CustomEvent("gpu-offer", { detail: shown[offer].fields }));
+});
+
+root.addEventListener("change", ({ target }) => {
+  if (target === part("several")) allowSeveral(target.checked);
+  if (target === part("memory") && target.value) chooseACount();
+  if (target.name === "gpu_model") settleModels(target);
+});
 
 // Clicking a profile's option selects that profile by script, which fires no change event.
 for (const type of ["change", "click"]) form.addEventListener(type, refresh);

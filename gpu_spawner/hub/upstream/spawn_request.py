@@ -31,6 +31,13 @@ def gives_up_gpus(handler: Any) -> bool:
     return is_ours(handler) and not _ours[handler]
 
 
+def posted_form(handler: Any) -> dict[str, list[str]]:
+    """The fields of the spawn page, if that is where the request came from."""
+    if handler is None or is_ours(handler) or isinstance(handler, APIHandler):
+        return {}
+    return {name: handler.get_body_arguments(name) for name in handler.request.body_arguments}
+
+
 def is_replay(handler: Any) -> bool:
     """Whether the request had no options, so that the hub supplied those of the last start.
 
