@@ -6,7 +6,7 @@ WITH_NODE := $(BIN)/python -m gpu_spawner.demo.with_programs
 LAB_PACKAGES := lab/node_modules/.package-lock.json
 LAB_WHEEL := dist/gpu_spawner_lab-*.whl
 
-.PHONY: help demo lab test soak lint bench
+.PHONY: help demo lab test soak lint bench screenshots
 .DELETE_ON_ERROR:
 
 help:
@@ -16,6 +16,7 @@ help:
 	@echo 'make soak   run the slow tests of faults, crowds, upgrades, alerts and images'
 	@echo 'make lint   check style, types and the import contracts'
 	@echo 'make bench  measure each part beside its floor or peer (ARGS="dispatch hub")'
+	@echo 'make screenshots  take the pictures in docs/images again, from the demo'
 
 demo: $(VENV)/.installed-demo
 	@$(MAKE) --silent $(VENV)/.installed-lab || \
@@ -42,6 +43,9 @@ lint: $(VENV)/.installed-test $(LAB_PACKAGES)
 
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+screenshots: $(VENV)/.installed-test $(VENV)/.installed-lab
+	$(BIN)/python -m tests.docs.screenshots
 
 $(VENV)/.installed-demo: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --editable '.[demo]'
