@@ -15,9 +15,9 @@ from gpu_spawner.formats.run_list import read_runs
 from gpu_spawner.history import store
 from gpu_spawner.history.database import FILE_NAME
 from tests.compatibility.shapes import missing_keys
-from tests.support.past_runs import HOUR, past_run
+from tests.support.past_runs import a_busy_march, past_run
 
-GUIDE = Path(__file__).parents[2] / "docs" / "usage.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "monthly-report.md"
 MISREAD = ["=cmd|'/c calc'!A0", "+1", "-1", "@sum", "007", "1e5", "3-4", "mar-1", "TRUE", "'tis"]
 PLAIN = ["ada", "Tesla-T4", "maria", "user-1", "模型", 'a,"b"\nc']
 
@@ -91,15 +91,7 @@ def test_it_says_why_there_is_no_report(history, options, status, said):
 
 
 def test_the_guides_worked_example_prints_what_the_guide_shows(history):
-    for day in (day for day in range(31) if day % 7 not in (0, 6)):
-        nine, speech = 24 * day + 9, {"team": "speech", "user": "bo", "gpus": 4}
-        history.write(
-            [
-                past_run(nine, 10, gpus=8, busy_seconds=8 * HOUR),
-                past_run(nine + 10, 2, wait=9 * HOUR, busy_seconds=HOUR, **speech),
-                past_run(nine + 10, 1, wait=8 * HOUR, busy_seconds=HOUR / 2, **speech),
-            ]
-        )
+    history.write(a_busy_march())
     guide = GUIDE.read_text()
     Path("cluster.yaml").write_text(yaml.safe_dump(nodes.manifest("first", gpus=8)))
     Path("more.yaml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.DOTALL)[1])
