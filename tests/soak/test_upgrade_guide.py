@@ -60,7 +60,9 @@ def test_an_admin_upgrades_and_then_removes_everything(cluster, chart, released,
 
     cluster.add_node("gpu", gpus=2)
     cluster.create_all(*quota(1, {"default": 1}))
-    account = cluster.kubeconfig_for(STOCK_RULES)
+    # The chart grants this only with the webhook, whose part `gated` plays here.
+    ungate = {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}
+    account = cluster.kubeconfig_for([*STOCK_RULES, ungate])
     values = {"hubs": [hub_entry(account, cluster.namespace)], "dispatcher": {"enabled": False}}
     chart.install(values, chart=released.root / "deploy/chart")
     process = Hub(
@@ -106,15 +108,16 @@ def test_an_admin_upgrades_and_then_removes_everything(cluster, chart, released,
             return (process.directory / "gpu-runs.csv").read_text()
 
         eventually(lambda: "holder" in saved())
-        cluster.create(gated("next-model"))
         step("End the queued work")
         eventually(lambda: running(cluster) == {"model"})
+        cluster.create(gated("next-model"))
         process.config += STOCK_SPAWNER
         hub.restart()
         step("Remove the chart")
         step("Remove the CRDs")
 
         assert not cluster.get("Pod", "next-model")
+        assert running(cluster) == {"model"}
         kinds = "crd,clusterroles,validatingadmissionpolicies,roles,configmaps,leases"
         left = cluster.kubectl("get", kinds, "--all-namespaces", "--output=name").split()
         assert [name for name in left if re.search("gpu-spawner|ibm.com", name)] == []
