@@ -108,7 +108,7 @@ def _layout(choices: Choices) -> str:
 
 def _as_shown(choices: Choices, options: Json) -> str:
     """Our options, as the form would submit them if it were left alone."""
-    shown = {name: options[name] for name in (PROFILE, TEAM) if name in options}
+    shown = {PROFILE: options[PROFILE]} if PROFILE in options else {}
     if choices.owns(DURATION, options):
         shown[DURATION] = options.get(DURATION, "")
     if choices.chooses_gpus and choices.owns(GPU, options):

@@ -2,11 +2,13 @@
 
 import time
 
+from markupsafe import Markup
+
 from gpu_spawner.core.messages import gpu_choice, users
 from gpu_spawner.core.model.verdict import Outcome, Reserved
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub.clock import estimate
+from gpu_spawner.hub.clock import estimate, time_of_day
 from gpu_spawner.hub.options import alternative, duration, team_use, without_gpus
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpu_choices import Trial
@@ -20,6 +22,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     answering = await choices.queue.cluster.client.pulse.answering()
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     on_quota = trial.heavy or choices.chooses_gpus
+    message, times = await _message(choices, trial) if trial.heavy else ("", {})
     found: Json = {
         "free": {
             offer.model.id: "" if blind else await _free(choices, options, offer)
@@ -30,7 +33,9 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         },
         "durations": _durations(choices, options, trial),
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
-        "message": await _message(choices, trial) if trial.heavy else "",
+        "message": message,
+        "times": times,
+        "now": time.time(),
         "team": team_use.describe(gpu_choices.allocations, trial.workload) if on_quota else "",
         "alternative": None,
         "shorter": None,
@@ -105,16 +110,19 @@ def _durations(choices: Choices, options: Json, trial: Trial) -> list[tuple[str,
     return duration.offered(limit, choices.terms(options).duration)
 
 
-async def _message(choices: Choices, trial: Trial) -> str:
+async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float]]:
+    """The verdict, and the moment of each time in it, for a browser to show in its own zone."""
     backend, workload, verdict = choices.backend, trial.workload, trial.verdict
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
-        return NO_DISPATCHER.notice
+        return NO_DISPATCHER.notice, {}
     sentence = trial.sentence
     if not (verdict.outcome.waits and backend.shows_line):
-        return sentence
+        return sentence, {}
     position, when = await backend.place_for(workload)
-    words = [sentence, users.would_be_in_line(position)]
-    if when:
-        gives_up = time.time() + choices.spawner.queue_timeout
-        words.append(estimate(when, gives_up, backend.only_expects))
-    return " ".join(words)
+    sentence = f"{sentence} {users.would_be_in_line(position)}"
+    if not when:
+        return sentence, {}
+    gives_up = time.time() + choices.spawner.queue_timeout
+    times = {time_of_day(when, round_up=True): when, time_of_day(gives_up): gives_up}
+    words = Markup(estimate(when, gives_up, backend.only_expects)).striptags()
+    return f"{sentence} {words}", times

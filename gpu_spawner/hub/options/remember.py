@@ -20,7 +20,6 @@ from gpu_spawner.hub.options.names import (
     GPU_MODEL,
     GPU_REMEMBERED,
     PROFILE,
-    TEAM,
 )
 from gpu_spawner.hub.options.resolve import ResolvedOptions
 
@@ -28,7 +27,6 @@ from gpu_spawner.hub.options.resolve import ResolvedOptions
 _CHOICES = {
     (GPU, GPU_MODEL, GPU_MEMORY): (stored_keys.GPU, stored_keys.GPU_MODEL, stored_keys.GPU_MEMORY),
     (DURATION,): (stored_keys.DURATION,),
-    (TEAM,): (),
     (PROFILE,): (stored_keys.SIZE,),
 }
 
@@ -62,8 +60,8 @@ async def own_choice(
             *([] if choices.stored.size else [stored_keys.SIZE]),
         }
         to_store = {key: value for key, value in to_store.items() if key not in kept}
-        # A profile's own options go with the profile that was started.
-        if names[0] in last and names[0] != PROFILE:
+        # Without a stored count, the options that the hub replays are all that is remembered.
+        if GPU in names and GPU in last and choices.stored.gpu is None:
             options = {name: value for name, value in options.items() if name not in names}
             options |= {name: last[name] for name in names if name in last}
     return options, to_store

@@ -1,4 +1,5 @@
 // The spawn page's GPU fields, and the verdict on what is chosen in them.
+// It comes after form_start.js.
 
 const REFRESH_MS = 3000;
 const TONES = {
@@ -10,18 +11,12 @@ const TONES = {
 };
 
 const root = document.getElementById("spawn-choices");
-const form = root.closest("form");
 const part = (name) => document.getElementById(`gpu-${name}`);
 const modelBoxes = () => [...root.querySelectorAll("[name=gpu_model]")];
 // Each has a button of that name, which takes what the preview offers under that key.
 const OFFERS = ["shorter", "alternative", "meanwhile"];
 let shown = {};
 let latest = 0;
-
-// Rewriting the same text would make a screen reader say it again.
-function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
-}
 
 // The limit depends on the team, and a server with no GPUs has none.
 function showDurations(choices) {
@@ -47,6 +42,12 @@ function replaceFields({ fields, layout }) {
   document.getElementById("spawn-changed").hidden = !notices.length;
 }
 
+// The longest first, since a time on another day begins like the same time today.
+function inBrowserZone({ message, times = {}, now }) {
+  const texts = Object.keys(times).sort((a, b) => b.length - a.length);
+  return texts.reduce((words, text) => words.replace(text, when(times[text], now)), message);
+}
+
 function show(preview) {
   shown = preview;
   if (preview.layout) replaceFields(preview);
@@ -58,7 +59,7 @@ function show(preview) {
     }
   }
   if (preview.durations) showDurations(preview.durations);
-  setText(message, preview.message);
+  setText(message, inBrowserZone(preview));
   verdict.hidden = !preview.message;
   verdict.dataset.outcome = preview.outcome;
   verdict.className = `alert alert-${TONES[preview.outcome] ?? "danger"} mb-0`;
@@ -114,8 +115,8 @@ function settleModels(changed) {
 root.addEventListener("click", ({ target }) => {
   // A click on the model that is already chosen fires no change event.
   if (target.name === "gpu_model" && target.checked) chooseACount();
-  const offer = OFFERS.find((name) => target === part(name));
-  if (offer) form.dispatchEvent(new CustomEvent("gpu-offer", { detail: shown[offer].fields }));
+  const pressed = OFFERS.find((name) => target === part(name));
+  if (pressed) start(shown[pressed].fields);
 });
 
 root.addEventListener("change", ({ target }) => {

@@ -19,8 +19,13 @@ let current = null;
 let offer = null; // the fields of the one-click offer that was pressed, in place of the form's
 let cleared = false; // whether the account allows the submission that is now being made
 
+// Rewriting the same text would make a screen reader say it again.
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 function say(name, text) {
-  if (piece(name).textContent !== text) piece(name).textContent = text;
+  setText(piece(name), text);
   piece(name).hidden = !text;
 }
 
@@ -29,8 +34,9 @@ function showAccount(account) {
   if (!account) return;
   const [state, link] = BUSY[account.state] ?? [];
   piece("active").hidden = !state;
-  if (state) piece("kept")?.remove();
-  if (!piece("kept")) say("ending", account.state === "ended" ? account.message : "");
+  // Pressing Start takes up a kept place. The notice of that goes once the place has.
+  if (state || !account.place) piece("kept")?.remove();
+  say("ending", account.state === "ended" && !account.place ? account.message : "");
   if (!state) return;
   const waits = account.state === "waiting";
   const estimate = waits && account.place?.starts_by;
@@ -91,7 +97,6 @@ async function changeRequest() {
 }
 
 document.addEventListener("submit", holdSubmission, { capture: true });
-form.addEventListener("gpu-offer", ({ detail }) => start(detail));
 form.addEventListener("change", () => {
   offer = null;
   if (current?.state === "waiting") say("advice", CHANGE);
