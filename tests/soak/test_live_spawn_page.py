@@ -1,14 +1,14 @@
 """The spawn page follows its server and the cluster, and remembers only its user's own choice."""
 
-import time
+from datetime import UTC, datetime, timedelta
 
 import yaml
 from playwright.sync_api import expect
 
 from gpu_spawner.formats.profile import object_name
-from tests.dispatch.test_windows import HOUR, reserve
 from tests.support.browser import log_in
 from tests.support.manifests import GPU, config_map, model, pod
+from tests.support.reserving import reservation
 from tests.support.waiting import eventually
 
 CHOICE = {"gpu": 4, "gpu_model": "A100"}
@@ -90,7 +90,8 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
         hub.wait_until_ready("ada")
         start.click()
         expect(active).to_contain_text("already running")
-        reserve(cluster, "class", round(time.time()) + HOUR, gpus=1, model="T4")
+        soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat(timespec="seconds")
+        cluster.create(reservation("class", gpus=1, model="T4", **{"from": soon}))
         expect(page.locator("[data-free=T4]")).to_have_text(
             "1 of 2 free, 1 reserved", timeout=15_000
         )
