@@ -4,9 +4,9 @@ import time
 from datetime import UTC, datetime
 
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
-from tests.dispatch.test_reserving import reservation, standing
 from tests.support.dispatcher import published, reaches
 from tests.support.manifests import model, pod, quota, wrapper
+from tests.support.reserving import reservation, standing
 from tests.support.waiting import eventually
 
 HOUR = 3600

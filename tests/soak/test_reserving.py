@@ -4,16 +4,8 @@ import json
 
 from tests.support.dispatcher import reaches
 from tests.support.manifests import quota, wrapper
-from tests.support.reserving import event, reservation, run
+from tests.support.reserving import event, reservation, run, standing
 from tests.support.waiting import eventually
-
-
-def standing(cluster, name, state):
-    def found():
-        return cluster.get("Reservation", name).get("status", {})
-
-    eventually(lambda: found().get("state") == state)
-    return found()
 
 
 def test_an_admin_reserves(cluster, start_dispatcher, subtests):

@@ -15,6 +15,14 @@ def event(cluster, reason):
     return eventually(lambda: [e for e in cluster.list("Event") if e["reason"] == reason])[0]
 
 
+def standing(cluster, name, state):
+    def found():
+        return cluster.get("Reservation", name).get("status", {})
+
+    eventually(lambda: found().get("state") == state)
+    return found()
+
+
 def reservation(name, **spec):
     return {
         "apiVersion": "gpu-spawner.internal/v1",
