@@ -31,6 +31,10 @@ class LaunchState(Protocol):
     unfinished: bool  # whether it was queued and `start()` has not yet returned a server
     offer: OfferState | None  # set while it is in the queue
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether the spawn was cancelled, so that the server is about to be stopped."""
+
     def interrupt(self, refusal: Refusal) -> bool:
         """End the start with this refusal. Returns False if the start is not under way."""
 
@@ -60,6 +64,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     launch: LaunchState | None  # set from the start of a spawn until the server stops
     progress_events: ProgressEvents
     last_ending: str  # why the previous server stopped, kept until the next start is accepted
+    farewell: str  # confirms that its user gave up the last start, until the next one begins
     left_line: bool  # whether it gave up a place that could not be deleted at the time
     ends_at: float  # when the server reaches its time limit, or 0 if it has none
     gpus_given: str  # the sentence that says which GPUs the server has

@@ -3,6 +3,8 @@
 import math
 from datetime import UTC, datetime
 
+from markupsafe import Markup
+
 from gpu_spawner.core.messages import users
 
 
@@ -22,9 +24,15 @@ def _minute(moment: float, round_up: bool) -> datetime:
     return datetime.fromtimestamp((math.ceil if round_up else math.floor)(moment / 60) * 60, UTC)
 
 
-def estimate(starts_by: float, gives_up: float, expected: bool) -> str:
+def time_tag(moment: float) -> str:
+    """A time of day as HTML, which the progress page shows in the browser's zone."""
+    exact = datetime.fromtimestamp(int(moment), UTC).isoformat()
+    return f'<time datetime="{exact}">{time_of_day(moment)}</time>'
+
+
+def estimate(starts_by: float, gives_up: float, expected: bool) -> Markup:
     """Say when a server should start, and add when the wait times out if that comes sooner."""
-    sentence = users.starts_by(time_of_day(starts_by, round_up=True), expected)
-    return (
-        sentence if starts_by <= gives_up else f"{sentence} {users.gives_up(time_of_day(gives_up))}"
-    )
+    sentences = [users.starts_by(time_tag(_minute(starts_by, True).timestamp()), expected)]
+    if starts_by > gives_up:
+        sentences.append(users.gives_up(time_tag(_minute(gives_up, False).timestamp())))
+    return Markup(" ".join(sentences))

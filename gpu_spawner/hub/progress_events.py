@@ -2,9 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from html import escape
+
+from markupsafe import Markup, escape
 
 from gpu_spawner.formats.kind import Json
+
+
+def as_event(message: str) -> Json:
+    """A message is plain text, unless it is `Markup`, as one with a `clock.time_tag` is."""
+    text = message.striptags() if isinstance(message, Markup) else message
+    return {"message": text, "html_message": str(escape(message))}
 
 
 class ProgressEvents:
@@ -22,6 +29,10 @@ class ProgressEvents:
             self.notices.append(message)
             self._wake()
 
+    def timeless_notices(self) -> list[str]:
+        """Those that hold no time of day, which an account gives as a field instead."""
+        return [notice for notice in self.notices if not isinstance(notice, Markup)]
+
     def set_status(self, event: Json) -> None:
         """Replace the event that describes the wait."""
         self._status = event
@@ -38,7 +49,7 @@ class ProgressEvents:
             changed, over = self._changed, self._over
             for message in self.notices[sent:]:
                 sent += 1
-                yield {"message": message}
+                yield as_event(message)
             if self._status and self._status != latest:
                 latest = self._status
                 yield dict(latest)
@@ -51,9 +62,9 @@ class ProgressEvents:
 
         A page that asks for progress after a quick start has finished gets no other event.
         """
+        events = [*map(as_event, self.notices), ready]
         return ready | {
-            "message": " ".join([*self.notices, ready["message"]]),
-            "html_message": " ".join([*map(escape, self.notices), ready["html_message"]]),
+            key: " ".join(event[key] for event in events) for key in ("message", "html_message")
         }
 
     def _wake(self) -> None:

@@ -36,6 +36,7 @@ class GPUSpawner(SpawnerBase):
         self.launch = None
         self.progress_events = ProgressEvents()
         self.last_ending = ""
+        self.farewell = ""
         self.left_line = False
         self.ends_at = 0.0
         self.gpus_given = ""
@@ -72,7 +73,7 @@ class GPUSpawner(SpawnerBase):
 
     async def run_pre_spawn_hook(self) -> None:
         self._overrides.begin()
-        self.run_id = uuid4().hex
+        self.run_id, self.farewell = uuid4().hex, ""
         self.launch = Launch(self)
         async with self.launch.failures.recorded():
             await self.launch.resolve_options()
@@ -119,9 +120,10 @@ class GPUSpawner(SpawnerBase):
 
     @property
     def ready(self) -> bool:
-        # For a moment after a queued start is cancelled, the hub takes the server for ready and
-        # would send the progress page a false "ready" event.
-        return bool(super().ready) and not (self.launch and self.launch.unfinished)
+        # For a moment after a start is cancelled, the hub takes the server for ready and would
+        # send the progress page a false "ready" event.
+        launch = self.launch
+        return bool(super().ready) and not (launch and (launch.unfinished or launch.cancelled))
 
     async def poll(self) -> int | None:
         return await ending.poll(self, super().poll)
@@ -141,6 +143,7 @@ class GPUSpawner(SpawnerBase):
         state: Json = super().get_state()
         ours = {
             "last_ending": self.last_ending,
+            "farewell": self.farewell,
             "ends_at": self.ends_at,
             "gpus_given": self.gpus_given,
             "left_line": self.left_line,
@@ -155,6 +158,7 @@ class GPUSpawner(SpawnerBase):
     def load_state(self, state: Json) -> None:
         super().load_state(state)
         self.last_ending = state.get("last_ending", "")
+        self.farewell = state.get("farewell", "")
         self.left_line = state.get("left_line", False)
         self.ends_at = state.get("ends_at", 0)
         self.gpus_given = state.get("gpus_given", "")

@@ -9,6 +9,12 @@ STARTED_AGAIN = "This server was stopped, and has been started again. Reload the
 BUSY = "Your server is starting or stopping. Try again when that is over."
 SLOW_TO_STOP = "Your server is taking long to stop. Start it again from the hub's home page."
 
+CANCEL = "Cancel the start"
+CANCELLED = "You have cancelled the start. Your server is not running."
+RESUME = "Go on waiting"
+RESUMED = "You are back in line."
+PLACE_LOST = "Your place is no longer kept. Start your server to join the line again."
+
 KEEP = "Keep it"
 NOT_WARNED = "Your server is not about to be stopped as idle, so there is nothing to do."
 LIMIT_WARNING = "Your server is about to reach its time limit, and will be stopped. Save your work."
@@ -49,6 +55,25 @@ def started(gpus_given: str) -> str:
 
 def stopping(why: str = "") -> str:
     return f"Your server is stopping. {why}".strip()
+
+
+def place_kept(seconds: float) -> str:
+    return (
+        f"Your wait was interrupted, but your place is kept for up to {duration(seconds)}. "
+        f'Press "{RESUME}" on the home page, or your server will not start.'
+    )
+
+
+def _admin(service: str) -> str:
+    return f'An admin\'s service, "{service}",' if service else "An admin"
+
+
+def by_admin(service: str) -> str:
+    return f"{_admin(service)} stopped it."
+
+
+def taken_out_of_line(service: str) -> str:
+    return f"{_admin(service)} took your last request out of the line."
 
 
 def not_restarted(why: str) -> str:

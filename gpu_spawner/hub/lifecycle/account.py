@@ -21,6 +21,7 @@ from gpu_spawner.hub.lifecycle import (
     give_back,
     gpus_given,
     idle,
+    interrupted,
     kept_turns,
     maintenance,
     stop_warning,
@@ -33,7 +34,7 @@ from gpu_spawner.hub.lifecycle.account_records import (
     Place,
     ServerState,
 )
-from gpu_spawner.hub.templating import TEMPLATES
+from gpu_spawner.hub.templating import TEMPLATES, api_url
 from gpu_spawner.queue import Queue, State
 from gpu_spawner.queue.backends.base import Ticket
 
@@ -50,6 +51,10 @@ async def of(spawner: SpawnerBase) -> Account:
     )
     if state is ServerState.WAITING and ticket:
         await _add_wait(account, spawner, ticket)
+    elif state is ServerState.STARTING:
+        _add_start(account, spawner, ticket)
+    elif state in (ServerState.STOPPED, ServerState.ENDED):
+        interrupted.add_to(account, spawner, queue)
     elif state is ServerState.RUNNING:
         _add_run(account, spawner, ticket, queue)
         await kept_turns.add_to(account, spawner, queue)
@@ -64,14 +69,15 @@ def state_of(spawner: SpawnerBase, ticket: Ticket | None) -> tuple[ServerState, 
         if waits and spawner.launch and spawner.launch.queued:
             return ServerState.WAITING, users.JOINING
         return ServerState.STARTING, running.STARTING
-    if not spawner.active:
-        if spawner.last_ending:
-            return ServerState.ENDED, spawner.last_ending
+    cancelled = spawner.launch and spawner.launch.cancelled
+    if not (spawner.active or cancelled):
+        if why := spawner.farewell or spawner.last_ending:
+            return ServerState.ENDED, why
         return ServerState.STOPPED, running.STOPPED
     if ticket and ticket.workload.phase is Phase.ENDED and not spawner.meanwhile:
         return ServerState.STOPPING, running.stopping(ticket.progress.notice)
-    if spawner.pending == "stop":
-        return ServerState.STOPPING, spawner.last_ending or running.stopping()
+    if spawner.pending == "stop" or cancelled:
+        return ServerState.STOPPING, spawner.farewell or spawner.last_ending or running.stopping()
     return ServerState.RUNNING, spawner.gpus_given or running.RUNNING
 
 
@@ -103,7 +109,25 @@ async def _add_wait(account: Account, spawner: SpawnerBase, ticket: Ticket) -> N
     )
     if spawner.launch and spawner.launch.offer and spawner.launch.offer.is_open:
         account.actions.append(Action.on(spawner, "meanwhile", meanwhile.OFFER))
-    account.actions.append(Action.on(spawner, "leave", meanwhile.LEAVE))
+    account.actions.append(_leave(spawner, meanwhile.LEAVE))
+    account.notices = spawner.progress_events.timeless_notices()
+
+
+def _add_start(account: Account, spawner: SpawnerBase, ticket: Ticket | None) -> None:
+    account.notices = spawner.progress_events.timeless_notices()
+    if spawner.meanwhile and not spawner.meanwhile.lost:
+        account.actions.append(
+            Action.on(spawner, "leave", meanwhile.LEAVE, meanwhile.LEAVE_CONFIRM)
+        )
+    elif spawner.launch and spawner.launch.workload and not spawner.meanwhile:
+        admitted = ticket.workload if ticket and ticket.workload.phase is Phase.ADMITTED else None
+        account.ends_at = stop_warning.ends_at(spawner, admitted)
+        account.actions.append(_leave(spawner, running.CANCEL))
+
+
+def _leave(spawner: SpawnerBase, label: str) -> Action:
+    """It names this start, so that it frees the GPUs even if the server has come up meanwhile."""
+    return Action("leave", label, f"{api_url(spawner, 'leave')}?run={spawner.run_id}")
 
 
 def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queue: Queue) -> None:

@@ -52,7 +52,7 @@ class News(Struct, frozen=True):
     """Something that is worth a notification."""
 
     id: str  # the same for as long as this is the same event, even across a hub restart
-    kind: Literal["started", "turn", "warning", "place", "time", "maintenance"]
+    kind: Literal["started", "turn", "warning", "place", "kept", "time", "maintenance"]
     message: str
 
 
@@ -90,6 +90,7 @@ class Account(Struct, kw_only=True):
     maintenance_at: float | None = None  # of its machine, if it may still be running then
     warning: StopWarning | None = None
     place: Place | None = None
+    notices: list[str] = []  # what a start that is under way has told its user
     news: list[News] = []
     actions: list[Action] = []
     ending_url: str

@@ -44,9 +44,16 @@ async def poll(spawner: SpawnerBase, poll_pod: Callable[[], Awaitable[int | None
         # Keep a wrapper that was waiting when the hub went down, to hold its user's place in line.
         if ticket.progress.state is not State.WAITING or (spawner.launch and spawner.launch.queued):
             await remove(spawner)
-    elif status and spawner.launch and spawner.launch.workload and not spawner.last_ending:
+    elif status and _had_a_workload(spawner) and not (spawner.last_ending or spawner.farewell):
         spawner.last_ending = users.stopped(users.explain_ending(Ending(Cause.ITEM_DELETED)))
     return status
+
+
+def _had_a_workload(spawner: SpawnerBase) -> bool:
+    """After a restart of the hub, only its saved state can say."""
+    return bool(
+        spawner.launch.workload if spawner.launch else spawner.gpus_given or spawner.ends_at
+    )
 
 
 async def _until_answered(spawner: SpawnerBase, queue: Queue) -> None:

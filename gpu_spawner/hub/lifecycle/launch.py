@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cache
 from logging import Logger
 
+from markupsafe import Markup
+
 from gpu_spawner.core.messages import running, users
 from gpu_spawner.core.model.verdict import SharedGpu
 from gpu_spawner.core.model.workload import Workload
@@ -16,7 +18,7 @@ from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
 from gpu_spawner.hub import metrics, wrappers
 from gpu_spawner.hub.base import OfferState, SpawnerBase
-from gpu_spawner.hub.clock import time_of_day
+from gpu_spawner.hub.clock import time_tag
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import admission, ending, final_pod, gpus_given
 from gpu_spawner.hub.lifecycle.failures import Failures
@@ -63,6 +65,11 @@ class Launch:
         self.deadline = StartDeadline(spawner)
         self._watching: asyncio.Task[None] | None = None
         self._saving: asyncio.Task[None] | None = None
+        self._spawn = spawner.spawn_task
+
+    @property
+    def cancelled(self) -> bool:
+        return bool(self._spawn and self._spawn.cancelled())
 
     async def resolve_options(self) -> None:
         spawner = self._spawner
@@ -231,17 +238,15 @@ class Launch:
             # We may see that its wait at the scheduler is over before the dispatcher records that.
             began = not ticket.workload.seeks_room and ticket.workload.admitted_at
             spawner.ends_at = (began or time.time()) + ticket.workload.time_limit
-            self._progress_events.notice(users.ends_at(time_of_day(spawner.ends_at)))
+            self._progress_events.notice(Markup(users.ends_at(time_tag(spawner.ends_at))))
 
     def interrupt(self, refusal: Refusal) -> bool:
         return self.deadline.interrupt(refusal)
 
     def _accepted(self) -> None:
         """Remember options that were not refused. The stored profile is saved in the background."""
-        self._spawner.last_ending = ""
-        if self._spawner.left_line:
-            self._spawner.left_line = False
-            self._spawner.save_state()
+        self._spawner.last_ending, self._spawner.left_line = "", False
+        self._spawner.save_state()
         self._spawner.accepted_options = self._spawner.saved_options or {}
         self._saving = self._saving or asyncio.create_task(
             self._choices.store.save(self._resolved.to_store)

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # Enough ids to outlast any news that could still be in a server's account.
 _REMEMBERED = 16
 _TITLES = {
+    "kept": "Your wait was interrupted, and your place is kept",
     "maintenance": "Your server's machine is due for maintenance",
     "started": "Your server has started",
     "turn": "It is your turn for a GPU",

@@ -90,6 +90,8 @@ class Reconciler:
             # its turn came, waiting for a confirmation that nobody will give.
             away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
             await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
+        elif keeps_place and since < now and self._still_forgotten(ticket):
+            await notify.send_news(filter(None, [self._hub.spawner(*wrappers.owner_of(ticket))]))
 
     async def _stop_ended_and_idle(self, servers: list[Held]) -> None:
         for ticket, spawner in servers:

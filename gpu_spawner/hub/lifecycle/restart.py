@@ -28,12 +28,17 @@ async def restart(handler: Any, spawner: SpawnerBase, options: Json, gpus: bool 
     is refused. The new start has a new Spawner object.
     """
     await _stop(handler, spawner)
-    start = asyncio.create_task(spawn_request.start(handler, spawner, options, gpus))
+    return await start(handler, spawner, options, gpus)
+
+
+async def start(handler: Any, spawner: SpawnerBase, options: Json, gpus: bool = True) -> str:
+    """The second half of `restart`, for a server that is not active."""
+    starting = asyncio.create_task(spawn_request.start(handler, spawner, options, gpus))
     # The hub has logged a failure already, and asyncio would log one that nobody has read.
-    start.add_done_callback(lambda task: task.cancelled() or task.exception())
+    starting.add_done_callback(lambda task: task.cancelled() or task.exception())
     try:
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.shield(start), _REFUSED_WITHIN)
+            await asyncio.wait_for(asyncio.shield(starting), _REFUSED_WITHIN)
     except HTTPError as error:
         why = (error.log_message or "") % error.args
         raise Declined(running.not_restarted(why)) from None

@@ -7,7 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 
-from gpu_spawner.core.messages import meanwhile, users
+from markupsafe import Markup
+
+from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.appwrapper.status import HELD
 from gpu_spawner.formats.kind import Json
@@ -17,7 +19,7 @@ from gpu_spawner.hub.clock import estimate
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.lifecycle import secret
 from gpu_spawner.hub.lifecycle.meanwhile import Offer
-from gpu_spawner.hub.templating import TEMPLATES, api_url
+from gpu_spawner.hub.progress_events import as_event
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, Queue, QueueError, State
 
@@ -190,20 +192,13 @@ class Wait:
         elif progress.position and (progress.starts_by or math.inf) > self._earliest_estimate + 60:
             words.append(users.OVERTAKEN if progress.overtaken else users.MOVED)
         self._earliest_estimate = min(self._earliest_estimate, progress.starts_by or math.inf)
-        return " ".join(filter(None, words)) or users.JOINING
+        return Markup(" ").join(filter(None, words)) or users.JOINING
 
     def _tell(self, message: str, progress: Progress) -> None:
-        html = TEMPLATES.get_template("leave.html").render(
-            message=message,
-            url=api_url(self._spawner, "leave"),
-            offer=self._offer.is_open and meanwhile.OFFER,
-            offer_url=api_url(self._spawner, "meanwhile"),
-        )
         self._spawner.progress_events.set_status(
             {
                 "progress": 10 if progress.state is State.WAITING else 30,
-                "message": message,
-                "html_message": html,
+                **as_event(message),
                 "queue": {
                     "reason": progress.reason,
                     "position": progress.position,

@@ -1,7 +1,8 @@
 // Following a server's account, for any of the hub's pages. A page's own script comes after this.
 
 const POLL_MS = 3000;
-const POLL_STOPPED_MS = 10000;
+const POLL_STOPPED_MS = 5000;
+const SOON_MS = 500;
 const PATIENCE_MS = 20000;
 // The JupyterLab extension keeps the same record, so news is told once however many tabs are open.
 const TOLD = "gpu-spawner-told";
@@ -31,7 +32,8 @@ function follow(user, server, show) {
       .then((response) => (response.ok ? response.json() : null))
       .catch(() => null);
     if (turn !== latest) return;
-    timer = setTimeout(ask, account && isActive(account) ? POLL_MS : POLL_STOPPED_MS);
+    const pause = account && !isActive(account) ? POLL_STOPPED_MS : POLL_MS;
+    timer = setTimeout(ask, account?.state === "stopping" ? SOON_MS : pause);
     show(account);
     if (account) announce(account.news);
   }
@@ -41,11 +43,12 @@ function follow(user, server, show) {
 }
 
 // Carries out an action, and returns what to tell the user.
-async function press({ url, confirm: question }) {
+async function press({ url, confirm: question }, signal = null) {
   if (question && !confirm(question)) return "";
-  const response = await fetch(url, { method: "POST", headers }).catch(() => null);
+  const response = await fetch(url, { method: "POST", headers, signal }).catch(() => null);
   const { message = "", next } = (await response?.json().catch(() => null)) ?? {};
-  if (next) location.assign(next);
+  const page = (path) => path.replace(/\/$/, "");
+  if (next && page(next) !== page(location.pathname)) location.assign(next);
   return message || (response?.ok ? "" : `${NO_ANSWER} Try again.`);
 }
 

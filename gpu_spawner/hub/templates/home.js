@@ -1,7 +1,5 @@
 // Each server's account, in the home page's announcement.
 
-const CAUTIOUS = ["give-back", "leave"];
-
 const banner =
   document.querySelector(".announcement") ??
   element("div", { className: "container text-center announcement alert alert-warning" });
@@ -15,14 +13,13 @@ function describeUse({ busy, memory_used: used, memory_total: total }) {
 }
 
 // What is worth saying. The hub's own buttons already show whether a server runs.
-function sentences({ state, message, now, gpus, use, ends_at, maintenance_at, warning, place }) {
-  const uneventful = state === "running" && !gpus && !maintenance_at;
-  const plain = state === "stopped" || uneventful || state === "starting";
+function sentences(account) {
+  const { state, message, now, gpus, use, maintenance_at, warning, place, actions } = account;
+  const uneventful = { running: !gpus && !maintenance_at, starting: !actions.length, stopped: !place };
   return [
-    ends_at &&
-      warning?.cause !== "time-limit" &&
-      `Your server reaches its time limit, and stops, at ${when(ends_at, now)}.`,
-    !plain && message,
+    ...account.notices,
+    timeLimit(account),
+    !uneventful[state] && message,
     warning && `It stops at ${when(warning.at, now)}.`,
     use && describeUse(use),
     place && place.message !== message && place.message,
@@ -34,48 +31,20 @@ function sentences({ state, message, now, gpus, use, ends_at, maintenance_at, wa
   ].filter(Boolean);
 }
 
-// The hub's own buttons are as they were when the page was made.
-function buttonsDisagree(server, account) {
-  const stop = document.getElementById(server ? `stop-${server}` : "stop");
-  return Boolean(stop?.offsetParent) !== isActive(account);
-}
-
 function addCard(server) {
   const words = element("p", { className: "mb-0" });
-  const answer = element("p", { className: "mb-0 fst-italic", role: "status" });
-  const buttons = element("div");
-  const card = element("section", { className: "my-2", hidden: true }, words, answer, buttons);
+  const actions = controls(server, () => refresh());
+  const card = element("section", { className: "my-2", hidden: true }, words, ...actions.parts);
   card.ariaLabel = server ? `Server ${server}` : "Your server";
   card.dataset.server = server;
   let shown;
 
-  function button(action) {
-    const style = CAUTIOUS.includes(action.name) ? "btn-secondary" : "btn-primary";
-    const made = element("button", { className: `btn ${style} mx-1 mt-2` }, action.label);
-    made.onclick = async () => {
-      made.disabled = true;
-      const told = await press(action);
-      made.disabled = false;
-      await refresh();
-      answer.textContent = told;
-    };
-    return made;
-  }
-
   function show(account) {
-    if (!account) {
-      answer.textContent = NO_ANSWER;
-      return;
-    }
-    const flipped = shown && isActive(shown) !== isActive(account);
-    if (flipped && buttonsDisagree(server, account)) location.reload();
-    if (shown?.state !== account.state || answer.textContent === NO_ANSWER) answer.textContent = "";
+    actions.show(account);
+    if (!account) return;
+    if (shown?.state !== account.state) setHubButtons(server, account, refresh);
     const text = sentences(account).join(" ");
     words.textContent = server ? `${server}: ${text}` : text;
-    // Replacing a button would take it from under a pointer, or from a keyboard user.
-    if (JSON.stringify(shown?.actions) !== JSON.stringify(account.actions)) {
-      buttons.replaceChildren(...account.actions.map(button));
-    }
     const urgency = account.warning ? "danger" : account.place?.turn_until ? "success" : "";
     card.dataset.urgency = urgency;
     words.classList.toggle("fw-bold", Boolean(urgency));

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, Self
 
+from jupyterhub.user import User
 from jupyterhub.utils import maybe_future, utcnow
 from kubespawner import KubeSpawner
 from tornado.web import HTTPError
@@ -24,6 +25,13 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
 
     # JupyterHub 5 stores any JSON here, at a point where an error leaves the user unable to start.
     user_options = Union([Dict(), AnyTrait()])
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The hub does not keep the spawner that it makes in place of a failed one. Its API would
+        # start a third, see that this one is not pending, and answer 201, which means running.
+        if isinstance(self.user, User) and self.orm_spawner:
+            self.user.spawners.setdefault(self.name, self)
 
     @classmethod
     def set_up_hub(cls, hub: HubApp) -> None:
@@ -147,6 +155,12 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
                 await asyncio.sleep(0.02)
 
     @property
+    def spawn_task(self) -> asyncio.Future[None] | None:
+        """The hub's task for the current spawn. The hub forgets it as soon as it is cancelled."""
+        task: asyncio.Future[None] | None = self._spawn_future
+        return task
+
+    @property
     def spawn_is_under_way(self) -> bool:
         return bool(self._spawn_future and not self._spawn_future.done())
 
@@ -154,6 +168,11 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
         """Wait until the hub has finished with the current spawn, however that ends."""
         if self._spawn_future:
             await asyncio.wait([self._spawn_future])
+
+    @property
+    def spawn_request_is_open(self) -> bool:
+        """Whether the request that began the current spawn still waits for its answer."""
+        return bool(self.handler and not self.handler._finished)
 
     @default("options_form")
     def _render_each_time(self) -> Any:

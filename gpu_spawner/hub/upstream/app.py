@@ -5,6 +5,7 @@ from logging import Logger
 from typing import Any
 
 from jinja2 import BaseLoader
+from jupyterhub import orm
 from jupyterhub.app import JupyterHub
 from traitlets.config import Config
 
@@ -69,6 +70,12 @@ class HubApp:
             (user, server): self._app.users[user_id].spawners[server]
             for user_id, user, server in self.database.active_servers()
         }
+
+    def spawner(self, user_name: str, server_name: str) -> Any:
+        """A server's spawner, whether or not it is active. None if there is no such server."""
+        record = orm.User.find(self._app.db, user_name)
+        known = record and server_name in record.orm_spawners
+        return self._app.users[record].spawners[server_name] if known else None
 
     async def stop_server(self, spawner: Any) -> None:
         """Stop a server by the same steps as the hub's own stop, which needs a request."""

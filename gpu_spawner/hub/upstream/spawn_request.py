@@ -22,6 +22,17 @@ async def stop(handler: Any, spawner: Any) -> None:
     await (await handler.stop_single_user(spawner.user, spawner.name))
 
 
+async def cancel(handler: Any, spawner: Any) -> None:
+    """Cancel a spawn and clear up after it, as the hub's own stop does, but with no pause."""
+    may_have_a_route = spawner._proxy_pending
+    if spawner.spawn_task:
+        spawner.spawn_task.cancel()
+    await spawner.spawn_is_over()
+    if spawner.server and not spawner.pending:
+        # The hub logs an error if it is made to delete a route that the proxy does not have.
+        await (stop(handler, spawner) if may_have_a_route else spawner.user.stop(spawner.name))
+
+
 def is_ours(handler: Any) -> bool:
     """Whether `start` gave the options, so that they are not the user's own choice."""
     return handler in _ours

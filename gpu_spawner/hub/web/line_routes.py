@@ -1,12 +1,11 @@
-"""The buttons of somebody who waits: work meanwhile, switch to the GPU, and leave the line."""
+"""The buttons of somebody who waits: work meanwhile, switch to the GPU, go on, and leave."""
 
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import meanwhile, users
+from gpu_spawner.core.messages import meanwhile
 from gpu_spawner.hub.base import SpawnerBase
-from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.lifecycle import kept_turns
+from gpu_spawner.hub.lifecycle import interrupted, kept_turns, leaving
 from gpu_spawner.hub.lifecycle.account_records import Answer, Declined
 from gpu_spawner.hub.templating import page_url
 from gpu_spawner.hub.web.server_handler import ActionHandler, ServerHandler
@@ -28,6 +27,11 @@ class SwitchHandler(ActionHandler):
         return await kept_turns.switch(self, spawner)
 
 
+class ResumeHandler(ActionHandler):
+    async def act(self, spawner: SpawnerBase) -> Answer:
+        return await interrupted.resume(self, spawner)
+
+
 class LeaveHandler(ServerHandler):
     """Leaves the line. Unlike the hub's own stop, it answers only once a new start would work."""
 
@@ -35,9 +39,7 @@ class LeaveHandler(ServerHandler):
     async def post(self, user_name: str, server_name: str = "") -> None:
         if not self.may_act(user_name, server_name, "delete:servers"):
             raise HTTPError(403, "Only the owner of this server, or an admin, can do that.")
-        spawner = self.spawner(user_name, server_name)
-        if spawner.meanwhile:
-            await kept_turns.leave(spawner, users.LEFT)
-        elif spawner.launch and spawner.launch.interrupt(Refusal(users.LEFT)):
-            await spawner.spawn_is_over()
+        await leaving.leave(
+            self, self.spawner(user_name, server_name), self.get_argument("run", "")
+        )
         self.set_status(204)

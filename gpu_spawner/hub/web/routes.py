@@ -7,6 +7,7 @@ from gpu_spawner.hub.web import (
     control_routes,
     line_routes,
     reservation_routes,
+    stop_route,
     usage,
 )
 from gpu_spawner.hub.web.gpu_page import GpuPageHandler
@@ -35,6 +36,7 @@ ROUTES = (
     (r"/api/gpus/reservations/(?P<name>[^/]+)", reservation_routes.ReservationHandler),
     (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
     (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
+    (rf"/api/gpu/resume/{_SERVER}", line_routes.ResumeHandler),
     (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),
     (rf"/api/gpu/switch/{_SERVER}", line_routes.SwitchHandler),
     (rf"/api/gpu/server/{_SERVER}", account_routes.AccountHandler),
@@ -42,4 +44,5 @@ ROUTES = (
     (rf"/api/gpu/keep/{_SERVER}", account_routes.KeepHandler),
     (rf"/api/gpu/extend/{_SERVER}", account_routes.ExtendHandler),
     (rf"/api/gpu/give-back/{_SERVER}", account_routes.GiveBackHandler),
+    *stop_route.ROUTES,
 )

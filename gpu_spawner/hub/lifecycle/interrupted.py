@@ -1,0 +1,40 @@
+"""A place in line that is kept for a start which the hub has forgotten, as after a restart."""
+
+from typing import Any
+
+from gpu_spawner.core.messages import meanwhile, running
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
+from gpu_spawner.hub import wrappers
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.lifecycle import restart
+from gpu_spawner.hub.lifecycle.account_records import Account, Action, Answer, Declined, News, Place
+from gpu_spawner.queue import Queue
+
+
+def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
+    """Add the place, its news and its buttons to the account of a server that is not active."""
+    ticket = None if spawner.farewell else wrappers.waiting(spawner, queue)
+    # A server that switches to its GPUs is stopped for a moment, and comes back by itself.
+    if not ticket or (ticket.workload.hold and ticket.workload.invited):
+        return
+    account.message = running.place_kept(spawner.place_timeout)
+    account.place = Place(account.message)
+    account.actions += [
+        Action.on(spawner, "resume", running.RESUME),
+        Action.on(spawner, "leave", meanwhile.LEAVE),
+    ]
+    # The cache shows a wrapper for a moment after its deletion, but only a kept one is marked away.
+    if ticket.meta.annotation(ATTENDED) in ("", AWAY):
+        account.news.append(
+            News(f"kept:{ticket.meta.uid}:{spawner.run_id}", "kept", account.message)
+        )
+
+
+async def resume(handler: Any, spawner: SpawnerBase) -> Answer:
+    """Ask again for what the interrupted start asked for, which takes up its place."""
+    if spawner.active:
+        raise Declined(running.BUSY)
+    if not wrappers.waiting(spawner, await shared_queue()):
+        raise Declined(running.PLACE_LOST)
+    return Answer(running.RESUMED, await restart.start(handler, spawner, spawner.accepted_options))

@@ -1,0 +1,72 @@
+// A server's account in words and buttons, as the home page and the progress page show it.
+
+const CAUTIOUS = ["give-back", "leave"];
+const RESTARTS = ["give-back", "switch"];
+const ROLL_CALL_MS = 1000;
+const SAVE_PATIENCE_MS = 30000;
+
+const timeLimit = ({ ends_at, warning, now }) =>
+  ends_at &&
+  warning?.cause !== "time-limit" &&
+  `Your server reaches its time limit, and stops, at ${when(ends_at, now)}.`;
+
+// Asks the server's open JupyterLab tabs to save, and returns the paths that they could not.
+async function saveInJupyterLab(server) {
+  const path = [USER, server].map(encodeURIComponent).join("/");
+  const tabs = new BroadcastChannel(`gpu-spawner-documents:${path}`);
+  const unsaved = new Set();
+  tabs.onmessage = ({ data }) => data.path && unsaved[data.saved ? "delete" : "add"](data.path);
+  tabs.postMessage("save");
+  const deadline = Date.now() + SAVE_PATIENCE_MS;
+  do await new Promise((resolve) => setTimeout(resolve, ROLL_CALL_MS));
+  while (unsaved.size && Date.now() < deadline);
+  tabs.close();
+  return [...unsaved];
+}
+
+// Returns what to tell the user, or null if they thought better of it.
+async function carryOut(server, { name, url, confirm: question }) {
+  if (question && !confirm(question)) return null;
+  const unsaved = RESTARTS.includes(name) ? await saveInJupyterLab(server) : [];
+  const loss = `Changes to ${unsaved.join(", ")} could not be saved, and will be lost. Go on anyway?`;
+  if (unsaved.length && !confirm(loss)) return null;
+  // Only a restart may take long. Anything else must not leave its button dead on a hung network.
+  return press({ url }, RESTARTS.includes(name) ? null : AbortSignal.timeout(PATIENCE_MS));
+}
+
+// The account's buttons, and the answer to the last press. Give `show` each account, or null.
+// `pressed` is awaited after each press, with the action and its answer.
+function controls(server, pressed) {
+  const answer = element("p", { className: "mb-0 fst-italic", role: "status" });
+  const buttons = element("div");
+  let shown;
+
+  function button(action) {
+    const style = CAUTIOUS.includes(action.name) ? "btn-secondary" : "btn-primary";
+    const made = element("button", { className: `btn ${style} mx-1 mt-2` }, action.label);
+    made.onclick = async () => {
+      made.disabled = true;
+      const told = await carryOut(server, action);
+      made.disabled = false;
+      if (told === null) return;
+      await pressed(action, told);
+      answer.textContent = told;
+    };
+    return made;
+  }
+
+  function show(account) {
+    if (!account) {
+      if (!answer.textContent.startsWith(NO_ANSWER)) answer.textContent = NO_ANSWER;
+      return;
+    }
+    if (shown?.state !== account.state || answer.textContent === NO_ANSWER) answer.textContent = "";
+    // Replacing a button would take it from under a pointer, or from a keyboard user.
+    if (JSON.stringify(shown?.actions) !== JSON.stringify(account.actions)) {
+      buttons.replaceChildren(...account.actions.map(button));
+    }
+    shown = account;
+  }
+
+  return { parts: [answer, buttons], show };
+}
