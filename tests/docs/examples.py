@@ -13,7 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("serv
 # Each pattern is searched for in "page: example".
 NOT_RUN = {
     r": (make demo|gpu-spawner demo)": "it starts the demo, which the others are run against",
-    r": (make (test|lint|soak|bench|lab)|\.ci/run)": "it builds or tests the project itself",
+    r": (make (test|lint|soak|bench|lab|screenshots)|\.ci/run)": "it works on the project itself",
     r": (pre-commit|pip) install": "it changes the clone or the Python environment",
     r": (docker build|FROM )": "it builds an image; tests/soak/test_images.py follows our own",
     r"deployment[ /]hub|jupyterhub/jupyterhub": "it needs Zero to JupyterHub, and its images",
