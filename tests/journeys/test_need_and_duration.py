@@ -128,4 +128,5 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         assert "1 A100 GPU, but the default team may use none. Choose " in refusal
         expect(verdict).to_contain_text(refusal)
         page.get_by_role("button", name="Start now with 1 T4").click()
+        page.wait_for_url("**/user/bo/**")
         assert "Your server has 1 T4" in told("bo")
