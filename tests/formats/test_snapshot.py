@@ -7,6 +7,7 @@ from gpu_spawner.core.scheduling.line import walk
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.pools.machine import FAMILIES
+from gpu_spawner.formats.recent_use import RECENT_USE
 from gpu_spawner.formats.snapshot import KINDS, build_snapshot
 from tests.support.manifests import GPU, wrapper
 
@@ -31,13 +32,24 @@ def line_without(kind, for_now=True):
     return line, [work.name for work in line.admitted]
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name or kind.resource.plural)
+@pytest.mark.parametrize(
+    "kind",
+    [kind for kind in KINDS if kind is not RECENT_USE],
+    ids=lambda kind: kind.name or kind.resource.plural,
+)
 def test_in_an_outage_of_any_kind_the_line_keeps_its_order(kind):
     line, admitted = line_without(kind)
 
     assert admitted in ([], ["a-fits"])
     assert not any(verdict.outcome.refused for verdict in line.verdicts.values())
     assert [work.name for work in line.held_up][-2:] == ["b-waits", "c-too-large"]
+
+
+def test_the_sums_of_recent_use_decide_only_the_order_so_the_line_moves_without_them():
+    line, admitted = line_without(RECENT_USE)
+
+    assert admitted == ["a-fits"]
+    assert [work.name for work in line.held_up] == ["b-waits"]
 
 
 def test_a_broken_machine_api_stops_no_work_that_has_room():
