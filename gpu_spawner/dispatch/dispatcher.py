@@ -5,9 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.verdict import Outcome
@@ -30,25 +28,18 @@ from gpu_spawner.dispatch.reservations import NO_STOPS, Reservations, stops
 from gpu_spawner.dispatch.runs import Runs
 from gpu_spawner.dispatch.scaler import Scaler
 from gpu_spawner.dispatch.steps import Steps
+from gpu_spawner.dispatch.visibility import RETRY, Visibility
 from gpu_spawner.dispatch.writer import StatusWriter
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
-from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.snapshot import KINDS
-from gpu_spawner.kube.cache import State
-from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.feed import Feed, Update
 from gpu_spawner.queue.gauges import samples
-from gpu_spawner.queue.selection import crd_is_ours
 
 log = logging.getLogger(__name__)
 
-_RETRY = 2
-_LEDGER: tuple[Kind[Any], ...] = (WRAPPERS, PODS, GATED_PODS)
 # The event loop, and so the Lease's renewal, gets a turn after this many statuses.
 _STEPS_AT_A_TIME = 100
 
@@ -67,6 +58,7 @@ class Dispatcher:
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._feed, self._pace, self._arrivals = Feed(cluster), Pace(), Arrivals()
+        self._visibility = Visibility(cluster)
         self._objects = Objects(cluster)
         self._runs = Runs(self._tasks, self._touch)
         self._writer = StatusWriter(cluster, self._written)
@@ -81,8 +73,6 @@ class Dispatcher:
         self._seen = -1  # the cluster's version at the last pass
         self._touched: set[str] = set()
         self._tripped: set[str] = set()  # uids
-        self._denied: set[Kind[Any]] = set()
-        self._ours: bool | None = None
 
     async def run(self) -> None:
         await self._cluster.answered()
@@ -90,45 +80,11 @@ class Dispatcher:
             async with self._tasks:
                 self._tasks.create_task(self._publisher.run())
                 while True:
-                    blind = any(self._cluster.trouble(kind) for kind in _LEDGER)
-                    blind = (
-                        blind or not await self._owns_the_crd() or await self._refused_in_passing()
-                    )
+                    blind = await self._visibility.is_blind()
                     if blind:
                         self._publisher.withdraw()
-                    due = time.time() + _RETRY if blind else await self._turn()
+                    due = time.time() + RETRY if blind else await self._turn()
                     await next_change(self._wake, due - time.time() if due < math.inf else None)
-
-    async def _owns_the_crd(self) -> bool:
-        """Where it is another controller's, that one admits these wrappers, and two never may."""
-        if self._cluster.watch(WRAPPERS).state is not State.CURRENT:
-            self._ours = None
-            return False
-        while self._ours is None:
-            try:
-                self._ours = await crd_is_ours(self._cluster.client)
-            except ApiError:
-                await asyncio.sleep(_RETRY)
-            if self._ours is False:
-                log.warning(
-                    "The AppWrapper CRD is not ours, so admission is left to its own controller."
-                )
-        return self._ours
-
-    async def _refused_in_passing(self) -> bool:
-        """Whether a kind was refused that we may in fact read.
-
-        An API server that is starting refuses everyone for a moment. Taking that for a lack of
-        permission would admit the whole line unchecked, until the cache tried again.
-        """
-        refused = {kind for kind in KINDS if self._cluster.watch(kind).state is State.FORBIDDEN}
-        self._denied &= refused
-        may = self._cluster.client.may
-        for kind in refused - self._denied:
-            with suppress(ApiError):
-                if not (await may("list", kind.resource) and await may("watch", kind.resource)):
-                    self._denied.add(kind)
-        return refused != self._denied
 
     async def _turn(self) -> float:
         """Do whatever is due. The result is when to come back if nothing changes."""

@@ -1,1 +1,1 @@
-"""The one place where verdicts become words: `users` for notebook users, `admins` for the rest."""
+"""Where decisions become sentences. `users` and `admins` put each verdict in their own terms."""
