@@ -8,14 +8,9 @@ from gpu_spawner.cli import inputs
 from gpu_spawner.cli.errors import BadInput, one_line_errors
 from gpu_spawner.cli.names import tickets_called
 from gpu_spawner.formats.duration import parse_change
-from gpu_spawner.formats.kind import Resource
 from gpu_spawner.queue import connect, controls
 from gpu_spawner.queue.backends.base import Ticket
 from gpu_spawner.queue.controls import Control
-
-_SELF_REVIEWS = Resource(
-    "authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False
-)
 
 
 @click.command()
@@ -65,8 +60,7 @@ def _run(control: Control, name: str, namespace: str, by: int = 0) -> None:
 async def _apply(control: Control, name: str, namespace: str, by: int) -> None:
     async with connect() as queue:
         tickets = _meant(await tickets_called(queue, name, namespace), name, control)
-        review = await queue.cluster.client.create(_SELF_REVIEWS, {"metadata": {}})
-        who = review["status"]["userInfo"]["username"]
+        who = await queue.cluster.client.username()
         # The latest promotion goes first, so this keeps one user's requests in their order.
         for ticket in sorted(tickets, key=lambda one: one.workload.rank, reverse=True):
             click.echo(await controls.apply(ticket, control, who, by))

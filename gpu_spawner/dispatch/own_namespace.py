@@ -3,10 +3,7 @@
 from gpu_spawner.core.model.own_namespace import Allows, OwnNamespace
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import PODS, WRAPPER_LABEL
-from gpu_spawner.formats.kind import Resource
 from gpu_spawner.kube.client import ApiError, Client
-
-_WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
 
 
 async def examine(client: Client, scope: DispatcherScope, shared: bool) -> OwnNamespace | None:
@@ -42,7 +39,6 @@ async def _has_a_hub(client: Client) -> bool:
 
 async def _credentials(client: Client) -> frozenset[str]:
     """Our service account, if it is in our own namespace."""
-    user = (await client.create(_WHO_AM_I, {"metadata": {}}))["status"]["userInfo"]
-    prefix, _, account = user["username"].rpartition(":")
+    prefix, _, account = (await client.username()).rpartition(":")
     ours = prefix == f"system:serviceaccount:{client.namespace}"
     return frozenset({f"ServiceAccount/{account}"} if ours else ())

@@ -31,6 +31,9 @@ _ACCESS_REVIEWS = Resource(
     "selfsubjectaccessreviews",
     namespaced=False,
 )
+_SELF_REVIEWS = Resource(
+    "authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False
+)
 _ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 10
 
@@ -149,6 +152,11 @@ class Client:
         spec = {"resourceAttributes": asked | {"namespace": namespace, "subresource": subresource}}
         review = await self.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": spec})
         return bool(review["status"]["allowed"])
+
+    async def username(self) -> str:
+        """Who the API server takes us for."""
+        review = await self.create(_SELF_REVIEWS, {"metadata": {}})
+        return str(review["status"]["userInfo"]["username"])
 
     async def resources(self, api_version: str) -> list[Json]:
         """What discovery lists for one version of one group."""
