@@ -8,6 +8,7 @@ from hashlib import sha256
 from kubernetes_asyncio.config import ConfigException
 from traitlets import TraitError
 
+from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.hub import metrics, report, wrappers
 from gpu_spawner.hub.configured import trait_value
@@ -33,6 +34,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     wrappers.HUB_LABELS[HUB_LABEL] = _identity(hub)
     history.locate(hub, trait_value(hub.config, hub.spawner_class, "history_db_url"))
     hub.add_routes(routes.ROUTES)
+    hub.log_as_no_error(users.LEFT)
     hub.wrap_template_loader(navigation.with_our_templates)
     hub.set_template_variable("keeps_gpu_history", bool(history.url()))
     home.install(hub)

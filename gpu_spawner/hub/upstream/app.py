@@ -1,12 +1,13 @@
 """The running JupyterHub application, reduced to what we need from it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from logging import Logger
+from logging import INFO, Logger, LogRecord
 from typing import Any
 
 from jinja2 import BaseLoader
 from jupyterhub import orm
 from jupyterhub.app import JupyterHub
+from tornado.log import app_log
 from traitlets.config import Config
 
 from gpu_spawner.hub.upstream.database import Database
@@ -25,6 +26,17 @@ class HubApp:
 
     def exit(self, status: int) -> None:
         self._app.exit(status)
+
+    def log_as_no_error(self, refusal: str) -> None:
+        """The hub logs each refused start as an error, in a line that ends with the refusal."""
+
+        def demote(record: LogRecord) -> bool:
+            if record.levelno > INFO and str(record.msg).endswith(refusal):
+                record.levelno, record.levelname = INFO, "INFO"
+            return True
+
+        for log in (self.log, app_log):
+            log.addFilter(demote)
 
     def add_to_service_environment(self, name: str, variables: Mapping[str, str]) -> None:
         """Give a managed service these too. Unlike those in its config, they are not stored."""

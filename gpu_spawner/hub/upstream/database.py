@@ -33,8 +33,9 @@ class Database:
 
     def state(self, user: str, server: str) -> Json:
         """What this server's spawner last returned from `get_state()`."""
-        query = self._session.query(orm.Spawner.state).join(orm.Spawner.user)
-        return query.filter(orm.User.name == user, orm.Spawner.name == server).scalar() or {}
+        query = self._session.query(orm.Spawner).join(orm.Spawner.user)
+        record = query.filter(orm.User.name == user, orm.Spawner.name == server).first()
+        return (record and record.state) or {}
 
     def revoke_token(self, token: str, user: str) -> None:
         """Delete an API token, but only if it belongs to this user."""

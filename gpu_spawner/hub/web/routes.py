@@ -7,6 +7,7 @@ from gpu_spawner.hub.web import (
     control_routes,
     line_routes,
     reservation_routes,
+    spawn_route,
     stop_route,
     usage,
 )
@@ -44,5 +45,6 @@ ROUTES = (
     (rf"/api/gpu/keep/{_SERVER}", account_routes.KeepHandler),
     (rf"/api/gpu/extend/{_SERVER}", account_routes.ExtendHandler),
     (rf"/api/gpu/give-back/{_SERVER}", account_routes.GiveBackHandler),
+    *spawn_route.ROUTES,
     *stop_route.ROUTES,
 )

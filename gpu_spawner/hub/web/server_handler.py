@@ -12,6 +12,16 @@ from gpu_spawner.hub.lifecycle.account_records import Answer, Declined
 from gpu_spawner.hub.upstream.database import saved_servers
 
 
+def spawner_in_scope(
+    handler: Any, scope: str, user_name: str, server_name: str
+) -> SpawnerBase | None:
+    """For a route of the hub's own, which itself answers a caller who lacks the scope."""
+    allowed = handler.has_scope(f"{scope}!server={user_name}/{server_name}")
+    user = handler.find_user(user_name) if allowed else None
+    spawner = user and server_name in saved_servers(user) and user.spawners[server_name]
+    return spawner if isinstance(spawner, SpawnerBase) else None
+
+
 class ServerHandler(APIHandler):  # type: ignore[misc]
     def set_default_headers(self) -> None:
         # With `subdomain_host`, JupyterLab is on another origin. A browser sends no cookie to an

@@ -7,6 +7,8 @@ from jupyterhub.app import JupyterHub
 from kubespawner import KubeSpawner
 from tornado.web import HTTPError
 
+from gpu_spawner.hub.upstream.app import HubApp
+
 MARKER = "upstream did: "
 
 
@@ -29,6 +31,8 @@ class RecordingSpawner(KubeSpawner):
         self.record("run_pre_spawn_hook")
         self.record("failure_count", settings.get("failure_count", 0))
         self.record("orm_spawner.user_options", self.orm_spawner.user_options)
+        self.record("handler._finished", self.handler._finished)
+        self.record("_proxy_pending", self._proxy_pending)
         if self.user.name == "refused":
             raise HTTPError(400, "Refused.")
         if self.user.name == "broken":
@@ -48,6 +52,7 @@ class RecordingSpawner(KubeSpawner):
         if self.user.name == "waiting":
             await asyncio.Event().wait()
         await self._record_reflectors()
+        await self._record_service()
         return await super().start()
 
     async def _record_reflectors(self):
@@ -65,6 +70,19 @@ class RecordingSpawner(KubeSpawner):
                 "has on_failure": hasattr(new, "on_failure"),
             }
             self.record(f"_start_watching_{kind}", facts)
+
+    async def _record_service(self):
+        hub, service = HubApp(JupyterHub.instance()), JupyterHub.instance()._service_map["idle"]
+        died = [hub.service_has_died("idle")]
+        first = service.proc
+        first.kill()
+        first.wait()
+        died.append(hub.service_has_died("idle"))
+        await hub.restart_service_if_dead("idle")
+        async with asyncio.timeout(20):
+            while service.proc is first:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        self.record("service_has_died", [*died, service.proc.poll() is not None])
 
     async def load_user_options(self):
         self.record("load_user_options")
@@ -87,7 +105,7 @@ def modify_pod(spawner, pod):
 
 def configure(c):
     c.JupyterHub.spawner_class = RecordingSpawner
-    c.JupyterHub.services = []
+    c.JupyterHub.services = [{"name": "idle", "command": ["sleep", "300"]}]
     c.JupyterHub.concurrent_spawn_limit = c.JupyterHub.active_server_limit = 1
     c.KubeSpawner.start_timeout = 0
     c.KubeSpawner.modify_pod_hook = modify_pod

@@ -44,6 +44,12 @@ def test_a_spawners_record_holds_its_state_and_its_last_activity_in_utc(ada):
     assert saved_servers(orm.Service(name="culler")) == saved_servers(None) == {}
 
 
+@pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+def test_a_state_is_read_with_no_warning(session, ada):
+    states = [Database(session).state("ada", server) for server in ("old", "", "unknown")]
+    assert states == [{"last_ending": "It was idle."}, {}, {}]
+
+
 def test_a_token_is_revoked_only_for_its_owner(session, ada):
     token = ada.new_api_token(scopes=[])
     Database(session).revoke_token(token, "bo")

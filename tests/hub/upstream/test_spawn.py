@@ -58,6 +58,10 @@ def test_a_spawn_goes_as_we_expect(cluster, start_either_hub, subtests):
         assert seen["orm_spawner.user_options"] == {"profile": "one"}
     with subtests.test("_spawn_future is pending during a start"):
         assert seen["_spawn_future"]
+    with subtests.test("the request is unanswered, and there is no route, when a spawn begins"):
+        assert (seen["handler._finished"], seen["_proxy_pending"]) == (False, False)
+    with subtests.test("a managed service is seen to die, and polling it starts it again"):
+        assert seen["service_has_died"] == [False, True, False]
     for name in ("_start_watching_pods", "_start_watching_events"):
         with subtests.test(f"{name} replaces the reflector under _get_reflector_key"):
             assert all(seen[name].values()), seen[name]
