@@ -29,6 +29,13 @@ def for_admins(obstacle: Reserved) -> str:
     return f"{said}{_release(obstacle)}{fits or ''}"
 
 
+def times(obstacle: Reserved) -> dict[str, float]:
+    """The moment of each time in those sentences, for a browser to show in its own zone."""
+    end = obstacle.end if obstacle.end < math.inf else None
+    found = {_when(obstacle, at, end): at for at in (obstacle.start, obstacle.claim_by) if at}
+    return found | ({_when(obstacle, end): end} if end else {})
+
+
 def _span(obstacle: Reserved) -> str:
     start, end = obstacle.start, obstacle.end
     if end == math.inf:
@@ -48,6 +55,6 @@ def _when(obstacle: Reserved, moment: float, beside: float | None = None) -> str
     """With no date or zone if they are those of the time `beside` it."""
     zone = obstacle.reservation.zone
     then = datetime.fromtimestamp(moment, zone)
-    if beside and datetime.fromtimestamp(beside, zone).date() == then.date():
+    if beside and beside < math.inf and datetime.fromtimestamp(beside, zone).date() == then.date():
         return f"{then:%H:%M}"
     return f"{then:%H:%M %Z} on {then:%a} {then.day} {then:%b}"

@@ -4,7 +4,7 @@ import time
 
 from markupsafe import Markup
 
-from gpu_spawner.core.messages import gpu_choice, users
+from gpu_spawner.core.messages import gpu_choice, reserved, users
 from gpu_spawner.core.model.verdict import Outcome, Reserved
 from gpu_spawner.core.scheduling.offers import Offer
 from gpu_spawner.formats.kind import Json
@@ -116,13 +116,14 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice, {}
     sentence = trial.sentence
+    times = reserved.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
     if not (verdict.outcome.waits and backend.shows_line):
-        return sentence, {}
+        return sentence, times
     position, when = await backend.place_for(workload)
     sentence = f"{sentence} {users.would_be_in_line(position)}"
     if not when:
-        return sentence, {}
+        return sentence, times
     gives_up = time.time() + choices.spawner.queue_timeout
-    times = {time_of_day(when, round_up=True): when, time_of_day(gives_up): gives_up}
+    times |= {time_of_day(when, round_up=True): when, time_of_day(gives_up): gives_up}
     words = Markup(estimate(when, gives_up, backend.only_expects)).striptags()
     return f"{sentence} {words}", times

@@ -42,10 +42,13 @@ function replaceFields({ fields, layout }) {
   document.getElementById("spawn-changed").hidden = !notices.length;
 }
 
-// The longest first, since a time on another day begins like the same time today.
+// The longest first, since a time on another day begins like the same time today. In one pass,
+// since one time in the browser's zone may read like another in the hub's.
 function inBrowserZone({ message, times = {}, now }) {
   const texts = Object.keys(times).sort((a, b) => b.length - a.length);
-  return texts.reduce((words, text) => words.replace(text, when(times[text], now)), message);
+  if (!texts.length) return message;
+  const any = new RegExp(texts.map((text) => text.replace(/\W/g, "\\$&")).join("|"), "g");
+  return message.replace(any, (text) => when(times[text], now));
 }
 
 function show(preview) {
