@@ -75,6 +75,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     meanwhile: Meanwhile | None
     switching: bool  # whether it is being stopped in order to take its turn
     configured_profiles: Any  # `profile_list` before any hook could change it for this user
+    options_in_line: Json  # those of the start that last waited, which may not be remembered
     accepted_options: Json  # the options of the last start that was not refused
 
     def before_start(self, trait: str) -> Any:

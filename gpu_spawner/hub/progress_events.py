@@ -19,6 +19,7 @@ class ProgressEvents:
 
     def __init__(self) -> None:
         self.notices: list[str] = []
+        self.departures: list[str] = []  # the notices that hold for as long as the server runs
         self._status: Json | None = None
         self._over = False
         self._changed = asyncio.Event()
@@ -28,6 +29,12 @@ class ProgressEvents:
         if message not in self.notices:
             self.notices.append(message)
             self._wake()
+
+    def departure(self, message: str) -> None:
+        """Add a notice that the server is not quite what was asked for, or remembered."""
+        if message not in self.departures:
+            self.departures.append(message)
+        self.notice(message)
 
     def timeless_notices(self) -> list[str]:
         """Those that hold no time of day, which an account gives as a field instead."""

@@ -38,6 +38,7 @@ class GPUSpawner(SpawnerBase):
         self.last_ending = ""
         self.farewell = ""
         self.left_line = False
+        self.options_in_line = {}
         self.ends_at = 0.0
         self.gpus_given = ""
         self.run_id = ""
@@ -147,6 +148,7 @@ class GPUSpawner(SpawnerBase):
             "ends_at": self.ends_at,
             "gpus_given": self.gpus_given,
             "left_line": self.left_line,
+            "options_in_line": self.options_in_line,
             "notified": self.notified,
             "run_id": self.run_id,
             "waited_until": self.waited_until,
@@ -160,6 +162,7 @@ class GPUSpawner(SpawnerBase):
         self.last_ending = state.get("last_ending", "")
         self.farewell = state.get("farewell", "")
         self.left_line = state.get("left_line", False)
+        self.options_in_line = state.get("options_in_line", {})
         self.ends_at = state.get("ends_at", 0)
         self.gpus_given = state.get("gpus_given", "")
         self.notified = state.get("notified", [])

@@ -22,6 +22,8 @@ export interface Account extends Ending {
     turn_until: number | null;
     message: string;
   } | null;
+  /** How the server differs from what was asked for. An older hub gives none. */
+  notices?: string[];
   news: News[];
   actions: Action[];
   ending_url: string;

@@ -8,6 +8,7 @@ import { Card } from "./card";
 import { tellEnding } from "./dialogs";
 import type { Documents } from "./documents";
 import type { Hub } from "./hub";
+import { showNotices } from "./notices";
 import { announce, canAsk } from "./notifications";
 import type { Reading, Watch } from "./watch";
 import * as words from "./words";
@@ -77,6 +78,7 @@ export class Presenter {
       void this.documents.autosave();
     }
     announce(account.news);
+    showNotices(account);
   }
 
   private setStatus(text: string, urgent: boolean): void {

@@ -2,9 +2,10 @@
 
 from playwright.sync_api import expect
 
+from gpu_spawner.formats.profile import object_name
 from tests.support.dispatcher import reaches
 from tests.support.lab import LabTab, needs_extension, read, shows, write
-from tests.support.manifests import model, settings, wrapper
+from tests.support.manifests import config_map, model, settings, wrapper
 from tests.support.meanwhile import gpus
 from tests.support.waiting import eventually
 
@@ -42,6 +43,18 @@ def test_an_idle_stop_saves_the_last_edit_and_says_why(cluster, start_hub, gpu_u
     hub.start("ada", {"gpu": 0})
     hub.wait_until_ready("ada")
     assert read(hub, url, "notes.txt") == "typed during the warning"
+
+
+def test_a_starts_notice_is_shown_once(cluster, start_hub, page):
+    cluster.add_node("cpu")
+    cluster.create(config_map(object_name("ada"), profile="gpu: 4"))
+    tab, _ = editing(start_hub(lab=True), page, None)
+    notice = page.get_by_text("your server starts without")
+    expect(notice).to_be_visible(timeout=30_000)
+    with page.expect_response("**/api/gpu/server/**", timeout=60_000):
+        page.reload()
+    expect(tab.editor).to_be_visible(timeout=60_000)
+    expect(notice).to_be_hidden()
 
 
 def test_a_time_limit_is_extended_until_somebody_waits(cluster, start_hub, page):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from tests.journeys.test_live_pages import PHONE, button, follow_a_wait, sees, wait_in_line
+from tests.journeys.test_live_pages import PHONE, account, button, follow_a_wait, sees
 from tests.support.browser import log_in
 from tests.support.mail import mail_server
 from tests.support.manifests import settings
@@ -42,7 +42,27 @@ def test_a_start_that_is_not_answered_yet_can_be_left(cluster, start_either_hub)
         assert hub.api("POST", "/gpu/leave/ada").ok
         assert answer.result().json()["message"] == "You have left the line."
     assert cluster.get("AppWrapper", "jupyter-ada") is None
+    assert not re.findall(r"^\[E .*", hub.log(), re.MULTILINE)
     assert "apihandlers.users.UserServerAPIHandler" in hub.request("GET", "/hub/metrics").text
+
+
+def test_a_form_with_no_script_can_change_a_request(cluster, start_either_hub, browser):
+    cluster.add_node("gpu", gpus=2)
+    hub = start_either_hub('c.JupyterHub.tornado_settings.update({"slow_spawn_timeout": 60})')
+    occupy(cluster, "holder")
+    context = browser.new_context(java_script_enabled=False, viewport=PHONE)
+    first, second = context.new_page(), context.new_page()
+    log_in(first, hub, "ada", to="/hub/spawn")
+    second.goto(first.url)
+    for page, count in ((first, "2"), (second, "1")):
+        page.locator("#gpu-count").select_option(count)
+        button(page, "Start").click()
+        eventually(lambda: account(hub, "ada")["state"] == "waiting")
+    expect(second.get_by_role("heading", name="You are already waiting")).to_be_visible()
+    button(second, "Change my request").click()
+    hub.wait_until_ready("ada")
+    assert gpus(cluster, "ada") == 1
+    assert not re.findall(r"^\[E .*|^Traceback", hub.log(), re.MULTILINE)
 
 
 def test_a_kept_place_is_taken_up(cluster, start_hub, start_dispatcher, browser, subtests):
@@ -58,7 +78,11 @@ def test_a_kept_place_is_taken_up(cluster, start_hub, start_dispatcher, browser,
             c.GPUSpawner.notify_urls = ["{mailbox.url}&to={{username}}@example.org"]
         """)
         log_in(home, hub, "ada")
-        wait_in_line(hub, page, "ada")
+        # As after a one-click offer, what waits is not the choice that is remembered.
+        offer = {"gpu": "1", "form_shown": "gpu=0", "form_chosen": "gpu=0"}
+        offer["_xsrf"] = home.evaluate("jhdata.xsrf_token")
+        page.goto(context.request.post(f"{hub.url}/hub/spawn", form=offer).url)
+        sees(page, "1st in line")
         hub.start("bo", {"gpu": 1}, "big")
         eventually(lambda: cluster.get("AppWrapper", "jupyter-bo--big"))
         kept = uid(cluster, "AppWrapper", "ada")

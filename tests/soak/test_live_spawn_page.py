@@ -1,5 +1,6 @@
 """The spawn page follows its server and the cluster, and remembers only its user's own choice."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import yaml
@@ -46,6 +47,13 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
         start.click()
         assert started()[0] == 0
         assert stored() == CHOICE
+
+    with subtests.test("a start's notices stay in view once the server runs"):
+        hub.stop("ada")
+        hub.start("ada")
+        hub.wait_until_ready("ada")
+        page.goto(f"{hub.url}/hub/home")
+        expect(page.locator("#gpu-accounts")).to_contain_text("can be found now")
 
     with subtests.test("a start while the model's nodes are away keeps the choice"):
         open_again()
@@ -95,3 +103,8 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
         expect(page.locator("[data-free=T4]")).to_have_text(
             "1 of 2 free, 1 reserved", timeout=15_000
         )
+
+    with subtests.test("a reservation's times are in the browser's zone"):
+        count.select_option("2")
+        expect(verdict).to_contain_text(re.compile(r"reserved from .*\(in \d+ minutes\) until"))
+        expect(verdict).not_to_contain_text("UTC")

@@ -138,6 +138,7 @@ def _add_run(account: Account, spawner: SpawnerBase, ticket: Ticket | None, queu
     if account.gpus and not spawner.gpus_given:
         account.message = running.has_gpus(account.gpus.count)
     account.ends_at = stop_warning.ends_at(spawner, admitted)
+    account.notices = spawner.progress_events.departures
     account.news += start_news(spawner)
     if found := stop_warning.first(spawner, admitted, queue.cluster.settings, account.now):
         account.warning, news = found

@@ -90,7 +90,7 @@ class Account(Struct, kw_only=True):
     maintenance_at: float | None = None  # of its machine, if it may still be running then
     warning: StopWarning | None = None
     place: Place | None = None
-    notices: list[str] = []  # what a start that is under way has told its user
+    notices: list[str] = []  # what its start has told its user, for as long as that holds
     news: list[News] = []
     actions: list[Action] = []
     ending_url: str

@@ -37,4 +37,5 @@ async def resume(handler: Any, spawner: SpawnerBase) -> Answer:
         raise Declined(running.BUSY)
     if not wrappers.waiting(spawner, await shared_queue()):
         raise Declined(running.PLACE_LOST)
-    return Answer(running.RESUMED, await restart.start(handler, spawner, spawner.accepted_options))
+    options = spawner.options_in_line or spawner.accepted_options
+    return Answer(running.RESUMED, await restart.start(handler, spawner, options))

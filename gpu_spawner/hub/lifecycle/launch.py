@@ -94,12 +94,14 @@ class Launch:
         for notice in filter(None, [spawner.last_ending, *self._resolved.notices]):
             spawner.log.info("Telling %s: %s", spawner.user.name, notice)
             self._progress_events.notice(notice)
+        for notice in self._resolved.notices:
+            self._progress_events.departure(notice)
 
     def check_options(self, profiles: list[Json]) -> None:
         """Check the options against `profile_list` as it is now that the site's hooks have run."""
         options = self._spawner.user_options
         for notice in hold_to_profiles(profiles, options, self._asked):
-            self._progress_events.notice(notice)
+            self._progress_events.departure(notice)
         self.failures.typed = profile_list.typed(profiles, options)
 
     @asynccontextmanager
@@ -128,7 +130,7 @@ class Launch:
             if GPU in self._asked:
                 raise Refusal(NOT_OFFERED)
             self._resolved.hope = None
-            self._progress_events.notice(
+            self._progress_events.departure(
                 "The GPU choice is not offered to you now, so it is left out."
             )
             return
@@ -149,7 +151,7 @@ class Launch:
     async def go_without_gpus(self) -> None:
         """Leave the line and undo `add_gpus`, so that the start can begin again."""
         spawner = self._spawner
-        self._progress_events.notice(users.no_machine_came(spawner.user_options[GPU]))
+        self._progress_events.departure(users.no_machine_came(spawner.user_options[GPU]))
         spawner.log.warning("No machine came for %s, so it starts without GPUs", spawner.pod_name)
         self.deadline.begin_again()
         await spawner.stop(now=True)
@@ -178,6 +180,7 @@ class Launch:
         if heavy or wrappers.claims_gpus(pod, spawner, choices.queue.cluster):
             await self._check(pod, terms)
             if choices.backend.queues:
+                spawner.options_in_line = spawner.user_options
                 self._accepted()
                 light = without_gpus.stripped(choices, as_built, self._model_labels)
                 offer = Offer(choices, light, self._works_meanwhile)
@@ -211,6 +214,7 @@ class Launch:
         with self._hub_limits.not_counted():
             placing = wait.until_placed(pod, terms)
             await offer.stands_during(unless_in_vain(placing, self._choices, self._resolved.hope))
+        self._spawner.options_in_line = {}
         self.deadline.begin_again()
         if self._spawner.meanwhile:
             self._start_afresh()
