@@ -57,7 +57,7 @@ def sweep(api: Api) -> None:
     """Delete what tests create, custom resources included, in every namespace."""
     resources = _in_deletion_order(api)
     # A controller can create something behind us, so only a pass that finds nothing is the last.
-    eventually(lambda: sum(_delete_all(api, resource) for resource in resources) == 0)
+    eventually(lambda: sum(_delete_all(api, resource) for resource in resources) == 0, timeout=120)
 
 
 def _in_deletion_order(api: Api) -> list[Resource]:
