@@ -28,11 +28,12 @@ lab: $(LAB_PACKAGES)
 	@rm -rf lab/labextension $(LAB_WHEEL)
 	@$(WITH_NODE) $(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir dist ./lab
 
+# Tests spend much of their time waiting, so three workers suit two cores.
 test: $(VENV)/.installed-test $(VENV)/.installed-lab
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not soak' $(ARGS)
 
-soak: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses 2 tests/soak $(ARGS)
+soak: $(VENV)/.installed-test $(VENV)/.installed-lab
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m soak $(ARGS)
 
 lint: $(VENV)/.installed-test $(LAB_PACKAGES)
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@ import pytest
 from tests.support.browser import find_chromium, log_in
 
 
+@pytest.mark.soak
 def test_a_server_and_its_route_survive_a_killed_hub(cluster, start_hub):
     cluster.add_node("node")
     hub = start_hub()
@@ -17,6 +18,7 @@ def test_a_server_and_its_route_survive_a_killed_hub(cluster, start_hub):
     assert cluster.list("Pod") == []
 
 
+@pytest.mark.soak
 def test_any_name_logs_in_with_the_password(page, start_hub):
     hub = start_hub()
 

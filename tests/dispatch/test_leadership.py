@@ -4,12 +4,14 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import quota, settings, wrapper
 from tests.support.waiting import eventually
 
 
+@pytest.mark.soak
 def test_a_standby_takes_over_with_the_same_ledger(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=8)
     cluster.create_all(*quota(1, {"a": 1}), *(wrapper(name, team="a") for name in "cba"))
@@ -30,6 +32,7 @@ def test_a_standby_takes_over_with_the_same_ledger(cluster, start_dispatcher):
     assert status(cluster, "a")["state"] == "Pending"
 
 
+@pytest.mark.soak
 def test_dispatchers_keep_to_their_namespaces_and_refuse_to_overlap(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=2)
     cluster.ensure_namespace("other")

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
@@ -42,6 +43,7 @@ def test_readers_follow_the_dispatchers_own_namespaces(cluster, start_dispatcher
     assert (positions["urgent"], positions["late"], as_of) == (1, 2, None)
 
 
+@pytest.mark.soak
 def test_a_line_whose_dispatcher_has_gone_is_shown_with_its_age(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(wrapper("holder"), wrapper("next"))

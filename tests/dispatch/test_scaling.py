@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 
+import pytest
 import yaml
 from click.testing import CliRunner
 
@@ -106,6 +107,7 @@ def test_one_pod_buys_one_node_across_a_crash_and_quota_buys_none(
     assert sizes(cluster) == {"gpu": 1}
 
 
+@pytest.mark.soak
 def test_a_pool_that_delivers_nothing_is_withdrawn_for_another(
     cluster, start_dispatcher, machine_controller
 ):
@@ -178,6 +180,7 @@ def install_cluster_api(cluster):
     cluster.kubectl("wait", "--for=condition=Established", "--filename=-", input=definitions)
 
 
+@pytest.mark.soak
 def test_a_cluster_api_pool_is_resized_and_its_room_is_remembered_at_zero(
     cluster, start_dispatcher
 ):

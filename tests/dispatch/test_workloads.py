@@ -71,6 +71,7 @@ def test_completion_and_failure_free_the_room_in_priority_order(cluster):
     reaches(cluster, "low", state="Completed", Succeeded=1)
 
 
+@pytest.mark.soak
 def test_deadlines(cluster):
     cluster.create(settings(unschedulableTimeout="1s"))
     too_few = {"minAvailable": 2, "requeuing": {"timeInSeconds": 1, "maxNumRequeuings": 1}}
@@ -103,6 +104,7 @@ def test_editing_a_running_wrapper_changes_nothing(cluster):
     eventually(lambda: not cluster.get("Job", "edited"))
 
 
+@pytest.mark.soak
 def test_scaling_or_editing_what_a_wrapper_created_gains_nothing(cluster):
     cluster.create(wrapper("grow", deployment("web", 1), job("batch", completions=5)))
     reaches(cluster, "grow", running=2)

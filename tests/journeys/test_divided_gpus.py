@@ -1,5 +1,6 @@
 """What users get from cards that are whole, shared or partitioned, and what they are told."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.journeys.test_waiting import told
@@ -11,6 +12,7 @@ GKE = "cloud.google.com/gke-"
 A100 = {f"{GKE}accelerator": "a100", f"{GPU}.memory": "40960"}
 
 
+@pytest.mark.soak
 def test_a_user_gets_what_the_page_says(cluster, start_hub, page, subtests):
     cluster.add_node("whole", gpus=1, labels=A100)
     cluster.add_node("shared", gpus=4, labels=A100 | {f"{GKE}gpu-sharing-strategy": "time-sharing"})

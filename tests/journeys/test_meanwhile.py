@@ -1,5 +1,6 @@
 """Working without a GPU while waiting for one."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.account import Tab, actions, request
@@ -69,6 +70,7 @@ def test_a_turn_is_missed_and_the_next_is_taken(cluster, start_either_hub, start
     assert cluster.get("Pod", "third") is None
 
 
+@pytest.mark.soak
 def test_the_spawn_page_and_the_progress_page_offer_it(cluster, start_hub, browser):
     cluster.add_node("gpu", gpus=1)
     hub = start_hub()

@@ -1,5 +1,7 @@
 """Those who wait keep their places while the cluster is briefly in no state to run them."""
 
+import pytest
+
 from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, token_of, told, works
 from tests.support.manifests import model, quota, settings, wrapper
 from tests.support.waiting import eventually
@@ -13,6 +15,7 @@ def taint(cluster, *taints):
     cluster.patch("Node", "gpu", {"spec": {"taints": list(taints)}})
 
 
+@pytest.mark.soak
 def test_a_refusal_must_last_before_it_ends_a_wait(cluster, start_hub, start_dispatcher, subtests):
     def register():
         cluster.add_node("gpu", gpus=1, labels=model("T4"))

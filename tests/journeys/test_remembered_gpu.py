@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import pytest
 import yaml
 from playwright.sync_api import expect
 
@@ -13,6 +14,7 @@ from tests.support.manifests import GPU, config_map, settings
 CHOICE = {"gpu": 1, "gpu_model": "Tesla-T4"}
 
 
+@pytest.mark.soak
 def test_a_remembered_gpu_gives_way_while_no_machine_comes_and_returns_with_one(
     cluster, start_hub, page
 ):

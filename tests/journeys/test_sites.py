@@ -91,6 +91,7 @@ c.ConfigurableHTTPProxy.api_url = c.ConfigurableHTTPProxy.api_url.replace("http:
         return self
 
 
+@pytest.mark.soak
 def test_two_hubs_share_a_gpu_and_one_uses_internal_ssl(cluster, start_hub, tmp_path):
     cluster.add_node("gpu", gpus=1)
     other = f"{cluster.namespace}-other"

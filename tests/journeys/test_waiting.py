@@ -3,6 +3,7 @@
 import base64
 from datetime import datetime
 
+import pytest
 import requests
 from playwright.sync_api import expect
 
@@ -59,6 +60,7 @@ def names(cluster, kind):
     return sorted(found["metadata"]["name"] for found in cluster.list(kind))
 
 
+@pytest.mark.soak
 def test_a_long_line_is_told_the_truth_and_harms_nobody(cluster, start_either_hub, subtests):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="1h"))

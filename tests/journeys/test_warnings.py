@@ -86,6 +86,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
 
 # JupyterHub 6 has the test above.
 @pytest.mark.parametrize("start_either_hub", [5], indirect=True)
+@pytest.mark.soak
 def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     cluster.add_node("gpu", gpus=2)
     cluster.create(settings(teamTimeLimits="brief: 6s"))

@@ -7,6 +7,10 @@ from tests.soak.builds import Build
 from tests.support import release
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.soak)
+
+
 @pytest.fixture
 def audit(cluster):
     return Audit(cluster)

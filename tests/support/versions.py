@@ -1,4 +1,7 @@
-"""Running a test on each major version of JupyterHub that we support."""
+"""Running a test on each major version of JupyterHub that we support.
+
+`make test` takes the newest and `make soak` the other, unless the test names its versions.
+"""
 
 import os
 import sys
@@ -10,7 +13,7 @@ import pytest
 _FIVE = Path(sys.prefix) / "jupyterhub5"
 
 
-@pytest.fixture(params=[5, 6], ids=["hub5", "hub6"])
+@pytest.fixture(params=[pytest.param(5, marks=pytest.mark.soak), 6], ids=["hub5", "hub6"])
 def start_either_hub(request, start_hub):
     if request.param == 5 and not _FIVE.is_dir():
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip

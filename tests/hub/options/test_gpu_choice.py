@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.manifests import GPU, GPU_TAINT, model, settings
 from tests.support.waiting import eventually
 
@@ -125,6 +127,7 @@ def test_a_hub_with_only_kubespawners_permissions_still_starts_gpu_servers(clust
     assert hub.log().count("GPU servers start as plain pods") == 1
 
 
+@pytest.mark.soak
 def test_rules_in_hooks_and_forms_stand_too(cluster, start_hub, subtests):
     cluster.add_node("gpu", gpus=2)
     hub = start_hub("""

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from gpu_spawner.formats.profile import object_name
@@ -41,6 +42,7 @@ def run(hub, cluster, user, options=None, server=""):
     return pod["spec"]["containers"][0], told
 
 
+@pytest.mark.soak
 def test_a_remembered_gpu_waits_for_gpu_nodes_to_come_back(cluster, start_hub, page, shared):
     profile = yaml.safe_load((shared / "cases/001-stale-profile/profile.yaml").read_text())
     cluster.create(profile | {"metadata": {"name": profile["metadata"]["name"]}})

@@ -122,6 +122,7 @@ def test_choosing_the_class_is_enough(config, cluster, start_either_hub, no_drop
     assert 'href="/hub/gpus"' in home_page(hub)
 
 
+@pytest.mark.soak
 def test_choosing_the_class_is_enough_for_the_start_up_checks(tmp_path):
     run_python(
         """
@@ -136,6 +137,7 @@ def test_choosing_the_class_is_enough_for_the_start_up_checks(tmp_path):
     )
 
 
+@pytest.mark.soak
 def test_a_class_that_is_noticed_only_after_the_hub_is_built_still_sets_it_up(tmp_path):
     run_python(
         """
@@ -157,6 +159,7 @@ def test_a_class_that_is_noticed_only_after_the_hub_is_built_still_sets_it_up(tm
 
 
 @pytest.mark.parametrize("configured", [False, True], ids=["installed", "configured"])
+@pytest.mark.soak
 def test_another_spawner_gets_no_pages_and_a_warning_only_after_configure(
     configured, start_either_hub, no_drop_in
 ):

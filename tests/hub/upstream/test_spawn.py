@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.hub.upstream import recording_config
 from tests.support.waiting import eventually
 
@@ -29,6 +31,7 @@ def fail_to_start(hub, user):
     eventually(lambda: hub.server(user) is None)
 
 
+@pytest.mark.parametrize("start_either_hub", [5, 6], indirect=True)
 def test_a_spawn_goes_as_we_expect(cluster, start_either_hub, subtests):
     cluster.add_node("cpu")
     hub = start_either_hub(CONFIG)

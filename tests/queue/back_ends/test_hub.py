@@ -81,6 +81,7 @@ def test_notebooks_across_a_switch_to_kueue(cluster, start_hub, states):
 
 
 @pytest.mark.parametrize("installed", [(OURS, KUEUE)], ids=["no-wrappers"])
+@pytest.mark.soak
 def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, states):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*kueue.queues(cluster, "team", 1))
@@ -103,6 +104,7 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, sta
 
 
 @pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
+@pytest.mark.soak
 def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_hub):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*mcad.tree("default", {GPU: 4, "gpu-model/T4": 0}), settings(timeLimit="1h"))
@@ -137,6 +139,7 @@ def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_h
     [("queue", 'no back end "queue". Did you mean "kueue"?'), ("mcad", "Install MCAD")],
     ids=["unknown", "unserved"],
 )
+@pytest.mark.soak
 def test_a_back_end_that_cannot_be_had_stops_the_hub(cluster, tmp_path, name, advice):
     cluster.create(settings(backend=name))
     hub = Hub(tmp_path, cluster.kubeconfig, cluster.namespace, config="c.JupyterHub.services = []")

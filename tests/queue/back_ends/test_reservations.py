@@ -15,6 +15,7 @@ def run(kubeconfig, *args):
     return CliRunner().invoke(main, args, env={"KUBECONFIG": str(kubeconfig)})
 
 
+@pytest.mark.soak
 def test_under_kueue_one_is_refused_and_doctor_names_one_that_exists(cluster):
     cluster.add_node("gpu", gpus=1)
     assert "No dispatcher has checked it" in run(cluster.kubeconfig, *RESERVE).stdout
