@@ -1,7 +1,7 @@
 """What the dispatcher cannot see: nodes in an outage, and a cloud's undeclared pools."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
@@ -48,7 +48,9 @@ def autoscaler_says(cluster, name, reason):
     meta = eventually(refused)
     about = {"kind": "Pod", **{field: meta[field] for field in ("name", "namespace", "uid")}}
     header = {"apiVersion": "v1", "kind": "Event", "metadata": {"generateName": name}}
-    cluster.create(header | {"involvedObject": about, "reason": reason})
+    # KubeSpawner sorts Events by time, so one without a time would fail a later test's hub.
+    now = datetime.now(UTC).isoformat()
+    cluster.create(header | {"involvedObject": about, "reason": reason, "lastTimestamp": now})
 
 
 def pods(cluster):
