@@ -137,7 +137,8 @@ class Watcher:
                     self._followed[uid] = _Followed(seen, doubted=True)
                     continue
                 followed = None
-            if followed is None or not seen.is_like(followed.seen):
+            # A change noted before the first look does not show that the run was still there at it.
+            if not followed or followed.seen.at < self._since or not seen.is_like(followed.seen):
                 found.add(seen.with_busy(followed.busy if followed else None))
                 followed = self._followed[uid] = _Followed(seen)
             followed.pods, followed.version = pods, work.meta.resource_version
