@@ -19,12 +19,16 @@ def may_control(handler: Any) -> bool:
     return "admin:servers" in handler.expanded_scopes
 
 
+def require_control(handler: Any) -> None:
+    if not may_control(handler):
+        raise HTTPError(403, "Only an admin can do that. It needs the scope admin:servers.")
+
+
 class ControlHandler(APIHandler):  # type: ignore[misc]
     """`extend` takes the body {"by": "2h"}. Every answer has a `message`."""
 
     async def post(self, control: str, namespace: str, name: str) -> None:
-        if not may_control(self):
-            raise HTTPError(403, "Only an admin can do that. It needs the scope admin:servers.")
+        require_control(self)
         by = self._by() if control == Control.EXTEND else 0
         queue, caller = await shared_queue(), self.current_user
         if queue.trouble:

@@ -10,11 +10,9 @@ from tornado.web import HTTPError
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.formats.reservation import FieldError
 from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.web.control_routes import may_control
+from gpu_spawner.hub.web.control_routes import require_control
 from gpu_spawner.hub.web.viewer import namespace_of, sees_all
 from gpu_spawner.queue import QueueError, reservations
-
-_ADMINS_ONLY = "Only an admin can do that. It needs the scope admin:servers."
 
 
 class ReservationsHandler(APIHandler):  # type: ignore[misc]
@@ -26,8 +24,7 @@ class ReservationsHandler(APIHandler):  # type: ignore[misc]
 
     async def post(self) -> None:
         """The body is the resource's spec, with a `name`. `dryRun` only checks it."""
-        if not may_control(self):
-            raise HTTPError(403, _ADMINS_ONLY)
+        require_control(self)
         spec = self.get_json_body()
         if not (isinstance(spec, dict) and isinstance(name := spec.pop("name", None), str)):
             raise HTTPError(400, 'Send an object with a "name" and the fields of a Reservation.')
@@ -46,8 +43,7 @@ class ReservationsHandler(APIHandler):  # type: ignore[misc]
 
 class ReservationHandler(APIHandler):  # type: ignore[misc]
     async def delete(self, name: str) -> None:
-        if not may_control(self):
-            raise HTTPError(403, _ADMINS_ONLY)
+        require_control(self)
         with _as_http_errors(refused=404):
             await reservations.cancel(await shared_queue(), name)
         self.log.info("%s cancelled reservation %s", self.current_user.name, name)
