@@ -14,7 +14,7 @@ from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling import diagnosis
 from gpu_spawner.queue import connect
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Capability, Ticket
 
 _NODES_NAMED = 3
 
@@ -49,7 +49,7 @@ async def _explain_ticket(ticket: Ticket) -> None:
     # no place yet.
     if place:
         click.echo(f"{place.message}\n")
-    elif backend.shows_line:
+    elif backend.can(Capability.LINE):
         click.echo(f"{admins.explain(await backend.judge(workload))}\n")
     else:
         click.echo(f"{(await backend.progress(ticket)).message}\n")

@@ -9,7 +9,7 @@ from gpu_spawner.core.model.recent_use import RecentUse
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.core.scheduling.order.metering import rates_differ
 from gpu_spawner.formats import recent_use
-from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
+from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.feed import Update
@@ -60,10 +60,7 @@ class Meter:
             return False
         manifest = recent_use.manifest(client.namespace, self._latest)
         try:
-            exists = cache.records or await client.get(
-                CONFIG_MAPS, client.namespace, recent_use.NAME
-            )
-            written = await (client.replace if exists else client.create)(CONFIG_MAPS, manifest)
+            written = await config_map.write(client, manifest)
         except ApiError as error:
             if not error.transient:
                 self._complain(error.advice)

@@ -4,8 +4,8 @@ import logging
 
 from gpu_spawner.core.model.pool import Learned
 from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.pools import node_templates
+from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 
@@ -25,9 +25,7 @@ class NodeTemplateStore:
             return
         manifest = node_templates.manifest(client.namespace, known)
         try:
-            exists = await client.get(CONFIG_MAPS, client.namespace, node_templates.NAME)
-            write = client.replace if exists else client.create
-            cluster.watch(node_templates.LEARNED).assume(await write(CONFIG_MAPS, manifest))
+            cluster.watch(node_templates.LEARNED).assume(await config_map.write(client, manifest))
         except ApiError as error:
             log.warning("Cannot remember the pools' nodes: %s", error.advice)
             self._refused = None if error.transient else known

@@ -1,9 +1,10 @@
 """The objects inside admitted wrappers: creating them, watching them and deleting them."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 from typing import Any
+
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.resources import total
@@ -25,14 +26,13 @@ from gpu_spawner.formats.k8s.pod import (
 )
 from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
 from gpu_spawner.kube.cache import Cache, State
-from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.client import ApiError, is_transient
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _OVER = {"complete", "completed", "succeeded", "failed"}
-_RETRY_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
 
 
 class Objects:
@@ -59,19 +59,20 @@ class Objects:
                 place(spec, wrapper.status)
             fence_off(manifest, wrapper.status)
             templates.spare(manifest, spared, settings)
-            for pause in (*_RETRY_PAUSES, None):
-                try:
-                    await self._create(wrapper, item, manifest)
-                    break
-                except ApiError as error:
-                    detail = f"{item.key}: {error.message}"
-                    if refusal.will_pass(error.message) or (error.transient and not pause):
-                        return Ending(Cause.NOT_CREATED, detail=detail)
-                    if not (error.transient and pause):
-                        return Ending(Cause.REJECTED, detail=detail)
-                    await asyncio.sleep(pause)
+            try:
+                await self._create(wrapper, item, manifest)
+            except ApiError as error:
+                may_pass = error.transient or refusal.will_pass(error.message)
+                cause = Cause.NOT_CREATED if may_pass else Cause.REJECTED
+                return Ending(cause, detail=f"{item.key}: {error.message}")
         return None
 
+    @retry(
+        retry=retry_if_exception(is_transient),
+        wait=wait_exponential(0.125),
+        stop=stop_after_attempt(7),
+        reraise=True,
+    )
     async def _create(self, wrapper: Wrapper, item: Item, manifest: Json) -> None:
         resource = await self._client.discover(item.api_version, item.kind)
         if not resource.namespaced:

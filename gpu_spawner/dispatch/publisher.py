@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.formats import line
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
-from gpu_spawner.formats.kind import Json
+from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.threads import in_thread
 
@@ -46,7 +46,13 @@ class Publisher:
             if manifest == published:
                 continue
             try:
-                await self._write(manifest)
+                # It is created empty. An account that may create it but not update it would
+                # otherwise leave readers with its first version for ever.
+                if published is None and not await self._client.get(
+                    CONFIG_MAPS, namespace, line.LINES.name
+                ):
+                    await config_map.write(self._client, line.empty_manifest(namespace))
+                await config_map.write(self._client, manifest)
                 published, complaint, pause = manifest, "", _AT_MOST_EVERY
             except ApiError as error:
                 if not error.transient and error.advice != complaint:
@@ -54,14 +60,3 @@ class Publisher:
                 published, pause = None, _AT_MOST_EVERY if error.transient else _RETRY_REFUSAL
                 self._offered.set()
             await asyncio.sleep(pause)
-
-    async def _write(self, manifest: Json) -> None:
-        try:
-            await self._client.replace(CONFIG_MAPS, manifest)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            # Readers ignore an empty one. So where we may create it but not update it, they work
-            # the line out themselves, rather than believe its first version for ever.
-            await self._client.create(CONFIG_MAPS, line.empty_manifest(self._client.namespace))
-            await self._client.replace(CONFIG_MAPS, manifest)

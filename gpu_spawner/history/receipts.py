@@ -5,7 +5,6 @@ receipt is kept apart from it, twice: in a file, which the commands read, and in
 outlasts the hub's pod and its disk.
 """
 
-import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ import msgspec
 
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.history.schema import Gap
-from gpu_spawner.kube.client import ApiError, Client
-from gpu_spawner.kube.hub_reports import write_for_hub
+from gpu_spawner.kube import config_map
+from gpu_spawner.kube.client import ApiError, Client, retry_through_outage
 
 FILE_NAME = "gpu-history-receipt.json"
 CONFIG_MAP = "gpu-spawner-history"
 _FILE_SIZE = 4096
-_RETRY = 2
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -63,18 +61,16 @@ class InCluster:
 
     async def read(self) -> Receipt:
         """This waits out an outage, since a write to the history first would hide a loss."""
-        while True:
-            try:
-                found = await self.client.get(CONFIG_MAPS, self.namespace, CONFIG_MAP) or {}
-            except ApiError as error:
-                if not error.transient:
-                    return Receipt()
-                await asyncio.sleep(_RETRY)
-            else:
-                return _decode(found.get("data", {}).get(self.hub, ""))
+        try:
+            get = retry_through_outage(self.client.get)
+            found = await get(CONFIG_MAPS, self.namespace, CONFIG_MAP) or {}
+        except ApiError:
+            return Receipt()
+        return _decode(found.get("data", {}).get(self.hub, ""))
 
     async def write(self, receipt: Receipt) -> None:
-        await write_for_hub(self.client, self.namespace, CONFIG_MAP, self.hub, receipt)
+        text = msgspec.json.encode(receipt).decode()
+        await config_map.write_key(self.client, self.namespace, CONFIG_MAP, self.hub, text)
 
 
 def _decode(text: bytes | str) -> Receipt:

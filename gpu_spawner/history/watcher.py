@@ -22,7 +22,6 @@ from gpu_spawner.history.schema import RunKind, unchecked
 from gpu_spawner.history.sightings import Submission, View, Work
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.threads import in_thread
 
 # How often work that has not changed is written again. This bounds the error of an estimated end.
@@ -120,10 +119,7 @@ class Watcher:
         yield from {p.meta.uid: p for k in LONE_PODS for p in self._cluster.records(k)}.values()
 
     def _submission(self, ticket: Ticket) -> Submission:
-        if not isinstance(ticket.backend, Wrappers):
-            return Submission(ticket, None)
-        wrapper = self._cluster.watch(ticket.backend.kind).records[ticket.meta.key]
-        return Submission(ticket, wrapper.status)
+        return Submission(ticket, ticket.wrapper.status if ticket.wrapper else None)
 
     def _take_in(self, view: View, changes: list[tuple[float, Work]], found: Backlog) -> None:
         for at, work in changes:

@@ -22,23 +22,27 @@ from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.kube.hub_reports import HubReport
 from gpu_spawner.queue import Queue, rights
+from gpu_spawner.queue.backends.base import Capability
 
 log = logging.getLogger(__name__)
 
 _CHECK_RIGHTS_EVERY = 300
 _RESOURCES = {"cpu_guarantee": CPU, "cpu_limit": CPU, "mem_guarantee": MEMORY, "mem_limit": MEMORY}
-_TURNS = ("turn_timeout", "max_missed_turns")
-_IGNORED_UNDER = {
-    "mcad": _TURNS,
-    "kueue": (*_TURNS, "gpu_idle_timeout", "gpu_idle_warning", "gpu_idle_keeps", "queue_priority"),
+_NEEDS = {
+    "turn_timeout": Capability.HELD_OFFERS,
+    "max_missed_turns": Capability.HELD_OFFERS,
+    "gpu_idle_timeout": Capability.LINE,
+    "gpu_idle_warning": Capability.LINE,
+    "gpu_idle_keeps": Capability.LINE,
+    "queue_priority": Capability.PRIORITY,
 }
 
 
-def ignored(backend: str, configured: Callable[[str], Any]) -> Iterator[str]:
+def ignored(capabilities: frozenset[Capability], configured: Callable[[str], Any]) -> Iterator[str]:
     """The traits that the site has set in vain. One that turns a feature off gets its wish."""
     traits = GPUSpawnerTraits.class_traits()
-    for name in _IGNORED_UNDER.get(backend, ()):
-        if configured(name) not in (0, traits[name].default()):
+    for name, needed in _NEEDS.items() if capabilities else ():
+        if needed not in capabilities and configured(name) not in (0, traits[name].default()):
             yield name
 
 
@@ -65,7 +69,7 @@ def requested(configured: Callable[[str], Any]) -> tuple[str, ...]:
 async def _lacking(queue: Queue, namespace: str) -> tuple[str, ...]:
     """The rights without which its admins' buttons would fail."""
     client, found = queue.cluster.client, []
-    if queue.selection.last(namespace).name != "builtin":
+    if not queue.selection.last(namespace).can(Capability.CONTROLS):
         return ()
     # With a namespace for each user, no server runs in this one.
     if await client.may("create", WRAPPERS.resource, namespace):
@@ -92,7 +96,7 @@ async def keep_current(queue: Queue, namespace: str, configured: Callable[[str],
             with suppress(ApiError):
                 lacks = await _lacking(queue, namespace)
                 check_at = time.monotonic() + _CHECK_RIGHTS_EVERY
-        in_vain = tuple(ignored(queue.selection.last(namespace).name, configured))
+        in_vain = tuple(ignored(queue.selection.last(namespace).capabilities, configured))
         pod, gaps = _own_pod(queue, own), history.recent_gaps()
         report = HubReport(use, in_vain, history.problem(), lacks, serves, pod, gaps, requests)
         if report == last and time.monotonic() < renew_at:

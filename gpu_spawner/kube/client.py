@@ -13,6 +13,7 @@ import aiohttp
 import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_fixed
 
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.formats import json_text
@@ -59,6 +60,18 @@ class ApiError(Exception):
             403: "Ask a cluster admin to allow it.",
         }.get(self.status, "")
         return f"{capitalised(self.message).rstrip('.')}. {fix}".strip()
+
+
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, ApiError) and error.transient
+
+
+retry_through_outage = retry(retry=retry_if_exception(is_transient), wait=wait_fixed(1))
+retry_on_conflict = retry(
+    retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409),
+    stop=stop_after_attempt(_ATTEMPTS),
+    reraise=True,
+)
 
 
 class Client:

@@ -10,6 +10,7 @@ import msgspec
 
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import Client
 
 NAME = "gpu-spawner-hub-reports"
@@ -47,20 +48,9 @@ class Entry(msgspec.Struct):
 
 
 async def publish(client: Client, namespace: str, hub: str, report: HubReport) -> None:
-    await write_for_hub(client, namespace, NAME, hub, Entry(time.time(), report))
-
-
-async def write_for_hub(
-    client: Client, namespace: str, name: str, hub: str, value: msgspec.Struct
-) -> None:
     """Hubs that share a namespace each have their own key in the ConfigMap."""
-    found = await client.get(CONFIG_MAPS, namespace, name)
-    data = (found or {}).get("data", {}) | {hub: msgspec.json.encode(value).decode()}
-    if found:
-        await client.replace(CONFIG_MAPS, found | {"data": data})
-    else:
-        meta = {"name": name, "namespace": namespace}
-        await client.create(CONFIG_MAPS, {"metadata": meta, "data": data})
+    entry = msgspec.json.encode(Entry(time.time(), report)).decode()
+    await config_map.write_key(client, namespace, NAME, hub, entry)
 
 
 async def published(client: Client, namespace: str) -> list[Entry]:

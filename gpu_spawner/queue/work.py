@@ -14,7 +14,7 @@ from gpu_spawner.core.scheduling.snapshot import Snapshot
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.formats.appwrapper.status import HELD, SUBMITTER_AWAY, TURN_HELD
 from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
-from gpu_spawner.queue.backends.base import Backend, Places, Ticket
+from gpu_spawner.queue.backends.base import Backend, Capability, Places, Ticket
 from gpu_spawner.queue.progress import Progress, State
 from gpu_spawner.queue.work_models import WorkModels
 
@@ -124,14 +124,14 @@ async def progress_of_waiters(
     lines: dict[tuple[Backend, str], Places] = {}
     for workload, ticket in _all_work(state, tickets, admitted=False):
         owner = ticket.backend if ticket else backend
-        if ticket and not owner.shows_line:
+        if ticket and not owner.can(Capability.LINE):
             found.append(_Waiting(workload, ticket, await owner.progress(ticket), math.inf))
             continue
         if (places := lines.get((owner, workload.namespace))) is None:
             places = lines[owner, workload.namespace] = await owner.places(workload.namespace)
         progress = ticket.progress if ticket else Progress(State.WAITING)
         if (place := places.of(workload)) and progress.reason != TURN_HELD:
-            starts_by = place.starts_by if owner.estimates else None
+            starts_by = place.starts_by if owner.can(Capability.ESTIMATES) else None
             progress = Progress(
                 State.WAITING,
                 place.reason,

@@ -5,7 +5,6 @@ from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.lifecycle.account_records import Account, News
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.builtin import Builtin
 
 # For how long a control is still news.
 _FRESH = 30 * 60
@@ -13,9 +12,9 @@ _FRESH = 30 * 60
 
 async def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
     ticket = wrappers.find(spawner, queue)
-    if not (ticket and isinstance(backend := ticket.backend, Builtin)):
+    if not (ticket and ticket.wrapper):
         return
-    workload, controls = ticket.workload, backend.wrapper(ticket).status.controls
+    backend, workload, controls = ticket.backend, ticket.workload, ticket.wrapper.status.controls
     waits = workload.phase.in_line
     # Once it runs, what was done to its place in line is no longer of interest.
     since = max(account.now - _FRESH, 0 if waits else workload.admission.admitted_at)

@@ -14,15 +14,14 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import idle
 from gpu_spawner.hub.lifecycle.account_records import Action, Answer, Declined
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Capability, Ticket
 
 _ANSWER_WITHIN = 15
 
 
 def actions(spawner: SpawnerBase, ticket: Ticket | None) -> list[Action]:
     """It is offered even while somebody waits. Only the dispatcher can tell if they would mind."""
-    if not (ticket and isinstance(ticket.backend, Builtin) and ticket.workload.ends_at):
+    if not (ticket and ticket.backend.can(Capability.EXTEND) and ticket.workload.ends_at):
         return []
     hopeless = ticket.workload.admission.evict_at or ticket.workload.admission.shortened
     return (
@@ -37,7 +36,7 @@ async def extend(spawner: SpawnerBase) -> Answer:
     ticket = wrappers.find(spawner, queue)
     if not (ticket and ticket.workload.request.time_limit):
         raise Declined(words.NO_END)
-    if not isinstance(ticket.backend, Builtin):
+    if not ticket.backend.can(Capability.EXTEND):
         raise Declined(words.NOT_HERE)
     if not ticket.workload.ends_at:
         raise Declined(words.NO_END)

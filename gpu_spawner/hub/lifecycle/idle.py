@@ -13,8 +13,7 @@ from gpu_spawner.hub.base import IdleWatch, SpawnerBase
 from gpu_spawner.hub.lifecycle import activity
 from gpu_spawner.hub.lifecycle.account_records import Answer, Declined
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Capability, Ticket
 
 _USUAL_WARNING = 5 * 60
 # Nobody can press "Keep it" while the hub is down. A warning that ran out then gets this long more.
@@ -83,7 +82,11 @@ class IdleServers:
         if 0 < watch.stops_at < self._began:
             grace = min(_AFTER_AN_OUTAGE, _warning_lasts(spawner))
             _save(spawner, watch := replace(watch, stops_at=now + grace))
-        if quiet is None or not backend.shows_line or backend.stalled(ticket.meta.namespace):
+        if (
+            quiet is None
+            or not backend.can(Capability.LINE)
+            or backend.stalled(ticket.meta.namespace)
+        ):
             # A brief gap in what we know, as after a restart, neither ends a warning nor stops
             # a server. If the gap lasts, the warning lapses.
             if watch.stops_at <= now:
@@ -97,9 +100,7 @@ class IdleServers:
     def _extended_by_an_admin_at(self, spawner: SpawnerBase) -> float:
         """An admin's only controls on running work are to extend and to shorten it."""
         ticket = wrappers.find(spawner, self._queue)
-        if not (ticket and isinstance(ticket.backend, Builtin)):
-            return 0
-        controls = ticket.backend.wrapper(ticket).status.controls
+        controls = ticket and ticket.wrapper and ticket.wrapper.status.controls
         return seconds(controls.last_at) if controls and not controls.shortened else 0
 
     async def _run_out(self, warned: list[Held], leaving: list[Held]) -> list[SpawnerBase]:

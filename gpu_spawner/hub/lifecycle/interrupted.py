@@ -11,6 +11,7 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.lifecycle import restart
 from gpu_spawner.hub.lifecycle.account_records import Account, Action, Answer, Declined, News, Place
 from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Capability
 
 
 def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
@@ -23,7 +24,7 @@ def add_to(account: Account, spawner: SpawnerBase, queue: Queue) -> None:
     if not ticket or (ticket.workload.has_turn):
         return
     # Our dispatcher asks before it admits. Kueue has to be told not to, and MCAD cannot be.
-    is_safe = ticket.backend.name == "builtin" or ticket.workload.phase is Phase.AWAY
+    is_safe = ticket.backend.can(Capability.CONFIRMATION) or ticket.workload.phase is Phase.AWAY
     account.message = running.place_kept(spawner.place_timeout, past_its_turn=is_safe)
     account.place = Place(account.message)
     account.actions += [

@@ -19,17 +19,16 @@ from gpu_spawner.hub.lifecycle import ending, restart
 from gpu_spawner.hub.lifecycle.account_records import Account, Action, Answer, Declined, News, Place
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Backend, Ticket
 
 _CONFIRMED_WITHIN = 10
 
 
-def _kept(spawner: SpawnerBase, queue: Queue) -> tuple[Builtin, Ticket, Wrapper] | None:
+def _kept(spawner: SpawnerBase, queue: Queue) -> tuple[Backend, Ticket, Wrapper] | None:
     keeps_place = spawner.meanwhile and not spawner.meanwhile.lost
     ticket = wrappers.waiting(spawner, queue) if keeps_place else None
-    if ticket and isinstance(backend := ticket.backend, Builtin):
-        return backend, ticket, backend.wrapper(ticket)
+    if ticket and ticket.wrapper:
+        return ticket.backend, ticket, ticket.wrapper
     return None
 
 

@@ -19,7 +19,7 @@ from gpu_spawner.hub.options.gpu_choices import Trial
 from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, State
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Capability
 
 _RETRY = 1
 
@@ -87,6 +87,6 @@ class Offer:
     async def _ask_to_hold(self) -> bool:
         ticket = wrappers.waiting(self._spawner, self._choices.queue)
         with suppress(ApiError):
-            if ticket and isinstance(ticket.backend, Builtin):
+            if ticket and ticket.backend.can(Capability.HELD_OFFERS):
                 return await ticket.backend.ask_to_hold(ticket, self._spawner.turn_timeout)
         return False

@@ -11,7 +11,6 @@ from contextlib import suppress
 
 from gpu_spawner.core.messages import running
 from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
 from gpu_spawner.history.schema import End
 from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
@@ -22,7 +21,6 @@ from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.backends.kueue import Kueue
 
 _INTERVAL_SECONDS = 2
 _RESTARTS_WITHIN = 30
@@ -97,7 +95,6 @@ class Reconciler:
         keeps_place = waits and now < since + self._place_timeout
         if keeps_place:
             self._kept.add(meta.uid)
-        expected = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
         # A server that switches to its GPUs stops for a moment, and its turn must outlast that.
         switches = ticket.workload.has_turn and now < since + _RESTARTS_WITHIN
         if not (keeps_place or switches) and self._still_forgotten(ticket):
@@ -108,15 +105,10 @@ class Reconciler:
                 await self._tell(ticket, running.PLACE_EXPIRED if waits else running.TURN_MISSED)
             if self._still_forgotten(ticket):
                 await secret.delete(client, meta.namespace, ticket.workload.name)
-        elif expected and not switches and self._still_forgotten(ticket):
-            # Mark the user as away. Otherwise the dispatcher would hold GPUs for this wrapper when
-            # its turn came, waiting for a confirmation that nobody will give.
-            away = {"resourceVersion": meta.resource_version, "annotations": {ATTENDED: AWAY}}
-            await client.patch(ticket.resource, meta.namespace, meta.name, {"metadata": away})
-        elif keeps_place and self._still_forgotten(ticket):
-            if isinstance(ticket.backend, Kueue) and ticket.workload.phase is not Phase.AWAY:
+        elif self._still_forgotten(ticket):
+            if not switches:
                 await ticket.backend.set_away(ticket)
-            if since < now:
+            if keeps_place and since < now:
                 await self._tell(ticket)
 
     async def _tell(self, ticket: Ticket, ending: str = "") -> None:

@@ -7,6 +7,7 @@ from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import DURATION, GPU, GPU_MEMORY, GPU_MODEL, PROFILE, TEAM
+from gpu_spawner.queue.backends.base import Capability
 
 # Each alternative costs a verdict, so the number that are tried is bounded to keep a preview quick.
 _MOST_ALTERNATIVES = 24
@@ -16,7 +17,7 @@ async def shorter(choices: Choices, options: Json) -> Json | None:
     """The same server, for the longest time that would let it start now."""
     backend = choices.backend
     # Short work passes because of the estimates and the reservations that it leaves standing.
-    if not backend.estimates:
+    if not backend.can(Capability.ESTIMATES):
         return None
     longest = 0
     for trial in await choices.trials(options):

@@ -28,6 +28,7 @@ from gpu_spawner.hub.options.need import GIB, names_in
 from gpu_spawner.hub.options.preview import preview
 from gpu_spawner.hub.options.resolve import ResolvedOptions
 from gpu_spawner.hub.templating import TEMPLATES, api_url, page_url
+from gpu_spawner.queue.backends.base import Capability
 
 _OURS = (GPU, GPU_MODEL, GPU_MEMORY, GPU_MEANWHILE, GPU_REMEMBERED, DURATION, TEAM)
 
@@ -87,7 +88,7 @@ def _fields(choices: Choices, options: Json, current: Json) -> Json:
         "memory": memory,
         "memory_sizes": sorted({*choices.gpus.memory_sizes, memory} - {0}),
         "memory_of": gpu_choice.memory_of,
-        "short_passes": choices.backend.estimates,
+        "short_passes": choices.backend.can(Capability.ESTIMATES),
         "owns_options": profile_list.owns_options(choices.spawner),
         "teams": choices.teams if choices.has_teams(options) else [],
         "options": options,

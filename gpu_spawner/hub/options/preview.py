@@ -13,6 +13,7 @@ from gpu_spawner.hub.options import alternative, duration, team_use, without_gpu
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpu_choices import Trial
 from gpu_spawner.hub.options.names import GPU_MEMORY
+from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 
 
@@ -59,7 +60,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     ):
         # Idle servers are stopped only for somebody who waits, so the idle limit applies only
         # under a back end that shows us its line.
-        idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.shows_line else 0
+        idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.can(Capability.LINE) else 0
         time_limit = trial.workload.request.time_limit
         limits = users.limits(None if trial.verdict.ends_before else time_limit, idle_limit)
         starts_now = trial.verdict.outcome is Outcome.STARTS_NOW
@@ -100,7 +101,7 @@ async def _wait(choices: Choices, options: Json, offer: Offer) -> str:
     outcome = trial.verdict.outcome
     if trial.keeps_place or backend.stalled(trial.workload.namespace):
         return ""
-    if not (outcome.waits and backend.shows_line):
+    if not (outcome.waits and backend.can(Capability.LINE)):
         return gpu_choice.expected_wait(outcome)
     position, when = await backend.place_for(trial.workload)
     wait = when.at - time.time() if when else None
@@ -122,7 +123,7 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
     times = reserved.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
     if verdict.ends_before:
         times = reserved.end_times(verdict.ends_before)
-    if not (verdict.outcome.waits and backend.shows_line):
+    if not (verdict.outcome.waits and backend.can(Capability.LINE)):
         return sentence, times
     position, when = await backend.place_for(workload)
     sentence = f"{sentence} {users.would_be_in_line(position)}"

@@ -4,6 +4,7 @@ import base64
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from logging import Logger
 
 from gpu_spawner.formats import profile
@@ -11,13 +12,13 @@ from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.k8s.secret import SECRETS
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.formats.profile import StoredProfile, Values
+from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.threads import in_thread
 
 CORRUPT = "Your saved choices cannot be read, so the defaults apply. Tell your hub's admin."
 
 _RESERVED = ("JUPYTERHUB_", "JPY_", "NVIDIA_")
-_SAVE_ATTEMPTS = 5
 _DEFAULTS: Values = {profile.GPU: 0, profile.SIZE: "", profile.IMAGE: ""}
 
 
@@ -71,26 +72,20 @@ class ProfileStore:
         return replace(under(key), env=users.env) if key in data else users
 
     async def save(self, values: Values) -> None:
-        for _ in range(_SAVE_ATTEMPTS):
-            try:
-                return await self._save(values)
-            except FormatError as error:
-                # `load` has logged why a corrupt one cannot be read.
-                if not self.corrupt:
-                    self.log.warning(
-                        "ConfigMap %s/%s is left as it is. With the new choices, %s",
-                        *(self.namespace, self.name, error),
-                    )
-                return None
-            except ApiError as error:
-                if error.status != 409:
-                    self.log.warning("Stored profile %s was not saved: %s", self.name, error.advice)
-                    return None
-        return None
+        meta = {"name": self.name, "namespace": self.namespace, "labels": profile.LABELS}
+        try:
+            await config_map.write(self.client, {"metadata": meta}, partial(self._with, values))
+        except FormatError as error:
+            # `load` has logged why a corrupt one cannot be read.
+            if not self.corrupt:
+                self.log.warning(
+                    "ConfigMap %s/%s is left as it is. With the new choices, %s",
+                    *(self.namespace, self.name, error),
+                )
+        except ApiError as error:
+            self.log.warning("Stored profile %s was not saved: %s", self.name, error.advice)
 
-    async def _save(self, values: Values) -> None:
-        found = await self.client.get(CONFIG_MAPS, self.namespace, self.name)
-        data = dict((found or {}).get("data") or {})
+    async def _with(self, values: Values, data: Json) -> Json:
         stored, key = await in_thread(self._read, data), profile.data_key(self.server)
         known = stored.choices
         changes = {field: value for field, value in values.items() if known.get(field) != value}
@@ -98,14 +93,9 @@ class ProfileStore:
             changes = (
                 _DEFAULTS | {field: value for field, value in known.items() if value} | changes
             )
-        if not changes:
-            return
-        data[key] = await in_thread(profile.with_values, data.get(key, ""), changes)
-        if found:
-            await self.client.replace(CONFIG_MAPS, found | {"data": data})
-        else:
-            meta = {"name": self.name, "namespace": self.namespace, "labels": profile.LABELS}
-            await self.client.create(CONFIG_MAPS, {"metadata": meta, "data": data})
+        if changes:
+            data[key] = await in_thread(profile.with_values, data.get(key, ""), changes)
+        return data
 
     async def environment(
         self, stored: StoredProfile, allowed: list[str], pod_namespace: str

@@ -12,7 +12,7 @@ from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpu_choices import Trial
 from gpu_spawner.hub.options.names import GPU_MEANWHILE
 from gpu_spawner.hub.wrappers import Terms
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Capability
 
 # The reasons to wait for which working meanwhile is offered.
 LONG_WAITS = (Outcome.WAITS_FOR_CAPACITY, Outcome.WAITS_FOR_QUOTA, Outcome.NEEDS_SCALE_UP)
@@ -54,7 +54,7 @@ async def trial(choices: Choices, light: Json, options: Json) -> Trial | None:
     Only our dispatcher can hold a turn. A server that is heavy even without its GPUs would have
     to queue for that too.
     """
-    if not (choices.spawner.turn_timeout and isinstance(choices.backend, Builtin)):
+    if not (choices.spawner.turn_timeout and choices.backend.can(Capability.HELD_OFFERS)):
         return None
     found = await choices.gpus.judge(light, Terms(choices.team(options)))
     return None if found.heavy or found.verdict.outcome.refused else found

@@ -24,7 +24,7 @@ from gpu_spawner.hub.web import timeline, viewer
 from gpu_spawner.hub.web.control_routes import may_control
 from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
 from gpu_spawner.queue import Queue, controls
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.overview import Overview, overview
 from gpu_spawner.queue.work import Work
 
@@ -72,7 +72,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             may_control=may_control(self),
             controls_for=partial(self._controls_for, queue),
             on_hold=HELD,
-            bookings=seen.reservations if isinstance(backend, Builtin) else None,
+            bookings=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, queue),

@@ -13,7 +13,6 @@ from gpu_spawner.hub.connection import shared_queue
 from gpu_spawner.hub.options.teams import teams_of
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.kueue import Kueue
 from gpu_spawner.queue.overview import Overview
 from gpu_spawner.queue.work import Work
 
@@ -56,10 +55,7 @@ async def own_teams(user: Any) -> list[str]:
 
 def quota_nodes(queue: Queue, namespace: str, teams: list[str]) -> set[str]:
     """The names under which these teams' quotas are listed."""
-    backend = queue.selection.last(namespace)
-    if isinstance(backend, Kueue):
-        return backend.cluster_queues(namespace, (t if t != DEFAULT_TEAM else "" for t in teams))
-    return set(teams)
+    return queue.selection.last(namespace).quota_nodes(namespace, teams)
 
 
 def namespace_of(handler: Any, queue: Queue) -> str:

@@ -1,8 +1,9 @@
 """What every back end does. On its own, this is the absence of one."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property, partial
 
 from gpu_spawner.core.messages.places import Place
@@ -14,7 +15,8 @@ from gpu_spawner.core.scheduling.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.offers import Offer, offers
 from gpu_spawner.core.scheduling.state import ClusterState
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate
-from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.appwrapper.status import Answer
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.kind import Json, Meta, Resource
 from gpu_spawner.kube.client import ApiError
@@ -33,6 +35,20 @@ NO_QUEUE = (
 Judge = Callable[[Workload], Verdict]
 
 
+class Capability(Enum):
+    """Something that one back end can do and another cannot."""
+
+    LINE = auto()  # `places` and `line` have those who wait
+    ESTIMATES = auto()  # it sees to it that start estimates hold
+    PRIORITY = auto()  # it orders work by `Request.priority`
+    CONFIRMATION = auto()  # it admits work only once its submitter confirms, if that is asked for
+    PASSES_OVER = auto()  # `set_away` keeps a place while others pass
+    HELD_OFFERS = auto()  # `ask_to_hold` has it hold an offer while a person decides
+    EXTEND = auto()  # `extend` adds to a time limit
+    CONTROLS = auto()  # an admin can promote, hold and extend work
+    RESERVATIONS = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Ticket:
     """A request that has been submitted, whatever object stands for it."""
@@ -42,6 +58,7 @@ class Ticket:
     meta: Meta
     workload: Workload
     progress: Progress  # without its place in line, which costs more to work out
+    wrapper: Wrapper | None = None  # None under Kueue, whose objects have no status of ours
 
 
 @dataclass(frozen=True)
@@ -64,13 +81,15 @@ class Backend:
     name = "none"
     title = "no queue"
     queues = False
-    shows_line = False  # whether `places` and `line` have those who wait
-    estimates = False  # whether whoever admits sees to it that start estimates hold
+    capabilities: frozenset[Capability] = frozenset()
     refusal = ""  # why nothing can be submitted, whatever it asks for
 
     def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
         self.cluster = cluster
         self.forecast = forecast
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.capabilities
 
     @property
     def trouble(self) -> str:
@@ -79,6 +98,10 @@ class Backend:
 
     def teams(self, namespace: str) -> set[str]:
         return set()
+
+    def quota_nodes(self, namespace: str, teams: Iterable[str]) -> set[str]:
+        """Return the names under which `usage` lists these teams' quotas."""
+        return set(teams)
 
     def scope(self, namespace: str) -> DispatcherScope | None:
         """What whoever admits work in this namespace may do. None where the quota is not ours."""
@@ -142,7 +165,7 @@ class Backend:
 
         def place() -> tuple[int, Estimate | None]:
             position = line.positions.at_the_end(line.state.shape_of(request))
-            estimate = line.estimate_for(request) if self.estimates else None
+            estimate = line.estimate_for(request) if self.can(Capability.ESTIMATES) else None
             return (kept and kept.position) or position, estimate
 
         return await self.forecast.run(place)
@@ -175,6 +198,21 @@ class Backend:
 
     async def progress(self, ticket: Ticket) -> Progress:
         return ticket.progress
+
+    async def set_away(self, ticket: Ticket) -> None:
+        """Keep a waiter's place and let others pass, until it is submitted or followed again."""
+
+    async def accept(self, ticket: Ticket, invitation: str) -> None:
+        """Confirm that the submitter still wants it. It needs `Capability.CONFIRMATION`."""
+        raise NotImplementedError
+
+    async def ask_to_hold(self, ticket: Ticket, seconds: int) -> bool:
+        """It needs `Capability.HELD_OFFERS`."""
+        raise NotImplementedError
+
+    async def extend(self, ticket: Ticket) -> Answer | None:
+        """It needs `Capability.EXTEND`."""
+        raise NotImplementedError
 
     async def usage(self, namespace: str) -> list[Usage]:
         return []

@@ -9,13 +9,13 @@ from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.appwrapper.status import Answer
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, EXTEND, HOLD, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY, EXTEND, HOLD, Wrapper
 from gpu_spawner.formats.k8s.lease import LEASES, Condition, DispatcherScope
 from gpu_spawner.formats.kind import Json, micro_time
 from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Places, Ticket
+from gpu_spawner.queue.backends.base import Capability, Places, Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.progress import Progress, State
@@ -42,7 +42,7 @@ _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 class Builtin(Wrappers):
     name = "builtin"
     title = "the built-in dispatcher"
-    estimates = True
+    capabilities = frozenset(Capability)
 
     def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
         super().__init__(cluster, forecast)
@@ -124,6 +124,12 @@ class Builtin(Wrappers):
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
         with suppress(ApiError):
             await self._annotate(ticket, {ATTENDED: invitation})
+
+    async def set_away(self, ticket: Ticket) -> None:
+        """Otherwise the dispatcher would hold GPUs for it, awaiting an answer that cannot come."""
+        if ticket.meta.annotations.get(ATTENDED, AWAY) != AWAY:
+            version = ticket.meta.resource_version
+            await self._annotate(ticket, {ATTENDED: AWAY}, resourceVersion=version)
 
     async def ask_to_hold(self, ticket: Ticket, seconds: int) -> bool:
         """Have each of its turns held for this long, instead of started. False if it is too late.

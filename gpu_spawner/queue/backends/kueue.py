@@ -12,6 +12,7 @@ from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.core.model.workload import Submitter, Workload
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.lifecycle import Cause
 from gpu_spawner.core.scheduling.line import Line
 from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
@@ -34,7 +35,7 @@ from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEU
 from gpu_spawner.formats.kueue.workload import WORKLOADS, Admission, presence
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Backend, Judge, Ticket, already_started
+from gpu_spawner.queue.backends.base import Backend, Capability, Judge, Ticket, already_started
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 from gpu_spawner.queue.backends.kueue_index import KueueIndex
 from gpu_spawner.queue.backends.kueue_manifest import DIGEST, as_pod, as_wrapper, local_queue
@@ -60,6 +61,7 @@ _QUOTA: tuple[Kind[Any], ...] = (LOCAL_QUEUES, CLUSTER_QUEUES, COHORTS, FLAVORS)
 class Kueue(Backend):
     name = "kueue"
     queues = True
+    capabilities = frozenset({Capability.PASSES_OVER})
 
     def __init__(self, cluster: Cluster, forecast: Forecast, kind: Kind[Submitted]) -> None:
         super().__init__(cluster, forecast)
@@ -111,8 +113,9 @@ class Kueue(Backend):
             one.name for one in self.cluster.records(LOCAL_QUEUES) if one.namespace == namespace
         }
 
-    def cluster_queues(self, namespace: str, teams: Iterable[str]) -> set[str]:
-        """The names of those that these teams' work is charged to."""
+    def quota_nodes(self, namespace: str, teams: Iterable[str]) -> set[str]:
+        """Return the ClusterQueues that these teams' work is charged to."""
+        teams = ("" if team == DEFAULT_TEAM else team for team in teams)
         names = {local_queue(self.cluster.settings, namespace, team) for team in teams}
         return {
             one.cluster_queue
@@ -234,7 +237,12 @@ class Kueue(Backend):
     async def set_away(self, ticket: Ticket) -> None:
         """Keep a waiter's place, and have Kueue pass it over until `come_back`."""
         admission = self._index.admission(ticket.meta.uid)
-        if not admission or admission.reserved or time.monotonic() < self._may_deactivate_at:
+        if (
+            not admission
+            or admission.reserved
+            or admission.away
+            or time.monotonic() < self._may_deactivate_at
+        ):
             return
         try:
             await self._set_presence(admission, away=True)

@@ -18,7 +18,7 @@ from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Json, is_label_value
-from gpu_spawner.queue.backends.base import Judge, Ticket
+from gpu_spawner.queue.backends.base import Capability, Judge, Ticket
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.progress import Progress, QueueError, State
 from gpu_spawner.queue.request import Request
@@ -29,6 +29,7 @@ _DECIDING = Progress(State.WAITING, "", "MCAD has not admitted it yet.", users.Q
 class Mcad(Wrappers):
     name = "mcad"
     title = "MCAD"
+    capabilities = frozenset({Capability.LINE, Capability.PRIORITY})
 
     def manifest(self, request: Request) -> Json:
         manifest = super().manifest(

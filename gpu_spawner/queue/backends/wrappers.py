@@ -20,7 +20,14 @@ from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.formats.line import PublishedLine
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.queue.backends.base import Backend, Judge, Places, Ticket, already_started
+from gpu_spawner.queue.backends.base import (
+    Backend,
+    Capability,
+    Judge,
+    Places,
+    Ticket,
+    already_started,
+)
 from gpu_spawner.queue.forecast import Forecast
 from gpu_spawner.queue.manifest import wrap
 from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
@@ -28,7 +35,7 @@ from gpu_spawner.queue.request import Request
 
 
 class Wrappers(Backend):
-    queues = shows_line = True
+    queues = True
 
     def __init__(
         self, cluster: Cluster, forecast: Forecast, kind: Kind[Wrapper] = WRAPPERS
@@ -85,7 +92,7 @@ class Wrappers(Backend):
         return replace(
             progress,
             position=place.position,
-            starts_by=place.starts_by if self.estimates else None,
+            starts_by=place.starts_by if self.can(Capability.ESTIMATES) else None,
             overtaken=place.overtaken,
             moved=place.moved,
             expected=place.expected,
@@ -117,7 +124,7 @@ class Wrappers(Backend):
         progress = Progress(state, status.reason, status.message, status.notice)
         progress = DELETED if wrapper.meta.deletion_timestamp else progress
         workload = self.cluster.counted(wrapper.workload)
-        return Ticket(self, self.kind.resource, wrapper.meta, workload, progress)
+        return Ticket(self, self.kind.resource, wrapper.meta, workload, progress, wrapper)
 
     def _placed(self, wrapper: Wrapper) -> bool:
         """A bare pod is seen in our own cache sooner than a controller reports on it."""
