@@ -58,7 +58,7 @@ def _configured_in(file: Path) -> Address:
     # JupyterHub is slow to import, and the other commands do without it.
     from gpu_spawner.hub import GPUSpawner
     from gpu_spawner.hub.configured import trait_value
-    from gpu_spawner.hub.lifecycle.history import configured_address
+    from gpu_spawner.hub.monitoring.history import configured_address
     from gpu_spawner.hub.upstream.database import read_config
 
     try:

@@ -1,89 +1,152 @@
-"""What the code in `options`, `lifecycle` and `web` may ask of a spawner.
+"""What the code in `options`, `server` and `web` may ask of a spawner.
 
 `GPUSpawner` imports those folders, so they cannot import it. They take this base class instead.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, Protocol
+from urllib.parse import quote
 
-from gpu_spawner.core.model.workload import Workload
+from jupyterhub.utils import url_path_join
+
+from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.user import HUB_USER
+from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.pod.user_pod import UserPod
 from gpu_spawner.hub.progress_events import ProgressEvents
+from gpu_spawner.hub.server_record import ServerRecord
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.adapter import KubeSpawnerAdapter
+from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.work import SERVER
 
 
-class OfferState(Protocol):
-    """The offer to work without GPUs while waiting. `lifecycle.meanwhile.Offer` implements it."""
-
-    @property
-    def is_open(self) -> bool: ...
-
-    async def accept(self) -> None: ...
-
-
-class LaunchState(Protocol):
-    """How far a server's start has come. `lifecycle.launch.Launch` implements it."""
-
-    workload: Workload | None  # set once a heavy server has passed the capacity check
-    queued: bool  # whether the pod went to the queue, rather than straight to Kubernetes
-    unfinished: bool  # whether it was queued and `start()` has not yet returned a server
-    offer: OfferState | None  # set while it is in the queue
+class LaunchControls(Protocol):
+    """What a button can do to a start. `server.start.Launch` implements it."""
 
     @property
     def cancelled(self) -> bool:
         """Whether the spawn was cancelled, so that the server is about to be stopped."""
 
+    @property
+    def may_start_without_gpus(self) -> bool: ...
+
+    async def start_without_gpus(self) -> None: ...
+
     def interrupt(self, refusal: Refusal) -> bool:
         """End the start with this refusal. Returns False if the start is not under way."""
 
 
-@dataclass(frozen=True, slots=True)
-class IdleWatch:
-    """How near a running server is to being stopped as idle. A time that is not set is 0."""
-
-    warned_at: float = 0
-    stops_at: float = 0
-    kept_at: float = 0  # when its user last pressed "Keep it"
-    keeps: int = 0  # how often they have done so with no work in between
-
-
-@dataclass(slots=True)
-class Meanwhile:
-    """What a server that runs without its GPUs waits for. Its wrapper is only a place in line."""
-
-    options: Json  # those with which it is to start when its user switches
-    since: float  # when its wait began
-    lost: str = ""  # why the place was given up, if it was
-
-
 class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
-    """KubeSpawner with our settings, and the state that the steps of a server's life share."""
+    """KubeSpawner with our settings, and the record of its server."""
 
-    launch: LaunchState | None  # set from the start of a spawn until the server stops
-    progress_events: ProgressEvents
-    last_ending: str  # why the previous server stopped, kept until the next start is accepted
-    farewell: str  # confirms that its user gave up the last start, until the next one begins
-    left_line: bool  # whether it gave up a place that could not be deleted at the time
-    ends_at: float  # when the server reaches its time limit, or 0 if it has none
-    gpus_given: str  # the sentence that says which GPUs the server has
-    run_id: str  # tells the present or the last start from every other
-    waited_until: float  # when its wait in line ended, or 0 if it did not have to wait
-    idle_watch: IdleWatch
-    gpu_worked_at: float  # roughly, or 0 once its GPUs have been seen to rest
-    notified: list[str]  # the ids of the latest news that was sent to its user
-    warned: dict[str, float]  # by cause, the time in the id of this run's last warning
-    meanwhile: Meanwhile | None
-    switching: bool  # whether it is being stopped in order to take its turn
-    configured_profiles: Any  # `profile_list` before any hook could change it for this user
-    options_in_line: Json  # those of the start that last waited, which may not be remembered
-    accepted_options: Json  # the options of the last start that was not refused
+    launch: LaunchControls | None = None  # None unless this hub process began the present run
 
-    def before_start(self, trait: str) -> Any:
-        """A trait's value without the changes that the present start has made to it."""
-        raise NotImplementedError
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._record = ServerRecord()
+        self.progress_events = ProgressEvents()
+        self.overrides = Overrides(self)
+        super().__init__(*args, **kwargs)
+        self.configured_profiles = _copied(self.profile_list)  # before any hook could change it
+        if isinstance(self.user_options, dict):
+            self._record = self._record.remembering(self.user_options)
+
+    @property
+    def record(self) -> ServerRecord:
+        return self._record
+
+    def advance(self, record: ServerRecord) -> None:
+        """Take the result of one of the record's transitions, and save it."""
+        before, self._record = self._record, record
+        if record.to_state() != before.to_state():
+            self.save_state()
+
+    def get_state(self) -> Json:
+        state: Json = super().get_state()
+        return state | self._record.to_state()
+
+    def load_state(self, state: Json) -> None:
+        super().load_state(state)
+        saved = ServerRecord.from_state(state, active=bool(self.server))
+        self._record = saved.remembering(self._record.accepted_options)
+
+    def clear_state(self) -> None:
+        self._record = self._record.stopped()
+        self.overrides.undo()
+        super().clear_state()
+
+    @property
+    def context(self) -> HubContext:
+        context: HubContext = self.attached
+        return context
+
+    @property
+    def user_pod(self) -> UserPod:
+        """This server's pod. It needs `context.connect()` to have returned."""
+        return UserPod(
+            self.context.queue,
+            self.namespace,
+            self.pod_name,
+            self.user.name,
+            self.queue_priority,
+            labels={HUB_LABEL: self.context.label},
+            annotations={SERVER: self.name},
+        )
+
+    @property
+    def place_in_line(self) -> Ticket | None:
+        """Its wrapper if that waits, as one does that was kept across a restart of the hub."""
+        ticket = None if self.record.left_line else self.user_pod.find()
+        return ticket if ticket and ticket.workload.phase.in_line else None
+
+    def api_url(self, action: str) -> str:
+        """Return the address of one of the routes in `web.server_routes`, for this server."""
+        return self.page_url(f"api/gpu/{action}")
+
+    def page_url(self, page: str) -> str:
+        """Return the address of one of the hub's pages about this server, such as "spawn"."""
+        names = self.user.escaped_name, quote(self.name, safe="")
+        return str(url_path_join(self.hub.base_url, page, *names))
 
     async def preview_form(self, data: dict[str, list[str]]) -> Json:
-        """What would happen if the spawn form were submitted with these fields."""
+        """Return what would happen if the spawn form were submitted with these fields."""
         raise NotImplementedError
+
+
+def server_of(ticket: Ticket) -> tuple[str, str] | None:
+    """Return the names of the user and server that a wrapper is for, if it is a server's."""
+    if SERVER not in ticket.meta.annotations:
+        return None
+    return ticket.meta.annotation(HUB_USER), ticket.meta.annotation(SERVER)
+
+
+class Overrides:
+    """Changes to a spawner's traits that are undone, since the hub reuses it for the next start."""
+
+    def __init__(self, spawner: object) -> None:
+        self._spawner = spawner
+        self._originals: dict[str, Any] = {}
+
+    def protect(self, names: Iterable[str]) -> None:
+        """Remember these traits, and give the spawner copies, as all users may share one value."""
+        for name in names:
+            if name not in self._originals and hasattr(self._spawner, name):
+                self._originals[name] = getattr(self._spawner, name)
+                setattr(self._spawner, name, _copied(self._originals[name]))
+
+    def original(self, name: str) -> Any:
+        return self._originals.get(name, getattr(self._spawner, name))
+
+    def undo(self) -> None:
+        for name, value in self._originals.items():
+            setattr(self._spawner, name, value)
+        self._originals.clear()
+
+
+def _copied(value: Any) -> Any:
+    """Unlike `deepcopy`, this leaves alone the callables and objects that a trait may hold."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value

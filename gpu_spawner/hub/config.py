@@ -1,8 +1,11 @@
-"""`configure`, which the drop-in config file calls."""
+"""`configure`, which the drop-in config calls, and the dispatcher that it runs beside the hub."""
 
+import asyncio
 import os
 import re
+import secrets
 import sys
+import time
 from collections.abc import Sequence
 
 from kubespawner import KubeSpawner
@@ -11,11 +14,12 @@ from traitlets.config.loader import LazyConfigValue
 
 from gpu_spawner.hub.configured import served_namespaces, trait_value
 from gpu_spawner.hub.spawner import GPUSpawner
-from gpu_spawner.hub.supervisor import SERVICE, supervise
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.hub.upstream.hook import when_hub_is_built
 from gpu_spawner.kube.credentials import OVERRIDES
+from gpu_spawner.kube.leader import SUPERVISOR
 
+SERVICE = "gpu-dispatcher"
 _STOCK_SPAWNERS = (
     KubeSpawner,
     "kubespawner",
@@ -37,6 +41,10 @@ _ACCESS = re.compile(
     r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
     r"|(AAD|ARM|AWS|AZURE|CLOUDSDK|DIGITALOCEAN|GCE|GOOGLE|IDENTITY|MSI|OCI|OS|TELEPORT|VAULT|XDG)_.+"
 )
+_LOOK_EVERY = 0.2
+# One that dies sooner than this after a restart probably cannot start, and is given a pause.
+_SETTLED = 30
+_LONGEST_PAUSE = 30
 
 
 def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[str] = ()) -> None:
@@ -56,7 +64,7 @@ def configure(c: Config, *, dispatcher: bool = True, dispatcher_args: Sequence[s
     c.JupyterHub.services = [service for service in services if service.get("name") != SERVICE]
     if dispatcher:
         when_hub_is_built(_share_access_to_the_cluster)
-        when_hub_is_built(supervise)
+        when_hub_is_built(_supervise)
         namespaces = served_namespaces(c, GPUSpawner)
         command = [sys.executable, "-m", "gpu_spawner.cli", "dispatcher", "--exit-with-parent"]
         command += (f"--namespace={namespaces}", f"--hub-namespace={namespaces}")
@@ -92,3 +100,23 @@ def _warn_if_another_spawner_is_set(hub: HubApp) -> None:
             'Set c.JupyterHub.spawner_class = "gpu" after any other config that sets it.',
             hub.spawner_class.__name__,
         )
+
+
+def _supervise(hub: HubApp) -> None:
+    """Start the dispatcher again as soon as it dies. JupyterHub looks only every 30 s."""
+    # The hub starts a dispatcher only once the last has ended, so each may take the last's Lease.
+    hub.add_to_service_environment(SERVICE, {SUPERVISOR: secrets.token_hex(4)})
+    hub.run_in_background(_keep_running(hub))
+
+
+async def _keep_running(hub: HubApp) -> None:
+    pause, restarted = 0.0, time.monotonic()
+    while True:
+        await asyncio.sleep(_LOOK_EVERY)
+        if not hub.service_has_died(SERVICE):
+            continue
+        if time.monotonic() - restarted > _SETTLED:
+            pause = 0
+        await asyncio.sleep(pause)
+        await hub.restart_service_if_dead(SERVICE)
+        pause, restarted = min(2 * pause or 0.5, _LONGEST_PAUSE), time.monotonic()

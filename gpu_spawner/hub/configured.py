@@ -10,6 +10,9 @@ from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
 from gpu_spawner.kube.credentials import pod_namespace
 
+# Returns the value of a spawner's trait, by its name.
+Configured = Callable[[str], Any]
+
 
 def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
     """The value that a spawner of this class would have for a trait."""
@@ -30,10 +33,13 @@ def served_namespaces(config: Config, spawner_class: Any) -> str:
     return served_by(partial(trait_value, config, spawner_class))
 
 
-def served_by(configured: Callable[[str], Any]) -> str:
+def served_by(configured: Configured) -> str:
     own = pod_namespace() or "default"
     if not configured("enable_user_namespaces"):
         return str(configured("namespace") or own)
     template = str(configured("user_namespace_template"))
     prefix = template.replace("{hubnamespace}", "user" if own == "default" else own)
     return f"{prefix.partition('{')[0]}*"
+
+
+RESOURCE_TRAITS = ("extra_resource_limits", "extra_resource_guarantees")

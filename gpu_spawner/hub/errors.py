@@ -1,8 +1,10 @@
-"""The error that is raised when a spawn is refused."""
+"""The ways in which the hub says no to a user."""
 
 from tornado.web import HTTPError
 
-from gpu_spawner.hub import metrics
+# Labels of the metric `gpu_spawner_refusals`, beside the outcomes.
+TIMED_OUT = "timed-out"
+OTHER = "other"
 
 
 class Refusal(HTTPError):
@@ -11,10 +13,14 @@ class Refusal(HTTPError):
     Its status is 400, so that the hub does not count it as a failure of its own.
     """
 
-    def __init__(self, message: str, outcome: str = metrics.OTHER) -> None:
+    def __init__(self, message: str, outcome: str = OTHER) -> None:
         super().__init__(400, "%s", message)
         self.jupyterhub_message = message
-        self.outcome = outcome  # its label in the metric `gpu_spawner_refusals`
+        self.outcome = outcome
 
     def __str__(self) -> str:
         return self.jupyterhub_message
+
+
+class Declined(Exception):
+    """A button's action cannot be carried out now. The message tells its user why not."""

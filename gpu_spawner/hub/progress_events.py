@@ -19,7 +19,7 @@ class ProgressEvents:
 
     def __init__(self) -> None:
         self.notices: list[str] = []
-        self.departures: list[str] = []  # the notices that hold for as long as the server runs
+        self.lasting_notices: list[str] = []  # those that hold for as long as the server runs
         self._status: Json | None = None
         self._over = False
         self._changed = asyncio.Event()
@@ -30,14 +30,14 @@ class ProgressEvents:
             self.notices.append(message)
             self._wake()
 
-    def departure(self, message: str) -> None:
+    def lasting_notice(self, message: str) -> None:
         """Add a notice that the server is not quite what was asked for, or remembered."""
-        if message not in self.departures:
-            self.departures.append(message)
+        if message not in self.lasting_notices:
+            self.lasting_notices.append(message)
         self.notice(message)
 
     def timeless_notices(self) -> list[str]:
-        """Those that hold no time of day, which an account gives as a field instead."""
+        """Those that hold no time of day, which a server's status gives as a field instead."""
         return [notice for notice in self.notices if not isinstance(notice, Markup)]
 
     def set_status(self, event: Json) -> None:

@@ -95,6 +95,11 @@ async def test_a_spawners_state_is_kept(monkeypatch):
     monkeypatch.setattr("kubespawner.spawner.load_config", lambda **_: None)
     state = {"pod_name": "jupyter-ada", "ends_at": 1798257658.6, "last_ending": "It was idle."}
     state |= {"gpus_given": "Your server has 1 T4 (15 GB).", "left_line": True}
+    state |= {"farewell": "You left the line.", "run_id": "5f", "waited_until": 1798254058.6}
+    state |= {"notified": ["started:5f"], "warned": {"idle": 1798255000.0}}
+    state |= {"idle_watch": {"warned_at": 1798255000.0, "stops_at": 0, "kept_at": 0, "keeps": 1}}
+    state |= {"meanwhile": {"options": {"gpu": 1}, "since": 1798254000.0, "lost": ""}}
+    state |= {"options_in_line": {"gpu": 2}}
     spawner = GPUSpawner(_mock=True)
     spawner.load_state(state)
     assert spawner.get_state().items() >= state.items()

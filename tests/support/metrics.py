@@ -3,7 +3,7 @@
 import prometheus_client
 
 from gpu_spawner.dispatch import metrics as dispatcher
-from gpu_spawner.hub import metrics as hub
+from gpu_spawner.hub.monitoring import metrics as hub
 from gpu_spawner.queue.gauges import GAUGES
 from gpu_spawner.serving import metrics as webhook
 

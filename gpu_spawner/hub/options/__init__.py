@@ -1,1 +1,1 @@
-"""What a user may choose, what they chose, and the spawn form that asks them."""
+"""From what a user may choose to a pod that has been checked against the cluster."""

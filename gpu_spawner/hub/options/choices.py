@@ -1,28 +1,41 @@
 """Everything that one user can choose from, read once for a spawn page or a start."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import meanwhile, users
 from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
+from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.offers import Offer
+from gpu_spawner.formats.k8s.gpu_pod import containers, set_gpus
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile, parse_whole
-from gpu_spawner.hub import wrappers
 from gpu_spawner.hub.base import SpawnerBase
-from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.options import duration, no_machine, pod_preview, profile_list
-from gpu_spawner.hub.options.gpu_choices import GpuChoices, Trial
-from gpu_spawner.hub.options.names import DURATION, GPU, GPU_MEMORY, GPU_MODEL, PROFILE, TEAM
-from gpu_spawner.hub.options.need import names_in
+from gpu_spawner.hub.errors import Refusal
+from gpu_spawner.hub.options import pod_preview, profile_list, resolve, scale_up, site_rules
+from gpu_spawner.hub.options.gpus import GpuChoices, Trial
+from gpu_spawner.hub.options.names import (
+    DURATION,
+    GPU,
+    GPU_MEANWHILE,
+    GPU_MEMORY,
+    GPU_MODEL,
+    PROFILE,
+    TEAM,
+    names_in,
+)
 from gpu_spawner.hub.options.resolve import OptionResolver, ResolvedOptions
 from gpu_spawner.hub.options.stored_profile import CORRUPT, ProfileStore, unread
 from gpu_spawner.hub.options.teams import pick_team, team_of, teams_of
-from gpu_spawner.hub.wrappers import Terms
+from gpu_spawner.hub.pod.user_pod import Terms
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Backend
+from gpu_spawner.queue.backends.base import Backend, Capability
+
+# The reasons to wait for which a user is offered to work without GPUs.
+LONG_WAITS = (Outcome.WAITS_FOR_CAPACITY, Outcome.WAITS_FOR_QUOTA, Outcome.NEEDS_SCALE_UP)
 
 
 @dataclass
@@ -41,7 +54,7 @@ class Choices:
     @classmethod
     async def load(cls, spawner: SpawnerBase, patient: bool = False) -> Self:
         """A page does without the stored profile while the API server hangs. A start is patient."""
-        queue = await shared_queue()
+        queue = await spawner.context.connect()
         client = queue.cluster.client.with_patience(patient)
         # Stored profiles live in the hub's namespace. The client's is the last resort, because it
         # may be the queue's namespace, which several hubs share.
@@ -53,10 +66,10 @@ class Choices:
         stored, profiles = await store.load(), await spawner.profiles()
         backend = await queue.selection.choose(spawner.namespace)
         # A kept place stays its team's, even if the tree lacks that team just now.
-        kept = wrappers.waiting(spawner, queue)
+        kept = spawner.place_in_line
         known = backend.teams(spawner.namespace) | ({team_of(kept.workload)} if kept else set())
         teams = await teams_of(spawner, known)
-        chooses_gpus = profile_list.user_chooses_gpus(
+        chooses_gpus = site_rules.user_chooses_gpus(
             spawner, profiles, queue.cluster.settings, afresh=True
         )
         gpus = await GpuChoices.load(spawner, queue, backend)
@@ -75,7 +88,9 @@ class Choices:
                 del resolved.options[TEAM]
         if self.owns(DURATION, resolved.options):
             limit = self.time_limit(resolved.options)
-            duration.resolve(resolved, asked, self.stored.duration, limit, self.backend.queues)
+            resolve.resolve_duration(
+                resolved, asked, self.stored.duration, limit, self.backend.queues
+            )
         if self.store.corrupt:
             resolved.notices.append(CORRUPT)
         if self.chosen_gpus(resolved.options)[0]:
@@ -90,8 +105,9 @@ class Choices:
         if not (count and self.gpus.needs_a_machine(need)):
             return
         trial = await self.trial(resolved.options)
-        resolved.hope = no_machine.Hope.of(self.gpus.allocations.snapshot, trial.workload)
-        if resolved.hope.lately_in_vain:
+        kind = scale_up.kind_of(self.gpus.allocations.snapshot, trial.workload)
+        resolved.scale_up = scale_up.ScaleUpAttempt(kind, self.spawner.context.failed_scale_ups)
+        if resolved.scale_up.failed_lately:
             resolved.options[GPU] = 0
             resolved.notices.append(users.no_machine_lately(count))
 
@@ -103,7 +119,7 @@ class Choices:
     def owns(self, name: str, options: Json) -> bool:
         """Whether neither the site's form nor the chosen profile has an option of this name."""
         sites = profile_list.options_of(self.profile(options))
-        return profile_list.owns_options(self.spawner) and name not in sites
+        return site_rules.owns_options(self.spawner) and name not in sites
 
     def profile(self, options: Json) -> Json | None:
         return profile_list.selected(self.profiles, options.get(PROFILE))
@@ -181,3 +197,29 @@ class Choices:
         yield from ({PROFILE: other["slug"]} for other in self.profiles if other is not profile)
         if count:
             yield {GPU: 0}
+
+    def pop_gpu_meanwhile(self, asked: Json, options: Json) -> bool:
+        """Take the option `gpu_meanwhile` out of `options`, since it is for one start alone."""
+        if not self.owns(GPU_MEANWHILE, options):
+            return False
+        options.pop(GPU_MEANWHILE, None)
+        value = str(asked.get(GPU_MEANWHILE) or False).strip().lower()
+        if value not in ("true", "1", "false", "0"):
+            raise Refusal(meanwhile.BAD_OPTION)
+        return value in ("true", "1")
+
+    def without_gpus(self, pod: Json) -> Json:
+        pod = deepcopy(dict(pod))
+        for container in containers(pod["spec"]):
+            set_gpus(container, {}, self.queue.cluster.settings)
+        return pod
+
+    async def trial_without_gpus(self, pod: Json, options: Json) -> Trial | None:
+        """Judge a pod from `without_gpus`. Returns None if its user cannot work in it and wait.
+
+        A server that is heavy even without its GPUs would have to queue for that too.
+        """
+        if not (self.spawner.turn_timeout and self.backend.can(Capability.HELD_OFFERS)):
+            return None
+        found = await self.gpus.judge(pod, Terms(self.team(options)))
+        return None if found.heavy or found.verdict.outcome.refused else found

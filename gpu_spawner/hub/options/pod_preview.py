@@ -33,7 +33,7 @@ def preview_pod(spawner: SpawnerBase, overrides: Iterable[Json] = (), afresh: bo
 
     `afresh` leaves out what a start that is under way has put in those traits.
     """
-    read = spawner.before_start if afresh else partial(getattr, spawner)
+    read = spawner.overrides.original if afresh else partial(getattr, spawner)
     values = {name: deepcopy(read(name)) for name in SHAPING_TRAITS}
     for override in overrides:
         for name, value in override.items():

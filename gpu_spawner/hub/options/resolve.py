@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpu_spawner.core.messages import phrases
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.gpu_need import GpuNeed
 from gpu_spawner.core.model.gpu_setting import parse_count
@@ -10,11 +11,20 @@ from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile, Values, parse_whole
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.hub.options import profile_list
-from gpu_spawner.hub.options.gpu_choices import GpuChoices
-from gpu_spawner.hub.options.names import GPU, GPU_MEMORY, GPU_MODEL, PROFILE
-from gpu_spawner.hub.options.need import GIB, as_options, asked_memory, names_in
-from gpu_spawner.hub.options.no_machine import Hope
+from gpu_spawner.hub.options import profile_list, site_rules
+from gpu_spawner.hub.options.gpus import GpuChoices
+from gpu_spawner.hub.options.names import (
+    DURATION,
+    GIB,
+    GPU,
+    GPU_MEMORY,
+    GPU_MODEL,
+    PROFILE,
+    as_options,
+    asked_memory,
+    names_in,
+)
+from gpu_spawner.hub.options.scale_up import ScaleUpAttempt
 
 NOT_OFFERED = (
     'The option "gpu" must be 0, as it is not offered to you. '
@@ -29,7 +39,7 @@ class ResolvedOptions:
     options: Json
     notices: list[str] = field(default_factory=list)  # what had to change, for the user to read
     to_store: Values = field(default_factory=dict)  # for the stored profile
-    hope: Hope | None = None  # set if its GPUs are only remembered, and no node has them
+    scale_up: ScaleUpAttempt | None = None  # if its GPUs are only remembered, and no node has them
 
 
 @dataclass
@@ -139,7 +149,7 @@ class OptionResolver:
         resolved.options |= as_options(need)
 
     def _without_choice(self, resolved: ResolvedOptions, asked: Json) -> None:
-        if not profile_list.owns_options(self.gpu_choices.spawner):
+        if not site_rules.owns_options(self.gpu_choices.spawner):
             return
         if asked.get(GPU) is not None and parse_count(asked[GPU]) != 0:
             raise Refusal(NOT_OFFERED)
@@ -225,3 +235,36 @@ def _default_instead(value: object) -> str:
 def _quoted(value: object) -> str:
     """An option may be any JSON, of any length."""
     return f'"{str(value)[:200].encode(errors="replace").decode()}"'
+
+
+def resolve_duration(
+    resolved: ResolvedOptions, asked: Json, stored: int, limit: int | None, enforced: bool
+) -> None:
+    """Only a part of a limit is remembered. With no limit, the page has no field to show it in."""
+    resolved.options.pop(DURATION, None)
+    # A request that says what to start, but not for how long, means the whole limit.
+    if DURATION in asked or asked.get(GPU) is not None or asked.get(PROFILE):
+        seconds = _asked_duration(asked.get(DURATION), limit, enforced)
+        resolved.to_store[stored_keys.DURATION] = seconds if seconds < (limit or 0) else 0
+    else:
+        seconds = stored if stored < (limit or 0) else 0
+    if seconds:
+        resolved.options[DURATION] = seconds
+
+
+def _asked_duration(value: object, limit: int | None, enforced: bool) -> int:
+    if value in (None, ""):
+        return 0
+    if not (seconds := parse_whole(value)):
+        raise Refusal(
+            f'The option "{DURATION}" must be a whole number of seconds above 0, such as 3600, '
+            f"not {str(value)[:40]!r}."
+        )
+    if not enforced:
+        raise Refusal(f'The option "{DURATION}" must be left out: this hub has no time limits.')
+    if limit and seconds > limit:
+        raise Refusal(
+            f'The option "{DURATION}" is {seconds} seconds, but your server may run for at most '
+            f"{phrases.duration(limit)}. Ask for {limit} or less."
+        )
+    return seconds

@@ -69,4 +69,4 @@ new MutationObserver(() => {
   refresh();
 }).observe(log, { childList: true });
 // This page is left as soon as the server is ready, so that event brings the news with it.
-document.addEventListener("gpu-spawner-news", ({ detail }) => announce(detail));
+document.addEventListener("gpu-spawner-notifications", ({ detail }) => announce(detail));

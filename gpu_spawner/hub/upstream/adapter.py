@@ -8,16 +8,15 @@ from typing import Any, Self
 from jupyterhub.user import User
 from jupyterhub.utils import maybe_future, utcnow
 from kubespawner import KubeSpawner
+from kubespawner.clients import load_config
 from tornado.web import HTTPError
 from traitlets import Any as AnyTrait
 from traitlets import Dict, Union, default
 
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.hub.upstream.app import HubApp
+from gpu_spawner.hub.upstream.app import ATTACHED, HubApp
 from gpu_spawner.hub.upstream.database import Database
 from gpu_spawner.hub.upstream.hook import NoticesBeingChosen
-
-_reviving = asyncio.Lock()
 
 
 class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ignore[misc]
@@ -25,6 +24,8 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
 
     # JupyterHub 5 stores any JSON here, at a point where an error leaves the user unable to start.
     user_options = Union([Dict(), AnyTrait()])
+    # All spawners share it, as they share KubeSpawner's `reflectors`.
+    _reviving = asyncio.Lock()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -73,6 +74,11 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
         return manifest
 
     @property
+    def attached(self) -> Any:
+        """What was given to `HubApp.attach`."""
+        return self.user.settings[ATTACHED]
+
+    @property
     def database(self) -> Database:
         return Database(self.user.db)
 
@@ -94,8 +100,10 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
 
     def save_state(self) -> None:
         """The hub itself saves a spawner's state only once it has started or stopped."""
-        self.orm_spawner.state = self.get_state()
-        self.user.db.commit()
+        # A server that has stopped may have a new Spawner object by now, whose state this is not.
+        if self.user.spawners.get(self.name, self) is self:
+            self.orm_spawner.state = self.get_state()
+            self.user.db.commit()
 
     def mark_started_now(self) -> None:
         """Set the start time and the last activity that the hub reports for this server."""
@@ -128,7 +136,7 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
         """
         watches = [("pods", self._start_watching_pods)]
         watches += [("events", self._start_watching_events)] if self.events_enabled else []
-        async with _reviving:
+        async with self._reviving:
             for kind, start in watches:
                 key = self._get_reflector_key(kind)
                 old = self.reflectors.get(key)
@@ -217,3 +225,15 @@ class _Manifest(dict[str, Any]):
 
     def to_str(self) -> str:
         return f"pod {self.metadata.name}"
+
+
+def load_credentials(trait_value: Callable[[str], Any]) -> None:
+    """Set kubernetes_asyncio's default configuration from the spawner's `k8s_api_*` traits.
+
+    KubeSpawner caches this call by its arguments, so its own later call changes nothing.
+    """
+    load_config(
+        host=trait_value("k8s_api_host"),
+        ssl_ca_cert=trait_value("k8s_api_ssl_ca_cert"),
+        verify_ssl=trait_value("k8s_api_verify_ssl"),
+    )

@@ -1,6 +1,7 @@
 """The running JupyterHub application, reduced to what we need from it."""
 
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime
 from logging import INFO, Logger, LogRecord
 from typing import Any
@@ -12,6 +13,13 @@ from tornado.log import app_log
 from traitlets.config import Config
 
 from gpu_spawner.hub.upstream.database import Database
+
+ATTACHED = "gpu_spawner"
+
+
+def attached_to(handler: Any) -> Any:
+    """Return what was given to `HubApp.attach`."""
+    return handler.settings[ATTACHED]
 
 
 class HubApp:
@@ -27,6 +35,16 @@ class HubApp:
 
     def exit(self, status: int) -> None:
         self._app.exit(status)
+
+    def attach(self, shared: object) -> None:
+        """Keep an object where every spawner and every request handler can reach it."""
+        self._app.tornado_settings[ATTACHED] = self._settings[ATTACHED] = shared
+
+    def run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        # asyncio keeps only a weak reference to a task.
+        tasks = self._settings.setdefault("gpu_spawner_tasks", set())
+        tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(tasks.discard)
 
     def log_as_no_error(self, refusal: str) -> None:
         """The hub logs each refused start as an error, in a line that ends with the refusal."""

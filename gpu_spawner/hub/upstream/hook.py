@@ -20,8 +20,6 @@ from gpu_spawner.hub.upstream.app import HubApp
 
 _Callback = Callable[[HubApp], None]
 
-_registered: set[tuple[JupyterHub, _Callback]] = set()
-
 
 class NoticesBeingChosen(MetaHasTraits):
     """A metaclass that calls `set_up_hub` on a class once it is the running hub's spawner class.
@@ -54,10 +52,12 @@ def when_hub_is_built(callback: _Callback) -> None:
 
     It does nothing outside a hub. Only that one application object is changed, never its class.
     """
-    app = _running_app()
-    if app is None or (app, callback) in _registered:
+    if not (app := _running_app()):
         return
-    _registered.add((app, callback))
+    registered = vars(app).setdefault("_gpu_spawner_callbacks", set())
+    if callback in registered:
+        return
+    registered.add(callback)
     if hasattr(app, "tornado_application"):
         callback(HubApp(app))
         return

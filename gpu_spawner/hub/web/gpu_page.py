@@ -4,7 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -16,17 +18,17 @@ from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.appwrapper.status import HELD, SUBMITTER_AWAY
 from gpu_spawner.hub.clock import iso_minute, time_of_day
-from gpu_spawner.hub.connection import shared_queue
-from gpu_spawner.hub.lifecycle import activity
+from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.monitoring.gpu_use import GpuUse
 from gpu_spawner.hub.upstream.database import saved_servers
-from gpu_spawner.hub.upstream.polled import Polled
+from gpu_spawner.hub.upstream.handlers import Polled
 from gpu_spawner.hub.web import timeline, viewer
-from gpu_spawner.hub.web.control_routes import may_control
-from gpu_spawner.hub.web.gpu_use import held_and_busy, use_of
+from gpu_spawner.hub.web.viewer import may_control
 from gpu_spawner.queue import Queue, controls
 from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.overview import Overview, overview
-from gpu_spawner.queue.work import Work
+from gpu_spawner.queue.work import Holder, Work
+from gpu_spawner.telemetry.use import Use, together
 
 T = TypeVar("T")
 
@@ -36,11 +38,12 @@ _ROWS_AT_A_TIME = 50
 class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
     @authenticated
     async def get(self) -> None:
-        user, queue = self.current_user, await shared_queue()
+        user, context = self.current_user, HubContext.of(self)
+        queue, use_of = await context.connect(), partial(_use_of, context.use)
         answering = await queue.cluster.client.pulse.answering()
         namespace = user.spawner.namespace
         seen = await overview(queue, namespace)
-        own, sees_all = viewer.own_work(seen, queue, user), viewer.sees_all(self)
+        own, sees_all = viewer.own_work(seen, context, user), viewer.sees_all(self)
         holders = [
             (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
         ]
@@ -61,8 +64,8 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             troubled=bool(seen.problem),
             my_servers=[(work, use_of(work)) for work in own.holders],
             holders=holders,
-            measured=activity.is_measured(),
-            not_measured_because=activity.problem(),
+            measured=context.use.has_a_source,
+            not_measured_because=context.use.problem,
             held=held_and_busy(holders),
             my_places=own.line,
             line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
@@ -75,7 +78,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             bookings=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
-            is_ours=partial(viewer.is_ours, queue),
+            is_ours=partial(viewer.is_ours, context),
             idle_for=self._idle_for,
             away=SUBMITTER_AWAY,
             words=users,
@@ -110,3 +113,35 @@ async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
         yield row
         if not count % _ROWS_AT_A_TIME:
             await asyncio.sleep(0)
+
+
+@dataclass(frozen=True, slots=True)
+class HeldAndBusy:
+    """In GPUs."""
+
+    held: int
+    busy: int
+    idle: int
+    mean: float | None  # the use of those that are measured, from 0 to 1
+
+    @property
+    def unknown(self) -> int:
+        return self.held - self.busy - self.idle
+
+
+def _use_of(use: GpuUse, holder: Holder) -> Use | None:
+    """None unless every one of its pods is measured."""
+    uses = [use.of(f"{holder.namespace}/{pod}") for pod in holder.pods]
+    return together(list(filter(None, uses))) if uses and all(uses) else None
+
+
+def held_and_busy(holders: Collection[tuple[Holder, Use | None]]) -> HeldAndBusy:
+    measured = [(holder.gpus, use) for holder, use in holders if use and holder.gpus]
+    counts = [gpus for gpus, _ in measured]
+    busy = sum(round(gpus * use.at_work) for gpus, use in measured)
+    return HeldAndBusy(
+        held=sum(holder.gpus for holder, _ in holders),
+        busy=busy,
+        idle=sum(counts) - busy,
+        mean=fmean([use.busy for _, use in measured], counts) if measured else None,
+    )

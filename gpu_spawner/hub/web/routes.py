@@ -1,51 +1,27 @@
 """The routes that we add to the hub."""
 
-from jupyterhub.scopes import needs_scope
-
-from gpu_spawner.hub.web import (
-    account_routes,
-    control_routes,
-    line_routes,
-    reservation_routes,
-    spawn_route,
-    stop_route,
-    usage,
-)
-from gpu_spawner.hub.web.gpu_page import GpuPageHandler
-from gpu_spawner.hub.web.overview_route import OverviewHandler
-from gpu_spawner.hub.web.server_handler import ServerHandler
-
-
-class PreviewHandler(ServerHandler):
-    """The verdict on the options now in the spawn form. The page polls this."""
-
-    @needs_scope("servers")  # type: ignore[untyped-decorator]
-    async def get(self, user_name: str, server_name: str = "") -> None:
-        spawner = self.spawner(user_name, server_name)
-        fields = {name: self.get_arguments(name) for name in self.request.query_arguments}
-        self.write(await spawner.preview_form(fields))
-
+from gpu_spawner.hub.upstream.handlers import in_place_of_base
+from gpu_spawner.hub.web import gpu_page, hub_pages, queue_routes, server_routes, usage_page
+from gpu_spawner.queue.controls import Control
 
 _SERVER = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
+_ACTION = "(?P<action>keep|extend|meanwhile|switch|resume|give-back)"
+_CONTROL = f"(?P<control>{'|'.join(Control)})"
+
 ROUTES = (
-    (r"/gpus", GpuPageHandler),
-    (r"/gpus/usage", usage.UsagePageHandler),
-    (r"/api/gpus", OverviewHandler),
-    (r"/api/gpus/usage", usage.UsageHandler),
-    (control_routes.ROUTE, control_routes.ControlHandler),
-    (r"/api/gpus/reservations", reservation_routes.ReservationsHandler),
-    (r"/api/gpus/reservations/(?P<name>[^/]+)", reservation_routes.ReservationHandler),
-    (rf"/api/gpu/preview/{_SERVER}", PreviewHandler),
-    (rf"/api/gpu/leave/{_SERVER}", line_routes.LeaveHandler),
-    (rf"/api/gpu/resume/{_SERVER}", line_routes.ResumeHandler),
-    (rf"/api/gpu/meanwhile/{_SERVER}", line_routes.MeanwhileHandler),
-    (rf"/api/gpu/switch/{_SERVER}", line_routes.SwitchHandler),
-    (rf"/api/gpu/server/{_SERVER}", account_routes.AccountHandler),
-    (rf"/api/gpu/ending/(?P<key>[^/]+)/{_SERVER}", account_routes.EndingHandler),
-    (rf"/api/gpu/use/{_SERVER}", account_routes.UseHandler),
-    (rf"/api/gpu/keep/{_SERVER}", account_routes.KeepHandler),
-    (rf"/api/gpu/extend/{_SERVER}", account_routes.ExtendHandler),
-    (rf"/api/gpu/give-back/{_SERVER}", account_routes.GiveBackHandler),
-    *spawn_route.ROUTES,
-    *stop_route.ROUTES,
+    (r"/gpus", gpu_page.GpuPageHandler),
+    (r"/gpus/usage", usage_page.UsagePageHandler),
+    (r"/api/gpus/usage", usage_page.UsageHandler),
+    (r"/api/gpus", queue_routes.OverviewHandler),
+    (rf"/api/gpus/{_CONTROL}/(?P<namespace>[^/]+)/(?P<name>[^/]+)", queue_routes.ControlHandler),
+    (r"/api/gpus/reservations", queue_routes.ReservationsHandler),
+    (r"/api/gpus/reservations/(?P<name>[^/]+)", queue_routes.ReservationHandler),
+    (rf"/api/gpu/preview/{_SERVER}", server_routes.PreviewHandler),
+    (rf"/api/gpu/server/{_SERVER}", server_routes.StatusHandler),
+    (rf"/api/gpu/ending/(?P<key>[^/]+)/{_SERVER}", server_routes.EndingHandler),
+    (rf"/api/gpu/use/{_SERVER}", server_routes.UseHandler),
+    (rf"/api/gpu/leave/{_SERVER}", server_routes.LeaveHandler),
+    (rf"/api/gpu/{_ACTION}/{_SERVER}", server_routes.ActionHandler),
+    *in_place_of_base(hub_pages.SpawnHandler),
+    *in_place_of_base(hub_pages.StopHandler),
 )

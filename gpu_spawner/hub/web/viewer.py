@@ -7,10 +7,9 @@ from tornado.web import HTTPError
 
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.hub import wrappers
-from gpu_spawner.hub.configured import trait_value
-from gpu_spawner.hub.connection import shared_queue
+from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.options.teams import teams_of
+from gpu_spawner.hub.server_record import ServerRecord
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.overview import Overview
@@ -48,14 +47,9 @@ async def limited_viewer(handler: Any) -> Viewer | None:
 
 
 async def own_teams(user: Any) -> list[str]:
-    spawner, queue = user.spawner, await shared_queue()
+    spawner, queue = user.spawner, await user.spawner.context.connect()
     backend = await queue.selection.choose(spawner.namespace)
     return await teams_of(spawner, backend.teams(spawner.namespace)) or [DEFAULT_TEAM]
-
-
-def quota_nodes(queue: Queue, namespace: str, teams: list[str]) -> set[str]:
-    """The names under which these teams' quotas are listed."""
-    return queue.selection.last(namespace).quota_nodes(namespace, teams)
 
 
 def namespace_of(handler: Any, queue: Queue) -> str:
@@ -63,24 +57,25 @@ def namespace_of(handler: Any, queue: Queue) -> str:
     if handler.current_user.kind == "user":
         namespace = handler.current_user.spawner.namespace
     else:
-        namespace = trait_value(handler.config, handler.spawner_class, "namespace")
+        namespace = HubContext.of(handler).configured("namespace")
     return str(namespace or queue.cluster.client.namespace)
 
 
-def is_ours(queue: Queue, work: Work) -> bool:
-    ticket = queue.find(work.name, work.namespace) if work.user else None
-    return ticket is not None and wrappers.is_of_this_hub(ticket)
+def is_ours(context: HubContext, work: Work) -> bool:
+    ticket = context.queue.find(work.name, work.namespace) if work.user else None
+    return ticket is not None and context.owns(ticket)
 
 
-def own_work(seen: Overview, queue: Queue, user: Any) -> Overview:
+def own_work(seen: Overview, context: HubContext, user: Any) -> Overview:
     """With only this user's holders and waiters, and no reservations, which name others' work."""
 
     def mine(works: list[W]) -> list[W]:
         # Another hub on this cluster may have a user of the same name.
-        return [work for work in works if work.user == user.name and is_ours(queue, work)]
+        return [work for work in works if work.user == user.name and is_ours(context, work)]
 
     # A place that was given up during an outage is deleted only once that is over.
-    left = {name for name, saved in saved_servers(user).items() if saved.state.get("left_line")}
+    saved = saved_servers(user).items()
+    left = {name for name, one in saved if ServerRecord.from_state(one.state, one.active).left_line}
     line = [work for work in mine(seen.line) if work.server not in left]
     return replace(seen, holders=mine(seen.holders), line=line, reservations=[])
 
@@ -97,3 +92,13 @@ def without_details(own: Overview, own_quotas: set[str]) -> Overview:
             for work in own.line
         ],
     )
+
+
+def may_control(handler: Any) -> bool:
+    # With no filter: a control moves everybody's place, and not only that of the server it names.
+    return "admin:servers" in handler.expanded_scopes
+
+
+def require_control(handler: Any) -> None:
+    if not may_control(handler):
+        raise HTTPError(403, "Only an admin can do that. It needs the scope admin:servers.")

@@ -2,7 +2,7 @@ import pytest
 
 from gpu_spawner.core.model.gpu_model import NVIDIA, GpuModel
 from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.hub.options.candidates import Candidate, for_need
+from gpu_spawner.hub.options.gpus import Candidate, for_need
 
 GIB = 1024
 MIG = "nvidia.com/mig-3g.40gb"

@@ -3,7 +3,7 @@ import pytest
 from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
 from gpu_spawner.formats.appwrapper.need import annotations_for
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
-from gpu_spawner.hub.options.kept_place import is_same_request
+from gpu_spawner.hub.options.gpus import is_same_request
 from gpu_spawner.queue.backends.base import Ticket
 from tests.support.manifests import wrapper
 

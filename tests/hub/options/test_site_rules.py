@@ -9,7 +9,7 @@ from traitlets.config import Config
 
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.hub import GPUSpawner
-from gpu_spawner.hub.options.profile_list import user_chooses_gpus
+from gpu_spawner.hub.options.site_rules import user_chooses_gpus
 from tests.support.browser import log_in
 from tests.support.manifests import GPU
 

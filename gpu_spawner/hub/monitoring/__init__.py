@@ -1,0 +1,1 @@
+"""What the hub measures and records, for all users together."""

@@ -1,0 +1,185 @@
+"""Idle, then warned, then stopped: the steps by which an idle server's GPUs go to a waiter."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.scheduling.idle import idle_in_the_way
+from gpu_spawner.formats.kind import seconds
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.errors import Declined
+from gpu_spawner.hub.server_record import IdleWatch
+from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Capability, Ticket
+
+_USUAL_WARNING = 5 * 60
+# Nobody can press "Keep it" while the hub is down. A warning that ran out then gets this long more.
+_AFTER_AN_OUTAGE = 60
+
+Holder = tuple[Ticket, SpawnerBase]
+
+
+def may_keep(spawner: SpawnerBase) -> bool:
+    watch = spawner.record.idle_watch
+    return bool(watch.warned_at) and watch.keeps < spawner.gpu_idle_keeps
+
+
+def must_work(spawner: SpawnerBase) -> bool:
+    """Whether it has a warning that no button can end."""
+    return bool(spawner.record.idle_watch.warned_at) and not may_keep(spawner)
+
+
+def keep(spawner: SpawnerBase) -> str:
+    """End the warning, count the idle time from now, and return what to tell the user."""
+    watch = spawner.record.idle_watch
+    if not may_keep(spawner):
+        raise Declined(running.kept_enough(watch.keeps) if watch.warned_at else running.NOT_WARNED)
+    spawner.advance(spawner.record.idle_spell_ended())
+    _save(spawner, IdleWatch(kept_at=time.time(), keeps=watch.keeps + 1))
+    return running.kept(spawner.gpu_idle_timeout, spawner.gpu_idle_keeps - watch.keeps - 1)
+
+
+class IdleServers:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._began = time.time()
+
+    async def to_stop(self, held: Sequence[Holder]) -> list[SpawnerBase]:
+        """Give and withdraw warnings, and return the servers whose warning has run out."""
+        now = time.time()
+        # Those that are stopping already go first, or others would be warned for the same waiter.
+        leaving = [pair for pair in held if pair[1].pending == "stop"]
+        watched = (
+            pair for pair in held if pair[1].gpu_idle_timeout or pair[1].record.idle_watch.warned_at
+        )
+        idle = [pair for pair in watched if pair[1].ready and self._review(*pair, now)]
+        if not idle:
+            return []
+        # A warning stays with the server that has it. After those, the longest idle go first.
+        idle.sort(
+            key=lambda pair: (pair[1].record.idle_watch.warned_at or now, -_idle_for(pair[1]))
+        )
+        wanted = await self._in_the_way([*leaving, *idle])
+        for ticket, spawner in idle:
+            if ticket.workload.key not in wanted:
+                _withdraw(spawner)
+            elif not spawner.record.idle_watch.warned_at and _is_idle(spawner):
+                _warn(spawner)
+        warned = [pair for pair in idle if pair[1].record.idle_watch.warned_at]
+        return await self._run_out(warned, leaving)
+
+    def _review(self, ticket: Ticket, spawner: SpawnerBase, now: float) -> bool:
+        """Whether the server is idle, and we can tell who waits. Work ends a warning here."""
+        watch, backend = spawner.record.idle_watch, ticket.backend
+        quiet = _quiet(spawner)
+        if watch.keeps and quiet and quiet.since > watch.kept_at:
+            _save(spawner, watch := replace(watch, kept_at=0, keeps=0))
+        # Its user is told that they have more time, so the warning must not run out.
+        if 0 < watch.warned_at < _extended_by_an_admin_at(ticket):
+            spawner.advance(spawner.record.idle_spell_ended())
+            _save(spawner, watch := IdleWatch(kept_at=now, keeps=watch.keeps))
+        if 0 < watch.stops_at < self._began:
+            grace = min(_AFTER_AN_OUTAGE, _warning_lasts(spawner))
+            _save(spawner, watch := replace(watch, stops_at=now + grace))
+        if (
+            quiet is None
+            or not backend.can(Capability.LINE)
+            or backend.stalled(ticket.meta.namespace)
+        ):
+            # A brief gap in what we know, as after a restart, neither ends a warning nor stops
+            # a server. If the gap lasts, the warning lapses.
+            if watch.stops_at <= now:
+                _withdraw(spawner)
+            return False
+        if not (is_idle := _is_idle(spawner)):
+            spawner.advance(spawner.record.idle_spell_ended())
+            _withdraw(spawner)
+        return is_idle
+
+    async def _run_out(self, warned: list[Holder], leaving: list[Holder]) -> list[SpawnerBase]:
+        due = [pair for pair in warned if _has_run_out(pair[1])]
+        later = [
+            spawner.record.idle_watch.stops_at for _, spawner in warned if not _has_run_out(spawner)
+        ]
+        # A waiter may need several servers' GPUs. None of those is stopped while another could
+        # still be kept, because it would have been stopped for nothing.
+        needed = await self._in_the_way([*leaving, *due]) if due and later else None
+        stops = []
+        for ticket, spawner in due:
+            if needed is not None and ticket.workload.key not in needed:
+                if spawner.record.idle_watch.warned_at:
+                    _save(spawner, replace(spawner.record.idle_watch, stops_at=min(later)))
+            # Its user may have come back, or stopped it, while that was being worked out.
+            elif spawner.ready and _has_run_out(spawner):
+                why = running.idle_ending(spawner.gpu_idle_timeout)
+                spawner.advance(spawner.record.ending(users.stopped(why)))
+                stops.append(spawner)
+        return stops
+
+    async def _in_the_way(self, candidates: Sequence[Holder]) -> list[str]:
+        last, _ = candidates[-1]
+        self._queue.forecast.insist_on_current()
+        line = await last.backend.line(last.meta.namespace)
+        keys = [ticket.workload.key for ticket, _ in candidates]
+        return await self._queue.forecast.run(idle_in_the_way, line, keys)
+
+
+def _extended_by_an_admin_at(ticket: Ticket) -> float:
+    """An admin's only controls on running work are to extend and to shorten it."""
+    controls = ticket.wrapper.status.controls if ticket.wrapper else None
+    return seconds(controls.last_at) if controls and not controls.shortened else 0
+
+
+class _Quiet(NamedTuple):
+    """The time in which a server is known to have done no work."""
+
+    since: float
+    until: float
+
+
+def _quiet(spawner: SpawnerBase) -> _Quiet | None:
+    """None if that is unknown, which never means idle."""
+    use = spawner.context.use.of(spawner.user_pod.key)
+    return _Quiet(use.idle_since or use.as_of, use.as_of) if use else None
+
+
+def _idle_for(spawner: SpawnerBase) -> float:
+    quiet = _quiet(spawner)
+    return quiet.until - max(quiet.since, spawner.record.idle_watch.kept_at) if quiet else 0
+
+
+def _is_idle(spawner: SpawnerBase) -> bool:
+    return bool(0 < spawner.gpu_idle_timeout <= _idle_for(spawner))
+
+
+def _has_run_out(spawner: SpawnerBase) -> bool:
+    """Samples come late, so this waits for those that could show work in the last moment."""
+    quiet = _quiet(spawner)
+    return bool(
+        quiet and _is_idle(spawner) and 0 < spawner.record.idle_watch.stops_at <= quiet.until
+    )
+
+
+def _warning_lasts(spawner: SpawnerBase) -> int:
+    chosen: int | None = spawner.gpu_idle_warning
+    return min(_USUAL_WARNING, spawner.gpu_idle_timeout) if chosen is None else chosen
+
+
+def _warn(spawner: SpawnerBase) -> None:
+    now, lasts = time.time(), _warning_lasts(spawner)
+    spawner.log.info("Warning %s: it is idle, and stops in %d s", spawner.pod_name, lasts)
+    _save(spawner, replace(spawner.record.idle_watch, warned_at=now, stops_at=now + lasts))
+
+
+def _withdraw(spawner: SpawnerBase) -> None:
+    if spawner.record.idle_watch.warned_at:
+        spawner.log.info("The idle warning of %s has ended", spawner.pod_name)
+        _save(spawner, replace(spawner.record.idle_watch, warned_at=0, stops_at=0))
+
+
+def _save(spawner: SpawnerBase, watch: IdleWatch) -> None:
+    # The server may have stopped while it was being judged.
+    if spawner.ready:
+        spawner.advance(spawner.record.watched(watch))

@@ -1,0 +1,93 @@
+"""A server that runs without its GPUs and keeps its place in line: the switch, and giving up.
+
+Nothing here stops a server except `switch`, which its user asks for.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+from gpu_spawner.core.messages import meanwhile, running
+from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.formats.appwrapper.wrapper import Wrapper
+from gpu_spawner.formats.kind import seconds
+from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.errors import Declined
+from gpu_spawner.hub.server.restart import restart
+from gpu_spawner.hub.server_record import ServerPhase
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue.backends.base import Ticket
+
+_CONFIRMED_WITHIN = 10
+
+
+def place_of(spawner: SpawnerBase) -> tuple[Ticket, Wrapper] | None:
+    place = spawner.record.kept_place
+    ticket = spawner.place_in_line if place and not place.lost else None
+    return (ticket, ticket.wrapper) if ticket and ticket.wrapper else None
+
+
+def offer_ends(wrapper: Wrapper) -> float | None:
+    """Return until when its user may switch. The dispatcher adds time for the restart to that."""
+    status = wrapper.status
+    return seconds(status.invitedat) + wrapper.workload.submitter.turn if status.helduntil else None
+
+
+async def switch(handler: Any, spawner: SpawnerBase) -> None:
+    """Start again with the GPUs. The new start rewrites the wrapper and its Secret."""
+    if not (place := spawner.record.kept_place):
+        raise Declined(meanwhile.NOT_WAITING)
+    if spawner.record.phase is not ServerPhase.RUNNING_IN_LINE or not spawner.ready:
+        raise Declined(running.BUSY)
+    spawner.advance(spawner.record.switching())
+    try:
+        await _accept_offer(spawner)
+        await restart(handler, spawner, place.options)
+    finally:
+        # This changes nothing once the server has stopped.
+        spawner.advance(spawner.record.switch_called_off())
+
+
+async def _accept_offer(spawner: SpawnerBase) -> None:
+    """Return once the dispatcher has held the room for longer, so no kernel is lost for nothing."""
+    cluster = spawner.context.queue.cluster
+    try:
+        async with asyncio.timeout(_CONFIRMED_WITHIN):
+            with cluster.changes(lambda record: isinstance(record, Wrapper)) as changed:
+                while place := place_of(spawner):
+                    ticket, wrapper = place
+                    status = wrapper.status
+                    if not (status.helduntil or (status.absent and status.missed)):
+                        break
+                    if not wrapper.answered:
+                        await ticket.backend.accept(ticket, wrapper.invitation)
+                    elif (ends := offer_ends(wrapper)) and seconds(status.helduntil) > ends + 1:
+                        return
+                    await next_change(changed, 1)
+    except TimeoutError:
+        raise Declined(meanwhile.NO_ANSWER) from None
+    raise Declined(meanwhile.NOT_YOUR_TURN)
+
+
+async def enforce_limits(spawner: SpawnerBase) -> None:
+    """Give up a place that has missed too many offers, or has outlasted `queue_timeout`."""
+    kept = spawner.record.kept_place
+    if not kept or spawner.record.phase is ServerPhase.SWITCHING:
+        return
+    if kept.lost:
+        await give_up_place(spawner, kept.lost)
+    elif place := place_of(spawner):
+        ticket, status = place[0], place[1].status
+        # Time on hold does not count.
+        since = kept.since + (status.controls.held_for if status.controls else 0)
+        waits = not (status.helduntil or ticket.workload.phase is Phase.HELD)
+        if status.missed >= spawner.max_missed_turns:
+            await give_up_place(spawner, meanwhile.missed_too_many(status.missed))
+        elif waits and time.time() > since + spawner.queue_timeout:
+            await give_up_place(spawner, meanwhile.waited_too_long(spawner.queue_timeout))
+
+
+async def give_up_place(spawner: SpawnerBase, why: str) -> None:
+    """The server goes on running. If the cluster does not answer, `enforce_limits` tries again."""
+    spawner.advance(spawner.record.place_lost(why))
+    await spawner.user_pod.delete()

@@ -1,0 +1,1 @@
+"""Our part of the hub's spawn page."""
