@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Runs a command with the demo's own Node.js, from conda-forge, on its PATH.
-WITH_NODE := $(BIN)/python -m gpu_spawner.demo.with_programs
+WITH_NODE := $(BIN)/python -m gpu_spawner.demo.binaries
 LAB_PACKAGES := lab/node_modules/.package-lock.json
 LAB_WHEEL := dist/gpu_spawner_lab-*.whl
 

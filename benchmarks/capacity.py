@@ -12,16 +12,15 @@ from benchmarks.large_cluster import MODELS, NAMESPACE, NODE_COUNT, PODS_PER_NOD
 from benchmarks.samples import Samples
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Request, Workload
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import judge
-from gpu_spawner.core.scheduling.offers import offers
-from gpu_spawner.demo.nodes import GPU
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.judge import judge
+from gpu_spawner.core.scheduling.queries.availability import availability
+from gpu_spawner.demo.stand_ins.nodes import GPU
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
-from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.kube.feed import Feed
+from gpu_spawner.kube.cluster import ChangeTracker, Cluster
 
 _READS = 5
 _PAGES = 100
@@ -61,7 +60,7 @@ async def _pages(kubeconfig: Path) -> Samples:
     expected = {Outcome.WAITS_FOR_CAPACITY: 6, Outcome.NEVER_FITS: 1, Outcome.STARTS_NOW: 2}
     async with await Client.connect(kubeconfig) as client, Cluster(client) as cluster:
         await cluster.answered()
-        feed = Feed(cluster)
+        feed = ChangeTracker(cluster)
         state = feed.take().applied_to(None)
         for _ in range(_PAGES):
             await _change_a_node(cluster)
@@ -79,7 +78,7 @@ async def _pages(kubeconfig: Path) -> Samples:
 
 
 def _page(allocations: Allocations, choices: list[Workload]) -> Counter[Outcome]:
-    offers(allocations)
+    availability(allocations)
     return Counter(judge(allocations, choice).outcome for choice in choices)
 
 

@@ -9,12 +9,11 @@ from benchmarks.busy_cluster import NOW
 from benchmarks.samples import Samples
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Pod
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.reservation import WEEK, Reservation
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.snapshot import build_snapshot
 from tests.support.records import changed
@@ -106,7 +105,7 @@ def _plain(node_count: int, runs: int) -> Samples:
         samples.add("the decision after a holder leaves (ms)", decision)
         samples.add("a pass with every place, reason and estimate (ms)", places)
         began = time.process_time()
-        places_in(walk(replace(cluster.snapshot), NOW))
+        places_in(whole_pass(replace(cluster.snapshot), NOW))
         samples.add("the same from nothing (ms)", (time.process_time() - began) * 1000)
     return samples
 

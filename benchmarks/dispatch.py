@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.plane import dispatching, new_cluster
 from benchmarks.samples import Samples
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.k8s.pod import PODS

@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks.large_cluster import PODS_PER_NODE, manifests
 from benchmarks.samples import Samples
-from gpu_spawner.demo.kubelet import status
+from gpu_spawner.demo.stand_ins import kubelet
 from gpu_spawner.formats.kind import Json
 from tests.support.manifests import wrapper
 
@@ -72,7 +72,7 @@ def _cluster() -> Iterator[Json]:
     for item in islice(manifests(), _NODES * (1 + PODS_PER_NODE)):
         if item["kind"] == "Pod":
             item["metadata"]["uid"] = str(uuid.uuid4())
-            item["status"] = status.running(item)
+            item["status"] = kubelet.running_status(item)
         yield item
     yield wrapper("one")
 

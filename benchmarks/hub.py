@@ -10,7 +10,7 @@ from benchmarks.plane import new_cluster
 from benchmarks.samples import Samples, percentile
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.kubelet import Kubelet
+from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client

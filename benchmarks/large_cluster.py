@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.plane import new_cluster
-from gpu_spawner.demo import nodes
-from gpu_spawner.demo.kubelet import status
+from gpu_spawner.demo.stand_ins import kubelet, nodes
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.k8s.priority_class import PRIORITY_CLASSES
+from gpu_spawner.formats.k8s.pod_constraints import PRIORITY_CLASSES
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.kube.client import Client
 
@@ -66,7 +65,7 @@ async def _add_node(client: Client, index: int) -> None:
     await client.patch(NODES.resource, "", node["metadata"]["name"], {"spec": manifest["spec"]})
     for written in _pods(node, index):
         pod = await client.create(PODS.resource, written)
-        running = {"status": status.running(pod)}
+        running = {"status": kubelet.running_status(pod)}
         await client.patch(PODS.resource, NAMESPACE, pod["metadata"]["name"], running, "status")
 
 

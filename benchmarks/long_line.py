@@ -19,8 +19,8 @@ from benchmarks import stalls
 from benchmarks.large_cluster import for_each
 from benchmarks.plane import new_cluster
 from benchmarks.samples import Samples
-from gpu_spawner.demo import nodes
 from gpu_spawner.demo.hub import Hub
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS

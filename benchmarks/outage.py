@@ -8,7 +8,7 @@ import requests
 from benchmarks.plane import dispatching, new_cluster
 from benchmarks.samples import Samples
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 from tests.support.manifests import ALLOW_ANYTHING
 from tests.support.waiting import eventually
 

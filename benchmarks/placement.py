@@ -11,11 +11,11 @@ from benchmarks.plane import new_cluster
 from gpu_spawner.core.fit.default_scoring import best_nodes, choose_node, fitting_nodes
 from gpu_spawner.core.fit.room import Room, Spot
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.gpu_model import NVIDIA, model_on
+from gpu_spawner.core.model.gpus import NVIDIA, model_on
 from gpu_spawner.core.model.resources import CPU, MEMORY
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.scheduling.replay import Run, replay, report
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
 from tests.support import manifests

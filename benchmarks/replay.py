@@ -17,11 +17,11 @@ from random import Random
 from benchmarks import trace
 from benchmarks.samples import Samples
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.gpu_model import NVIDIA
+from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.resources import CPU, MEMORY
 from gpu_spawner.core.scheduling.replay import Run
-from gpu_spawner.demo.nodes import manifest
+from gpu_spawner.demo.stand_ins.nodes import manifest
 from gpu_spawner.formats.kind import Json
 from tests.support.manifests import pod, settings, wrapper
 

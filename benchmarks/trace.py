@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.gpu_model import NVIDIA
+from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, Resources
 from gpu_spawner.core.scheduling.replay import Run
 

@@ -15,8 +15,7 @@ from sqlalchemy import Connection
 
 from benchmarks.samples import Samples
 from gpu_spawner.history import report, store
-from gpu_spawner.history.period import Period
-from gpu_spawner.history.report_demand import demand
+from gpu_spawner.history.report import Period, demand
 from gpu_spawner.history.schema import End, Run, RunKind, runs
 
 _RUNS = 1_000_000

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from benchmarks.large_cluster import MODELS, manifests
 from benchmarks.samples import Samples, percentile
-from gpu_spawner.demo.nodes import GPU
+from gpu_spawner.demo.stand_ins.nodes import GPU
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.serving.capacity_check import CapacityCheck
+from gpu_spawner.serving.capacity import CapacityCheck
 from gpu_spawner.serving.policy import KINDS, Policy
 from gpu_spawner.serving.reviews import Reviewer, read_request
 from tests.support.manifests import quota

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import Browser, Page
 
-from gpu_spawner.demo import machines, serving
+from gpu_spawner.demo import serving
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.kubelet import Kubelet
+from gpu_spawner.demo.stand_ins import machines
+from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from gpu_spawner.formats.appwrapper import crds
 from tests.support.browser import launch
 from tests.support.cluster import Cluster

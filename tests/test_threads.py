@@ -25,8 +25,8 @@ async def test_what_asyncio_would_lose_reaches_the_caller_as_an_error(error):
 async def test_a_forecast_that_raises_stop_iteration_fails_and_the_next_is_answered(cluster):
     async with connect(cluster.kubeconfig) as queue:
         with pytest.raises(RuntimeError, match="StopIteration"):
-            await asyncio.wait_for(queue.forecast.run(next, iter(())), 30)
-        assert await queue.forecast.run(next, iter("a")) == "a"
+            await asyncio.wait_for(queue.worker.run(next, iter(())), 30)
+        assert await queue.worker.run(next, iter("a")) == "a"
 
 
 async def test_a_call_is_on_record_until_its_thread_ends_even_if_its_caller_has_gone():

@@ -9,15 +9,12 @@ from gpu_spawner.cli.crds import crds
 from gpu_spawner.cli.demo import demo
 from gpu_spawner.cli.dispatcher import dispatcher
 from gpu_spawner.cli.doctor import doctor
-from gpu_spawner.cli.erase import erase
-from gpu_spawner.cli.explain import explain
+from gpu_spawner.cli.history import erase, usage
 from gpu_spawner.cli.output import escape_standard_streams
-from gpu_spawner.cli.replay import replay
 from gpu_spawner.cli.reserve import reserve
 from gpu_spawner.cli.serving import serving
-from gpu_spawner.cli.simulate import simulate
-from gpu_spawner.cli.status import status
-from gpu_spawner.cli.usage import usage
+from gpu_spawner.cli.simulate import replay, simulate
+from gpu_spawner.cli.status import explain, status
 
 
 @click.group(

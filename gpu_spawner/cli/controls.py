@@ -5,11 +5,10 @@ import asyncio
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import BadInput, one_line_errors
-from gpu_spawner.cli.names import tickets_called
-from gpu_spawner.formats.duration import parse_change
+from gpu_spawner.cli.connection import BadInput, one_line_errors, submissions_called
+from gpu_spawner.formats.times import parse_change
 from gpu_spawner.queue import connect, controls
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.queue.controls import Control
 
 
@@ -59,17 +58,17 @@ def _run(control: Control, name: str, namespace: str, by: int = 0) -> None:
 
 async def _apply(control: Control, name: str, namespace: str, by: int) -> None:
     async with connect() as queue:
-        tickets = _meant(await tickets_called(queue, name, namespace), name, control)
+        submissions = _meant(await submissions_called(queue, name, namespace), name, control)
         who = await queue.cluster.client.username()
         # The latest promotion goes first, so this keeps one user's requests in their order.
-        for ticket in sorted(tickets, key=lambda one: one.workload.rank, reverse=True):
-            click.echo(await controls.apply(ticket, control, who, by))
+        for submission in sorted(submissions, key=lambda one: one.workload.rank, reverse=True):
+            click.echo(await controls.apply(submission, control, who, by))
 
 
-def _meant(found: list[Ticket], name: str, control: Control) -> list[Ticket]:
+def _meant(found: list[Submission], name: str, control: Control) -> list[Submission]:
     """Any author can use another's name, so one that could mean two things is refused."""
-    found = [ticket for ticket in found if ticket.workload.key == name] or found
-    fit = [ticket for ticket in found if not controls.refusal(ticket, control)]
+    found = [submission for submission in found if submission.workload.key == name] or found
+    fit = [submission for submission in found if not controls.refusal(submission, control)]
     if not fit:
         raise click.ClickException(" ".join(controls.refusal(one, control) for one in found))
     if len({(one.workload.namespace, one.workload.submitter.user) for one in fit}) > 1:

@@ -13,9 +13,8 @@ from pathlib import Path
 import click
 
 from gpu_spawner.cli.inputs import own_zone
-from gpu_spawner.demo.errors import BadInputError, DemoError
-from gpu_spawner.demo.requirements import require_extra, require_linux
-from gpu_spawner.formats.local_time import parse_zone
+from gpu_spawner.demo.errors import BadInputError, DemoError, require_extra, require_linux
+from gpu_spawner.formats.times import parse_zone
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

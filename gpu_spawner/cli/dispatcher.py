@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import click
 
-from gpu_spawner.cli.errors import cannot_listen, one_line_errors
+from gpu_spawner.cli.connection import cannot_listen, one_line_errors
 from gpu_spawner.cli.output import log_as
 from gpu_spawner.dispatch import metrics
-from gpu_spawner.dispatch.run import Overlap, run
+from gpu_spawner.dispatch.process import Overlap, run
 from gpu_spawner.dispatch.watchdog import Unhealthy, Watchdog
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.kube.endpoints import listening

@@ -8,14 +8,13 @@ from typing import IO
 
 import click
 
-from gpu_spawner.cli.errors import one_line_errors
+from gpu_spawner.cli.connection import one_line_errors
 from gpu_spawner.core.messages import reserving
-from gpu_spawner.core.scheduling.quota_problems import quota_problems
-from gpu_spawner.core.scheduling.reservations.check import refusal
-from gpu_spawner.core.scheduling.reservations.limits import Reservable
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.queries.explain import quota_problems
+from gpu_spawner.core.scheduling.reservations.limits import Reservable, refusal
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.files import Document, Files, read_documents
-from gpu_spawner.formats.reservation import RESERVATIONS, Standing
+from gpu_spawner.formats.reservation import RESERVATIONS, ReservationState
 from gpu_spawner.formats.snapshot import build_snapshot
 
 files_option = click.option(
@@ -60,7 +59,7 @@ def _with_reservations(snapshot: Snapshot, source: Files) -> Snapshot:
     """Those that no dispatcher has judged are checked here, in order, as if made long ago."""
     reservable = Reservable(replace(snapshot, scale_up=True))
     for one in source.records(RESERVATIONS):
-        if one.status.state != Standing.PENDING or not (record := one.reservation):
+        if one.status.state != ReservationState.PENDING or not (record := one.reservation):
             continue
         if why := refusal(record, snapshot, 0, reservable):
             problem = reserving.refused(record, why)

@@ -6,11 +6,11 @@ import click
 import msgspec
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import BadInput, one_line_errors
+from gpu_spawner.cli.connection import BadInput, one_line_errors
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.reservation import FieldError
 from gpu_spawner.queue import connect, reservations
-from gpu_spawner.queue.reservations import Booking
+from gpu_spawner.queue.reservations import ReservationSummary
 
 
 @click.command()
@@ -53,19 +53,19 @@ def reserve(
             return
         spec = {"timeZone": inputs.own_zone()} | {key: one for key, one in fields.items() if one}
         try:
-            booking = asyncio.run(_reserve(name, namespace, spec, dry_run))
+            summary = asyncio.run(_reserve(name, namespace, spec, dry_run))
         except FieldError as error:
             flag = "time-zone" if error.field == "timeZone" else error.field
             raise BadInput(f"--{flag}: {error.problem}") from None
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(booking)))
+        click.echo(msgspec.json.format(msgspec.json.encode(summary)))
         return
-    click.echo(f"Reservation {name} {'can be' if dry_run else 'is'} made. {booking.message}")
-    for work in booking.in_the_way:
+    click.echo(f"Reservation {name} {'can be' if dry_run else 'is'} made. {summary.message}")
+    for work in summary.in_the_way:
         click.echo(f"  In its way: {work}")
 
 
-async def _reserve(name: str, namespace: str, spec: Json, dry_run: bool) -> Booking:
+async def _reserve(name: str, namespace: str, spec: Json, dry_run: bool) -> ReservationSummary:
     async with connect() as queue:
         namespace = namespace or queue.cluster.client.namespace
         return await reservations.reserve(queue, namespace, name, spec, dry_run=dry_run)

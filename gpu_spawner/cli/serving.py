@@ -1,33 +1,88 @@
 """`gpu-spawner serving options`, `render` and `check`."""
 
 import asyncio
+import base64
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
 import click
 import yaml
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import BadInput, one_line_errors
-from gpu_spawner.cli.output import escaped, show
-from gpu_spawner.cli.webhook import webhook, webhook_config
+from gpu_spawner.cli.connection import BadInput, cannot_listen, one_line_errors
+from gpu_spawner.cli.output import escaped, log_as, show
 from gpu_spawner.core.messages.phrases import capitalised
-from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, MOST_GPUS, Mode
+from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE, MOST_GPUS
+from gpu_spawner.core.model.settings import Mode
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
-from gpu_spawner.formats.kind import FormatError, without_blanks
+from gpu_spawner.formats.kind import FormatError, Json, without_blanks
 from gpu_spawner.formats.kserve.inference_service import SERVICES
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES, LlmService
 from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES, Runtime
 from gpu_spawner.queue import QueueError, connect
-from gpu_spawner.serving import knative, shaping
-from gpu_spawner.serving.capacity_check import CapacityCheck
-from gpu_spawner.serving.ceiling import meaningless
-from gpu_spawner.serving.live import policy_for_all, watch_serving
-from gpu_spawner.serving.policy import KINDS, Finding, Policy
+from gpu_spawner.serving import manifests
+from gpu_spawner.serving.capacity import CapacityCheck
+from gpu_spawner.serving.gpu_limit import meaningless
+from gpu_spawner.serving.policy import KINDS, Finding, Policy, policy_for_all, watch_serving
+from gpu_spawner.serving.registration import configurations
+from gpu_spawner.serving.webhook import Certificate, serve
+
+# WAS `gpu-spawner serving webhook`, and the configuration that points the API server at it.
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--cert", type=_FILE, required=True, help="PEM. It is reloaded when it changes.")
+@click.option("--key", type=_FILE, required=True)
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8443, show_default=True)
+def webhook(cert: Path, key: Path, host: str, port: int) -> None:
+    """Serve the admission webhook."""
+    log_as("webhook")
+    try:
+        certificate = Certificate(cert, key)
+    except OSError as error:
+        raise BadInput(
+            f"{cert} and {key} are not a PEM certificate and its key ({error})."
+        ) from None
+    try:
+        with one_line_errors():
+            asyncio.run(serve(host, port, certificate))
+    except OSError as error:
+        raise cannot_listen(host, port, error) from None
+
+
+@click.command("webhook-config")
+@click.option("--namespace", required=True, help="The webhook's own, which is never reviewed.")
+@click.option("--ca", type=click.File("rb"), required=True, help="What signed its certificate.")
+@click.option("--url", help="Where it is, if not behind the Service gpu-spawner-webhook.")
+@click.option(
+    "--dispatcher",
+    "dispatchers",
+    multiple=True,
+    metavar="USER",
+    help="Who may lift gates. By default, the service account gpu-spawner-dispatcher.",
+)
+def webhook_config(
+    namespace: str, ca: IO[bytes], url: str | None, dispatchers: tuple[str, ...]
+) -> None:
+    """Print the webhook configurations, for `kubectl apply -f -`."""
+    client: Json = (
+        {"url": url}
+        if url
+        else {"service": {"namespace": namespace, "name": "gpu-spawner-webhook"}}
+    )
+    client["caBundle"] = base64.b64encode(ca.read()).decode()
+    users = dispatchers or [f"system:serviceaccount:{namespace}:gpu-spawner-dispatcher"]
+    click.echo(
+        yaml.safe_dump_all(configurations(client, namespace, users), sort_keys=False), nl=False
+    )
+
 
 Inputs = tuple[IO[bytes], ...]
 
@@ -54,7 +109,7 @@ def options(files: Inputs, more: Inputs, output: str) -> None:
             click.echo(f"Warning: {warning}", err=True)
         if runtime.setting.mode is Mode.AUTODETECT and not policy.capacity:
             click.echo(f"Warning: {runtime.title} autodetects. Pass the Nodes too.", err=True)
-        choices = policy.ceiling_of(runtime).choices(LARGEST_USUAL_NODE if policy.capacity else 0)
+        choices = policy.gpu_limit_of(runtime).choices(LARGEST_USUAL_NODE if policy.capacity else 0)
         rows.append({"runtime": runtime.name, "namespace": runtime.namespace, "choices": choices})
     show(rows, ["runtime", "namespace", "choices"], output)
 
@@ -70,17 +125,17 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
     if resource and not policy.settings.is_gpu(resource):
         raise BadInput(f"--resource {resource} is no GPU. Add it to the setting gpuResources.")
     runtime = _the_runtime(policy, name)
-    manifest = shaping.render(runtime, gpus, resource, policy.settings)
+    manifest = manifests.render(runtime, gpus, resource, policy.settings)
     finding = policy.judge_runtime(
         replace(runtime, spec=RUNTIMES.from_json(manifest).spec, manifest=manifest)
     )
     # The ceiling is that of the runtime as it was, or `hidden` would allow whatever was rendered.
-    finding.refusal = policy.ceiling_of(runtime).objection(gpus) or finding.refusal
+    finding.refusal = policy.gpu_limit_of(runtime).objection(gpus) or finding.refusal
     finding.title = runtime.name
     _warn(finding)
     if finding.refusal:
         raise click.ClickException(finding.message)
-    if warning := knative.flags_warning(manifest["spec"]):
+    if warning := manifests.flags_warning(manifest["spec"]):
         click.echo(f"Warning: {warning}", err=True)
     rendered = yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)
     if escaped(rendered) != rendered:
@@ -125,7 +180,7 @@ def check(files: Inputs, more: Inputs, output: str) -> None:
 
 def _check_runtime(policy: Policy, runtime: Runtime) -> Finding:
     manifest = without_blanks(runtime.manifest)
-    shaping.complete_runtime(manifest["spec"], policy.settings)
+    manifests.complete_runtime(manifest["spec"], policy.settings)
     return policy.judge_runtime(replace(runtime, spec=RUNTIMES.from_json(manifest).spec))
 
 

@@ -1,17 +1,26 @@
 """`gpu-spawner simulate`."""
 
+import json
 import time
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import IO
 
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.output import show
+from gpu_spawner.cli.connection import one_line_errors
+from gpu_spawner.cli.output import draw, progress, show, table
 from gpu_spawner.core.messages import admins
-from gpu_spawner.core.model.pool import Pool
-from gpu_spawner.core.scheduling import simulation
+from gpu_spawner.core.messages.phrases import exact_duration, plural, rough_duration
+from gpu_spawner.core.model.cluster import Pool
+from gpu_spawner.core.model.resources import total
+from gpu_spawner.core.scheduling import replay as replaying
+from gpu_spawner.core.scheduling.queries import preview
+from gpu_spawner.core.scheduling.replay import Figures, Report, Result, lasting_pods
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.formats.run_list import read_runs
 
 
 @click.command()
@@ -32,18 +41,20 @@ def simulate(
     The Nodes, Pods, quota and settings come from the files too. No cluster is needed.
     """
     snapshot = inputs.snapshot_in(files + more)
-    fates = simulation.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
+    fates = preview.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
     if not fates:
         click.echo("Warning: these files hold no AppWrapper to submit.", err=True)
     pools = {pool.key: pool for pool in snapshot.pools}
-    show([_row(fate, pools) for fate in fates.values()], ["name", "outcome", "message"], output)
+    show(
+        [_fate_row(fate, pools) for fate in fates.values()], ["name", "outcome", "message"], output
+    )
     if output == "table":
         for key, count in sum((fate.adds for fate in fates.values()), Counter[str]()).items():
             pool = pools[key]
             click.echo(f"Pool {pool.name} grows from {pool.size} to {pool.size + count} nodes.")
 
 
-def _row(fate: simulation.Fate, pools: dict[str, Pool]) -> dict[str, object]:
+def _fate_row(fate: preview.Prediction, pools: dict[str, Pool]) -> dict[str, object]:
     message = admins.explain(fate.verdict)
     if fate.evicted_for:
         message = f"It is evicted for {fate.evicted_for}. {message}"
@@ -59,3 +70,119 @@ def _row(fate: simulation.Fate, pools: dict[str, Pool]) -> dict[str, object]:
     if fate.adds:
         row["adds"] = {pools[key].name: count for key, count in fate.adds.items()}
     return row
+
+
+# WAS `gpu-spawner replay`.
+_LONG_LIST = 1000
+_REASONS_IN_TABLE = 10
+
+
+@click.command()
+@click.option(
+    "--runs",
+    "run_list",
+    type=click.File("rb"),
+    required=True,
+    metavar="FILE.csv",
+    help="One row for each run, with the columns name, submitted, duration and gpus.",
+)
+@inputs.files_option
+@inputs.more_files_argument
+@inputs.output_option
+@inputs.reclaim_option
+def replay(
+    run_list: IO[bytes],
+    files: tuple[IO[bytes], ...],
+    more: tuple[IO[bytes], ...],
+    output: str,
+    reclaim: bool,
+) -> None:
+    """Say how long past runs would have waited on the cluster in these files.
+
+    The Nodes, quota and settings come from the files. No cluster is needed.
+    """
+    snapshot = replace(inputs.snapshot_in(files + more), reclaim=reclaim)
+    with one_line_errors():
+        runs, passed_over = read_runs(inputs.name_of(run_list), run_list)
+    if passed_over:
+        click.echo(f"Note: these columns were passed over: {', '.join(passed_over)}", err=True)
+    for note in _notes(snapshot):
+        click.echo(f"Note: {note}", err=True)
+    if not runs:
+        click.echo("Warning: the list holds no run.", err=True)
+    with progress("Runs started", len(runs), shown=len(runs) >= _LONG_LIST) as reached:
+        results = replaying.replay(snapshot, runs, progress=reached)
+    report, reasons = replaying.report(snapshot, results), _reasons(results)
+    if output == "json":
+        teams = {team: asdict(figures) for team, figures in report.teams.items()}
+        found = asdict(report.overall) | {"teams": teams, "reasons": reasons}
+        click.echo(json.dumps(found, indent=2))
+    else:
+        _draw(report, reasons)
+
+
+def _notes(snapshot: Snapshot) -> Iterator[str]:
+    """What the files hold that does not count as their reader might expect."""
+    if snapshot.pools or snapshot.may_grow_unseen:
+        yield "a replay has only the Nodes in these files. No pool grows."
+    if snapshot.workloads:
+        yield "the queued work in these files was left out. The runs take its place."
+    if held := sum(snapshot.settings.gpu_count(pod.requests) for pod in lasting_pods(snapshot)):
+        yield f"Pods from outside the queue hold {plural(held, 'GPU')} throughout."
+    if snapshot.reservations and not snapshot.settings.time_limit:
+        yield "a run with no time limit is cut short if a reservation needs its GPUs."
+    yield from _roots_below_capacity(snapshot)
+
+
+def _roots_below_capacity(snapshot: Snapshot) -> Iterator[str]:
+    """Whoever adds a Node to see what more cards would do may forget to raise the quota."""
+    present = snapshot.settings.gpus(total(node.allocatable for node in snapshot.nodes))
+    for tree in snapshot.forest.trees.values():
+        root = tree.nodes.get(tree.root)
+        for resource, count in present.items():
+            if root and tree.counts(root, resource) and root.amounts[resource] < count:
+                yield (
+                    f"quota allows {root.amounts[resource]} of the {plural(count, 'GPU')}. To use "
+                    f'them all, raise {resource} on "{root.name}" in tree "{tree.name}".'
+                )
+
+
+def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
+    """Why runs never started, the commonest reason first."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        if verdict := result.verdict:
+            reason = verdict.outcome.value, admins.explain(verdict)
+            names.setdefault(reason, []).append(result.run.name)
+    return [
+        {"runs": len(runs), "first": runs[0], "outcome": outcome, "message": message}
+        for (outcome, message), runs in sorted(names.items(), key=lambda one: -len(one[1]))
+    ]
+
+
+def _draw(report: Report, reasons: Sequence[dict[str, object]]) -> None:
+    overall = report.overall
+    rows = [_row(team, figures) for team, figures in report.teams.items()]
+    draw(table([*rows, last := _row("(all)", overall)], list(last)))
+    click.echo(f"\nOn {plural(report.gpus, 'GPU')}, over {rough_duration(report.span)}.")
+    if overall.cut_short:
+        click.echo(f"A time limit cut {plural(overall.cut_short, 'run')} short.")
+    if overall.evicted:
+        click.echo(f"Reclaiming quota evicted {plural(overall.evicted, 'run')}.")
+    if reasons:
+        click.echo("\nThese never started, and are not in the waits:")
+        draw(table(reasons[:_REASONS_IN_TABLE], list(reasons[0])))
+    if unshown := len(reasons[_REASONS_IN_TABLE:]):
+        click.echo(f"-o json gives {plural(unshown, 'more reason')}.")
+
+
+def _row(team: str, figures: Figures) -> dict[str, object]:
+    started = figures.runs > figures.never_started
+    return {
+        "team": team,
+        "runs": figures.runs,
+        "never started": figures.never_started,
+        "mean wait": exact_duration(figures.wait_mean) if started else "-",
+        "p95 wait": exact_duration(figures.wait_p95) if started else "-",
+        "utilisation": f"{figures.utilisation:.1%}",
+    }

@@ -12,15 +12,22 @@ from rich.live import Live
 from rich.text import Text
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.errors import one_line_errors
-from gpu_spawner.cli.output import console, draw, table
-from gpu_spawner.core.messages import admins
+from gpu_spawner.cli.connection import one_line_errors, submissions_called
+from gpu_spawner.cli.output import console, draw, show, table
+from gpu_spawner.core.messages import admins, controls
 from gpu_spawner.core.messages.phrases import capitalised, rough_duration
-from gpu_spawner.core.model.quantity import format_amount
+from gpu_spawner.core.model.resources import format_amount
+from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.explain import (
+    node_by_node,
+    waits_for_window,
+    who_must_leave,
+)
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, QueueError, Usage, connect
-from gpu_spawner.queue.overview import Overview, overview
-from gpu_spawner.queue.work import Work
+from gpu_spawner.queue.backends.base import Capability, Submission
+from gpu_spawner.queue.overview import Overview, Work, overview
 
 _BAR = 12
 _REDRAW_AT_MOST_EVERY = 0.2
@@ -150,3 +157,76 @@ def _bar(used: int, total: int) -> str:
     filled = round(_BAR * used / max(used, total, 1))
     full, empty = ("█", "░") if sys.stdout.encoding.lower().startswith("utf") else ("#", ".")
     return full * filled + empty * (_BAR - filled)
+
+
+# WAS `gpu-spawner explain`.
+_NODES_NAMED = 3
+
+
+@click.command()
+@click.argument("name")
+@inputs.namespace_option
+def explain(name: str, namespace: str) -> None:
+    """Say why a wrapper, or a hub user, waits: node by node, and what would unblock it."""
+    with one_line_errors():
+        asyncio.run(_explain(name, namespace))
+
+
+async def _explain(name: str, namespace: str) -> None:
+    async with connect() as queue:
+        for submission in await submissions_called(queue, name, namespace):
+            await _explain_submission(submission)
+
+
+async def _explain_submission(submission: Submission) -> None:
+    workload, backend, progress = submission.workload, submission.backend, submission.progress
+    click.echo(f"{workload.key} is {progress.state}.")
+    if not workload.phase.in_line:
+        click.echo(progress.message, nl=bool(progress.message))
+        return
+    state, places = (
+        await backend.state(workload.namespace),
+        await backend.places(workload.namespace),
+    )
+    place = places.of(workload)
+    # Kueue has no line of ours, and gives its own reason. A wrapper that has only just come has
+    # no place yet.
+    if place:
+        click.echo(f"{place.message}\n")
+    elif backend.can(Capability.LINE):
+        click.echo(f"{admins.explain(await backend.judge(workload))}\n")
+    else:
+        click.echo(f"{(await backend.progress(submission)).message}\n")
+    if place and places.as_of:
+        click.echo(f"{admins.line_is_old(time.time() - places.as_of)}\n")
+    by_reason: dict[str, list[str]] = {}
+    for node, obstacle in node_by_node(state.snapshot, workload).items():
+        by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
+    show(
+        [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()],
+        ["node", "for its largest pod"],
+        "table",
+    )
+
+    if backend.stalled(workload.namespace):
+        none = "Start `gpu-spawner dispatcher`: none serves this namespace."
+        fix = backend.fault(workload.namespace) or none
+    elif workload.phase is Phase.HELD:
+        fix = controls.TO_RESUME
+    elif workload.has_held_offer or workload.phase is Phase.MISSED_OFFER:
+        fix = "Its user is working without a GPU, and must agree to switch."
+    elif workload.phase.lets_others_pass:
+        fix = "Its submitter must come back. A hub user does so by pressing Start."
+    elif place and waits_for_window(state, workload, time.time()):
+        fix = "No other work's ending would help. `gpu-spawner status` lists the reservations."
+    elif place and Outcome(place.reason).waits:
+        blockers = who_must_leave(state, workload, time.time())
+        fix = admins.unblocked_by(blockers, (place.position or 1) - 1)
+    else:
+        return
+    click.echo(f"\n{fix}")
+
+
+def _some(nodes: list[str]) -> str:
+    others = len(nodes) - _NODES_NAMED
+    return ", ".join(nodes[:_NODES_NAMED]) + (f" and {others} more" if others > 0 else "")

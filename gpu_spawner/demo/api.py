@@ -1,8 +1,5 @@
 """The Kubernetes API as plain dicts, over the official synchronous client."""
 
-# The client declares itself typed, but much of it is not.
-# mypy: allow-untyped-calls
-
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +8,11 @@ from typing import Any, Self
 import urllib3
 from kubernetes import client, config, dynamic
 
-from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.kind import Json, Resource
+
+# The client declares itself typed, but much of it is not.
+# mypy: allow-untyped-calls
+
 
 ApiError = client.ApiException
 #: Everything that a request can raise: a refusal, or no answer.
@@ -86,3 +87,27 @@ class Api:
         return self._client.request(
             method, path, query_params=list(query.items()), serialize=False, **options
         )
+
+
+# WAS CRDs for the kinds whose real controllers the demo does not run.
+def schemaless_crd(resource: Resource, **version_fields: object) -> Json:
+    version = {
+        "name": resource.api_version.rpartition("/")[2],
+        "served": True,
+        "storage": True,
+        "schema": {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        },
+        **version_fields,
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [version],
+        },
+    }

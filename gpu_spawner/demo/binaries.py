@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +15,7 @@ import platformdirs
 import rattler
 from rattler import exceptions
 
-from gpu_spawner.demo.errors import DemoError
-from gpu_spawner.demo.requirements import require_linux
+from gpu_spawner.demo.errors import DemoError, require_linux
 
 log = logging.getLogger(__name__)
 
@@ -84,3 +84,16 @@ async def _download(channel: str, packages: Sequence[str], prefix: Path, downloa
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
+
+
+# WAS Runs a command with the demo's programs first on its PATH. The Makefile gets Node.js this way.
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    try:
+        programs = install()
+    except DemoError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        # After a failed download, rattler's threads would abort an ordinary shutdown.
+        os._exit(1)
+    os.environ["PATH"] = os.pathsep.join([str(programs), *os.get_exec_path()])
+    os.execvp(sys.argv[1], sys.argv[1:])

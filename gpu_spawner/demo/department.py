@@ -12,9 +12,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import ClassVar
 
-from gpu_spawner.demo import nodes
 from gpu_spawner.demo.api import Api
-from gpu_spawner.demo.driver.sitecustomize import BUSY_FILE
+from gpu_spawner.demo.stand_ins import nodes
+from gpu_spawner.demo.stand_ins.nvml.sitecustomize import BUSY_FILE
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.kind import Json
 

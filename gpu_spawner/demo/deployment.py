@@ -1,24 +1,128 @@
 """The whole demo: a small GPU cluster, with a hub and the serving webhook on it."""
 
+import fcntl
+import json
 import logging
+import os
+import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_spawner.demo import devices, exporter, extra_config, machines, nodes, ports, serving
-from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane
+from gpu_spawner.demo import process, serving
+from gpu_spawner.demo.control_plane import PRODUCT_USER, ControlPlane, write_private
 from gpu_spawner.demo.department import Department
+from gpu_spawner.demo.errors import BadInputError
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.kubelet import Kubelet
 from gpu_spawner.demo.prometheus import Prometheus
-from gpu_spawner.demo.workspace import Connection, Workspace
+from gpu_spawner.demo.stand_ins import gpus, machines, nodes
+from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper import crds
-from gpu_spawner.formats.k8s.device_class import API
+from gpu_spawner.formats.k8s.dra_devices import API
+
+
+# WAS The demo's files, in a directory that may also hold the user's own.
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """The content of demo.json. Scripts outside the project rely on these names."""
+
+    url: str
+    token: str
+    kubeconfig: str
+    namespace: str
+
+
+class Workspace:
+    """`state` lasts until the next run starts. `homes` holds users' work and is never emptied."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.absolute()
+        self.state = self.directory / "demo-state"
+        self.homes = self.directory / "demo-homes"
+        self._connection_file = self.directory / "demo.json"
+        self._marker = self.state / ".made-by-gpu-spawner"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keep other demos out, and clear what the last run left."""
+        with ExitStack() as stack:
+            try:
+                self.directory.mkdir(parents=True, exist_ok=True)
+                lock = os.open(self.directory, os.O_RDONLY)
+                stack.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._reset()
+            except BlockingIOError as error:
+                raise self._unusable("another demo is running there") from error
+            except OSError as error:
+                raise self._unusable(str(error.strerror)) from error
+            yield
+
+    @contextmanager
+    def announce(self, connection: Connection) -> Iterator[None]:
+        """Keep demo.json in place for the block. It appears whole, since scripts poll for it."""
+        draft = write_private(self.state / "demo.json", json.dumps(asdict(connection), indent=2))
+        try:
+            draft.replace(self._connection_file)
+            yield
+        finally:
+            self._connection_file.unlink(missing_ok=True)
+
+    def _reset(self) -> None:
+        if self._connection_file.exists() and not _is_connection(self._connection_file):
+            raise self._unusable(f"it has a {self._connection_file.name} of its own")
+        if self.state.exists():
+            if not self._marker.exists():
+                raise self._unusable(f"it has a {self.state.name} of its own")
+            shutil.rmtree(self.state)
+        self._connection_file.unlink(missing_ok=True)
+        self.state.mkdir(mode=0o700)
+        self._marker.touch()
+
+    def _unusable(self, reason: str) -> BadInputError:
+        return BadInputError(f"Cannot use {self.directory}: {reason}. Choose another with --dir.")
+
+
+def _is_connection(path: Path) -> bool:
+    try:
+        Connection(**json.loads(path.read_text()))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+# WAS JupyterHub config files of the user's own, which the demo's hub loads last.
+# Unlike traitlets' `load_subconfig`, this lets a file read and change what is set already.
+_LOAD = """
+from pathlib import Path
+
+__file__ = {path!r}
+exec(compile(Path(__file__).read_bytes(), __file__, "exec"))
+"""
+
+
+def loading(files: Iterable[Path]) -> str:
+    """Config that loads these files in order. One that is not Python is refused now."""
+    return "".join(_LOAD.format(path=str(_checked(file).absolute())) for file in files)
+
+
+def _checked(file: Path) -> Path:
+    try:
+        compile(file.read_bytes(), file, "exec")
+    except OSError as error:
+        raise BadInputError(f"Cannot read --config {file}: {error.strerror}.") from None
+    except (SyntaxError, ValueError) as error:
+        raise BadInputError(
+            f"--config {file} is not Python: {error}. "
+            f"Write it as a jupyterhub_config.py, with lines like c.GPUSpawner.gpu_setting = 2"
+        ) from None
+    return file
+
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +198,8 @@ def run(
     department: Department | None = None,
 ) -> Iterator[Deployment]:
     """Start everything, and stop it in the opposite order however the block ends."""
-    ports.require_free(port)
-    extra = extra_config.loading(config_files)
+    process.require_free(port)
+    extra = loading(config_files)
     workspace = Workspace(directory)
     with ExitStack() as stack:
         stack.enter_context(workspace.claim())
@@ -107,8 +211,8 @@ def run(
         stack.enter_context(Kubelet(plane.api, workspace.homes))
         for node in NODES:
             nodes.add(plane.api, node)
-        plane.api.create(f"/apis/{API}/deviceclasses", devices.DEVICE_CLASS)
-        plane.api.create(f"/apis/{API}/resourceslices", devices.slice_manifest("gpu-l4", gpus=2))
+        plane.api.create(f"/apis/{API}/deviceclasses", nodes.DEVICE_CLASS)
+        plane.api.create(f"/apis/{API}/resourceslices", nodes.slice_manifest("gpu-l4", gpus=2))
         stack.enter_context(machines.MachineController(plane.api))
         plane.api.create(machines.path("machinesets", NAMESPACE), POOL)
         plane.api.create(f"/api/v1/namespaces/{NAMESPACE}/configmaps", _SETTINGS)
@@ -124,7 +228,7 @@ def run(
         )
         log.info("Starting Prometheus, JupyterHub and the serving webhook")
         webhook = stack.enter_context(serving.Webhook(workspace.state / "webhook", ours))
-        job = stack.enter_context(exporter.serving(exporter.Exporter(plane.api, workspace.homes)))
+        job = stack.enter_context(gpus.serving(gpus.Exporter(plane.api, workspace.homes)))
         prometheus = stack.enter_context(Prometheus(workspace.state / "prometheus", [job]))
         config = _hub_config(prometheus.url, idle_timeout, extra, department)
         hub = Hub(workspace.state / "hub", ours, NAMESPACE, port=port, config=config)

@@ -1,5 +1,8 @@
 """Failures that the person running the demo can act on."""
 
+import platform
+from importlib.util import find_spec
+
 
 class DemoError(Exception):
     """The demo cannot run. The message is one line that says why and what to do."""
@@ -7,3 +10,19 @@ class DemoError(Exception):
 
 class BadInputError(DemoError):
     """The demo cannot run with the options it was given."""
+
+
+# WAS What the demo needs of this machine. Unlike its other modules, this one imports anywhere.
+_EXTRA_MODULES = ("cryptography", "jupyterlab", "kubernetes", "platformdirs", "psutil", "rattler")
+
+
+def require_linux() -> None:
+    if (system := platform.system()) != "Linux":
+        raise DemoError(f"The demo needs Linux, but this is {system}. Run it in a Linux VM.")
+
+
+def require_extra() -> None:
+    if missing := [module for module in _EXTRA_MODULES if not find_spec(module)]:
+        raise DemoError(
+            f"The demo needs {', '.join(missing)}. In the source tree, run: pip install '.[demo]'"
+        )

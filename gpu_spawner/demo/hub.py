@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from gpu_spawner.demo import binaries
-from gpu_spawner.demo.credentials import write_private
+from gpu_spawner.demo.control_plane import write_private
 from gpu_spawner.demo.errors import DemoError
-from gpu_spawner.demo.ports import LOOPBACK, answers, free_ports, is_listening
-from gpu_spawner.demo.process import Process
+from gpu_spawner.demo.process import LOOPBACK, Process, answers, free_ports, is_listening
 
 ADMIN = "admin"
 

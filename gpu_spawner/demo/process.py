@@ -1,15 +1,18 @@
 """A child process that logs to a file and cannot outlive this one."""
 
 import contextlib
+import http.client
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
 from gpu_spawner.demo import tether
-from gpu_spawner.demo.errors import DemoError
+from gpu_spawner.demo.errors import BadInputError, DemoError
 
 _POLL_SECONDS = 0.05
 
@@ -83,3 +86,42 @@ class Process:
         assert self._tether.stdin is not None
         self._tether.stdin.close()
         self._tether.wait()
+
+
+# WAS TCP ports on the loopback interface.
+LOOPBACK = "127.0.0.1"
+
+
+def free_ports(count: int) -> list[int]:
+    """Return distinct ports that nothing listens on."""
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in held]
+
+
+def require_free(port: int) -> None:
+    """Raise `BadInputError` unless a server could listen on `port`."""
+    with socket.socket() as probe:
+        # As servers do, so that a previous run's closing connections do not count.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot listen on port {port}: {error.strerror}. Choose another with --port."
+            ) from error
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def answers(port: int, path: str) -> bool:
+    """Whether an HTTP server there answers a GET of `path` with 200."""
+    with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False

@@ -7,8 +7,7 @@ from typing import Self
 import yaml
 
 from gpu_spawner.demo import binaries
-from gpu_spawner.demo.ports import LOOPBACK, answers, free_ports
-from gpu_spawner.demo.process import Process
+from gpu_spawner.demo.process import LOOPBACK, Process, answers, free_ports
 from gpu_spawner.formats.kind import Json
 
 PACKAGES = ("prometheus==2.34.0",)

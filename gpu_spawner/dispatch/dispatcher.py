@@ -5,41 +5,123 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from gpu_spawner.core.messages.places import places_in
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.dispatch import extensions, metrics, statuses
-from gpu_spawner.dispatch.arrivals import Arrivals
-from gpu_spawner.dispatch.autoscalers import offered_machines
-from gpu_spawner.dispatch.gates import Gates, Grants
-from gpu_spawner.dispatch.meter import Meter
-from gpu_spawner.dispatch.moves import Moves
-from gpu_spawner.dispatch.node_templates import NodeTemplateStore
-from gpu_spawner.dispatch.objects import Objects
-from gpu_spawner.dispatch.pace import Pace
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.dispatch import metrics, statuses, transitions
+from gpu_spawner.dispatch.assumed import Arrivals, Grants, Meter
+from gpu_spawner.dispatch.objects import Objects, Runs
+from gpu_spawner.dispatch.pools import NodeTemplateStore, Scaler
 from gpu_spawner.dispatch.problems import Problems
-from gpu_spawner.dispatch.publisher import Publisher
+from gpu_spawner.dispatch.publisher import Moves, Publisher
 from gpu_spawner.dispatch.reservations import NO_STOPS, Reservations, stops
-from gpu_spawner.dispatch.runs import Runs
-from gpu_spawner.dispatch.scaler import Scaler
-from gpu_spawner.dispatch.steps import Steps
-from gpu_spawner.dispatch.visibility import RETRY, Visibility
+from gpu_spawner.dispatch.transitions import Gates, Transitions
 from gpu_spawner.dispatch.watchdog import Watchdog
 from gpu_spawner.dispatch.writer import StatusWriter
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
-from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.kube.feed import Feed, Update
-from gpu_spawner.queue.gauges import samples
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.kind import Kind
+from gpu_spawner.formats.node_pools import SCALE_UP_EVENTS, latest_by_pod
+from gpu_spawner.formats.snapshot import KINDS
+from gpu_spawner.kube.cache import State
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import ChangeTracker, Cluster, Update, next_change
+from gpu_spawner.queue.backends.selection import crd_is_ours
+from gpu_spawner.queue.metrics import samples
 from gpu_spawner.threads import in_thread
 
+# WAS When the dispatcher next goes through everything, as opposed to what has just changed.
+_LONGEST_LULL = 0.2
+_OVERDUE = 1
+_REST = 4  # as a multiple of the time that the last one took
+_LONGEST_REST = 5
+
+
+class Pace:
+    """A full pass holds up the next decision, so it waits for a lull, and takes a small share of
+    the time. On a small cluster that is a matter of milliseconds."""
+
+    def __init__(self) -> None:
+        self._first_change = self._last_change = 0.0
+        self._timer = math.inf
+        self._ended = self._cost = 0.0
+
+    @property
+    def due(self) -> float:
+        lull = self._last_change + min(_LONGEST_LULL, 2 * self._cost)
+        wanted = min(lull, self._first_change + _OVERDUE, self._timer)
+        return max(wanted, self._ended + min(_LONGEST_REST, _REST * self._cost))
+
+    def changed(self, now: float) -> None:
+        self._first_change, self._last_change = min(self._first_change, now), now
+
+    def wake_at(self, moment: float) -> None:
+        """Something falls due then, even if the cluster does not change."""
+        self._timer = min(self._timer, moment)
+
+    def passed(self, began: float, ended: float) -> None:
+        self._first_change = self._last_change = self._timer = math.inf
+        self._ended, self._cost = ended, ended - began
+
+
+# WAS Whether the dispatcher sees enough of the cluster to admit anything.
 log = logging.getLogger(__name__)
+
+RETRY = 2
+_LEDGER: tuple[Kind[Any], ...] = (WRAPPERS, PODS, GATED_PODS)
+
+
+class Visibility:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._denied: set[Kind[Any]] = set()
+        self._ours: bool | None = None
+
+    async def is_blind(self) -> bool:
+        if any(self._cluster.trouble(kind) for kind in _LEDGER):
+            return True
+        return not await self._owns_the_crd() or await self._refused_in_passing()
+
+    async def _owns_the_crd(self) -> bool:
+        """Where it is another controller's, that one admits these wrappers, and two never may."""
+        if self._cluster.watch(WRAPPERS).state is not State.CURRENT:
+            self._ours = None
+            return False
+        while self._ours is None:
+            try:
+                self._ours = await crd_is_ours(self._cluster.client)
+            except ApiError:
+                await asyncio.sleep(RETRY)
+            if self._ours is False:
+                log.warning(
+                    "The AppWrapper CRD is not ours, so admission is left to its own controller."
+                )
+        return self._ours
+
+    async def _refused_in_passing(self) -> bool:
+        """Whether a kind was refused that we may in fact read.
+
+        An API server that is starting refuses everyone for a moment. Taking that for a lack of
+        permission would admit the whole line unchecked, until the cache tried again.
+        """
+        refused = {kind for kind in KINDS if self._cluster.watch(kind).state is State.FORBIDDEN}
+        self._denied &= refused
+        may = self._cluster.client.may
+        for kind in refused - self._denied:
+            with suppress(ApiError):
+                if not (await may("list", kind.resource) and await may("watch", kind.resource)):
+                    self._denied.add(kind)
+        return refused != self._denied
+
 
 # The event loop, and so the Lease's renewal, gets a turn after this many statuses.
 _STEPS_AT_A_TIME = 100
@@ -65,7 +147,7 @@ class Dispatcher:
         self._hub_namespaces = hub_namespaces
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
-        self._feed, self._pace, self._arrivals = Feed(cluster), Pace(), Arrivals()
+        self._feed, self._pace, self._arrivals = ChangeTracker(cluster), Pace(), Arrivals()
         self._grants = Grants()
         self._visibility = Visibility(cluster)
         self._objects = Objects(cluster)
@@ -149,9 +231,9 @@ class Dispatcher:
         snapshot = self._cluster.snapshot()
         for key, wrapper in found.items():
             if wrapper.workload.has_claims_to_count:
-                claimants, claims = snapshot.claimants, snapshot.claims
-                counted = claimants.workloads.get(key) or claims.counted(
-                    wrapper.workload, claimants.payers
+                resolved_claims, claims = snapshot.resolved_claims, snapshot.claims
+                counted = resolved_claims.workloads.get(key) or claims.counted(
+                    wrapper.workload, resolved_claims.payers
                 )
                 found[key] = replace(wrapper, workload=counted)
         return found
@@ -189,13 +271,13 @@ class Dispatcher:
         found = (wrappers[key] for key in keys if key in wrappers)
         served = [wrapper for wrapper in found if self._scope.serves(wrapper.meta.namespace)]
         self._arrivals.note(wrapper.workload for wrapper in served)
-        answered = await extensions.answered(line, served) if full else {}
+        answered = await transitions.answer_extensions(line, served) if full else {}
         offered = offered_machines(self._cluster) if line.state.snapshot.may_grow_unseen else None
         any_runs = any(wrapper.workload.phase.admitted for wrapper in served)
         to_stop = NO_STOPS
         if any_runs and any(one.stops for one in line.state.snapshot.reservations):
             to_stop = await in_thread(stops, line.state, line.now, self._notice)
-        steps = Steps(line, self._notice, self._arrivals, offered, to_stop)
+        steps = Transitions(line, self._notice, self._arrivals, offered, to_stop)
         gates, retry_at = Gates(steps), math.inf
         for count, wrapper in enumerate(served, 1):
             try:
@@ -222,7 +304,7 @@ class Dispatcher:
             log.error("%s could not be judged", wrapper.workload.title, exc_info=error)
         return time.time() + _RETRY_BUG
 
-    def _next(self, wrapper: Wrapper, steps: Steps) -> Status:
+    def _next(self, wrapper: Wrapper, steps: Transitions) -> Status:
         workload, status, done = wrapper.workload, wrapper.status, self._runs.done(wrapper)
         if workload.phase.admitted:
             if done and done.failure:
@@ -272,3 +354,11 @@ class Dispatcher:
 def _buys(wrapper: Wrapper) -> bool:
     """Nodes are bought once a wrapper's status says that it needs them, and somebody wants it."""
     return wrapper.workload.phase is Phase.PROVISIONING
+
+
+def offered_machines(cluster: Cluster) -> dict[str, bool] | None:
+    """By pod uid, or None if Events cannot be read. The first call starts watching them."""
+    caches = [cluster.watch(kind) for kind in SCALE_UP_EVENTS]
+    if any(cache.trouble for cache in caches):
+        return None
+    return latest_by_pod(answer for cache in caches for answer in cache.records.values())

@@ -2,8 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample
-from gpu_spawner.queue.team_metrics import TeamMetrics
+from gpu_spawner.queue.metrics import WAIT_BUCKETS, Gauges, Sample, TeamMetrics
 
 LATEST: list[Sample] = []  # as of the last full pass, and empty on a standby
 REGISTRY = CollectorRegistry()

@@ -1,22 +1,22 @@
 """The objects inside admitted wrappers: creating them, watching them and deleting them."""
 
+import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.resources import total
-from gpu_spawner.core.model.workload import Item
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state, outgrows
-from gpu_spawner.core.scheduling.steering import is_mixed, nodes_to_spare
-from gpu_spawner.formats.appwrapper import templates
-from gpu_spawner.formats.appwrapper.item import item_kind
-from gpu_spawner.formats.appwrapper.part import Part
-from gpu_spawner.formats.appwrapper.placing import fence_off, place
-from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
-from gpu_spawner.formats.k8s import refusal
+from gpu_spawner.core.model.workload import Item, Phase
+from gpu_spawner.core.scheduling.admission.allocations import is_mixed, nodes_to_spare
+from gpu_spawner.core.scheduling.endings import Cause, Ending, ItemState, item_state, outgrows
+from gpu_spawner.dispatch import metrics
+from gpu_spawner.formats.appwrapper import pod_templates
+from gpu_spawner.formats.appwrapper.pod_templates import Part, exclude_nodes, place_gpu_pod
+from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper, item_kind
 from gpu_spawner.formats.k8s.pod import (
     ITEM_ANNOTATION,
     PODS,
@@ -25,9 +25,11 @@ from gpu_spawner.formats.k8s.pod import (
     WRAPPER_LABEL,
 )
 from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
+from gpu_spawner.kube import client
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import ApiError, is_transient
 from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.leader import NotLeader
 from gpu_spawner.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -55,14 +57,14 @@ class Objects:
             claimed = (
                 p.claimed for p in workload.request.pod_sets if p.claimed and p.item == item.key
             )
-            for spec in templates.equip(manifest, settings, total(claimed)):
-                place(spec, wrapper.status)
-            fence_off(manifest, wrapper.status)
-            templates.spare(manifest, spared, settings)
+            for spec in pod_templates.prepare_gpu_pods(manifest, settings, total(claimed)):
+                place_gpu_pod(spec, wrapper.status)
+            exclude_nodes(manifest, wrapper.status)
+            pod_templates.steer_cpu_pods_from(manifest, spared, settings)
             try:
                 await self._create(wrapper, item, manifest)
             except ApiError as error:
-                may_pass = error.transient or refusal.will_pass(error.message)
+                may_pass = error.transient or client.is_temporary_refusal(error.message)
                 cause = Cause.NOT_CREATED if may_pass else Cause.REJECTED
                 return Ending(cause, detail=f"{item.key}: {error.message}")
         return None
@@ -166,12 +168,12 @@ class Objects:
     async def _scale_back(self, wrapper: Wrapper, item: Item) -> bool:
         resource = await self._client.discover(item.api_version, item.kind)
         found = await self._client.get(resource, wrapper.meta.namespace, item.name)
-        if not found or not (field := templates.size_field(found)):
+        if not found or not (field := pod_templates.size_field(found)):
             return False
         count = sum(
             pods.count for pods in wrapper.workload.request.pod_sets if pods.item == item.key
         )
-        spec = {field: count} | templates.confinement(Part(without_blanks(found)))
+        spec = {field: count} | pod_templates.confinement(Part(without_blanks(found)))
         after = item_kind(resource).from_json(found | {"spec": found["spec"] | spec})
         if outgrows(item, after.largest):
             return False
@@ -227,9 +229,81 @@ def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
         ITEM_ANNOTATION: item.key,
         TEAMS_ANNOTATION: wrapper.status.teams,
     }
-    templates.mark(stamped, {WRAPPER_LABEL: wrapper.meta.name}, annotations)
-    if confined := templates.confinement(Part(stamped)):
+    pod_templates.mark(stamped, {WRAPPER_LABEL: wrapper.meta.name}, annotations)
+    if confined := pod_templates.confinement(Part(stamped)):
         stamped["spec"] |= confined
     owner = WRAPPERS.resource.owner_reference(wrapper.meta.name, wrapper.meta.uid)
     stamped["metadata"] |= {"namespace": wrapper.meta.namespace, "ownerReferences": [owner]}
     return stamped
+
+
+# WAS Creating and deleting wrappers' objects in the background, so that a slow webhook holds up
+# WAS nobody else.
+
+_RETRY = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The result of creating or deleting one run's objects, until the status records it."""
+
+    run: tuple[Phase, int]
+    failure: Ending | None = None
+
+
+class Runs:
+    """`on_done` gets a workload's key whenever work on its objects has ended, well or badly."""
+
+    def __init__(self, tasks: asyncio.TaskGroup, on_done: Callable[[str], None]) -> None:
+        self.busy: dict[str, asyncio.Task[None]] = {}  # by uid
+        self._admitted: dict[str, str] = {}  # the keys of those of them that may be creating pods
+        self._tasks, self._on_done = tasks, on_done
+        self._done: dict[str, Done] = {}
+
+    def done(self, wrapper: Wrapper) -> Done | None:
+        done = self._done.get(wrapper.meta.uid)
+        return done if done and done.run == _run(wrapper) else None
+
+    def keep_only(self, uids: Container[str]) -> None:
+        self._done = {uid: done for uid, done in self._done.items() if uid in uids}
+
+    def start(self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]) -> None:
+        self.busy[uid := wrapper.meta.uid] = self._tasks.create_task(self._do(wrapper, work))
+        if wrapper.workload.phase.admitted:
+            self._admitted[uid] = wrapper.meta.key
+
+    async def outlast_deleted(self, wrappers: Callable[[str], Wrapper | None]) -> None:
+        """Wait for pods that are being made for a wrapper which has gone. Nothing counts those."""
+
+        def is_gone(uid: str) -> bool:
+            found = wrappers(self._admitted[uid])
+            return not (found and found.meta.uid == uid and found.workload.phase.admitted)
+
+        while gone := [self.busy[uid] for uid in filter(is_gone, self._admitted)]:
+            await asyncio.wait(gone)
+
+    async def _do(
+        self, wrapper: Wrapper, work: Callable[[Wrapper], Awaitable[Ending | None]]
+    ) -> None:
+        uid = wrapper.meta.uid
+        try:
+            self._done[uid] = Done(_run(wrapper), await work(wrapper))
+        except ApiError as error:
+            log.warning("AppWrapper %s: %s", wrapper.meta.key, error.message)
+            await asyncio.sleep(_RETRY)
+        except NotLeader:
+            raise
+        except Exception as error:
+            # One wrapper that trips a bug of ours must not stop the line.
+            log.exception("AppWrapper %s could not be handled", wrapper.meta.key)
+            metrics.WORKLOAD_ERRORS.inc()
+            failure = Ending(Cause.REJECTED, detail=f"its objects: {error!r}")
+            self._done[uid] = Done(_run(wrapper), failure)
+        finally:
+            self.busy.pop(uid, None)
+            self._admitted.pop(uid, None)
+            self._on_done(wrapper.workload.key)
+
+
+def _run(wrapper: Wrapper) -> tuple[Phase, int]:
+    return wrapper.workload.phase, wrapper.status.requeues

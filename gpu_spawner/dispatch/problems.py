@@ -8,7 +8,7 @@ from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper.quota_subtree import LAST_VALID, QUOTA_SUBTREES
 from gpu_spawner.formats.k8s import event
 from gpu_spawner.formats.kind import Json, Resource
-from gpu_spawner.formats.pools.machine import FAMILIES
+from gpu_spawner.formats.node_pools import MACHINE_APIS
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 
@@ -63,7 +63,7 @@ class Problems:
         snapshot = self._cluster.snapshot()
         found = {
             (family.pools.resource, pool.meta.key): pool.fault
-            for family in FAMILIES
+            for family in MACHINE_APIS
             for pool in self._cluster.records(family.pools)
             if pool.fault
         }

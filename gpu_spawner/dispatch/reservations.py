@@ -8,19 +8,28 @@ from typing import NamedTuple
 
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.model.reservation import Reservation, Window
-from gpu_spawner.core.scheduling.allocation import SHUTDOWN, Allocation
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.preemption import in_the_way, is_unmanaged, window_to_clear
-from gpu_spawner.core.scheduling.reservations.check import refusal
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.core.scheduling.reservations.limits import refusal
+from gpu_spawner.core.scheduling.reservations.make_room import (
+    in_the_way,
+    is_unmanaged,
+    window_to_clear,
+)
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.dispatch.problems import announce
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.reservation import RESERVATIONS, ReservationObject, Standing, Status
+from gpu_spawner.formats.reservation import (
+    RESERVATIONS,
+    ReservationObject,
+    ReservationState,
+    Status,
+)
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.threads import in_thread
@@ -56,7 +65,7 @@ class Reservations:
         due = math.inf
         found = self._cluster.records(RESERVATIONS)
         for one in sorted(found, key=lambda o: (o.meta.creation_timestamp, o.meta.name)):
-            if one.checked and not (again and one.status.state == Standing.REFUSED):
+            if one.checked and not (again and one.status.state == ReservationState.REFUSED):
                 continue
             snapshot = self._scope.over(self._cluster.snapshot())
             unseen = snapshot.capacity_unseen or snapshot.quota_unseen
@@ -71,7 +80,9 @@ class Reservations:
         if time.time() < self._rest_until:
             return self._rest_until
         records, began = self._cluster.records(RESERVATIONS), time.monotonic()
-        accepted = [one for one in records if one.checked and one.status.state == Standing.ACCEPTED]
+        accepted = [
+            one for one in records if one.checked and one.status.state == ReservationState.ACCEPTED
+        ]
         reports = await in_thread(_reports, accepted, line.state, line.now) if accepted else []
         cost, due, told = time.monotonic() - began, math.inf, set[tuple[str, str, str]]()
         for one, status, window, found in reports:
@@ -102,7 +113,7 @@ class Reservations:
         try:
             written = await client.replace_status(resource, one.with_status(status))
             self._cluster.watch(RESERVATIONS).assume(written)
-            if status.state == Standing.REFUSED:
+            if status.state == ReservationState.REFUSED:
                 await announce(client, resource, one.meta.key, "Refused", status.message)
             elif status.state != one.status.state:
                 log.info("Reservation %s is %s. %s", one.meta.name, status.state, status.message)
@@ -150,12 +161,12 @@ def _reports(
     for number, (one, record, window) in enumerate(windows):
         if not window:
             reports.append(
-                _Report(one, Status(state=Standing.ENDED, message=reserving.ENDED), None)
+                _Report(one, Status(state=ReservationState.ENDED, message=reserving.ENDED), None)
             )
             continue
         found = in_the_way(allocations, record) if record.node or number < _KEPT_CURRENT else []
         status = Status(
-            state=Standing.ACCEPTED,
+            state=ReservationState.ACCEPTED,
             message=reserving.summary(record, now, found),
             in_the_way=tuple(reserving.occupant(record, work, settings) for work in found[:_NAMED]),
         )
@@ -169,9 +180,9 @@ def _ending(record: Reservation, at: float) -> Ending:
 
 def _verdict(one: ReservationObject, snapshot: Snapshot, now: float) -> Status:
     if not (record := one.reservation):
-        return Status(state=Standing.REFUSED, message=one.fault)
+        return Status(state=ReservationState.REFUSED, message=one.fault)
     if snapshot.settings.backend not in ("auto", "builtin"):
-        return Status(state=Standing.REFUSED, message=reserving.NEEDS_BUILTIN)
+        return Status(state=ReservationState.REFUSED, message=reserving.NEEDS_BUILTIN)
     if why := refusal(record, snapshot, now):
-        return Status(state=Standing.REFUSED, message=reserving.refused(record, why))
-    return Status(state=Standing.ACCEPTED, message=reserving.summary(record, now))
+        return Status(state=ReservationState.REFUSED, message=reserving.refused(record, why))
+    return Status(state=ReservationState.ACCEPTED, message=reserving.summary(record, now))

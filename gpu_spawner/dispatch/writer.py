@@ -126,7 +126,7 @@ class StatusWriter:
             raise ApiError(409, "it is being deleted")
         spec: Json = {}
         # The cache keeps only what decisions read, and a list in a patch replaces the whole list.
-        if wrapper.lifts_gate(status) and (status.nodes or status.pins):
+        if wrapper.lifts_gate(status) and (status.nodes or status.model_affinity):
             found = await self._client.get(PODS.resource, meta.namespace, meta.name)
             spec = found["spec"] if found else {}
         patch = wrapper.patch(status, spec)
@@ -147,9 +147,9 @@ def _urgent(wrapper: Wrapper, new: Status) -> bool:
         getattr(old, field) != getattr(new, field)
         for field in (
             "canrun",
-            "invitedat",
-            "helduntil",
-            "absent",
+            "offered_at",
+            "held_until",
+            "away",
             "evictat",
             "reclaiming",
             "objects",

@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gpu_spawner.core.model.quantity import parse_amount
-from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.resources import Resources, parse_amount
 
 Json = dict[str, Any]
 # YAML turns an unquoted 4 or true into a number or a boolean, where Kubernetes means text.
@@ -178,3 +177,58 @@ def amounts(quantities: Quantities, where: str) -> Resources:
         except ValueError as error:
             raise FormatError(f"{where}.{resource}: {error}") from None
     return Resources(found)
+
+
+# WAS The range of each number that a tenant can write.
+# Kubernetes keeps counts, priorities and seconds in 32 bits. As a time, this is 68 years.
+MAX_INT = 2**31 - 1
+MIN_INT = -(2**31)
+MAX_REPLICAS = 10_000
+MAX_CONTAINERS = 100
+
+
+def bounded(number: int, where: str, least: int = 0, most: int = MAX_INT) -> int:
+    if not least <= number <= most:
+        # Python refuses to print a number of some thousands of digits.
+        shown = number if number.bit_length() <= 64 else "the number"
+        raise FormatError(f"{where}: {shown} is out of range. Write {least} to {most}.")
+    return number
+
+
+def replicas(count: int, where: str) -> int:
+    return bounded(count, where, most=MAX_REPLICAS)
+
+
+def clamped(number: float, least: int = 0, most: int = MAX_INT) -> int:
+    """For a number that it is too late to refuse."""
+    return int(max(least, min(most, number)))
+
+
+# WAS JSON from the API server, where an object or annotation may nest deeper than Python can recurse.
+# WAS One such object must not make a whole list unreadable, and so stop everybody's queue.
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
+
+
+def decode_json(text: str | bytes | msgspec.Raw, into: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=into)
+    except RecursionError:
+        # Cut it off at twice the limit. That can be decoded, yet is still too deep to be accepted,
+        # so the object is reported as too deep and not read with parts missing.
+        return msgspec.json.decode(pruned_json(text, 2 * MAX_NESTING), type=into)
+
+
+def pruned_json(text: str | bytes | msgspec.Raw, levels: int) -> bytes:
+    """With `null` in place of whatever lies more than this many levels deep."""
+    whole, kept = text.encode() if isinstance(text, str) else bytes(text), []
+    depth = start = 0
+    for token in _STRING_OR_BRACKET.finditer(whole):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == levels + 1:
+                kept += [whole[start : token.start()], b"null"]
+        elif token[0] in b"]}":
+            if depth == levels + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, whole[start:]])

@@ -8,10 +8,9 @@ from hashlib import sha256
 import escapism
 import yaml
 
-from gpu_spawner.core.model.gpu_setting import parse_count
+from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.formats import yaml_text
-from gpu_spawner.formats.bounds import MAX_INT
-from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.kind import MAX_INT, FormatError
 
 KEY = "profile"
 LABELS = {"app": "jupyterhub"}

@@ -9,8 +9,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK, Reservation
-from gpu_spawner.formats.bounds import bounded
-from gpu_spawner.formats.duration import parse_duration
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -20,16 +18,23 @@ from gpu_spawner.formats.kind import (
     Object,
     Resource,
     Scalar,
+    bounded,
     convert,
     seconds,
     text,
 )
-from gpu_spawner.formats.local_time import format_time, parse_time, parse_zone, split_zone
+from gpu_spawner.formats.times import (
+    format_time,
+    parse_duration,
+    parse_time,
+    parse_zone,
+    split_zone,
+)
 
 T = TypeVar("T")
 
 
-class Standing(StrEnum):
+class ReservationState(StrEnum):
     PENDING = "Pending"  # no dispatcher has checked it
     ACCEPTED = "Accepted"
     REFUSED = "Refused"
@@ -58,7 +63,7 @@ class Spec(Fields, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Status(Fields, omit_defaults=True):
-    state: str = Standing.PENDING
+    state: str = ReservationState.PENDING
     message: str = ""
     in_the_way: tuple[str, ...] = ()
     observed_generation: int = 0
@@ -80,7 +85,7 @@ class ReservationObject:
     @property
     def checked(self) -> bool:
         """Whether its status is about its present spec."""
-        judged = self.status.state != Standing.PENDING
+        judged = self.status.state != ReservationState.PENDING
         return judged and self.status.observed_generation == self.meta.generation
 
     def with_status(self, status: Status) -> Json:
@@ -96,7 +101,7 @@ def accepted(found: Iterable[ReservationObject]) -> list[Reservation]:
     records = (
         one.reservation if one.checked else replace(one.reservation, stops=False)
         for one in found
-        if one.reservation and one.status.state == Standing.ACCEPTED
+        if one.reservation and one.status.state == ReservationState.ACCEPTED
     )
     return sorted(records, key=lambda record: (record.created, record.name))
 

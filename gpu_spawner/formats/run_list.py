@@ -6,16 +6,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, TypeVar
 
-from gpu_spawner.core.model.quantity import parse_amount
-from gpu_spawner.core.model.resources import CPU, MEMORY
+from gpu_spawner.core.model.resources import CPU, MEMORY, parse_amount
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.core.scheduling.replay import Run
-from gpu_spawner.formats.bounds import MAX_INT
-from gpu_spawner.formats.date_column import DateColumn, are_day_numbers
-from gpu_spawner.formats.duration import parse_duration
 from gpu_spawner.formats.files import read_content
-from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.kind import MAX_INT, FormatError
+from gpu_spawner.formats.times import DateColumn, are_day_numbers, parse_duration
 
 T = TypeVar("T")
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.cluster import Node, Pool
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.settings import WORKLOAD_KINDS, NamespaceRule, Settings
 from gpu_spawner.core.model.spelling import suggest
-from gpu_spawner.core.scheduling.snapshot import MANAGED_POOL_LABELS
+from gpu_spawner.core.scheduling.state.snapshot import MANAGED_POOL_LABELS
 from gpu_spawner.formats import yaml_text
-from gpu_spawner.formats.duration import parse_duration
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.k8s.node import Taint
 from gpu_spawner.formats.k8s.pod_spec import Toleration
@@ -28,7 +26,8 @@ from gpu_spawner.formats.kind import (
     text,
     texts,
 )
-from gpu_spawner.formats.pools.pool import UNSTATED, USUAL_LABELS
+from gpu_spawner.formats.node_pools import UNSTATED, USUAL_LABELS
+from gpu_spawner.formats.times import parse_duration
 
 NAME = "gpu-spawner"
 # The chart writes this annotation. As a key it would stop any hub that is one release behind.

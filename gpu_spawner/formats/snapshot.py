@@ -3,32 +3,25 @@
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
-from gpu_spawner.core.fit.inventory import inventory_of
-from gpu_spawner.core.model.recent_use import RecentUse
+from gpu_spawner.core.fit.dra_inventory import inventory_of
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.quota.forest import build_forest
-from gpu_spawner.core.quota.tree import Forest
-from gpu_spawner.core.scaling.membership import populate
-from gpu_spawner.core.scaling.node_templates import with_learning
-from gpu_spawner.core.scheduling.claims import Claims
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.quota.owner import RecentUse
+from gpu_spawner.core.quota.tree import Forest, build_forest
+from gpu_spawner.core.scaling.pool_nodes import populate, with_learning
+from gpu_spawner.core.scheduling.state.dra import ResourceClaims
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, Wrapper
-from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
+from gpu_spawner.formats.dispatcher_state import LEARNED, RECENT_USE
+from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
+from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES, RESOURCE_SLICES
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.k8s.priority_class import PRIORITY_CLASSES
-from gpu_spawner.formats.k8s.resource_claim import CLAIM_TEMPLATES, RESOURCE_CLAIMS
-from gpu_spawner.formats.k8s.resource_quota import RESOURCE_QUOTAS
-from gpu_spawner.formats.k8s.resource_slice import RESOURCE_SLICES
-from gpu_spawner.formats.k8s.volume import VOLUMES
+from gpu_spawner.formats.k8s.pod_constraints import PRIORITY_CLASSES, RESOURCE_QUOTAS, VOLUMES
 from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.pools.autoscaler import AUTOSCALER_STATUS, KARPENTER_POOLS
-from gpu_spawner.formats.pools.machine import FAMILIES
-from gpu_spawner.formats.pools.node_templates import LEARNED
-from gpu_spawner.formats.recent_use import RECENT_USE
+from gpu_spawner.formats.node_pools import AUTOSCALER_STATUS, KARPENTER_POOLS, MACHINE_APIS
 from gpu_spawner.formats.reservation import RESERVATIONS, accepted
 from gpu_spawner.formats.settings import SETTINGS
 
@@ -40,7 +33,7 @@ _POOL_KINDS: tuple[Kind[Any], ...] = (
     AUTOSCALER_STATUS,
     KARPENTER_POOLS,
     LEARNED,
-    *(kind for family in FAMILIES for kind in (family.pools, family.machines)),
+    *(kind for family in MACHINE_APIS for kind in (family.pools, family.machines)),
 )
 _CLAIM_KINDS: tuple[Kind[Any], ...] = (RESOURCE_SLICES, RESOURCE_CLAIMS, CLAIM_TEMPLATES)
 _OTHER_KINDS: tuple[Kind[Any], ...] = (
@@ -89,18 +82,18 @@ def queued_workload(wrapper: Wrapper | None) -> Workload | None:
     return wrapper.workload if wrapper and not of_a_wrapper else None
 
 
-def claims_of(source: Source) -> Claims:
+def claims_of(source: Source) -> ResourceClaims:
     if source.absent(DEVICE_CLASSES):
-        return Claims(supported=False)
+        return ResourceClaims(supported=False)
     kinds = (DEVICE_CLASSES, *_CLAIM_KINDS)
     # Devices would all look free if their claims could not be seen, so it is all or nothing.
     if refusal := next(
         (source.trouble(k) for k in kinds if source.trouble(k) and not source.stale(k)), ""
     ):
-        return Claims(unreadable=refusal)
+        return ResourceClaims(unreadable=refusal)
     classes, slices = tuple(source.records(DEVICE_CLASSES)), tuple(source.records(RESOURCE_SLICES))
     settings = settings_of(source)
-    return Claims(
+    return ResourceClaims(
         inventory_of(classes, slices, settings.device_classes),
         {(one.namespace, one.name): one for one in source.records(RESOURCE_CLAIMS)},
         {(one.namespace, one.name): one for one in source.records(CLAIM_TEMPLATES)},
@@ -125,8 +118,8 @@ def build_snapshot(source: Source) -> Snapshot:
         list(source.records(PODS)),
     )
     extended = frozenset(one.extended_resource for one in source.records(DEVICE_CLASSES))
-    pool_objects = [found for family in FAMILIES for found in source.records(family.pools)]
-    machines = {m for family in FAMILIES for m in source.records(family.machines)}
+    pool_objects = [found for family in MACHINE_APIS for found in source.records(family.pools)]
+    machines = {m for family in MACHINE_APIS for m in source.records(family.machines)}
     ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
     pools = populate([*ours.values(), *settings.pools], nodes, list(machines))
     signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from gpu_spawner.history import journal, store
+from gpu_spawner.history import observations, store
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.schema import End, Run, capacity, runs
 
@@ -40,7 +40,7 @@ def _changes(target: Connection, batch: list[Run]) -> Iterator[Run]:
     known = {row.id: Run(*row) for row in target.execute(same)}
     for run in batch:
         # Nothing watches it through the file any more. It goes on if the hub sees it again.
-        ours, theirs = known.get(run.id), journal.lost(run) if run.ended is None else run
+        ours, theirs = known.get(run.id), observations.lost(run) if run.ended is None else run
         if ours is None or ours.last_seen < run.last_seen:
             yield theirs
         elif ours.last_seen > run.last_seen:
@@ -57,7 +57,7 @@ def _joined(earlier: Run, later: Run) -> list[Run]:
     if earlier.started is None:
         return [later]
     if later.started is None or later.started > earlier.last_seen:
-        return [journal.set_aside(earlier), replace(later, submitted=earlier.last_seen)]
+        return [observations.set_aside(earlier), replace(later, submitted=earlier.last_seen)]
     measured = [run.busy_seconds for run in (earlier, later) if run.busy_seconds is not None]
     return [replace(later, started=earlier.started, busy_seconds=max(measured, default=None))]
 

@@ -11,11 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from gpu_spawner.history import gaps, importing, receipts, spool, store
-from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history import gaps, importing, observations, store
 from gpu_spawner.history.database import FILE_NAME, Address, HistoryError
-from gpu_spawner.history.journal import Sighting
-from gpu_spawner.history.receipts import Receipt
+from gpu_spawner.history.gaps import Receipt
+from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.schema import Cause, Gap, Run
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.kube.client import ApiError
@@ -41,13 +40,16 @@ class Writer:
     """
 
     def __init__(self, address: Address, retention: float, directory: Path) -> None:
-        self.receipt = receipts.read(directory)
+        self.receipt = gaps.read_receipt(directory)
         self.gaps: list[Gap] = []  # as the history last had them
         self.import_problem = ""
         self.needs_everything = False  # whether the history has changed behind the watcher's back
         self._address, self._retention, self._directory = address, retention, directory
         self._store: store.Store | None = None
-        self._lock, self._unsaved = threading.Lock(), spool.read(directory / spool.FILE_NAME)
+        self._lock, self._unsaved = (
+            threading.Lock(),
+            observations.read_spool(directory / observations.SPOOL_FILE),
+        )
         self._prune_at = self._import_at = 0.0
 
     def resume(self, in_cluster: Receipt) -> None:
@@ -72,13 +74,15 @@ class Writer:
             try:
                 self._catch_up()
             finally:
-                file, since = self._directory / spool.FILE_NAME, self._unsaved.since
+                file, since = self._directory / observations.SPOOL_FILE, self._unsaved.since
                 if not self._unsaved:
                     # In this order, or a kill between the two would look like a lost spool.
                     self._note(unsaved_since=0)
-                    spool.write(file, self._unsaved)
+                    observations.write_spool(file, self._unsaved)
                 elif new or not self.receipt.spooled:
-                    self._note(unsaved_since=since, spooled=spool.write(file, self._unsaved))
+                    self._note(
+                        unsaved_since=since, spooled=observations.write_spool(file, self._unsaved)
+                    )
 
     def _catch_up(self) -> None:
         history = self._store = self._store or store.Store(self._address)
@@ -138,11 +142,11 @@ class Writer:
     def _note(self, **changes: object) -> None:
         if (receipt := replace(self.receipt, **changes)) != self.receipt:
             self.receipt = replace(receipt, written=max(time.time(), receipt.written + 1e-3))
-            receipts.write(self._directory, self.receipt)
+            gaps.write_receipt(self._directory, self.receipt)
 
 
 class Recorder:
-    def __init__(self, watcher: Watcher, writer: Writer, in_cluster: receipts.InCluster) -> None:
+    def __init__(self, watcher: Watcher, writer: Writer, in_cluster: gaps.ReceiptInCluster) -> None:
         self.watcher, self.writer = watcher, writer
         self._in_cluster, self._published = in_cluster, Receipt()
         self._failure = ""  # why the last attempt to save failed
@@ -155,7 +159,7 @@ class Recorder:
 
     def add(self, run: Run) -> None:
         """Record a request that is over, and that left nothing in the cluster to be seen."""
-        self._new.add(Sighting(run))
+        self._new.add(Observation(run))
         self._has_new.set()
 
     async def run(self) -> None:

@@ -1,18 +1,111 @@
 """GPU-hours, waits and unmet requests over a period, by team, user or model."""
 
 import math
+import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from datetime import UTC, datetime
+from itertools import accumulate, pairwise, repeat
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Text, and_, case, cast, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Row,
+    Text,
+    and_,
+    bindparam,
+    case,
+    cast,
+    func,
+    or_,
+    select,
+)
 
-from gpu_spawner.history.period import Period
-from gpu_spawner.history.schema import IS_LONG, LONG_RUN, End, runs
+from gpu_spawner.core.model.resources import CPU, MEMORY, format_amount
+from gpu_spawner.core.model.workload import END_OF_TIME
+from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.run_list import RECORDED
+from gpu_spawner.formats.times import DateColumn, parse_duration
+from gpu_spawner.history.schema import IS_LONG, LONG_RUN, End, capacity, runs
+
+# WAS The stretch of time that a report covers, and the part of a run that lies in it.
+# The recorder notes only now and then that a run goes on. After this many seconds it has stopped.
+STILL_WATCHED = 180
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """From `since`, up to but not including `until`."""
+
+    since: float
+    until: float
+    now: float
+
+    @classmethod
+    def parse(cls, since: str, until: str, now: float) -> "Period":
+        """An edge that is left empty is open."""
+        period = cls(
+            _moment("since", since, now, 0), _moment("until", until, now, END_OF_TIME), now
+        )
+        if period.since >= period.until:
+            raise FormatError(
+                f"until ({iso(period.until)}) must be later than since ({iso(period.since)}). "
+                "For one whole day, give the next day as until."
+            )
+        return period
+
+    @property
+    def end_of_run(self) -> ColumnElement[float]:
+        """An open run lasts until now, unless nothing is watching it any more."""
+        return case(
+            (runs.c.ended.is_not(None), runs.c.ended),
+            (runs.c.last_seen > self.now - STILL_WATCHED, self.now),
+            else_=runs.c.last_seen,
+        )
+
+    @property
+    def has_run(self) -> ColumnElement[bool]:
+        """Whether a run held GPUs in the period. One that took no time counts where it began."""
+        reaches = or_(self.end_of_run > self.since, runs.c.started >= self.since)
+        return (runs.c.started < self.until) & reaches
+
+    def overlap(self, start: float, end: float) -> float:
+        return max(0, min(end, self.until) - max(start, self.since))
+
+
+def iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _moment(edge: str, text: str, now: float, default: float) -> float:
+    if not (text := text.strip()):
+        return default
+    try:
+        moment = _read(text, now)
+        if 0 <= moment <= END_OF_TIME:
+            return moment
+    except ValueError:
+        pass
+    raise FormatError(
+        f'{edge}: "{text}" is not a time from 1970 to 2241. Write one such as 2026-03-01, '
+        "2026-03-01T09:30Z, or 30d for that long ago."
+    )
+
+
+def _read(text: str, now: float) -> float:
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if re.fullmatch(r"\d{4}-\d\d", text):
+        text += "-01"
+    if text[-1].lower() in "dhms":
+        return max(0, now - parse_duration(text))
+    return DateColumn([text]).seconds(text)
+
 
 GROUPINGS = ("team", "user", "model")
 _HOUR = 3600
@@ -182,3 +275,147 @@ def _nth(waits: Collection[Sequence[int]], rank: int) -> int:
 
 def _hours(seconds: float) -> float:
     return round(seconds / _HOUR, 6)
+
+
+# WAS One row for each run, as `replay` reads it, or for each request that never ran.
+_REQUEST = ("gpus", "user", "team", "models", "cpu", "memory")
+RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED)
+UNMET_COLUMNS = ("name", "submitted", "wait", *_REQUEST, "kind", "ending", "estimated")
+
+Records = Iterator[dict[str, object]]
+
+
+def list_runs(connection: Connection, period: Period) -> Records:
+    """Each run's part in the period. One that was running as it began is submitted just then."""
+    query = select(runs, period.end_of_run.label("end")).where(period.has_run)
+    # All are fetched at once, because a slow reader would otherwise lock the recorder out.
+    rows = connection.execute(query.order_by(runs.c.submitted, runs.c.id)).all()
+    return (_run(row, period) for row in rows)
+
+
+def list_unmet(connection: Connection, period: Period) -> Records:
+    query = select(runs).where(
+        runs.c.started.is_(None), runs.c.ended >= period.since, runs.c.ended < period.until
+    )
+    rows = connection.execute(query.order_by(runs.c.submitted, runs.c.id)).all()
+    records = (_request(row) | {"wait": _seconds(row.ended - row.submitted)} for row in rows)
+    return ({column: record[column] for column in UNMET_COLUMNS} for record in records)
+
+
+def _run(row: Row[Any], period: Period) -> dict[str, object]:
+    duration, busy = period.overlap(row.started, row.end), row.busy_seconds
+    if busy and duration < row.end - row.started:
+        busy *= duration / (row.end - row.started)
+    record = _request(row) | {
+        "submitted": iso(period.since if row.started < period.since else row.submitted),
+        "duration": _seconds(duration),
+        "model": row.model,
+        "started": iso(row.started),
+        "ended": None if row.ended is None else iso(row.ended),
+        "busy_seconds": None if busy is None else _seconds(busy),
+    }
+    return {column: record[column] for column in RUN_COLUMNS}
+
+
+def _request(row: Row[Any]) -> dict[str, object]:
+    return {
+        "name": row.name,
+        "submitted": iso(row.submitted),
+        "gpus": row.gpus,
+        "user": row.user,
+        "team": row.team,
+        "models": row.models,
+        "cpu": format_amount(CPU, row.cpu),
+        "memory": format_amount(MEMORY, row.memory),
+        "kind": row.kind,
+        "ending": row.ending,
+        "estimated": row.estimated,
+    }
+
+
+def _seconds(length: float) -> float:
+    rounded = round(max(0.0, length), 1)
+    return rounded if rounded % 1 else int(rounded)
+
+
+# WAS Demand against capacity: how many GPUs were held, waited for and there, step by step.
+STEPS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """Each list has the mean number of GPUs in each of the equal steps from `start` to `end`."""
+
+    start: float
+    end: float
+    held: list[float]
+    waiting: list[float]
+    capacity: list[float]
+
+
+class _Curve:
+    """A sum of intervals, to which adding one costs the same however many steps it spans."""
+
+    def __init__(self, start: float, end: float) -> None:
+        self._start, self._step = start, (end - start) / STEPS
+        self._changes = [0.0] * (STEPS + 2)
+
+    def add(self, start: float, end: float, gpus: float) -> None:
+        if start < end:
+            self.change(start, gpus)
+            self.change(end, -gpus)
+
+    def change(self, moment: float, gpus: float) -> None:
+        place = min(max((moment - self._start) / self._step, 0), STEPS)
+        index, late = int(place), place % 1
+        self._changes[index] += gpus * (1 - late)
+        self._changes[index + 1] += gpus * late
+
+    def means(self) -> list[float]:
+        return [abs(round(level, 6)) for level in accumulate(self._changes[:STEPS])]
+
+
+def demand(connection: Connection, period: Period, *only: ColumnElement[bool]) -> Demand | None:
+    """Over the part of the period that the history covers, if any."""
+    first = connection.scalar(select(func.min(runs.c.submitted)))
+    if first is None:
+        return None
+    start, end = max(period.since, first), min(period.until, period.now)
+    if start >= end:
+        return None
+    held, waiting, step = _Curve(start, end), _Curve(start, end), (end - start) / STEPS
+
+    # The database sums the runs that lie within one step, and the others are added one by one.
+    low, high = bindparam("low", type_=Double[float]()), bindparam("high", type_=Double[float]())
+    in_step = (runs.c.ended >= low, runs.c.ended < high, *only)
+    sums = select(
+        func.sum(runs.c.gpus * (runs.c.ended - runs.c.started)),
+        func.sum(runs.c.gpus * (runs.c.ended - runs.c.submitted)),
+    ).where(*in_step, runs.c.submitted >= low)
+    closed = select(*runs.c["gpus", "submitted", "started", "ended"])
+    crossing = closed.where(*in_step, runs.c.submitted < low)
+    still_open = select(*runs.c["gpus", "submitted", "started"], period.end_of_run)
+    others = [
+        *connection.execute(closed.where(runs.c.ended >= end, runs.c.submitted < end, *only)),
+        *connection.execute(still_open.where(runs.c.ended.is_(None), *only)),
+    ]
+    edges = [start + step * index for index in range(STEPS)] + [end]
+    for since, until in pairwise(edges):
+        bounds = {"low": since, "high": until}
+        ran, asked = (seconds or 0 for seconds in connection.execute(sums, bounds).one())
+        held.add(since, until, ran / step)
+        waiting.add(since, until, (asked - ran) / step)
+        others += connection.execute(crossing, bounds).all()
+    for gpus, submitted, started, ended in others:
+        waiting.add(submitted, ended if started is None else started, gpus)
+        if started is not None:
+            held.add(started, ended, gpus)
+    return Demand(start, end, held.means(), waiting.means(), _capacity(connection, start, end))
+
+
+def _capacity(connection: Connection, start: float, end: float) -> list[float]:
+    curve, known = _Curve(start, end), Counter[str]()
+    for time, model, gpus in connection.execute(select(capacity).order_by(capacity.c.time)):
+        curve.change(time, gpus - known[model])
+        known[model] = gpus
+    return curve.means()

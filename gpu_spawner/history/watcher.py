@@ -13,15 +13,12 @@ from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, Submitted
-from gpu_spawner.formats.kueue.workload import WORKLOADS
-from gpu_spawner.history.backlog import Backlog
-from gpu_spawner.history.journal import Sighting, plus
-from gpu_spawner.history.pods import LONE_PODS, LonePod
+from gpu_spawner.formats.kueue.workload import KUEUE_PODS, WORKLOADS, Submitted
+from gpu_spawner.history.observations import Backlog, Observation, plus
 from gpu_spawner.history.schema import RunKind, unchecked
-from gpu_spawner.history.sightings import Submission, View, Work
+from gpu_spawner.history.work import LONE_PODS, LonePod, Queued, View, Work
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.threads import in_thread
 
 # How often work that has not changed is written again. This bounds the error of an estimated end.
@@ -36,7 +33,7 @@ AtWork = Callable[[Pod, float], float | None]
 
 @dataclass(slots=True)
 class _Followed:
-    seen: Sighting  # the last that was passed on
+    seen: Observation  # the last that was passed on
     pods: Sequence[Pod] = ()
     version: object = None  # of its object
     busy: float | None = None  # seconds, since then
@@ -108,18 +105,18 @@ class Watcher:
         if isinstance(new, GatedPod | LonePod):
             self._changes.append((now, new))
         elif isinstance(new, Wrapper | Submitted):
-            if ticket := self._queue.find(new.workload.name, new.workload.namespace):
-                self._changes.append((now, self._submission(ticket)))
+            if submission := self._queue.find(new.workload.name, new.workload.namespace):
+                self._changes.append((now, self._submission(submission)))
         elif isinstance(old, Wrapper | Submitted | LonePod):
             self._deleted[old.meta.uid] = now
 
     def _present(self) -> Iterator[Work]:
-        yield from map(self._submission, self._queue.tickets())
+        yield from map(self._submission, self._queue.submissions())
         yield from self._cluster.records(GATED_PODS)
         yield from {p.meta.uid: p for k in LONE_PODS for p in self._cluster.records(k)}.values()
 
-    def _submission(self, ticket: Ticket) -> Submission:
-        return Submission(ticket, ticket.wrapper.status if ticket.wrapper else None)
+    def _submission(self, submission: Submission) -> Queued:
+        return Queued(submission, submission.wrapper.status if submission.wrapper else None)
 
     def _take_in(self, view: View, changes: list[tuple[float, Work]], found: Backlog) -> None:
         for at, work in changes:
@@ -146,7 +143,7 @@ class Watcher:
                 followed = self._followed[uid] = _Followed(seen)
             followed.pods, followed.version = pods, work.meta.resource_version
 
-    def _believes(self, view: View, seen: Sighting, namespace: str) -> bool:
+    def _believes(self, view: View, seen: Observation, namespace: str) -> bool:
         """Whoever can run a pod among all of a hub's servers can act as any of its users anyway."""
         if namespace == self._notebooks_in or view.settings.trusts_users_in(namespace):
             return True
@@ -155,7 +152,7 @@ class Watcher:
     def _waits_as_before(self, work: Work) -> bool:
         """Most of a long line does. Under Kueue it is another object that would say otherwise."""
         followed = self._followed.get(work.meta.uid)
-        if not (followed and followed.seen.in_line and isinstance(work, Submission)):
+        if not (followed and followed.seen.in_line and isinstance(work, Queued)):
             return False
         return work.status is not None and followed.version == work.meta.resource_version
 
@@ -163,7 +160,7 @@ class Watcher:
         is_notebook = isinstance(work, LonePod) and work.kind is RunKind.NOTEBOOK
         return is_notebook and not covers(self._notebooks_in, work.meta.namespace)
 
-    def _may_have_ended(self, seen: Sighting, pods: Sequence[Pod]) -> bool:
+    def _may_have_ended(self, seen: Observation, pods: Sequence[Pod]) -> bool:
         """Whether it is said to be running only because its controller has been away too."""
         from_before = 0 < (seen.run.started or 0) < self._since
         if not from_before or seen.run.ending or self._cluster.trouble(PODS):

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 from jupyterhub.utils import url_path_join
 
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
+from gpu_spawner.core.quota.owner import HUB_LABEL
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.user import HUB_USER
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.pod.user_pod import UserPod
@@ -19,8 +19,8 @@ from gpu_spawner.hub.progress_events import ProgressEvents
 from gpu_spawner.hub.server_record import ServerRecord
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.adapter import KubeSpawnerAdapter
-from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.work import SERVER
+from gpu_spawner.queue.backends.base import Submission
+from gpu_spawner.queue.overview import SERVER
 
 
 class LaunchControls(Protocol):
@@ -96,10 +96,10 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
         )
 
     @property
-    def place_in_line(self) -> Ticket | None:
+    def place_in_line(self) -> Submission | None:
         """Its wrapper if that waits, as one does that was kept across a restart of the hub."""
-        ticket = None if self.record.left_line else self.user_pod.find()
-        return ticket if ticket and ticket.workload.phase.in_line else None
+        submission = None if self.record.left_line else self.user_pod.find()
+        return submission if submission and submission.workload.phase.in_line else None
 
     def api_url(self, action: str) -> str:
         """Return the address of one of the routes in `web.server_routes`, for this server."""
@@ -115,11 +115,11 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
         raise NotImplementedError
 
 
-def server_of(ticket: Ticket) -> tuple[str, str] | None:
+def server_of(submission: Submission) -> tuple[str, str] | None:
     """Return the names of the user and server that a wrapper is for, if it is a server's."""
-    if SERVER not in ticket.meta.annotations:
+    if SERVER not in submission.meta.annotations:
         return None
-    return ticket.meta.annotation(HUB_USER), ticket.meta.annotation(SERVER)
+    return submission.meta.annotation(HUB_USER), submission.meta.annotation(SERVER)
 
 
 class Overrides:

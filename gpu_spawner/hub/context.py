@@ -10,8 +10,7 @@ from typing import Any
 
 from kubernetes_asyncio.client import Configuration
 
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.quota.owner import is_from_a_hub
+from gpu_spawner.core.quota.owner import HUB_LABEL, is_from_a_hub
 from gpu_spawner.hub.configured import Configured, trait_value
 from gpu_spawner.hub.monitoring.gpu_use import GpuUse
 from gpu_spawner.hub.monitoring.history import HubHistory
@@ -21,7 +20,7 @@ from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 # Seconds to wait for the first read of the cluster. After that, spawns go on with capacity unknown.
 _FIRST_READ = 5
@@ -72,7 +71,7 @@ class HubContext:
             connected.set_result(queue)
             await asyncio.Event().wait()
 
-    def owns(self, ticket: Ticket) -> bool:
+    def owns(self, submission: Submission) -> bool:
         """Whether this hub submitted it."""
-        labelled = ticket.meta.label(HUB_LABEL) == self.label
-        return labelled and is_from_a_hub(ticket.workload, self.queue.cluster.settings)
+        labelled = submission.meta.label(HUB_LABEL) == self.label
+        return labelled and is_from_a_hub(submission.workload, self.queue.cluster.settings)

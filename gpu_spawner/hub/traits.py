@@ -6,11 +6,11 @@ from jupyterhub.traitlets import ByteSpecification
 from traitlets import Bool, Callable, Dict, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import LoggingConfigurable
 
-from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
-from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_TURNS
+from gpu_spawner.core.model.settings import GpuSetting, Mode
+from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_OFFERS
 from gpu_spawner.history import database
 from gpu_spawner.history.report import Prices
-from gpu_spawner.telemetry import prometheus, queries
+from gpu_spawner.telemetry import prometheus
 
 HISTORY_OFF = "off"
 
@@ -93,7 +93,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
     max_missed_turns = Int(
         3,
         min=1,
-        max=MOST_TURNS,
+        max=MOST_OFFERS,
         help="Such a user loses their place on missing this many turns. It is at most 10.",
     ).tag(config=True)
 
@@ -239,5 +239,5 @@ class GPUSpawnerTraits(LoggingConfigurable):
 
     @validate("prometheus_queries")
     def _check_prometheus_queries(self, proposal: Any) -> Any:
-        queries.check(proposal.value)
+        prometheus.check_queries(proposal.value)
         return proposal.value

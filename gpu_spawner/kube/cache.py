@@ -12,8 +12,15 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from gpu_spawner.core.messages.phrases import capitalised
-from gpu_spawner.formats import json_text
-from gpu_spawner.formats.kind import MAX_NESTING, Fields, FormatError, Json, Kind
+from gpu_spawner.formats.kind import (
+    MAX_NESTING,
+    Fields,
+    FormatError,
+    Json,
+    Kind,
+    decode_json,
+    pruned_json,
+)
 from gpu_spawner.kube.client import ApiError, Client
 
 log = logging.getLogger(__name__)
@@ -127,7 +134,7 @@ class Cache(Generic[R]):
         query = {**self._query, "limit": str(_PAGE)}
         while True:
             body = await self._client.read("GET", self._path, query=query)
-            page = json_text.decode(body, _Page)
+            page = decode_json(body, _Page)
             for raw in page.items or ():
                 key, _, record = self._decode(raw)
                 if record is not None:
@@ -152,7 +159,7 @@ class Cache(Generic[R]):
         async with self._client.stream(self._path, query) as lines:
             self._become(State.CURRENT, "")
             async for line in lines:
-                event = json_text.decode(line, _Event)
+                event = decode_json(line, _Event)
                 if event.type == "ERROR":
                     # Usually an expired resourceVersion. The pause is for any other cause.
                     await asyncio.sleep(0.1)
@@ -162,7 +169,7 @@ class Cache(Generic[R]):
 
     def _apply(self, event: _Event) -> None:
         if event.type in ("BOOKMARK", "DELETED"):
-            meta = json_text.decode(event.object, _Header).metadata
+            meta = decode_json(event.object, _Header).metadata
             key, version, record = meta.key, int(meta.resource_version), None
         else:
             key, version, record = self._decode(event.object)
@@ -173,10 +180,10 @@ class Cache(Generic[R]):
 
     def _decode(self, raw: bytes | msgspec.Raw) -> tuple[str, int, R | None]:
         try:
-            found = json_text.decode(raw, self.kind.fields)
+            found = decode_json(raw, self.kind.fields)
             return found.metadata.key, int(found.metadata.resource_version), self.kind.read(found)
         except (msgspec.ValidationError, FormatError) as error:
-            raw = json_text.pruned(raw, MAX_NESTING)
+            raw = pruned_json(raw, MAX_NESTING)
             meta = msgspec.json.decode(raw, type=_Header).metadata
             log.warning("%s %s cannot be read: %s", self.kind.resource.kind, meta.key, error)
             salvage = self.kind.salvage

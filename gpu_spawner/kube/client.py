@@ -3,8 +3,11 @@
 import asyncio
 import copy
 import inspect
+import math
 import random
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any, Self
 from urllib.parse import quote
@@ -16,10 +19,8 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_fixed
 
 from gpu_spawner.core.messages.phrases import capitalised
-from gpu_spawner.formats import json_text
-from gpu_spawner.formats.kind import Json, Resource
+from gpu_spawner.formats.kind import Json, Resource, decode_json
 from gpu_spawner.kube import credentials
-from gpu_spawner.kube.pulse import Pulse
 
 _REQUEST = aiohttp.ClientTimeout(total=35)
 # The API promises no bookmarks, but it does end a watch when it was asked to. Each is asked to end
@@ -82,7 +83,7 @@ class Client:
         kubeconfig: credentials.Kubeconfig = None,
     ) -> None:
         self.namespace = namespace
-        self.pulse = Pulse(self._ask_for_anything)
+        self.liveness = LivenessProbe(self._ask_for_anything)
         self._patient = True
         self._configuration = configuration
         self._kubeconfig = kubeconfig
@@ -101,7 +102,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.pulse.stop_asking()
+        self.liveness.stop_asking()
         await self._transport.close()
 
     def guarded(self, before_write: Callable[[], None]) -> Self:
@@ -202,7 +203,7 @@ class Client:
         try:
             with self._around_request():
                 async with (
-                    nullcontext() if self._patient else self.pulse.unless_silent(),
+                    nullcontext() if self._patient else self.liveness.unless_silent(),
                     self._open(method, path, body, query or {}, _REQUEST) as response,
                 ):
                     return await response.read()
@@ -216,7 +217,7 @@ class Client:
         """The lines of a watch, which the server ends after a minute or so."""
         query = {**query, "timeoutSeconds": str(random.randint(*_WATCH_SECONDS))}
         async with self._open("GET", path, None, query, _STREAM) as response:
-            yield _lines(response.content, self.pulse)
+            yield _lines(response.content, self.liveness)
 
     async def _ask_for_anything(self) -> None:
         # Any answer shows that the server is there, even a refusal.
@@ -230,7 +231,7 @@ class Client:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json:
-        return json_text.decode(await self.read(method, path, body, query), Json)
+        return decode_json(await self.read(method, path, body, query), Json)
 
     @asynccontextmanager
     async def _open(
@@ -250,7 +251,7 @@ class Client:
         try:
             for attempt in range(1, _ATTEMPTS + 1):
                 async with await self._send(method, url, body, query, limit) as response:
-                    self.pulse.heard()
+                    self.liveness.heard()
                     if response.ok:
                         yield response
                         return
@@ -305,7 +306,7 @@ class Client:
             self._configuration.refresh_api_key_hook = fresh.refresh_api_key_hook
 
 
-async def _lines(content: aiohttp.StreamReader, pulse: Pulse) -> AsyncIterator[bytes]:
+async def _lines(content: aiohttp.StreamReader, pulse: "LivenessProbe") -> AsyncIterator[bytes]:
     """aiohttp's own iterator has a limit on a line's length, which one large object can pass."""
     rest = b""
     async for chunk in content.iter_any():
@@ -324,3 +325,97 @@ def _message(body: bytes) -> str:
         return msgspec.json.decode(body, type=_Failure).message
     except msgspec.DecodeError:
         return body[:200].decode(errors="replace").strip()
+
+
+# WAS The API server's refusals. All are a 403, and only the wording tells them apart.
+_PASSING = ("exceeded quota: ", "status unknown for quota: ", "error looking up service account")
+_PREAMBLE = re.compile(r'^\S+ "[^"]*" is (forbidden|invalid): ')
+_POLICY = re.compile(r"^(ValidatingAdmissionPolicy|admission webhook) .*? denied (the )?request: ")
+
+
+def is_temporary_refusal(message: str) -> bool:
+    """Whether the same request may succeed later, unlike one that a policy has denied."""
+    return any(words in message for words in _PASSING)
+
+
+def is_rbac_refusal(message: str) -> bool:
+    """Whether RBAC refused the caller, before admission saw the object."""
+    return " cannot create resource " in message
+
+
+def refusal_reason(message: str) -> str:
+    """The part that a policy's author wrote for the person who is refused."""
+    return _POLICY.sub("", _PREAMBLE.sub("", message))
+
+
+# WAS Whether the API server is answering.
+# WAS One that hangs keeps its connections open, so no watch fails and the cluster only looks quiet.
+# Longer than a dispatcher takes to renew its Lease, so that where one runs nothing need be asked.
+_QUIET = 4
+_ANSWER_WITHIN = 3
+_LOOK_AGAIN = 0.5
+
+
+class LivenessProbe:
+    """`ask` makes a cheap request. Its owner calls `heard` for every answer and watch event."""
+
+    def __init__(self, ask: Callable[[], Awaitable[None]]) -> None:
+        self._ask = ask
+        self._heard_at = time.monotonic()
+        self._silent_from = math.inf
+        self._resumed_at = -math.inf
+        self._asking: asyncio.Task[None] | None = None
+
+    @property
+    def silent(self) -> bool:
+        """Whether it was asked, and has had its time to answer. This asks nothing itself."""
+        return time.monotonic() >= self._silent_from
+
+    def was_silent(self, within: float) -> bool:
+        return self.silent or time.monotonic() < self._resumed_at + within
+
+    def heard(self) -> None:
+        self._heard_at = time.monotonic()
+        if self.silent:
+            self._resumed_at = self._heard_at
+        self._silent_from = math.inf
+        if self._asking is not asyncio.current_task():
+            self.stop_asking()
+
+    def stop_asking(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+            self._asking = None
+
+    async def answering(self) -> bool:
+        """If it has been quiet, ask it. All callers share one request."""
+        now = time.monotonic()
+        if self._silent_from == math.inf and now > self._heard_at + _QUIET:
+            self._silent_from = now + _ANSWER_WITHIN
+            self._asking = asyncio.create_task(self._ask_until_heard())
+        if self._asking and now < self._silent_from < math.inf:
+            await asyncio.wait([self._asking], timeout=self._silent_from - now)
+        return self._silent_from == math.inf
+
+    @asynccontextmanager
+    async def unless_silent(self) -> AsyncIterator[None]:
+        """Raise TimeoutError once it answers nobody. A request that is only slow may go on."""
+
+        async def give_up_on_silence() -> None:
+            while True:
+                await asyncio.sleep(_LOOK_AGAIN)
+                if not await self.answering():
+                    return limit.reschedule(0)
+
+        async with asyncio.timeout(None) as limit:
+            watching = asyncio.create_task(give_up_on_silence())
+            try:
+                yield
+            finally:
+                watching.cancel()
+
+    async def _ask_until_heard(self) -> None:
+        await self._ask()
+        while self._silent_from < math.inf:
+            await asyncio.sleep(_LOOK_AGAIN)
+            await self._ask()

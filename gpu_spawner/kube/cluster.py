@@ -3,23 +3,33 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.formats import recent_use, reservation, settings
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.formats import dispatcher_state, node_pools, reservation, settings
+from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
+from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, CreatedObject, Wrapper
+from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES
 from gpu_spawner.formats.k8s.lease import LEASES, Lease
-from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.pools import autoscaler, node_templates
-from gpu_spawner.formats.snapshot import KINDS, build_snapshot, settings_of
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.kind import Json, Kind
+from gpu_spawner.formats.snapshot import (
+    KINDS,
+    build_snapshot,
+    queued_workload,
+    settings_of,
+    wrapper_kind,
+)
 from gpu_spawner.kube.cache import Cache, State
-from gpu_spawner.kube.client import Client
+from gpu_spawner.kube.client import ApiError, Client
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +49,10 @@ class Cluster:
 
     async def __aenter__(self) -> Self:
         self.watch(settings.SETTINGS, self.client.namespace)
-        self.watch(node_templates.LEARNED, self.client.namespace)
-        self.watch(recent_use.RECENT_USE, self.client.namespace)
+        self.watch(dispatcher_state.LEARNED, self.client.namespace)
+        self.watch(dispatcher_state.RECENT_USE, self.client.namespace)
         self.watch(reservation.RESERVATIONS, self.client.namespace)
-        self.watch(autoscaler.AUTOSCALER_STATUS, "kube-system")
+        self.watch(node_pools.AUTOSCALER_STATUS, "kube-system")
         self.watch(LEASES)
         for kind in KINDS:
             self.watch(kind)
@@ -173,3 +183,77 @@ async def next_change(event: asyncio.Event, within: float | None = None) -> None
         async with asyncio.timeout(within):
             await event.wait()
     event.clear()
+
+
+# WAS What has changed in the cluster, collected for whoever keeps a `ClusterState` up to date.
+# Past this many changes, counting from nothing is as quick, and nothing more need be remembered.
+_MOST_CHANGES = 20_000
+_COUNTED: tuple[Kind[Any], ...] = (PODS, WRAPPERS, LATER_WRAPPERS, GATED_PODS)
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    snapshot: Snapshot
+    changes: Changes | None  # None when anything may have changed
+    touched: Set[str]  # the workloads whose own object, pods or items have changed
+
+    def applied_to(self, state: ClusterState | None) -> ClusterState:
+        """`state` must be the result of the update before this one."""
+        if state is None or self.changes is None:
+            return ClusterState(self.snapshot)
+        return state.after(self.snapshot, self.changes)
+
+
+class ChangeTracker:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._wrappers = WRAPPERS
+        self._start_again()
+        self._complete = False
+        cluster.subscribe(self._note)
+
+    def take(self) -> Update:
+        """The cluster now, and how it differs from the last time that this was called."""
+        kind = wrapper_kind(self._cluster)
+        complete, self._wrappers = self._complete and kind is self._wrappers, kind
+        changes = Changes(self._pods, self._workloads) if complete else None
+        update = Update(self._cluster.snapshot(), changes, self._touched)
+        self._start_again()
+        return update
+
+    def _start_again(self) -> None:
+        self._pods: dict[str, Pod | None] = {}
+        self._workloads: dict[str, Workload | None] = {}
+        self._touched: set[str] = set()
+        self._complete = True
+
+    def _note(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        record = old if new is None else new
+        too_many = len(self._pods) + len(self._touched) > _MOST_CHANGES
+        if too_many or (record is None and kind in _COUNTED):
+            self._start_again()
+            self._complete = False
+        if isinstance(record, Pod):
+            self._pods[record.key] = new
+            self._touched.update(pod.owner for pod in (old, new) if pod and pod.member)
+        elif isinstance(record, CreatedObject):
+            self._touched.add(record.owner)
+        elif isinstance(record, Wrapper) and kind in (self._wrappers, GATED_PODS):
+            self._touched.add(record.workload.key)
+            if (workload := queued_workload(new)) != queued_workload(old):
+                self._workloads[record.workload.key] = workload
+
+
+# WAS Making the ResourceClaimTemplates that our own pods name.
+async def ensure_claim_template(cluster: Cluster, namespace: str, template: Json) -> None:
+    cache, name = cluster.watch(CLAIM_TEMPLATES), template["metadata"]["name"]
+    if f"{namespace}/{name}" in cache.records:
+        return
+    manifest = template | {"metadata": {"name": name, "namespace": namespace}}
+    try:
+        cache.assume(await cluster.client.create(CLAIM_TEMPLATES.resource, manifest))
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        if made := await cluster.client.get(CLAIM_TEMPLATES.resource, namespace, name):
+            cache.assume(made)

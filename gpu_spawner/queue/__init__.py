@@ -3,8 +3,7 @@
 from gpu_spawner.core.messages.admins import explain
 from gpu_spawner.core.model.verdict import Outcome, Verdict
 from gpu_spawner.queue.client import Queue, connect
-from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
-from gpu_spawner.queue.request import Request
+from gpu_spawner.queue.records import Progress, QueueError, Request, State, Usage
 
 __all__ = [
     "Outcome",

@@ -3,19 +3,18 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.credentials import Kubeconfig, NoCluster
-from gpu_spawner.queue.backends.base import Ticket, Undecided
+from gpu_spawner.queue.backends.base import Submission, Undecided
 from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.queue.backends.kueue import Kueue
-from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
-from gpu_spawner.queue.request import Request
-from gpu_spawner.queue.selection import Selection
+from gpu_spawner.queue.backends.selection import Selection
+from gpu_spawner.queue.records import DELETED, Progress, QueueError, Request, State, Usage
+from gpu_spawner.queue.worker import Worker
 
 _UNSEEN = "The cluster is not answering. You keep your place."
 _SILENT = "the API server is not answering."
@@ -41,14 +40,14 @@ class Queue:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.forecast = Forecast(cluster)
-        self.selection = Selection(cluster, self.forecast)
+        self.worker = Worker(cluster)
+        self.selection = Selection(cluster, self.worker)
 
     async def preview(self, request: Request) -> Verdict:
         """What would happen if it were submitted now. Nothing is created."""
         backend = await self.selection.choose(request.namespace)
         with _plainly():
-            self.forecast.insist_on_current()
+            self.worker.drop_stale_results()
             return await backend.judge(self.cluster.counted(backend.workload(request)))
 
     async def submit(self, request: Request) -> None:
@@ -82,26 +81,26 @@ class Queue:
         backend, last = first.backend, None
         with self.cluster.changes(lambda record: backend.concerns(record, name)) as changed:
             while True:
-                answering = await self.cluster.client.pulse.answering()
-                ticket = backend.find(name, namespace)
+                answering = await self.cluster.client.liveness.answering()
+                submission = backend.find(name, namespace)
                 if trouble := backend.trouble or ("" if answering else _SILENT):
                     progress = Progress(State.WAITING, "unknown", trouble, _UNSEEN)
-                elif ticket and ticket.meta.uid == first.meta.uid:
-                    if isinstance(backend, Builtin) and (invitation := backend.invitation(ticket)):
+                elif submission and submission.meta.uid == first.meta.uid:
+                    if isinstance(backend, Builtin) and (offer_id := backend.offer_id(submission)):
                         if prepare:
                             await prepare()
-                        await backend.accept(ticket, invitation)
-                        ticket = backend.find(name, namespace) or ticket
+                        await backend.accept(submission, offer_id)
+                        submission = backend.find(name, namespace) or submission
                     elif (
                         prepare
                         and isinstance(backend, Kueue)
-                        and ticket.workload.phase is Phase.AWAY
+                        and submission.workload.phase is Phase.AWAY
                     ):
                         # Kueue may admit it at once, and will not ask first.
                         await prepare()
-                        await backend.come_back(ticket)
-                        ticket = backend.find(name, namespace) or ticket
-                    progress = await backend.progress(ticket)
+                        await backend.come_back(submission)
+                        submission = backend.find(name, namespace) or submission
+                    progress = await backend.progress(submission)
                 else:
                     progress = self.eviction(name, namespace) or DELETED
                 if progress != last:
@@ -114,18 +113,18 @@ class Queue:
         """Leave the line, or stop, under whichever back end has it. Its objects go with it."""
         if self.trouble:
             raise QueueError(f"{name} cannot be cancelled: {self.trouble}")
-        if not (ticket := self.find(name, namespace)):
+        if not (submission := self.find(name, namespace)):
             return
-        backend, meta = ticket.backend, ticket.meta
+        backend, meta = submission.backend, submission.meta
         with (
             _plainly(),
             self.cluster.changes(lambda found: backend.concerns(found, name)) as changed,
         ):
-            await self.cluster.client.delete(ticket.resource, namespace, meta.name, meta.uid)
+            await self.cluster.client.delete(submission.resource, namespace, meta.name, meta.uid)
             # So that whatever the caller asks next no longer counts it.
             while (now := backend.find(name, namespace)) and not backend.trouble:
                 gone = now.meta.uid != meta.uid or now.meta.deletion_timestamp
-                if gone or not await self.cluster.client.pulse.answering():
+                if gone or not await self.cluster.client.liveness.answering():
                     break
                 await next_change(changed, _LOOK_AGAIN)
 
@@ -133,10 +132,10 @@ class Queue:
         """Every resource at every quota node of the back end that serves this namespace."""
         namespace = namespace or self.cluster.client.namespace
         backend = await self.selection.choose(namespace)
-        self.forecast.insist_on_current()
+        self.worker.drop_stale_results()
         return await backend.usage(namespace)
 
-    def find(self, name: str, namespace: str) -> Ticket | None:
+    def find(self, name: str, namespace: str) -> Submission | None:
         found = (backend.find(name, namespace) for backend in self.selection.all)
         return next(filter(None, found), None)
 
@@ -145,13 +144,15 @@ class Queue:
         kueues = (backend for backend in self.selection.all if isinstance(backend, Kueue))
         return next(filter(None, (kueue.eviction(name, namespace) for kueue in kueues)), None)
 
-    def tickets(self) -> list[Ticket]:
-        return [ticket for backend in self.selection.all for ticket in backend.tickets()]
+    def submissions(self) -> list[Submission]:
+        return [
+            submission for backend in self.selection.all for submission in backend.submissions()
+        ]
 
     @property
     def trouble(self) -> str:
-        """Why `find` and `tickets` cannot be trusted."""
-        silence = _SILENT if self.cluster.client.pulse.silent else ""
+        """Why `find` and `submissions` cannot be trusted."""
+        silence = _SILENT if self.cluster.client.liveness.silent else ""
         return next(filter(None, (backend.trouble for backend in self.selection.all)), silence)
 
 

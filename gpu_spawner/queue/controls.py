@@ -5,7 +5,7 @@ right that authors lack, cannot cross an admission, and works while the dispatch
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
@@ -14,22 +14,44 @@ import msgspec
 
 from gpu_spawner.core.messages import controls as words
 from gpu_spawner.core.messages.phrases import capitalised
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.claims import Claims
-from gpu_spawner.core.scheduling.extension import window_in_the_way
-from gpu_spawner.core.scheduling.time_limit import allowed_change
-from gpu_spawner.formats.appwrapper.controls import Controls
-from gpu_spawner.formats.appwrapper.status import HELD, Status, moment
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.queries.extension import window_in_the_way
+from gpu_spawner.core.scheduling.state.dra import ResourceClaims
+from gpu_spawner.core.scheduling.time_limits import allowed_change
+from gpu_spawner.formats.appwrapper.status import HELD, Controls, Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
-from gpu_spawner.formats.bounds import MAX_INT
 from gpu_spawner.formats.k8s import event
-from gpu_spawner.formats.kind import Json, seconds
+from gpu_spawner.formats.k8s.event import EVENTS
+from gpu_spawner.formats.kind import MAX_INT, Json, Resource, seconds
+from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.kube.client import ApiError, Client
-from gpu_spawner.queue import rights
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.queue.backends.builtin import Builtin
-from gpu_spawner.queue.progress import QueueError
+from gpu_spawner.queue.records import QueueError
+
+
+# WAS The rights that an admin's controls and reservations need, and which of them we lack.
+class Right(NamedTuple):
+    verb: str
+    resource: Resource
+    part: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource.plural}/{self.part}".removesuffix("/")
+
+
+RIGHTS_TO_CONTROL = Right("update", WRAPPERS.resource, "status"), Right("create", EVENTS)
+RIGHTS_TO_RESERVE = tuple(
+    Right(verb, RESERVATIONS.resource) for verb in ("list", "watch", "create", "delete")
+)
+
+
+async def missing_rights(client: Client, rights: Iterable[Right], namespace: str) -> list[str]:
+    return [
+        f"{right} in namespace {namespace}"
+        for right in rights
+        if not await client.may(right.verb, right.resource, namespace, right.part)
+    ]
 
 
 class Control(StrEnum):
@@ -45,27 +67,27 @@ class _Change(NamedTuple):
     done: str  # a sentence that lacks its subject
 
 
-def offered(ticket: Ticket) -> list[Control]:
+def offered(submission: Submission) -> list[Control]:
     """The controls that apply to it now."""
-    return [control for control in Control if not refusal(ticket, control)]
+    return [control for control in Control if not refusal(submission, control)]
 
 
-def refusal(ticket: Ticket, control: Control) -> str:
+def refusal(submission: Submission, control: Control) -> str:
     """Why this control does not apply to it, or nothing."""
-    if not isinstance(ticket.backend, Builtin):
+    if not isinstance(submission.backend, Builtin):
         return (
-            f"{ticket.workload.key} is queued by {ticket.backend.title}, and only the built-in "
+            f"{submission.workload.key} is queued by {submission.backend.title}, and only the built-in "
             f"dispatcher can {control} work. Use that queue's own tools."
         )
-    return _unfit(ticket.workload, control)
+    return _unfit(submission.workload, control)
 
 
-async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
+async def apply(submission: Submission, control: Control, who: str, by: int = 0) -> str:
     """Carry it out, and say what was done. `by` is the seconds to extend by, or to shorten by if
     negative. Raises QueueError if it does not apply, and ApiError if the cluster refuses."""
-    if not isinstance(ticket.backend, Builtin):
-        raise QueueError(refusal(ticket, control))
-    cluster, meta = ticket.backend.cluster, ticket.meta
+    if not isinstance(submission.backend, Builtin):
+        raise QueueError(refusal(submission, control))
+    cluster, meta = submission.backend.cluster, submission.meta
     client, resource = cluster.client, WRAPPERS.resource
     changes: dict[Control, Callable[[Wrapper, float], _Change]] = {
         Control.PROMOTE: partial(_promote, cluster.snapshot().claims),
@@ -74,9 +96,9 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
         Control.EXTEND: partial(_extend, by),
     }
     # All are checked first, so that nothing is changed that could not be put on record.
-    if lacks := await rights.lacking(client, rights.TO_CONTROL, meta.namespace):
+    if lacks := await missing_rights(client, RIGHTS_TO_CONTROL, meta.namespace):
         raise ApiError(403, f"this needs the right to {lacks[0]}")
-    breaks = await _breaks(ticket, by) if by > 0 else ""
+    breaks = await _breaks(submission, by) if by > 0 else ""
     while True:
         found = await client.get(resource, meta.namespace, meta.name)
         if not found or found["metadata"]["uid"] != meta.uid:
@@ -97,11 +119,11 @@ async def apply(ticket: Ticket, control: Control, who: str, by: int = 0) -> str:
             )
 
 
-async def _breaks(ticket: Ticket, by: int) -> str:
+async def _breaks(submission: Submission, by: int) -> str:
     """An admin may overrule a reservation, but is told so."""
-    backend, workload = ticket.backend, ticket.workload
+    backend, workload = submission.backend, submission.workload
     state = await backend.state(workload.namespace)
-    found = await backend.forecast.run(window_in_the_way, state, time.time(), workload.key, by)
+    found = await backend.worker.run(window_in_the_way, state, time.time(), workload.key, by)
     return words.runs_into(found.occurrence.reservation) if found else ""
 
 
@@ -137,7 +159,7 @@ def _noting(status: Status, now: float, notice: str, **changes: object) -> Statu
     return status.but(controls=controls.but(last_at=moment(now), notice=notice, **changes))
 
 
-def _promote(claims: Claims, wrapper: Wrapper, now: float) -> _Change:
+def _promote(claims: ResourceClaims, wrapper: Wrapper, now: float) -> _Change:
     workload = claims.counted(wrapper.workload)
     promotion = {"promoted_at": moment(now), "promoted_for": dict(workload.request.demand)}
     status = _noting(wrapper.status, now, words.YOU_ARE_PROMOTED, **promotion)
@@ -153,12 +175,12 @@ def _hold(wrapper: Wrapper, now: float) -> _Change:
         reason=HELD,
         message=words.HELD,
         notice=words.YOU_ARE_HELD,
-        invitedat=None,
-        helduntil=None,
+        offered_at=None,
+        held_until=None,
         nodes=(),
-        fence=(),
-        gpufence=(),
-        absent=False,
+        excluded_nodes=(),
+        excluded_gpu_nodes=(),
+        away=False,
         reclaiming=False,
     )
     return _Change(status, "Held", f"put {wrapper.workload.key} on hold. It keeps its place.")

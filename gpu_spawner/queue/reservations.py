@@ -7,21 +7,26 @@ from dataclasses import dataclass, replace
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.core.model.spelling import suggest
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.preemption import in_the_way
-from gpu_spawner.core.scheduling.reservations.check import refusal
-from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.reservations.limits import refusal
+from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from gpu_spawner.formats.kind import FormatError, Json
-from gpu_spawner.formats.reservation import RESERVATIONS, ReservationObject, Standing, manifest
+from gpu_spawner.formats.reservation import (
+    RESERVATIONS,
+    ReservationObject,
+    ReservationState,
+    manifest,
+)
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue.client import Queue
-from gpu_spawner.queue.progress import QueueError
+from gpu_spawner.queue.records import QueueError
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _ANSWER_WITHIN = 10
-_STANDS = (Standing.PENDING, Standing.ACCEPTED)
+_STANDS = (ReservationState.PENDING, ReservationState.ACCEPTED)
 
 
 class Refused(QueueError):
@@ -29,7 +34,7 @@ class Refused(QueueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Booking:
+class ReservationSummary:
     """A reservation as it is shown. The field names are those of its JSON."""
 
     name: str
@@ -49,7 +54,7 @@ class Booking:
 
 async def reserve(
     queue: Queue, namespace: str, name: str, spec: Json, *, dry_run: bool = False
-) -> Booking:
+) -> ReservationSummary:
     """Check a reservation and make it. `namespace` is the hub's, and `spec` is the resource's,
     in which `from` may also be relative. Raises FormatError, Refused or another QueueError."""
     if not _NAME.fullmatch(name):
@@ -61,11 +66,11 @@ async def reserve(
     document = manifest(name, client.namespace, spec, now)
     state = await _state(queue, namespace)
     new, old = RESERVATIONS.from_json(document), _find(queue, name)
-    if old and old.spec != new.spec and _booking(old, now).state in _STANDS:
+    if old and old.spec != new.spec and _summary(old, now).state in _STANDS:
         raise Refused(f'There is a reservation "{name}" already. Cancel it, or use another name.')
-    booking = await queue.forecast.run(lambda: _checked(new, state, now))
+    summary = await queue.worker.run(lambda: _checked(new, state, now))
     if dry_run:
-        return booking
+        return summary
     try:
         if old and (old.spec != new.spec or old.status.state not in _STANDS):
             await client.delete(RESERVATIONS.resource, client.namespace, name, old.meta.uid)
@@ -74,15 +79,15 @@ async def reserve(
             created = await client.create(RESERVATIONS.resource, document)
             queue.cluster.watch(RESERVATIONS).assume(created)
         answer = await _answer(queue, namespace, name)
-        if answer and answer.status.state == Standing.REFUSED:
+        if answer and answer.status.state == ReservationState.REFUSED:
             # Another was made at the same moment, and the dispatcher took that one first.
             await client.delete(RESERVATIONS.resource, client.namespace, name, answer.meta.uid)
             raise Refused(answer.status.message)
     except ApiError as error:
         raise QueueError(error.advice) from error
     if answer:
-        return replace(booking, state=Standing.ACCEPTED)
-    return replace(booking, message=f"{booking.message} {reserving.UNCHECKED}")
+        return replace(summary, state=ReservationState.ACCEPTED)
+    return replace(summary, message=f"{summary.message} {reserving.UNCHECKED}")
 
 
 async def cancel(queue: Queue, name: str) -> None:
@@ -102,10 +107,10 @@ async def cancel(queue: Queue, name: str) -> None:
             await next_change(changed, _ANSWER_WITHIN)
 
 
-def bookings(queue: Queue) -> list[Booking]:
+def summaries(queue: Queue) -> list[ReservationSummary]:
     """Soonest first, and then those that have no window to come."""
     now = time.time()
-    found = (_booking(one, now) for one in queue.cluster.records(RESERVATIONS))
+    found = (_summary(one, now) for one in queue.cluster.records(RESERVATIONS))
     return sorted(found, key=lambda one: (one.starts_at is None, one.starts_at, one.name))
 
 
@@ -131,7 +136,7 @@ def _insist_on_resource(queue: Queue) -> None:
         raise QueueError(capitalised(cache.trouble))
 
 
-def _checked(new: ReservationObject, state: ClusterState, now: float) -> Booking:
+def _checked(new: ReservationObject, state: ClusterState, now: float) -> ReservationSummary:
     assert new.reservation, "its manifest was checked"
     record = replace(new.reservation, created=now)
     if why := refusal(record, state.snapshot, now, state.reservable):
@@ -140,7 +145,7 @@ def _checked(new: ReservationObject, state: ClusterState, now: float) -> Booking
     made = state.after(replace(state.snapshot, reservations=[*others, record]), Changes())
     found = in_the_way(Allocations(made, now), record)
     return replace(
-        _booking(new, now),
+        _summary(new, now),
         message=reserving.summary(record, now, found),
         in_the_way=[reserving.occupant(record, one, state.snapshot.settings) for one in found],
     )
@@ -162,14 +167,16 @@ def _find(queue: Queue, name: str) -> ReservationObject | None:
     return queue.cluster.watch(RESERVATIONS).records.get(f"{queue.cluster.client.namespace}/{name}")
 
 
-def _booking(found: ReservationObject, now: float) -> Booking:
+def _summary(found: ReservationObject, now: float) -> ReservationSummary:
     name, status, record = found.meta.name, found.status, found.reservation
     if not record:
-        return Booking(name, Standing.REFUSED, found.fault, [])
+        return ReservationSummary(name, ReservationState.REFUSED, found.fault, [])
     window = record.window(now)
-    return Booking(
+    return ReservationSummary(
         name,
-        status.state if window or status.state == Standing.REFUSED else Standing.ENDED,
+        status.state
+        if window or status.state == ReservationState.REFUSED
+        else ReservationState.ENDED,
         status.message or reserving.UNCHECKED,
         list(status.in_the_way),
         team=record.team,

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.kind import Json, Kind, Meta
 from gpu_spawner.formats.kserve.inference_service import (
     MESH_LABEL,
@@ -29,11 +31,13 @@ from gpu_spawner.formats.kserve.serving_runtime import (
     Runtime,
 )
 from gpu_spawner.formats.snapshot import Source, claims_of, settings_of
-from gpu_spawner.serving import knative, llm, merging, shaping
-from gpu_spawner.serving.capacity_check import CapacityCheck
-from gpu_spawner.serving.ceiling import Ceiling, meaningless
-from gpu_spawner.serving.merging import Pods
-from gpu_spawner.serving.selection import Runtimes
+from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.queue import Queue
+from gpu_spawner.serving import manifests
+from gpu_spawner.serving import pods as merging
+from gpu_spawner.serving.capacity import CapacityCheck
+from gpu_spawner.serving.gpu_limit import GpuLimit, Runtimes, meaningless
+from gpu_spawner.serving.pods import Merged, Pods, of_llm_service
 
 KINDS: tuple[Kind[Any], ...] = (
     RUNTIMES,
@@ -90,17 +94,17 @@ class Policy:
             ),
         )
 
-    def ceiling_of(self, runtime: Runtime) -> Ceiling:
+    def gpu_limit_of(self, runtime: Runtime) -> GpuLimit:
         multi_node = runtime.spec.worker_spec is not None
         displaced = self.runtimes(runtime.namespace).displaced(runtime, None, multi_node)
         return self._ceiling([runtime, *displaced])
 
-    def _ceiling(self, runtimes: Sequence[Runtime]) -> Ceiling:
+    def _ceiling(self, runtimes: Sequence[Runtime]) -> GpuLimit:
         if not self.capacity:
-            return Ceiling(runtimes, self.settings, None)
-        return Ceiling(runtimes, self.settings, self.capacity.most_gpus, self.capacity.shared)
+            return GpuLimit(runtimes, self.settings, None)
+        return GpuLimit(runtimes, self.settings, self.capacity.most_gpus, self.capacity.shared)
 
-    def _resolve(self, service: Service, component: Component) -> tuple[Runtime | None, Ceiling]:
+    def _resolve(self, service: Service, component: Component) -> tuple[Runtime | None, GpuLimit]:
         """A component with no runtime of its own is held to its predictor's ceiling."""
         predictor = component if component.model else service.components[0]
         if not predictor.model:
@@ -147,7 +151,7 @@ class Policy:
             inherits = component.is_canary or bool(
                 runtime and any(pods.gpus(settings) for pods in merging.of_runtime(runtime))
             )
-            shaping.complete_block(
+            manifests.complete_block(
                 _at(manifest["spec"], component.path), component, inherits, settings
             )
 
@@ -169,7 +173,7 @@ class Policy:
                 bases = [new["spec"]["predictor"]] if component.is_canary else []
                 bases += [runtime.manifest["spec"]] if runtime else []
                 edit = block(old, before, was), block(new, after, component)
-                shaping.carry_placement(*edit, self.settings, bases, before.ready)
+                manifests.carry_placement(*edit, self.settings, bases, before.ready)
 
     def judge_service(self, service: Service, before: Service | None = None) -> Finding:
         finding, settings = Finding(service.title), self.settings
@@ -190,7 +194,7 @@ class Policy:
         old = self.pods_of(before) if before else None
         self._concluded(finding, service.namespace, all_pods, old, service.knative)
         if finding.waits and service.knative and not has_deadline:
-            finding.warnings.append(knative.DEADLINE_WARNING)
+            finding.warnings.append(manifests.DEADLINE_WARNING)
         return finding
 
     def judge_llm(self, service: LlmService, before: LlmService | None = None) -> Finding:
@@ -212,12 +216,12 @@ class Policy:
         old = self._merged_llm(before).pods if before else None
         return self._concluded(finding, service.namespace, merged.pods, old)
 
-    def _merged_llm(self, service: LlmService) -> llm.Merged:
-        return llm.merged(service, self.source.records(LLM_CONFIGS), self.trusted)
+    def _merged_llm(self, service: LlmService) -> Merged:
+        return of_llm_service(service, self.source.records(LLM_CONFIGS), self.trusted)
 
     def judge_runtime(self, runtime: Runtime, before: Runtime | None = None) -> Finding:
         finding, pods = Finding(runtime.title), merging.of_runtime(runtime)
-        self._hold_to(self.ceiling_of(runtime), pods, finding)
+        self._hold_to(self.gpu_limit_of(runtime), pods, finding)
         # A cluster runtime has no team, and may well be installed before its nodes are.
         namespace = runtime.namespace if runtime.kind == "ServingRuntime" else None
         return self._concluded(
@@ -238,19 +242,19 @@ class Policy:
                 finding.refusal = objections[0]
         return self._concluded(finding, meta.namespace, [pods], None) if claims else finding
 
-    def _objection(self, ceiling: Ceiling, pods: Pods) -> str:
+    def _objection(self, ceiling: GpuLimit, pods: Pods) -> str:
         if pods.claimed.uncounted and ceiling.limits:
             return f"resourceClaims cannot be counted against the ceiling: {pods.claimed.uncounted}"
         return ceiling.objection(pods.gpus(self.settings))
 
-    def _service_ceilings(self, pod: Meta) -> list[Ceiling]:
+    def _service_ceilings(self, pod: Meta) -> list[GpuLimit]:
         owner = pod.namespace, pod.label(SERVICE_LABEL)
         for service in self.source.records(SERVICES):
             if (service.namespace, service.name) == owner:
                 return [self._resolve(service, component)[1] for component in service.components]
         return [self._ceiling([])]
 
-    def _llm_ceilings(self, pod: Meta) -> list[Ceiling]:
+    def _llm_ceilings(self, pod: Meta) -> list[GpuLimit]:
         """Only a config's own setting counts here, so strict mode stops no model that runs."""
         owner = pod.namespace, pod.label(NAME_LABEL)
         return [
@@ -261,17 +265,17 @@ class Policy:
             and (ceilings := self._merged_llm(service).ceilings)
         ]
 
-    def _mesh_ceiling(self, pod: Meta) -> Ceiling:
+    def _mesh_ceiling(self, pod: Meta) -> GpuLimit:
         runtimes = self.runtimes(pod.namespace)
         name = pod.label("name").removeprefix(f"{pod.label(MESH_LABEL)}-")
         for runtime in (*runtimes.own, *runtimes.cluster):
             if runtime.name == name and runtime.spec.multi_model:
-                return self.ceiling_of(runtime)
+                return self.gpu_limit_of(runtime)
         return self._ceiling(runtimes.templates)
 
     def _hold_to(
         self,
-        ceiling: Ceiling,
+        ceiling: GpuLimit,
         all_pods: list[Pods],
         finding: Finding,
         component: Component | None = None,
@@ -334,3 +338,37 @@ def _at(spec: Any, path: Sequence[str | int]) -> Json:
         spec = spec.setdefault(step, {}) if isinstance(spec, dict) else spec[step]
     block: Json = spec
     return block
+
+
+# WAS The policy over a live cluster, with capacity and quota from the queue client.
+async def watch_serving(cluster: Cluster) -> None:
+    for kind in KINDS:
+        cluster.watch(kind)
+    await cluster.answered()
+
+
+async def capacity_in(queue: Queue, namespace: str) -> CapacityCheck:
+    """As of this call, by whichever back end admits that namespace's pods."""
+    backend = queue.selection.for_pods(namespace)
+    line, offers = await backend.line(namespace), await backend.availability(namespace)
+    return CapacityCheck.offering(backend.judge_pods_on(line), line.state.snapshot, offers)
+
+
+def live_policy(cluster: Cluster, capacity: CapacityCheck) -> Policy:
+    """Its runtimes are always current."""
+    trusted = {cluster.client.namespace, *cluster.settings.dashboard_namespaces}
+    return Policy(cluster, capacity, trusted)
+
+
+async def policy_for_all(queue: Queue) -> Policy:
+    """One that can judge every model and runtime that the cluster has now."""
+    cluster, own = queue.cluster, queue.cluster.client.namespace
+    namespaces = {one.namespace for one in cluster.records(SERVICES)}
+    namespaces |= {one.namespace for one in cluster.records(RUNTIMES)}
+    namespaces |= {one.namespace for one in cluster.records(LLM_SERVICES)}
+    checks = {namespace: await capacity_in(queue, namespace) for namespace in {own, *namespaces}}
+
+    def judge(pods: Workload) -> Verdict:
+        return checks.get(pods.namespace, checks[own]).judge(pods)
+
+    return live_policy(cluster, replace(checks[own], judge=judge))

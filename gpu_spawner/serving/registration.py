@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, MODEL_KEYS, SERVICE_LABEL
-from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
-from gpu_spawner.serving import gate
+from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
+from gpu_spawner.serving import queueing
 
 NAMESPACE_LABEL = "gpu-spawner/serving"
 
@@ -53,7 +53,7 @@ def _changes_the_record() -> str:
     def gated(pod: str) -> str:
         return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GATE}')"
 
-    fields = {"labels": gate.LABELS, "annotations": gate.ANNOTATIONS}
+    fields = {"labels": queueing.LABELS, "annotations": queueing.ANNOTATIONS}
     changes = [
         f"{list(keys)}.exists(key, "
         f"object.metadata.?{field}[?key] != oldObject.metadata.?{field}[?key])"

@@ -9,9 +9,15 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from gpu_spawner.core.fit.devices import tolerations_for
-from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
-from gpu_spawner.formats.k8s.gpu_pod import containers, model_in, names_gpus, settle_gpus, tolerate
+from gpu_spawner.core.fit.pod_defaults import tolerations_for
+from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES
+from gpu_spawner.formats.k8s.pod_edits import (
+    containers,
+    model_in,
+    names_gpus,
+    normalize_gpus,
+    tolerate,
+)
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -25,9 +31,9 @@ from gpu_spawner.formats.kind import (
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, SERVICE_LABEL, SERVICES
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
-from gpu_spawner.queue.backends.kueue_manifest import local_queue
-from gpu_spawner.serving import gate, placement, queue_label, shaping
-from gpu_spawner.serving.merging import Pods, of_runtime
+from gpu_spawner.queue.backends.kueue_quota import local_queue
+from gpu_spawner.serving import manifests, queueing
+from gpu_spawner.serving.pods import Pods, of_runtime
 from gpu_spawner.serving.policy import Finding, Policy
 
 R = TypeVar("R")
@@ -100,13 +106,13 @@ class Reviewer:
         after = deepcopy(before)
         old = without_blanks(request.old_object) if request.operation == "UPDATE" else None
         if old and kind != "Pod":
-            shaping.follow_lowered_limits(old["spec"], after["spec"], settings)
+            manifests.follow_lowered_limits(old["spec"], after["spec"], settings)
         if reader := _RUNTIME_KINDS.get(kind):
             reader.from_json(before)
-            shaping.complete_runtime(after["spec"], settings)
+            manifests.complete_runtime(after["spec"], settings)
             if old and (was := _readable(reader, old)):
                 edited = after["spec"], of_runtime(reader.from_json(after))
-                shaping.carry_placement((old["spec"], of_runtime(was)), edited, settings)
+                manifests.carry_placement((old["spec"], of_runtime(was)), edited, settings)
         elif kind == "InferenceService":
             self.policy.complete(_in_namespace(after, request))
             if old and _readable(SERVICES, old):
@@ -121,7 +127,7 @@ class Reviewer:
         self._place(pod, pods)
         # The API server refuses a request that differs from its limit, unless we paper over it.
         if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
-            settle_gpus(pod["spec"], settings)
+            normalize_gpus(pod["spec"], settings)
         pods = self.policy.counted(namespace, pods)
         for resource in settings.gpus(pods.claimed.amounts):
             tolerate(pod["spec"], tolerations_for(settings, resource, model_in(pod["spec"])))
@@ -133,9 +139,9 @@ class Reviewer:
         # MCAD admits only wrappers, and nobody would lift a gate of ours.
         match self.backend_of(namespace) if self._takes_gpus(pods) else None:
             case "builtin":
-                gate.close(pod)
+                queueing.close(pod)
             case "kueue":
-                queue_label.put(pod, local_queue(settings, namespace))
+                queueing.put(pod, local_queue(settings, namespace))
 
     def _place(self, pod: Json, pods: Pods) -> None:
         settings, spec = self.policy.settings, pod["spec"]
@@ -146,7 +152,7 @@ class Reviewer:
         if is_model and (gpus or not has_device):
             limits = ((one.get("resources") or {}).get("limits") or () for one in containers(spec))
             named = [name for names in limits for name in names if settings.is_gpu(name)]
-            placement.place(spec, gpus, named, settings)
+            manifests.place(spec, gpus, named, settings)
 
     def validate(self, request: Request) -> Json:
         if not request.object or _is_none_of_ours(request):
@@ -190,8 +196,8 @@ class Reviewer:
         namespace = pod["metadata"]["namespace"]
         if old:
             guarded = self.backend_of(namespace) in ("kueue", "undecided")
-            relabelled = queue_label.objection_to_edit(old, pod) if guarded else ""
-            return Finding("This edit", gate.objection_to_edit(old, pod) or relabelled)
+            relabelled = queueing.objection_to_relabelling(old, pod) if guarded else ""
+            return Finding("This edit", queueing.objection_to_edit(old, pod) or relabelled)
         pods = self.policy.counted(namespace, _pods(pod))
         if not self._takes_gpus(pods):
             return Finding("This pod")
@@ -210,11 +216,11 @@ class Reviewer:
     def _unqueued(self, pod: Json, namespace: str) -> str:
         match self.backend_of(namespace):
             case "builtin":
-                return gate.objection_to_new(pod)
+                return queueing.objection_to_new(pod)
             case "kueue":
                 settings = self.policy.settings
                 # Its team is unknown, and `default` may be a queue that it is not meant to use.
-                return settings.faults.get("namespaces") or queue_label.objection_to_new(
+                return settings.faults.get("namespaces") or queueing.objection_to_new_label(
                     pod, local_queue(settings, namespace)
                 )
             case "undecided":

@@ -3,24 +3,74 @@
 import asyncio
 import logging
 import signal
+import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter
 
 from gpu_spawner.formats.kind import FormatError, Json
-from gpu_spawner.kube.claim_templates import ensure_template
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.kube.cluster import ensure_claim_template, next_change
 from gpu_spawner.kube.endpoints import listening
 from gpu_spawner.queue import Queue, connect
-from gpu_spawner.serving import metrics
-from gpu_spawner.serving.capacity_check import CapacityCheck
-from gpu_spawner.serving.certificate import Certificate
-from gpu_spawner.serving.live import capacity_in, live_policy, watch_serving
+from gpu_spawner.serving.capacity import CapacityCheck
+from gpu_spawner.serving.policy import capacity_in, live_policy, watch_serving
 from gpu_spawner.serving.reviews import Request, Reviewer, read_request, refused
 
+# WAS The webhook's metrics.
+REGISTRY = CollectorRegistry()
+REVIEWS = Counter(
+    "gpu_spawner_reviews", "Admission reviews that were answered", ["allowed"], registry=REGISTRY
+)
+
+# Start each series at 0. Prometheus would see no increase in one that first appeared at 1.
+for allowed in ("true", "false"):
+    REVIEWS.labels(allowed)
+
+
+# WAS The webhook's TLS certificate, reloaded whenever its files change.
 log = logging.getLogger(__name__)
+
+
+class Certificate:
+    """Each new connection gets the last pair that could be loaded."""
+
+    def __init__(self, cert: Path, key: Path) -> None:
+        self._files = cert, key
+        self._tried = self._content()
+        self.context = self._current = self._load()
+        # Loading over the old pair would leave it in use if the new key is of another type.
+        self.context.sni_callback = self._use_current
+
+    def _use_current(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = self._current
+
+    def _content(self) -> bytes:
+        try:
+            return b"".join(file.read_bytes() for file in self._files)
+        except OSError:
+            return b""
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        # With no password given, OpenSSL would wait for one on the terminal.
+        context.load_cert_chain(*self._files, password="")
+        log.info("Loaded the certificate %s", self._files[0])
+        return context
+
+    async def keep_current(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if (content := self._content()) != self._tried:
+                self._tried = content
+                try:
+                    self._current = self._load()
+                except OSError as error:
+                    log.warning("Keeping the old certificate. The new one is unusable: %s", error)
+
 
 # An update carries two objects, and the API server allows 3 MiB for each.
 MAX_BODY = 8 * 2**20
@@ -80,11 +130,11 @@ class Webhook:
             answered = answer(reviewer, review)
             for template in reviewer.templates:
                 try:
-                    await ensure_template(self._queue.cluster, review.namespace, template)
+                    await ensure_claim_template(self._queue.cluster, review.namespace, template)
                 except ApiError as error:
                     answered = refused(review, f"Its GPUs cannot be claimed: {error.advice}")
             if answer is Reviewer.validate:
-                metrics.REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
+                REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
             return web.json_response(answered)
 
         return handle
@@ -100,7 +150,7 @@ async def serve(host: str, port: int, certificate: Certificate) -> None:
         for signum in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)
         routes = webhook.application()
-        async with listening(host, port, metrics.REGISTRY, routes, certificate.context):
+        async with listening(host, port, REGISTRY, routes, certificate.context):
             log.info("Serving on https://%s:%d", host, port)
             async with asyncio.TaskGroup() as tasks:
                 upkeep = [tasks.create_task(one.keep_current()) for one in (webhook, certificate)]

@@ -1,11 +1,21 @@
 """The one request that we make of Prometheus, or of anything that has its HTTP API."""
 
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
 from yarl import URL
 
+from gpu_spawner.kube.hub_reports import UseReport
+from gpu_spawner.telemetry.use import RECENT_MINUTES, Minutes, Use, add_to_minutes, chart_of
 from gpu_spawner.threads import in_thread
 
 TIMEOUT = 10
@@ -101,3 +111,266 @@ class Prometheus:
                 f"The token for {self.title} cannot be read: {error}. "
                 "Check `prometheus_token_file`."
             ) from error
+
+
+# WAS What to ask Prometheus, and what each series in its answer stands for.
+class Reading(StrEnum):
+    BUSY = "busy"  # from 0 to 1
+    MEMORY_USED = "memory_used"  # in bytes, like the rest
+    MEMORY_FREE = "memory_free"
+
+
+class Source(NamedTuple):
+    """One reading of one of a pod's GPUs."""
+
+    pod: str  # namespace/name
+    device: tuple[str, ...]
+    reading: Reading
+    scale: float
+
+
+_MIB = 2**20
+_DCGM = {
+    "DCGM_FI_DEV_GPU_UTIL": (Reading.BUSY, 0.01),
+    # A MIG instance has no GPU_UTIL, and an older or a GeForce card has nothing else.
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": (Reading.BUSY, 1),
+    "DCGM_FI_DEV_FB_USED": (Reading.MEMORY_USED, _MIB),
+    "DCGM_FI_DEV_FB_FREE": (Reading.MEMORY_FREE, _MIB),
+}
+# Where a series has several of these, the later ones name the exporter's own pod. Prometheus adds
+# "exported_" to a label that clashes with one of its own, and it may rename only one of a pair.
+_POD_LABELS = ("exported_pod", "pod_name", "pod")
+_NAMESPACE_LABELS = ("exported_namespace", "pod_namespace", "namespace")
+_DCGM_DEVICE_LABELS = ("UUID", "gpu", "GPU_I_ID")
+_READING_LABEL = "gpu_spawner_reading"
+_STEP_SECONDS = 5
+
+
+def check_queries(replacements: Mapping[str, str]) -> None:
+    """Raises ValueError unless these could replace the default."""
+    if unknown := sorted(set(replacements) - set(Reading)):
+        raise ValueError(f'"{unknown[0]}" is not one of its keys, which are {", ".join(Reading)}')
+    if replacements and not replacements.get(Reading.BUSY, "").strip():
+        raise ValueError(f'it needs a query under the key "{Reading.BUSY}"')
+
+
+def range_query(replacements: Mapping[str, str], seconds: float) -> str:
+    """One query for all pods' samples of the last `seconds`.
+
+    It asks for every sample, since the latest value would miss a burst of work between two polls.
+    """
+    window = f"{math.ceil(seconds)}s"
+    if not replacements:
+        return f'{{__name__=~"{"|".join(_DCGM)}"}}[{window}]'
+    # The line break ends any comment in the site's query.
+    labelled = (
+        f'label_replace({expression}\n, "{_READING_LABEL}", "{reading}", "", "")'
+        for reading, expression in replacements.items()
+        if expression.strip()
+    )
+    return f"({' or '.join(labelled)})[{window}:{_STEP_SECONDS}s]"
+
+
+def source_of(labels: Mapping[str, str]) -> Source | None:
+    """None for a series that names no pod, such as that of a free GPU."""
+    namespace, pod = _first(labels, _NAMESPACE_LABELS), _first(labels, _POD_LABELS)
+    if not (namespace and pod):
+        return None
+    if reading := labels.get(_READING_LABEL):
+        rest = (value for name, value in labels.items() if name not in ("__name__", _READING_LABEL))
+        return Source(f"{namespace}/{pod}", tuple(rest), Reading(reading), 1)
+    known = _DCGM.get(labels.get("__name__", ""))
+    device = tuple(labels.get(name, "") for name in _DCGM_DEVICE_LABELS)
+    return Source(f"{namespace}/{pod}", device, *known) if known else None
+
+
+def _first(labels: Mapping[str, str], names: tuple[str, ...]) -> str:
+    return next(filter(None, map(labels.get, names)), "")
+
+
+# Below 1%, which is the least that GPU_UTIL can show, and above the profiler's noise at rest.
+_LEAST_WORK = 0.005
+
+
+# Far above a whole GPU. DCGM gives a huge number where it has no value.
+_MOST_BUSY = 2
+
+
+_MOST_BYTES = 2**50
+
+
+# Samples are missing once this many scrapes in a row have brought none.
+_SCRAPES_MISSED = 2
+
+
+_SLACK_SECONDS = 2
+
+
+_LONGEST_SILENCE = 150
+
+
+@dataclass(frozen=True, slots=True)
+class _Track:
+    """What is kept of one series."""
+
+    source: Source
+    time: float = 0  # of the latest sample
+    value: float = 0
+    spacing: float = 0  # between the last two samples
+    quiet_since: float = 0  # the last sample that showed work, or that ended a silence
+    worked_at: float = 0
+    minutes: Minutes = field(default_factory=dict)
+
+    def after(self, samples: Iterable[tuple[float, str]]) -> "_Track":
+        time, value, spacing, quiet_since = self.time, self.value, self.spacing, self.quiet_since
+        worked_at, is_busy, new = self.worked_at, self.source.reading is Reading.BUSY, []
+        most = _MOST_BUSY if is_busy else _MOST_BYTES
+        for at, text in samples:
+            if at <= time or not 0 <= (number := float(text) * self.source.scale) <= most:
+                continue
+            value = min(number, 1) if is_busy else number
+            if is_busy and value >= _LEAST_WORK:
+                quiet_since = worked_at = at
+            elif at - time > _longest_silence(spacing):
+                quiet_since = at
+            time, spacing = at, at - time if time else 0
+            if is_busy:
+                new.append((at, value))
+        minutes = add_to_minutes(self.minutes, new)
+        return _Track(self.source, time, value, spacing, quiet_since, worked_at, minutes)
+
+    def is_current(self, now: float) -> bool:
+        return now - self.time <= _longest_silence(self.spacing)
+
+
+_Tracks = dict[frozenset[tuple[str, str]], _Track]
+
+
+@dataclass(frozen=True, slots=True)
+class Uses:
+    """All pods' use, up to the time `until`. It is never changed: `after` returns its successor."""
+
+    until: float = 0
+    _pods: Mapping[str, _Tracks] = field(default_factory=dict)
+
+    def after(self, answer: Iterable[Series], until: float) -> "Uses":
+        """With these samples too. Those that it already has are skipped."""
+        forgotten = until - RECENT_MINUTES * 60
+        pods = {
+            pod: kept
+            for pod, tracks in self._pods.items()
+            if (kept := {key: track for key, track in tracks.items() if track.time > forgotten})
+        }
+        for series in answer:
+            if source := source_of(series.metric):
+                tracks, key = pods.setdefault(source.pod, {}), frozenset(series.metric.items())
+                tracks[key] = (tracks.get(key) or _Track(source)).after(series.values)
+        return Uses(until, pods)
+
+    def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
+        """None unless each of its `gpus` has current samples. `pod` is its namespace/name.
+
+        Samples from before `since` are those of an earlier pod of the same name.
+        """
+        tracks = [one for one in self._pods.get(pod, {}).values() if one.time > since]
+        current = [one for one in tracks if one.is_current(self.until)]
+        busy = _by_device(current, Reading.BUSY)
+        # Two shares of one card are one device, so ask for no more devices than were ever seen.
+        if shared:
+            gpus = min(gpus, len({one.source.device for one in tracks}))
+        if not busy or len(busy) < gpus:
+            return None
+        work = [one for one in tracks if one.source.reading is Reading.BUSY]
+        used, free = (
+            _by_device(current, reading).values()
+            for reading in (Reading.MEMORY_USED, Reading.MEMORY_FREE)
+        )
+        at_work = fmean(value >= _LEAST_WORK for value in busy.values())
+        return Use(
+            busy=fmean(busy.values()),
+            at_work=at_work,
+            memory_used=round(sum(used)) if used else None,
+            memory_total=round(sum(used) + sum(free)) if used and free else None,
+            idle_since=None if at_work else max(since, *(one.quiet_since for one in work)),
+            as_of=min(one.time for one in work if one.is_current(self.until)),
+            chart=partial(
+                chart_of, [(one.source.device, one.minutes) for one in work], since, self.until
+            ),
+        )
+
+    def worked_at(self, pod: str) -> float:
+        """The time of the last sample that showed work on any of its GPUs, or 0."""
+        return max((one.worked_at for one in self._pods.get(pod, {}).values()), default=0)
+
+
+def _longest_silence(spacing: float) -> float:
+    """It follows the series' own scrape interval, so that a site need not tell us that."""
+    return min((_SCRAPES_MISSED + 1) * spacing + _SLACK_SECONDS, _LONGEST_SILENCE)
+
+
+def _by_device(tracks: list[_Track], reading: Reading) -> dict[tuple[str, ...], float]:
+    """The highest value for each GPU, which may be in two metrics, or be scraped twice."""
+    wanted = (one for one in tracks if one.source.reading is reading)
+    return {one.source.device: one.value for one in sorted(wanted, key=lambda one: one.value)}
+
+
+# WAS Keeping every pod's use up to date, with one query for each poll.
+# A sample may reach Prometheus some time after it was taken, so each query repeats a little.
+_OVERLAP = 45
+# The past is read in pieces, so that no one answer is large or slow.
+_LONGEST_RANGE = 600
+_MOST_NAMES = 5
+
+
+class PrometheusReader:
+    """It first reads `look_back` seconds of the past, so a restart does not reset idle times."""
+
+    def __init__(
+        self, prometheus: Prometheus, replacements: Mapping[str, str], look_back: float = 0
+    ) -> None:
+        self.prometheus = prometheus
+        self.problem = ""  # why the last poll failed
+        self._replacements = replacements
+        self._look_back = max(look_back, RECENT_MINUTES * 60)
+        self._uses = Uses()
+        self._current: Callable[[str, float, int, bool], Use | None] | None = None
+
+    async def poll(self) -> None:
+        """Read up to the present. If that fails, no pod's use is known until the next poll."""
+        current = None
+        try:
+            while not await self._read_next():
+                pass
+            current, self.problem = cache(self._uses.of), ""
+        except PrometheusError as error:
+            self.problem = str(error)
+        finally:
+            self._current = current
+
+    def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
+        """As of the last poll. See `Uses.of`."""
+        return self._current(pod, since, gpus, shared) if self._current else None
+
+    def worked_at(self, pod: str) -> float:
+        return self._uses.worked_at(pod)
+
+    async def _read_next(self) -> bool:
+        """Returns whether that reached the present."""
+        now = time.time()
+        start = max(min(self._uses.until, now) - _OVERLAP, now - self._look_back)
+        end = min(start + _LONGEST_RANGE, now)
+        answer = await self.prometheus.samples(range_query(self._replacements, end - start), end)
+        self._uses = await in_thread(self._uses.after, answer, end)
+        return end == now
+
+
+def use_report(reader: PrometheusReader | None, pods: int, unknown: Mapping[str, str]) -> UseReport:
+    """Of so many running GPU `pods`, `unknown` has the reason for each that is not measured."""
+    return UseReport(
+        source=reader.prometheus.title if reader else "",
+        problem=reader.problem if reader else "",
+        unknown=len(unknown),
+        examples=tuple(sorted(unknown)[:_MOST_NAMES]),
+        measured=pods - len(unknown),
+        reasons=tuple(sorted(set(filter(None, unknown.values())))),
+    )

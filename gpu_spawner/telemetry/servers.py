@@ -11,7 +11,7 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from gpu_spawner.telemetry.use import Held, Minutes, Use, add_to_minutes, chart_of, total
+from gpu_spawner.telemetry.use import Minutes, PodGpus, Use, add_to_minutes, chart_of, total
 
 # Three of the longest intervals between reports, and a little more.
 _LASTS = 35
@@ -66,7 +66,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Reported:
+class ReceivedReport:
     """One server's last report, with its times on the hub's clock."""
 
     report: Report
@@ -95,7 +95,7 @@ class Reported:
     def is_current(self, now: float) -> bool:
         return now - self.received <= _LASTS
 
-    def problem(self, now: float, held: Held) -> str:
+    def problem(self, now: float, held: PodGpus) -> str:
         """Why this is no measure of the server's GPUs, if it is not."""
         report = self.report
         if not self.is_current(now):
@@ -106,7 +106,7 @@ class Reported:
         too_few = len(report.gpus) < held.gpus and not held.shared
         return _NOT_ITS_OWN if too_many or too_few else ""
 
-    def use(self, now: float, held: Held, since: float = 0) -> Use | None:
+    def use(self, now: float, held: PodGpus, since: float = 0) -> Use | None:
         """A report from before `since` is that of an earlier pod of the same name."""
         if self.received <= since or self.problem(now, held):
             return None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from tests.support.claims import choice, claiming, template
 from tests.support.controls import run, timed
 from tests.support.manifests import pod, wrapper

@@ -9,7 +9,7 @@ import requests
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from tests.support.dispatcher import published, reaches
 from tests.support.manifests import GPU, model, quota, subtree, wrapper
 

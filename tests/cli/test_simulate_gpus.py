@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from tests.cli.test_simulate import run
 from tests.support.manifests import GPU, job, settings, wrapper
 

@@ -7,7 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.support.manifests import GPU, pod, settings, wrapper
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"

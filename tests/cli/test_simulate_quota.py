@@ -5,7 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from tests.support.manifests import quota, wrapper
 
 

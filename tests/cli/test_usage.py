@@ -10,7 +10,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.run_list import read_runs
 from gpu_spawner.history import store
 from gpu_spawner.history.database import FILE_NAME

@@ -10,7 +10,7 @@ import yaml
 
 from gpu_spawner import queue
 from gpu_spawner.cli import main
-from gpu_spawner.core.scheduling.lifecycle import Cause
+from gpu_spawner.core.scheduling.endings import Cause
 from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper import crds

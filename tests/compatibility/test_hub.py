@@ -2,7 +2,7 @@
 
 import requests
 
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 from tests.compatibility.samples import stored
 from tests.compatibility.shapes import keys, missing_keys
 from tests.support.dispatcher import reaches

@@ -2,9 +2,9 @@
 
 import json
 
-from gpu_spawner.demo import nodes
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.workspace import Connection, Workspace
+from gpu_spawner.demo.deployment import Connection, Workspace
+from gpu_spawner.demo.stand_ins import nodes
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.compatibility.commands import on_cluster, on_files
 from tests.compatibility.shapes import missing_keys
 from tests.support.dispatcher import reaches

@@ -5,8 +5,8 @@ Each name is spelled out here, since a test that imports it would follow a renam
 
 import pytest
 
-from gpu_spawner.demo import nodes
-from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.stand_ins import nodes
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.compatibility.commands import on_cluster, on_files
 from tests.support.dispatcher import reaches
 from tests.support.manifests import model, pod, quota, settings, subtree, wrapper

@@ -4,17 +4,15 @@ from datetime import datetime
 
 import msgspec
 
-from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.pool import Additions
-from gpu_spawner.formats import profile
+from gpu_spawner.core.model.cluster import Additions, Membership
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats import dispatcher_state, profile
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.k8s.lease import LEASES, DispatcherScope
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.pools import node_templates
-from gpu_spawner.formats.pools.machine import FAMILIES
+from gpu_spawner.formats.node_pools import MACHINE_APIS
 from gpu_spawner.hub import GPUSpawner
 from tests.compatibility.samples import stored
 from tests.support.manifests import GPU
@@ -33,7 +31,7 @@ def test_a_running_wrapper_keeps_its_charge_and_its_time_limit():
     )
     assert workload.request.time_limit == 8 * 3600
     assert workload.admission.admitted_at == seconds("2026-12-25T20:00:58.649875Z")
-    assert (wrapper.workload.submitter.attended, wrapper.workload.submitter.requeues) == (
+    assert (wrapper.workload.submitter.needs_confirmation, wrapper.workload.submitter.requeues) == (
         True,
         False,
     )
@@ -73,9 +71,9 @@ def test_pods_are_still_charged_to_their_team():
 
 
 def test_a_pool_remembers_what_was_added_and_learned():
-    found = FAMILIES[0].pools.from_json(stored("MachineSet", "gpus"))
+    found = MACHINE_APIS[0].pools.from_json(stored("MachineSet", "gpus"))
     assert found.pool.additions == Additions(replicas=1, added=1)
-    memory = node_templates.LEARNED.from_json(stored("ConfigMap", "gpu-spawner-pools"))
+    memory = dispatcher_state.LEARNED.from_json(stored("ConfigMap", "gpu-spawner-pools"))
     assert memory[found.pool.key].shape == found.pool.shape.allocatable
     assert memory[found.pool.key].room["memory"] == 31 * 2**30
 

@@ -18,10 +18,11 @@ import pytest
 import requests
 
 from gpu_spawner.cli.demo import demo as demo_command
-from gpu_spawner.demo import binaries, machines
+from gpu_spawner.demo import binaries
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.binaries import CHANNEL_VARIABLE
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
+from gpu_spawner.demo.stand_ins import machines
 from tests.support.processes import working_in
 from tests.support.waiting import eventually
 

@@ -3,8 +3,8 @@ import sys
 import pytest
 import requests
 
-from gpu_spawner.demo.devices import DRIVER
-from gpu_spawner.formats.k8s.device_class import API
+from gpu_spawner.demo.stand_ins.nodes import DRIVER
+from gpu_spawner.formats.k8s.dra_devices import API
 from tests.support import fake_notebook
 from tests.support.waiting import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
+from gpu_spawner.demo.deployment import Connection, Workspace
 from gpu_spawner.demo.errors import BadInputError
-from gpu_spawner.demo.workspace import Connection, Workspace
 
 
 def test_a_second_run_clears_the_first_ones_state_and_keeps_everything_else(tmp_path):

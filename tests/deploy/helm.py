@@ -12,8 +12,7 @@ import yaml
 
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.ports import LOOPBACK
-from gpu_spawner.demo.process import Process
+from gpu_spawner.demo.process import LOOPBACK, Process
 from tests.support.hub import HubDriver, hub_config
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

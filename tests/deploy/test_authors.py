@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from tests.deploy.helm import STOCK_RULES, Release, hub_entry
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import pod, quota, wrapper

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from gpu_spawner import formats
+from gpu_spawner.core.model import gpus
 from gpu_spawner.core.model import settings as core_settings
 from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.formats.kind import Kind
@@ -81,8 +82,8 @@ def test_its_policy_is_left_out_where_kueue_or_mcad_makes_the_pods():
 def test_its_policy_knows_the_same_gpus_as_the_package(everything):
     variables = everything["ValidatingAdmissionPolicy", "gpu-spawner"]["spec"]["variables"]
     found = {variable["name"]: variable["expression"] for variable in variables}
-    assert tuple(json.loads(found["gpuPrefixes"])) == core_settings._KNOWN_GPUS
-    assert tuple(json.loads(found["notGpuSuffixes"])) == core_settings._NOT_GPUS
+    assert tuple(json.loads(found["gpuPrefixes"])) == gpus._KNOWN_GPUS
+    assert tuple(json.loads(found["notGpuSuffixes"])) == gpus._NOT_GPUS
 
 
 def test_it_checks_authors_for_the_packages_kinds_wherever_our_dispatcher_runs():

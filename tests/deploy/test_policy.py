@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from tests.deploy.helm import Release, label
 from tests.support.claims import claiming
 from tests.support.dispatcher import reaches

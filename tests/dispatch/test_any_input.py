@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.messages.places import places_in
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.state import ClusterState
-from gpu_spawner.dispatch.arrivals import Arrivals
-from gpu_spawner.dispatch.steps import Steps
-from gpu_spawner.formats import line as published
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.dispatch.assumed import Arrivals
+from gpu_spawner.dispatch.transitions import Transitions
+from gpu_spawner.formats import dispatcher_state as published
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.files import Files
@@ -112,13 +112,13 @@ def test_no_wrapper_tree_or_setting_raises(seed):
             line = Line(ClusterState(replace(build_snapshot(source), **flags)), now).finish()
             places = places_in(line)
             assert not line.errors
-            assert published.manifest("hub", "leader", places)
+            assert published.line_manifest("hub", "leader", places)
             assert all(time_of_day(one.starts_by) for one in places.values() if one.starts_by)
             admitted += len(line.admitted)
 
             arrivals = Arrivals()
             arrivals.note(one.workload for one in source.records(WRAPPERS))
-            steps = Steps(line, 60, arrivals, {})
+            steps = Transitions(line, 60, arrivals, {})
             for manifest, one in zip(wrappers, source.records(WRAPPERS), strict=True):
                 running = one.workload.phase.admitted
                 status = steps.admitted(one, {}) if running else steps.waiting(one)

@@ -4,11 +4,11 @@ from operator import attrgetter
 
 import pytest
 
-from gpu_spawner.core.scheduling.state import Changes
-from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.core.scheduling.state.cluster_state import Changes
+from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.snapshot import build_snapshot
-from gpu_spawner.kube.feed import Update
+from gpu_spawner.kube.cluster import Update
 from tests.support.manifests import wrapper
 
 

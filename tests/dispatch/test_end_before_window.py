@@ -5,22 +5,22 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.reservation import WEEK
-from gpu_spawner.core.scheduling.allocation import SHUTDOWN
-from gpu_spawner.formats.appwrapper.controls import Controls
-from tests.simulation.scenario import DAY, HOUR, MINUTE, Booking, Machine, Work
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
+from gpu_spawner.formats.appwrapper.status import Controls
+from tests.simulation.scenario import DAY, HOUR, MINUTE, Machine, Window, Work
 from tests.simulation.world import BEGINNING
 from tests.support.stepped import Stepped
 
 OPENS = 2 * DAY
-CLASS = Booking(OPENS, weekly=True)
-REPAIR = Booking(OPENS, node=0)
+CLASS = Window(OPENS, weekly=True)
+REPAIR = Window(OPENS, node=0)
 
 
-def started(booking, kind="batch", limit=None):
+def started(window, kind="batch", limit=None):
     work = Work(kind=kind, limit=limit, runs=9 * WEEK)
-    world = Stepped(Machine("T4", 1), work=(work,), bookings=(booking,)).until(MINUTE)
+    world = Stepped(Machine("T4", 1), work=(work,), windows=(window,)).until(MINUTE)
     assert end_of(world) == pytest.approx(OPENS - SHUTDOWN, abs=1)
     return world
 
@@ -30,10 +30,10 @@ def end_of(world):
     return at and at - BEGINNING
 
 
-@pytest.mark.parametrize(("booking", "cause"), [(CLASS, "reserved"), (REPAIR, "maintenance")])
+@pytest.mark.parametrize(("window", "cause"), [(CLASS, "reserved"), (REPAIR, "maintenance")])
 @pytest.mark.parametrize(("kind", "state"), [("batch", "Pending"), ("server", "Failed")])
-def test_at_that_end_batch_work_is_requeued_and_a_server_stops(booking, cause, kind, state):
-    (stop,) = started(booking, kind).until(OPENS).stops
+def test_at_that_end_batch_work_is_requeued_and_a_server_stops(window, cause, kind, state):
+    (stop,) = started(window, kind).until(OPENS).stops
     assert (stop.reason, stop.state) == (cause, state)
 
 
@@ -44,7 +44,7 @@ def test_requeued_work_runs_again_after_the_window():
 
 def test_work_that_was_cut_short_once_then_waits_for_a_gpu_that_it_can_keep():
     work = Work(runs=4 * DAY), Work(at=MINUTE, runs=2 * WEEK)
-    world = Stepped(Machine("T4", 2), work=work, bookings=(CLASS,))
+    world = Stepped(Machine("T4", 2), work=work, windows=(CLASS,))
     assert world.until(DAY).running == ["w0", "w1"]
     assert world.until(3 * DAY).running == ["w0"]
     assert world.until(2 * WEEK).running == ["w1"]

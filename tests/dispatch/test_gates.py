@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.state import Changes
-from gpu_spawner.dispatch.gates import Grants
-from gpu_spawner.kube.feed import Update
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import Changes
+from gpu_spawner.dispatch.assumed import Grants
+from gpu_spawner.kube.cluster import Update
 from tests.support.records import node, pod, quota, snapshot, workload
 
 MODEL = workload(gpus=1, name="pod:model", exists=True)
@@ -25,7 +25,7 @@ def after_a_pass(grants, phase, *records, reclaim=True):
     model = replace(MODEL, phase=phase)
     cluster = snapshot(node("n", gpus=1), *TREE, model, *records, reclaim=reclaim)
     update = grants.checked(Update(cluster, Changes(workloads={model.key: model}), set()))
-    grants.note(walk(update.snapshot, 0))
+    grants.note(whole_pass(update.snapshot, 0))
     assert update.changes.workloads[model.key] == update.snapshot.workloads[0]
     return update.snapshot.workloads[0].phase
 

@@ -2,24 +2,23 @@
 
 import pytest
 
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.workload import SWITCH_WITHIN
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.dispatch.arrivals import Arrivals
-from gpu_spawner.dispatch.steps import Steps
+from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.dispatch.assumed import Arrivals
+from gpu_spawner.dispatch.transitions import Transitions
 from gpu_spawner.formats.appwrapper.wrapper import (
-    ATTENDED,
     AWAY,
+    CONFIRMATION,
     HOLD,
     LONGEST_HOLD,
-    MOST_TURNS,
+    MOST_OFFERS,
     WRAPPERS,
 )
 from gpu_spawner.formats.kind import micro_time, seconds
 from tests.support.manifests import wrapper
 from tests.support.records import NAMESPACE, node, snapshot
 
-ASKS = {ATTENDED: "", HOLD: "300"}
+ASKS = {CONFIRMATION: "", HOLD: "300"}
 
 
 class Turns:
@@ -44,7 +43,7 @@ class Turns:
         self.after(0)
 
     def take(self, name):
-        self.annotate(name, ASKS | {ATTENDED: self[name].invitation})
+        self.annotate(name, ASKS | {CONFIRMATION: self[name].offer_id})
 
     def end(self, name):
         del self.manifests[name]
@@ -56,9 +55,9 @@ class Turns:
         for _ in range(10):
             before = [self[name] for name in self.manifests]
             cluster = snapshot(node("only", gpus=1), *(one.workload for one in before))
-            self.line, arrivals = walk(cluster, self.now), Arrivals()
+            self.line, arrivals = whole_pass(cluster, self.now), Arrivals()
             arrivals.note(one.workload for one in before)
-            steps = Steps(self.line, 60, arrivals, {})
+            steps = Transitions(self.line, 60, arrivals, {})
             for one in before:
                 if not one.status.canrun:
                     self.manifests[one.meta.name]["status"] = steps.waiting(one).to_json()
@@ -72,7 +71,7 @@ class Turns:
 
     @property
     def held(self):
-        return [name for name in self.manifests if self[name].status.helduntil]
+        return [name for name in self.manifests if self[name].status.held_until]
 
 
 def test_a_missed_turn_goes_to_the_next_and_the_place_is_kept():
@@ -95,9 +94,9 @@ def test_a_turn_that_is_taken_lasts_until_the_new_request_has_answered():
     turns.after(60)
     assert (turns.held, turns.running) == (["ada"], [])
 
-    turns.annotate("ada", {ATTENDED: ""})
+    turns.annotate("ada", {CONFIRMATION: ""})
     assert turns.running == []
-    turns.annotate("ada", {ATTENDED: turns["ada"].invitation})
+    turns.annotate("ada", {CONFIRMATION: turns["ada"].offer_id})
     assert turns.running == ["ada"]
 
 
@@ -129,14 +128,14 @@ def test_two_who_miss_their_turns_do_not_pass_the_gpu_back_and_forth():
 
 def test_nothing_is_held_for_a_submitter_who_has_gone():
     turns = Turns(ada=ASKS, bo={})
-    turns.annotate("ada", ASKS | {ATTENDED: AWAY})
+    turns.annotate("ada", ASKS | {CONFIRMATION: AWAY})
     assert turns.running == ["bo"]
 
 
 def test_holds_are_capped_in_length_and_in_number():
     turns = Turns(ada=ASKS | {HOLD: "9" * 5000})
-    assert seconds(turns["ada"].status.helduntil) == turns.now + LONGEST_HOLD
-    for _ in range(MOST_TURNS):
+    assert seconds(turns["ada"].status.held_until) == turns.now + LONGEST_HOLD
+    for _ in range(MOST_OFFERS):
         turns.after(LONGEST_HOLD + SWITCH_WITHIN)
         turns.take("ada")
     assert (turns.held, turns.running) == ([], [])

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gpu_spawner.dispatch.pace import Pace
+from gpu_spawner.dispatch.dispatcher import Pace
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.dispatch.steps import WITH_FIGURES
+from gpu_spawner.dispatch.transitions import WITH_FIGURES
 from gpu_spawner.queue import State, connect
 from tests.support.dispatcher import published, reaches
 from tests.support.following import until

@@ -3,7 +3,7 @@
 import time
 
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.formats import line
+from gpu_spawner.formats import dispatcher_state
 from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
 from gpu_spawner.queue import Request, State, connect
 from tests.support.dispatcher import reaches
@@ -73,7 +73,8 @@ async def test_a_tenants_lease_and_line_are_not_believed(cluster, start_dispatch
     scope = DispatcherScope(reclaim=True)
     cluster.create(Lease("tenant", "forged", time.time() + 600, 60, scope).manifest())
     cluster.create(
-        {"apiVersion": "v1", "kind": "ConfigMap"} | line.manifest("tenant", "forged", {})
+        {"apiVersion": "v1", "kind": "ConfigMap"}
+        | dispatcher_state.line_manifest("tenant", "forged", {})
     )
 
     async with connect(cluster.kubeconfig) as queue:

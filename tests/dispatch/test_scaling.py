@@ -8,10 +8,14 @@ import yaml
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo import machines, nodes
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.machines.autoscaler import CSI_ZONE, POOL_LABELS, Autoscaler
-from gpu_spawner.demo.machines.objects import BOOT_SECONDS
+from gpu_spawner.demo.stand_ins import machines, nodes
+from gpu_spawner.demo.stand_ins.machines import (
+    BOOT_SECONDS,
+    CSI_ZONE,
+    POOL_LABELS,
+    Autoscaler,
+    pool_manifest,
+)
 from tests.support.dispatcher import condition, finish, reaches, status
 from tests.support.manifests import GPU, pod, quota, settings, wrapper
 from tests.support.waiting import eventually

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.dispatch.arrivals import Arrivals
-from gpu_spawner.dispatch.steps import Steps
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.dispatch.assumed import Arrivals
+from gpu_spawner.dispatch.transitions import Transitions
 from gpu_spawner.formats.appwrapper.status import moment
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.formats.kind import seconds
@@ -31,19 +31,19 @@ def next_status(*records, now=LATER, status=(), **fields):
     )
     full = node("old", gpus=1), pod("old", gpus=1)
     cluster = replace(snapshot(*full, first.workload, pending, *records), autoscaler=True, **fields)
-    return Steps(walk(cluster, now), 60, Arrivals(), {}).admitted(first, {})
+    return Transitions(whole_pass(cluster, now), 60, Arrivals(), {}).admitted(first, {})
 
 
 @pytest.mark.parametrize("fields", [{}, {"outage": "no nodes"}, {"pools_outage": "no pools"}])
 def test_it_stays_at_the_scheduler(fields):
     status = next_status(**fields)
-    assert (status.canrun, status.requeues, status.ceiling) == (True, 0, "old")
+    assert (status.canrun, status.requeues, status.max_size_node) == (True, 0, "old")
 
 
 def test_when_its_machine_comes_the_usual_timeouts_start_afresh():
     new = node("new", gpus=1, created=LATER)
     status = next_status(new)
-    assert (status.canrun, status.ceiling, seconds(status.admittedat)) == (True, "", LATER)
+    assert (status.canrun, status.max_size_node, seconds(status.admittedat)) == (True, "", LATER)
 
     assert (
         next_status(new, now=LATER + 1000, status=status.to_json() | {"ceiling": ""}).requeues == 1

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
-from tests.simulation.scenario import DAY, HOUR, MINUTE, Booking, Event, Machine, Team, Work
+from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
+from tests.simulation.scenario import DAY, HOUR, MINUTE, Event, Machine, Team, Window, Work
 from tests.simulation.world import TURN
 from tests.support.stepped import Stepped
 
@@ -41,8 +41,8 @@ MID_SWITCH = 10 * MINUTE + 15
         {"work": (Work(at=MID_SWITCH, priority=9),)},
         {"work": (Work(at=MID_SWITCH),), "teams": (Team("lab", 1), Team("speech", 0))},
         {"work": (Work(at=2 * MINUTE),), "events": (Event(MID_SWITCH, "promote", 1),)},
-        {"bookings": (Booking(40 * MINUTE, made=MID_SWITCH),)},
-        {"bookings": (Booking(40 * MINUTE, node=0, made=MID_SWITCH),)},
+        {"windows": (Window(40 * MINUTE, made=MID_SWITCH),)},
+        {"windows": (Window(40 * MINUTE, node=0, made=MID_SWITCH),)},
     ],
     ids=["priority", "guarantee", "promotion", "reservation", "maintenance"],
 )
@@ -55,11 +55,11 @@ def test_a_switch_is_kept_once_its_server_has_stopped_for_it(rival):
     "cause",
     [
         {"work": (Work(at=HOUR),)},
-        {"work": (), "bookings": (Booking(HOUR, stops=True, made=5 * MINUTE),)},
+        {"work": (), "windows": (Window(HOUR, stops=True, made=5 * MINUTE),)},
     ],
     ids=["reclaim", "reservation"],
 )
 def test_running_work_whose_submitter_is_marked_away_still_makes_way(cause):
-    world = reclaiming(*cause["work"], bookings=cause.get("bookings", ())).until(MINUTE)
-    world["w0"].annotate({ATTENDED: AWAY})
+    world = reclaiming(*cause["work"], windows=cause.get("windows", ())).until(MINUTE)
+    world["w0"].annotate({CONFIRMATION: AWAY})
     assert "w0" not in world.until(HOUR + 5 * MINUTE).running

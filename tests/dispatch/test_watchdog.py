@@ -7,7 +7,7 @@ import requests
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 from tests.cli.test_live_commands import checks, run
 from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, await_renewals, join, told
 from tests.support.browser import launch, log_in

@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import Browser, Page, expect
 
 from gpu_spawner.demo import deployment
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from gpu_spawner.history import store
 from tests.support import fake_notebook
 from tests.support.browser import launch, log_in

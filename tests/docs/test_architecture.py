@@ -3,7 +3,7 @@
 import re
 from itertools import product
 
-from gpu_spawner.core.model.phase import TRANSITIONS, Phase
+from gpu_spawner.core.model.workload import TRANSITIONS, Phase
 from tests.docs.examples import ROOT
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text()

@@ -4,19 +4,17 @@ import json
 
 import pytest
 
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.workload import END_OF_TIME
+from gpu_spawner.core.model.workload import END_OF_TIME, Phase
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, STATUS_ANNOTATION
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, WRAPPERS
-from gpu_spawner.formats.bounds import MAX_INT
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, WRAPPERS
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL, PODS
-from gpu_spawner.formats.kind import FormatError
+from gpu_spawner.formats.kind import MAX_INT, FormatError
 from gpu_spawner.formats.kserve.inference_service import SERVICES
-from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, TIME_LIMIT_LABEL
+from gpu_spawner.formats.kueue.workload import KUEUE_PODS, TIME_LIMIT_LABEL
 from gpu_spawner.formats.settings import SETTINGS
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.queue import Request
-from gpu_spawner.queue.backends.kueue_manifest import as_pod
+from gpu_spawner.queue.backends.kueue import as_pod
 from tests.support.manifests import GPU, job, pod, settings, wrapper
 
 HUGE = 10**12
@@ -64,13 +62,13 @@ def test_a_forged_status_gives_a_gated_pod_no_advantage():
     manifest["metadata"] |= {
         "creationTimestamp": "2026-01-01T00:00:00Z",
         "labels": {GATED_LABEL: "true"},
-        "annotations": {STATUS_ANNOTATION: json.dumps(forged), ATTENDED: ""},
+        "annotations": {STATUS_ANNOTATION: json.dumps(forged), CONFIRMATION: ""},
     }
     found = GATED_PODS.from_json(manifest)
     work = found.workload
     assert (work.queueing.created - work.queueing.first_seen, work.admission.admitted_at) == (60, 0)
     assert (work.request.priority, found.status.requeues) == (0, 0)
-    assert (work.phase, work.submitter.attended) == (Phase.WAITING, False)
+    assert (work.phase, work.submitter.needs_confirmation) == (Phase.WAITING, False)
 
     manifest["spec"]["schedulingGates"] = []
     assert GATED_PODS.from_json(manifest).workload.admission.admitted_at == END_OF_TIME

@@ -3,11 +3,11 @@
 import pytest
 
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.formats.dispatcher_state import RECENT_USE
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.k8s.node import NODES
-from gpu_spawner.formats.pools.machine import FAMILIES
-from gpu_spawner.formats.recent_use import RECENT_USE
+from gpu_spawner.formats.node_pools import MACHINE_APIS
 from gpu_spawner.formats.snapshot import KINDS, build_snapshot
 from tests.support.manifests import GPU, wrapper
 
@@ -28,7 +28,7 @@ class Unreadable(Files):
 
 
 def line_without(kind, for_now=True):
-    line = walk(build_snapshot(Unreadable(kind, for_now)), 0)
+    line = whole_pass(build_snapshot(Unreadable(kind, for_now)), 0)
     return line, [work.name for work in line.admitted]
 
 
@@ -53,7 +53,7 @@ def test_the_sums_of_recent_use_decide_only_the_order_so_the_line_moves_without_
 
 
 def test_a_broken_machine_api_stops_no_work_that_has_room():
-    assert line_without(FAMILIES[0].machines)[1] == ["a-fits"]
+    assert line_without(MACHINE_APIS[0].machines)[1] == ["a-fits"]
 
 
 def test_nodes_that_may_never_be_read_leave_it_to_the_scheduler():

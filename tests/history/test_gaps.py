@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.history import schema, spool, store
+from gpu_spawner.history import observations, schema, store
 from gpu_spawner.history.database import FILE_NAME, HistoryError
-from gpu_spawner.history.period import iso
+from gpu_spawner.history.report import iso
 from tests.support.history import Saving, drop, lost
 from tests.support.past_runs import HOUR, MARCH, past_run
 
@@ -131,7 +131,7 @@ def test_a_restart_that_drops_unsaved_runs_leaves_a_gap(on_file, runs, then, sav
     on_file.save(1)
     with full_disk(), pytest.raises(HistoryError):
         on_file.save(*range(30, 30 + runs))
-    assert (on_file.directory / spool.FILE_NAME).exists() == (runs == 1)
+    assert (on_file.directory / observations.SPOOL_FILE).exists() == (runs == 1)
 
     then(on_file)
     on_file.restart()

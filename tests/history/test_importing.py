@@ -10,10 +10,9 @@ from click.testing import CliRunner
 from sqlalchemy import event, make_url
 
 from gpu_spawner.cli import main
-from gpu_spawner.history import database, importing, journal, schema, store
-from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history import database, importing, observations, schema, store
 from gpu_spawner.history.database import FILE_NAME
-from gpu_spawner.history.journal import Sighting
+from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.schema import Run
 from tests.support.history import Saving, drop, lost, revision_1
 from tests.support.past_runs import past_run
@@ -55,7 +54,7 @@ def test_the_last_releases_file_is_brought_in_whole_and_once(hub, file, caplog):
             hub.save()
             hub.restart()
 
-    closed = [run if run.ended else journal.lost(run) for run in runs]
+    closed = [run if run.ended else observations.lost(run) for run in runs]
     assert contents(store.open(hub.url)) == (closed, *rest)
     assert caplog.text.count("Brought 4 runs from") == 1
     assert (file.exists(), Path(f"{file}.imported").read_bytes()) == (False, before)
@@ -90,7 +89,7 @@ def test_work_that_was_running_at_the_move_is_one_run(hub, file):
     store.open(str(file), create=True).write([running])
     seen = replace(running, last_seen=running.last_seen + 90, busy_seconds=5)
 
-    hub.writer.save(Backlog({running.id: [Sighting(seen)]}))
+    hub.writer.save(Backlog({running.id: [Observation(seen)]}))
 
     assert store.open(hub.url).runs() == [replace(seen, busy_seconds=65)]
 

@@ -5,10 +5,8 @@ import statistics
 import pytest
 
 from gpu_spawner.formats.kind import FormatError
-from gpu_spawner.history import report, report_runs, store
-from gpu_spawner.history.period import Period
-from gpu_spawner.history.report import Prices
-from gpu_spawner.history.report_demand import STEPS, demand
+from gpu_spawner.history import report, store
+from gpu_spawner.history.report import STEPS, Period, Prices, demand
 from tests.support.past_runs import HOUR, MARCH, past_run
 
 NOW = MARCH + 1000 * HOUR
@@ -120,7 +118,7 @@ def test_every_report_agrees_with_plain_arithmetic(history):
             assert row.wait_median == statistics.median(waits)
             assert row.wait_p95 == waits[math.ceil(len(waits) * 95 / 100) - 1]
         with history.reading() as connection:
-            chart, listed = demand(connection, period), report_runs.listed(connection, period)
+            chart, listed = demand(connection, period), report.list_runs(connection, period)
         area = statistics.fmean(chart.held) * (chart.end - chart.start)
         assert area == pytest.approx(held(inside))
         assert sum(one["gpus"] * one["duration"] for one in listed) == pytest.approx(held(inside))

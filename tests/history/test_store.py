@@ -10,10 +10,9 @@ from click.testing import CliRunner
 from sqlalchemy import event, select
 
 from gpu_spawner.cli import main
-from gpu_spawner.history import database, schema, spool, store
-from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history import database, observations, schema, store
 from gpu_spawner.history.database import HistoryError
-from gpu_spawner.history.journal import Sighting
+from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.schema import Run
 
 RUN = Run("a", "notebook", "hub/jupyter-ada", "ada", "vision", 1, 10.25, 30, 20, 30, "stopped")
@@ -92,18 +91,20 @@ def test_erasing_a_user_covers_their_name_where_it_was_unchecked(url):
 
 def test_a_backlog_comes_back_whole_from_its_spool(tmp_path):
     backlog = Backlog(capacity=[(1.5, {"T4": 2})], census=(1.5, {"a"}))
-    backlog.add(Sighting(replace(RUN, models="\ud800", gpus=10**30), in_line=True))
+    backlog.add(Observation(replace(RUN, models="\ud800", gpus=10**30), in_line=True))
 
-    spool.write(file := tmp_path / spool.FILE_NAME, backlog)
+    observations.write_spool(file := tmp_path / observations.SPOOL_FILE, backlog)
 
-    assert (spool.read(file), file.stat().st_mode & 0o077) == (backlog, 0)
+    assert (observations.read_spool(file), file.stat().st_mode & 0o077) == (backlog, 0)
     file.write_text('{"sightings": ')
-    assert not spool.read(file)
+    assert not observations.read_spool(file)
 
 
 def test_nothing_that_a_user_can_write_blocks_the_record(url):
     history, backlog = store.open(url, create=True), Backlog()
-    backlog.add(Sighting(replace(RUN, user="é" * 9000, models="\0\ud800", gpus=10**30, cpu=10**30)))
+    backlog.add(
+        Observation(replace(RUN, user="é" * 9000, models="\0\ud800", gpus=10**30, cpu=10**30))
+    )
     backlog.save(history)
     assert [run.gpus for run in history.runs()] == [2**31 - 1]
 
@@ -127,7 +128,7 @@ def test_there_is_one_writer_at_a_time(url, monkeypatch):
 def test_a_full_database_loses_nothing(tmp_path):
     history, backlog = store.open(str(tmp_path / "history"), create=True), Backlog()
     for index in range(600):
-        backlog.add(Sighting(replace(RUN, id=str(index))))
+        backlog.add(Observation(replace(RUN, id=str(index))))
 
     def fill(connection, _):
         connection.execute("PRAGMA max_page_count = 1")

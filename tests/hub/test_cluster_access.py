@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import yaml
 
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 from gpu_spawner.kube import credentials
 from gpu_spawner.kube.client import ApiError, Client
 from tests.support.waiting import eventually

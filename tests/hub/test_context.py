@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.quota.owner import HUB_LABEL
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from gpu_spawner.hub.base import server_of
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.pod.user_pod import UserPod
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 from tests.support.manifests import wrapper
 
 QUEUE = SimpleNamespace(cluster=SimpleNamespace(settings=Settings(hub_namespaces=("jhub",))))
@@ -22,7 +22,7 @@ def submitted(namespace="jhub", name="jupyter-ada", **annotations):
     manifest = wrapper(name, annotations={"hub.jupyter.org/username": "ada"} | names)
     manifest["metadata"] |= {"namespace": namespace, "labels": {HUB_LABEL: "ours"}}
     found = WRAPPERS.from_json(manifest)
-    return Ticket(None, WRAPPERS.resource, found.meta, found.workload, None)
+    return Submission(None, WRAPPERS.resource, found.meta, found.workload, None)
 
 
 @pytest.mark.parametrize(

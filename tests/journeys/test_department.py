@@ -24,7 +24,7 @@ from gpu_spawner.demo.department import (
     Department,
     LabJob,
 )
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from tests.support import fake_notebook
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import reaches

@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_spawner.demo.api import ApiError
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from tests.deploy.helm import STOCK_RULES
 from tests.support.claims import choice, claiming, template
 from tests.support.dispatcher import reaches
@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 from tests.support.webhook import installed, models_namespace, why_waiting
 
 
-def claimant(name, source):
+def with_claim(name, source):
     made = pod(name)
     return made | {"spec": claiming(made["spec"], source)}
 
@@ -34,7 +34,7 @@ def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
     found = reaches(cluster, "jupyter-ada", state="Running")
     assert (found["charged"][GPU], found["terms"]["timeLimit"]) == (2, 3600)
 
-    cluster.create(wrapper("batch", claimant("batch", "late")))
+    cluster.create(wrapper("batch", with_claim("batch", "late")))
     assert "late does not exist" in reaches(cluster, "batch", reason="unknown")["message"]
     cluster.create(template("late", choice(2)))
     reaches(cluster, "batch", reason="waits-for-quota")
@@ -42,7 +42,7 @@ def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
     reaches(cluster, "batch", running=1)
 
     cluster.delete("ResourceClaimTemplate", "late")
-    cluster.create(wrapper("own", template("own", choice(2)), claimant("own", "own")))
+    cluster.create(wrapper("own", template("own", choice(2)), with_claim("own", "own")))
     reaches(cluster, "own", reason="waits-for-quota")
     cluster.delete("AppWrapper", "batch")
     eventually(lambda: cluster.get("Pod", "own"))
@@ -84,11 +84,11 @@ def test_a_model_server_is_capped_and_queued(cluster, start_dispatcher, tmp_path
         assert create(pod("limits", gpus=1))["spec"]["resourceClaims"]
         eventually(lambda: cluster.get("Pod", "limits", space)["status"]["phase"] == "Running")
         with pytest.raises(ApiError, match="4 GPUs"):
-            create(claimant("large", "claim-4"))
+            create(with_claim("large", "claim-4"))
         with pytest.raises(ApiError, match="absent does not exist"):
-            create(claimant("early", "absent"))
+            create(with_claim("early", "absent"))
 
-        create(claimant("claims", "claim-2"))
+        create(with_claim("claims", "claim-2"))
         eventually(lambda: "Waiting for quota" in why_waiting(cluster.get("Pod", "claims", space)))
         cluster.delete("Pod", "limits", space)
         eventually(lambda: cluster.get("Pod", "claims", space)["status"]["phase"] == "Running")

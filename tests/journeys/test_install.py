@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import requests
 
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.ports import LOOPBACK, free_ports, is_listening
+from gpu_spawner.demo.process import LOOPBACK, free_ports, is_listening
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.deploy.helm import (
     STOCK_RULES,
     Release,

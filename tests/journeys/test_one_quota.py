@@ -1,6 +1,6 @@
 """A team's notebooks and model servers share one quota."""
 
-from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.support.dispatcher import reaches
 from tests.support.manifests import deployment, quota, settings
 from tests.support.serving import EXAMPLES, load

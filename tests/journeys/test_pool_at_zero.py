@@ -3,8 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.machines.objects import BOOT_SECONDS
+from gpu_spawner.demo.stand_ins.machines import BOOT_SECONDS, pool_manifest
 from tests.support.browser import log_in
 from tests.support.hub import with_dispatcher_args
 from tests.support.manifests import model, settings

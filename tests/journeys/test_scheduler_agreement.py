@@ -9,9 +9,9 @@ import pytest
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Request, Workload
-from gpu_spawner.core.scheduling.judge import judge
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
-from gpu_spawner.formats.appwrapper.templates import equip
+from gpu_spawner.core.scheduling.admission.judge import judge
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
+from gpu_spawner.formats.appwrapper.pod_templates import prepare_gpu_pods
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
@@ -296,7 +296,7 @@ class Dice(random.Random):
 
     def probe(self):
         spec = self.needs() | {"tolerations": self.sample(TOLERATIONS, self.randint(0, 3))}
-        equip({"spec": spec}, Settings())
+        prepare_gpu_pods({"spec": spec}, Settings())
         if self.chance(0.2):
             spec["nodeSelector"] = {ZONE: self.choice(ZONES)}
         if self.chance(0.35):

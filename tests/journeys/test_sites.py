@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 from tests.deploy import tls_notebook
 from tests.deploy.helm import STOCK_RULES, Release, hub_entry, mount, refusals
 from tests.support.browser import log_in

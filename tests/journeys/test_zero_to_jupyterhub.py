@@ -7,8 +7,8 @@ import yaml
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from tests.deploy.helm import Release, hub_on_our_image, label
 from tests.support.manifests import GPU_TAINT, pod
 from tests.support.waiting import eventually

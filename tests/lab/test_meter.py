@@ -5,7 +5,7 @@ import pynvml
 import pytest
 from gpu_spawner_lab.gpus import Meter, Nvml
 
-from gpu_spawner.demo.driver.sitecustomize import Library
+from gpu_spawner.demo.stand_ins.nvml.sitecustomize import Library
 from gpu_spawner.telemetry.servers import Report
 
 CARD, SLICE = ("", 1000), ("1g.5gb", 1000)

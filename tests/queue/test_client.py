@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, forecast
+from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
+from gpu_spawner.queue import worker as forecast
 from tests.support.dispatcher import finish, reaches
 from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
@@ -66,7 +67,7 @@ async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the
         await queue.submit(request(cluster, "b"))
         assert await waiting() == 1
 
-        queue.forecast.insist_on_current()
+        queue.worker.drop_stale_results()
         assert await waiting() == 2
 
 

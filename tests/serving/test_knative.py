@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.kserve.inference_service import PROGRESS_DEADLINE, SERVICES
 from gpu_spawner.formats.snapshot import build_snapshot
-from gpu_spawner.serving.capacity_check import CapacityCheck
+from gpu_spawner.serving.capacity import CapacityCheck
 from gpu_spawner.serving.reviews import Reviewer, read_request
 from tests.support.manifests import GPU, pod
 from tests.support.serving import TOLERATION, completed, policy, runtime, service

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpu_spawner.demo import nodes
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_CONFIGS, LLM_SERVICES
-from gpu_spawner.serving.llm import merged
+from gpu_spawner.serving.pods import of_llm_service
 from tests.support.manifests import quota, settings
 from tests.support.serving import (
     assert_verdict,
@@ -25,7 +25,7 @@ STRICT = settings(strictServing="true")
 def pods(manifest, *configs):
     """A (number of pods, GPUs of each) pair for each kind of pod."""
     known = [LLM_CONFIGS.from_json(config) for config in configs]
-    found = merged(LLM_SERVICES.from_json(manifest), known, trusted=()).pods
+    found = of_llm_service(LLM_SERVICES.from_json(manifest), known, trusted=()).pods
     return [(one.count, one.gpus(policy().settings)) for one in found]
 
 

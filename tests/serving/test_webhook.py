@@ -8,8 +8,8 @@ import requests
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo.credentials import write_loopback_certificate
-from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.demo.control_plane import write_loopback_certificate
+from gpu_spawner.demo.process import LOOPBACK
 from gpu_spawner.formats.kserve.serving_runtime import GPU_SETTING
 from tests.support.dispatcher import reaches
 from tests.support.manifests import (

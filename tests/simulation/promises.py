@@ -82,12 +82,12 @@ class Promises:
         status = one.status
         if status.canrun and not was.canrun:
             self._admitted(world, one)
-        if status.helduntil and not was.helduntil and one.key in self._due:
+        if status.held_until and not was.held_until and one.key in self._due:
             # Its turn is its start, as far as the queue has any say.
             self._due = {k: due for k, due in self._due.items() if k != one.key}
         if status.reclaiming:
             self._bought_for.clear()  # a guarantee outranks the work that they were for
-        if status.absent and not was.absent:
+        if status.away and not was.away:
             self._due.pop(one.key, None)
         if was.canrun and not status.canrun:
             self._stopped(world, one, line)
@@ -149,7 +149,7 @@ class Promises:
         waiting = [one for one in team if f"student-{reservation.name}" in one.key]
         waiting = [one for one in waiting if one.status.reason != "needs-scale-up"]
         waiting = [one.key for one in waiting if one.status.state == "Pending"]
-        held = sum(one.gpus for one in team if one.pods or one.status.invitedat)
+        held = sum(one.gpus for one in team if one.pods or one.status.offered_at)
         # The team's own work may have taken the CPUs that go with its GPUs.
         enough = held >= reservation.gpus or any(one.work.cpu > 1 and one.pods for one in team)
         self._check(world, enough or not waiting, "A team can start its reserved GPUs", waiting)
@@ -199,7 +199,7 @@ def _ready(world):
         one
         for one in world.submitted.values()
         if one.status.state == "Pending"
-        and not (one.pods or one.status.absent or one.status.helduntil)
+        and not (one.pods or one.status.away or one.status.held_until)
         and not (one.status.controls and one.status.controls.held_since)
         and seconds(one.status.notbefore) <= world.now
     ]
@@ -225,7 +225,7 @@ def _limits(world, one, also=()):
 def _could_start(world, one, ready, places):
     """Whether it has room and quota, and plainly would delay nobody. It may miss subtler cases."""
     work = one.work
-    if not work.gpus or work.pods > 1 or one.status.invitedat:
+    if not work.gpus or work.pods > 1 or one.status.offered_at:
         return False
     turn = 2 * TURN if work.kind == "meanwhile" else 0
     ends = world.now + (work.limit or math.inf) + turn + 2 * MINUTE
@@ -233,7 +233,7 @@ def _could_start(world, one, ready, places):
     clear_until = ends if work.limit or one.status.requeues else world.now + DAY + turn + 2 * MINUTE
     if any(any(r.windows(world.now, clear_until)) for r in world.reservations):
         return False
-    offered = [o for o in world.submitted.values() if o.status.invitedat and not o.status.absent]
+    offered = [o for o in world.submitted.values() if o.status.offered_at and not o.status.away]
     offered += (o for o in world.submitted.values() if o.status.reclaiming)
     outlasted = [o for o in ready if o is not one and (places[o.key].starts_by or 0) < ends]
     rivals = [*offered, *outlasted]

@@ -33,7 +33,7 @@ class Team(_Brief):
 
 
 @dataclass(frozen=True, repr=False)
-class Booking(_Brief):
+class Window(_Brief):
     """A reservation, or with `node` maintenance. A class arrives as each first window opens."""
 
     opens: int
@@ -77,7 +77,7 @@ class Scenario(_Brief):
     work: tuple = ()
     teams: tuple = ()  # with none, there is no quota tree
     root: int = 99
-    bookings: tuple = ()
+    windows: tuple = ()
     events: tuple = ()
     pool: str = ""  # the model of a pool at zero
     reclaim: bool = False
@@ -108,15 +108,15 @@ def draw(seed, size=10):
         by_model = ((pick(models), pick((0, 1))),) if one_in(5) else ()
         return Team(name, pick((1, 2, 2, 4)), one_in(3), by_model)
 
-    def booking():
+    def window():
         opens = pick([HOUR + moment(), HOUR + moment(), HOUR + moment(), 3 * DAY + moment()])
         common = {"stops": one_in(2), "made": moment(opens - 20 * MINUTE) if one_in(3) else 0}
         if one_in(4):
             length = pick((HOUR, 3 * HOUR))
-            return Booking(opens, length, node=chance.randrange(len(machines)), **common)
+            return Window(opens, length, node=chance.randrange(len(machines)), **common)
         model = pick(models) if one_in(3) else ""
         count, whose = chance.randint(1, gpus + 1), pick(("course", "course", "speech"))
-        return Booking(opens, team=whose, gpus=count, model=model, weekly=one_in(2), **common)
+        return Window(opens, team=whose, gpus=count, model=model, weekly=one_in(2), **common)
 
     def work():
         kind, count = (
@@ -148,7 +148,7 @@ def draw(seed, size=10):
         work=tuple(work() for _ in range(size)),
         teams=() if one_in(3) else tuple(map(team, TEAMS)),
         root=pick((99, gpus, gpus, max(1, gpus - 1))),
-        bookings=tuple(booking() for _ in range(pick((0, 0, 1, 1, 2)))),
+        windows=tuple(window() for _ in range(pick((0, 0, 1, 1, 2)))),
         events=tuple(events),
         pool=pool,
         reclaim=one_in(2),

@@ -13,31 +13,30 @@ from heapq import heappop, heappush
 from itertools import count
 from random import Random
 
-from gpu_spawner.core.fit.as_created import as_created
+from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.constraints import NOT_READY, Taint
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.recent_use import RecentUse
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
-from gpu_spawner.core.quota.forest import build_forest
-from gpu_spawner.core.scheduling.lifecycle import ItemState
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.reservations.check import refusal
-from gpu_spawner.core.scheduling.reservations.pools import ReservedPools
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import Changes, ClusterState
-from gpu_spawner.dispatch import extensions
-from gpu_spawner.dispatch.arrivals import Arrivals
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.quota.owner import RecentUse
+from gpu_spawner.core.quota.tree import build_forest
+from gpu_spawner.core.scheduling.endings import ItemState
+from gpu_spawner.core.scheduling.reservations.limits import refusal
+from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.dispatch import transitions
+from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.dispatch.reservations import stops
-from gpu_spawner.dispatch.steps import Steps
-from gpu_spawner.formats.appwrapper.controls import Controls
-from gpu_spawner.formats.appwrapper.placing import fence_off, place
-from gpu_spawner.formats.appwrapper.status import Status, moment
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, EXTEND, HOLD, REQUEUE, WRAPPERS
+from gpu_spawner.dispatch.transitions import Transitions
+from gpu_spawner.formats.appwrapper.pod_templates import exclude_nodes, place_gpu_pod
+from gpu_spawner.formats.appwrapper.status import Controls, Status, moment
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, EXTEND, HOLD, REQUEUE, WRAPPERS
 from gpu_spawner.formats.k8s.pod import read_teams
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert, micro_time, seconds
@@ -101,8 +100,8 @@ class World:
         self._agenda, self._serial, self._chance = [], count(), Random(0)
         self._use, self._state, self._due = RecentUse(), None, math.inf
         self._forest, self._settings = self._tree(), _settings(scenario)
-        for number, booking in enumerate(scenario.bookings):
-            self._after(booking.made, self._reserve, f"r{number}", booking)
+        for number, window in enumerate(scenario.windows):
+            self._after(window.made, self._reserve, f"r{number}", window)
         for number, work in enumerate(scenario.work):
             self._after(work.at + 1, self._submit, f"w{number}", work)
         for event in scenario.events:
@@ -164,12 +163,12 @@ class World:
         wrappers, arrivals = [one.wrapper for one in self.submitted.values()], Arrivals()
         arrivals.note(one.workload for one in wrappers)
         answered = (
-            asyncio.run(extensions.answered(line, wrappers))
+            asyncio.run(transitions.answer_extensions(line, wrappers))
             if any(w.open_request for w in wrappers)
             else {}
         )
         to_stop = stops(line.state, self.now, NOTICE)
-        steps, changed = Steps(line, NOTICE, arrivals, {}, to_stop), False
+        steps, changed = Transitions(line, NOTICE, arrivals, {}, to_stop), False
         for one in list(self.submitted.values()):
             was = one.status
             if was.canrun:
@@ -198,7 +197,7 @@ class World:
             one.write(status.but(objects=(), isdispatched=False))
         elif status.missed >= _MOST_MISSED:
             self._delete(one)
-        elif status.invitedat and not status.canrun and not one.wrapper.answered:
+        elif status.offered_at and not status.canrun and not one.wrapper.answered:
             self._think_about(one)
 
     # kube-scheduler and the kubelets
@@ -288,10 +287,10 @@ class World:
 
     def _think_about(self, one):
         """A hub answers for a server at once. A person may take minutes, or never answer."""
-        invitation, by_hand = one.wrapper.invitation, HOLD in one.wrapper.meta.annotations
-        if one.answering == invitation or (by_hand and not one.status.helduntil):
+        offer_id, by_hand = one.wrapper.offer_id, HOLD in one.wrapper.meta.annotations
+        if one.answering == offer_id or (by_hand and not one.status.held_until):
             return
-        one.answering, delay = invitation, one.work.answers_after
+        one.answering, delay = offer_id, one.work.answers_after
         if one.work.kind == "meanwhile" and not by_hand:
             delay = 1
         if delay is not None:
@@ -300,25 +299,25 @@ class World:
             self._after(HOUR, self._delete, one)
 
     def _answer(self, one):
-        if one.key not in self.submitted or one.status.canrun or not one.status.invitedat:
+        if one.key not in self.submitted or one.status.canrun or not one.status.offered_at:
             return
         by_hand = HOLD in one.wrapper.meta.annotations
-        if by_hand and not one.status.helduntil:
+        if by_hand and not one.status.held_until:
             return
-        one.annotate({ATTENDED: one.wrapper.invitation})
+        one.annotate({CONFIRMATION: one.wrapper.offer_id})
         if by_hand:
             self._after(1, self._stop_server, one)
 
     def _stop_server(self, one):
         """Only once the dispatcher has answered by holding the turn for longer."""
-        if seconds(one.status.helduntil) > seconds(one.status.invitedat) + TURN + 1:
+        if seconds(one.status.held_until) > seconds(one.status.offered_at) + TURN + 1:
             self.watch.switching(self, one)
             self._after(_RESTART, self._ask_again, one)
 
     def _ask_again(self, one):
-        one.annotate({HOLD: "-", ATTENDED: ""})
+        one.annotate({HOLD: "-", CONFIRMATION: ""})
         one.answering = ""
-        if one.status.invitedat:
+        if one.status.offered_at:
             self._think_about(one)
 
     def _delete(self, one):
@@ -347,15 +346,15 @@ class World:
 
     # Admins and faults
 
-    def _reserve(self, name, booking):
-        about = {"team": booking.team, "gpus": booking.gpus, "model": booking.model}
+    def _reserve(self, name, window):
+        about = {"team": window.team, "gpus": window.gpus, "model": window.model}
         new = Reservation(
             name,
-            BEGINNING + booking.opens,
-            booking.length,
-            **(about if booking.node is None else {"node": f"n{booking.node}"}),
-            weekly=booking.weekly,
-            stops=booking.stops,
+            BEGINNING + window.opens,
+            window.length,
+            **(about if window.node is None else {"node": f"n{window.node}"}),
+            weekly=window.weekly,
+            stops=window.stops,
             created=self.now,
         )
         if refusal(new, self.snapshot(), self.now):
@@ -374,7 +373,7 @@ class World:
 
     def hold(self, target):
         for one in self._target(target, running=False):
-            given_up = {"invitedat": None, "helduntil": None, "absent": False, "reclaiming": False}
+            given_up = {"offered_at": None, "held_until": None, "away": False, "reclaiming": False}
             one.write(one.status.but(**given_up))
             self._control(one, held_since=moment(self.now))
             self._after(HOUR, lambda one=one: self._control(one, held_since=None))
@@ -456,7 +455,7 @@ def _manifest(name, work, now, by_namespace):
         one = manifests.job(name, work.gpus, work.pods, **fields)
     limit = {"schedulingSpec": {"dispatchDuration": {"limit": work.limit}}} if work.limit else {}
     annotations = {"gpu-spawner/user": work.user}
-    annotations |= {ATTENDED: "", REQUEUE: "false"} if work.kind != "batch" else {}
+    annotations |= {CONFIRMATION: "", REQUEUE: "false"} if work.kind != "batch" else {}
     annotations |= {HOLD: str(TURN)} if work.kind == "meanwhile" else {}
     manifest = manifests.wrapper(
         name, one, annotations=annotations, priority=work.priority, **limit
@@ -475,8 +474,8 @@ def _pods(one, settings):
     workload, (manifest,) = one.wrapper.workload, deepcopy(one.wrapper.objects())
     spec = manifest["spec"].get("template", manifest)["spec"]
     if one.work.gpus:
-        place(spec, one.status)
-    fence_off(manifest, one.status)
+        place_gpu_pod(spec, one.status)
+    exclude_nodes(manifest, one.status)
     asked = as_created(convert(spec, PodSpec).pod_set(), settings)
     (item,) = workload.request.items
     member = Membership(workload.name, workload.uid, item.key, read_teams(one.status.teams))

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.dispatch.test_scaling import sizes, work
 from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, ONE, join
 from tests.support import prometheus, webhook

@@ -10,7 +10,7 @@ from aiohttp import web
 from kubernetes.client import ApiException
 from kubernetes_asyncio.config import incluster_config
 
-from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.demo.process import LOOPBACK
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.kube.client import ApiError, Client
 from tests.support.dispatcher import reaches

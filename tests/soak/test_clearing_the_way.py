@@ -1,6 +1,6 @@
 """What the dispatcher does ahead of a window: it tells work, stops it, and grows pools."""
 
-from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import quota, settings, wrapper
 from tests.support.reserving import event, run

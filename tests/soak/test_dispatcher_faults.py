@@ -2,7 +2,7 @@
 
 import signal
 
-from gpu_spawner.demo.machines import pool_manifest
+from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.support.dispatcher import reaches, status
 from tests.support.manifests import pod, quota, settings, wrapper
 from tests.support.relay import ACCEPTED, BREAK, is_write

@@ -2,8 +2,7 @@
 
 from datetime import datetime
 
-from gpu_spawner.demo.machines import pool_manifest
-from gpu_spawner.demo.machines.objects import BOOT_SECONDS
+from gpu_spawner.demo.stand_ins.machines import BOOT_SECONDS, pool_manifest
 from tests.support.dispatcher import status
 from tests.support.hub import with_dispatcher_args
 from tests.support.manifests import config_map, settings

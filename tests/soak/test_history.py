@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import make_url
 
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
-from gpu_spawner.history import receipts, schema, spool, store
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
+from gpu_spawner.history import gaps, observations, schema, store
 from gpu_spawner.history.database import FILE_NAME
 from tests.compatibility.commands import on_cluster
 from tests.support.browser import log_in
@@ -89,7 +89,7 @@ def test_a_hub_on_a_server_keeps_its_history_through_a_new_pod_and_a_new_jupyter
     assert (rows["ada"]["gpu_hours"], rows["bo"]["incomplete"], warnings) == (2, False, "")
     assert hub.api("GET", "/gpus/usage?by=user").json() == list(rows.values())
     assert not doctors_findings(cluster)
-    kept = (hub.process.directory / receipts.FILE_NAME).read_text()
+    kept = (hub.process.directory / gaps.RECEIPT_FILE).read_text()
     assert server.password not in hub.log() + kept
 
 
@@ -101,7 +101,7 @@ def test_a_history_that_goes_while_the_hub_is_down_is_missed_everywhere(cluster,
     reach(url, cy="refused")
 
     def published():
-        [entry] = cluster.get("ConfigMap", receipts.CONFIG_MAP)["data"].values()
+        [entry] = cluster.get("ConfigMap", gaps.CONFIG_MAP)["data"].values()
         return json.loads(entry)["latest"]
 
     eventually(published)
@@ -161,10 +161,10 @@ def test_a_killed_hub_and_a_locked_file_lose_and_double_nothing(cluster, start_h
         stopped = time.time()
         hub.stop("ada")
         eventually(lambda: "database is locked" in hub.log())
-        unsaved = url.with_name(spool.FILE_NAME)
+        unsaved = url.with_name(observations.SPOOL_FILE)
 
         def endings():
-            kept = spool.read(unsaved).sightings.values()
+            kept = observations.read_spool(unsaved).observations.values()
             return {seen[-1].run.user: seen[-1].run.ending for seen in kept}
 
         eventually(lambda: endings().get("eve") and endings().get("ada"))

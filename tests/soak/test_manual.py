@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from gpu_spawner.demo import deployment
-from gpu_spawner.demo.ports import free_ports
+from gpu_spawner.demo.process import free_ports
 from gpu_spawner.history import store
 from gpu_spawner.history.database import FILE_NAME
 from tests.docs.examples import NOT_RUN, ROOT, examples

@@ -1,6 +1,6 @@
 """Working meanwhile, switching and giving back, for a named server whose GPUs come from DRA."""
 
-from gpu_spawner.demo.devices import DEVICE_CLASS, slice_manifest
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from tests.support.account import Tab, actions
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU_TAINT, settings

@@ -1,7 +1,7 @@
 """Manifests of claims to devices, and of the pods that use them."""
 
-from gpu_spawner.demo.devices import DRIVER
-from gpu_spawner.formats.k8s.device_class import API
+from gpu_spawner.demo.stand_ins.nodes import DRIVER
+from gpu_spawner.formats.k8s.dra_devices import API
 
 PRODUCT = f"device.attributes['{DRIVER}'].productName"
 MEMORY = f"device.capacity['{DRIVER}'].memory"

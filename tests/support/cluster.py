@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
-from gpu_spawner.demo import nodes
 from gpu_spawner.demo.control_plane import ControlPlane
+from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.formats.kind import Json
 from tests.support.discovery import Resource, discover

@@ -50,7 +50,7 @@ def _launch(path, arguments):
     from gpu_spawner.cli import main
     from gpu_spawner.dispatch import watchdog
     from gpu_spawner.dispatch.dispatcher import Dispatcher
-    from gpu_spawner.formats import line
+    from gpu_spawner.formats import dispatcher_state as line
 
     tripped = []
 

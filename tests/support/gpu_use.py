@@ -8,10 +8,10 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.demo import exporter
 from gpu_spawner.demo.api import Api
-from gpu_spawner.demo.driver.sitecustomize import BUSY_FILE
 from gpu_spawner.demo.prometheus import Prometheus
+from gpu_spawner.demo.stand_ins import gpus
+from gpu_spawner.demo.stand_ins.nvml.sitecustomize import BUSY_FILE
 from tests.support import fake_notebook
 from tests.support.waiting import eventually
 
@@ -40,7 +40,7 @@ def doctor_says(cluster, result, *args, check="prometheus"):
     return eventually(said)["message"]
 
 
-class GpuUse(exporter.Exporter):
+class GpuUse(gpus.Exporter):
     """Every running GPU pod is idle until `make_busy`. While `silent`, there are no samples."""
 
     silent = False
@@ -63,5 +63,5 @@ class GpuUse(exporter.Exporter):
 @contextmanager
 def measured(api: Api, directory: Path) -> Iterator[GpuUse]:
     use = GpuUse(api, directory / "homes")
-    with exporter.serving(use) as job, Prometheus(directory, [job]) as use.prometheus:
+    with gpus.serving(use) as job, Prometheus(directory, [job]) as use.prometheus:
         yield use

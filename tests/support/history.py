@@ -7,13 +7,12 @@ import time
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from gpu_spawner.history import database, gaps, receipts, schema, store
-from gpu_spawner.history.backlog import Backlog
+from gpu_spawner.history import database, gaps, schema, store
 from gpu_spawner.history.database import HistoryError
-from gpu_spawner.history.journal import Sighting
-from gpu_spawner.history.period import Period
-from gpu_spawner.history.receipts import Receipt
+from gpu_spawner.history.gaps import Receipt
+from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.recorder import Recorder, Writer
+from gpu_spawner.history.report import Period
 from gpu_spawner.history.schema import Cause, Gap
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.queue import connect
@@ -28,7 +27,7 @@ async def recording(cluster, url, notebooks_in=""):
         watcher = Watcher(queue, notebooks_in or cluster.namespace, lambda pod, since: None)
         await queue.cluster.answered()
         writer = Writer(database.parse(str(url)), 0, Path(url).parent)
-        in_cluster = receipts.InCluster(queue.cluster.client, cluster.namespace, "hub")
+        in_cluster = gaps.ReceiptInCluster(queue.cluster.client, cluster.namespace, "hub")
         task = asyncio.create_task(Recorder(watcher, writer, in_cluster).run())
         try:
             yield queue
@@ -80,12 +79,12 @@ class Saving:
         """Runs of an hour each, that start so many hours into March."""
         backlog = Backlog()
         for start in hours:
-            backlog.add(Sighting(past_run(start, **fields)))
+            backlog.add(Observation(past_run(start, **fields)))
         self.writer.save(backlog)
 
     def lacks(self, since="", until=""):
         """As the command finds it, from the receipt's file."""
-        receipt, period = receipts.read(self.directory), Period.parse(since, until, time.time())
+        receipt, period = gaps.read_receipt(self.directory), Period.parse(since, until, time.time())
         with store.open(self.url).reading() as connection:
             return gaps.caveat(connection, period, receipt)
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import websocket
 
-from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.demo.process import LOOPBACK
 from tests.support.hub import HubDriver
 
 _TIMEOUT_SECONDS = 120

@@ -7,7 +7,7 @@ from functools import cache
 
 import yaml
 
-from gpu_spawner.core.model.quantity import format_amount
+from gpu_spawner.core.model.resources import format_amount
 from gpu_spawner.formats.kind import micro_time
 from tests.support import kueue_webhook
 from tests.support.kueue_states import ADMITTED, WAITING

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-from gpu_spawner.demo.credentials import write_loopback_certificate
-from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.demo.control_plane import write_loopback_certificate
+from gpu_spawner.demo.process import LOOPBACK
 from tests.support.manifests import pod
 from tests.support.waiting import eventually
 

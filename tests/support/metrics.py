@@ -4,8 +4,8 @@ import prometheus_client
 
 from gpu_spawner.dispatch import metrics as dispatcher
 from gpu_spawner.hub.monitoring import metrics as hub
-from gpu_spawner.queue.gauges import GAUGES
-from gpu_spawner.serving import metrics as webhook
+from gpu_spawner.queue.metrics import GAUGES
+from gpu_spawner.serving import webhook
 
 DERIVED = ("_created", "_bucket", "_sum", "_count")
 

@@ -1,6 +1,6 @@
 """Our own stand-ins for Kueue's and MCAD's CRDs: their names and versions, and any content."""
 
-from gpu_spawner.demo.crd import schemaless_crd
+from gpu_spawner.demo.api import schemaless_crd
 from gpu_spawner.formats.kind import Resource
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"

@@ -7,8 +7,7 @@ from pathlib import Path
 import pymysql
 
 from gpu_spawner.demo import binaries
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
-from gpu_spawner.demo.process import Process
+from gpu_spawner.demo.process import LOOPBACK, Process, free_ports
 
 PACKAGES = ("mysql-server==8.4.2",)
 _OPTIONS = (

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from gpu_spawner.core.model.quantity import parse_amount
+from gpu_spawner.core.model.resources import parse_amount
 from gpu_spawner.demo.api import ApiError
 
 _EVERY = 0.05

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gpu_spawner.core.model.pool import INSTANCE_TYPE, Machine, Pool
-from gpu_spawner.core.scaling.membership import populate
+from gpu_spawner.core.model.cluster import INSTANCE_TYPE, Machine, Pool
+from gpu_spawner.core.scaling.pool_nodes import populate
 from tests.support.records import node
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import psycopg
 
 from gpu_spawner.demo import binaries
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
-from gpu_spawner.demo.process import Process
+from gpu_spawner.demo.process import LOOPBACK, Process, free_ports
 
 PACKAGES = ("postgresql==17.6",)
 # PostgreSQL does not run as root. In a user namespace of its own, it is an ordinary user.

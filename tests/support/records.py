@@ -8,16 +8,14 @@ from itertools import count
 
 from gpu_spawner.core.model.cluster import Node, Pod
 from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Volume
-from gpu_spawner.core.model.quantity import parse_amount
-from gpu_spawner.core.model.resources import POD_SLOT, Resources, total
+from gpu_spawner.core.model.resources import POD_SLOT, Resources, parse_amount, total
 from gpu_spawner.core.model.workload import PodSet, Request, Workload
-from gpu_spawner.core.quota.forest import build_forest
 from gpu_spawner.core.quota.owner import TEAM_LABEL
-from gpu_spawner.core.quota.tree import QuotaNode
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import judge
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.quota.tree import QuotaNode, build_forest
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.judge import judge
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from tests.support.manifests import GPU
 
 NAMESPACE = "hub"

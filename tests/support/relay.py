@@ -8,7 +8,7 @@ import aiohttp
 import yaml
 from aiohttp import web
 
-from gpu_spawner.demo.ports import LOOPBACK, free_ports
+from gpu_spawner.demo.process import LOOPBACK, free_ports
 
 ACCEPTED = web.RequestKey("accepted", bool)
 BREAK, HANG = "break", "hang"

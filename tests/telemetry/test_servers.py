@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from gpu_spawner.telemetry.servers import Report, Reported
-from gpu_spawner.telemetry.use import Held
+from gpu_spawner.telemetry.servers import ReceivedReport, Report
+from gpu_spawner.telemetry.use import PodGpus
 
 NOW = 1_800_000_000
-ONE = Held(1)
+ONE = PodGpus(1)
 
 
 def report(*busy, **fields):
@@ -18,27 +18,27 @@ def report(*busy, **fields):
 
 
 def test_a_first_report_has_the_idle_time_from_before_the_hub_started():
-    reported = Reported.of(report(0, looked_at=999), NOW)
+    reported = ReceivedReport.of(report(0, looked_at=999), NOW)
     use = reported.use(NOW, ONE)
     assert (use.idle_since, reported.worked_at, use.as_of) == (NOW - 600, NOW - 600, NOW - 1)
 
 
 def test_one_working_gpu_of_two_keeps_a_server_from_being_idle():
-    use = Reported.of(report(0.8, 0), NOW).use(NOW, Held(2))
+    use = ReceivedReport.of(report(0.8, 0), NOW).use(NOW, PodGpus(2))
     assert (use.busy, use.at_work, use.idle_since) == (0.4, 0.5, None)
     assert (use.memory_used, use.memory_total, use.recent[-2:]) == (2, 8, (None, 0.4))
 
 
 def test_a_late_report_is_not_new_work():
-    first = Reported.of(report(0), NOW)
-    late = Reported.of(report(0, now=1010, looked_at=1010), NOW + 19, first)
+    first = ReceivedReport.of(report(0), NOW)
+    late = ReceivedReport.of(report(0, now=1010, looked_at=1010), NOW + 19, first)
     assert late.use(NOW + 19, ONE).idle_since == late.worked_at == NOW - 600
 
 
 def test_work_in_a_lost_report_is_not_missed():
-    first = Reported.of(report(0), NOW)
+    first = ReceivedReport.of(report(0), NOW)
     later = report(0, now=1100, looked_at=1100, quiet_since=1050, worked_at=1050)
-    assert Reported.of(later, NOW + 100, first).use(NOW + 100, ONE).idle_since == NOW + 50
+    assert ReceivedReport.of(later, NOW + 100, first).use(NOW + 100, ONE).idle_since == NOW + 50
 
 
 @pytest.mark.parametrize(
@@ -47,25 +47,27 @@ def test_work_in_a_lost_report_is_not_missed():
         pytest.param(report(0), ONE, 36, "sends no reports", id="stale"),
         pytest.param(report(problem="no-driver"), ONE, 0, "no NVML library", id="no driver"),
         pytest.param(report(None, problem="unsupported"), ONE, 0, "MIG", id="MIG"),
-        pytest.param(report(0, None), Held(2), 0, "cannot read", id="one of two is lost"),
+        pytest.param(report(0, None), PodGpus(2), 0, "cannot read", id="one of two is lost"),
         pytest.param(report(), ONE, 0, "cannot read", id="no GPUs"),
         pytest.param(report(0, problem="\x1b[2J"), ONE, 0, "cannot read", id="unknown problem"),
-        pytest.param(report(0), Held(2), 0, "more or fewer", id="a sidecar has one"),
-        pytest.param(report(0, 0), Held(1, shared=True), 0, "more or fewer", id="the whole node"),
+        pytest.param(report(0), PodGpus(2), 0, "more or fewer", id="a sidecar has one"),
+        pytest.param(
+            report(0, 0), PodGpus(1, shared=True), 0, "more or fewer", id="the whole node"
+        ),
     ],
 )
 def test_what_is_no_measure(sent, held, age, why):
-    reported = Reported.of(sent, NOW)
+    reported = ReceivedReport.of(sent, NOW)
     assert reported.use(NOW + age, held) is None
     assert why in reported.problem(NOW + age, held)
 
 
 def test_two_time_slices_may_be_one_card():
-    assert Reported.of(report(0), NOW).use(NOW, Held(2, shared=True)).idle_since
+    assert ReceivedReport.of(report(0), NOW).use(NOW, PodGpus(2, shared=True)).idle_since
 
 
 def test_a_new_pod_inherits_nothing_from_its_namesake():
-    reported = Reported.of(report(0), NOW)
+    reported = ReceivedReport.of(report(0), NOW)
     assert reported.use(NOW + 2, ONE, since=NOW + 1) is None
     assert reported.use(NOW, ONE, since=NOW - 5).idle_since == NOW - 5
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_spawner.telemetry.prometheus import Series
-from gpu_spawner.telemetry.use import RECENT_MINUTES, Uses, by_both, together
+from gpu_spawner.telemetry.prometheus import Series, Uses
+from gpu_spawner.telemetry.use import RECENT_MINUTES, combine_pods, combine_sources
 
 START = 600_000  # a whole minute
 POD = "ns/ada"
@@ -78,8 +78,14 @@ def test_only_a_sample_that_shows_work_is_activity():
 
 def test_work_that_either_source_saw_is_work():
     early, late, busy = (use(series(one), at=30) for one in ([0] * 4, [0, 0, 9, 0], [50] * 4))
-    assert by_both(early, late).idle_since == by_both(late, early).idle_since == START + 20
-    assert by_both(early, busy).idle_since is by_both(busy, early).idle_since is None
+    assert (
+        combine_sources(early, late).idle_since
+        == combine_sources(late, early).idle_since
+        == START + 20
+    )
+    assert (
+        combine_sources(early, busy).idle_since is combine_sources(busy, early).idle_since is None
+    )
 
 
 def test_either_metric_shows_work_and_the_profilers_noise_does_not():
@@ -115,8 +121,11 @@ def test_the_chart_has_each_minutes_mean():
 
 def test_a_workload_is_idle_only_since_all_its_pods_are():
     early, late, busy = (use(series(one), at=30) for one in ([0] * 4, [0, 0, 9, 0], [50] * 4))
-    assert together([early, late]).idle_since == START + 20
-    assert (together([early, busy]).idle_since, together([early, busy]).busy) == (None, 0.25)
+    assert combine_pods([early, late]).idle_since == START + 20
+    assert (combine_pods([early, busy]).idle_since, combine_pods([early, busy]).busy) == (
+        None,
+        0.25,
+    )
 
 
 @given(st.lists(st.sampled_from([0, 0, 50, None]), min_size=38, max_size=41), st.data())

@@ -6,9 +6,9 @@ import sys
 import click
 
 from gpu_spawner.cli import inputs
+from gpu_spawner.cli.connection import one_line_errors
 from gpu_spawner.cli.doctor import access, backend, capacity, history, kueue, quota, use, webhook
 from gpu_spawner.cli.doctor.site import FAILED, Finding, Site
-from gpu_spawner.cli.errors import one_line_errors
 from gpu_spawner.cli.output import show
 from gpu_spawner.queue import connect
 from gpu_spawner.telemetry.prometheus import Prometheus

@@ -5,11 +5,11 @@ from typing import Any
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
 from gpu_spawner.core.model.resources import BY_MODEL
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.dispatcher_state import LINES
 from gpu_spawner.formats.kind import Kind
-from gpu_spawner.formats.line import LINES
 from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.hub_reports import HubReport

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.offers import offers
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.queries.availability import availability
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.k8s.node import NODES
-from gpu_spawner.formats.pools.machine import FAMILIES, MACHINE_OF_NODE
+from gpu_spawner.formats.node_pools import MACHINE_APIS, MACHINE_OF_NODE
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
@@ -26,7 +26,7 @@ def _gpu_nodes(state: ClusterState) -> Result:
     snapshot = state.snapshot
     if snapshot.capacity_unseen:
         return FAILED, "Nodes or pods cannot be read. See the check of access."
-    if found := offers(Allocations(state)):
+    if found := availability(Allocations(state)):
         return OK, ", ".join(f"{offer.total} {offer.model.title}" for offer in found) + "."
     if snapshot.may_grow_unseen or snapshot.dra_resources:
         return (
@@ -62,7 +62,7 @@ def _of_other_clusters(snapshot: Snapshot) -> Iterator[str]:
 
 async def _managed_elsewhere(cluster: Cluster) -> str:
     """Why Cluster API's pools cannot be resized from here, if that is so."""
-    kinds = [family.machines for family in FAMILIES]
+    kinds = [family.machines for family in MACHINE_APIS]
     if cluster.snapshot().pools or any(cluster.records(k) or cluster.trouble(k) for k in kinds):
         return ""
     # The check of access reports nodes that cannot be read.

@@ -8,12 +8,23 @@ from gpu_spawner.core.model.resources import MEMORY
 from gpu_spawner.core.quota.cohorts import Member
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.kind import Resource
-from gpu_spawner.formats.kueue.installation import KUEUE_CONFIGS, KUEUE_LEASE, KUEUE_NAMESPACE
-from gpu_spawner.formats.kueue.quota import CLUSTER_QUEUES, KUEUE, LOCAL_QUEUES, LocalQueue
+from gpu_spawner.formats.kueue.configuration import (
+    CLUSTER_QUEUES,
+    KUEUE,
+    KUEUE_CONFIGS,
+    KUEUE_LEASE,
+    KUEUE_NAMESPACE,
+    LOCAL_QUEUES,
+    LocalQueue,
+)
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue.backends.kueue import Kueue
-from gpu_spawner.queue.backends.kueue_manifest import local_queue
-from gpu_spawner.queue.backends.kueue_quota import no_local_queue, not_covered, uncovered
+from gpu_spawner.queue.backends.kueue_quota import (
+    local_queue,
+    no_local_queue,
+    not_covered,
+    uncovered,
+)
 
 _LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
 

@@ -10,15 +10,14 @@ from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.core.scheduling.quota_problems import quota_problems
-from gpu_spawner.core.scheduling.reservations.check import Over, refusal
-from gpu_spawner.core.scheduling.reservations.limits import Reservable
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.queries.explain import quota_problems
+from gpu_spawner.core.scheduling.reservations.limits import Over, Reservable, refusal
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
-from gpu_spawner.formats.kueue.quota import LOCAL_QUEUES
-from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
-from gpu_spawner.formats.reservation import RESERVATIONS, Standing
+from gpu_spawner.formats.kueue.configuration import LOCAL_QUEUES
+from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
+from gpu_spawner.formats.reservation import RESERVATIONS, ReservationState
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
@@ -90,7 +89,7 @@ def _without_a_leaf(state: ClusterState) -> Iterator[tuple[str, Workload, Resour
 
 
 def _without_a_queue(site: Site) -> Iterator[tuple[str, Workload, Resources]]:
-    for workload in (ticket.workload for ticket in site.backend.tickets()):
+    for workload in (submission.workload for submission in site.backend.submissions()):
         team = workload.submitter.labels.get(QUEUE_LABEL)
         if team and workload.phase.admitted and team not in site.backend.teams(workload.namespace):
             yield team, workload, workload.request.demand
@@ -102,7 +101,7 @@ def _unkept(cluster: Cluster, backend: Backend, snapshot: Snapshot) -> Iterator[
         title, record = f"Reservation {one.meta.name}", one.reservation
         if backend.name in ("kueue", "mcad"):
             yield f"{title} is ignored under {backend.title}. Delete it, or set `backend: builtin`."
-        elif one.status.state == Standing.REFUSED:
+        elif one.status.state == ReservationState.REFUSED:
             yield f"{title} is refused. {one.status.message}"
         elif not one.checked:
             yield (

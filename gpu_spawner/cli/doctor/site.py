@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpu_spawner.core.model.settings import covers
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.kube import hub_reports
 from gpu_spawner.kube.client import ApiError

@@ -4,9 +4,8 @@ from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Si
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.hub_reports import UseReport
-from gpu_spawner.telemetry.prometheus import Prometheus
-from gpu_spawner.telemetry.reader import Reader, use_report
-from gpu_spawner.telemetry.use import held_by_pod
+from gpu_spawner.telemetry.prometheus import Prometheus, PrometheusReader, use_report
+from gpu_spawner.telemetry.use import gpus_by_pod
 
 _CHECK_THE_EXPORTER = (
     "Unless it has just started, check that the DCGM exporter on its node is scraped, and that it "
@@ -27,7 +26,7 @@ async def check(site: Site) -> list[Finding]:
 
 
 async def _from_here(cluster: Cluster, prometheus: Prometheus) -> Result:
-    reader, pods = Reader(prometheus, {}), held_by_pod(cluster.snapshot())
+    reader, pods = PrometheusReader(prometheus, {}), gpus_by_pod(cluster.snapshot())
     await reader.poll()
     unknown = {key: "" for key, held in pods.items() if not reader.of(key, 0, *held)}
     found = use_report(reader, len(pods), unknown)

@@ -1,7 +1,7 @@
 """Whether the serving webhook answers."""
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
-from gpu_spawner.core.model.gpu_model import NVIDIA
+from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Resource
 from gpu_spawner.kube.client import ApiError, Client

@@ -1,14 +1,81 @@
 """The nodes as they are whatever runs on them: their order, and which pods each lets in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from gpu_spawner.core.fit.cards import Cards
-from gpu_spawner.core.fit.exclusion import all_but
 from gpu_spawner.core.fit.placement import NodeType, type_of
+from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.constraints import Placement, Selector
+from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Requirement, Selector, Taint
+from gpu_spawner.core.model.gpus import model_on, names_on
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import PodSet
+
+
+# WAS GPUs sorted into the kinds that a reservation can tell apart.
+class Card(NamedTuple):
+    resource: str
+    model: str  # its id
+    names: frozenset[str]  # all that the model goes by, in lower case
+    sliced: bool  # it is a MIG slice
+    tainted: bool  # its node has a taint that GPU pods are not given a toleration for
+
+    def suits(self, model: str) -> bool:
+        return not model or model.lower() in self.names
+
+
+class Cards:
+    """What each node has, as it would be in service."""
+
+    def __init__(self, nodes: Collection[Node], settings: Settings) -> None:
+        self._settings = settings
+        with_gpus = [one for one in map(Node.in_service, nodes) if settings.gpus(one.allocatable)]
+        # If every GPU node has a taint, the site's own config must tolerate it.
+        taints = [set(node.taints) for node in with_gpus]
+        self._tolerated: set[Taint] = set.intersection(*taints) if taints else set()
+        self.by_node = {node.name: self.on(node) for node in with_gpus}
+
+    def on(self, node: Node) -> Mapping[Card, int]:
+        gpus = self._settings.gpus(node.allocatable)
+        return {self._card(node, resource): count for resource, count in gpus.items()}
+
+    def _card(self, node: Node, resource: str) -> Card:
+        model = model_on(node.labels, resource)
+        usual = Placement(tuple(tolerations_for(self._settings, resource, model.name)))
+        taints = tuple(taint for taint in node.taints if taint not in self._tolerated)
+        names = frozenset(names_on(node.labels, resource))
+        return Card(resource, model.id, names, bool(model.slice), bool(usual.untolerated(taints)))
+
+
+# WAS Keeping pods off nodes that they could otherwise use.
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+class Exclusion(NamedTuple):
+    """Node affinity that leaves only the other nodes: to all its pods, and to those with GPUs."""
+
+    all_pods: Selector | None = None
+    gpu_pods: Selector | None = None
+
+    def applied_to(self, pod_sets: Iterable[PodSet], settings: Settings) -> tuple[PodSet, ...]:
+        def excluded(pods: PodSet) -> PodSet:
+            added = self.all_pods, self.gpu_pods if settings.gpus(pods.requests) else None
+            selectors = (*pods.placement.selectors, *filter(None, added))
+            return replace(pods, placement=replace(pods.placement, selectors=selectors))
+
+        return tuple(map(excluded, pod_sets))
+
+
+def all_but(nodes: Iterable[Node]) -> Selector | None:
+    """A label can rule out many nodes in one requirement, where a name takes one each."""
+    hostnames = {node.name: node.labels.get(_HOSTNAME, "") for node in nodes}
+    labelled = tuple(sorted(set(filter(None, hostnames.values()))))
+    term = [Requirement(_HOSTNAME, "NotIn", labelled)] if labelled else []
+    term += (Requirement(NODE_NAME, "NotIn", (n,)) for n in sorted(hostnames) if not hostnames[n])
+    return Selector((tuple(term),)) if term else None
+
 
 # Waiting work comes in few shapes, but anybody who submits work can make up more.
 SHAPES_REMEMBERED = 512

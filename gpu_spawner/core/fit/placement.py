@@ -13,7 +13,7 @@ from copy import copy
 from typing import NamedTuple, Self
 
 from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.gpu_model import model_on
+from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.settings import Settings
 
 Cost = tuple[int, float, int, int, int]  # the least is taken first

@@ -4,14 +4,29 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import cached_property, lru_cache, reduce
 from itertools import chain, islice, permutations
 from typing import NamedTuple, Self
 
-from gpu_spawner.core.fit.nodes import Nodes
+from gpu_spawner.core.fit.nodes import SHAPES_REMEMBERED, Nodes
 from gpu_spawner.core.fit.placement import Cost, Ranking
 from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import (
+    Missing,
+    NoSuchGpu,
+    NotTogether,
+    Obstacle,
+    RoomShortfall,
+    SharedGpu,
+    TooManyPods,
+    Unselected,
+    Untolerated,
+    VolumeElsewhere,
+)
 from gpu_spawner.core.model.workload import PodSet
 
 # Whether pod sets fit can depend on the order in which they are placed. This budget covers every
@@ -255,3 +270,105 @@ class Room:
                     view.add(pod.node, pod.requests, +1)
             self._views[level] = view
         return self._views[level]
+
+
+# WAS The nodes at their best: what could ever run on them, once other work has left.
+class Vacant:
+    """It holds until a node, or a pod that stays as long as its node does, changes."""
+
+    def __init__(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> None:
+        self._nodes, self._pods = nodes, pods
+        self.able_nodes = lru_cache(SHAPES_REMEMBERED)(self._able_nodes)
+
+    @cached_property
+    def residents(self) -> list[Pod]:
+        return [pod for pod in self._pods if pod.resident]
+
+    @cached_property
+    def room(self) -> Room:
+        """With every node back in service, and nothing on it but DaemonSets."""
+        counted = (node.in_service().allocatable for node in self._nodes if not node.uncounted)
+        any_uncounted = any(node.uncounted for node in self._nodes)
+        largest = reduce(Resources.at_least, counted, NOTHING) if any_uncounted else NOTHING
+        return Room((node.at_best(largest) for node in self._nodes), self.residents)
+
+    def needs_repair(self, pod_sets: tuple[PodSet, ...]) -> bool:
+        """Whether these pods fit only once a node that is out of service has come back."""
+        return self._impaired and self._as_they_are.place(pod_sets) is None
+
+    @cached_property
+    def _impaired(self) -> bool:
+        return any(self.room.nodes[node.name] is not node for node in self._nodes)
+
+    @cached_property
+    def _as_they_are(self) -> Room:
+        return Room(self._nodes) if self._impaired else self.room
+
+    def _able_nodes(self, pod_sets: tuple[PodSet, ...]) -> frozenset[str]:
+        """The nodes in service that could hold one of these pods."""
+        able = set()
+        for pods in pod_sets:
+            free, candidates = self.room.free(pods), self.room.candidates(pods)
+            usable = self._as_they_are.nodes.accepting(pods.placement, candidates)
+            able |= {name for name in usable if copies(pods.requests, free[name])}
+        return frozenset(able)
+
+
+# WAS Why pods do not fit: the one reason that is most worth telling.
+def find_obstacle(room: Room, pod_sets: tuple[PodSet, ...]) -> Obstacle:
+    """The obstacle for pods that `room.place` found no place for."""
+    for pod_set in pod_sets:
+        one = replace(pod_set, count=1)
+        if room.place((one,)) is None:
+            return _for_one_pod(room, one)
+    _, left_over = room.fill(pod_sets)
+    pods = sum(pod_set.count for pod_set in pod_sets)
+    return TooManyPods(pods, pods - sum(count for _, count in left_over))
+
+
+def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
+    devices = tuple(filter(is_extended, pod.requests))
+    names, free = room.nodes.suited(pod.placement, devices), room.free(pod)
+    if (not names or pod.placement.volumes) and (obstacle := _keeps_it_off(room, pod, devices)):
+        return obstacle
+    # Each resource is judged on the nodes that have enough of the scarcer ones.
+    for resource in pod.requests.scarcest_first():
+        asked, amounts = pod.requests[resource], [free[name].get(resource, 0) for name in names]
+        if (most := max(amounts)) < asked:
+            break
+        names = [name for name, amount in zip(names, amounts, strict=True) if amount >= asked]
+    best = next(name for name in names if free[name].get(resource, 0) == most)
+    return RoomShortfall(resource, asked, max(0, most), best)
+
+
+def _keeps_it_off(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle | None:
+    """An obstacle other than room, which freeing room would not remove."""
+    placement, free = pod.placement, room.free(pod)
+    for resource in devices:
+        if not any(node.allocatable[resource] for node in room.nodes.values()):
+            return Missing(resource)
+    nodes = [node for node in room.nodes.values() if all(node.allocatable[d] for d in devices)]
+    if not nodes:
+        return NotTogether(tuple(sorted(devices))) if devices else Missing("nodes")
+    for resource, need in placement.needs:
+        if not any(need.met_on(node.labels, resource) for node in nodes):
+            models = {model_on(node.labels, resource) for node in nodes}
+            return NoSuchGpu(need, tuple(sorted(models, key=lambda one: (-one.memory, one))))
+    selected = [node for node in nodes if placement.selects(node.name, node.labels)]
+    if not selected:
+        return Unselected()
+    tolerated = [node for node in selected if not placement.untolerated(node.taints)]
+    shared = [placement.overshared(node.labels) for node in tolerated]
+    if shared and all(shared):
+        return SharedGpu(shared[0])
+    tolerated = [node for node, device in zip(tolerated, shared, strict=True) if not device]
+    reachable = room.nodes.suited(placement, devices)
+    # A volume is the obstacle if no node can mount it, or if a node that cannot has the room.
+    for node in tolerated:
+        volume = placement.unreachable(node.name, node.labels)
+        if volume and (not reachable or copies(pod.requests, free[node.name])):
+            return VolumeElsewhere(volume.claim, volume.place)
+    for node in selected:
+        if not tolerated and (taint := placement.untolerated(node.taints)):
+            return Untolerated(taint, node.name)
+    return None

@@ -6,12 +6,12 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_spawner.core.messages import reserved
+from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.messages.phrases import gpu_memory, needed, rough_duration
-from gpu_spawner.core.model.gpu_model import GpuModel
-from gpu_spawner.core.model.quantity import format_amount
+from gpu_spawner.core.model.gpus import GpuModel
+from gpu_spawner.core.model.resources import format_amount
 from gpu_spawner.core.model.verdict import (
-    AtCeiling,
+    AtMaxSize,
     BeyondPools,
     Blind,
     Fault,
@@ -36,19 +36,19 @@ from gpu_spawner.core.model.verdict import (
     VolumeElsewhere,
 )
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.core.scheduling.order.positions import Passed
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.core.scheduling.order.order import Passed
 
 RECLAIMING = "Other work is leaving to make room for it."
-FIRST_AT_CEILING = (
+FIRST_AT_MAX_SIZE = (
     "No autoscaler is adding a node for it. It stays at the scheduler, as the first in line."
 )
-ABSENT = "Its turn came while its submitter was away. It keeps its place, and others may pass."
+AWAY = "Its turn came while its submitter was away. It keeps its place, and others may pass."
 PASSED = {
     Passed.USER: "By fair share, its user's recent use puts later work ahead of it.",
     Passed.TEAM: "By fair share, its team's recent use puts later work ahead of it.",
 }
-TURN_HELD = "Its turn has come. The room is held while its user decides whether to take it."
+OFFER_HELD = "Its turn has come. The room is held while its user decides whether to take it."
 
 
 def explain(verdict: Verdict) -> str:
@@ -59,7 +59,7 @@ def explain(verdict: Verdict) -> str:
 def _obstacle(verdict: Verdict) -> str:
     match verdict.obstacle:
         case None if verdict.ends_before:
-            return reserved.end_for_admins(verdict.ends_before)
+            return reserving.end_for_admins(verdict.ends_before)
         case None:
             return "Quota admits it and every pod fits a node."
         case Fault(text):
@@ -67,7 +67,7 @@ def _obstacle(verdict: Verdict) -> str:
         case Unseen() as unseen:
             return _unseen(unseen)
         case Reserved() as obstacle:
-            return reserved.for_admins(obstacle)
+            return reserving.for_admins(obstacle)
         case QuotaShortfall() as short if short.local_queue:
             return _quota(f"ClusterQueue {short.node} (flavor {short.tree})", short)
         case QuotaShortfall() as short:
@@ -97,7 +97,7 @@ def _with_memory(model: GpuModel) -> str:
 def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
     if isinstance(verdict.obstacle, Reserved):
-        return reserved.for_admins(replace(verdict.obstacle, fits=0))
+        return reserving.for_admins(replace(verdict.obstacle, fits=0))
     gist = {
         Outcome.WAITS_FOR_QUOTA: "Waiting for quota.",
         Outcome.WAITS_FOR_CAPACITY: "Insufficient resources: there is no room for it now.",
@@ -172,7 +172,7 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
                 f"it needs new nodes in {', '.join(pools)}, which cannot grow now. A pool stops "
                 f"at its maximum, and pauses after a node fails to come."
             )
-        case AtCeiling():
+        case AtMaxSize():
             return "no node has room for it, and no autoscaler is adding one for such pods."
         case BeyondPools():
             return (

@@ -2,6 +2,7 @@
 
 from gpu_spawner.core.messages.phrases import duration
 from gpu_spawner.core.model.reservation import Reservation
+from gpu_spawner.core.scheduling.queries.extension import Bound, Extension
 
 HELD = "An admin has put it on hold. It keeps its place, and others pass it until it is resumed."
 TO_RESUME = "An admin must resume it, with `gpu-spawner resume` or on the GPU page."
@@ -44,3 +45,54 @@ def time_changed(key: str, seconds: int, asked: int, left: float) -> str:
     verb = "extended" if seconds > 0 else "shortened"
     done = f"{verb} the time of {key} by {duration(abs(seconds))}, which leaves {duration(left)}."
     return done if seconds == asked else f"{done} Any less would cut into its user's warning."
+
+
+# WAS The answer to a request for more time, in a notebook user's words.
+EXTEND = "Extend"
+NO_END = "Your server has no time limit to extend."
+CANNOT_EXTEND = (
+    "The queue on this hub cannot extend a time limit. Save your work before it is reached."
+)
+EXTENSION_UNANSWERED = (
+    "The queue has not answered, so your server has no more time yet. Save your work, and try "
+    "again in a moment."
+)
+
+
+def explain_extension(extension: Extension) -> str:
+    added = f"Your server can run for {duration(extension.added)} longer."
+    match extension.bound:
+        case None:
+            return added
+        case Bound.LINE if extension.added:
+            return f"{added} More would delay somebody who is waiting."
+        case Bound.LINE:
+            return (
+                "No time was added, because that would delay somebody who is waiting. Save your "
+                "work before your server stops, and then start it again."
+            )
+        case Bound.RESERVED if extension.added:
+            return f"{added} After that, its machine is reserved."
+        case Bound.RESERVED:
+            return (
+                "No time was added, because your server's machine is reserved after that. Save "
+                "your work before your server stops."
+            )
+        case Bound.TEAM_LIMIT if extension.added:
+            return f"{added} It now has as much time left as your team's limit allows."
+        case Bound.TEAM_LIMIT:
+            return (
+                "No time was added, because your server already has as much left as your team's "
+                "limit allows. Try again nearer the end."
+            )
+        case Bound.BATCH_LIMIT:
+            return "This work now has the longest time limit that batch work may have."
+        case Bound.QUOTA:
+            return (
+                "No time was added, because your team is using more than its quota now allows. "
+                "Save your work before your server stops."
+            )
+        case Bound.SHORTENED:
+            return NO_MORE_TIME
+        case Bound.NO_END:
+            return NO_END

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gpu_spawner.core.messages.phrases import duration, gpu_memory, ordinal, rough_duration
-from gpu_spawner.core.model.gpu_model import GpuModel
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
 
 TOO_SMALL = "too little memory"

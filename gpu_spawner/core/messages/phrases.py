@@ -1,7 +1,6 @@
 """The small pieces that sentences are made of: numbers, amounts, times and suggestions."""
 
-from gpu_spawner.core.model.gpu_model import GpuModel
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.resources import CPU, PODS, is_extended, model_of
 
 

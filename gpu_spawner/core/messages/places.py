@@ -1,12 +1,13 @@
 """The line as its readers see it: each workload's place, its reason in words, and its estimate."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 
 from gpu_spawner.core.messages import admins, controls, users
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Verdict
-from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import Line
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ def places_in(line: Line) -> dict[str, Place]:
         if workload.phase is Phase.HELD:
             message, notice = controls.HELD, controls.YOU_ARE_HELD
         elif key in line.preempting and (
-            workload.phase is Phase.PREEMPTING or not workload.submitter.turn
+            workload.phase is Phase.PREEMPTING or not workload.submitter.offer_hold
         ):
             message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
         elif passed := line.passed.get(key):
@@ -60,3 +61,41 @@ def places_in(line: Line) -> dict[str, Place]:
             positions.overtaken(workload),
         )
     return places
+
+
+# WAS Telling those who wait what an admin's control has done to their place.
+# Estimates are shown to the minute.
+_NOTICEABLE = 60
+
+
+def with_moves(
+    before: Mapping[str, Place], after: Mapping[str, Place], controlled: Mapping[str, float]
+) -> dict[str, Place]:
+    """`after`, with each move explained for as long as the place stays as that move left it.
+
+    `controlled` says when an admin acted on each uid, if that was between the two lines.
+    """
+    places, at = dict(after), max(controlled.values(), default=0)
+    for key, place in after.items():
+        was = before.get(key)
+        # Those that were acted on are told that instead.
+        if was is None or was.uid != place.uid or place.uid in controlled:
+            continue
+        estimate = _change_of_estimate(was.starts_by, place.starts_by)
+        if at and estimate:
+            places[key] = replace(place, moved=estimate, moved_at=at)
+        elif at and not place.starts_by and 0 < (was.position or 0) < (place.position or 0):
+            places[key] = replace(place, moved=controls.PASSED)
+        elif was.moved and not estimate and (was.moved_at or was.position == place.position):
+            places[key] = replace(place, moved=was.moved, moved_at=was.moved_at)
+    return places
+
+
+def _change_of_estimate(was: float | None, now: float | None) -> str:
+    if was and now:
+        if abs(now - was) < _NOTICEABLE:
+            return ""
+        return controls.LATER if now > was else controls.EARLIER
+    if was:
+        return controls.NO_LONGER_ESTIMATED
+    return controls.NOW_ESTIMATED if now else ""

@@ -3,32 +3,150 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpu_spawner.core.messages import obstacles, reserved
-from gpu_spawner.core.messages.obstacles import ASK_ADMIN
+from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.messages.phrases import (
     amount,
     duration,
+    gpu_memory,
+    needed,
     number,
     ordinal,
     plural,
 )
+from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
+    AtMaxSize,
     Blind,
     Fault,
+    Missing,
     NamespaceShortfall,
+    NeedsNodes,
+    NoSuchGpu,
+    NotTogether,
+    Obstacle,
     Outcome,
+    OutOfService,
+    PoolsSpent,
     QuotaShortfall,
     Reserved,
+    RoomShortfall,
+    SharedGpu,
     Unseen,
+    Unselected,
+    Untolerated,
     Verdict,
+    VolumeElsewhere,
 )
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.core.scheduling.order.positions import Passed
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.core.scheduling.order.order import Passed
+
+# WAS What is in the way of a request, in a notebook user's words. `users.explain` picks from these.
+ASK_ADMIN = "ask your hub's admin"
+MACHINES_BUSY = "Waiting for room: the machines that could run this are busy."
+
+
+def team_quota(short: QuotaShortfall) -> str:
+    return _quota(_holder(short), short, bool(short.kept))
+
+
+def namespace_quota(short: NamespaceShortfall) -> str:
+    return _quota("this hub", short, kept=False)
+
+
+def _holder(short: QuotaShortfall) -> str:
+    if not short.own:
+        return f"the shared quota {short.node}"
+    team = short.local_queue or short.node
+    return "the default team" if team == DEFAULT_TEAM else f"team {team}"
+
+
+def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
+    resource = short.resource
+    other = short.instead if isinstance(short, QuotaShortfall) else None
+    if short.asked > short.limit:
+        choose = _choose(resource, short.limit)
+        if other:
+            fewer = {0: "", 1: " 1, or"}.get(short.limit, f" {short.limit} or fewer, or")
+            choose = f"Choose{fewer} {other.title}, which your team may use"
+        allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
+        return (
+            f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
+            f"{choose}, or {ASK_ADMIN} for more quota."
+        )
+    use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
+    aside = " The rest is kept for someone who has waited longer." if kept else ""
+    offer = f" Your team has quota left for {other.title}." if other else ""
+    return f"Waiting for quota: {holder} is using {use}.{aside}{offer}"
+
+
+def never(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"You asked for {amount(resource, asked)}, but the largest machine has "
+                f"{number(resource, available)}. {_choose(resource, available)}."
+            )
+        case Missing(resource) if is_extended(resource):
+            return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
+        case NoSuchGpu(need, (best, *_)):
+            memory = f", with {gpu_memory(best)}" if best.memory else ""
+            return (
+                f"You asked for {needed(need)}, but this cluster has none. Its largest is "
+                f"{best.title}{memory}. Choose that, or {ASK_ADMIN}."
+            )
+        case SharedGpu():
+            return "This GPU is shared with others, and a server can have one share. Choose 1."
+        case NotTogether():
+            return f"No machine has these kinds of GPU together. Choose one, or {ASK_ADMIN}."
+        case VolumeElsewhere(_, place):
+            return (
+                f"Your home folder is stored in {place}, where no machine can run this server. "
+                f"Choose another kind of server, or {ASK_ADMIN} to move it."
+            )
+        case Untolerated():
+            return (
+                f"The machines that could run this server are reserved for other work. "
+                f"Choose another kind of server, or {ASK_ADMIN} for access."
+            )
+        case Unselected():
+            return (
+                f"No machine is of the kind that this server needs. Choose another, or {ASK_ADMIN}."
+            )
+    return f"The cluster is too small for this. Choose something smaller, or {ASK_ADMIN}."
+
+
+def not_yet(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(kept=True):
+            return "Waiting for room: what is free is kept for someone who has waited longer."
+        case RoomShortfall(resource, _, 0) if is_extended(resource):
+            return "Waiting for a GPU: all that you could use are busy."
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"Waiting for room: you asked for {amount(resource, asked)}, and no suitable "
+                f"machine has more than {number(resource, available)} free."
+            )
+        case VolumeElsewhere(_, place):
+            return f"Waiting for room in {place}, where your home folder is stored."
+        case NeedsNodes():
+            return "A machine must start first. That can take several minutes."
+        case PoolsSpent() | AtMaxSize():
+            return "Waiting for a machine: none can be added right now. We will keep trying."
+        case OutOfService():
+            return "Waiting for a machine: those that could run this server are out of service."
+    return MACHINES_BUSY
+
+
+def _choose(resource: str, most: int) -> str:
+    if not is_extended(resource):
+        return "Choose a smaller server"
+    return {0: "Start without a GPU", 1: "Choose 1"}.get(most, f"Choose {most} or fewer")
+
 
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
-FIRST_AT_CEILING = "The cluster cannot add more machines. You are next, as soon as there is room."
+FIRST_AT_MAX_SIZE = "The cluster cannot add more machines. You are next, as soon as there is room."
 NO_MACHINE_OFFERED = "No machine can run this, and the cluster is not adding one. We keep trying."
 MAY_GET_AN_END = "If its GPUs are reserved for a later time, it will be stopped just before that."
 ELSE_WITHOUT_GPU = "If none comes, your server starts without a GPU."
@@ -58,7 +176,7 @@ def explain(verdict: Verdict) -> str:
         return "Waiting for a GPU: other teams are borrowing your team's GPUs."
     match verdict.obstacle:
         case None if verdict.ends_before:
-            return f"This can start now. {reserved.end_for_users(verdict.ends_before)}"
+            return f"This can start now. {reserving.end_for_users(verdict.ends_before)}"
         case None:
             return "This can start now."
         case Fault(text):
@@ -74,23 +192,23 @@ def explain(verdict: Verdict) -> str:
         case Unseen():
             return "We cannot see what is free right now. You can still start, but you may wait."
         case Reserved() as obstacle:
-            return reserved.for_users(obstacle)
+            return reserving.for_users(obstacle)
         case QuotaShortfall() as short:
-            return obstacles.team_quota(short)
+            return team_quota(short)
         case NamespaceShortfall() as short:
-            return obstacles.namespace_quota(short)
+            return namespace_quota(short)
         case obstacle:
             refused = verdict.outcome.refused
-            return obstacles.never(obstacle) if refused else obstacles.not_yet(obstacle)
+            return never(obstacle) if refused else not_yet(obstacle)
 
 
 def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
     if isinstance(verdict.obstacle, Reserved):
-        return reserved.for_users(replace(verdict.obstacle, fits=0))
+        return reserving.for_users(replace(verdict.obstacle, fits=0))
     return {
         Outcome.WAITS_FOR_QUOTA: _QUOTA_IN_USE,
-        Outcome.WAITS_FOR_CAPACITY: obstacles.MACHINES_BUSY,
+        Outcome.WAITS_FOR_CAPACITY: MACHINES_BUSY,
         Outcome.OVER_QUOTA: _OVER_QUOTA,
         Outcome.NEVER_FITS: f"No machine can run this server. Choose another, or {ASK_ADMIN}.",
     }.get(verdict.outcome) or explain(verdict)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.core.model.sharing import allows_one_share
+from gpu_spawner.core.model.gpus import GpuNeed, allows_one_share
 
 NODE_NAME = "metadata.name"
 

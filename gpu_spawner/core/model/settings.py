@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
+from gpu_spawner.core.model.cluster import Pool
 from gpu_spawner.core.model.constraints import Toleration
-from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.gpus import MOST_GPUS, is_known_gpu
 
 WORKLOAD_KINDS = frozenset(
     {
@@ -18,21 +20,6 @@ WORKLOAD_KINDS = frozenset(
         "resource.k8s.io/v1/ResourceClaimTemplate",
     }
 )
-_KNOWN_GPUS = (
-    "nvidia.com/gpu",
-    "nvidia.com/mig-",
-    "amd.com/gpu",
-    "amd.com/cpx_",
-    "amd.com/dpx_",
-    "amd.com/qpx_",
-    "amd.com/spx_",
-    "gpu.intel.com/i915",
-    "gpu.intel.com/xe",
-    "intel.com/gpu",
-    "habana.ai/gaudi",
-)
-# Device plugins advertise these beside their GPUs, under the same prefixes.
-_NOT_GPUS = ("_monitoring", "gpumem", "gpucores", "gpumem-percentage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +74,7 @@ class Settings:
         return min(max(4 * self.fair_share_half_life, self.keep_room_after), 24 * 3600)
 
     def is_gpu(self, resource: str) -> bool:
-        return resource in self.gpu_resources or (
-            resource.startswith(_KNOWN_GPUS) and not resource.endswith(_NOT_GPUS)
-        )
+        return resource in self.gpu_resources or is_known_gpu(resource)
 
     def gpus(self, amounts: Mapping[str, int]) -> dict[str, int]:
         """The GPU resources among `amounts`, without those that are zero."""
@@ -120,3 +105,37 @@ class Settings:
 def covers(pattern: str, namespace: str) -> bool:
     """A pattern is a namespace's name, or a prefix and then `*`."""
     return namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern
+
+
+# WAS Open Data Hub's GPU setting: a ceiling, `autodetect` or `hidden`.
+class Mode(Enum):
+    UNSET = auto()
+    AUTODETECT = auto()
+    HIDDEN = auto()
+    LIMIT = auto()
+    MEANINGLESS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSetting:
+    mode: Mode
+    gpu_limit: int = 0
+    text: str = ""
+
+    @classmethod
+    def parse(cls, value: object) -> "GpuSetting":
+        text = "" if value is None else str(value).strip()
+        words = {"": Mode.UNSET, "autodetect": Mode.AUTODETECT, "hidden": Mode.HIDDEN}
+        if mode := words.get(text.lower()):
+            return cls(mode, text=text)
+        count = parse_count(value)
+        return cls(Mode.MEANINGLESS if count is None else Mode.LIMIT, count or 0, text)
+
+
+def parse_count(value: object) -> int | None:
+    """A whole number of GPUs from a number or its digits, or None."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = str(value).strip()
+    digits = text.isascii() and text.isdecimal() and len(text) < 10
+    return int(text) if digits and int(text) <= MOST_GPUS else None

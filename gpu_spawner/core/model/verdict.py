@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from gpu_spawner.core.model.constraints import Taint
-from gpu_spawner.core.model.gpu_model import GpuModel
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.reservation import Reservation
 
 
@@ -121,7 +120,7 @@ class Reserved:
     reservation: Reservation
     start: float | None  # None once the window is open
     end: float
-    claim_by: float | None = None  # when unclaimed GPUs go back to everyone, if that is to come
+    grace_ends: float | None = None  # when unclaimed GPUs go back to everyone, if that is to come
     fits: int = 0  # a time limit that would end before the window
     always: bool = False  # it is too long to end before any later window either
     without_gpus: bool = False  # what it needs is the CPU or memory that goes with reserved GPUs
@@ -141,7 +140,7 @@ class PoolsSpent:
 
 
 @dataclass(frozen=True, slots=True)
-class AtCeiling:
+class AtMaxSize:
     """No node has room, and the autoscaler has stopped adding nodes for such pods."""
 
 
@@ -202,7 +201,7 @@ Obstacle = (
     | Reserved
     | NeedsNodes
     | PoolsSpent
-    | AtCeiling
+    | AtMaxSize
     | BeyondPools
     | Missing
     | NotTogether

@@ -1,16 +1,74 @@
 """Work that asks the queue for room: a notebook, a batch job or a model server's replica."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Placement
-from gpu_spawner.core.model.device import ClaimUse
-from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.gpus import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.resources import NOTHING, PODS, Resources, is_extended, total
+
+
+# WAS Where a workload is in its life, and where it may go from there.
+class Phase(Enum):
+    WAITING = auto()
+    HELD = auto()  # by an admin. It keeps its place and lets others pass
+    AWAY = auto()  # its submitter did not answer an offer. Likewise
+    MISSED_OFFER = auto()  # a person let an offer lapse, and is back at the front for the next
+    OFFERED = auto()  # room is held while its submitter is asked to confirm
+    PROVISIONING = auto()  # a pool is adding nodes for it
+    PREEMPTING = auto()  # others are leaving to make room for it
+    UNSCHEDULED = auto()  # admitted with no room in sight. Its time limit has not begun
+    STARTING = auto()  # admitted, and its pods are still to get their nodes
+    RUNNING = auto()
+    ENDED = auto()
+
+    @property
+    def in_line(self) -> bool:
+        return not (self.admitted or self is Phase.ENDED)
+
+    @property
+    def admitted(self) -> bool:
+        """Whether it is charged to its quota, and may have pods."""
+        return self in _ADMITTED
+
+    @property
+    def lets_others_pass(self) -> bool:
+        return self in _PASSED
+
+    @property
+    def holds_room(self) -> bool:
+        """Whether it is in line with room that is its own, so that nobody may go before it."""
+        return self in _HOLDS_ROOM
+
+
+_ADMITTED = (Phase.UNSCHEDULED, Phase.STARTING, Phase.RUNNING)
+_PASSED = (Phase.HELD, Phase.AWAY, Phase.MISSED_OFFER)
+_HOLDS_ROOM = (Phase.OFFERED, Phase.PREEMPTING)
+
+_GRANTED = {Phase.OFFERED, Phase.PROVISIONING, Phase.PREEMPTING, Phase.UNSCHEDULED, Phase.STARTING}
+_UNANSWERED = {Phase.AWAY, Phase.MISSED_OFFER}
+
+# The moves that the dispatcher may make. Besides these, an admin holds and resumes work that is in
+# line, a submitter's answer ends AWAY and MISSED_TURN, and deleting a workload ends it.
+TRANSITIONS: Mapping[Phase, Set[Phase]] = {
+    Phase.WAITING: {Phase.AWAY, *_GRANTED},
+    Phase.HELD: set(),
+    Phase.AWAY: set(),
+    Phase.MISSED_OFFER: {Phase.WAITING, Phase.PROVISIONING},
+    Phase.OFFERED: {Phase.WAITING, *_GRANTED, *_UNANSWERED},
+    Phase.PROVISIONING: {Phase.WAITING, *_GRANTED},
+    Phase.PREEMPTING: {Phase.WAITING, *_GRANTED, *_UNANSWERED},
+    Phase.UNSCHEDULED: {Phase.RUNNING, Phase.WAITING, Phase.ENDED},
+    Phase.STARTING: {Phase.RUNNING, Phase.WAITING, Phase.ENDED},
+    Phase.RUNNING: {Phase.WAITING, Phase.ENDED},
+    Phase.ENDED: set(),
+}
+
 
 _POD_PREFIX = "pod:"
 _UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
@@ -42,7 +100,9 @@ class PodSet:
     claimed: Resources | None = None  # the part of `requests` that is claimed, once that is known
     room_unseen: bool = False  # only the scheduler can tell whether their claims can be met
     need: GpuNeed = ANY_GPU  # of whichever GPUs they have
-    pinnable: bool = True  # False if they have no pod template that a node affinity could go in
+    takes_affinity: bool = (
+        True  # False if they have no pod template that a node affinity could go in
+    )
 
     @cached_property
     def scarcest(self) -> str:
@@ -107,8 +167,8 @@ class Submitter:
 
     user: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    attended: bool = False  # it starts only once its submitter has confirmed
-    turn: int = 0  # seconds for which each offer is held, where it is a person who confirms
+    needs_confirmation: bool = False  # it starts only once its submitter has confirmed
+    offer_hold: int = 0  # seconds for which each offer is held, where it is a person who confirms
     requeues: bool = True  # whether it may be run again after an eviction
 
 
@@ -127,7 +187,8 @@ class Queueing:
     requeued_at: float = 0
     was_evicted: bool = False
     forfeited: bool = False  # work was evicted for it, and its submitter then did not take the room
-    ceiling: str = ""  # the newest node that could hold it, when no more were found to be coming
+    # The newest node that could hold it, when no more were found to be coming.
+    max_size_node: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +197,7 @@ class Admission:
 
     teams: Teams = ()
     offered_at: float = 0
-    turn_held: bool = False  # it stays so once the request that takes the turn has been made
+    offer_held: bool = False  # it stays so once the request that takes the turn has been made
     nodes: tuple[str, ...] = ()  # that it was offered, or that its pods are steered to
     admitted_at: float = 0  # or, if it then had to wait at the scheduler, when that wait ended
     without_room: bool = False  # it was admitted for the scheduler or an autoscaler to find some
@@ -171,9 +232,11 @@ class Workload:
         return replace(self, admission=replace(self.admission, **changes))
 
     @property
-    def has_turn(self) -> bool:
+    def has_held_offer(self) -> bool:
         """Whether room is being held for it while a person decides, or switches to it."""
-        return bool(self.submitter.turn or self.admission.turn_held) and self.phase.holds_room
+        return (
+            bool(self.submitter.offer_hold or self.admission.offer_held) and self.phase.holds_room
+        )
 
     @property
     def ends_at(self) -> float | None:

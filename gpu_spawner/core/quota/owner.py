@@ -1,14 +1,54 @@
 """Whose a workload is. Quota, fair share, reservations and reports all go by this one answer."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpu_spawner.core.model.cluster import Teams
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.model.recent_use import Consumer
 from gpu_spawner.core.model.settings import NamespaceRule, Settings, covers
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM, Forest, Tree
+
+
+# WAS GPU time that counts for less as it ages: what fair share remembers.
+class OwnerKey(NamedTuple):
+    """Whom use is charged to."""
+
+    team: str
+    namespace: str
+    user: str = ""  # empty for work that names nobody
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """A name that nothing vouches for is kept under its namespace's, as in `batch/ann`."""
+        return bool(self.user) and not self.user.startswith(f"{self.namespace}/")
+
+
+class Use(NamedTuple):
+    gpu_seconds: float = 0
+    gpus: int = 0  # that it holds, and so the rate at which `gpu_seconds` grows
+    overdue_gpus: int = 0  # those of them that it got only after a very long wait
+    relieved_at: float = 0  # when such work last started or ended
+
+
+@dataclass(frozen=True, slots=True)
+class RecentUse:
+    """Each sum as of one moment, with its rate, from which it follows for any later moment.
+
+    So the record changes only when work starts or ends, and no run can be counted twice.
+    """
+
+    at: float = 0
+    half_life: float = 1
+    by_owner: Mapping[OwnerKey, Use] = field(default_factory=dict)
+
+
+def accrued(seconds: float, half_life: float) -> float:
+    """What one GPU that has been held for the last `seconds` counts for now."""
+    rate = math.log(2) / half_life
+    return -math.expm1(-rate * max(0, seconds)) / rate
+
 
 # Names the team in every tree that has such a leaf. A tree's own label takes precedence.
 TEAM_LABEL = "gpu-spawner/team"
@@ -19,7 +59,7 @@ _LONGEST_NAME = 128
 class Owner(NamedTuple):
     leaves: Teams  # where quota is charged. Empty where there is no tree
     teams: tuple[str, ...]  # those leaves, or with no tree the one team that it names
-    consumer: Consumer  # whom fair share charges
+    key: OwnerKey  # whom fair share charges
 
     @property
     def team(self) -> str:
@@ -29,7 +69,7 @@ class Owner(NamedTuple):
     @property
     def quota_team(self) -> str:
         """The same, but empty where there is no tree."""
-        return self.consumer.team
+        return self.key.team
 
 
 def is_from_a_hub(workload: Workload, settings: Settings) -> bool:
@@ -61,7 +101,7 @@ def owner_of(workload: Workload, forest: Forest, settings: Settings) -> Owner:
     leaves = leaves_for(workload.submitter.labels, rule, forest, admitted)
     teams = tuple(dict.fromkeys(leaf for _, leaf in leaves))
     named = _named(workload.submitter.labels, rule)
-    consumer = Consumer(",".join(teams), workload.namespace, _user(workload, settings))
+    consumer = OwnerKey(",".join(teams), workload.namespace, _user(workload, settings))
     return Owner(leaves, teams or (named,), consumer)
 
 
@@ -104,3 +144,6 @@ def _user(workload: Workload, settings: Settings) -> str:
     if not name or is_from_a_hub(workload, settings) or settings.trusts_users_in(namespace):
         return name
     return f"{namespace}/{name}"
+
+
+HUB_LABEL = "gpu-spawner/hub"

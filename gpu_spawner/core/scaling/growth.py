@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpu_spawner.core.fit.room import Room, Spot, copies
-from gpu_spawner.core.model.pool import INSTANCE_TYPE, Pool
+from gpu_spawner.core.model.cluster import INSTANCE_TYPE, Pool
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
-from gpu_spawner.core.scaling.open_labels import node_for
+from gpu_spawner.core.scaling.pool_nodes import node_for
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from gpu_spawner.core.model.cluster import Node
-from gpu_spawner.core.model.pool import Additions, Pool
+from gpu_spawner.core.model.cluster import Additions, Node, Pool
 
 # Our requests for nodes are timed by our clock, and Machines by the API server's. Allow for this
 # much difference when matching the two.

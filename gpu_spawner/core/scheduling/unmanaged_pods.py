@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gpu_spawner.core.model.workload import PodSet
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.judge import quota_allows
-from gpu_spawner.core.scheduling.shape import Shape
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.judge import quota_allows
+from gpu_spawner.core.scheduling.state.shape import Shape
 
 
 class UnmanagedPods:

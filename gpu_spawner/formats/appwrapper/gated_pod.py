@@ -8,10 +8,10 @@ import msgspec
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.resources import Resources, model_of
 from gpu_spawner.core.model.workload import Submitter, own_workload
-from gpu_spawner.formats import json_text
-from gpu_spawner.formats.appwrapper.placing import place
+from gpu_spawner.formats import kind
+from gpu_spawner.formats.appwrapper.pod_templates import place_gpu_pod
 from gpu_spawner.formats.appwrapper.status import PENDING, RUNNING, Status
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, Wrapper, as_recorded
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, Wrapper, as_recorded
 from gpu_spawner.formats.k8s.pod import (
     GATE,
     GATED_LABEL,
@@ -51,7 +51,7 @@ class GatedPod(Wrapper):
         if self.lifts_gate(status):
             patch["spec"] = {"schedulingGates": [{"name": g} for g in self.gates if g != GATE]}
             if spec:
-                place(spec := deepcopy(spec), status)
+                place_gpu_pod(spec := deepcopy(spec), status)
                 patch["spec"]["affinity"] = spec.get("affinity")
         return patch
 
@@ -67,7 +67,7 @@ def _while_waiting(status: Status) -> Status:
         team=status.team,
         totalgpu=status.totalgpu,
         controllerfirsttimestamp=status.controllerfirsttimestamp,
-        ceiling=status.ceiling,
+        max_size_node=status.max_size_node,
         reclaiming=status.reclaiming,
     )
 
@@ -80,11 +80,11 @@ def _read(pod: PodObject) -> GatedPod | None:
     if pod.status.phase in ("Succeeded", "Failed") or (parent and GATE not in gates):
         return None
     try:
-        status = json_text.decode(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
+        status = kind.decode_json(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
     except msgspec.DecodeError:
         status = Status()
     # We never write these for a pod, and each would move it up the line or change its charge.
-    status = status.but(systempriority=0, invitedat=None, absent=False, terms=None, objects=())
+    status = status.but(systempriority=0, offered_at=None, away=False, terms=None, objects=())
     status = status.but(controls=None).in_range(
         max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW)
     )
@@ -93,7 +93,7 @@ def _read(pod: PodObject) -> GatedPod | None:
     status = _while_waiting(status) if GATE in gates else status.but(state=RUNNING, canrun=True)
     pod_set = pod.spec.pod_set(made=pod.status.made_claims)
     # Nobody is asked to confirm a pod's start, whatever its annotations say.
-    meta.annotations.pop(ATTENDED, None)
+    meta.annotations.pop(CONFIRMATION, None)
     recorded = as_recorded(meta, status)
     by_model = Resources({name: n for name, n in recorded.request.demand.items() if model_of(name)})
     charged = recorded.request.demand if pod_set.device_claims else by_model

@@ -1,36 +1,33 @@
 """An AppWrapper's spec: its objects, their pods and its demand."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from gpu_spawner.core.model.device import Claim
-from gpu_spawner.core.model.resources import POD_SLOT, Resources
+from gpu_spawner.core.model.dra import Claim
+from gpu_spawner.core.model.resources import POD_SLOT, Resources, format_amount, is_extended
 from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
-from gpu_spawner.core.scheduling.claims import with_own_claims
-from gpu_spawner.formats.appwrapper import kinds, templates
-from gpu_spawner.formats.appwrapper.limits import bad_limit
-from gpu_spawner.formats.appwrapper.part import Part, Uncounted
+from gpu_spawner.core.scheduling.state.dra import with_own_claims
+from gpu_spawner.formats.appwrapper import pod_counts, pod_templates
+from gpu_spawner.formats.appwrapper.pod_templates import Part, Uncounted
 from gpu_spawner.formats.appwrapper.status import Status
-from gpu_spawner.formats.bounds import (
+from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
+from gpu_spawner.formats.k8s.pod_spec import Requirements
+from gpu_spawner.formats.kind import (
     MAX_CONTAINERS,
     MAX_REPLICAS,
     MIN_INT,
-    bounded,
-    clamped,
-    replicas,
-)
-from gpu_spawner.formats.k8s.credentials import credentials_in
-from gpu_spawner.formats.k8s.pod_spec import Requirements
-from gpu_spawner.formats.k8s.resource_claim import CLAIM_TEMPLATES, RESOURCE_CLAIMS
-from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
     Json,
     Kind,
     Object,
+    bounded,
+    clamped,
     convert,
+    replicas,
     without_blanks,
 )
 
@@ -188,7 +185,7 @@ def _check_pods(pod_sets: list[PodSet]) -> None:
 
 
 def _check_init_containers(manifest: Part) -> None:
-    for template, _ in templates.find(manifest):
+    for template, _ in pod_templates.find(manifest):
         spec = template / "spec"
         if len(spec.get("initContainers", list[Any]())) > MAX_CONTAINERS:
             raise FormatError(
@@ -230,16 +227,16 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
         # MCAD reads a zero request as "use the limit".
         requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
         count = replicas(pods.replicas, f"{path}.replicas")
-        declared.append(PodSet(Resources({**requests, **POD_SLOT}), count, pinnable=False))
+        declared.append(PodSet(Resources({**requests, **POD_SLOT}), count, takes_affinity=False))
     manifest = Part(without_blanks(entry.generictemplate), f"{where}.generictemplate")
     try:
-        counted, exact = kinds.pods_of(manifest), kinds.is_known(manifest)
+        counted, exact = pod_counts.pods_of(manifest), pod_counts.is_known(manifest)
         _check_init_containers(manifest)
         uncounted = [pods.open_ended for pods in counted if pods.open_ended]
     except FormatError as error:
         if waiting and not isinstance(error, Uncounted):
             raise
-        counted, exact = kinds.guess(manifest), False
+        counted, exact = pod_counts.guess(manifest), False
         uncounted = [error] if isinstance(error, Uncounted) else []
     for why in uncounted:
         if waiting and not demand_of(declared)[why.resource]:
@@ -251,7 +248,7 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
         else pods.first
         for pods in counted
     ]
-    demand = kinds.largest(counted).at_least(demand_of(declared))
+    demand = pod_counts.largest(counted).at_least(demand_of(declared))
     if not shown:
         return declared, demand, exact
     if len(shown) == 1 and sum(pods.count for pods in declared) >= shown[0].count > 0:
@@ -261,3 +258,88 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
             for pods in declared
         ]
     return shown, demand, exact
+
+
+# WAS The API server's rules for requests and limits, applied before an object takes any room.
+def bad_limit(manifest: Part) -> str:
+    """Why the API server would reject its pods, or nothing."""
+    try:
+        _check_all(manifest)
+    except FormatError as error:
+        return str(error)
+    return ""
+
+
+def _check_all(manifest: Part) -> None:
+    for template, _ in pod_templates.find(manifest):
+        for key in ("initContainers", "containers"):
+            for container in (template / "spec").each(key):
+                _check(container / "resources")
+
+
+def _check(resources: Part) -> None:
+    where = resources.path
+    found = convert(resources.fields, Requirements, where)
+    limits = found.limited(where)
+    for name, request in found.requested(where).items():
+        exact, limit = _cannot_overcommit(name), limits.get(name)
+        asked = format_amount(name, request)
+        if limit is None and exact:
+            raise FormatError(
+                f"{where}.limits has no {name}, though {asked} is requested. Kubernetes needs a "
+                f"limit for it. Write {name}: {asked} there."
+            )
+        if limit is not None and (request > limit or (exact and request < limit)):
+            fix = "Make them equal" if exact else "Lower the request, or raise the limit"
+            raise FormatError(
+                f"{where}.requests has {asked} {name}, but the limit is "
+                f"{format_amount(name, limit)}, which Kubernetes rejects. {fix}."
+            )
+
+
+def _cannot_overcommit(name: str) -> bool:
+    return name.startswith("hugepages-") or (is_extended(name) and "kubernetes.io/" not in name)
+
+
+# WAS The service accounts and Secrets that an object's pods would hold.
+_ACCOUNT_FIELDS = ("serviceAccountName", "serviceAccount")
+# A Secret is named by a field `secretName`, or by the `name` under one of these.
+_SECRET_PARENTS = ("secret", "secretRef", "secretKeyRef", "nodePublishSecretRef")
+
+
+def credentials_in(manifest: Json) -> dict[str, str]:
+    """Each as "Kind/name", with a field that names it. Image pull Secrets never reach a pod."""
+    return dict(_walk(manifest, ""))
+
+
+def _walk(node: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            yield from _walk(item, f"{path}[{index}]")
+    elif isinstance(node, dict):
+        if "containers" in node:
+            yield from _account(node, path)
+        for key, value in node.items():
+            if isinstance(value, dict | list):
+                yield from _walk(value, f"{path}.{key}")
+            elif key == "secretName" or (key == "name" and path.endswith(_SECRET_PARENTS)):
+                yield f"Secret/{value}", f"{path}.{key}"
+
+
+def _account(spec: Json, path: str) -> Iterator[tuple[str, str]]:
+    field = next(filter(spec.get, _ACCOUNT_FIELDS), _ACCOUNT_FIELDS[0])
+    name = spec.get(field) or "default"
+    # Every pod has an account. KubeSpawner leaves it at `default` and turns its token off.
+    if name != "default" or _has_token(spec):
+        yield f"ServiceAccount/{name}", f"{path}.{field}"
+
+
+def _has_token(spec: Json) -> bool:
+    mounted = spec.get("automountServiceAccountToken") is not False
+    return mounted or _has_key(spec.get("volumes"), "serviceAccountToken")
+
+
+def _has_key(node: Any, key: str) -> bool:
+    if isinstance(node, dict):
+        return key in node or _has_key(list(node.values()), key)
+    return isinstance(node, list) and any(_has_key(item, key) for item in node)

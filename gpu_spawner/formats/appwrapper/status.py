@@ -1,14 +1,203 @@
 """An AppWrapper's status: MCAD's fields, and those that let a restart rebuild the ledger."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Annotated
 
 import msgspec
 
-from gpu_spawner.core.model.workload import END_OF_TIME
-from gpu_spawner.formats.appwrapper.controls import Controls
-from gpu_spawner.formats.appwrapper.terms import StoredSelector, Terms
-from gpu_spawner.formats.bounds import MIN_INT, clamped
-from gpu_spawner.formats.kind import Json, micro_time, seconds
+from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Toleration
+from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.gpus import GpuNeed
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.workload import END_OF_TIME, Item, PodSet, Workload
+from gpu_spawner.formats.kind import (
+    MAX_INT,
+    MAX_REPLICAS,
+    MIN_INT,
+    Json,
+    clamped,
+    micro_time,
+    seconds,
+)
+
+# WAS What a wrapper was admitted with. It is kept in the status, where an edit cannot reach it.
+_Int = Annotated[int, msgspec.Meta(ge=0, le=MAX_INT)]
+_Term = tuple[tuple[str, str, tuple[str, ...]], ...]  # each key, operator and values
+StoredSelector = tuple[_Term, ...]
+
+
+class _Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """These are a stored format, so they do not follow the records in `core` when those change."""
+
+
+class _Pods(_Stored, frozen=True):
+    item: str
+    count: Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)]
+    requests: dict[str, int]
+    limits: dict[str, int] = {}
+    completions: int | None = None
+    tolerations: tuple[tuple[str, str, str, str], ...] = ()
+    selectors: tuple[StoredSelector, ...] = ()
+    priority: int | None = None
+    priority_class: str = ""
+    preempts: bool = True
+    claims: tuple[str, ...] = ()
+    instance_type: str = ""
+    claimed: dict[str, int] | None = None
+    shared_claims: tuple[str, ...] = ()
+    room_unseen: bool = False
+    gpu_models: tuple[str, ...] = ()
+    gpu_memory: _Int = 0
+    only_model: str = ""
+    never_models: tuple[str, ...] = ()
+
+
+class _StoredItem(_Stored, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    done_when: tuple[str, ...] = ()
+    cleans_up: bool = False
+    largest: dict[str, int] | None = None
+
+
+class Until(_Stored, frozen=True):
+    """Why its time limit is less than it asked for: it is to end before a window."""
+
+    reservation: str
+    maintenance: bool = False
+    asked: _Int = 0  # its own time limit, if it has one
+
+
+class Terms(_Stored, frozen=True):
+    items: tuple[_StoredItem, ...] = ()
+    pod_sets: tuple[_Pods, ...] = ()
+    labels: dict[str, str] = {}  # they name its team in a tree that is added later
+    time_limit: _Int = 0
+    min_available: _Int = 0
+    start_within: _Int = 0
+    max_requeues: _Int = 0
+    requeue: bool = True
+    until: Until | None = None
+
+    @classmethod
+    def of(cls, workload: Workload, max_requeues: int) -> "Terms":
+        return cls(
+            items=tuple(map(_write_item, workload.request.items)),
+            pod_sets=tuple(map(_write_pods, workload.request.pod_sets)),
+            labels=dict(workload.submitter.labels),
+            time_limit=int(workload.request.time_limit or 0),
+            min_available=workload.request.min_available,
+            start_within=int(workload.request.start_within),
+            max_requeues=max_requeues,
+            requeue=workload.submitter.requeues,
+        )
+
+    def applied_to(self, workload: Workload) -> Workload:
+        workload = workload.with_request(
+            items=tuple(map(_read_item, self.items)),
+            pod_sets=tuple(map(_read_pods, self.pod_sets)),
+            time_limit=self.time_limit or None,
+            min_available=self.min_available,
+            start_within=self.start_within,
+            fault="",
+        )
+        submitter = replace(workload.submitter, labels=self.labels, requeues=self.requeue)
+        return replace(workload, submitter=submitter)
+
+
+def _write_item(item: Item) -> _StoredItem:
+    largest = None if item.largest is None else dict(item.largest)
+    return _StoredItem(
+        item.api_version, item.kind, item.name, item.done_when, item.cleans_up, largest
+    )
+
+
+def _read_item(item: _StoredItem) -> Item:
+    return Item(
+        item.api_version,
+        item.kind,
+        item.name,
+        done_when=item.done_when,
+        cleans_up=item.cleans_up,
+        largest=None if item.largest is None else Resources(item.largest),
+    )
+
+
+def _write_pods(pods: PodSet) -> _Pods:
+    placement = pods.placement
+    return _Pods(
+        item=pods.item,
+        count=pods.count,
+        requests=dict(pods.requests),
+        limits=dict(pods.limits),
+        completions=pods.completions,
+        tolerations=tuple((t.key, t.operator, t.value, t.effect) for t in placement.tolerations),
+        selectors=tuple(map(write_selector, placement.selectors)),
+        priority=pods.priority,
+        priority_class=pods.priority_class,
+        preempts=pods.preempts,
+        claims=pods.claims,
+        instance_type=pods.instance_type,
+        claimed=None if pods.claimed is None else dict(pods.claimed),
+        shared_claims=tuple(use.claim for use in pods.device_claims if use.shared),
+        room_unseen=pods.room_unseen,
+        gpu_models=pods.need.models,
+        gpu_memory=pods.need.memory,
+        only_model=pods.need.only,
+        never_models=pods.need.never,
+    )
+
+
+def _read_pods(pods: _Pods) -> PodSet:
+    selectors = map(read_selector, pods.selectors)
+    return PodSet(
+        item=pods.item,
+        count=pods.count,
+        requests=Resources(pods.requests),
+        limits=Resources(pods.limits),
+        claimed=None if pods.claimed is None else Resources(pods.claimed),
+        device_claims=tuple(map(ClaimUse, pods.shared_claims)),
+        room_unseen=pods.room_unseen,
+        need=GpuNeed(pods.gpu_models, pods.gpu_memory, pods.only_model, pods.never_models),
+        completions=pods.completions,
+        placement=Placement(tuple(Toleration(*one) for one in pods.tolerations), tuple(selectors)),
+        priority=pods.priority,
+        priority_class=pods.priority_class,
+        preempts=pods.preempts,
+        claims=pods.claims,
+        instance_type=pods.instance_type,
+    )
+
+
+def write_selector(selector: Selector) -> StoredSelector:
+    return tuple(tuple((r.key, r.operator, r.values) for r in term) for term in selector.terms)
+
+
+def read_selector(terms: StoredSelector) -> Selector:
+    return Selector(tuple(tuple(Requirement(*one) for one in term) for term in terms))
+
+
+# WAS What admins have done to a wrapper. It is kept in the status, which its author cannot write.
+class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    promoted_at: datetime | None = None
+    promoted_for: dict[str, int] = {}  # its demand at that time
+    held_since: datetime | None = None
+    held_for: int = 0  # seconds, in the holds that are over
+    shortened: bool = False
+    last_at: datetime | None = None
+    notice: str = ""  # the last control, in a notebook user's words
+
+    def but(self, **changes: object) -> "Controls":
+        return msgspec.structs.replace(self, **changes)
+
+    def applied_to(self, workload: Workload) -> Workload:
+        workload = workload.with_queueing(
+            promoted=seconds(self.promoted_at), promoted_for=Resources(self.promoted_for)
+        ).within_promotion()
+        return workload.with_admission(shortened=self.shortened)
+
 
 PENDING = "Pending"
 RUNNING = "Running"
@@ -16,7 +205,7 @@ COMPLETED = "Completed"
 FAILED = "Failed"
 
 SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
-TURN_HELD = "turn-held"  # likewise
+OFFER_HELD = "turn-held"  # likewise
 HELD = "held"  # likewise: by an admin
 
 _TIMES = (
@@ -25,8 +214,8 @@ _TIMES = (
     "startedat",
     "notbefore",
     "requeuedat",
-    "invitedat",
-    "helduntil",
+    "offered_at",
+    "held_until",
     "evictat",
 )
 
@@ -40,7 +229,7 @@ class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     last_transition_micro_time: str = ""
 
 
-class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+class Extension(msgspec.Struct, frozen=True, omit_defaults=True):
     """To a request for more time."""
 
     request: str = ""
@@ -49,7 +238,8 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Status(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The field names are the wire format. As in MCAD, zero and false values are left out."""
+    """A field is stored under its own name, or its `name`. As in MCAD,
+    zero and false values are left out."""
 
     state: str = ""
     queuejobstate: str = ""
@@ -76,29 +266,32 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     gpumodel: str = ""  # that it was admitted for, and then that its pods have
     nodes: tuple[str, ...] = ()  # that its GPU pods are steered to, or that it is offered
     # The nodes that its GPU pods are held to, by the model that their own selector names, if any.
-    pins: dict[str, StoredSelector] = {}
+    model_affinity: dict[str, StoredSelector] = msgspec.field(default_factory=dict, name="pins")
     # The nodes that are left to all its pods by maintenance, and to its GPU pods by reservations.
-    fence: StoredSelector = ()
-    gpufence: StoredSelector = ()
+    excluded_nodes: StoredSelector = msgspec.field(default=(), name="fence")
+    excluded_gpu_nodes: StoredSelector = msgspec.field(default=(), name="gpufence")
     generation: int = 0  # of the spec that was admitted
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None
     placed: bool = False  # every pod has a node
     released: bool = False
     startedat: datetime | None = None  # when work that was admitted with no room first got a node
-    ceiling: str = ""  # the newest node that could hold it, when no more were found to be coming
+    # the newest node that could hold it, when no more were found to be coming
+    max_size_node: str = msgspec.field(default="", name="ceiling")
     finisheditems: tuple[str, ...] = ()
     notbefore: datetime | None = None
     requeuedat: datetime | None = None
-    invitedat: datetime | None = None
-    absent: bool = False  # the invitation went unanswered
-    helduntil: datetime | None = None  # the end of a turn that a person is asked to take
+    offered_at: datetime | None = msgspec.field(default=None, name="invitedat")
+    # the invitation went unanswered
+    away: bool = msgspec.field(default=False, name="absent")
+    # the end of a turn that a person is asked to take
+    held_until: datetime | None = msgspec.field(default=None, name="helduntil")
     missed: int = 0  # how many such turns have passed
     evictat: datetime | None = None
     evicted: bool = False
     reclaiming: bool = False
     forfeited: bool = False  # it was reclaiming, and then did not answer
-    extension: Answer | None = None  # the last
+    extension: Extension | None = None  # the last
     controls: Controls | None = None  # the one field that admins write
 
     def but(self, **changes: object) -> "Status":
@@ -115,7 +308,9 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
         priority = clamped(self.systempriority, MIN_INT)
         return self.but(requeues=clamped(self.requeues), systempriority=priority, **times)
 
-    def noting(self, type_: str, now: float, reason: str = "", message: str = "") -> "Status":
+    def with_condition(
+        self, type_: str, now: float, reason: str = "", message: str = ""
+    ) -> "Status":
         """With this as the latest condition. There is one of each type, so they stay bounded."""
         stamp = micro_time(now)
         old = next((found for found in self.conditions if found.type == type_), None)

@@ -1,37 +1,55 @@
 """AppWrappers, version v1beta1."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.gpus import GpuNeed
+from gpu_spawner.core.model.resources import (
+    MEMORY,
+    Resources,
+    format_amount,
+    is_extended,
+    parse_amount,
+)
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Admission, Queueing, Request, Submitter, Workload
+from gpu_spawner.core.model.workload import Admission, Phase, Queueing, Request, Submitter, Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
-from gpu_spawner.formats.appwrapper.need import read_need, with_need
+from gpu_spawner.formats.appwrapper import pod_counts, pod_templates
+from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.spec import as_specified, read_spec
 from gpu_spawner.formats.appwrapper.status import COMPLETED, FAILED, PENDING, Status
-from gpu_spawner.formats.bounds import clamped
-from gpu_spawner.formats.k8s.pod import read_teams
+from gpu_spawner.formats.k8s.pod import (
+    TEAMS_ANNOTATION,
+    UID_ANNOTATION,
+    WRAPPER_LABEL,
+    read_teams,
+    user_named_in,
+)
 from gpu_spawner.formats.kind import (
+    MAX_INT,
+    Condition,
+    Fields,
     FormatError,
     Json,
     Kind,
     Meta,
     Object,
     Resource,
+    clamped,
+    convert,
     seconds,
     texts,
     without_blanks,
 )
-from gpu_spawner.formats.user import user_named_in
 
 REQUEUE = "gpu-spawner/requeue"
 # Present on work that may start only while its submitter is there. The value is the last
 # invitation (status.invitedat) that the submitter has answered.
-ATTENDED = "gpu-spawner/attended"
+CONFIRMATION = "gpu-spawner/attended"
 AWAY = "away"  # as its value: the submitter is known not to be there
 # Each new value asks for more time, and is answered in status.extension.
 EXTEND = "gpu-spawner/extend"
@@ -41,7 +59,7 @@ _LONGEST_REQUEST = 64
 HOLD = "gpu-spawner/hold"
 # Anybody who can write a wrapper can ask for a hold, and the GPUs are idle while it lasts.
 LONGEST_HOLD = 15 * 60
-MOST_TURNS = 10
+MOST_OFFERS = 10
 _LONGEST_TEAM = 512
 
 
@@ -63,8 +81,8 @@ class Wrapper:
         return self.workload.request.fault
 
     @property
-    def invitation(self) -> str:
-        return _invitation(self.status)
+    def offer_id(self) -> str:
+        return _offer_id(self.status)
 
     @property
     def answered(self) -> bool:
@@ -95,18 +113,18 @@ class Wrapper:
         return msgspec.json.decode(self.manifests, type=list[Json])
 
 
-def _invitation(status: Status) -> str:
-    return status.invitedat.isoformat() if status.invitedat else ""
+def _offer_id(status: Status) -> str:
+    return status.offered_at.isoformat() if status.offered_at else ""
 
 
 def _answered(meta: Meta, status: Status) -> bool:
-    return bool(status.invitedat) and meta.annotation(ATTENDED) == _invitation(status)
+    return bool(status.offered_at) and meta.annotation(CONFIRMATION) == _offer_id(status)
 
 
 def _turn(meta: Meta, status: Status) -> int:
     asked = meta.annotation(HOLD).strip()
-    there = ATTENDED in meta.annotations and meta.annotation(ATTENDED) != AWAY
-    valid = there and asked.isdecimal() and status.missed < MOST_TURNS
+    there = CONFIRMATION in meta.annotations and meta.annotation(CONFIRMATION) != AWAY
+    valid = there and asked.isdecimal() and status.missed < MOST_OFFERS
     return int(min(float(asked), LONGEST_HOLD)) if valid else 0
 
 
@@ -121,15 +139,15 @@ def phase_of(meta: Meta, status: Status) -> Phase:
     if status.controls and status.controls.held_since:
         return Phase.HELD
     answered, turn = _answered(meta, status), _turn(meta, status)
-    if meta.annotation(ATTENDED) == AWAY or (status.absent and not answered):
-        return Phase.MISSED_TURN if turn else Phase.AWAY
+    if meta.annotation(CONFIRMATION) == AWAY or (status.away and not answered):
+        return Phase.MISSED_OFFER if turn else Phase.AWAY
     if status.reclaiming:
         return Phase.PREEMPTING
-    wanted = answered or turn or ATTENDED not in meta.annotations
+    wanted = answered or turn or CONFIRMATION not in meta.annotations
     if status.reason == Outcome.NEEDS_SCALE_UP and wanted:
         return Phase.PROVISIONING
     # A submitter is also asked before a node is bought or work is evicted, but then has no room.
-    has_room = status.invitedat and (status.nodes or status.helduntil) and not status.absent
+    has_room = status.offered_at and (status.nodes or status.held_until) and not status.away
     return Phase.OFFERED if has_room else Phase.WAITING
 
 
@@ -181,8 +199,8 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
         Submitter(
             user=user_named_in(meta) if status.user is None else status.user,
             labels=_labels(meta),
-            attended=ATTENDED in meta.annotations,
-            turn=_turn(meta, status) if phase.in_line and phase is not Phase.HELD else 0,
+            needs_confirmation=CONFIRMATION in meta.annotations,
+            offer_hold=_turn(meta, status) if phase.in_line and phase is not Phase.HELD else 0,
             requeues=meta.annotation(REQUEUE).strip().lower() != "false",
         ),
         phase,
@@ -195,12 +213,12 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
             requeued_at=seconds(status.requeuedat),
             was_evicted=status.evicted,
             forfeited=status.forfeited,
-            ceiling=status.ceiling,
+            max_size_node=status.max_size_node,
         ),
         Admission(
             teams=read_teams(status.teams),
-            offered_at=seconds(status.invitedat),
-            turn_held=bool(status.helduntil),
+            offered_at=seconds(status.offered_at),
+            offer_held=bool(status.held_until),
             nodes=status.nodes,
             admitted_at=seconds(status.startedat or status.admittedat),
             without_room=status.released,
@@ -226,3 +244,110 @@ LATER_WRAPPERS = replace(
     resource=replace(WRAPPERS.resource, api_version="workload.codeflare.dev/v1beta1"),
     optional=True,
 )
+
+
+# WAS The annotations by which a wrapper says which GPUs would do.
+GPU_MEMORY = "gpu-spawner/gpu-memory"
+GPU_MODEL = "gpu-spawner/gpu-model"
+
+_MIB = 2**20
+_MOST_MODELS = 32
+
+
+def read_need(meta: Meta) -> GpuNeed:
+    names = (name.strip() for name in meta.annotation(GPU_MODEL).replace("|", ",").split(","))
+    models = tuple(dict.fromkeys(filter(None, names)))
+    if len(models) > _MOST_MODELS:
+        raise FormatError(
+            f"annotation {GPU_MODEL} is too long. Name at most {_MOST_MODELS} models."
+        )
+    return GpuNeed(models, _memory(meta.annotation(GPU_MEMORY).strip()))
+
+
+def with_need(workload: Workload, need: GpuNeed) -> Workload:
+    for pods in workload.request.pod_sets:
+        if not pods.takes_affinity and any(map(is_extended, pods.requests)):
+            raise FormatError(
+                f"annotation {GPU_MODEL if need.models else GPU_MEMORY} cannot apply to "
+                f"{pods.item}, which has no pod template. Remove it, and select nodes there."
+            )
+    return workload.with_request(
+        pod_sets=tuple(replace(pods, need=need) for pods in workload.request.pod_sets)
+    )
+
+
+def _memory(written: str) -> int:
+    try:
+        amount = parse_amount(MEMORY, written or 0)
+    except ValueError:
+        amount = -1
+    # A bare 40 is forty bytes, which would let any GPU do.
+    if amount and not _MIB <= amount <= MAX_INT * _MIB:
+        raise FormatError(
+            f'annotation {GPU_MEMORY}: "{written[:40]}" is not an amount of GPU memory. '
+            f"Write one such as 40Gi."
+        )
+    return math.ceil(amount / _MIB)
+
+
+def annotations_for(need: GpuNeed) -> dict[str, str]:
+    memory = format_amount(MEMORY, need.memory * _MIB) if need.memory else ""
+    found = {GPU_MODEL: ",".join(need.models), GPU_MEMORY: memory}
+    return {key: value for key, value in found.items() if value}
+
+
+# WAS Any object that a wrapper created, reduced to its owner, its conditions and its size.
+# A Volcano Job's conditions have no type. It has a phase instead.
+_PHASES = {"Completed": "complete", "Failed": "failed"}
+
+
+class _Status(Fields):
+    conditions: list[Condition] = []
+    state: Any = None
+
+
+class _Item(Object):
+    spec: Any = None
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+@dataclass(frozen=True, slots=True)
+class CreatedObject:
+    owner: str  # its wrapper's key
+    wrapper_uid: str
+    conditions: frozenset[str]  # the types of those that are true, in lower case
+    # The most that its pods can now take. None if an edit has left it without a limit, or has
+    # taken our marks off its pods.
+    largest: Resources | None
+
+
+def _read_created(resource: Resource, item: _Item) -> CreatedObject:
+    meta, state = item.metadata, item.status.state
+    true = {found.type.lower() for found in item.status.conditions if found.true}
+    if resource.group == "batch.volcano.sh" and isinstance(state, dict):
+        true.add(_PHASES.get(str(state.get("phase")), ""))
+    manifest = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": item.spec}
+    largest = None
+    with suppress(FormatError):
+        largest = _largest(Part(without_blanks(manifest)), meta)
+    owner = f"{meta.namespace}/{meta.label(WRAPPER_LABEL)}"
+    return CreatedObject(owner, meta.annotation(UID_ANNOTATION), frozenset(true - {""}), largest)
+
+
+def _largest(manifest: Part, meta: Meta) -> Resources | None:
+    if not pod_counts.is_known(manifest) or pod_templates.confinement(manifest):
+        return None
+    # Only Kubernetes' own kinds are sure to keep the metadata of their pod templates.
+    if pod_templates.size_field(manifest.fields):
+        pods = convert((manifest / "spec" / "template").fields, Object).metadata
+        if _marks(pods) != _marks(meta):
+            return None
+    return pod_counts.largest(pod_counts.pods_of(manifest))
+
+
+def _marks(meta: Meta) -> tuple[str, ...]:
+    return meta.label(WRAPPER_LABEL), *map(meta.annotation, (UID_ANNOTATION, TEAMS_ANNOTATION))
+
+
+def item_kind(resource: Resource) -> Kind[CreatedObject]:
+    return Kind(resource, _Item, lambda item: _read_created(resource, item), label=WRAPPER_LABEL)

@@ -9,3 +9,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 
 class ConfigMap(Object):
     data: dict[str, Any] = {}
+
+
+# WAS Secrets.
+SECRETS = Resource("v1", "Secret", "secrets")

@@ -9,9 +9,9 @@ from functools import partial
 
 import msgspec
 
-from gpu_spawner.core.model.own_namespace import Allows, OwnNamespace
 from gpu_spawner.core.model.settings import covers
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.quota.validity import Allows, OwnNamespace
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, micro_time, seconds
 
 NAME = "gpu-spawner"
@@ -33,7 +33,7 @@ class DispatcherScope:
     reclaim: bool = False
     scale_up: bool = False
     own_namespace: OwnNamespace | None = None  # a Lease does not list its credentials
-    pins_models: bool = True
+    sets_model_affinity: bool = True
     shares_fairly: bool = True
     limits_batch: bool = True
 

@@ -4,9 +4,9 @@ from sys import intern
 
 import msgspec
 
-from gpu_spawner.core.fit.withdrawn import withdrawn
 from gpu_spawner.core.model import constraints
 from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.gpus import withdrawn
 from gpu_spawner.core.model.resources import Resources, is_extended
 from gpu_spawner.formats.kind import (
     Condition,

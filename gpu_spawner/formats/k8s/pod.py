@@ -103,3 +103,12 @@ def write_teams(teams: Teams) -> str:
 
 
 PODS = Kind(Resource("v1", "Pod", "pods"), PodObject, _read)
+
+
+# WAS The annotations that say whose work a request is.
+USER = "gpu-spawner/user"
+HUB_USER = "hub.jupyter.org/username"  # KubeSpawner's, which a hub has always written
+
+
+def user_named_in(meta: Meta) -> str:
+    return meta.annotation(USER).strip() or meta.annotation(HUB_USER)

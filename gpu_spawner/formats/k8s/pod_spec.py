@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from gpu_spawner.core.model import constraints
-from gpu_spawner.core.model.device import CLASS_RESOURCE, ClaimUse, DeviceRequest
+from gpu_spawner.core.model.dra import CLASS_RESOURCE, ClaimUse, DeviceRequest
 from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources, is_extended
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import msgspec
 
-from gpu_spawner.formats.bounds import bounded, replicas
 from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import (
     Condition,
@@ -16,7 +15,9 @@ from gpu_spawner.formats.kind import (
     Object,
     Resource,
     Scalar,
+    bounded,
     convert,
+    replicas,
 )
 from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, ModelFormat, ServingPod, Workers
 

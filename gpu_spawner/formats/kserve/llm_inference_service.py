@@ -5,8 +5,16 @@ from typing import Annotated
 
 import msgspec
 
-from gpu_spawner.formats.bounds import replicas
-from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, convert, without_blanks
+from gpu_spawner.formats.kind import (
+    Fields,
+    Json,
+    Kind,
+    Object,
+    Resource,
+    convert,
+    replicas,
+    without_blanks,
+)
 from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, Runtime, ServingPod, runtime_of
 
 PART_OF_LABEL, PART_OF = "app.kubernetes.io/part-of", "llminferenceservice"

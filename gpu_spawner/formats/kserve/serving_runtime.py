@@ -5,12 +5,12 @@ from typing import Annotated
 
 import msgspec
 
-from gpu_spawner.core.model.gpu_setting import GpuSetting
+from gpu_spawner.core.model.settings import GpuSetting
 from gpu_spawner.formats import yaml_text
-from gpu_spawner.formats.bounds import MAX_CONTAINERS, replicas
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.k8s.pod_spec import Container, PodSpec
 from gpu_spawner.formats.kind import (
+    MAX_CONTAINERS,
     Fields,
     FormatError,
     Json,
@@ -20,6 +20,7 @@ from gpu_spawner.formats.kind import (
     Resource,
     Scalar,
     convert,
+    replicas,
     seconds,
     texts,
     without_blanks,

@@ -1,15 +1,39 @@
 """Kueue's Workloads, in which it says how work stands, and their places in its line."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
+from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
-from gpu_spawner.formats.kind import Condition, Fields, Json, Kind, Object, Resource, seconds
-from gpu_spawner.formats.kueue.quota import KUEUE
+from gpu_spawner.core.model.workload import (
+    PodSet,
+    Queueing,
+    Request,
+    Submitter,
+    Workload,
+    demand_of,
+)
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.formats.appwrapper import pod_counts
+from gpu_spawner.formats.appwrapper.pod_templates import Part, Pods, Uncounted
+from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
+from gpu_spawner.formats.k8s.pod import PODS, PodObject, user_named_in
+from gpu_spawner.formats.kind import (
+    Condition,
+    Fields,
+    Json,
+    Kind,
+    Meta,
+    Object,
+    Resource,
+    clamped,
+    seconds,
+    texts,
+    without_blanks,
+)
+from gpu_spawner.formats.kueue.configuration import KUEUE
 
 # What Kueue says of work that its queue will never take, however much quota comes free.
 _MISMATCHES = (
@@ -32,7 +56,7 @@ class KueueStatus(Fields):
 
 
 @dataclass(frozen=True, slots=True)
-class Admission:
+class KueueWorkload:
     """A Workload, as far as it bears on the object that owns it."""
 
     namespace: str
@@ -58,9 +82,9 @@ class Admission:
         return _UNCOVERED.findall(self.message)
 
 
-def presence(away: bool) -> Json:
+def away_patch(away: bool) -> Json:
     """A patch. Kueue passes over an inactive Workload, and later queues it by its age as before."""
-    annotations = {ATTENDED: AWAY if away else "true"}
+    annotations = {CONFIRMATION: AWAY if away else "true"}
     return {"metadata": {"annotations": annotations}, "spec": {"active": not away}}
 
 
@@ -75,11 +99,11 @@ class _Workload(Object):
     status: KueueStatus = msgspec.field(default_factory=KueueStatus)
 
 
-def _read_workload(workload: _Workload) -> Admission:
+def _read_workload(workload: _Workload) -> KueueWorkload:
     meta, spec, status = workload.metadata, workload.spec, workload.status
     reserved, admitted, evicted = map(status.condition, ("QuotaReserved", "Admitted", "Evicted"))
-    away = meta.annotation(ATTENDED) == AWAY and not spec.active
-    is_back = ATTENDED in meta.annotations and spec.active
+    away = meta.annotation(CONFIRMATION) == AWAY and not spec.active
+    is_back = CONFIRMATION in meta.annotations and spec.active
     # Kueue records our deactivation as an eviction, though nothing ran, and never clears that.
     if (away or is_back) and evicted.message.endswith(_DEACTIVATED):
         evicted = Condition()
@@ -87,7 +111,7 @@ def _read_workload(workload: _Workload) -> Admission:
     owner = meta.label("kueue.x-k8s.io/job-uid") or "".join(
         o.uid for o in meta.owner_references[:1]
     )
-    return Admission(
+    return KueueWorkload(
         namespace=meta.namespace,
         name=meta.name,
         owner_uid=owner,
@@ -154,4 +178,94 @@ def read_positions(body: bytes) -> dict[str, int]:
 
 WORKLOADS = Kind(
     Resource(KUEUE, "Workload", "workloads"), _Workload, _read_workload, optional=True, narrows=True
+)
+
+
+# WAS What we submit under Kueue: a v1beta2 AppWrapper, or a labelled pod.
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
+TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+# On all that we submit and on its pods, so that these can be watched apart from everybody else's.
+REQUEST_LABEL = "gpu-spawner/request"
+WRAPPER_SETTING = "workload.codeflare.dev.appwrapper/"
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """A v1beta2 AppWrapper, or a pod."""
+
+    meta: Meta
+    workload: Workload
+    phase: str
+    detail: str = ""  # why it failed
+    pods_ran: bool = False
+    pod: Pod | None = None
+    eviction: Ending | None = None  # Kueue marks a plain pod with this before it deletes it
+
+
+def _workload(meta: Meta, pod_sets: list[PodSet]) -> Workload:
+    limit = meta.label(TIME_LIMIT_LABEL)
+    return Workload(
+        namespace=meta.namespace or "default",
+        name=meta.label(REQUEST_LABEL) or meta.name,
+        request=Request(
+            tuple(pod_sets),
+            demand_of(pod_sets),
+            time_limit=clamped(float(limit)) if limit.isdecimal() else None,
+        ),
+        submitter=Submitter(user_named_in(meta), texts(meta.labels)),
+        queueing=Queueing(created=seconds(meta.creation_timestamp)),
+        uid=meta.uid,
+    )
+
+
+class _Component(Fields):
+    template: Json = {}
+
+
+class _WrapperSpec(Fields):
+    components: list[_Component] = []
+
+
+class _Wrapper(Object):
+    spec: _WrapperSpec = msgspec.field(default_factory=_WrapperSpec)
+    status: KueueStatus = msgspec.field(default_factory=KueueStatus)
+
+
+def _read_wrapper(wrapper: _Wrapper) -> Submitted:
+    components = wrapper.spec.components
+    pod_sets = [
+        replace(pods.first, item=str(template.get("kind")))
+        for index, template in enumerate(without_blanks(c.template) for c in components)
+        for pods in _pods(Part(template, f"spec.components[{index}].template"))
+    ]
+    status, unhealthy = wrapper.status, wrapper.status.condition("Unhealthy")
+    detail = f"{unhealthy.reason}: {unhealthy.message}" if unhealthy.true else ""
+    workload = _workload(wrapper.metadata, pod_sets)
+    return Submitted(
+        wrapper.metadata, workload, status.phase, detail, status.condition("PodsReady").true
+    )
+
+
+def _pods(template: Part) -> list[Pods]:
+    """Kueue does the charging, so an object that we cannot count is no fault here."""
+    try:
+        return pod_counts.pods_of(template)
+    except Uncounted:
+        return pod_counts.guess(template)
+
+
+def _read_pod(pod: PodObject) -> Submitted:
+    workload = _workload(pod.metadata, [replace(pod.spec.pod_set(), item="Pod")])
+    marks = (one for one in pod.status.conditions if one.type == "TerminationTarget" and one.true)
+    evicted = next((eviction(one) for one in marks if "WorkloadEvicted" in one.reason), None)
+    return Submitted(pod.metadata, workload, pod.status.phase, pod=PODS.read(pod), eviction=evicted)
+
+
+_WRAPPER = Resource("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers")
+KUEUE_WRAPPERS = Kind(
+    _WRAPPER, _Wrapper, _read_wrapper, label=REQUEST_LABEL, optional=True, narrows=True
+)
+KUEUE_PODS = Kind(
+    PODS.resource, PodObject, _read_pod, label=REQUEST_LABEL, optional=True, narrows=True
 )

@@ -20,7 +20,7 @@ from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.kube.hub_reports import HubReport
-from gpu_spawner.queue import Queue, rights
+from gpu_spawner.queue import Queue, controls
 from gpu_spawner.queue.backends.base import Capability
 
 log = logging.getLogger(__name__)
@@ -72,9 +72,9 @@ async def _lacking(queue: Queue, namespace: str) -> tuple[str, ...]:
         return ()
     # With a namespace for each user, no server runs in this one.
     if await client.may("create", WRAPPERS.resource, namespace):
-        found += await rights.lacking(client, rights.TO_CONTROL, namespace)
+        found += await controls.missing_rights(client, controls.RIGHTS_TO_CONTROL, namespace)
     if not queue.cluster.absent(RESERVATIONS):
-        found += await rights.lacking(client, rights.TO_RESERVE, client.namespace)
+        found += await controls.missing_rights(client, controls.RIGHTS_TO_RESERVE, client.namespace)
     return tuple(found)
 
 

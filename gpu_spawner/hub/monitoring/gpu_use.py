@@ -12,10 +12,9 @@ from gpu_spawner.hub.pod.user_pod import wrapper_name
 from gpu_spawner.kube.hub_reports import UseReport
 from gpu_spawner.queue import Queue
 from gpu_spawner.telemetry import servers
-from gpu_spawner.telemetry.prometheus import Prometheus
-from gpu_spawner.telemetry.reader import Reader, use_report
-from gpu_spawner.telemetry.servers import Report, Reported
-from gpu_spawner.telemetry.use import Held, Use, by_both, held_by_pod
+from gpu_spawner.telemetry.prometheus import Prometheus, PrometheusReader, use_report
+from gpu_spawner.telemetry.servers import ReceivedReport, Report
+from gpu_spawner.telemetry.use import PodGpus, Use, combine_sources, gpus_by_pod
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +33,15 @@ class GpuUse:
         self.interval: float = max(
             1, min(timeout / _POLLS_PER_TIMEOUT or _LONGEST_INTERVAL, _LONGEST_INTERVAL)
         )
-        self.reader: Reader | None = None
+        self.reader: PrometheusReader | None = None
         if url := configured("prometheus_url"):
             prometheus = Prometheus(url, configured("prometheus_token_file"))
             # Twice the timeout, so that a server that was warned is still idle after a restart.
-            self.reader = Reader(prometheus, configured("prometheus_queries"), 2 * timeout)
-        self.reported: dict[str, Reported] = {}
-        self._held: dict[str, Held] = {}
+            self.reader = PrometheusReader(
+                prometheus, configured("prometheus_queries"), 2 * timeout
+            )
+        self.reported: dict[str, ReceivedReport] = {}
+        self._held: dict[str, PodGpus] = {}
         self._expected: list[str] = []  # this hub's running GPU pods
         self.refreshed = asyncio.Event()
 
@@ -59,17 +60,19 @@ class GpuUse:
         Count idle time up to `Use.as_of`, and not up to the present.
         """
         (namespace, name), since = key.split("/"), 0.0
-        if ticket := self._queue.find(wrapper_name(name), namespace):
-            if ticket.workload.phase.in_line:
+        if submission := self._queue.find(wrapper_name(name), namespace):
+            if submission.workload.phase.in_line:
                 return None
-            since = ticket.workload.admission.admitted_at or ticket.workload.queueing.created
-        held, reported = self._held.get(key, Held()), self.reported.get(key)
+            since = (
+                submission.workload.admission.admitted_at or submission.workload.queueing.created
+            )
+        held, reported = self._held.get(key, PodGpus()), self.reported.get(key)
         scraped = self.reader.of(key, since, *held) if self.reader else None
         # A pod that was given no GPU may see its neighbours', whose rest says nothing of its own.
         if not reported or self.has_no_gpu(key):
             return scraped
         own = reported.use(time.time(), held, since)
-        return by_both(scraped, own) if scraped and own else scraped or own
+        return combine_sources(scraped, own) if scraped and own else scraped or own
 
     def has_no_gpu(self, key: str) -> bool:
         """It is the pod that counts. One that works while it waits has GPUs only in its wrapper."""
@@ -82,12 +85,12 @@ class GpuUse:
         # A share from gpushare or KAI is no GPU to the queue, but work on it is still activity.
         if self.has_no_gpu(key) and not report.gpus:
             return _INTERVAL_WITHOUT_GPUS
-        self.reported[key] = Reported.of(report, time.time(), self.reported.get(key))
+        self.reported[key] = ReceivedReport.of(report, time.time(), self.reported.get(key))
         return float(self.interval)
 
     def refresh(self, active: Collection[str], running: Iterable[str]) -> None:
         """Count each pod's GPUs again, and forget the reports of pods that are no longer active."""
-        self._held = held_by_pod(self._queue.cluster.snapshot())
+        self._held = gpus_by_pod(self._queue.cluster.snapshot())
         self.reported = {key: one for key, one in self.reported.items() if key in active}
         self._expected = [key for key in running if key in self._held]
         self.refreshed.set()
@@ -98,7 +101,7 @@ class GpuUse:
         for key in self._expected:
             if not self.of(key):
                 reported = self.reported.get(key)
-                problem = reported and reported.problem(now, self._held.get(key, Held()))
+                problem = reported and reported.problem(now, self._held.get(key, PodGpus()))
                 unknown[key] = problem or servers.SILENT
         return use_report(self.reader, len(self._expected), unknown)
 

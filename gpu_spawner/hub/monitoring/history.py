@@ -9,11 +9,11 @@ from sqlalchemy import URL, Connection
 from traitlets.config import Config
 
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.history import database, gaps, receipts, store
+from gpu_spawner.history import database, gaps, store
 from gpu_spawner.history.database import Address
-from gpu_spawner.history.period import Period
-from gpu_spawner.history.receipts import Receipt
+from gpu_spawner.history.gaps import Receipt
 from gpu_spawner.history.recorder import Recorder, Writer
+from gpu_spawner.history.report import Period
 from gpu_spawner.history.schema import End
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.hub.configured import Configured
@@ -72,14 +72,14 @@ class HubHistory:
             self.recorder = Recorder(
                 Watcher(queue, served_namespaces, at_work),
                 Writer(self.address, retention * 86400, self._directory),
-                receipts.InCluster(client, namespace, hub),
+                gaps.ReceiptInCluster(client, namespace, hub),
             )
             await self.recorder.run()
 
     def expect(self, pod: UserPod, ending: End) -> None:
         """Say why the hub is about to delete this pod's wrapper."""
-        if self.recorder and (ticket := pod.find()):
-            self.recorder.watcher.expect(ticket.meta.uid, ending)
+        if self.recorder and (submission := pod.find()):
+            self.recorder.watcher.expect(submission.meta.uid, ending)
 
     async def read(self, period: Period, ask: Callable[[Connection], T]) -> tuple[T, str]:
         """Return the answer to a query, and which runs of the period it lacks."""
@@ -106,4 +106,4 @@ class HubHistory:
 
     @property
     def _receipt(self) -> Receipt:
-        return self.recorder.writer.receipt if self.recorder else receipts.read(self._directory)
+        return self.recorder.writer.receipt if self.recorder else gaps.read_receipt(self._directory)

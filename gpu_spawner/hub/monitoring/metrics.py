@@ -11,8 +11,7 @@ from gpu_spawner.hub.errors import OTHER, TIMED_OUT
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
-from gpu_spawner.queue.gauges import WAIT_BUCKETS, Gauges, Sample, samples
-from gpu_spawner.queue.team_metrics import TeamMetrics
+from gpu_spawner.queue.metrics import WAIT_BUCKETS, Gauges, Sample, TeamMetrics, samples
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +44,10 @@ async def keep_current(queue: Queue, namespace: str) -> None:
 
     async def count() -> None:
         state, places = await backend().state(namespace), await backend().places(namespace)
-        latest[:] = await queue.forecast.run(samples, state, places.by_key)
+        latest[:] = await queue.worker.run(samples, state, places.by_key)
         gated = (workload for workload in state.snapshot.workloads if workload.exists)
-        workloads = [*(ticket.workload for ticket in queue.tickets()), *gated]
-        await queue.forecast.run(by_team.note, state, workloads)
+        workloads = [*(submission.workload for submission in queue.submissions()), *gated]
+        await queue.worker.run(by_team.note, state, workloads)
 
     REGISTRY.register(Gauges(lambda: latest))
     REGISTRY.register(by_team)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.verdict import SharedGpu
-from gpu_spawner.core.scheduling.preview import clear_of_maintenance
-from gpu_spawner.formats.k8s.gpu_pod import require
+from gpu_spawner.core.scheduling.queries.preview import clear_of_maintenance
+from gpu_spawner.formats.k8s.pod_edits import require_nodes
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.hub import configured
 from gpu_spawner.hub.base import Overrides
@@ -74,7 +74,7 @@ class PodBuilder:
     async def check(self, pod: Json, dry_run: Json, terms: Terms) -> Trial:
         """Judge the pod as its dry run returned it. Raises `Refusal` if it can never run."""
         admission.adopt(pod, dry_run)
-        self._choices.queue.forecast.insist_on_current()
+        self._choices.queue.worker.drop_stale_results()
         trial = await self._choices.gpus.judge(dry_run, terms)
         if trial.verdict.outcome.refused and not trial.keeps_place:
             why = trial.refusal or admins.explain(trial.verdict)
@@ -84,8 +84,8 @@ class PodBuilder:
 
     async def avoid_maintenance(self, pod: Json, terms: Terms) -> None:
         """Keep a pod that does not queue off the nodes that are due to go down."""
-        gpus, run = self._choices.gpus, self._choices.queue.forecast.run
+        gpus, run = self._choices.gpus, self._choices.queue.worker.run
         if any(one.node for one in gpus.allocations.snapshot.reservations):
             workload = (await gpus.judge(pod, terms)).workload
             if clear := await run(clear_of_maintenance, gpus.allocations, workload):
-                require(pod["spec"], clear)
+                require_nodes(pod["spec"], clear)

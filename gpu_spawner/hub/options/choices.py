@@ -5,11 +5,11 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpu_spawner.core.messages import meanwhile, users
-from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
+from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.model.gpus import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.offers import Offer
-from gpu_spawner.formats.k8s.gpu_pod import containers, set_gpus
+from gpu_spawner.core.scheduling.queries.availability import Availability
+from gpu_spawner.formats.k8s.pod_edits import containers, set_gpus
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile, parse_whole
 from gpu_spawner.hub.base import SpawnerBase
@@ -170,7 +170,7 @@ class Choices:
             self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides, afresh=True)
         return key, self._pod_previews[key]
 
-    def with_model(self, options: Json, count: int, offer: Offer) -> Json:
+    def with_model(self, options: Json, count: int, offer: Availability) -> Json:
         """The change to these options that asks for this model, even if it has less memory."""
         _, need = self.chosen_gpus(options)
         suffices = GpuNeed(memory=need.memory).met_by(offer.model)
@@ -205,7 +205,7 @@ class Choices:
         options.pop(GPU_MEANWHILE, None)
         value = str(asked.get(GPU_MEANWHILE) or False).strip().lower()
         if value not in ("true", "1", "false", "0"):
-            raise Refusal(meanwhile.BAD_OPTION)
+            raise Refusal(running.BAD_MEANWHILE_OPTION)
         return value in ("true", "1")
 
     def without_gpus(self, pod: Json) -> Json:

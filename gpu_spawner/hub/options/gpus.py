@@ -5,21 +5,26 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.messages import gpu_choice, users
-from gpu_spawner.core.model.gpu_model import NVIDIA, GpuModel, model_on
-from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
-from gpu_spawner.core.model.gpu_setting import LARGEST_USUAL_NODE, GpuSetting, Mode, parse_count
+from gpu_spawner.core.model.gpus import (
+    ANY_GPU,
+    LARGEST_USUAL_NODE,
+    NVIDIA,
+    GpuModel,
+    GpuNeed,
+    model_on,
+)
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
-from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.settings import GpuSetting, Mode, Settings, parse_count
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Verdict
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.model_labels import ModelLabels
-from gpu_spawner.core.scheduling.offers import Offer
-from gpu_spawner.formats.appwrapper.need import GPU_MEMORY, GPU_MODEL, annotations_for
-from gpu_spawner.formats.k8s.gpu_claim import Way, ways_to_give
-from gpu_spawner.formats.k8s.gpu_pod import avoid_labels, require, settle_gpus, tolerate
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
+from gpu_spawner.core.scheduling.queries.availability import Availability
+from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, annotations_for
+from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
+from gpu_spawner.formats.k8s.pod_edits import avoid_labels, normalize_gpus, require_nodes, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
@@ -27,7 +32,7 @@ from gpu_spawner.hub.options.names import GIB
 from gpu_spawner.hub.options.teams import team_of
 from gpu_spawner.hub.pod.user_pod import Terms
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Backend, Ticket
+from gpu_spawner.queue.backends.base import Backend, Submission
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +92,7 @@ class Trial:
     refusal: str = ""  # the sentence, if it is the hub that refuses it and not the cluster
     candidate: Candidate = field(default_factory=Candidate)
     keeps_place: bool = False  # it is refused for now, but is what already waits in line
-    way: Way = field(default_factory=Way)  # in which the pod would get its GPUs
+    way: GpuSource = field(default_factory=GpuSource)  # in which the pod would get its GPUs
 
     @property
     def sentence(self) -> str:
@@ -102,7 +107,7 @@ class GpuChoices:
     queue: Queue
     backend: Backend
     allocations: Allocations  # once those who wait have had their turn
-    offers: list[Offer]
+    offers: list[Availability]
     labels: ModelLabels
     # A page asks about one choice several times: for its verdict, its wait and as an alternative.
     tried: dict[Hashable, list[Trial]] = field(default_factory=dict)
@@ -112,7 +117,7 @@ class GpuChoices:
         allocations = (await backend.line(spawner.namespace)).allocations
         classes = allocations.snapshot.priority_classes
         priority = next((c.value for c in classes if c.name == spawner.priority_class_name), 0)
-        offers = await backend.offers(spawner.namespace, priority)
+        offers = await backend.availability(spawner.namespace, priority)
         labels = await backend.model_labels(spawner.namespace)
         if kept := spawner.place_in_line:
             offers = still_offered(offers, kept.workload, queue.cluster.settings, labels)
@@ -132,7 +137,7 @@ class GpuChoices:
     @property
     def limit(self) -> int | None:
         setting = GpuSetting.parse(self.spawner.gpu_setting)
-        return setting.ceiling if setting.mode is Mode.CEILING else None
+        return setting.gpu_limit if setting.mode is Mode.LIMIT else None
 
     @property
     def most(self) -> int:
@@ -152,7 +157,7 @@ class GpuChoices:
             raise Refusal(f'The option "gpu" is {count}, but this hub allows 0 to {self.limit}.')
         return count
 
-    def offer(self, model_id: object) -> Offer | None:
+    def offer(self, model_id: object) -> Availability | None:
         if not model_id:
             return None
         wanted = str(model_id).strip().lower()
@@ -195,12 +200,12 @@ class GpuChoices:
     def settle(self, spec: Json, candidate: Candidate, annotations: Collection[str] = ()) -> None:
         """Add what goes with a pod's GPUs. Its selector may not show which model they are."""
         settings, model = self.queue.cluster.settings, candidate.model
-        settle_gpus(spec, settings, annotations)
+        normalize_gpus(spec, settings, annotations)
         if model.name:
             tolerate(spec, tolerations_for(settings, model.resource, model.name))
         avoid_labels(spec, self.labels.avoided(model))
         if candidate.need:
-            require(spec, self.labels.selector_for(candidate.need, model.resource))
+            require_nodes(spec, self.labels.selector_for(candidate.need, model.resource))
 
     async def trials(self, pod: Json, terms: Terms, count: int) -> list[Trial]:
         """A trial of each pod that would meet the need, with the one to start soonest first."""
@@ -232,18 +237,18 @@ class GpuChoices:
     async def judge(self, pod: Json, terms: Terms) -> Trial:
         """The trial of whichever way of giving it its GPUs would start it soonest."""
         inventory = self.allocations.snapshot.claims.inventory
-        ways = ways_to_give(pod["spec"], self.queue.cluster.settings, inventory)
+        ways = gpu_sources(pod["spec"], self.queue.cluster.settings, inventory)
         trials = [replace(await self._judge(pod, terms, way), way=way) for way in ways]
         return min(trials, key=_rank)
 
-    async def _judge(self, pod: Json, terms: Terms, way: Way) -> Trial:
+    async def _judge(self, pod: Json, terms: Terms, way: GpuSource) -> Trial:
         cluster = self.queue.cluster
         if way.template:
             pod = deepcopy(dict(pod))
             way.give(pod["spec"], cluster.settings)
         user_pod = self.spawner.user_pod
         request = user_pod.request(pod, terms)
-        workload = cluster.counted(way.foreseen(self.backend.workload(request)))
+        workload = cluster.counted(way.with_template(self.backend.workload(request)))
         heavy = self.is_heavy(workload.request.demand) or user_pod.claims_gpus(pod)
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
@@ -265,8 +270,8 @@ class GpuChoices:
         """
         held = 0
         for other in self.spawner.other_active_spawners():
-            ticket, record = other.user_pod.find(), other.record
-            submitted = ticket.workload if ticket else None
+            submission, record = other.user_pod.find(), other.record
+            submitted = submission.workload if submission else None
             workload = record.workload if other.launch and not record.kept_place else submitted
             held += self._gpus(self.queue.cluster.counted(workload)) if workload else 0
         return held
@@ -290,8 +295,8 @@ def _rank(trial: Trial) -> tuple[bool, int, int]:
 
 
 def still_offered(
-    offers: list[Offer], kept: Workload, settings: Settings, labels: ModelLabels
-) -> list[Offer]:
+    offers: list[Availability], kept: Workload, settings: Settings, labels: ModelLabels
+) -> list[Availability]:
     """Add the GPUs that `kept` waits for, in case their node or its label is missing for now."""
     found = {offer.model.id: offer for offer in offers}
     for resource, count in settings.gpus(kept.request.demand).items():
@@ -301,15 +306,17 @@ def still_offered(
             offer.model.resource == resource and offer.most >= count for offer in offers
         )
         if not any_will_do:
-            offer = found.get(model.id) or Offer(model)
+            offer = found.get(model.id) or Availability(model)
             found[model.id] = replace(offer, most=max(offer.most, count))
     return list(found.values())
 
 
-def is_same_request(new: Workload, need: GpuNeed, ticket: Ticket) -> bool:
+def is_same_request(new: Workload, need: GpuNeed, submission: Submission) -> bool:
     """Anything else is a new request, which is refused at once if it cannot run."""
-    kept, asked = ticket.workload, annotations_for(need)
-    same_need = all(ticket.meta.annotation(k) == asked.get(k, "") for k in (GPU_MODEL, GPU_MEMORY))
+    kept, asked = submission.workload, annotations_for(need)
+    same_need = all(
+        submission.meta.annotation(k) == asked.get(k, "") for k in (GPU_MODEL, GPU_MEMORY)
+    )
     same_nodes = same_need and _selected_labels(new) == _selected_labels(kept)
     return (
         same_nodes and new.request.demand == kept.request.demand and team_of(new) == team_of(kept)

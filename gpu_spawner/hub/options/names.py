@@ -1,6 +1,6 @@
 """The spawn options: their names in `user_options` and in the form, and how they name GPUs."""
 
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import parse_whole
 from gpu_spawner.hub.errors import Refusal

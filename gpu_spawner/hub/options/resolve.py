@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from gpu_spawner.core.messages import phrases
 from gpu_spawner.core.messages.phrases import plural
-from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.core.model.gpu_setting import parse_count
+from gpu_spawner.core.model.gpus import GpuNeed
+from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import StoredProfile, Values, parse_whole

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.queue import Queue, State
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 # A cloud that is out of stock, or a pool that is added and not declared, tells us nothing. So after
 # this many seconds the next start asks again.
@@ -52,9 +52,9 @@ class ScaleUpAttempt:
     def give_up(self) -> None:
         self.failures[self.kind] = time.monotonic()
 
-    def has_failed(self, queue: Queue, ticket: Ticket) -> bool:
+    def has_failed(self, queue: Queue, submission: Submission) -> bool:
         """Whether the autoscaler has declined such a pod, or a machine has had time enough."""
-        progress, now = ticket.progress, time.monotonic()
+        progress, now = submission.progress, time.monotonic()
         if progress.state is State.ADMITTED or progress.reason in _WAITS_FOR_A_MACHINE:
             self._since = self._since or now
         if self._since is None:
@@ -64,7 +64,7 @@ class ScaleUpAttempt:
         # Only the first of those that are alike stays at the scheduler, and is told this.
         snapshot = queue.cluster.snapshot()
         return any(
-            kind_of(snapshot, other.workload) == kind_of(snapshot, ticket.workload)
-            for other in queue.tickets()
+            kind_of(snapshot, other.workload) == kind_of(snapshot, submission.workload)
+            for other in queue.submissions()
             if other.progress.notice == users.NO_MACHINE_OFFERED
         )

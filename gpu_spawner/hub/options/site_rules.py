@@ -8,9 +8,8 @@ from typing import Any
 
 from traitlets import EventHandler
 
-from gpu_spawner.core.model.gpu_setting import GpuSetting, Mode
-from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.formats.k8s.gpu_pod import SHARE_ANNOTATIONS, SHARE_RESOURCE
+from gpu_spawner.core.model.settings import GpuSetting, Mode, Settings
+from gpu_spawner.formats.k8s.pod_edits import SHARE_ANNOTATIONS, SHARE_RESOURCE
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.configured import RESOURCE_TRAITS
@@ -50,7 +49,7 @@ def user_chooses_gpus(
     way has put in the traits.
     """
     setting = GpuSetting.parse(spawner.gpu_setting)
-    if setting.mode is Mode.HIDDEN or (setting.mode is Mode.CEILING and not setting.ceiling):
+    if setting.mode is Mode.HIDDEN or (setting.mode is Mode.LIMIT and not setting.gpu_limit):
         return False
     if spawner.gpu_choice is not None:
         return bool(spawner.gpu_choice)

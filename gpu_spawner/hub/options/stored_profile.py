@@ -8,8 +8,7 @@ from functools import partial
 from logging import Logger
 
 from gpu_spawner.formats import profile
-from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
-from gpu_spawner.formats.k8s.secret import SECRETS
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, SECRETS
 from gpu_spawner.formats.kind import FormatError, Json
 from gpu_spawner.formats.profile import StoredProfile, Values
 from gpu_spawner.kube import config_map

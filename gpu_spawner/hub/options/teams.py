@@ -12,9 +12,9 @@ from gpu_spawner.core.model.resources import model_of
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.quota.tree import QuotaNode, Tree
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.formats.kueue.quota import LOCAL_QUEUES
-from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.formats.kueue.configuration import LOCAL_QUEUES
+from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.kube.cluster import Cluster
@@ -77,7 +77,7 @@ def _uses(
     totals = list(filter(snapshot.settings.is_gpu, totals)) or totals[:1]
     shown = [name for name in totals if workload.request.demand[name]][:1] or totals[:1]
     # Only our own dispatcher holds a team to its quota on a model.
-    shown += sorted(filter(model_of, team.amounts)) if snapshot.pins_models else ()
+    shown += sorted(filter(model_of, team.amounts)) if snapshot.sets_model_affinity else ()
     for resource in shown:
         quota, model = team.amounts[resource], model_of(resource)
         if quota or used[resource] or not model:

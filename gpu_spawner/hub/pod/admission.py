@@ -1,14 +1,18 @@
 """Asking the API server what it would make of a pod, before the pod joins the line."""
 
-from gpu_spawner.formats.k8s import refusal
-from gpu_spawner.formats.k8s.gpu_claim import Way
-from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
+from gpu_spawner.formats.k8s.dra_claims import GpuSource
 from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.k8s.pod_edits import containers, gpus_of
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.errors import Refusal
-from gpu_spawner.kube.claim_templates import ensure_template
-from gpu_spawner.kube.client import ApiError, Client
-from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.client import (
+    ApiError,
+    Client,
+    is_rbac_refusal,
+    is_temporary_refusal,
+    refusal_reason,
+)
+from gpu_spawner.kube.cluster import Cluster, ensure_claim_template
 
 _PLACEMENT = ("tolerations", "nodeSelector", "affinity")
 
@@ -28,22 +32,22 @@ async def dry_run(client: Client, pod: Json) -> Json:
     except ApiError as error:
         if error.status == 409:
             raise NameTaken from None
-        if error.transient or refusal.will_pass(error.message):
+        if error.transient or is_temporary_refusal(error.message):
             return pod
-        if refusal.lacks_permission(error.message):
+        if is_rbac_refusal(error.message):
             return pod
         raise Refusal(
-            f"The cluster's rules do not allow this server: {refusal.gist(error.message)} "
+            f"The cluster's rules do not allow this server: {refusal_reason(error.message)} "
             f"Change your choice, or ask your hub's admin."
         ) from None
 
 
-async def give_gpus(cluster: Cluster, pod: Json, way: Way) -> None:
+async def give_gpus(cluster: Cluster, pod: Json, way: GpuSource) -> None:
     way.give(pod["spec"], cluster.settings)
     _leave_user_scheduler(pod["spec"], cluster)
     try:
         if way.template:
-            await ensure_template(cluster, pod["metadata"]["namespace"], way.template)
+            await ensure_claim_template(cluster, pod["metadata"]["namespace"], way.template)
     except ApiError as error:
         raise Refusal(
             f"Your GPUs could not be requested. Try again, or tell your hub's admin: {error.advice}"

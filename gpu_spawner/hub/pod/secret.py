@@ -3,11 +3,11 @@
 import base64
 import re
 
-from gpu_spawner.formats.k8s.gpu_pod import containers
-from gpu_spawner.formats.k8s.secret import SECRETS
+from gpu_spawner.formats.k8s.config_map import SECRETS
+from gpu_spawner.formats.k8s.pod_edits import containers
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.kube.client import ApiError, Client, retry_through_outage
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 TOKEN = "JUPYTERHUB_API_TOKEN"
 
@@ -97,13 +97,13 @@ async def delete(client: Client, namespace: str, wrapper_name: str) -> None:
     await client.delete(SECRETS, namespace, secret_name(wrapper_name))
 
 
-async def restore(client: Client, owner: Ticket, data: dict[str, str]) -> None:
+async def restore(client: Client, owner: Submission, data: dict[str, str]) -> None:
     """Write the Secret again if it has gone."""
     if not await client.get(SECRETS, owner.meta.namespace, secret_name(owner.workload.name)):
         await write(client, owner, data)
 
 
-async def write(client: Client, owner: Ticket, data: dict[str, str]) -> None:
+async def write(client: Client, owner: Submission, data: dict[str, str]) -> None:
     meta = owner.meta
     manifest = {
         "metadata": {

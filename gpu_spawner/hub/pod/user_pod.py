@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.gpu_model import GpuModel, model_on
-from gpu_spawner.core.model.gpu_need import ANY_GPU, GpuNeed
+from gpu_spawner.core.model.gpus import ANY_GPU, GpuModel, GpuNeed, model_on
 from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.formats.appwrapper.need import annotations_for
-from gpu_spawner.formats.k8s.gpu_pod import containers, gpus_of
-from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.appwrapper.wrapper import annotations_for
+from gpu_spawner.formats.k8s.pod import HUB_USER, PODS, USER
+from gpu_spawner.formats.k8s.pod_edits import containers, gpus_of
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
-from gpu_spawner.formats.user import HUB_USER, USER
 from gpu_spawner.hub.pod import secret
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, QueueError, Request
-from gpu_spawner.queue.backends.base import Ticket
-from gpu_spawner.queue.work import SERVER
+from gpu_spawner.queue.backends.base import Submission
+from gpu_spawner.queue.overview import SERVER
 
 # Kueue adds a suffix to a wrapper's name, and the result must fit a DNS label's 63 characters.
 _MAX_NAME = 61
@@ -60,12 +58,12 @@ class UserPod:
     def in_cluster(self) -> Pod | None:
         return self.queue.cluster.watch(PODS).records.get(self.key)
 
-    def find(self) -> Ticket | None:
+    def find(self) -> Submission | None:
         return self.queue.find(self.wrapper_name, self.namespace)
 
-    def is_wrapped_by(self, ticket: Ticket) -> bool:
+    def is_wrapped_by(self, submission: Submission) -> bool:
         """Whether this is its own wrapper, and not a copy of the labels and annotations."""
-        return ticket.workload.key == f"{self.namespace}/{self.wrapper_name}"
+        return submission.workload.key == f"{self.namespace}/{self.wrapper_name}"
 
     def request(self, manifest: Json, terms: Terms) -> Request:
         settings, labels = self.queue.cluster.settings, manifest["metadata"].get("labels") or {}
@@ -105,8 +103,8 @@ class UserPod:
         the kubelet waits for the Secret.
         """
         await self.queue.submit(self.request(manifest, terms))
-        if ticket := self.find():
-            await secret.write(self.queue.cluster.client, ticket, secret_data)
+        if submission := self.find():
+            await secret.write(self.queue.cluster.client, submission, secret_data)
 
     async def delete(self) -> bool:
         """Delete the wrapper and its Secret. Returns False if the cluster did not answer."""

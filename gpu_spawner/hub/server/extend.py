@@ -6,43 +6,45 @@ an extension also counts as a press of "Keep it".
 
 import asyncio
 
-from gpu_spawner.core.messages import extension as words
+from gpu_spawner.core.messages import controls as words
 from gpu_spawner.core.messages import running
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Declined
 from gpu_spawner.hub.server import idle
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.queue.backends.base import Capability, Ticket
+from gpu_spawner.queue.backends.base import Capability, Submission
 
 _ANSWER_WITHIN = 15
 
 
-def is_offered(spawner: SpawnerBase, ticket: Ticket | None) -> bool:
+def is_offered(spawner: SpawnerBase, submission: Submission | None) -> bool:
     """It is offered even while somebody waits. Only the dispatcher can tell if they would mind."""
-    if not (ticket and ticket.backend.can(Capability.EXTEND) and ticket.workload.ends_at):
+    if not (
+        submission and submission.backend.can(Capability.EXTEND) and submission.workload.ends_at
+    ):
         return False
-    admission = ticket.workload.admission
+    admission = submission.workload.admission
     return not (admission.evict_at or admission.shortened or idle.must_work(spawner))
 
 
 async def extend(spawner: SpawnerBase) -> str:
     """Return what to tell the user, or raise `Declined`."""
-    queue, ticket = spawner.context.queue, spawner.user_pod.find()
-    if not (ticket and ticket.workload.request.time_limit):
+    queue, submission = spawner.context.queue, spawner.user_pod.find()
+    if not (submission and submission.workload.request.time_limit):
         raise Declined(words.NO_END)
-    if not ticket.backend.can(Capability.EXTEND):
-        raise Declined(words.NOT_HERE)
-    if not ticket.workload.ends_at:
+    if not submission.backend.can(Capability.EXTEND):
+        raise Declined(words.CANNOT_EXTEND)
+    if not submission.workload.ends_at:
         raise Declined(words.NO_END)
     if idle.must_work(spawner):
         raise Declined(running.kept_enough(spawner.record.idle_watch.keeps))
-    if queue.trouble or ticket.backend.stalled(spawner.namespace):
-        raise Declined(words.NO_ANSWER)
+    if queue.trouble or submission.backend.stalled(spawner.namespace):
+        raise Declined(words.EXTENSION_UNANSWERED)
     try:
-        answer = await asyncio.wait_for(ticket.backend.extend(ticket), _ANSWER_WITHIN)
+        answer = await asyncio.wait_for(submission.backend.extend(submission), _ANSWER_WITHIN)
     except (ApiError, TimeoutError) as error:
         spawner.log.warning("No answer to %s's request for time: %r", spawner.pod_name, error)
-        raise Declined(words.NO_ANSWER) from None
+        raise Declined(words.EXTENSION_UNANSWERED) from None
     if answer is None or not spawner.ready:
         raise Declined(running.stopping())
     if not answer.added:

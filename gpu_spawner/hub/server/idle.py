@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_spawner.core.messages import running, users
-from gpu_spawner.core.scheduling.idle import idle_in_the_way
+from gpu_spawner.core.scheduling.preemption.idle import idle_in_the_way
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Declined
 from gpu_spawner.hub.server_record import IdleWatch
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.backends.base import Capability, Ticket
+from gpu_spawner.queue.backends.base import Capability, Submission
 
 _USUAL_WARNING = 5 * 60
 # Nobody can press "Keep it" while the hub is down. A warning that ran out then gets this long more.
 _AFTER_AN_OUTAGE = 60
 
-Holder = tuple[Ticket, SpawnerBase]
+Holder = tuple[Submission, SpawnerBase]
 
 
 def may_keep(spawner: SpawnerBase) -> bool:
@@ -62,22 +62,22 @@ class IdleServers:
             key=lambda pair: (pair[1].record.idle_watch.warned_at or now, -_idle_for(pair[1]))
         )
         wanted = await self._in_the_way([*leaving, *idle])
-        for ticket, spawner in idle:
-            if ticket.workload.key not in wanted:
+        for submission, spawner in idle:
+            if submission.workload.key not in wanted:
                 _withdraw(spawner)
             elif not spawner.record.idle_watch.warned_at and _is_idle(spawner):
                 _warn(spawner)
         warned = [pair for pair in idle if pair[1].record.idle_watch.warned_at]
         return await self._run_out(warned, leaving)
 
-    def _review(self, ticket: Ticket, spawner: SpawnerBase, now: float) -> bool:
+    def _review(self, submission: Submission, spawner: SpawnerBase, now: float) -> bool:
         """Whether the server is idle, and we can tell who waits. Work ends a warning here."""
-        watch, backend = spawner.record.idle_watch, ticket.backend
+        watch, backend = spawner.record.idle_watch, submission.backend
         quiet = _quiet(spawner)
         if watch.keeps and quiet and quiet.since > watch.kept_at:
             _save(spawner, watch := replace(watch, kept_at=0, keeps=0))
         # Its user is told that they have more time, so the warning must not run out.
-        if 0 < watch.warned_at < _extended_by_an_admin_at(ticket):
+        if 0 < watch.warned_at < _extended_by_an_admin_at(submission):
             spawner.advance(spawner.record.idle_spell_ended())
             _save(spawner, watch := IdleWatch(kept_at=now, keeps=watch.keeps))
         if 0 < watch.stops_at < self._began:
@@ -86,7 +86,7 @@ class IdleServers:
         if (
             quiet is None
             or not backend.can(Capability.LINE)
-            or backend.stalled(ticket.meta.namespace)
+            or backend.stalled(submission.meta.namespace)
         ):
             # A brief gap in what we know, as after a restart, neither ends a warning nor stops
             # a server. If the gap lasts, the warning lapses.
@@ -107,8 +107,8 @@ class IdleServers:
         # still be kept, because it would have been stopped for nothing.
         needed = await self._in_the_way([*leaving, *due]) if due and later else None
         stops = []
-        for ticket, spawner in due:
-            if needed is not None and ticket.workload.key not in needed:
+        for submission, spawner in due:
+            if needed is not None and submission.workload.key not in needed:
                 if spawner.record.idle_watch.warned_at:
                     _save(spawner, replace(spawner.record.idle_watch, stops_at=min(later)))
             # Its user may have come back, or stopped it, while that was being worked out.
@@ -120,15 +120,15 @@ class IdleServers:
 
     async def _in_the_way(self, candidates: Sequence[Holder]) -> list[str]:
         last, _ = candidates[-1]
-        self._queue.forecast.insist_on_current()
+        self._queue.worker.drop_stale_results()
         line = await last.backend.line(last.meta.namespace)
-        keys = [ticket.workload.key for ticket, _ in candidates]
-        return await self._queue.forecast.run(idle_in_the_way, line, keys)
+        keys = [submission.workload.key for submission, _ in candidates]
+        return await self._queue.worker.run(idle_in_the_way, line, keys)
 
 
-def _extended_by_an_admin_at(ticket: Ticket) -> float:
+def _extended_by_an_admin_at(submission: Submission) -> float:
     """An admin's only controls on running work are to extend and to shorten it."""
-    controls = ticket.wrapper.status.controls if ticket.wrapper else None
+    controls = submission.wrapper.status.controls if submission.wrapper else None
     return seconds(controls.last_at) if controls and not controls.shortened else 0
 
 

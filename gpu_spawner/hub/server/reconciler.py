@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from gpu_spawner.core.messages import running
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.history.schema import End
 from gpu_spawner.hub.base import SpawnerBase, server_of
 from gpu_spawner.hub.context import HubContext
@@ -21,7 +21,7 @@ from gpu_spawner.hub.server.idle import Holder, IdleServers
 from gpu_spawner.hub.server.stop import revoke_token, why_evicted
 from gpu_spawner.hub.server_record import ServerPhase, ServerRecord
 from gpu_spawner.kube.client import ApiError
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 _INTERVAL_SECONDS = 2
 _RESTARTS_WITHIN = 30
@@ -51,14 +51,14 @@ class Reconciler:
     async def _reconcile(self) -> None:
         now, spawners = time.time(), self._hub.active_spawners()
         active, forgotten = [], []
-        for ticket in filter(self._context.owns, self._queue.tickets()):
-            if not (names := server_of(ticket)):
+        for submission in filter(self._context.owns, self._queue.submissions()):
+            if not (names := server_of(submission)):
                 continue
             if names not in spawners:
-                forgotten.append((ticket, names))
-            elif spawners[names].user_pod.is_wrapped_by(ticket):
-                active.append((ticket, spawners[names]))
-        uids, since = [ticket.meta.uid for ticket, _ in forgotten], self._forgotten_since
+                forgotten.append((submission, names))
+            elif spawners[names].user_pod.is_wrapped_by(submission):
+                active.append((submission, spawners[names]))
+        uids, since = [submission.meta.uid for submission, _ in forgotten], self._forgotten_since
         self._forgotten_since = {uid: since.get(uid, now) for uid in uids}
         self._kept &= self._forgotten_since.keys()
         for spawner in spawners.values():
@@ -69,17 +69,17 @@ class Reconciler:
                 spawner.advance(spawner.record.started())
         await self._stop_ended_and_idle(active)
         await notifications.send(spawner for _, spawner in active)
-        for ticket, names in forgotten:
-            if not ticket.meta.deletion_timestamp:
+        for submission, names in forgotten:
+            if not submission.meta.deletion_timestamp:
                 # One that we may not touch, such as another author's, must not hold up the rest.
                 with suppress(ApiError):
-                    await self._reconcile_forgotten(ticket, names, now)
+                    await self._reconcile_forgotten(submission, names, now)
 
     async def _stop_ended_and_idle(self, servers: list[Holder]) -> None:
-        for ticket, spawner in servers:
+        for submission, spawner in servers:
             if spawner.record.kept_place:
                 await running_in_line.enforce_limits(spawner)
-            elif spawner.ready and ticket.workload.phase is Phase.ENDED:
+            elif spawner.ready and submission.workload.phase is Phase.ENDED:
                 self._stop(spawner)
         holders = [pair for pair in servers if pair[0].workload.phase.admitted]
         for spawner in await self._idle.to_stop(holders):
@@ -91,10 +91,10 @@ class Reconciler:
         self._hub.run_in_background(self._hub.stop_server(spawner))
 
     async def _reconcile_forgotten(
-        self, ticket: Ticket, names: tuple[str, str], now: float
+        self, submission: Submission, names: tuple[str, str], now: float
     ) -> None:
         """Keep a waiting wrapper's place for `place_timeout`, and delete any other at once."""
-        client, meta, database = self._queue.cluster.client, ticket.meta, self._hub.database
+        client, meta, database = self._queue.cluster.client, submission.meta, self._hub.database
 
         def still_forgotten() -> bool:
             """The user may start again during any API request, so ask this before each one."""
@@ -102,33 +102,33 @@ class Reconciler:
 
         async def tell(ending: str = "") -> None:
             spawner = self._hub.spawner(*names)
-            if spawner and spawner.user_pod.is_wrapped_by(ticket) and still_forgotten():
+            if spawner and spawner.user_pod.is_wrapped_by(submission) and still_forgotten():
                 if ending:
                     spawner.advance(spawner.record.wait_lapsed(ending))
                 await notifications.send([spawner])
 
         since = self._forgotten_since[meta.uid]
         if since == now and still_forgotten():
-            await revoke_token(database, self._queue, ticket)
+            await revoke_token(database, self._queue, submission)
         record = ServerRecord.from_state(database.state(*names), active=False)
-        waits = ticket.workload.phase.in_line and not record.left_line
+        waits = submission.workload.phase.in_line and not record.left_line
         keeps_place = waits and now < since + self._context.configured("place_timeout")
         if keeps_place:
             self._kept.add(meta.uid)
         # A server that switches to its GPUs stops for a moment, and its offer must outlast that.
-        switches = ticket.workload.has_turn and now < since + _RESTARTS_WITHIN
+        switches = submission.workload.has_held_offer and now < since + _RESTARTS_WITHIN
         if not still_forgotten():
             return
         if keeps_place or switches:
             if not switches:
-                await ticket.backend.set_away(ticket)
+                await submission.backend.set_away(submission)
             if keeps_place and since < now:
                 await tell()
             return
         self._hub.log.info("Deleting %s: no server of this hub wants it", meta.key)
-        await client.delete(ticket.resource, meta.namespace, meta.name, meta.uid)
+        await client.delete(submission.resource, meta.namespace, meta.name, meta.uid)
         had_a_place = not record.left_line and (meta.uid in self._kept or record.options_in_line)
-        if had_a_place and not ticket.progress.state.final:
-            await tell(running.PLACE_EXPIRED if waits else running.TURN_MISSED)
+        if had_a_place and not submission.progress.state.final:
+            await tell(running.PLACE_EXPIRED if waits else running.OFFER_MISSED)
         if still_forgotten():
-            await secret.delete(client, meta.namespace, ticket.workload.name)
+            await secret.delete(client, meta.namespace, submission.workload.name)

@@ -7,8 +7,8 @@ import asyncio
 import time
 from typing import Any
 
-from gpu_spawner.core.messages import meanwhile, running
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.messages import running
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.hub.base import SpawnerBase
@@ -16,27 +16,31 @@ from gpu_spawner.hub.errors import Declined
 from gpu_spawner.hub.server.restart import restart
 from gpu_spawner.hub.server_record import ServerPhase
 from gpu_spawner.kube.cluster import next_change
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 _CONFIRMED_WITHIN = 10
 
 
-def place_of(spawner: SpawnerBase) -> tuple[Ticket, Wrapper] | None:
+def place_of(spawner: SpawnerBase) -> tuple[Submission, Wrapper] | None:
     place = spawner.record.kept_place
-    ticket = spawner.place_in_line if place and not place.lost else None
-    return (ticket, ticket.wrapper) if ticket and ticket.wrapper else None
+    submission = spawner.place_in_line if place and not place.lost else None
+    return (submission, submission.wrapper) if submission and submission.wrapper else None
 
 
 def offer_ends(wrapper: Wrapper) -> float | None:
     """Return until when its user may switch. The dispatcher adds time for the restart to that."""
     status = wrapper.status
-    return seconds(status.invitedat) + wrapper.workload.submitter.turn if status.helduntil else None
+    return (
+        seconds(status.offered_at) + wrapper.workload.submitter.offer_hold
+        if status.held_until
+        else None
+    )
 
 
 async def switch(handler: Any, spawner: SpawnerBase) -> None:
     """Start again with the GPUs. The new start rewrites the wrapper and its Secret."""
     if not (place := spawner.record.kept_place):
-        raise Declined(meanwhile.NOT_WAITING)
+        raise Declined(running.NOT_WAITING)
     if spawner.record.phase is not ServerPhase.RUNNING_IN_LINE or not spawner.ready:
         raise Declined(running.BUSY)
     spawner.advance(spawner.record.switching())
@@ -55,18 +59,18 @@ async def _accept_offer(spawner: SpawnerBase) -> None:
         async with asyncio.timeout(_CONFIRMED_WITHIN):
             with cluster.changes(lambda record: isinstance(record, Wrapper)) as changed:
                 while place := place_of(spawner):
-                    ticket, wrapper = place
+                    submission, wrapper = place
                     status = wrapper.status
-                    if not (status.helduntil or (status.absent and status.missed)):
+                    if not (status.held_until or (status.away and status.missed)):
                         break
                     if not wrapper.answered:
-                        await ticket.backend.accept(ticket, wrapper.invitation)
-                    elif (ends := offer_ends(wrapper)) and seconds(status.helduntil) > ends + 1:
+                        await submission.backend.accept(submission, wrapper.offer_id)
+                    elif (ends := offer_ends(wrapper)) and seconds(status.held_until) > ends + 1:
                         return
                     await next_change(changed, 1)
     except TimeoutError:
-        raise Declined(meanwhile.NO_ANSWER) from None
-    raise Declined(meanwhile.NOT_YOUR_TURN)
+        raise Declined(running.NO_ANSWER) from None
+    raise Declined(running.NO_OFFER)
 
 
 async def enforce_limits(spawner: SpawnerBase) -> None:
@@ -77,14 +81,14 @@ async def enforce_limits(spawner: SpawnerBase) -> None:
     if kept.lost:
         await give_up_place(spawner, kept.lost)
     elif place := place_of(spawner):
-        ticket, status = place[0], place[1].status
+        submission, status = place[0], place[1].status
         # Time on hold does not count.
         since = kept.since + (status.controls.held_for if status.controls else 0)
-        waits = not (status.helduntil or ticket.workload.phase is Phase.HELD)
+        waits = not (status.held_until or submission.workload.phase is Phase.HELD)
         if status.missed >= spawner.max_missed_turns:
-            await give_up_place(spawner, meanwhile.missed_too_many(status.missed))
+            await give_up_place(spawner, running.missed_too_many(status.missed))
         elif waits and time.time() > since + spawner.queue_timeout:
-            await give_up_place(spawner, meanwhile.waited_too_long(spawner.queue_timeout))
+            await give_up_place(spawner, running.waited_too_long(spawner.queue_timeout))
 
 
 async def give_up_place(spawner: SpawnerBase, why: str) -> None:

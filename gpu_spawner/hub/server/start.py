@@ -12,11 +12,11 @@ from uuid import uuid4
 from markupsafe import Markup
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import gpu_choice, meanwhile, running, users
-from gpu_spawner.core.model.gpu_setting import parse_count
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.messages import gpu_choice, running, users
 from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING
+from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import Json, convert
@@ -86,9 +86,9 @@ class Launch:
 
     async def start_without_gpus(self) -> None:
         if not self._wait:
-            raise Declined(meanwhile.NOT_WAITING)
+            raise Declined(running.NOT_WAITING)
         if not self._wait.may_step_aside:
-            raise Declined(meanwhile.NOT_OFFERED)
+            raise Declined(running.CANNOT_START_WITHOUT_GPUS)
         await self._wait.step_aside()
 
     def interrupt(self, refusal: Refusal) -> bool:
@@ -224,7 +224,7 @@ class Launch:
             if self._choices.chosen_gpus(spawner.user_options)[0]:
                 spawner.user_options = spawner.user_options | {GPU: 0}
             self._builder.forget_gpus()
-            self._events.notice(meanwhile.STARTING)
+            self._events.notice(running.STARTING_WITHOUT_GPUS)
             return False
         metrics.WAIT.observe(time.time() - wait.began)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
@@ -258,11 +258,11 @@ class Launch:
         )
 
     def _ends_at(self) -> float:
-        ticket = self._spawner.user_pod.find()
-        if not (ticket and (limit := ticket.workload.request.time_limit)):
+        submission = self._spawner.user_pod.find()
+        if not (submission and (limit := submission.workload.request.time_limit)):
             return 0
         # We may see that its wait at the scheduler is over before the dispatcher records that.
-        workload = ticket.workload
+        workload = submission.workload
         began = workload.phase is not Phase.UNSCHEDULED and workload.admission.admitted_at
         return (began or time.time()) + limit
 

@@ -14,10 +14,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gpu_spawner.core.messages import extension, meanwhile, running, users
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.messages.controls import EXTEND
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
 from gpu_spawner.formats.kind import Json, seconds
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
@@ -26,7 +27,7 @@ from gpu_spawner.hub.server.stop_warning import StopWarning
 from gpu_spawner.hub.server_record import ServerPhase, ServerRecord
 from gpu_spawner.hub.templates import TEMPLATES
 from gpu_spawner.queue import Progress, State
-from gpu_spawner.queue.backends.base import Capability, Ticket
+from gpu_spawner.queue.backends.base import Capability, Submission
 
 # For how long a start after a wait, or an admin's control, is worth a notification.
 _FRESH = 30 * 60
@@ -92,12 +93,13 @@ class ServerStatus(Struct, kw_only=True):
     ending_url: str
 
 
-def state_of(spawner: SpawnerBase, ticket: Ticket | None) -> tuple[ServerState, str]:
+def state_of(spawner: SpawnerBase, submission: Submission | None) -> tuple[ServerState, str]:
     record = spawner.record
     why = record.cancellation or record.last_ending
     if spawner.pending == "spawn":
-        waits = ticket and (
-            ticket.progress.state is State.WAITING or ticket.workload.phase is Phase.UNSCHEDULED
+        waits = submission and (
+            submission.progress.state is State.WAITING
+            or submission.workload.phase is Phase.UNSCHEDULED
         )
         if waits and record.queued:
             return ServerState.WAITING, users.JOINING
@@ -105,8 +107,8 @@ def state_of(spawner: SpawnerBase, ticket: Ticket | None) -> tuple[ServerState, 
     cancelled = spawner.launch and spawner.launch.cancelled
     if not (spawner.active or cancelled):
         return (ServerState.ENDED, why) if why else (ServerState.STOPPED, running.STOPPED)
-    if ticket and ticket.workload.phase is Phase.ENDED and not record.kept_place:
-        return ServerState.STOPPING, running.stopping(ticket.progress.notice)
+    if submission and submission.workload.phase is Phase.ENDED and not record.kept_place:
+        return ServerState.STOPPING, running.stopping(submission.progress.notice)
     if spawner.pending == "stop" or cancelled:
         return ServerState.STOPPING, why or running.stopping()
     return ServerState.RUNNING, record.gpus_given or running.RUNNING
@@ -119,9 +121,11 @@ async def status_of(spawner: SpawnerBase) -> ServerStatus:
 class _StatusBuilder:
     def __init__(self, spawner: SpawnerBase) -> None:
         self.spawner, self.record, self.pod = spawner, spawner.record, spawner.user_pod
-        self.ticket = ticket = self.pod.find()
-        self.admitted = ticket.workload if ticket and ticket.workload.phase.admitted else None
-        state, message = state_of(spawner, ticket)
+        self.submission = submission = self.pod.find()
+        self.admitted = (
+            submission.workload if submission and submission.workload.phase.admitted else None
+        )
+        state, message = state_of(spawner, submission)
         ending_url = spawner.api_url(f"ending/{signed_run(spawner, self.record.run_id)}")
         self.status = ServerStatus(
             state=state, message=message, now=time.time(), ending_url=ending_url
@@ -129,8 +133,8 @@ class _StatusBuilder:
 
     async def build(self) -> ServerStatus:
         match self.status.state:
-            case ServerState.WAITING if self.ticket:
-                await self._wait(self.ticket)
+            case ServerState.WAITING if self.submission:
+                await self._wait(self.submission)
                 await self._admins_controls()
             case ServerState.STARTING:
                 self._start()
@@ -149,19 +153,19 @@ class _StatusBuilder:
         """It names this start, so that it frees the GPUs even if the server has just come up."""
         self._button("leave", label, query=f"?run={self.record.run_id}")
 
-    async def _wait(self, ticket: Ticket) -> None:
+    async def _wait(self, submission: Submission) -> None:
         status, launch = self.status, self.spawner.launch
-        status.place = _place(await ticket.backend.progress(ticket), status.message)
+        status.place = _place(await submission.backend.progress(submission), status.message)
         status.message = status.place.message
         status.notices = self.spawner.progress_events.timeless_notices()
         if launch and launch.may_start_without_gpus:
-            self._button("meanwhile", meanwhile.OFFER)
-        self._cancel_button(meanwhile.LEAVE)
+            self._button("meanwhile", running.WORK_WITHOUT_GPUS)
+        self._cancel_button(running.LEAVE)
 
     def _start(self) -> None:
         self.status.notices = self.spawner.progress_events.timeless_notices()
         if self.record.kept_place and not self.record.kept_place.lost:
-            self._button("leave", meanwhile.LEAVE, meanwhile.LEAVE_CONFIRM)
+            self._button("leave", running.LEAVE, running.LEAVE_CONFIRM)
         elif self.record.workload:
             self.status.ends_at = stop_warning.ends_at(self.record, self.admitted)
             self._cancel_button(running.CANCEL)
@@ -184,8 +188,8 @@ class _StatusBuilder:
         self._maintenance()
         if idle.may_keep(spawner):
             self._button("keep", running.KEEP)
-        if extend.is_offered(spawner, self.ticket):
-            self._button("extend", extension.LABEL)
+        if extend.is_offered(spawner, self.submission):
+            self._button("extend", EXTEND)
         if gpus := status.gpus:
             self._button("give-back", running.give_back(gpus.count), running.GIVE_BACK_CONFIRM)
 
@@ -211,43 +215,45 @@ class _StatusBuilder:
         if not self.record.kept_place:
             return
         if not (kept := running_in_line.place_of(self.spawner)):
-            status.message = f"{status.message} {self.record.kept_place.lost or meanwhile.REMOVED}"
+            status.message = f"{status.message} {self.record.kept_place.lost or running.REMOVED}"
             return
-        ticket, wrapper = kept
-        progress, missed = await ticket.backend.progress(ticket), wrapper.status.missed
-        place = (await ticket.backend.places(self.pod.namespace)).of(ticket.workload)
+        submission, wrapper = kept
+        progress, missed = await submission.backend.progress(submission), wrapper.status.missed
+        place = (await submission.backend.places(self.pod.namespace)).of(submission.workload)
         if self.spawner.record.phase is ServerPhase.SWITCHING:
-            status.place = PlaceInLine(meanwhile.SWITCHING)
+            status.place = PlaceInLine(running.SWITCHING)
             return
         if (until := running_in_line.offer_ends(wrapper)) and status.now < until:
             # The published line may be older than the status, which names the nodes that are held.
             outcome = place.reason if place and not wrapper.status.nodes else Outcome.STARTS_NOW
-            message = meanwhile.turn(Outcome(outcome), max(0, most - missed - 1))
+            message = running.offer(Outcome(outcome), max(0, most - missed - 1))
             status.place = PlaceInLine(message, turn_until=until)
-            id_ = f"turn:{ticket.meta.uid}:{wrapper.invitation}"
+            id_ = f"turn:{submission.meta.uid}:{wrapper.offer_id}"
             status.notifications.append(Notification(id_, "turn", message))
-            self._button("switch", meanwhile.SWITCH, meanwhile.SWITCH_CONFIRM)
-        elif missed and wrapper.status.absent and (not place or place.available):
-            status.place = PlaceInLine(meanwhile.STILL_FREE)
-            self._button("switch", meanwhile.SWITCH, meanwhile.SWITCH_CONFIRM)
+            self._button("switch", running.SWITCH, running.SWITCH_CONFIRM)
+        elif missed and wrapper.status.away and (not place or place.available):
+            status.place = PlaceInLine(running.STILL_FREE)
+            self._button("switch", running.SWITCH, running.SWITCH_CONFIRM)
         else:
-            reminder = meanwhile.missed(missed, most) if 0 < missed < most else ""
+            reminder = running.missed_offers(missed, most) if 0 < missed < most else ""
             status.place = _place(progress, users.QUEUE_DECIDING, reminder)
-        status.message = meanwhile.RUNNING
-        self._button("leave", meanwhile.LEAVE, meanwhile.LEAVE_CONFIRM)
+        status.message = running.RUNNING_WITHOUT_GPUS
+        self._button("leave", running.LEAVE, running.LEAVE_CONFIRM)
 
     async def _admins_controls(self) -> None:
         """Notify its user that an admin has changed its place, its estimate or its time."""
-        if not ((ticket := self.ticket) and ticket.wrapper):
+        if not ((submission := self.submission) and submission.wrapper):
             return
-        workload, controls = ticket.workload, ticket.wrapper.status.controls
+        workload, controls = submission.workload, submission.wrapper.status.controls
         waits, notifications = workload.phase.in_line, self.status.notifications
         # Once it runs, what was done to its place in line is no longer of interest.
         since = max(self.status.now - _FRESH, 0 if waits else workload.admission.admitted_at)
         if controls and (at := seconds(controls.last_at)) > since:
             id_ = f"control:{workload.uid}:{at:.3f}"
             notifications.append(Notification(id_, "place" if waits else "time", controls.notice))
-        place = (await ticket.backend.places(self.pod.namespace)).of(workload) if waits else None
+        place = (
+            (await submission.backend.places(self.pod.namespace)).of(workload) if waits else None
+        )
         if place and place.moved_at > since:
             id_ = f"moved:{workload.uid}:{place.moved_at:.3f}"
             notifications.append(Notification(id_, "place", place.moved))
@@ -255,22 +261,25 @@ class _StatusBuilder:
     def _interrupted_wait(self) -> None:
         """Add the place that is kept for a start which the hub forgot, as in a restart."""
         status, run_id = self.status, self.record.run_id
-        if status.message in (running.PLACE_EXPIRED, running.TURN_MISSED):
+        if status.message in (running.PLACE_EXPIRED, running.OFFER_MISSED):
             status.notifications.append(Notification(f"lost:{run_id}", "place", status.message))
             return
-        ticket = None if self.record.cancellation else self.spawner.place_in_line
+        submission = None if self.record.cancellation else self.spawner.place_in_line
         # A server that switches to its GPUs is stopped for a moment, and comes back by itself.
-        if not ticket or ticket.workload.has_turn:
+        if not submission or submission.workload.has_held_offer:
             return
         # Our dispatcher asks before it admits. Kueue has to be told not to, and MCAD cannot be.
-        is_safe = ticket.backend.can(Capability.CONFIRMATION) or ticket.workload.phase is Phase.AWAY
+        is_safe = (
+            submission.backend.can(Capability.CONFIRMATION)
+            or submission.workload.phase is Phase.AWAY
+        )
         status.message = running.place_kept(self.spawner.place_timeout, past_its_turn=is_safe)
         status.place = PlaceInLine(status.message)
         self._button("resume", running.RESUME)
-        self._button("leave", meanwhile.LEAVE)
+        self._button("leave", running.LEAVE)
         # The cache shows a wrapper for a moment after its deletion, but only a kept one is away.
-        if ticket.meta.annotation(ATTENDED) in ("", AWAY):
-            id_ = f"kept:{ticket.meta.uid}:{run_id}"
+        if submission.meta.annotation(CONFIRMATION) in ("", AWAY):
+            id_ = f"kept:{submission.meta.uid}:{run_id}"
             status.notifications.append(Notification(id_, "kept", status.message))
 
 

@@ -8,8 +8,8 @@ from jupyterhub.utils import exponential_backoff
 from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
 from gpu_spawner.core.messages import running, users
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.formats.user import HUB_USER
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.pod import secret
@@ -19,7 +19,7 @@ from gpu_spawner.hub.upstream.database import Database
 from gpu_spawner.hub.upstream.handlers import cancel_spawn, stop_server
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, State
-from gpu_spawner.queue.backends.base import Ticket
+from gpu_spawner.queue.backends.base import Submission
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +33,17 @@ async def poll(spawner: SpawnerBase, poll_pod: Callable[[], Awaitable[int | None
     if from_before_a_restart:
         await _until_pods_are_known(spawner, queue)
     await spawner.revive_reflectors()
-    ticket = spawner.user_pod.find()
+    submission = spawner.user_pod.find()
     # An evicted server counts as stopped even if it has a pod. A queue may have started that pod
     # anew, at an address that the proxy does not know.
-    may_run = spawner.record.kept_place or not ticket or ticket.workload.phase.admitted
+    may_run = spawner.record.kept_place or not submission or submission.workload.phase.admitted
     status = await poll_pod() if may_run else 1
     record = spawner.record
-    if status is not None and ticket:
+    if status is not None and submission:
         if from_before_a_restart:
-            await revoke_token(spawner.database, queue, ticket)
+            await revoke_token(spawner.database, queue, submission)
         # Keep a wrapper that was waiting when the hub went down, to hold its user's place in line.
-        if ticket.progress.state is not State.WAITING or record.queued:
+        if submission.progress.state is not State.WAITING or record.queued:
             await remove_wrapper(spawner)
     elif status and not (record.last_ending or record.cancellation):
         if why := why_evicted(spawner):
@@ -79,15 +79,15 @@ def why_evicted(spawner: SpawnerBase) -> str:
     return evicted.notice
 
 
-async def revoke_token(database: Database, queue: Queue, ticket: Ticket) -> None:
+async def revoke_token(database: Database, queue: Queue, submission: Submission) -> None:
     """Revoke the API token in a wrapper's Secret.
 
     After a restart the hub no longer knows which token it gave that start, so it never would.
     """
-    name = ticket.workload.name
+    name = submission.workload.name
     try:
-        if token := await secret.token_in(queue.cluster.client, ticket.meta.namespace, name):
-            database.revoke_token(token, ticket.meta.annotation(HUB_USER))
+        if token := await secret.token_in(queue.cluster.client, submission.meta.namespace, name):
+            database.revoke_token(token, submission.meta.annotation(HUB_USER))
     except ApiError as error:
         log.warning("Cannot revoke the token of %s: %s", name, error.advice)
 
@@ -107,16 +107,16 @@ async def remove_wrapper(spawner: SpawnerBase) -> bool:
         deleted = await pod.delete()
         spawner.advance(spawner.record.leaving_line(still_to_delete=not deleted))
         return deleted
-    if ticket := pod.find():
-        if ticket.progress.state is State.FAILED:
-            spawner.advance(record.ending(users.stopped(ticket.progress.notice)))
-        elif ticket.workload.phase.admitted and record.phase is ServerPhase.INTERRUPTED:
+    if submission := pod.find():
+        if submission.progress.state is State.FAILED:
+            spawner.advance(record.ending(users.stopped(submission.progress.notice)))
+        elif submission.workload.phase.admitted and record.phase is ServerPhase.INTERRUPTED:
             # It was admitted while the hub was down, and did not come up in time to be taken over.
-            spawner.advance(record.wait_lapsed(running.TURN_MISSED))
+            spawner.advance(record.wait_lapsed(running.OFFER_MISSED))
         # If an outage outlasts this, the reconciler deletes the wrapper afterwards.
         await exponential_backoff(
             pod.delete,
-            f"Could not cancel {ticket.meta.key}",
+            f"Could not cancel {submission.meta.key}",
             timeout=spawner.k8s_api_request_retry_timeout,
         )
     if why := why_evicted(spawner):

@@ -8,8 +8,8 @@ from msgspec import Struct
 from gpu_spawner.core.messages import running
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.lifecycle import Cause
-from gpu_spawner.core.scheduling.time_limit import warning_before
+from gpu_spawner.core.scheduling.endings import Cause
+from gpu_spawner.core.scheduling.time_limits import warning_before
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.options.teams import team_of
 from gpu_spawner.hub.server import idle

@@ -10,8 +10,8 @@ from functools import partial
 from markupsafe import Markup
 from tenacity import AsyncRetrying, retry_if_exception, retry_if_not_result, wait_fixed
 
-from gpu_spawner.core.messages import meanwhile, users
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.appwrapper.status import HELD
 from gpu_spawner.formats.kind import Json
@@ -172,9 +172,9 @@ class Wait:
 
     async def _restore_secret(self) -> None:
         """The hub may not watch Secrets, so it looks for a lost one only when the turn comes."""
-        if not self._is_new and (ticket := self._pod.find()):
+        if not self._is_new and (submission := self._pod.find()):
             client = self._queue.cluster.client
-            await self._persist(partial(secret.restore, client, ticket, self._secret))
+            await self._persist(partial(secret.restore, client, submission, self._secret))
 
     async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
         """Retry through an API outage."""
@@ -252,8 +252,8 @@ class Wait:
         if placing.done():
             error = placing.exception()
             return isinstance(error, Refusal) and error.outcome == TIMED_OUT and attempt.has_begun
-        ticket = self._pod.find()
-        return bool(ticket and attempt.has_failed(self._queue, ticket))
+        submission = self._pod.find()
+        return bool(submission and attempt.has_failed(self._queue, submission))
 
     # Stepping aside, to work without GPUs. `server.running_in_line` takes over from there.
 
@@ -266,7 +266,9 @@ class Wait:
         """Raises `Declined` if the server could not start without GPUs either."""
         trial = await self._trial_without_gpus()
         if not trial or trial.verdict.outcome.waits:
-            raise Declined(meanwhile.NO_ROOM if trial else meanwhile.NOT_OFFERED)
+            raise Declined(
+                running.NO_ROOM_WITHOUT_GPUS if trial else running.CANNOT_START_WITHOUT_GPUS
+            )
         self._stepping_aside.set()
 
     async def _consider_stepping_aside(self, progress: Progress) -> None:
@@ -291,8 +293,8 @@ class Wait:
         await AsyncRetrying(retry=retry_if_not_result(bool), wait=wait_fixed(1))(self._ask_to_hold)
 
     async def _ask_to_hold(self) -> bool:
-        ticket = self._spawner.place_in_line
+        submission = self._spawner.place_in_line
         with suppress(ApiError):
-            if ticket and ticket.backend.can(Capability.HELD_OFFERS):
-                return await ticket.backend.ask_to_hold(ticket, self._spawner.turn_timeout)
+            if submission and submission.backend.can(Capability.HELD_OFFERS):
+                return await submission.backend.ask_to_hold(submission, self._spawner.turn_timeout)
         return False

@@ -4,10 +4,10 @@ import time
 
 from markupsafe import Markup
 
-from gpu_spawner.core.messages import gpu_choice, meanwhile, phrases, reserved, users
+from gpu_spawner.core.messages import gpu_choice, phrases, reserving, running, users
 from gpu_spawner.core.model.verdict import Outcome, Reserved
-from gpu_spawner.core.scheduling.offers import Offer
-from gpu_spawner.core.scheduling.preview import longest_to_start_now
+from gpu_spawner.core.scheduling.queries.availability import Availability
+from gpu_spawner.core.scheduling.queries.preview import longest_to_start_now
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate, time_of_day
 from gpu_spawner.hub.options import profile_list, teams
@@ -29,7 +29,7 @@ from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 async def preview(choices: Choices, options: Json, only_remembered: bool = False) -> Json:
     gpu_choices = choices.gpus
     trial = await choices.trial(options)
-    answering = await choices.queue.cluster.client.pulse.answering()
+    answering = await choices.queue.cluster.client.liveness.answering()
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     on_quota = trial.heavy or choices.chooses_gpus
     message, times = await _message(choices, trial) if trial.heavy else ("", {})
@@ -85,7 +85,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     return found
 
 
-async def _free(choices: Choices, options: Json, offer: Offer) -> str:
+async def _free(choices: Choices, options: Json, offer: Availability) -> str:
     if offer.grows and not offer.free:
         return "a machine must start first"
     if choices.chooses_gpus and choices.gpus.allocations.snapshot.reservations:
@@ -97,7 +97,7 @@ async def _free(choices: Choices, options: Json, offer: Offer) -> str:
     return f"{offer.free} of {offer.total} free"
 
 
-async def _wait(choices: Choices, options: Json, offer: Offer) -> str:
+async def _wait(choices: Choices, options: Json, offer: Availability) -> str:
     """How long the chosen count of this model, or else one, would take to start."""
     backend, (count, _) = choices.backend, choices.chosen_gpus(options)
     # With one model, the verdict below says the same.
@@ -129,9 +129,9 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice, {}
     sentence = trial.sentence
-    times = reserved.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
+    times = reserving.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
     if verdict.ends_before:
-        times = reserved.end_times(verdict.ends_before)
+        times = reserving.end_times(verdict.ends_before)
     if not (verdict.outcome.waits and backend.can(Capability.LINE)):
         return sentence, times
     position, when = await backend.place_for(workload)
@@ -171,7 +171,7 @@ async def _shorter(choices: Choices, options: Json) -> Json | None:
         limited = choices.time_limit(options) or isinstance(trial.verdict.obstacle, Reserved)
         if limited and trial.verdict.outcome.waits:
             line = await backend.line(trial.workload.namespace, trial.workload)
-            found = await backend.forecast.run(longest_to_start_now, line, trial.workload)
+            found = await backend.worker.run(longest_to_start_now, line, trial.workload)
             longest = max(longest, found or 0)
     if not longest:
         return None
@@ -230,4 +230,4 @@ async def _work_in_line(choices: Choices, options: Json) -> Json | None:
     found = choices.owns(GPU_MEANWHILE, options) and await choices.trial_without_gpus(pod, options)
     if not found or found.verdict.outcome.waits:
         return None
-    return {"label": meanwhile.JOIN, "fields": {GPU_MEANWHILE: "true"}}
+    return {"label": running.JOIN_WITHOUT_GPUS, "fields": {GPU_MEANWHILE: "true"}}

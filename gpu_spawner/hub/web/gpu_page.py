@@ -26,9 +26,8 @@ from gpu_spawner.hub.web import timeline, viewer
 from gpu_spawner.hub.web.viewer import may_control
 from gpu_spawner.queue import Queue, controls
 from gpu_spawner.queue.backends.base import Capability
-from gpu_spawner.queue.overview import Overview, overview
-from gpu_spawner.queue.work import Holder, Work
-from gpu_spawner.telemetry.use import Use, together
+from gpu_spawner.queue.overview import Holder, Overview, Work, overview
+from gpu_spawner.telemetry.use import Use, combine_pods
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
     async def get(self) -> None:
         user, context = self.current_user, HubContext.of(self)
         queue, use_of = await context.connect(), partial(_use_of, context.use)
-        answering = await queue.cluster.client.pulse.answering()
+        answering = await queue.cluster.client.liveness.answering()
         namespace = user.spawner.namespace
         seen = await overview(queue, namespace)
         own, sees_all = viewer.own_work(seen, context, user), viewer.sees_all(self)
@@ -75,7 +74,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             may_control=may_control(self),
             controls_for=partial(self._controls_for, queue),
             on_hold=HELD,
-            bookings=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
+            summaries=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, context),
@@ -91,8 +90,8 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
         self.finish(page)
 
     def _controls_for(self, queue: Queue, work: Work) -> list[controls.Control]:
-        ticket = queue.find(work.name, work.namespace) if may_control(self) else None
-        return controls.offered(ticket) if ticket else []
+        submission = queue.find(work.name, work.namespace) if may_control(self) else None
+        return controls.offered(submission) if submission else []
 
     def _idle_for(self, work: Work) -> str:
         server = saved_servers(self.find_user(work.user)).get(work.server)
@@ -132,7 +131,7 @@ class HeldAndBusy:
 def _use_of(use: GpuUse, holder: Holder) -> Use | None:
     """None unless every one of its pods is measured."""
     uses = [use.of(f"{holder.namespace}/{pod}") for pod in holder.pods]
-    return together(list(filter(None, uses))) if uses and all(uses) else None
+    return combine_pods(list(filter(None, uses))) if uses and all(uses) else None
 
 
 def held_and_busy(holders: Collection[tuple[Holder, Use | None]]) -> HeldAndBusy:

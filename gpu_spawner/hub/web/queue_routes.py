@@ -7,9 +7,9 @@ import msgspec
 from jupyterhub.apihandlers.base import APIHandler
 from tornado.web import HTTPError
 
-from gpu_spawner.formats.duration import parse_change
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.formats.reservation import FieldError
+from gpu_spawner.formats.times import parse_change
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.web.viewer import (
     limited_viewer,
@@ -49,11 +49,11 @@ class ControlHandler(APIHandler):  # type: ignore[misc]
         queue, caller = await HubContext.of(self).connect(), self.current_user
         if queue.trouble:
             raise HTTPError(503, "The queue cannot be read: %s", queue.trouble)
-        if not (ticket := queue.find(name, namespace)):
+        if not (submission := queue.find(name, namespace)):
             raise HTTPError(404, "No request is called %s/%s.", namespace, name)
         who = f"JupyterHub {caller.kind} {caller.name}"
         try:
-            done = await controls.apply(ticket, Control(control), who, by)
+            done = await controls.apply(submission, Control(control), who, by)
         except QueueError as error:
             raise HTTPError(409, "%s", error) from None
         except ApiError as error:
@@ -77,7 +77,7 @@ class ReservationsHandler(APIHandler):  # type: ignore[misc]
         if not sees_all(self):
             raise HTTPError(403, "This needs the scope read:servers, for all users.")
         self.set_header("Cache-Control", "no-store")
-        self.write(msgspec.json.encode(reservations.bookings(await HubContext.of(self).connect())))
+        self.write(msgspec.json.encode(reservations.summaries(await HubContext.of(self).connect())))
 
     async def post(self) -> None:
         """The body is the resource's spec, with a `name`. `dryRun` only checks it."""
@@ -89,13 +89,13 @@ class ReservationsHandler(APIHandler):  # type: ignore[misc]
             raise HTTPError(400, "dryRun: write true or false.")
         queue = await HubContext.of(self).connect()
         with _as_http_errors(refused=409):
-            booking = await reservations.reserve(
+            summary = await reservations.reserve(
                 queue, namespace_of(self, queue), name.strip(), spec, dry_run=dry_run
             )
         if not dry_run:
-            self.log.info("%s made reservation %s", self.current_user.name, booking.name)
+            self.log.info("%s made reservation %s", self.current_user.name, summary.name)
             self.set_status(201)
-        self.write(msgspec.json.encode(booking))
+        self.write(msgspec.json.encode(summary))
 
 
 class ReservationHandler(APIHandler):  # type: ignore[misc]

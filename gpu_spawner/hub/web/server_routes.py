@@ -8,7 +8,7 @@ from jupyterhub.apihandlers.base import APIHandler
 from jupyterhub.scopes import needs_scope
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import meanwhile, running
+from gpu_spawner.core.messages import running
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.errors import Declined
@@ -144,12 +144,12 @@ class ActionHandler(ServerHandler):
         match action:
             case "meanwhile":
                 if not spawner.launch:
-                    raise Declined(meanwhile.NOT_WAITING)
+                    raise Declined(running.NOT_WAITING)
                 await spawner.launch.start_without_gpus()
-                return meanwhile.STARTING
+                return running.STARTING_WITHOUT_GPUS
             case "switch":
                 await running_in_line.switch(self, spawner)
-                return meanwhile.SWITCHING
+                return running.SWITCHING
             case "resume":
                 await restart.resume_wait(self, spawner)
                 return running.RESUMED

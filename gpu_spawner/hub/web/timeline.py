@@ -12,11 +12,15 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpu_spawner.core.model.reservation import WEEK, Reservation, Window
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.preemption import in_the_way, is_unmanaged, window_to_clear
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.reservations.limits import Reservable
-from gpu_spawner.core.scheduling.snapshot import Snapshot
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.reservations.make_room import (
+    in_the_way,
+    is_unmanaged,
+    window_to_clear,
+)
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.overview import Overview
 
@@ -66,8 +70,8 @@ async def shared_rows(queue: Queue, namespace: str, seen: Overview) -> list[Row]
     def found() -> list[Row]:
         return rows(with_stops(seen, state, now), _by_model_id(state.snapshot), now)
 
-    work = partial(queue.forecast.run, found)
-    return await queue.forecast.shared(("timeline", backend, backend.scope(namespace)), work)
+    work = partial(queue.worker.run, found)
+    return await queue.worker.shared(("timeline", backend, backend.scope(namespace)), work)
 
 
 def with_stops(seen: Overview, state: ClusterState, now: float) -> Overview:

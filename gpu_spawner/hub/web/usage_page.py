@@ -22,9 +22,17 @@ from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.formats.spreadsheet import as_csv
 from gpu_spawner.history import report
 from gpu_spawner.history.database import HistoryError
-from gpu_spawner.history.period import Period, iso
-from gpu_spawner.history.report import GROUPINGS, Prices, Tally, Usage
-from gpu_spawner.history.report_demand import STEPS, Demand, demand
+from gpu_spawner.history.report import (
+    GROUPINGS,
+    STEPS,
+    Demand,
+    Period,
+    Prices,
+    Tally,
+    Usage,
+    demand,
+    iso,
+)
 from gpu_spawner.history.schema import runs
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.web.viewer import Viewer, limited_viewer, sees_all

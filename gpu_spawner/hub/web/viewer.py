@@ -12,8 +12,7 @@ from gpu_spawner.hub.options.teams import teams_of
 from gpu_spawner.hub.server_record import ServerRecord
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.queue import Queue
-from gpu_spawner.queue.overview import Overview
-from gpu_spawner.queue.work import Work
+from gpu_spawner.queue.overview import Overview, Work
 
 W = TypeVar("W", bound=Work)
 
@@ -62,8 +61,8 @@ def namespace_of(handler: Any, queue: Queue) -> str:
 
 
 def is_ours(context: HubContext, work: Work) -> bool:
-    ticket = context.queue.find(work.name, work.namespace) if work.user else None
-    return ticket is not None and context.owns(ticket)
+    submission = context.queue.find(work.name, work.namespace) if work.user else None
+    return submission is not None and context.owns(submission)
 
 
 def own_work(seen: Overview, context: HubContext, user: Any) -> Overview:

@@ -9,23 +9,23 @@ from functools import cached_property, partial
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.judge import judge_room
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.model_labels import ModelLabels
-from gpu_spawner.core.scheduling.offers import Offer, offers
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.quota.owner import TEAM_LABEL
+from gpu_spawner.core.quota.tree import Forest
+from gpu_spawner.core.scheduling.admission.judge import judge_room
+from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
+from gpu_spawner.core.scheduling.queries.availability import Availability, availability
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate
-from gpu_spawner.formats.appwrapper.status import Answer
-from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.appwrapper.status import Extension
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
-from gpu_spawner.formats.kind import Json, Meta, Resource
+from gpu_spawner.formats.kind import Json, Meta, Resource, is_label_value
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.credentials import pod_namespace
-from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.manifest import wrap
-from gpu_spawner.queue.progress import Progress, QueueError, Usage
-from gpu_spawner.queue.request import Request
+from gpu_spawner.queue.records import Progress, QueueError, Request, Usage
+from gpu_spawner.queue.worker import Worker
 
 NO_QUEUE = (
     "There is no queue that these credentials can use. To get one, run "
@@ -50,7 +50,7 @@ class Capability(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Ticket:
+class Submission:
     """A request that has been submitted, whatever object stands for it."""
 
     backend: "Backend"
@@ -84,16 +84,16 @@ class Backend:
     capabilities: frozenset[Capability] = frozenset()
     refusal = ""  # why nothing can be submitted, whatever it asks for
 
-    def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
+    def __init__(self, cluster: Cluster, worker: Worker) -> None:
         self.cluster = cluster
-        self.forecast = forecast
+        self.worker = worker
 
     def can(self, capability: Capability) -> bool:
         return capability in self.capabilities
 
     @property
     def trouble(self) -> str:
-        """Why what we know of its tickets cannot be trusted."""
+        """Why what we know of its submissions cannot be trusted."""
         return ""
 
     def teams(self, namespace: str) -> set[str]:
@@ -109,7 +109,7 @@ class Backend:
 
     async def state(self, namespace: str) -> ClusterState:
         scope = self.scope(namespace)
-        return await self.forecast.shared(("state", scope), partial(self.forecast.state, scope))
+        return await self.worker.shared(("state", scope), partial(self.worker.state, scope))
 
     async def places(self, namespace: str) -> Places:
         """The order, reasons and estimates of those who wait."""
@@ -118,25 +118,25 @@ class Backend:
     async def line(self, namespace: str, request: Workload | None = None) -> Line:
         """For a preview: what is left once those ahead of a newcomer have had their turn.
 
-        Ask it questions only through `forecast.run`. Here nobody is ahead.
+        Ask it questions only through `worker.run`. Here nobody is ahead.
         """
 
         async def nobody_ahead() -> Line:
-            return await self.forecast.run(Line, await self.state(namespace), time.time(), ())
+            return await self.worker.run(Line, await self.state(namespace), time.time(), ())
 
-        return await self.forecast.shared("nodes alone", nobody_ahead)
+        return await self.worker.shared("nodes alone", nobody_ahead)
 
-    async def offers(self, namespace: str, priority: int = 0) -> list[Offer]:
+    async def availability(self, namespace: str, priority: int = 0) -> list[Availability]:
         """The GPU models, and how many of each are left for a newcomer's pod of this priority."""
         line = await self.line(namespace)
-        counted = partial(self.forecast.run, offers, line.allocations, priority)
-        return await self.forecast.shared(("offers", line, priority), counted)
+        counted = partial(self.worker.run, availability, line.allocations, priority)
+        return await self.worker.shared(("offers", line, priority), counted)
 
     async def model_labels(self, namespace: str) -> ModelLabels:
         """How a pod asks for each of those models."""
         line, flavors = await self.line(namespace), self.flavor_labels()
-        chosen = partial(self.forecast.run, ModelLabels, line.state.snapshot, flavors)
-        return await self.forecast.shared(("model labels", line, flavors), chosen)
+        chosen = partial(self.worker.run, ModelLabels, line.state.snapshot, flavors)
+        return await self.worker.shared(("model labels", line, flavors), chosen)
 
     def flavor_labels(self) -> frozenset[str]:
         """The node labels that it reads in a pod's selector, to choose which quota to charge."""
@@ -156,7 +156,7 @@ class Backend:
     async def judge(self, workload: Workload) -> Verdict:
         """What would happen if it were submitted now."""
         line = await self.line(workload.namespace, workload)
-        return await self.forecast.run(self.judge_on(line), workload)
+        return await self.worker.run(self.judge_on(line), workload)
 
     async def place_for(self, request: Workload) -> tuple[int, Estimate | None]:
         """Its position if it had to wait, which may be one that it has kept, and its estimate."""
@@ -168,12 +168,12 @@ class Backend:
             estimate = line.estimate_for(request) if self.can(Capability.ESTIMATES) else None
             return (kept and kept.position) or position, estimate
 
-        return await self.forecast.run(place)
+        return await self.worker.run(place)
 
     async def judge_room(self, workload: Workload) -> Verdict:
         """The same for a pod that goes round the queue."""
         line = await self.line(workload.namespace)
-        return await self.forecast.run(judge_room, line.allocations, workload)
+        return await self.worker.run(judge_room, line.allocations, workload)
 
     def judge_on(self, line: Line) -> Judge:
         """A function that reads no cache, and so may be called in another thread."""
@@ -183,10 +183,10 @@ class Backend:
         """The same for pods that somebody else creates, such as a model server's."""
         return self.judge_on(line)
 
-    def find(self, name: str, namespace: str) -> Ticket | None:
+    def find(self, name: str, namespace: str) -> Submission | None:
         return None
 
-    def tickets(self) -> Iterator[Ticket]:
+    def submissions(self) -> Iterator[Submission]:
         yield from ()
 
     def concerns(self, record: object, name: str) -> bool:
@@ -196,21 +196,21 @@ class Backend:
     async def submit(self, request: Request) -> None:
         raise QueueError(NO_QUEUE)
 
-    async def progress(self, ticket: Ticket) -> Progress:
-        return ticket.progress
+    async def progress(self, submission: Submission) -> Progress:
+        return submission.progress
 
-    async def set_away(self, ticket: Ticket) -> None:
+    async def set_away(self, submission: Submission) -> None:
         """Keep a waiter's place and let others pass, until it is submitted or followed again."""
 
-    async def accept(self, ticket: Ticket, invitation: str) -> None:
+    async def accept(self, submission: Submission, offer_id: str) -> None:
         """Confirm that the submitter still wants it. It needs `Capability.CONFIRMATION`."""
         raise NotImplementedError
 
-    async def ask_to_hold(self, ticket: Ticket, seconds: int) -> bool:
+    async def ask_to_hold(self, submission: Submission, seconds: int) -> bool:
         """It needs `Capability.HELD_OFFERS`."""
         raise NotImplementedError
 
-    async def extend(self, ticket: Ticket) -> Answer | None:
+    async def extend(self, submission: Submission) -> Extension | None:
         """It needs `Capability.EXTEND`."""
         raise NotImplementedError
 
@@ -253,8 +253,8 @@ class Unavailable(Undecided):
 class Unpermitted(Undecided):
     """A queue is installed, and our account may not use it. Nor is that a way round it."""
 
-    def __init__(self, cluster: Cluster, forecast: Forecast, user: str, namespace: str) -> None:
-        super().__init__(cluster, forecast)
+    def __init__(self, cluster: Cluster, worker: Worker, user: str, namespace: str) -> None:
+        super().__init__(cluster, worker)
         prefix, _, account = user.rpartition(":")
         entry = f"serviceAccount: {account}" if "serviceaccount" in prefix else f"user: {user}"
         fix = (
@@ -279,3 +279,38 @@ def already_started(name: str) -> QueueError:
     return QueueError(
         f"{name} has already started with other objects. Cancel it, or use another name."
     )
+
+
+# WAS A request as an AppWrapper.
+def wrap(request: Request, forest: Forest) -> Json:
+    labels, annotations = dict(request.labels), dict(request.annotations)
+    if not is_label_value(request.team):
+        annotations[TEAM_LABEL] = request.team
+    elif request.team:
+        trees = (tree.name for tree in forest.trees.values() if request.team in tree.leaves)
+        labels |= dict.fromkeys((TEAM_LABEL, *trees), request.team)
+    if not request.requeue:
+        annotations[REQUEUE] = "false"
+    if request.attended:
+        annotations[CONFIRMATION] = ""
+    spec: Json = {
+        "priority": request.priority,
+        "resources": {"GenericItems": [_item(manifest) for manifest in request.objects]},
+    }
+    if request.time_limit:
+        spec["schedulingSpec"] = {"dispatchDuration": {"limit": request.time_limit}}
+    return {
+        "apiVersion": WRAPPERS.resource.api_version,
+        "kind": WRAPPERS.resource.kind,
+        "metadata": {
+            "name": request.name,
+            "namespace": request.namespace,
+            "labels": labels,
+            "annotations": annotations,
+        },
+        "spec": spec,
+    }
+
+
+def _item(manifest: Mapping[str, object]) -> Json:
+    return {"replicas": 1, "generictemplate": dict(manifest)}

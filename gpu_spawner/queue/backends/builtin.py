@@ -5,20 +5,19 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpu_spawner.core.messages.places import Place
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.formats.appwrapper.status import Answer
-from gpu_spawner.formats.appwrapper.wrapper import ATTENDED, AWAY, EXTEND, HOLD, Wrapper
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.formats.appwrapper.status import Extension
+from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION, EXTEND, HOLD, Wrapper
+from gpu_spawner.formats.dispatcher_state import LINES
 from gpu_spawner.formats.k8s.lease import LEASES, Condition, DispatcherScope
 from gpu_spawner.formats.kind import Json, micro_time
-from gpu_spawner.formats.line import LINES
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Capability, Places, Ticket
+from gpu_spawner.queue.backends.base import Capability, Places, Submission
 from gpu_spawner.queue.backends.wrappers import Wrappers
-from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.progress import Progress, State
+from gpu_spawner.queue.records import Progress, State
+from gpu_spawner.queue.worker import Worker
 
 NO_DISPATCHER = Progress(
     State.WAITING,
@@ -44,8 +43,8 @@ class Builtin(Wrappers):
     title = "the built-in dispatcher"
     capabilities = frozenset(Capability)
 
-    def __init__(self, cluster: Cluster, forecast: Forecast) -> None:
-        super().__init__(cluster, forecast)
+    def __init__(self, cluster: Cluster, worker: Worker) -> None:
+        super().__init__(cluster, worker)
         self._lines = cluster.watch(LINES)
         self._read: dict[str, Places] = {}  # by the dispatcher's namespace
 
@@ -56,7 +55,7 @@ class Builtin(Wrappers):
 
     def stalled(self, namespace: str) -> bool:
         # While the API server is silent the Lease runs out, however well the dispatcher is.
-        unheard = self.cluster.client.pulse.was_silent(_LEADS_WITHIN)
+        unheard = self.cluster.client.liveness.was_silent(_LEADS_WITHIN)
         lease = self.cluster.dispatcher(namespace)
         return not (unheard or self.cluster.trouble(LEASES) or (lease and not lease.health.faulty))
 
@@ -92,88 +91,90 @@ class Builtin(Wrappers):
             known = self._read[lease.namespace] = Places(line.places, as_of)
         return known
 
-    async def progress(self, ticket: Ticket) -> Progress:
-        if ticket.progress.state is not State.WAITING:
-            return ticket.progress
-        wrapper, namespace = self._cache.records.get(ticket.meta.key), ticket.meta.namespace
-        if self.stalled(namespace) and ticket.workload.phase is not Phase.HELD:
+    async def progress(self, submission: Submission) -> Progress:
+        if submission.progress.state is not State.WAITING:
+            return submission.progress
+        wrapper, namespace = self._cache.records.get(submission.meta.key), submission.meta.namespace
+        if self.stalled(namespace) and submission.workload.phase is not Phase.HELD:
             return replace(NO_DISPATCHER, message=self.fault(namespace) or NO_DISPATCHER.message)
         # That status is from before its submitter came back, and is about to be replaced.
         progress = (
-            Progress(State.WAITING) if not wrapper or wrapper.status.absent else ticket.progress
+            Progress(State.WAITING) if not wrapper or wrapper.status.away else submission.progress
         )
-        if not (place := (await self.places(namespace)).of(ticket.workload)):
+        if not (place := (await self.places(namespace)).of(submission.workload)):
             # A newcomer's status can be a second ahead of the line. Tell it both in one message.
-            new = time.time() < ticket.workload.queueing.first_seen + _PUBLISHED_WITHIN
+            new = time.time() < submission.workload.queueing.first_seen + _PUBLISHED_WITHIN
             return Progress(State.WAITING) if new and progress.reason not in _REFUSALS else progress
-        if ticket.workload.phase is Phase.HELD:
+        if submission.workload.phase is Phase.HELD:
             return progress
-        if _is_news(place, progress, ticket.workload):
+        if _is_news(place, progress, submission.workload):
             progress = Progress(State.WAITING, place.reason, place.message, place.notice)
         # Others pass it until it has answered, so its number would be somebody else's too.
-        away = ticket.workload.phase is Phase.AWAY
+        away = submission.workload.phase is Phase.AWAY
         return self.in_line(progress, replace(place, position=None) if away else place)
 
-    def invitation(self, ticket: Ticket) -> str:
+    def offer_id(self, submission: Submission) -> str:
         """The dispatcher's invitation to take a turn, if there is one still to be accepted."""
-        wrapper = self.wrapper(ticket)
-        waits = ticket.progress.state is State.WAITING and HOLD not in wrapper.meta.annotations
-        return wrapper.invitation if waits and not wrapper.answered else ""
+        wrapper = self.wrapper(submission)
+        waits = submission.progress.state is State.WAITING and HOLD not in wrapper.meta.annotations
+        return wrapper.offer_id if waits and not wrapper.answered else ""
 
-    async def accept(self, ticket: Ticket, invitation: str) -> None:
+    async def accept(self, submission: Submission, offer_id: str) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
         with suppress(ApiError):
-            await self._annotate(ticket, {ATTENDED: invitation})
+            await self._annotate(submission, {CONFIRMATION: offer_id})
 
-    async def set_away(self, ticket: Ticket) -> None:
+    async def set_away(self, submission: Submission) -> None:
         """Otherwise the dispatcher would hold GPUs for it, awaiting an answer that cannot come."""
-        if ticket.meta.annotations.get(ATTENDED, AWAY) != AWAY:
-            version = ticket.meta.resource_version
-            await self._annotate(ticket, {ATTENDED: AWAY}, resourceVersion=version)
+        if submission.meta.annotations.get(CONFIRMATION, AWAY) != AWAY:
+            version = submission.meta.resource_version
+            await self._annotate(submission, {CONFIRMATION: AWAY}, resourceVersion=version)
 
-    async def ask_to_hold(self, ticket: Ticket, seconds: int) -> bool:
+    async def ask_to_hold(self, submission: Submission, seconds: int) -> bool:
         """Have each of its turns held for this long, instead of started. False if it is too late.
 
         Submitting it again ends this, and takes the turn that is being held.
         """
-        meta, annotations = ticket.meta, {HOLD: str(seconds), ATTENDED: ""}
-        while found := await self.cluster.client.get(ticket.resource, meta.namespace, meta.name):
+        meta, annotations = submission.meta, {HOLD: str(seconds), CONFIRMATION: ""}
+        while found := await self.cluster.client.get(
+            submission.resource, meta.namespace, meta.name
+        ):
             wrapper = self.kind.from_json(found)
             if not wrapper.workload.phase.in_line:
                 break
             try:
                 # Naming the version makes this fail if the dispatcher has admitted it since.
                 version = wrapper.meta.resource_version
-                await self._annotate(ticket, annotations, resourceVersion=version)
+                await self._annotate(submission, annotations, resourceVersion=version)
                 return True
             except ApiError as error:
                 if error.status != 409:
                     raise
         return False
 
-    def wrapper(self, ticket: Ticket) -> Wrapper:
-        """Call this before any `await` that follows the finding of the ticket."""
-        return self._cache.records[ticket.meta.key]
+    def wrapper(self, submission: Submission) -> Wrapper:
+        """Call this before any `await` that follows the finding of the submission."""
+        return self._cache.records[submission.meta.key]
 
-    async def extend(self, ticket: Ticket) -> Answer | None:
+    async def extend(self, submission: Submission) -> Extension | None:
         """Ask for more time, and wait for the answer. None if the workload ends first."""
-        meta = ticket.meta
+        meta = submission.meta
         with self.cluster.changes(lambda record: self.concerns(record, meta.name)) as changed:
             # A second press while the first is unanswered is the same request.
-            if (wrapper := self._running(ticket)) and not wrapper.open_request:
-                await self._annotate(ticket, {EXTEND: micro_time(time.time())})
-            while (wrapper := self._running(ticket)) and wrapper.open_request:
+            if (wrapper := self._running(submission)) and not wrapper.open_request:
+                await self._annotate(submission, {EXTEND: micro_time(time.time())})
+            while (wrapper := self._running(submission)) and wrapper.open_request:
                 await next_change(changed, None)
         return wrapper.status.extension if wrapper else None
 
-    def _running(self, ticket: Ticket) -> Wrapper | None:
-        wrapper = self._cache.records.get(ticket.meta.key)
-        if wrapper is None or wrapper.meta.uid != ticket.meta.uid:
+    def _running(self, submission: Submission) -> Wrapper | None:
+        wrapper = self._cache.records.get(submission.meta.key)
+        if wrapper is None or wrapper.meta.uid != submission.meta.uid:
             return None
         return wrapper if wrapper.workload.phase.admitted else None
 
-    async def _annotate(self, ticket: Ticket, annotations: Json, **only_if: object) -> None:
-        meta, client = ticket.meta, self.cluster.client
+    async def _annotate(self, submission: Submission, annotations: Json, **only_if: object) -> None:
+        meta, client = submission.meta, self.cluster.client
         patch = {"metadata": {"uid": meta.uid, "annotations": annotations} | only_if}
         self._cache.assume(await client.patch(self.kind.resource, meta.namespace, meta.name, patch))
 

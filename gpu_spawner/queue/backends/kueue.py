@@ -4,46 +4,57 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
+import msgspec
+
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Outcome, Verdict
-from gpu_spawner.core.model.workload import Submitter, Workload
+from gpu_spawner.core.model.workload import Phase, Submitter, Workload
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.core.scheduling.lifecycle import Cause
-from gpu_spawner.core.scheduling.line import Line
+from gpu_spawner.core.scheduling.endings import Cause
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.status import SUBMITTER_AWAY
+from gpu_spawner.formats.appwrapper.wrapper import REQUEUE
 from gpu_spawner.formats.k8s.lease import Lease
-from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.kueue.installation import (
-    KUEUE_CONFIGS,
-    KUEUE_LEASES,
-    KUEUE_NAMESPACE,
-    KueueConfig,
-)
-from gpu_spawner.formats.kueue.quota import (
+from gpu_spawner.formats.kind import Json, Kind, bounded
+from gpu_spawner.formats.kueue.configuration import (
     CLUSTER_QUEUES,
     COHORTS,
     FLAVORS,
+    KUEUE_CONFIGS,
+    KUEUE_LEASES,
+    KUEUE_NAMESPACE,
     LOCAL_QUEUES,
+    KueueConfig,
     LocalQueue,
 )
-from gpu_spawner.formats.kueue.submitted import KUEUE_PODS, KUEUE_WRAPPERS, QUEUE_LABEL, Submitted
-from gpu_spawner.formats.kueue.workload import WORKLOADS, Admission, presence
+from gpu_spawner.formats.kueue.workload import (
+    ADMISSION_GATE,
+    KUEUE_PODS,
+    KUEUE_WRAPPERS,
+    QUEUE_LABEL,
+    REQUEST_LABEL,
+    TIME_LIMIT_LABEL,
+    WORKLOADS,
+    WRAPPER_SETTING,
+    KueueWorkload,
+    Submitted,
+    away_patch,
+)
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Backend, Capability, Judge, Ticket, already_started
+from gpu_spawner.queue.backends.base import Backend, Capability, Judge, Submission, already_started
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
-from gpu_spawner.queue.backends.kueue_index import KueueIndex
-from gpu_spawner.queue.backends.kueue_manifest import DIGEST, as_pod, as_wrapper, local_queue
-from gpu_spawner.queue.backends.kueue_quota import KueueQuota
-from gpu_spawner.queue.backends.kueue_state import state_of
-from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.progress import Progress, QueueError, State, Usage
-from gpu_spawner.queue.request import Request
+from gpu_spawner.queue.backends.kueue_quota import KueueQuota, local_queue
+from gpu_spawner.queue.backends.kueue_workloads import KueueIndex, state_of
+from gpu_spawner.queue.records import Progress, QueueError, Request, State, Usage
+from gpu_spawner.queue.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +64,7 @@ _TRY_AGAIN = 1
 _AFTER_A_REFUSAL = 300
 # Kueue exits if it cannot renew its Lease, and this allows for its restart after an outage.
 _LEADS_WITHIN = 60
-_AWAY = Progress(State.WAITING, SUBMITTER_AWAY, admins.ABSENT, users.JOINING)
+_AWAY = Progress(State.WAITING, SUBMITTER_AWAY, admins.AWAY, users.JOINING)
 _DECIDING = Progress(State.WAITING, "", "Kueue has not admitted it yet.", users.QUEUE_DECIDING)
 _QUOTA: tuple[Kind[Any], ...] = (LOCAL_QUEUES, CLUSTER_QUEUES, COHORTS, FLAVORS)
 
@@ -63,8 +74,8 @@ class Kueue(Backend):
     queues = True
     capabilities = frozenset({Capability.PASSES_OVER})
 
-    def __init__(self, cluster: Cluster, forecast: Forecast, kind: Kind[Submitted]) -> None:
-        super().__init__(cluster, forecast)
+    def __init__(self, cluster: Cluster, worker: Worker, kind: Kind[Submitted]) -> None:
+        super().__init__(cluster, worker)
         self.kind = kind
         self.title = (
             "Kueue, with AppWrappers" if kind is KUEUE_WRAPPERS else "Kueue, with labelled pods"
@@ -97,7 +108,7 @@ class Kueue(Backend):
 
     def fault(self, namespace: str) -> str:
         lease = self.lease
-        unheard = self.cluster.client.pulse.was_silent(_LEADS_WITHIN)
+        unheard = self.cluster.client.liveness.was_silent(_LEADS_WITHIN)
         if not lease or lease.live(time.time()) or unheard or self.cluster.trouble(KUEUE_LEASES):
             return ""
         return (
@@ -156,26 +167,26 @@ class Kueue(Backend):
 
         return in_its_namespaces_queue
 
-    def find(self, name: str, namespace: str) -> Ticket | None:
+    def find(self, name: str, namespace: str) -> Submission | None:
         if self.kind is KUEUE_WRAPPERS:
             found = self._cache.records.get(f"{namespace}/{name}")
         else:
             found = next(filter(_queued_itself, self._index.pods(namespace, name)), None)
-        return self._ticket(found) if found else None
+        return self._submission(found) if found else None
 
     def eviction(self, name: str, namespace: str) -> Progress | None:
         """How a request ended that can no longer be found, if Kueue evicted it."""
         return self._index.eviction(namespace, name)
 
-    def tickets(self) -> Iterator[Ticket]:
-        return map(self._ticket, filter(_queued_itself, list(self._cache.records.values())))
+    def submissions(self) -> Iterator[Submission]:
+        return map(self._submission, filter(_queued_itself, list(self._cache.records.values())))
 
     def concerns(self, record: object, name: str) -> bool:
-        return isinstance(record, Admission | LocalQueue) or (
+        return isinstance(record, KueueWorkload | LocalQueue) or (
             isinstance(record, Submitted) and record.workload.name == name
         )
 
-    def _ticket(self, found: Submitted) -> Ticket:
+    def _submission(self, found: Submitted) -> Submission:
         admission = self._index.admission(found.meta.uid)
         pods = None if self.cluster.trouble(KUEUE_PODS) else self._index.pods_of(found)
         progress = state_of(found, admission, pods, self._index.had_pods(found.meta.uid))
@@ -185,27 +196,29 @@ class Kueue(Backend):
             found.workload.with_admission(admitted_at=admission.admitted_at if admission else 0),
             phase=Phase.ENDED if progress.state.final else phase,
         )
-        return Ticket(self, self.kind.resource, found.meta, workload, progress)
+        return Submission(self, self.kind.resource, found.meta, workload, progress)
 
-    async def progress(self, ticket: Ticket) -> Progress:
-        if ticket.progress.reason == Cause.ITEM_DELETED:
+    async def progress(self, submission: Submission) -> Progress:
+        if submission.progress.reason == Cause.ITEM_DELETED:
             # Kueue records an eviction before it deletes the pod, but we may hear of the pod first.
-            await self._index.catch_up(ticket.meta.uid)
-            ticket = self.find(ticket.workload.name, ticket.meta.namespace) or ticket
-        match ticket.progress.state:
+            await self._index.catch_up(submission.meta.uid)
+            submission = (
+                self.find(submission.workload.name, submission.meta.namespace) or submission
+            )
+        match submission.progress.state:
             case State.WAITING:
-                return await self._waiting(ticket)
+                return await self._waiting(submission)
             case State.ADMITTED:
-                return await self._seeking_a_node(ticket)
-        return ticket.progress
+                return await self._seeking_a_node(submission)
+        return submission.progress
 
-    async def _waiting(self, ticket: Ticket) -> Progress:
-        if fault := self.fault(ticket.meta.namespace):
+    async def _waiting(self, submission: Submission) -> Progress:
+        if fault := self.fault(submission.meta.namespace):
             return replace(NO_DISPATCHER, message=fault)
-        if ticket.workload.phase is Phase.AWAY:
+        if submission.workload.phase is Phase.AWAY:
             return _AWAY
-        ours = await self.judge(ticket.workload)
-        admission = self._index.admission(ticket.meta.uid)
+        ours = await self.judge(submission.workload)
+        admission = self._index.admission(submission.meta.uid)
         # Kueue calls a stopped queue "inactive", and does not say how to start it.
         if ours.outcome is Outcome.INVALID:
             return _as_progress(State.WAITING, ours)
@@ -213,7 +226,7 @@ class Kueue(Backend):
             return _DECIDING
         if not admission.outcome:
             return await self._unexplained(admission, ours)
-        local = self._local_queue(ticket.workload)
+        local = self._local_queue(submission.workload)
         # Kueue turns work away from a queue that it has yet to look at, and then thinks again.
         if admission.outcome is Outcome.INVALID and local and not local.has_status:
             return _DECIDING
@@ -225,7 +238,7 @@ class Kueue(Backend):
         position = None if admission.outcome.refused else await self._index.position(admission)
         return Progress(State.WAITING, admission.outcome.value, admission.message, notice, position)
 
-    async def _unexplained(self, admission: Admission, ours: Verdict) -> Progress:
+    async def _unexplained(self, admission: KueueWorkload, ours: Verdict) -> Progress:
         """Kueue gives a reason only to the first of like Workloads, or of a StrictFIFO queue."""
         if ours.outcome is Outcome.OVER_QUOTA:
             return _as_progress(State.WAITING, ours)
@@ -234,9 +247,9 @@ class Kueue(Backend):
             return replace(_as_progress(State.WAITING, ours), position=position)
         return _DECIDING if position == 1 else replace(_DECIDING, position=position)
 
-    async def set_away(self, ticket: Ticket) -> None:
+    async def set_away(self, submission: Submission) -> None:
         """Keep a waiter's place, and have Kueue pass it over until `come_back`."""
-        admission = self._index.admission(ticket.meta.uid)
+        admission = self._index.admission(submission.meta.uid)
         if (
             not admission
             or admission.reserved
@@ -252,29 +265,29 @@ class Kueue(Backend):
             self._may_deactivate_at = time.monotonic() + _AFTER_A_REFUSAL
             log.warning("A place is kept only until Kueue admits it. %s", error.advice)
 
-    async def come_back(self, ticket: Ticket) -> None:
+    async def come_back(self, submission: Submission) -> None:
         """It stays away if this fails, so the caller sees that it must try again."""
-        if admission := self._index.admission(ticket.meta.uid):
+        if admission := self._index.admission(submission.meta.uid):
             with suppress(ApiError):
                 await self._set_presence(admission, away=False)
 
-    async def _set_presence(self, admission: Admission, away: bool) -> None:
+    async def _set_presence(self, admission: KueueWorkload, away: bool) -> None:
         client, namespace, name = self.cluster.client, admission.namespace, admission.name
         for found in await client.select(WORKLOADS.resource, namespace, f"metadata.name={name}"):
             # To deactivate a Workload that Kueue has just admitted would evict it.
             if not (away and WORKLOADS.from_json(found).reserved):
-                patch = presence(away)
+                patch = away_patch(away)
                 patch["metadata"]["resourceVersion"] = found["metadata"]["resourceVersion"]
                 patched = await client.patch(WORKLOADS.resource, namespace, name, patch)
                 self.cluster.watch(WORKLOADS).assume(patched)
 
-    async def _seeking_a_node(self, ticket: Ticket) -> Progress:
+    async def _seeking_a_node(self, submission: Submission) -> Progress:
         """Kueue will admit a pod that no node can hold, so the nodes are ours to judge."""
-        pods = self._index.pods(ticket.meta.namespace, ticket.workload.name)
+        pods = self._index.pods(submission.meta.namespace, submission.workload.name)
         stuck = next((one for one in pods if one.pod and one.pod.unschedulable), None)
         verdict = await self.judge_room(stuck.workload) if stuck else None
         if verdict is None or verdict.outcome is Outcome.STARTS_NOW:
-            return ticket.progress
+            return submission.progress
         return _as_progress(State.ADMITTED, verdict)
 
     async def submit(self, request: Request) -> None:
@@ -286,8 +299,8 @@ class Kueue(Backend):
     async def _put(self, manifest: Json) -> bool:
         """False while an earlier object of that name has yet to go."""
         found, _ = await self.create(self.kind.resource, manifest)
-        ticket = self._ticket(self.kind.from_json(found))
-        meta, resource = ticket.meta, ticket.resource
+        submission = self._submission(self.kind.from_json(found))
+        meta, resource = submission.meta, submission.resource
         if meta.deletion_timestamp:
             return False
         if meta.annotation(DIGEST) == manifest["metadata"]["annotations"][DIGEST]:
@@ -297,8 +310,8 @@ class Kueue(Backend):
             raise QueueError(
                 f"{resource.kind} {meta.key} exists and is not ours. Use another name."
             )
-        if not ticket.workload.phase.in_line:
-            raise already_started(ticket.workload.name)
+        if not submission.workload.phase.in_line:
+            raise already_started(submission.workload.name)
         # It cannot be edited, so other objects mean a new place in line.
         await self.cluster.client.delete(resource, meta.namespace, meta.name, meta.uid)
         return False
@@ -327,3 +340,52 @@ def _queued_itself(found: Submitted) -> bool:
 
 def _as_progress(state: State, verdict: Verdict) -> Progress:
     return Progress(state, verdict.outcome.value, admins.explain(verdict), users.explain(verdict))
+
+
+# WAS A request as Kueue wants it: a v1beta2 AppWrapper, or a pod with the queue's label.
+# Neither object can be edited once it is queued, and the API server fills both in with defaults.
+DIGEST = "gpu-spawner/digest"
+
+
+def as_wrapper(request: Request, queue: str, warm_up: float) -> Json:
+    objects = [deepcopy(dict(manifest)) for manifest in request.objects]
+    for manifest in objects:
+        pod_templates.mark(manifest, {REQUEST_LABEL: request.name}, {})
+    meta: Json = _metadata(request, queue) | {"name": request.name}
+    meta["annotations"] |= {
+        # A retry makes a new pod, at an address that nobody knows.
+        f"{WRAPPER_SETTING}retryLimit": "0",
+        f"{WRAPPER_SETTING}warmupGracePeriodDuration": f"{int(warm_up)}s",
+    }
+    return {
+        "apiVersion": KUEUE_WRAPPERS.resource.api_version,
+        "kind": KUEUE_WRAPPERS.resource.kind,
+        "metadata": meta,
+        # Kueue's webhook would set this. If it is down, the wrapper must not start unqueued.
+        "spec": {"suspend": True, "components": [{"template": manifest} for manifest in objects]},
+    }
+
+
+def as_pod(request: Request, queue: str) -> Json:
+    if [manifest.get("kind") for manifest in request.objects] != ["Pod"]:
+        raise QueueError(
+            f"{request.name}: with Kueue alone, a request must be one Pod. Install the AppWrapper "
+            f"controller, or put the label {QUEUE_LABEL} on the objects yourself."
+        )
+    pod, ours = deepcopy(dict(request.objects[0])), _metadata(request, queue)
+    meta = pod.setdefault("metadata", {})
+    meta |= {field: (meta.get(field) or {}) | ours[field] for field in ("labels", "annotations")}
+    meta["namespace"] = request.namespace
+    # Kueue's webhook would add this. Where it skips the namespace, the pod must not start unqueued.
+    spec, gate = pod.setdefault("spec", {}), {"name": ADMISSION_GATE}
+    spec["schedulingGates"] = [*(g for g in spec.get("schedulingGates") or () if g != gate), gate]
+    return pod
+
+
+def _metadata(request: Request, queue: str) -> Json:
+    labels = {**request.labels, REQUEST_LABEL: request.name, QUEUE_LABEL: queue}
+    if request.time_limit:
+        labels[TIME_LIMIT_LABEL] = str(bounded(request.time_limit, f"{request.name}: time_limit"))
+    digest = sha256(msgspec.json.encode([labels, request.objects], order="sorted")).hexdigest()
+    annotations = {**request.annotations, DIGEST: digest, REQUEUE: str(request.requeue).lower()}
+    return {"namespace": request.namespace, "labels": labels, "annotations": annotations}

@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gpu_spawner.core.model.resources import PODS, is_extended
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Blind, Fault, Outcome, QuotaShortfall, Unseen, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.cohorts import Cohorts, Flavor, Member
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.core.scheduling.allocations import Allocations
-from gpu_spawner.core.scheduling.flavors import judge_in
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.flavors.kueue import judge_in
 from gpu_spawner.formats.kind import is_label_value
-from gpu_spawner.formats.kueue.quota import (
+from gpu_spawner.formats.kueue.configuration import (
     CLUSTER_QUEUES,
     COHORTS,
     FLAVORS,
     LOCAL_QUEUES,
     LocalQueue,
 )
-from gpu_spawner.formats.kueue.submitted import QUEUE_LABEL
+from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.kube.cluster import Cluster
 
 
@@ -103,3 +104,8 @@ def no_local_queue(namespace: str, team: str, others: Iterable[str]) -> str:
         f"Work with no team has no LocalQueue in namespace {namespace}. Name one for it in the "
         f"setting `namespaces`, as in {example}. Do not call it `default`."
     )
+
+
+def local_queue(settings: Settings, namespace: str, team: str = "") -> str:
+    """A team's LocalQueue has its name. Work that names no team is its namespace's team's."""
+    return team or next(iter(settings.rule_for(namespace).teams), DEFAULT_TEAM)

@@ -6,22 +6,20 @@ from dataclasses import replace
 from functools import partial
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
-from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.owner import owner_of
-from gpu_spawner.core.scheduling.judge import judge_room
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.core.scheduling.admission.judge import judge_room
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Json, is_label_value
-from gpu_spawner.queue.backends.base import Capability, Judge, Ticket
+from gpu_spawner.queue.backends.base import Capability, Judge, Submission
 from gpu_spawner.queue.backends.wrappers import Wrappers
-from gpu_spawner.queue.progress import Progress, QueueError, State
-from gpu_spawner.queue.request import Request
+from gpu_spawner.queue.records import Progress, QueueError, Request, State
 
 _DECIDING = Progress(State.WAITING, "", "MCAD has not admitted it yet.", users.QUEUE_DECIDING)
 
@@ -41,7 +39,7 @@ class Mcad(Wrappers):
         for item in manifest["spec"]["resources"]["GenericItems"]:
             template = item["generictemplate"]
             # MCAD counts pods by this label, and passes it on only to a template that has labels.
-            templates.mark(template, {WRAPPER_LABEL: request.name}, {})
+            pod_templates.mark(template, {WRAPPER_LABEL: request.name}, {})
             # Its early releases would create the object in `default`.
             template["metadata"].setdefault("namespace", request.namespace)
             # Without this, MCAD holds a finished Job's quota until the wrapper is deleted.
@@ -50,7 +48,7 @@ class Mcad(Wrappers):
         return manifest
 
     def scope(self, namespace: str) -> DispatcherScope:
-        return DispatcherScope(pins_models=False, shares_fairly=False, limits_batch=False)
+        return DispatcherScope(sets_model_affinity=False, shares_fairly=False, limits_batch=False)
 
     def judge_on(self, line: Line) -> Judge:
         def judge(workload: Workload) -> Verdict:
@@ -70,30 +68,32 @@ class Mcad(Wrappers):
         """MCAD admits only wrappers, so no quota applies to other pods."""
         return partial(judge_room, line.allocations)
 
-    def _ticket(self, wrapper: Wrapper) -> Ticket:
-        ticket = super()._ticket(wrapper)
-        if ticket.progress.state is State.FAILED:
-            return replace(ticket, progress=replace(ticket.progress, notice=users.ENDED_BY_QUEUE))
+    def _submission(self, wrapper: Wrapper) -> Submission:
+        submission = super()._submission(wrapper)
+        if submission.progress.state is State.FAILED:
+            return replace(
+                submission, progress=replace(submission.progress, notice=users.ENDED_BY_QUEUE)
+            )
         # MCAD runs all that it evicts again, so `requeue=False` is ours to keep.
         if (
-            ticket.progress.state.final
+            submission.progress.state.final
             or wrapper.workload.submitter.requeues
             or not _was_evicted(wrapper)
         ):
-            return ticket
+            return submission
         ending = Ending(Cause.EVICTED, detail="MCAD took back its quota or its room.")
         words = ending.cause.value, admins.explain_ending(ending), users.explain_ending(ending)
-        ended = replace(ticket.workload, phase=Phase.ENDED)
-        return replace(ticket, workload=ended, progress=Progress(State.FAILED, *words))
+        ended = replace(submission.workload, phase=Phase.ENDED)
+        return replace(submission, workload=ended, progress=Progress(State.FAILED, *words))
 
-    async def progress(self, ticket: Ticket) -> Progress:
+    async def progress(self, submission: Submission) -> Progress:
         """MCAD's messages mix quota up with room, so the reason is our own verdict."""
-        if ticket.progress.state is not State.WAITING:
-            return ticket.progress
-        place = (await self.places(ticket.meta.namespace)).of(ticket.workload)
+        if submission.progress.state is not State.WAITING:
+            return submission.progress
+        place = (await self.places(submission.meta.namespace)).of(submission.workload)
         if place and Outcome(place.reason).refused:
-            self.forecast.insist_on_current()
-            place = (await self.places(ticket.meta.namespace)).of(ticket.workload)
+            self.worker.drop_stale_results()
+            place = (await self.places(submission.meta.namespace)).of(submission.workload)
         if place is None or not (place.position or Outcome(place.reason).refused):
             return _DECIDING
         return self.in_line(

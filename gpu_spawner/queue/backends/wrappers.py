@@ -7,17 +7,16 @@ from functools import partial
 
 from gpu_spawner.core.messages.places import Place, places_in
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.resources import model_of
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.preview import Joining
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.queries.preview import NewRequest
+from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.formats.appwrapper.status import COMPLETED
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
+from gpu_spawner.formats.dispatcher_state import PublishedLine
 from gpu_spawner.formats.k8s.lease import Lease
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.formats.line import PublishedLine
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue.backends.base import (
@@ -25,22 +24,19 @@ from gpu_spawner.queue.backends.base import (
     Capability,
     Judge,
     Places,
-    Ticket,
+    Submission,
     already_started,
+    wrap,
 )
-from gpu_spawner.queue.forecast import Forecast
-from gpu_spawner.queue.manifest import wrap
-from gpu_spawner.queue.progress import DELETED, Progress, QueueError, State, Usage
-from gpu_spawner.queue.request import Request
+from gpu_spawner.queue.records import DELETED, Progress, QueueError, Request, State, Usage
+from gpu_spawner.queue.worker import Worker
 
 
 class Wrappers(Backend):
     queues = True
 
-    def __init__(
-        self, cluster: Cluster, forecast: Forecast, kind: Kind[Wrapper] = WRAPPERS
-    ) -> None:
-        super().__init__(cluster, forecast)
+    def __init__(self, cluster: Cluster, worker: Worker, kind: Kind[Wrapper] = WRAPPERS) -> None:
+        super().__init__(cluster, worker)
         self.kind = kind
         self._cache = cluster.watch(kind)
 
@@ -61,12 +57,12 @@ class Wrappers(Backend):
         line = await self.line(namespace)
 
         async def worked_out() -> Places:
-            return Places(await self.forecast.run(places_in, line))
+            return Places(await self.worker.run(places_in, line))
 
-        return await self.forecast.shared(("places", line), worked_out)
+        return await self.worker.shared(("places", line), worked_out)
 
     async def line(self, namespace: str, request: Workload | None = None) -> Line:
-        state, shared, run = await self.state(namespace), self.forecast.shared, self.forecast.run
+        state, shared, run = await self.state(namespace), self.worker.shared, self.worker.run
 
         def whole() -> Line:
             return Line(state, time.time()).finish()
@@ -76,7 +72,7 @@ class Wrappers(Backend):
         waiter = await run(state.waiter, request)
 
         async def joined() -> Line:
-            joining = await run(Joining, request, state, time.time())
+            joining = await run(NewRequest, request, state, time.time())
             ahead = await run(joining.ahead)
             # Most requests have the whole line ahead of them, so they share one pass.
             if len(ahead) == len(state.served):
@@ -98,12 +94,12 @@ class Wrappers(Backend):
             expected=place.expected,
         )
 
-    def find(self, name: str, namespace: str) -> Ticket | None:
+    def find(self, name: str, namespace: str) -> Submission | None:
         wrapper = self._cache.records.get(f"{namespace}/{name}")
-        return self._ticket(wrapper) if wrapper else None
+        return self._submission(wrapper) if wrapper else None
 
-    def tickets(self) -> Iterator[Ticket]:
-        return map(self._ticket, list(self._cache.records.values()))
+    def submissions(self) -> Iterator[Submission]:
+        return map(self._submission, list(self._cache.records.values()))
 
     def concerns(self, record: object, name: str) -> bool:
         if isinstance(record, Pod):
@@ -113,7 +109,7 @@ class Wrappers(Backend):
             return record.meta.name == name or not self.published(record.meta.namespace)
         return isinstance(record, Lease | PublishedLine)
 
-    def _ticket(self, wrapper: Wrapper) -> Ticket:
+    def _submission(self, wrapper: Wrapper) -> Submission:
         status, phase = wrapper.status, wrapper.workload.phase
         if phase is Phase.ENDED:
             state = State.COMPLETED if status.state == COMPLETED else State.FAILED
@@ -124,7 +120,7 @@ class Wrappers(Backend):
         progress = Progress(state, status.reason, status.message, status.notice)
         progress = DELETED if wrapper.meta.deletion_timestamp else progress
         workload = self.cluster.counted(wrapper.workload)
-        return Ticket(self, self.kind.resource, wrapper.meta, workload, progress, wrapper)
+        return Submission(self, self.kind.resource, wrapper.meta, workload, progress, wrapper)
 
     def _placed(self, wrapper: Wrapper) -> bool:
         """A bare pod is seen in our own cache sooner than a controller reports on it."""
@@ -172,7 +168,7 @@ class Wrappers(Backend):
             for tree in state.snapshot.forest.trees.values()
             for node in tree.nodes.values()
             for r in sorted(tree.counted_at(node))
-            if state.snapshot.pins_models or not model_of(r)
+            if state.snapshot.sets_model_affinity or not model_of(r)
         ]
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gpu_spawner.core.fit.room import Room, Spot
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.state import Changes, ClusterState
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from tests.support.records import amounts, node, pod, pod_set, snapshot
 
 T4 = {"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.memory": "15360"}

@@ -6,8 +6,7 @@ import pytest
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model import verdict as v
 from gpu_spawner.core.model.constraints import Taint
-from gpu_spawner.core.model.gpu_model import GpuModel
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.reservation import Reservation
 from tests.support.records import GPU, ZONE, node, pod, pod_set, snapshot, verdict, volume
 
@@ -28,7 +27,7 @@ ROOM = [
     v.OutOfService("node-1"),
     v.NeedsNodes(("gpu",), autoscaled=False),
     v.PoolsSpent(("gpu",)),
-    v.AtCeiling(),
+    v.AtMaxSize(),
     v.BeyondPools(),
     v.Missing(GPU),
     v.Missing("nodes"),

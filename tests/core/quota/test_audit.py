@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.core.model.pool import Pool
+from gpu_spawner.core.model.cluster import Pool
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.quota_problems import quota_problems
+from gpu_spawner.core.scheduling.queries.explain import quota_problems
 from tests.support.records import GPU, node, quota, snapshot
 
 A100 = "nvidia.com/A100"

@@ -3,8 +3,8 @@ import pytest
 from gpu_spawner.core.model.constraints import Taint, Toleration
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.quota.cohorts import Cohorts, Flavor, Member, Share
-from gpu_spawner.core.scheduling.flavors import judge_in
-from gpu_spawner.formats.kueue.quota import CLUSTER_QUEUES
+from gpu_spawner.core.scheduling.flavors.kueue import judge_in
+from gpu_spawner.formats.kueue.configuration import CLUSTER_QUEUES
 from tests.support.manifests import GPU
 from tests.support.records import allocations_in, node, pod, snapshot, workload
 

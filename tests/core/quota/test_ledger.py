@@ -4,11 +4,10 @@ import pytest
 
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.quota.ledger import Ledger
-from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.quota.ledger import Ledger, NamespaceQuota
 from tests.support.manifests import GPU
 from tests.support.records import (
     NAMESPACE,

@@ -3,14 +3,11 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Item
-from gpu_spawner.core.quota.forest import build_forest
-from gpu_spawner.core.quota.owner import TEAM_LABEL
-from gpu_spawner.core.quota.tree import MAX_DEPTH, CpuUnit
+from gpu_spawner.core.model.workload import Item, Phase
+from gpu_spawner.core.quota.owner import HUB_LABEL, TEAM_LABEL
+from gpu_spawner.core.quota.tree import MAX_DEPTH, CpuUnit, build_forest
 from tests.support.records import (
     NAMESPACE,
     allocations_in,

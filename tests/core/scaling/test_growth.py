@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_spawner.core.model.cluster import INSTANCE_TYPE, Additions
 from gpu_spawner.core.model.constraints import Taint, Toleration
-from gpu_spawner.core.model.pool import INSTANCE_TYPE, Additions
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.queries.availability import availability
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.pools import node_of, pool, with_nodes
 from tests.support.records import (
     allocations_in,
@@ -30,7 +30,7 @@ POOLS = (pool("small", cpu=4), pool("large", cpu=16), pool("g1", gpus=1), pool("
 
 def line_for(*records, pools=POOLS, **fields):
     nodes = [member for one in pools for member in one.nodes]
-    return walk(snapshot(*records, *nodes, pools=pools, **({"scale_up": True} | fields)), NOW)
+    return whole_pass(snapshot(*records, *nodes, pools=pools, **({"scale_up": True} | fields)), NOW)
 
 
 def bought(line):
@@ -131,7 +131,9 @@ def test_a_pool_offers_its_gpus_at_zero_and_promises_no_machine_at_its_maximum()
     empty = pool(gpus=2, maximum=1)
     full = with_nodes(replace(empty, replicas=1), node_of(empty, "n"))
     found = [
-        offers(allocations_in(snapshot(*one.nodes, pod("n", gpus=2), pools=[one], scale_up=True)))
+        availability(
+            allocations_in(snapshot(*one.nodes, pod("n", gpus=2), pools=[one], scale_up=True))
+        )
         for one in (empty, full)
     ]
     assert [(o.most, o.free, o.grows) for [o] in found] == [(2, 0, True), (2, 0, False)]

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_spawner.core.model.cluster import Machine
 from gpu_spawner.core.model.constraints import NOT_READY
-from gpu_spawner.core.model.pool import Machine
-from gpu_spawner.core.scaling.membership import populate
+from gpu_spawner.core.scaling.pool_nodes import populate
 from gpu_spawner.core.scaling.resizing import current_additions, give_back, grow, withdraw
 from tests.support.pools import node_of, pool, resized, with_nodes
 

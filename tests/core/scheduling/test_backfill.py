@@ -1,9 +1,9 @@
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.preview import longest_to_start_now
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.preview import longest_to_start_now
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import changed, node, pod, snapshot, workload
 
 MINUTE, HOUR = 60, 3600
@@ -30,18 +30,18 @@ def one_of_two_gpus_held_for(seconds):
 def test_the_longest_round_length_that_ends_before_the_work_ahead_starts(held, longest):
     newcomer = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
     records = one_of_two_gpus_held_for(held)
-    assert longest_to_start_now(walk(snapshot(*records), NOW), newcomer) == longest
+    assert longest_to_start_now(whole_pass(snapshot(*records), NOW), newcomer) == longest
 
 
 def test_the_offer_still_starts_a_minute_later_and_the_whole_limit_does_not():
     newcomer = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
     records = one_of_two_gpus_held_for(61 * MINUTE)
-    longest = longest_to_start_now(walk(snapshot(*records), NOW), newcomer)
+    longest = longest_to_start_now(whole_pass(snapshot(*records), NOW), newcomer)
     short = changed(newcomer, time_limit=longest)
-    assert walk(snapshot(*records, short), NOW + MINUTE).admitted == [short]
-    assert walk(snapshot(*records, newcomer), NOW).admitted == []
+    assert whole_pass(snapshot(*records, short), NOW + MINUTE).admitted == [short]
+    assert whole_pass(snapshot(*records, newcomer), NOW).admitted == []
 
 
 def test_no_length_helps_where_there_is_no_room():
-    line = walk(snapshot(*one_of_two_gpus_held_for(HOUR)), NOW)
+    line = whole_pass(snapshot(*one_of_two_gpus_held_for(HOUR)), NOW)
     assert longest_to_start_now(line, workload(gpus=2, time_limit=8 * HOUR)) is None

@@ -3,14 +3,13 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Item
-from gpu_spawner.core.scheduling.batch_limit import with_default_limit
-from gpu_spawner.core.scheduling.extension import Bound, Extension, extension
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Item, Phase
+from gpu_spawner.core.quota.owner import HUB_LABEL
+from gpu_spawner.core.scheduling.queries.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.time_limits import with_default_limit
 from tests.support.records import node, pod, snapshot, starts_by, verdict, workload
 
 HOUR, NOW = 3600, 100_000
@@ -61,11 +60,11 @@ def running(limit):
 def test_the_default_gives_an_estimate_to_those_behind(settings, estimated):
     job, behind = workload(gpus=1, items=JOB, created=NOW - 1), workload(gpus=1, created=NOW)
     cluster = snapshot(node("n", gpus=1), *running(HOUR), job, behind, settings=settings)
-    assert (behind.key in starts_by(walk(cluster, NOW))) is estimated
+    assert (behind.key in starts_by(whole_pass(cluster, NOW))) is estimated
 
 
 @pytest.mark.parametrize(("limit", "added"), [(2 * HOUR - 60, 60), (2 * HOUR, 0), (3 * HOUR, 0)])
 def test_extensions_stop_at_the_longest(limit, added):
     work, its_pod = running(limit)
-    line = walk(snapshot(node("n", gpus=1), work, its_pod, settings=BOTH), NOW)
+    line = whole_pass(snapshot(node("n", gpus=1), work, its_pod, settings=BOTH), NOW)
     assert extension(line, work.key) == Extension(added, Bound.BATCH_LIMIT)

@@ -5,13 +5,12 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.messages import controls
-from gpu_spawner.core.messages.moves import with_moves
-from gpu_spawner.core.messages.places import Place, places_in
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.messages.places import Place, places_in, with_moves
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.preview import Joining
-from gpu_spawner.core.scheduling.time_limit import allowed_change
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.preview import NewRequest
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.time_limits import allowed_change
 from tests.support.records import node, quota, snapshot, starts_by, workload
 
 NOW, HOUR = 100, 3600
@@ -25,7 +24,7 @@ def line_of(*waiting, busy=2, **fields):
     works = [workload(**usual | one, name=str(at), created=at) for at, one in enumerate(waiting)]
     running = {"team": "lab", "gpus": busy, "phase": Phase.RUNNING, "admitted_at": 1}
     holders = [workload(**usual | running)] if busy else []
-    return walk(snapshot(node(gpus=2), *TREE, *holders, *works, **fields), NOW)
+    return whole_pass(snapshot(node(gpus=2), *TREE, *holders, *works, **fields), NOW)
 
 
 @pytest.mark.parametrize("half_life", [0, HOUR], ids=["by age", "under fair share"])
@@ -56,7 +55,7 @@ def test_a_promoted_borrower_has_an_estimate():
 
 def test_a_preview_does_not_pass_promoted_work():
     state = line_of({}, {"promoted": 9}).state
-    assert Joining(workload(gpus=1, priority=5), state, NOW).ahead() == ("hub/1",)
+    assert NewRequest(workload(gpus=1, priority=5), state, NOW).ahead() == ("hub/1",)
 
 
 def test_held_work_lets_others_pass_even_if_promoted():

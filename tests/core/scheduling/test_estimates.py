@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.allocation import HANDOVER
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.time_limits import HANDOVER
 from gpu_spawner.core.scheduling.timeline.estimates import WITH_SLOTS
 from tests.support.records import (
     changed,
@@ -38,7 +38,7 @@ def line_of(*waiting):
 
 
 def estimated(*records, **fields):
-    found = starts_by(walk(snapshot(*records, **fields), NOW))
+    found = starts_by(whole_pass(snapshot(*records, **fields), NOW))
     return {key.partition("/")[2]: (at - NOW) // HOUR for key, at in found.items()}
 
 
@@ -79,13 +79,13 @@ def test_a_wait_for_quota_ends_with_the_teams_own_work():
 )
 def test_a_time_that_cannot_be_promised_is_still_given_as_expected(fields, is_promised):
     line = line_of(workload(gpus=1, time_limit=2 * HOUR))
-    walked = walk(snapshot(node("a", gpus=1), *running("a", 1, HOUR), *line, **fields), NOW)
+    walked = whole_pass(snapshot(node("a", gpus=1), *running("a", 1, HOUR), *line, **fields), NOW)
     assert [one.expected for one in walked.estimates.values()] == [not is_promised]
 
 
 def test_the_far_end_of_a_long_line_has_expected_times():
     line = line_of(*(workload(gpus=1, time_limit=HOUR) for _ in range(WITH_SLOTS + 50)))
-    walked = walk(snapshot(node("a", gpus=1), *running("a", 1, HOUR), *line), NOW)
+    walked = whole_pass(snapshot(node("a", gpus=1), *running("a", 1, HOUR), *line), NOW)
     turns = range(1, len(line) + 1)
     assert [starts_by(walked)[one.key] for one in line] == [
         NOW + turn * (HOUR + HANDOVER) for turn in turns
@@ -98,14 +98,16 @@ def test_only_work_that_ends_in_time_may_pass_a_promise():
     elsewhere = workload(pod_set(cpu=1, node_selector={"pool": "cpu"}), name="elsewhere")
     line = line_of(workload(gpus=2, cpu=4), *small, workload(cpu=6, name="hog"), elsewhere)
     nodes = node("a", gpus=2), node(labels={"pool": "cpu"}, cpu=2)
-    walked = walk(snapshot(*nodes, *running("a", 1, 2 * HOUR), *line), NOW)
+    walked = whole_pass(snapshot(*nodes, *running("a", 1, 2 * HOUR), *line), NOW)
     assert [work.name for work in walked.admitted] == ["brief", "elsewhere"]
 
 
 def test_a_promise_does_not_slide_while_a_pod_terminates():
     leaving = pod("a", gpus=1, member=Membership("gone"), terminating=True, gone_by=NOW + 300)
     cluster = snapshot(node("a", gpus=1), leaving, workload(gpus=1, time_limit=HOUR))
-    figures = [list(starts_by(walk(cluster, NOW + later)).values()) for later in (0, 200, 400)]
+    figures = [
+        list(starts_by(whole_pass(cluster, NOW + later)).values()) for later in (0, 200, 400)
+    ]
     assert figures == [[NOW + 315], [NOW + 315], []]
 
 
@@ -152,7 +154,7 @@ def test_nothing_starts_later_than_it_was_promised(sizes, arrivals, random):
         else:
             del works[work.key], pods[work.key]
         while True:
-            line = walk(snapshot(*nodes, *tree, *works.values(), *pods.values()), now)
+            line = whole_pass(snapshot(*nodes, *tree, *works.values(), *pods.values()), now)
             for key, at in promises(line).items():
                 estimates[key] = min(at, estimates.get(key, at))
             if not line.admitted:

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_spawner.core.messages.extension import explain
+from gpu_spawner.core.messages.controls import explain_extension
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.claims import Claimants
-from gpu_spawner.core.scheduling.extension import Bound, Extension, extension
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
 from tests.support.records import (
     NAMESPACE,
     changed,
@@ -35,7 +35,7 @@ def running(on, left, **fields):
 
 
 def answer(*records, **fields):
-    return extension(walk(snapshot(*records, **fields), NOW), OURS)
+    return extension(whole_pass(snapshot(*records, **fields), NOW), OURS)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,10 @@ def answer(*records, **fields):
         pytest.param(None, [{"gpus": 2}], REFUSED, id="it has no estimate, and needs this GPU"),
         pytest.param(5 * HOUR, [{"phase": Phase.AWAY}], WHOLE, id="its user has gone"),
         pytest.param(
-            5 * HOUR, [{"phase": Phase.MISSED_TURN, "turn": 300}], REFUSED, id="or missed one turn"
+            5 * HOUR,
+            [{"phase": Phase.MISSED_OFFER, "offer_hold": 300}],
+            REFUSED,
+            id="or missed one turn",
         ),
         pytest.param(5 * HOUR, [{"gpus": 3}], WHOLE, id="it can never run"),
     ],
@@ -85,9 +88,9 @@ def test_work_that_waits_at_the_scheduler_is_in_line_too():
 
 def test_gpus_that_are_claimed_count_alike():
     ours, its_pod = running("n", HOUR, name="ours")
-    claimants = Claimants(pods={its_pod.key: its_pod}, workloads={OURS: ours})
+    resolved_claims = ResolvedClaims(pods={its_pod.key: its_pod}, workloads={OURS: ours})
     records = node("n", gpus=1), ours, its_pod, workload(gpus=1)
-    assert answer(*records, claimants=claimants) == REFUSED
+    assert answer(*records, resolved_claims=resolved_claims) == REFUSED
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_the_time_left_stays_within_the_teams_limit(left, fields, expected):
     settings = Settings(time_limit=2 * HOUR, team_time_limits={"staff": 0})
     found = answer(node("n", gpus=1), *running("n", left, name="ours", **fields), settings=settings)
     assert found == expected
-    assert ("can run for" in explain(found)) == bool(found.added)
+    assert ("can run for" in explain_extension(found)) == bool(found.added)
 
 
 LEFT = st.sampled_from([MINUTE, 20 * MINUTE, HOUR, 3 * HOUR])
@@ -123,8 +126,8 @@ def test_every_estimate_still_holds_afterwards(left, waiting):
     ours, *others = sum(held, ())
     others += node("a", gpus=2), node("b", gpus=2)
     others += (workload(gpus=gpus, time_limit=limit, created=NOW) for gpus, limit in waiting)
-    before = walk(snapshot(ours, *others), NOW)
+    before = whole_pass(snapshot(ours, *others), NOW)
 
     longer = changed(ours, time_limit=ours.request.time_limit + extension(before, OURS).added)
 
-    assert starts_by(walk(snapshot(longer, *others), NOW)) == starts_by(before)
+    assert starts_by(whole_pass(snapshot(longer, *others), NOW)) == starts_by(before)

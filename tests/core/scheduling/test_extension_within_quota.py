@@ -3,9 +3,9 @@
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.extension import STEP, Bound, Extension, extension
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.extension import STEP, Bound, Extension, extension
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.manifests import model
 from tests.support.records import node, pod, quota, snapshot, workload
 
@@ -33,5 +33,5 @@ def lab(parent="root", gpus=4, t4s=4, hard=True):
 def test_two_gpus_are_kept_for_longer_only_within_every_hard_limit(tree, expected):
     work = workload(gpus=2, team="lab", time_limit=600, phase=Phase.RUNNING, admitted_at=NOW)
     held = pod("t4", gpus=2, member=Membership(work.name))
-    line = walk(snapshot(node("t4", gpus=4, labels=model("T4")), work, held, *tree), NOW)
+    line = whole_pass(snapshot(node("t4", gpus=4, labels=model("T4")), work, held, *tree), NOW)
     assert extension(line, work.key) == expected

@@ -5,17 +5,15 @@ import random
 import pytest
 
 from gpu_spawner.core.messages.places import places_in
-from gpu_spawner.core.model.own_namespace import HUB_LABEL
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.model.recent_use import Consumer, RecentUse, Use, accrued
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.quota.owner import owner_of
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.quota.owner import HUB_LABEL, OwnerKey, RecentUse, Use, accrued, owner_of
 from gpu_spawner.core.quota.tree import Forest
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.order.metering import rates_differ, use_at
-from gpu_spawner.core.scheduling.preview import Joining
+from gpu_spawner.core.scheduling.order.fair_share import rates_differ, use_at
+from gpu_spawner.core.scheduling.queries.preview import NewRequest
 from gpu_spawner.core.scheduling.replay import Run, replay
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.records import changed, node, quota, snapshot, workload
 
 HOUR, DAY = 3600, 86400
@@ -27,9 +25,7 @@ TREE = [quota("root", gpus=99), quota("big", "root", gpus=30), quota("small", "r
 def used(**hours):
     """GPU-hours for each user, of the team and in the namespace that `job` gives them."""
     sums = {
-        owner_of(job(who), Forest(), FAIR).consumer._replace(team=consumer(who).team): Use(
-            amount * HOUR
-        )
+        owner_of(job(who), Forest(), FAIR).key._replace(team=consumer(who).team): Use(amount * HOUR)
         for who, amount in hours.items()
     }
     return RecentUse(NOW, DAY, sums)
@@ -40,7 +36,7 @@ def consumer(name):
     `server_ann` is there too, with a hub's label."""
     prefix, _, user = name.rpartition("_")
     team = prefix if prefix in ("big", "small") else ""
-    return Consumer(
+    return OwnerKey(
         team, "open" if prefix in ("open", "server") else "hub", user.replace("nobody", "")
     )
 
@@ -68,7 +64,7 @@ def cluster_of(waiting, *others, gpus=0, settings=FAIR, **fields):
 
 
 def order(cluster):
-    return "".join(one.name for one, *_ in walk(cluster, NOW).considered)
+    return "".join(one.name for one, *_ in whole_pass(cluster, NOW).considered)
 
 
 @pytest.mark.parametrize(
@@ -138,10 +134,10 @@ def test_a_flood_of_long_jobs_does_not_stay_at_the_front_by_being_overdue():
 
 
 def test_only_those_who_were_passed_are_told_so():
-    places = places_in(walk(cluster_of("ann bob ann", recent_use=used(ann=5)), NOW))
+    places = places_in(whole_pass(cluster_of("ann bob ann", recent_use=used(ann=5)), NOW))
     told = {key for key, place in places.items() if "Your recent use" in place.notice}
     assert told == {"hub/0"}
-    places = places_in(walk(cluster_of("big_ann small_bob", recent_use=used(big_cy=5)), NOW))
+    places = places_in(whole_pass(cluster_of("big_ann small_bob", recent_use=used(big_cy=5)), NOW))
     assert "Your team's recent use" in places["hub/0"].notice
 
 
@@ -154,8 +150,8 @@ def test_a_preview_and_a_quick_pass_agree_with_the_whole_pass(seed):
     newcomer = job(chance.choice(people), 100)
     after = cluster_of(waiting, newcomer, **fields)
 
-    whole = walk(after, NOW)
-    preview = Joining(newcomer, ClusterState(cluster_of(waiting, **fields)), NOW).line()
+    whole = whole_pass(after, NOW)
+    preview = NewRequest(newcomer, ClusterState(cluster_of(waiting, **fields)), NOW).line()
 
     order = [one.workload for one in whole.considered]
     assert [one.workload for one in preview.considered] == order[: order.index(newcomer)]
@@ -168,8 +164,8 @@ def metered(record, now, *work):
 
 
 def test_use_halves_in_a_half_life_and_is_forgotten_in_the_end():
-    assert metered(used(ann=2), NOW + DAY).by_consumer == {consumer("ann"): Use(HOUR)}
-    assert not metered(used(ann=2), NOW + 30 * DAY).by_consumer
+    assert metered(used(ann=2), NOW + DAY).by_owner == {consumer("ann"): Use(HOUR)}
+    assert not metered(used(ann=2), NOW + 30 * DAY).by_owner
 
 
 @pytest.mark.parametrize("looks", [[], [0], [5], [0, 1, 500, 999]])
@@ -177,11 +173,11 @@ def test_a_run_counts_once_however_often_it_is_recorded(looks):
     record, run = RecentUse(), running("ann", gpus=2)
     for after in (*looks, 1000):
         record = metered(record, NOW + after, run)
-    assert record.by_consumer[consumer("ann")].gpu_seconds == pytest.approx(2 * accrued(1000, DAY))
+    assert record.by_owner[consumer("ann")].gpu_seconds == pytest.approx(2 * accrued(1000, DAY))
     assert not rates_differ(record, metered(record, NOW + 2000, run))
 
 
 def test_a_run_that_takes_the_place_of_another_counts_once():
     record = metered(RecentUse(), NOW, running("ann"))
     record = metered(record, NOW + 1000, running("ann", NOW + 10))
-    assert record.by_consumer[consumer("ann")].gpu_seconds == pytest.approx(accrued(1000, DAY))
+    assert record.by_owner[consumer("ann")].gpu_seconds == pytest.approx(accrued(1000, DAY))

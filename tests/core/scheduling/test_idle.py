@@ -1,9 +1,9 @@
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.idle import idle_in_the_way
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.preemption.idle import idle_in_the_way
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import NAMESPACE, node, pod, quota, snapshot, workload
 
 
@@ -29,7 +29,7 @@ def test_an_idle_server_is_stopped_only_if_somebody_then_starts(waiting, idle, s
             pod(on, gpus=1, member=Membership(name)),
         )
     found = idle_in_the_way(
-        walk(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle]
+        whole_pass(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle]
     )
     assert sorted(found) == [f"{NAMESPACE}/{name}" for name in stopped]
 
@@ -52,6 +52,6 @@ def test_nobody_within_their_guarantee_is_stopped_for_a_borrower(waiting, idle, 
             pod("n", gpus=1, member=Membership(name)),
         )
     found = idle_in_the_way(
-        walk(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle]
+        whole_pass(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle]
     )
     assert found == [f"{NAMESPACE}/{name}" for name in stopped]

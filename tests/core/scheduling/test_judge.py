@@ -2,7 +2,6 @@ import pytest
 
 from gpu_spawner.core.model.cluster import PriorityClass
 from gpu_spawner.core.model.constraints import CORDON, NOT_READY, Taint, Toleration
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import (
     STARTS_NOW,
@@ -18,6 +17,7 @@ from gpu_spawner.core.model.verdict import (
     Verdict,
     VolumeElsewhere,
 )
+from gpu_spawner.core.model.workload import Phase
 from tests.support.records import (
     GPU,
     ZONE,

@@ -2,7 +2,7 @@ import pytest
 
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item
-from gpu_spawner.core.scheduling.lifecycle import Cause, Ending, ItemState, item_state, next_ending
+from gpu_spawner.core.scheduling.endings import Cause, Ending, ItemState, item_state, next_ending
 from tests.support.records import pod, workload
 
 SETTINGS = Settings(unschedulable_timeout=10, machine_timeout=50)

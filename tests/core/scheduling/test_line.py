@@ -2,13 +2,12 @@ import pytest
 
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import Placement
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.ledger import NamespaceQuota
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.manifests import GPU
 from tests.support.records import node, pod, pod_set, quota, snapshot, workload
 
@@ -16,7 +15,7 @@ LONG = Settings().keep_room_after
 
 
 def admitted(*records, now=0, **fields):
-    return [work.name for work in walk(snapshot(*records, **fields), now).admitted]
+    return [work.name for work in whole_pass(snapshot(*records, **fields), now).admitted]
 
 
 def running(gpus, team=""):
@@ -149,7 +148,7 @@ def test_work_with_no_pods_starts_behind_work_that_was_admitted_blind():
 
 def test_a_workload_that_trips_a_bug_gets_a_verdict_and_holds_up_nobody():
     broken = workload(gpus=1, name="broken", not_before=None)
-    line = walk(snapshot(node(gpus=1), broken, workload(gpus=1, name="next", created=1)), 0)
+    line = whole_pass(snapshot(node(gpus=1), broken, workload(gpus=1, name="next", created=1)), 0)
 
     assert [work.name for work in line.admitted] == ["next"]
     assert line.verdicts[broken.key].outcome is Outcome.INVALID

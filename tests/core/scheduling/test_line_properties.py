@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.owner import TEAM_LABEL
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.manifests import GPU
 from tests.support.records import changed, node, pod, quota, snapshot, workload
 
@@ -62,7 +62,7 @@ class Model:
             records.append(pod("n", gpus=work.request.demand[GPU], member=member))
         if shuffle:
             shuffle(records)
-        return walk(snapshot(*records, reclaim=self.reclaim), self.clock)
+        return whole_pass(snapshot(*records, reclaim=self.reclaim), self.clock)
 
     def dispatch(self):
         line = self.line()

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.core.scheduling.model_labels import ModelLabels
+from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
 from tests.support.pools import pool
 from tests.support.records import node, snapshot
 

@@ -8,13 +8,13 @@ import pytest
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.device import CLASS_RESOURCE
-from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.dra import CLASS_RESOURCE
+from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.model_labels import ModelLabels
-from gpu_spawner.core.scheduling.quota_problems import quota_problems
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
+from gpu_spawner.core.scheduling.queries.explain import quota_problems
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.manifests import GPU, model
 from tests.support.records import (
     amounts,
@@ -57,7 +57,7 @@ def running(on, gpus=1, team="a", **fields):
 
 
 def landings(*records, **fields):
-    line = walk(snapshot(*NODES, *records, **fields), NOW)
+    line = whole_pass(snapshot(*NODES, *records, **fields), NOW)
     return [line.allocations.by_key[one.key].spots[0].node for one in line.admitted]
 
 
@@ -141,7 +141,7 @@ def test_pods_that_name_different_models_are_each_charged_for_their_own():
     sets = [pod_set(gpus=1, node_selector={PRODUCT: name}) for name in ("A100", "V100")]
     work = workload(*sets, team="a")
 
-    line = walk(snapshot(*NODES, *tree(A100=1, V100=1), work), NOW)
+    line = whole_pass(snapshot(*NODES, *tree(A100=1, V100=1), work), NOW)
 
     charge = line.allocations.by_key[work.key].charge
     assert (charge[GPU], charge["gpu-model/A100"], charge["gpu-model/V100"]) == (2, 1, 1)
@@ -151,7 +151,7 @@ def test_the_estimate_is_that_of_the_model_whose_quota_frees_first():
     holders = (*running("a100", time_limit=7200), *running("v100", time_limit=3600))
     work = asking("A100", "V100")
 
-    line = walk(snapshot(*NODES, *tree(A100=1, V100=1), *holders, work), NOW)
+    line = whole_pass(snapshot(*NODES, *tree(A100=1, V100=1), *holders, work), NOW)
 
     assert starts_by(line) == {work.key: NOW - 1 + 3600 + 60}
 
@@ -164,7 +164,7 @@ def test_a_guarantee_of_a_model_is_reclaimed():
     other = quota("b", "root", gpus=4, models={"A100": 0})
     borrower, its_pod = running("a100", gpus=2, team="b")
 
-    line = walk(
+    line = whole_pass(
         snapshot(*NODES, *nodes, other, borrower, its_pod, asking("A100"), reclaim=True), NOW
     )
 
@@ -179,7 +179,7 @@ def test_a_card_with_two_names_in_the_tree_is_on_both_quotas(other_name, at_root
     team = quota("a", "root", gpus=6, models={other_name: for_team}, hard=True)
     requests = [asking(created=n) for n in range(3)]
 
-    line = walk(snapshot(node(gpus=4, labels=labels), root, team, *requests), NOW)
+    line = whole_pass(snapshot(node(gpus=4, labels=labels), root, team, *requests), NOW)
 
     assert len(line.admitted) == 1
 
@@ -188,7 +188,7 @@ def test_a_card_with_two_names_in_the_tree_is_on_both_quotas(other_name, at_root
     ("selector", "outcome"), [(None, Outcome.OVER_QUOTA), ({PRODUCT: "V100"}, Outcome.STARTS_NOW)]
 )
 def test_pods_that_cannot_be_pinned_are_charged_for_all_that_they_could_land_on(selector, outcome):
-    work = workload(pod_set(gpus=1, node_selector=selector, pinnable=False), team="a")
+    work = workload(pod_set(gpus=1, node_selector=selector, takes_affinity=False), team="a")
 
     assert verdict(work, snapshot(*NODES, *tree(A100=0))).outcome is outcome
 
@@ -202,7 +202,7 @@ def test_gpus_of_a_shared_claim_are_on_the_quota():
 def test_work_with_a_device_that_only_the_scheduler_can_count_is_pinned():
     work = workload(pod_set(gpus=1, resources={f"{CLASS_RESOURCE}nic": 1}), team="a")
 
-    line = walk(snapshot(*NODES, *tree(A100=0), work), NOW)
+    line = whole_pass(snapshot(*NODES, *tree(A100=0), work), NOW)
 
     assert line.allocations.by_key[work.key].workload.request.pod_sets[0].need.never == ("A100",)
 
@@ -210,7 +210,7 @@ def test_work_with_a_device_that_only_the_scheduler_can_count_is_pinned():
 def test_any_gpu_may_come_from_an_unseen_pool_when_all_that_are_up_are_forbidden():
     work = asking()
 
-    line = walk(snapshot(NODES[2], *tree(A100=0), work, autoscaler=True), NOW)
+    line = whole_pass(snapshot(NODES[2], *tree(A100=0), work, autoscaler=True), NOW)
 
     assert line.allocations.by_key[work.key].workload.request.pod_sets[0].need.never == ("A100",)
 
@@ -229,7 +229,7 @@ def test_a_guarantee_of_a_model_goes_before_older_work_that_would_borrow_it():
     )
     older, owed = asking("A100", gpus=2, team="b", created=1), asking("A100", gpus=2, created=2)
 
-    assert walk(snapshot(*NODES, *teams, older, owed), NOW).admitted == [owed]
+    assert whole_pass(snapshot(*NODES, *teams, older, owed), NOW).admitted == [owed]
 
 
 def test_workers_that_scale_from_zero_are_charged_for_the_model_that_they_name():
@@ -239,7 +239,7 @@ def test_workers_that_scale_from_zero_are_charged_for_the_model_that_they_name()
 
     allowed, too_many = ray("V100"), ray("A100")
 
-    line = walk(snapshot(*NODES, *tree(A100=1), allowed, too_many), NOW)
+    line = whole_pass(snapshot(*NODES, *tree(A100=1), allowed, too_many), NOW)
 
     assert line.admitted == [allowed]
     assert line.verdicts[too_many.key].outcome is Outcome.OVER_QUOTA
@@ -249,13 +249,15 @@ def test_a_pin_lets_a_pod_reach_the_unseen_model_that_it_names():
     work = workload(pod_set(gpus=1, node_selector={PRODUCT: "H100"}), team="a")
     cluster = snapshot(*NODES, *tree(A100=0), work, autoscaler=True)
 
-    (held,) = walk(cluster, NOW).allocations.by_key[work.key].workload.request.pod_sets
+    (held,) = whole_pass(cluster, NOW).allocations.by_key[work.key].workload.request.pod_sets
 
     assert ModelLabels(cluster).selector_for(held.need, GPU).matches("new", {PRODUCT: "H100"})
 
 
 def test_a_back_end_that_cannot_pin_ignores_it():
-    assert verdict(asking("A100"), snapshot(*NODES, *tree(A100=0), pins_models=False)).admits
+    assert verdict(
+        asking("A100"), snapshot(*NODES, *tree(A100=0), sets_model_affinity=False)
+    ).admits
 
 
 def test_a_quota_on_a_model_that_no_node_has_is_pointed_out():

@@ -1,10 +1,10 @@
 import pytest
 
-from gpu_spawner.core.fit.devices import tolerations_for
+from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
-from gpu_spawner.core.model.gpu_model import labels_to_avoid, model_on
+from gpu_spawner.core.model.gpus import labels_to_avoid, model_on
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.scheduling.offers import offers
+from gpu_spawner.core.scheduling.queries.availability import availability
 from tests.support.manifests import GPU, model
 from tests.support.records import allocations_in, amounts, node, pod, snapshot
 
@@ -16,7 +16,7 @@ STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
 
 def offered(*records, **fields):
     """Each model's title, with how many are free, how many exist and the most for one pod."""
-    found = offers(allocations_in(snapshot(*records, **fields)))
+    found = availability(allocations_in(snapshot(*records, **fields)))
     return [(offer.model.title, offer.free, offer.total, offer.most) for offer in found]
 
 

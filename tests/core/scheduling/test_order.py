@@ -3,9 +3,9 @@
 import pytest
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import walk
-from gpu_spawner.core.scheduling.preview import Joining
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.preview import NewRequest
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import node, promises, quota, snapshot, starts_by, workload
 
 NOW = 100
@@ -29,7 +29,7 @@ def line_of(*waiting, lab_holds=8):
         for at, (team, fields) in enumerate(entries)
     ]
     holders = [running("lab", 1) for _ in range(lab_holds)]
-    return walk(snapshot(node(gpus=8), *TREE, *holders, *works), NOW)
+    return whole_pass(snapshot(node(gpus=8), *TREE, *holders, *works), NOW)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_borrowers_start_is_only_expected_since_anybody_may_go_before_it():
 @pytest.mark.parametrize(("team", "position"), [("class", 2), ("lab", 4)])
 def test_a_preview_joins_the_line_where_the_request_would(team, position):
     line, newcomer = line_of("lab", "lab", "class"), workload(gpus=1, team=team)
-    line = Joining(newcomer, line.state, NOW).line()
+    line = NewRequest(newcomer, line.state, NOW).line()
     assert line.positions.at_the_end(line.state.shape_of(newcomer)) == position
 
 

@@ -5,8 +5,8 @@ import pytest
 from gpu_spawner.core.messages import gpu_choice, users
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import node, pod, snapshot, workload
 
 NOW, HOUR = 1_799_150_400, 3600
@@ -15,15 +15,15 @@ FULL = node("only", gpus=1), HOLDER, pod("only", gpus=1, member=Membership(HOLDE
 
 
 def places(*waiting, **fields):
-    return list(places_in(walk(snapshot(*FULL, *waiting, **fields), NOW)).values())
+    return list(places_in(whole_pass(snapshot(*FULL, *waiting, **fields), NOW)).values())
 
 
 @pytest.mark.parametrize(
     "fields",
     [
         {},
-        {"phase": Phase.AWAY, "attended": True},
-        {"phase": Phase.MISSED_TURN, "attended": True, "turn": 300},
+        {"phase": Phase.AWAY, "needs_confirmation": True},
+        {"phase": Phase.MISSED_OFFER, "needs_confirmation": True, "offer_hold": 300},
         {"not_before": NOW + 60},
     ],
     ids=["waiting", "away", "missed a turn", "pausing"],

@@ -1,8 +1,8 @@
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import node, pod, pod_set, quota, snapshot, workload
 
 TREE = [quota("root", gpus=4), quota("a", "root", gpus=2), quota("b", "root", gpus=2)]
@@ -22,7 +22,7 @@ def new(gpus=1, **fields):
 
 
 def victims(*records, reclaim=True):
-    return set(walk(snapshot(*records, reclaim=reclaim), now=10).victims)
+    return set(whole_pass(snapshot(*records, reclaim=reclaim), now=10).victims)
 
 
 def names(*found):
@@ -85,7 +85,7 @@ def test_work_that_is_leaving_is_counted_on_before_anyone_is_evicted():
 
 def test_nobody_slips_into_room_that_is_being_cleared():
     line = [new(2), workload(gpus=1, team="b", created=1)]
-    found = walk(snapshot(NODE, *TREE, *BORROWERS[:3], *line, reclaim=True), now=10)
+    found = whole_pass(snapshot(NODE, *TREE, *BORROWERS[:3], *line, reclaim=True), now=10)
     assert (set(found.victims), found.admitted) == (names("b3"), [])
 
 
@@ -126,8 +126,8 @@ def test_two_newcomers_evict_no_more_than_they_need_together():
     assert victims(NODE, *tree, *running, new(), new()) == names("b3", "c3")
 
 
-@pytest.mark.parametrize(("attended", "evicted"), [(False, ["b2"]), (True, [])])
-def test_an_offer_that_may_be_declined_makes_no_teammate_a_borrower(attended, evicted):
+@pytest.mark.parametrize(("needs_confirmation", "evicted"), [(False, ["b2"]), (True, [])])
+def test_an_offer_that_may_be_declined_makes_no_teammate_a_borrower(needs_confirmation, evicted):
     full = node("n", gpus=2), *placed("b1", "b", "n"), *placed("b2", "b", "n", at=2)
-    third = workload(gpus=1, team="b", priority=1, attended=attended)
+    third = workload(gpus=1, team="b", priority=1, needs_confirmation=needs_confirmation)
     assert victims(*TREE, *full, node("m", gpus=1), third, new()) == names(*evicted)

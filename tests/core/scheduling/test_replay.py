@@ -7,9 +7,10 @@ from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import CORDON
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.scheduling.line import Line
-from gpu_spawner.core.scheduling.replay import Figures, Run, engine, replay, report
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling import replay as engine
+from gpu_spawner.core.scheduling.replay import Figures, Run, replay, report
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.manifests import model
 from tests.support.records import node, pod, quota, snapshot, workload
 

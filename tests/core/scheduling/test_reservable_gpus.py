@@ -7,13 +7,13 @@ import pytest
 from gpu_spawner.core.messages import reserving, users
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import CORDON, Taint
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.preemption import in_the_way
-from gpu_spawner.core.scheduling.reservations.check import MOST_RESERVATIONS, refusal
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.reservations.limits import MOST_RESERVATIONS, refusal
+from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.manifests import model
 from tests.support.pools import node_of, pool, with_nodes
 from tests.support.records import NAMESPACE, allocations_in, node, pod, quota, snapshot, workload
@@ -47,7 +47,7 @@ def why_refused(new, *records, reservations=()):
 
 def starts(work, *records, reservation=CLASS, **fields):
     cluster = snapshot(work, *records, reservations=[reservation], **fields)
-    whole = walk(cluster, NOW)
+    whole = whole_pass(cluster, NOW)
     assert Line(ClusterState(cluster), NOW).decide().admitted == whole.admitted
     return whole.admitted == [work] and whole.verdicts[work.key].obstacle is None
 
@@ -119,11 +119,11 @@ def test_a_weekly_window_is_covered_in_the_week_of_maintenance_too(weeks):
     down = Reservation("repair", CLASS.start + weeks * WEEK - HOUR, 5 * HOUR, node="t4")
     work = workload(gpus=2, team="lab", created=NOW, requeues=False)
     cluster = snapshot(T4, A100, work, reservations=[replace(CLASS, weekly=True), down])
-    assert not walk(cluster, NOW).admitted
+    assert not whole_pass(cluster, NOW).admitted
 
 
 def test_work_with_no_gpu_is_not_told_that_it_waits_for_one():
-    line = walk(snapshot(T4, work := lasting(8, cpu=7), reservations=[CLASS]), NOW)
+    line = whole_pass(snapshot(T4, work := lasting(8, cpu=7), reservations=[CLASS]), NOW)
     assert users.explain(line.verdicts[work.key]).startswith(
         "Waiting for a machine: those that you could use are reserved from 14:00"
     )

@@ -9,14 +9,13 @@ import pytest
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import NOT_READY
-from gpu_spawner.core.model.gpu_model import NVIDIA
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.resources import Resources
-from gpu_spawner.core.scheduling.preemption import in_the_way
-from gpu_spawner.core.scheduling.reservations.check import refusal
-from gpu_spawner.core.scheduling.reservations.pools import ReservedPools
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.reservations.limits import refusal
+from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools, in_the_way
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.manifests import model
 from tests.support.pools import node_of, pool, with_nodes
 from tests.support.records import allocations_in, node, pod, quota, snapshot, workload

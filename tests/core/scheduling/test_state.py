@@ -6,22 +6,20 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.core.fit.inventory import Inventory
+from gpu_spawner.core.fit.dra_inventory import Inventory
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Node, Pod
 from gpu_spawner.core.model.constraints import CORDON, Placement
-from gpu_spawner.core.model.device import Claim, ClaimUse, DeviceRequest
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.dra import Claim, ClaimUse, DeviceRequest
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.quota.namespace_quota import NamespaceQuota
-from gpu_spawner.core.scheduling.claims import Claims
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.state import Changes, ClusterState
-from gpu_spawner.demo.devices import DEVICE_CLASS, DRIVER, slice_manifest
-from gpu_spawner.formats.k8s.device_class import DEVICE_CLASSES
-from gpu_spawner.formats.k8s.resource_slice import RESOURCE_SLICES
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.ledger import NamespaceQuota
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
+from gpu_spawner.core.scheduling.state.dra import ResourceClaims
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, DRIVER, slice_manifest
+from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES, RESOURCE_SLICES
 from tests.support.manifests import GPU, model
 from tests.support.pools import pool
 from tests.support.records import NAMESPACE, changed, node, pod, pod_set, quota, snapshot, workload
@@ -92,7 +90,7 @@ class World:
                 priority=self.pick(0, 0, 0, 1),
                 created=self.chance.randrange(NOW),
                 time_limit=self.pick(None, 600, 7200, 7200, 7200),
-                ceiling=self.pick("", "p", "p"),
+                max_size_node=self.pick("", "p", "p"),
                 phase=Phase.AWAY if self.chance.random() < 0.05 else Phase.WAITING,
             )
         )
@@ -175,7 +173,7 @@ class WorldWithClaims(World):
     def snapshot(self):
         plain = super().snapshot()
         self.before, self.plain = getattr(self, "plain", plain), plain
-        claims = Claims(self.inventory, dict(self.claims), dict(self.templates))
+        claims = ResourceClaims(self.inventory, dict(self.claims), dict(self.templates))
         equipped = replace(plain, nodes=list(map(self.inventory.equip, plain.nodes)))
         return equipped.with_claims(claims)
 
@@ -201,7 +199,7 @@ def test_a_pass_on_a_kept_state_equals_a_pass_from_nothing(seed):
         now = world.snapshot()
         state = state.after(now, between(state.snapshot, now))
 
-        quick, whole = Line(state, NOW).decide(), walk(now, NOW)
+        quick, whole = Line(state, NOW).decide(), whole_pass(now, NOW)
 
         assert decisions(quick) == decisions(whole)
         assert list(places_in(Line(state, NOW).finish()).items()) == list(places_in(whole).items())
@@ -217,7 +215,7 @@ def test_the_same_holds_as_claims_and_slices_change(seed):
         now = world.snapshot()
         state = state.after(now, between(world.before, world.plain))
 
-        quick, whole = Line(state, NOW).finish(), walk(now, NOW)
+        quick, whole = Line(state, NOW).finish(), whole_pass(now, NOW)
 
         assert state.allocations == whole.state.allocations
         assert list(places_in(quick).items()) == list(places_in(whole).items())
@@ -234,7 +232,7 @@ def test_a_state_is_not_changed_by_its_successor_or_by_a_pass():
     state = ClusterState(before)
 
     assert Line(state.after(after, between(before, after)), NOW).decide().admitted
-    assert places_in(Line(state, NOW).finish()) == places_in(walk(before, NOW))
+    assert places_in(Line(state, NOW).finish()) == places_in(whole_pass(before, NOW))
 
 
 def test_blocked_work_is_left_alone():

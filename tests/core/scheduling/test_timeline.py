@@ -9,18 +9,17 @@ import pytest
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import NOT_READY
-from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.core.model.phase import Phase
+from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome, Reserved
-from gpu_spawner.core.scheduling.extension import Bound, Extension, extension
-from gpu_spawner.core.scheduling.line import Line, walk
-from gpu_spawner.core.scheduling.preemption import in_the_way
-from gpu_spawner.core.scheduling.preview import longest_to_start_now
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.queries.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.queries.preview import longest_to_start_now, simulate
 from gpu_spawner.core.scheduling.replay import Run, replay
-from gpu_spawner.core.scheduling.simulation import simulate
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.pools import pool
 from tests.support.records import (
     allocations_in,
@@ -55,7 +54,7 @@ def running(on, gpus, hours=None, team="lab", at=NOON, **fields):
 
 
 def line_at(now, *records, reservations=(CLASS,), **fields):
-    line = walk(snapshot(*records, reservations=reservations, **fields), now)
+    line = whole_pass(snapshot(*records, reservations=reservations, **fields), now)
     assert not line.errors
     return line
 

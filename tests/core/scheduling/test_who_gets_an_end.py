@@ -6,19 +6,19 @@ import pytest
 
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.reservation import Reservation
-from gpu_spawner.core.scheduling.line import walk
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from tests.support.records import node, snapshot, workload
 
 HOUR, DAY = 3600, 86400
 NOON = 1_799_150_400  # on Tuesday 5 January 2027, in UTC
 CLASS = Reservation("class", NOON + 2 * HOUR, 2 * HOUR, "course", 1, weekly=True)
 REPAIR = Reservation("repair", NOON + 90 * DAY, 2 * HOUR, node="only")
-SERVER = {"attended": True, "requeues": False}
+SERVER = {"needs_confirmation": True, "requeues": False}
 
 
 def verdict_beside(reservation, **fields):
     work = workload(gpus=1, team="lab", created=NOON, **fields)
-    line = walk(snapshot(node("only", gpus=1), work, reservations=[reservation]), NOON)
+    line = whole_pass(snapshot(node("only", gpus=1), work, reservations=[reservation]), NOON)
     return line.verdicts[work.key]
 
 

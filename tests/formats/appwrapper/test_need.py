@@ -1,9 +1,8 @@
 import pytest
 
-from gpu_spawner.core.model.gpu_need import GpuNeed
-from gpu_spawner.formats.appwrapper.need import GPU_MEMORY, GPU_MODEL, annotations_for
-from gpu_spawner.formats.appwrapper.terms import Terms
-from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.core.model.gpus import GpuNeed
+from gpu_spawner.formats.appwrapper.status import Terms
+from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, WRAPPERS, annotations_for
 from tests.support.manifests import GPU, wrapper
 
 

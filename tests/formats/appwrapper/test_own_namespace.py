@@ -4,10 +4,9 @@ import pytest
 from kubernetes_asyncio.client import ApiClient
 from kubespawner.objects import make_pod
 
-from gpu_spawner.core.model.own_namespace import Allows, OwnNamespace
-from gpu_spawner.formats import line, settings
+from gpu_spawner.core.quota.validity import Allows, OwnNamespace
+from gpu_spawner.formats import dispatcher_state, settings
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
-from gpu_spawner.formats.pools import node_templates
 from tests.support.manifests import config_map, job, pod, wrapper
 
 HELD = frozenset({"ServiceAccount/hub", "ServiceAccount/default", "Secret/hub"})
@@ -47,7 +46,9 @@ def test_it_takes_only_the_work_that_the_admin_put_there(allows, objects, field)
     assert objection(allows, *objects, own="elsewhere") == ""
 
 
-@pytest.mark.parametrize("name", [settings.NAME, line.NAME, node_templates.NAME])
+@pytest.mark.parametrize(
+    "name", [settings.NAME, dispatcher_state.LINE_NAME, dispatcher_state.LEARNED_NAME]
+)
 def test_no_wrapper_creates_our_config_maps(name):
     found = objection(Allows.ANY_WORK, server(), config_map(name))
     assert f"[1].generictemplate.metadata.name: ConfigMap/{name} belongs" in found

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_spawner.core.quota.forest import build_forest
+from gpu_spawner.core.quota.tree import build_forest
 from gpu_spawner.formats.appwrapper.quota_subtree import CPU_UNIT, QUOTA_SUBTREES
-from gpu_spawner.formats.k8s.resource_quota import RESOURCE_QUOTAS
+from gpu_spawner.formats.k8s.pod_constraints import RESOURCE_QUOTAS
 from gpu_spawner.formats.kind import convert
 from tests.support.manifests import GPU, subtree
 from tests.support.records import node, snapshot, verdict, workload

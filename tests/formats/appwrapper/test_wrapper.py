@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_spawner.core.model.phase import Phase
-from gpu_spawner.formats.appwrapper import templates
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
 from tests.support.manifests import GPU, config_map, deployment, job, pod, pod_spec, wrapper
@@ -106,13 +106,13 @@ def test_scheduling_settings_are_read():
 
 def test_marks_reach_the_object_and_its_pods_and_override_their_own():
     manifest = deployment("d")
-    templates.mark(manifest, {"app": "ours"}, {})
+    pod_templates.mark(manifest, {"app": "ours"}, {})
     assert manifest["metadata"]["labels"] == {"app": "ours"}
     assert manifest["spec"]["template"]["metadata"]["labels"] == {"app": "ours"}
 
 
 def test_conditions_stay_bounded_and_change_only_with_news():
-    status = Status().noting("Backoff", 1, "r", "m")
-    assert status.noting("Backoff", 2, "r", "m") == status
-    status = status.noting("Dispatched", 3).noting("Backoff", 4)
+    status = Status().with_condition("Backoff", 1, "r", "m")
+    assert status.with_condition("Backoff", 2, "r", "m") == status
+    status = status.with_condition("Dispatched", 3).with_condition("Backoff", 4)
     assert [condition.type for condition in status.conditions] == ["Dispatched", "Backoff"]

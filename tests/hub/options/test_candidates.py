@@ -1,7 +1,6 @@
 import pytest
 
-from gpu_spawner.core.model.gpu_model import NVIDIA, GpuModel
-from gpu_spawner.core.model.gpu_need import GpuNeed
+from gpu_spawner.core.model.gpus import NVIDIA, GpuModel, GpuNeed
 from gpu_spawner.hub.options.gpus import Candidate, for_need
 
 GIB = 1024

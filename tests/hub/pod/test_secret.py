@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_spawner.demo.kubelet.environment import expand
+from gpu_spawner.demo.stand_ins.containers import expand
 from gpu_spawner.hub.pod.secret import extract
 
 TOKEN = "0123abcd"

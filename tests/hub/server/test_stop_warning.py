@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.hub.server import idle, stop_warning
 from gpu_spawner.hub.server_record import IdleWatch, ServerRecord
 from tests.support.records import workload

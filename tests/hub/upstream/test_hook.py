@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from gpu_spawner.hub import GPUSpawner
-from gpu_spawner.queue.gauges import GAUGES
+from gpu_spawner.queue.metrics import GAUGES
 from tests.support.waiting import eventually
 
 WAYS_TO_CHOOSE = {

@@ -6,12 +6,11 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.phase import Phase
 from gpu_spawner.core.model.reservation import WEEK, Reservation, Window
-from gpu_spawner.core.scheduling.state import ClusterState
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.hub.web.timeline import rows, tracks, with_stops
-from gpu_spawner.queue.overview import GpuNode, Model, Overview
-from gpu_spawner.queue.work import Holder, Waiter
+from gpu_spawner.queue.overview import GpuNode, Holder, Model, Overview, Waiter
 from tests.support.records import NAMESPACE, node, pod, snapshot, workload
 
 NOW, HOUR = 1_800_000_000, 3600

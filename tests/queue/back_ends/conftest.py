@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_spawner.demo.control_plane import ControlPlane
-from gpu_spawner.demo.kubelet import Kubelet
+from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from tests.support import kueue, kueue_states, upstream_crds
 from tests.support.cluster import Cluster
 

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from gpu_spawner.demo.ports import LOOPBACK
+from gpu_spawner.demo.process import LOOPBACK
 from gpu_spawner.kube import credentials
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster

@@ -119,10 +119,10 @@ async def test_preview_submit_follow_cancel_and_usage(site, back_end):
         assert "is using 0.2 of its 0.2 CPUs" in progress.notice
 
         if back_end != "builtin":
-            ticket = queue.find("second", namespace)
-            assert controls.offered(ticket) == []
+            submission = queue.find("second", namespace)
+            assert controls.offered(submission) == []
             with pytest.raises(QueueError, match="only the built-in dispatcher can promote"):
-                await controls.apply(ticket, controls.Control.PROMOTE, "an admin")
+                await controls.apply(submission, controls.Control.PROMOTE, "an admin")
 
         before = submitted()
         await queue.submit(first)

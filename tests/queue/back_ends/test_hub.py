@@ -155,8 +155,8 @@ def test_mcad_keeps_a_place_only_until_its_turn_and_its_user_is_told_so(cluster,
 
         hub.stop("ann")
         eventually(lambda: len(mailbox.received) == 2)
-        assert mailbox.received[1].text.startswith(running.TURN_MISSED)
-        assert account(hub, "bob")["message"] == running.TURN_MISSED
+        assert mailbox.received[1].text.startswith(running.OFFER_MISSED)
+        assert account(hub, "bob")["message"] == running.OFFER_MISSED
 
 
 @pytest.mark.soak
@@ -179,7 +179,7 @@ def test_a_user_is_told_of_a_place_that_ran_out_or_whose_turn_came_in_an_outage(
     hub.process.start()
 
     eventually(lambda: account(hub, "ann")["message"] == running.PLACE_EXPIRED)
-    eventually(lambda: account(hub, "bob")["message"] == running.TURN_MISSED)
+    eventually(lambda: account(hub, "bob")["message"] == running.OFFER_MISSED)
     assert cluster.list(kueue.WRAPPER) == []
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from gpu_spawner.formats.kueue.installation import KUEUE_CONFIGS
+from gpu_spawner.formats.kueue.configuration import KUEUE_CONFIGS
 from gpu_spawner.queue import Outcome, Request, State, connect
 from tests.support import kueue
 from tests.support.following import until
@@ -101,8 +101,8 @@ async def test_others_pass_a_waiter_that_is_away_if_we_may_deactivate_it(site, s
             later = await submit(queue, request(site, "c"))
             await until(later, State.WAITING, position=2)
 
-            ticket = queue.find("b", site.namespace)
-            await ticket.backend.set_away(ticket)
+            submission = queue.find("b", site.namespace)
+            await submission.backend.set_away(submission)
             site.delete("Pod", "a")
             if not may_patch:
                 await until(queue.follow("b", site.namespace), State.RUNNING)

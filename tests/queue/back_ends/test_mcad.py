@@ -6,7 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.queue import Request, State, connect, forecast
+from gpu_spawner.queue import Request, State, connect
+from gpu_spawner.queue import worker as forecast
 from tests.support import mcad
 from tests.support.following import until
 from tests.support.manifests import GPU, job, pod, settings, wrapper

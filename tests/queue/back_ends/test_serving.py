@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.queue import Outcome, connect
-from gpu_spawner.serving.live import capacity_in
+from gpu_spawner.serving.policy import capacity_in
 from tests.support import kueue, webhook
 from tests.support.kueue import QUEUE_LABEL
 from tests.support.manifests import pod, quota, settings

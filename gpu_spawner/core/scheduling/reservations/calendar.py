@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpu_spawner.core.model.reservation import WEEK, Reservation, Window
-from gpu_spawner.core.scheduling.allocation import HANDOVER, SHUTDOWN
+from gpu_spawner.core.scheduling.time_limits import HANDOVER, SHUTDOWN
 
 # A run is counted until the next admission in its room, but a window needs only its pods to have
 # gone. So the calendar has each window open this much later.
@@ -24,7 +24,7 @@ class Occurrence(NamedTuple):
     window: Window
 
     @property
-    def claim_by(self) -> float:
+    def grace_ends(self) -> float:
         """When the GPUs that its team has not asked for go back to everyone."""
         return min(self.window.start + self.reservation.grace, self.window.end)
 
@@ -101,7 +101,7 @@ class Calendar:
         edges: list[float] = []
         for one in self._all:
             for window in one.windows(since):
-                edges += *window, Occurrence(one, window).claim_by
+                edges += *window, Occurrence(one, window).grace_ends
                 if window.start >= until:
                     break
         return sorted(edges)

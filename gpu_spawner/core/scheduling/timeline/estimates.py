@@ -13,8 +13,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
-from gpu_spawner.core.scheduling.shape import Shape
-from gpu_spawner.core.scheduling.timeline.supply import QuotaKey
+from gpu_spawner.core.scheduling.state.shape import Shape
+from gpu_spawner.core.scheduling.timeline.capacity import QuotaKey
 from gpu_spawner.core.scheduling.timeline.timeline import Slot, Timeline
 
 # How many in line have slots. Each one costs every decision some time.

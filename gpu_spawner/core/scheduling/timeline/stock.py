@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpu_spawner.core.fit.cards import Card
+from gpu_spawner.core.fit.nodes import Card
 from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, Resources
 from gpu_spawner.core.scheduling.reservations.limits import Quota
-from gpu_spawner.core.scheduling.timeline.supply import ORDINARY_POD, Supply
+from gpu_spawner.core.scheduling.timeline.capacity import ORDINARY_POD, Supply
 
 
 class Free(NamedTuple):

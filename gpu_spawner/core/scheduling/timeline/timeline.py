@@ -18,9 +18,10 @@ from gpu_spawner.core.fit.room import Spot, copies
 from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.workload import END_OF_TIME, PodSet
-from gpu_spawner.core.scheduling.allocation import HANDOVER, Allocation, end_of
-from gpu_spawner.core.scheduling.shape import Shape
-from gpu_spawner.core.scheduling.timeline.supply import Supply
+from gpu_spawner.core.scheduling.state.cluster_state import Allocation
+from gpu_spawner.core.scheduling.state.shape import Shape
+from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of
+from gpu_spawner.core.scheduling.timeline.capacity import Supply
 from gpu_spawner.core.scheduling.timeline.windows import Conflict, Run, Windows
 
 # Work that cannot have all its time starts with an end before the window, if it gets this long.
@@ -134,7 +135,7 @@ class Timeline:
         length = conflict.start - HANDOVER - start - shape.delay
         if not shape.accepts_end or length < _SHORTEST_RUN:
             return False
-        if shape.has_turn:
+        if shape.has_held_offer:
             return True
         weekly = conflict.occurrence.reservation.weekly
         worth = length >= (_WORTH_STARTING_WEEKLY if weekly else _WORTH_STARTING_ONCE)

@@ -11,17 +11,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from gpu_spawner.core.fit.cards import Card
+from gpu_spawner.core.fit.nodes import Card
 from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.resources import model_of
-from gpu_spawner.core.scheduling.allocation import end_of
 from gpu_spawner.core.scheduling.reservations.calendar import LEEWAY, Occurrence, Period
 from gpu_spawner.core.scheduling.reservations.limits import Limit, Quota
-from gpu_spawner.core.scheduling.shape import Shape
-from gpu_spawner.core.scheduling.state import Waiter
+from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
+from gpu_spawner.core.scheduling.time_limits import end_of
+from gpu_spawner.core.scheduling.timeline.capacity import Supply
 from gpu_spawner.core.scheduling.timeline.stock import Stock
-from gpu_spawner.core.scheduling.timeline.supply import Supply
 
 # Counting goes on to this many GPUs more than are reserved, so that one count serves many changes.
 _PLENTY = 64
@@ -73,7 +72,7 @@ class Windows:
     def let_lapse(self) -> None:
         """After the grace period, a team keeps what it has and what it asked for in time."""
         for one, unclaimed in self._open():
-            if one.claim_by <= self._now:
+            if one.grace_ends <= self._now:
                 team, shapes = one.reservation.team, self._state.shapes
                 waiters = (
                     self._state.served if any(team in s.reserving_teams for s in shapes) else ()
@@ -386,7 +385,7 @@ class Windows:
 
     def _could_claim(self, waiter: Waiter, occurrence: Occurrence, unclaimed: int) -> bool:
         workload = waiter.workload
-        in_time = workload.queueing.created < occurrence.claim_by
+        in_time = workload.queueing.created < occurrence.grace_ends
         present = in_time and not workload.phase.lets_others_pass
         return present and self._is_for(waiter.shape, occurrence, unclaimed)
 

@@ -1,0 +1,169 @@
+"""Which nodes and machines belong to each pool."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_spawner.core.model.cluster import Learned, Machine, Node, Pod, Pool
+from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Requirement, Selector
+from gpu_spawner.core.model.gpus import MODEL_LABELS
+from gpu_spawner.core.model.resources import Resources
+
+
+# WAS Which nodes and machines belong to each pool.
+def populate(
+    pools: Sequence[Pool], nodes: Sequence[Node], machines: Sequence[Machine]
+) -> list[Pool]:
+    """Each pool with its nodes and machines, leaving out those that it has already given up."""
+    by_node = {machine.node: machine for machine in machines}
+    by_name = {f"{machine.namespace}/{machine.name}": machine for machine in machines}
+    members: dict[str, list[Node]] = {pool.key: [] for pool in pools}
+    for node in nodes if pools else ():
+        machine = by_node.get(node.name) or by_name.get(node.machine)
+        for pool in pools:
+            if _belongs(node, machine, pool):
+                members[pool.key].append(node)
+                break
+    return [
+        _with_members(pool, members[pool.key], [m for m in machines if m.pool == pool.key])
+        for pool in pools
+    ]
+
+
+def _with_members(pool: Pool, nodes: list[Node], machines: list[Machine]) -> Pool:
+    names = {node.name: node.name for node in nodes}
+    names |= {name: m.known_as for m in machines for name in (m.name, m.known_as)}
+    # Clouds name a node after its address, so a name that has gone may come back as a new node.
+    uncounted = tuple(names[name] for name in pool.additions.uncounted if name in names)
+    return replace(
+        pool,
+        nodes=[node for node in nodes if node.name not in uncounted],
+        machines=[m for m in machines if not m.leaving and m.known_as not in uncounted],
+        uncounted=uncounted,
+        shrinking=any(m.marked and not m.leaving and m.known_as in uncounted for m in machines),
+    )
+
+
+def _belongs(node: Node, machine: Machine | None, pool: Pool) -> bool:
+    if pool.ours and machine:
+        return machine.pool == pool.key and not machine.leaving
+    # Where the Machine cannot be seen, go by its name, which is its MachineSet's plus a suffix.
+    if pool.ours and node.machine:
+        return node.machine.rpartition("-")[0] == pool.key.partition("/")[2]
+    return bool(pool.selector) and pool.selector.items() <= node.labels.items()
+
+
+# WAS What a new node will be like, learned from the nodes that its pool already has.
+# Labels that differ among one pool's nodes, even where the present ones happen to agree.
+_PER_NODE = ("hostname", "timestamp", "instance-id", "node-id")
+_PER_ZONE = ("zone", "zone-id", "capacity-type")
+
+
+def with_learning(
+    pools: Sequence[Pool], pods: Sequence[Pod], remembered: Mapping[str, Learned]
+) -> list[Pool]:
+    residents: dict[str, Resources] = {}
+    for pod in pods if pools else ():
+        if pod.resident and not pod.finished:
+            residents[pod.node] = residents.get(pod.node, Resources()) + pod.requests
+    found = []
+    for pool in pools:
+        learned = _learn(pool, residents) or remembered.get(pool.key)
+        valid = learned and learned.shape == pool.shape.allocatable
+        found.append(replace(pool, learned=learned if valid else None))
+    return found
+
+
+def _learn(pool: Pool, residents: Mapping[str, Resources]) -> Learned | None:
+    # A node that is starting or being drained lacks its DaemonSets, and would seem roomier.
+    nodes = [node for node in pool.nodes if pool.is_up(node) and node.in_service() is node]
+    if not nodes:
+        return None
+    rooms = [node.allocatable - residents.get(node.name, Resources()) for node in nodes]
+    # A MachineSet lives in one zone. An autoscaler's pool may span several.
+    varying = _PER_NODE if pool.ours else _PER_NODE + _PER_ZONE
+    first, *others = nodes
+    # What the pool's definition states is not kept, so that editing the definition takes effect.
+    labels = {k: v for k, v in first.labels.items() if k not in pool.shape.labels}
+    taints = [taint for taint in first.taints if taint not in pool.shape.taints]
+    return Learned(
+        shape=pool.shape.allocatable,
+        room=Resources({name: min(room[name] for room in rooms) for name in rooms[0]}).positive(),
+        labels={
+            key: value
+            for key, value in labels.items()
+            if not key.endswith(varying) and all(node.labels.get(key) == value for node in others)
+        },
+        taints=tuple(taint for taint in taints if all(taint in node.taints for node in others)),
+    )
+
+
+# WAS The labels that a pool does not state, and that its next node may turn out to have.
+# Each storage driver has its own key for these, such as `topology.gke.io/zone`, with the same value
+# as the standard one.
+_PLACES = ("zone", "region")
+# An autoscaler chooses these anew for each machine.
+_CHOSEN = ("zone", "zone-id", "capacity-type")
+_OF_ONE_NODE = (NODE_NAME, "hostname", "node", "nodename", "nodeid", "node-id", "instance-id")
+# The kubelet and the cloud set these on every node.
+_OF_THE_MACHINE = ("region", "arch", "instance-type", *_CHOSEN)
+_DISCOVERED = ("nvidia.com/", "amd.com/", "feature.node.kubernetes.io/")
+
+
+def node_for(pool: Pool, placements: Iterable[Placement]) -> Node:
+    """The pool's next node, if each label that is still open turns out as these pods need."""
+    node = pool.template
+    known = {_meaning(key): value for key, value in node.labels.items() if value}
+    needs = [need for need in _open_needs(pool, placements) if need.key not in node.labels]
+    if pool.ours and pool.learned:
+        # Its nodes are all alike, so a label that they lacked is one that the next will lack.
+        needs = [need for need in needs if _meaning(need.key) in known]
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for need in needs:
+        if need.operator == "In":
+            votes[_meaning(need.key)].update(need.values)
+        elif need.operator == "NotIn":
+            votes[_meaning(need.key)].subtract(need.values)
+    # The value that most requirements allow is one that all allow, if there is any such.
+    values = {key: count.most_common(1)[0][0] for key, count in votes.items() if count} | known
+    added = {
+        # Azure's disks that are in no zone ask for an empty one, whatever the standard label says.
+        need.key: "" if need.values == ("",) else values.get(_meaning(need.key), "")
+        for need in needs
+        if need.operator in ("In", "Exists")
+    }
+    return replace(node, labels={**node.labels, **added}) if added else node
+
+
+def _open_needs(pool: Pool, placements: Iterable[Placement]) -> Iterator[Requirement]:
+    for placement in placements:
+        # A storage driver labels each node with its place. A new node has nobody's local disk.
+        for need in _needs(volume.reach for volume in placement.volumes):
+            if _last_part(need.key) not in _OF_ONE_NODE:
+                yield need
+        yield from (need for need in _needs(placement.selectors) if _is_open(pool, need.key))
+
+
+def _is_open(pool: Pool, key: str) -> bool:
+    if _last_part(key) in _PLACES or (not pool.ours and _last_part(key) in _CHOSEN):
+        return True
+    if pool.learned:
+        return False
+    if _last_part(key) in _OF_THE_MACHINE:
+        return True
+    # An autoscaler adds no machine for a label that comes only after the boot.
+    states_a_model = not pool.shape.labels.keys().isdisjoint(MODEL_LABELS)
+    discovered = pool.ours and key.startswith(_DISCOVERED)
+    return discovered and not (key in MODEL_LABELS and states_a_model)
+
+
+def _needs(selectors: Iterable[Selector]) -> Iterator[Requirement]:
+    return (need for selector in selectors for term in selector.terms for need in term)
+
+
+def _last_part(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def _meaning(key: str) -> str:
+    return _last_part(key) if _last_part(key) in _PLACES else key

@@ -1,0 +1,232 @@
+"""Who holds which room and quota: what the cluster shows, plus what one pass has given out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import filterfalse
+
+from gpu_spawner.core.fit.room import Spot, copies
+from gpu_spawner.core.model.resources import NOTHING, Resources, model_of, total
+from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import Phase, PodSet, Workload
+from gpu_spawner.core.quota.ledger import ByNode, Ledger, NamespaceLedger
+from gpu_spawner.core.scaling.growth import Growth, Plan
+from gpu_spawner.core.scheduling.admission.unscheduled import MaxSizes
+from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
+from gpu_spawner.core.scheduling.state.shape import Shape
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.timeline.capacity import Supply
+from gpu_spawner.core.scheduling.timeline.timeline import Timeline
+
+
+# WAS Who holds which room and quota: what the cluster shows, plus what one pass has given out.
+class Allocations:
+    """A scratch copy of a state's room and ledger. Nothing that is done to it changes the state."""
+
+    def __init__(self, state: ClusterState, now: float = 0) -> None:
+        self.state, self.snapshot, self.vacant = state, state.snapshot, state.vacant
+        self.room, self.ledger = state.room.copy(), state.ledger.copy()
+        self.by_key = dict(state.allocations)
+        self.offered = Ledger(self.ledger.forest)  # what the ledger has for work that stays in line
+        self.namespaces = NamespaceLedger(self.snapshot.namespace_quotas)
+        self.timeline = Timeline(Supply(state, now, self.room, self.ledger, self.namespaces))
+        self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings)
+        self.max_sizes = MaxSizes(state)
+        self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
+        # Why each shape of pods does not fit, so that this is worked out once in a pass.
+        self.misfits: dict[tuple[PodSet, ...], Verdict] = {}
+        self.kept_nodes: set[str] = set()
+        self._nearest: dict[PodSet, Iterator[str]] = {}  # the nodes that each would keep next
+        self._spent: set[Shape] = set()  # for which nothing more can be kept
+        self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
+        unplaced = (state.allocations[key] for key in state.unplaced)
+        for one in sorted(
+            unplaced, key=lambda a: (a.workload.admission.admitted_at, a.workload.key)
+        ):
+            self.free(one)
+            self._expect_pods(one)
+        if self.snapshot.reserving_teams:
+            self.timeline.windows.let_lapse()
+
+    def admit(self, workload: Workload, shape: Shape, spots: Sequence[Spot], end: float) -> None:
+        """With no spots, its pods go to the scheduler to wait for room."""
+        admitted = replace(shape.applied_to(workload, self.snapshot), phase=Phase.STARTING)
+        owner = self.state.owner_of(workload)
+        unplaced = () if spots else shape.pod_sets
+        self._expect_pods(Allocation(admitted, owner, shape.demand, spots, end, (), unplaced))
+        if workload.submitter.needs_confirmation and not workload.admission.admitted_at:
+            self.offered.charge(owner.leaves, shape.demand)
+
+    def free(self, allocation: Allocation) -> None:
+        """Give back its room and quota, to see what would follow from its leaving."""
+        self.ledger.refund(allocation.owner.leaves, allocation.charge)
+        self.room.give_back(allocation.spots)
+        self.timeline.hold(allocation, -1)
+        self.misfits = {}
+
+    def restore(self, allocation: Allocation) -> None:
+        """Undo `free`."""
+        self.ledger.charge(allocation.owner.leaves, allocation.charge)
+        self.room.take(allocation.spots)
+        self.timeline.hold(allocation)
+
+    def _expect_pods(self, allocation: Allocation) -> None:
+        """Hold it, with room for its pods that have no node yet where they are likely to land."""
+        workload = allocation.workload
+        if unplaced := allocation.unplaced:
+            self.room.take(allocation.spots)
+            spots, left_over = self._likely_spots(unplaced, workload.admission.nodes)
+            roomless = [replace(pod_set, count=count) for pod_set, count in left_over]
+            self.room.give_back(allocation.spots)
+            allocation = replace(allocation, spots=[*allocation.spots, *spots], roomless=roomless)
+        self.restore(allocation)
+        self.by_key[workload.key] = allocation
+        # An autoscaler is adding nodes for these, which leaves its pools less to give to others.
+        plan = self.growth.plan(self.room, allocation.roomless) if allocation.roomless else None
+        if plan and plan.autoscaled:
+            self._grow(allocation, plan)
+        # A ResourceQuota counts only the pods that exist.
+        limited = workload.namespace in self.snapshot.limited_namespaces
+        if limited and not self.state.pods_of(workload):
+            shape = self.state.shape_of(workload)
+            self.namespaces.charge(shape.namespace, shape.namespace_demand)
+
+    def _likely_spots(
+        self, pod_sets: tuple[PodSet, ...], steered_to: Sequence[str]
+    ) -> tuple[list[Spot], list[tuple[PodSet, int]]]:
+        spots, left_over = self.room.fill(pod_sets, first=steered_to)
+        if left_over and (elsewhere := self.room.place(pod_sets)) is not None:
+            return elsewhere, []
+        return spots, left_over
+
+    def await_nodes(self, workload: Workload, shape: Shape, plan: Plan, end: float) -> None:
+        """Hold its quota and its part of the new nodes, so that none is bought in vain."""
+        allocation = Allocation(
+            workload, self.state.owner_of(workload), shape.demand, plan.spots, end
+        )
+        self.restore(allocation)
+        self.offered.charge(allocation.owner.leaves, shape.demand)
+        self._grow(allocation, plan)
+        self._awaited.update(spot.node for spot in plan.spots)
+        self.namespaces.charge(shape.namespace, shape.namespace_demand)
+
+    def _grow(self, allocation: Allocation, plan: Plan) -> None:
+        self.growth.commit(plan)
+        self.timeline.await_nodes(allocation, plan.boarded)
+        if purchases := plan.purchases:
+            self.new_nodes[allocation.workload.key] = purchases
+
+    def nodes_in_use(self) -> set[str]:
+        """Those that run work, or that work is about to be put on."""
+        running = {pod.node for pod in self.snapshot.pods if not (pod.resident or pod.finished)}
+        expected = {spot.node for one in self.by_key.values() for spot in one.spots}
+        return running | expected | self._awaited | self.kept_nodes
+
+    def keep_for(self, shape: Shape) -> bool:
+        """Set room and quota aside from now on, for work that has no start time to count back from.
+
+        Otherwise smaller work could pass it for ever. The result is whether anything was.
+        """
+        if self.is_spent(shape):
+            return False
+        flavors, trees = self.state.prospects.flavors(shape), self.snapshot.forest.trees
+        usable = [one for one in flavors if self.state.prospects.could_start(one)]
+        found = [(list(self.ledger.shortfalls(one.leaves, one.demand)), one) for one in usable]
+        short, flavor = min(found, key=lambda pair: bool(pair[0]))
+        has_nodes = not self.state.prospects.nodes(flavor) <= self.kept_nodes
+        if not (has_nodes or short or shape.namespace) or self._cannot_use(flavor):
+            self._spent.add(shape)
+            return False
+        capped = any(self.namespaces.shortfalls(shape.namespace, shape.namespace_demand))
+        self.namespaces.charge(shape.namespace, shape.namespace_demand)
+        # Work that waits for a limit of its own must not idle what others share.
+        if capped:
+            return True
+        if any(one.node != trees[one.tree].root for one in short) or self.has_room(flavor):
+            self.ledger.keep(flavor.leaves, flavor.demand if short else NOTHING)
+        elif (kept := self.keep_room(flavor)) and flavor.leaves:
+            self.ledger.keep(flavor.leaves, flavor.demand, self._coming_back(flavor, kept))
+        self.timeline.supply.note((), flavor.demand)
+        return True
+
+    def _cannot_use(self, shape: Shape) -> bool:
+        """Whether it would wait for a repair or a window, however much room were kept for it."""
+        needs_repair = self.vacant.needs_repair(shape.pod_sets)
+        return needs_repair or bool(self.timeline.always_in_the_way(shape))
+
+    def has_room(self, shape: Shape) -> bool:
+        """Whether its pods fit in what is free now."""
+        if not (pods := shape.one_pod):
+            return self.room.place(shape.pod_sets) is not None
+        able, free = self.state.prospects.nodes(shape), self.room.free(pods)
+        stocked = filter(able.__contains__, self.room.stocked(pods, pods.scarcest))
+        return any(copies(pods.requests, free[name]) for name in stocked)
+
+    def is_spent(self, shape: Shape) -> bool:
+        """Whether nothing more can be kept for such work."""
+        has_quota = shape.leaves or shape.namespace
+        all_kept = not has_quota and self.state.prospects.nodes(shape) <= self.kept_nodes
+        return all_kept or shape in self._spent
+
+    def keep_room(self, shape: Shape) -> list[Spot]:
+        """Set room aside on the nodes that are nearest to holding it, so that they drain."""
+        spots = []
+        for pods in shape.pod_sets:
+            if pods not in self._nearest:
+                able = self.state.prospects.nodes(shape)
+                able = able if len(shape.pod_sets) == 1 else self.vacant.able_nodes((pods,))
+                self._nearest[pods] = self._nearest_nodes(pods, able - self.kept_nodes)
+            remaining = pods.count
+            for name in filterfalse(self.kept_nodes.__contains__, self._nearest[pods]):
+                count = min(remaining, copies(pods.requests, self.vacant.room.free(pods)[name]))
+                spots.append(Spot(name, pods.requests * count))
+                self.kept_nodes.add(name)
+                if not (remaining := remaining - count):
+                    break
+        self.room.take(spots)
+        self.timeline.supply.keep(spots)
+        return spots
+
+    def _nearest_nodes(self, pods: PodSet, able: frozenset[str]) -> Iterator[str]:
+        free, resources = self.room.free(pods), pods.requests.scarcest_first()
+
+        def lack(name: str) -> tuple[list[int], str]:
+            return [max(0, pods.requests[r] - free[name].get(r, 0)) for r in resources], name
+
+        # Nodes with any of the scarcest resource free are nearest, and on a full cluster are few.
+        stocked = able.intersection(self.room.stocked(pods, resources[0]))
+        yield from sorted(stocked, key=lack)
+        yield from sorted(able - stocked, key=lack)
+
+    def _coming_back(self, shape: Shape, kept: Sequence[Spot]) -> ByNode:
+        """The quota that it is sure of anyway, because the work in its kept room gives it back."""
+        free = self.room.free(shape.pod_sets[0])
+        lacks = total(
+            Resources({r: -free[n].get(r, 0) for r in asked}).positive() for n, asked in kept
+        )
+        gpus = self.snapshot.settings.gpu_count(lacks)
+        lacks += Resources(dict.fromkeys(filter(model_of, shape.demand), gpus))
+        occupants = {a.workload.key: a for n, _ in kept for a, _ in self.state.on_node.get(n, ())}
+        leaving = [(one.owner.leaves, one.charge) for one in occupants.values()]
+        return self.ledger.overlap(shape.leaves, lacks, leaving)
+
+
+# WAS Keeping a workload's own pods from taking the room that its GPU pods were admitted for.
+def is_mixed(workload: Workload, settings: Settings) -> bool:
+    """Whether it has pods both with and without GPUs."""
+    return len({bool(settings.gpus(pods.requests)) for pods in workload.request.pod_sets}) == 2
+
+
+def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
+    """Where the GPU pods of admitted work are expected.
+
+    The scheduler places one pod at a time, and would as soon put one without GPUs there.
+    """
+    gpus = snapshot.settings.gpus
+    allocation = Allocations(ClusterState(snapshot)).by_key.get(workload.key)
+    return (
+        sorted({spot.node for spot in allocation.spots if gpus(spot.requests)})
+        if allocation
+        else []
+    )

@@ -1,0 +1,83 @@
+"""The verdict under Kueue: the best that any choice of a ClusterQueue's flavors gives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, product
+
+from gpu_spawner.core.model.constraints import Selector
+from gpu_spawner.core.model.verdict import Outcome, QuotaShortfall, Untolerated, Verdict
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.quota.cohorts import Cohorts, Flavor, Member, Slot
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.judge import judge_room
+
+_MOST_COMBINATIONS = 64
+
+
+def judge_in(
+    queue: Member,
+    cohorts: Cohorts,
+    flavors: Mapping[str, Flavor],
+    allocations: Allocations,
+    workload: Workload,
+) -> Verdict:
+    """The best that any choice of flavors gives. Kueue itself never looks at the nodes."""
+    groups = [group for group in queue.groups if group[0] & workload.request.demand.keys()]
+    verdicts = []
+    for names in islice(product(*(names for _, names in groups)), _MOST_COMBINATIONS):
+        chosen = [flavors.get(name) or Flavor(name) for name in names]
+        slots = [
+            (name, r)
+            for (covered, _), name in zip(groups, names, strict=True)
+            for r in workload.request.demand.scarcest_first()
+            if r in covered
+        ]
+        room = _room_in(chosen, allocations, workload)
+        short = list(_shortfalls(queue, cohorts, slots, workload))
+        if room.outcome is Outcome.NO_GPUS:
+            verdicts.append(room)
+        elif never := next((one for one in short if one.asked > one.limit), None):
+            verdicts.append(Verdict(Outcome.OVER_QUOTA, never))
+        elif short and not room.outcome.refused:
+            verdicts.append(Verdict(Outcome.WAITS_FOR_QUOTA, short[0]))
+        else:
+            verdicts.append(room)
+    return min(
+        verdicts,
+        key=lambda verdict: verdict.outcome.rank,
+        default=judge_room(allocations, workload),
+    )
+
+
+def _shortfalls(
+    queue: Member, cohorts: Cohorts, slots: Sequence[Slot], workload: Workload
+) -> Iterator[QuotaShortfall]:
+    for slot in slots:
+        flavor, resource = slot
+        asked, free = workload.request.demand[resource], cohorts.available(queue, slot)
+        if asked > free:
+            limit = cohorts.available(queue, slot, if_empty=True)
+            own = limit - free == queue.used.get(slot, 0)
+            yield QuotaShortfall(flavor, queue.name, resource, asked, limit - free, limit, own=own)
+
+
+def _room_in(flavors: Sequence[Flavor], allocations: Allocations, workload: Workload) -> Verdict:
+    """Admission pins the pods to the flavors' nodes, and gives them the flavors' tolerations."""
+    pod_sets = []
+    for pod_set in workload.request.pod_sets:
+        placement = replace(
+            pod_set.placement,
+            tolerations=(
+                *pod_set.placement.tolerations,
+                *(t for f in flavors for t in f.tolerations),
+            ),
+            selectors=(
+                *pod_set.placement.selectors,
+                *(Selector.of_labels(f.labels) for f in flavors if f.labels),
+            ),
+        )
+        for flavor in flavors:
+            if taint := placement.untolerated(flavor.taints):
+                return Verdict(Outcome.NEVER_FITS, Untolerated(taint, f"flavor {flavor.name}"))
+        pod_sets.append(replace(pod_set, placement=placement))
+    return judge_room(allocations, workload.with_request(pod_sets=tuple(pod_sets)))

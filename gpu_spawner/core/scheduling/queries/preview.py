@@ -1,0 +1,133 @@
+"""What would become of a new request: where it would join the line, and how it could start now."""
+
+import math
+from bisect import bisect_left, insort
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from gpu_spawner.core.fit.nodes import Exclusion
+from gpu_spawner.core.model.constraints import Selector
+from gpu_spawner.core.model.verdict import STARTS_NOW, Outcome, Verdict
+from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.flavors.quota_by_model import without_model_affinity
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.core.scheduling.state.shape import by_rank
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.time_limits import ROUND_LIMITS, TIME_TO_DECIDE
+
+
+# WAS What would become of a new request: where it would join the line, and how it could start now.
+class NewRequest:
+    """A request, put in the line where it would be. One that is made again keeps its age."""
+
+    def __init__(self, request: Workload, state: ClusterState, now: float) -> None:
+        self._state, self._now = state, now
+        earlier = (one.workload for one in state.waiting if one.workload.key == request.key)
+        was = next(earlier, request.with_queueing(created=now, first_seen=math.inf, arrival=2**63))
+        self._request = replace(request, queueing=was.queueing)
+        self._waiters = [one for one in state.served if one.workload.key != request.key]
+        insort(self._waiters, state.waiter(self._request), key=by_rank)
+
+    def ahead(self) -> tuple[str, ...]:
+        """The keys of those before it. Requests for which these are the same can share a `line`."""
+        order = Line(self._state, self._now, self._waiters).order
+        ahead = takewhile(lambda one: one.workload is not self._request, order)
+        return tuple(one.workload.key for one in ahead)
+
+    def line(self) -> Line:
+        """The pass as far as its place."""
+        return Line(self._state, self._now, self._waiters).finish(before=self._request)
+
+
+def longest_to_start_now(line: Line, request: Workload) -> int | None:
+    """The longest round time limit, below its own, with which it would start behind `line`."""
+
+    def must_wait(seconds: int) -> bool:
+        verdict = line.judge(request.with_request(time_limit=seconds + TIME_TO_DECIDE))
+        return verdict.outcome is not Outcome.STARTS_NOW or bool(verdict.ends_before)
+
+    limits = ROUND_LIMITS[: bisect_left(ROUND_LIMITS, request.request.time_limit or math.inf)]
+    # Most work that waits has no room at all, which one verdict shows.
+    if not limits or must_wait(limits[0]):
+        return None
+    return limits[bisect_left(limits, True, key=must_wait) - 1]
+
+
+def clear_of_maintenance(allocations: Allocations, workload: Workload) -> Selector | None:
+    """For a pod that does not queue: the nodes to hold it to, if any of those has room for it."""
+    shape, timeline = allocations.state.shape_of(workload), allocations.timeline
+    down, _ = timeline.windows.closed_to(shape, timeline.now, math.inf)
+    others = allocations.room.nodes.all_but(frozenset(down))
+    clear = shape.excluded_by(Exclusion(others), allocations.snapshot)
+    return others if allocations.room.place(clear.pod_sets) is not None else None
+
+
+# WAS What would become of workloads that are submitted one after another.
+_BETWEEN_ARRIVALS = 1e-3
+
+
+@dataclass(slots=True)
+class Prediction:
+    workload: Workload
+    verdict: Verdict = STARTS_NOW
+    adds: Counter[str] = field(default_factory=Counter)  # new nodes, by pool
+    evicted_for: str = ""
+    evicts: list[str] = field(default_factory=list)
+
+
+def simulate(snapshot: Snapshot, now: float) -> dict[str, Prediction]:
+    """Each waiting workload arrives once the one before it has been decided. Nothing finishes."""
+    live = [workload for workload in snapshot.workloads if workload.phase is not Phase.ENDED]
+    arrivals = [workload for workload in live if workload.phase.in_line]
+    present = [
+        workload.with_admission(
+            admitted_at=workload.admission.admitted_at or workload.queueing.created or now
+        )
+        for workload in snapshot.workloads
+        if not workload.phase.in_line
+    ]
+    fates = {workload.key: Prediction(workload) for workload in live}
+    line = whole_pass(replace(snapshot, workloads=present), now)
+    for order, workload in enumerate(arrivals, 1):
+        at = now + order * _BETWEEN_ARRIVALS
+        created = workload.queueing.created or now
+        workload = workload.with_queueing(created=created, first_seen=at)
+        line.consider(line.state.waiter(workload.with_admission(admitted_at=at)))
+        while line.victims:
+            _record(line, fates)
+            line = whole_pass(_after_evictions(line), now)
+    _record(line, fates)
+    return fates
+
+
+def _record(line: Line, fates: dict[str, Prediction]) -> None:
+    for key, verdict in line.verdicts.items():
+        fates[key].verdict = verdict
+        fates[key].adds = line.allocations.new_nodes.get(key, Counter())
+    for key, preemptor in line.victims.items():
+        fates[key].evicted_for = preemptor.key
+        fates[preemptor.key].evicts.append(key)
+
+
+def _after_evictions(line: Line) -> Snapshot:
+    snapshot = line.allocations.snapshot
+    workloads = {workload.key: workload for workload in snapshot.workloads}
+    workloads |= {one.workload.key: one.workload for one in line.considered}
+    for workload in line.admitted:
+        admitted = line.flavors[workload.key].applied_to(workload, snapshot)
+        workloads[workload.key] = replace(admitted, phase=Phase.STARTING)
+    gone = set()
+    for key, preemptor in line.victims.items():
+        gone |= {(pod.namespace, pod.name) for pod in line.state.pods_of(workloads[key])}
+        evicted = (
+            without_model_affinity(workloads[key])
+            .with_queueing(was_evicted=True)
+            .with_admission(teams=())
+        )
+        workloads[key] = replace(evicted, phase=Phase.WAITING)
+        workloads[preemptor.key] = replace(preemptor, phase=Phase.PREEMPTING)
+    pods = [pod for pod in snapshot.pods if (pod.namespace, pod.name) not in gone]
+    return replace(snapshot, workloads=list(workloads.values()), pods=pods)

@@ -1,0 +1,422 @@
+"""Past runs, put through the dispatcher's own pass in virtual time."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
+from random import Random
+from statistics import fmean
+
+from gpu_spawner.core.fit.default_scoring import choose_node
+from gpu_spawner.core.fit.room import Spot
+from gpu_spawner.core.model.cluster import Membership, Pod
+from gpu_spawner.core.model.gpus import NVIDIA, GpuNeed, names_on
+from gpu_spawner.core.model.reservation import WEEK
+from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources
+from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.workload import (
+    Admission,
+    Phase,
+    PodSet,
+    Queueing,
+    Request,
+    Submitter,
+    Workload,
+)
+from gpu_spawner.core.quota.owner import TEAM_LABEL, RecentUse
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
+from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.judge import judge
+from gpu_spawner.core.scheduling.order.fair_share import use_at
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import Allocation, Changes, ClusterState
+from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+
+
+# WAS What a replay is given, and what it finds. Times are in seconds, from any origin.
+@dataclass(frozen=True, slots=True)
+class Run:
+    name: str
+    submitted: float
+    duration: float  # how long it runs if nothing stops it
+    gpus: int
+    user: str = ""
+    team: str = ""
+    models: tuple[str, ...] = ()  # any of these will do; empty allows every model
+    cpu: int = 0  # millicores
+    memory: int = 0  # bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Stint:
+    """A time for which a run had a node."""
+
+    node: str
+    start: float
+    end: float
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of one run. Each stint but the last ended in an eviction."""
+
+    run: Run
+    stints: list[Stint] = field(default_factory=list)
+    cut_short: bool = False  # by its team's time limit, or by an end before a window
+    verdict: Verdict | None = None  # why it never started
+
+    @property
+    def held(self) -> float:
+        """How long it had its GPUs."""
+        return sum(stint.end - stint.start for stint in self.stints)
+
+    @property
+    def wait(self) -> float | None:
+        """All its time in line, or None if it never started."""
+        if not self.stints:
+            return None
+        joined = (self.run.submitted, *(stint.end for stint in self.stints))
+        return sum(stint.start - since for stint, since in zip(self.stints, joined, strict=False))
+
+
+# WAS The cluster that a replay runs on, and runs as the workloads that it would be sent.
+_NAMESPACE = "replay"
+
+
+def lasting_pods(snapshot: Snapshot) -> list[Pod]:
+    """Those that hold their room throughout a replay. The runs take the place of queued work."""
+    return [
+        pod
+        for pod in snapshot.pods
+        if pod.node and not (pod.member or pod.finished or pod.terminating)
+    ]
+
+
+class VirtualCluster:
+    """It takes writes as an API server would, and gives the state that a dispatcher would have.
+
+    It has the snapshot's present nodes and never any more. A run has no namespace, so rules
+    and quotas for namespaces are left out.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._pods = {pod.key: pod for pod in lasting_pods(snapshot)}
+        self.workloads: dict[str, Workload] = {}
+        self._changed_pods: dict[str, Pod | None] = {}
+        self._changed_workloads: dict[str, Workload | None] = {}
+        self._recent_use = RecentUse()
+        self._state = ClusterState(
+            replace(
+                snapshot,
+                pods=list(self._pods.values()),
+                workloads=(),
+                resolved_claims=ResolvedClaims(),
+                dra_resources=frozenset(),
+                pools=(),
+                namespace_quotas=(),
+                recent_use=self._recent_use,
+                settings=replace(
+                    snapshot.settings,
+                    pools=(),
+                    pools_complete=True,
+                    namespaces={},
+                    strict_namespaces=False,
+                    trusted_user_namespaces=(_NAMESPACE,),
+                ),
+            )
+        )
+        self.rules = self._state  # with no work, for what does not depend on any
+        self._resources = _resources_by_model(snapshot)
+
+    def workload_for(self, run: Run, number: int, created: float) -> Workload:
+        """Names may repeat, so it is known by its number, which also breaks ties in age."""
+        snapshot, known = self._state.snapshot, self._resources
+        resource = next(filter(None, (known.get(one.lower()) for one in run.models)), known[""])
+        gpus = Resources({resource: run.gpus}).positive()
+        requests = gpus + Resources({CPU: run.cpu, MEMORY: run.memory}).positive() + POD_SLOT
+        # As `claimed`, its GPUs may come from a DRA driver as well as from a device plugin.
+        pod_set = PodSet(requests, claimed=gpus, need=GpuNeed(models=run.models if gpus else ()))
+        return Workload(
+            _NAMESPACE,
+            str(number),
+            Request(
+                (pod_set,),
+                requests,
+                time_limit=snapshot.settings.time_limit_for(run.team) if gpus else None,
+            ),
+            Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
+            queueing=Queueing(created=created, arrival=number),
+        )
+
+    def write(self, workload: Workload) -> None:
+        self.workloads[workload.key] = self._changed_workloads[workload.key] = workload
+
+    def bind(self, workload: Workload, node: str, requests: Resources) -> None:
+        """Give it a running pod."""
+        member = Membership(workload.name, teams=workload.admission.teams)
+        pod = Pod(workload.namespace, workload.name, requests, node, member=member)
+        self._pods[pod.key] = self._changed_pods[pod.key] = pod
+
+    def delete(self, key: str) -> None:
+        """A workload, and its pod."""
+        del self.workloads[key]
+        self._changed_workloads[key] = None
+        if self._pods.pop(key, None):
+            self._changed_pods[key] = None
+
+    def meter(self, now: float, current: RecentUse | None) -> None:
+        """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""
+        self._recent_use = current or use_at(now, (state := self.state()).snapshot, state.running)
+
+    def state(self) -> ClusterState:
+        pods, workloads = list(self._pods.values()), list(self.workloads.values())
+        snapshot = replace(
+            self._state.snapshot, pods=pods, workloads=workloads, recent_use=self._recent_use
+        )
+        changes = Changes(self._changed_pods, self._changed_workloads)
+        self._state = self._state.after(snapshot, changes)
+        self._changed_pods, self._changed_workloads = {}, {}
+        return self._state
+
+
+def _resources_by_model(snapshot: Snapshot) -> dict[str, str]:
+    """What a run asks for to get each model. For no model, it is the commonest kind of GPU."""
+    counts = Counter[str]()
+    found: dict[str, str] = {}
+    for node in snapshot.nodes:
+        for resource, count in snapshot.settings.gpus(node.allocatable).items():
+            counts[resource] += count
+            found |= dict.fromkeys(names_on(node.labels, resource), resource)
+    return found | {"": max(sorted(counts), key=counts.__getitem__, default=NVIDIA)}
+
+
+# WAS The clock of a replay, and what the dispatcher and the kubelets do between passes.
+# To the pass, a time of 0 means "never".
+_FIRST_SUBMISSION = 1
+
+
+def replay(
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    *,
+    reclaim_notice: float = 60,
+    seed: int = 0,
+    progress: Callable[[int], object] = lambda started: None,
+) -> list[Result]:
+    """What becomes of each run, in the order given.
+
+    `seed` settles the scheduler's ties between nodes. `progress` is told how many have started.
+    """
+    engine = _Engine(snapshot, runs, reclaim_notice, Random(seed))
+    while engine.advance():
+        progress(engine.started)
+    return engine.finish()
+
+
+class _Engine:
+    def __init__(
+        self, snapshot: Snapshot, runs: Sequence[Run], notice: float, chance: Random
+    ) -> None:
+        self.started = 0
+        origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
+        # A weekly window goes by the calendar, so then the clock is set to the real time.
+        origin = min(origin, 0) if snapshot.reservations else origin
+        self._reservations = [replace(r, start=r.start - origin) for r in snapshot.reservations]
+        self._cluster = VirtualCluster(replace(snapshot, reservations=self._reservations))
+        self._notice, self._chance = notice, chance
+        submitted = [
+            self._cluster.workload_for(run, number, run.submitted - origin)
+            for number, run in enumerate(runs)
+        ]
+        self._submitted = {workload.key: workload for workload in submitted}
+        self._results = {one.key: Result(run) for one, run in zip(submitted, runs, strict=True)}
+        self._to_come = sorted(submitted, key=lambda workload: workload.rank, reverse=True)
+        self._ends: list[tuple[float, str]] = []  # a heap
+        self._on_notice: set[str] = set()
+        self._preempting: set[str] = set()
+        closes = (r.start + (r.length if r.length < math.inf else 0) for r in self._reservations)
+        self._last_first = max(closes, default=0)  # when the last of the first windows closes
+        self._now = self._last_event = 0.0
+        self._last: Line | None = None
+        self._due = math.inf  # when a pass could decide otherwise, though nothing came or went
+
+    def advance(self) -> bool:
+        """Make a pass at the next moment at which anything can happen, if there is one."""
+        arrival = self._to_come[-1].queueing.created if self._to_come else math.inf
+        now = min(arrival, self._ends[0][0] if self._ends else math.inf, self._due)
+        if now == math.inf:
+            return False
+        is_needed = now >= self._due or bool(self._ends and self._ends[0][0] <= now)
+        self._now = now
+        while self._ends and self._ends[0][0] <= now:
+            self._cluster.delete(heappop(self._ends)[1])
+            self._last_event = now
+        while self._to_come and self._to_come[-1].queueing.created <= now:
+            is_needed |= self._submit(self._to_come.pop())
+            self._last_event = now
+        if is_needed:
+            self._make_pass()
+        return True
+
+    def finish(self) -> list[Result]:
+        for key, verdict in Line(self._cluster.state(), self._now).finish().verdicts.items():
+            self._results[key].verdict = verdict
+        return list(self._results.values())
+
+    def _make_pass(self) -> None:
+        state, now, self._due = self._cluster.state(), self._now, math.inf
+        line = self._last = Line(state, now).decide() if state.waiting else None
+        if line:
+            self._follow(line)
+            self._wake_at_next_window(state.calendar.next_edge(now))
+        if state.snapshot.half_life:
+            # A run that has just started may end before the next pass, and must be on record.
+            self._cluster.meter(now, line.recent_use if line and not line.admitted else None)
+        self._give_notice(line.victims if line else {})
+
+    def _submit(self, workload: Workload) -> bool:
+        """The result is whether a pass could now decide anything new."""
+        state = self._cluster.rules
+        if not state.prospects.could_start(shape := state.shape_of(workload)):
+            self._results[workload.key].verdict = judge(Allocations(state, self._now), workload)
+            return False
+        self._cluster.write(workload)
+        last, snapshot = self._last, state.snapshot
+        if not last or snapshot.reclaim or not snapshot.settings.steers:
+            return True
+        if snapshot.half_life or snapshot.forest.trees or snapshot.reservations:
+            return not last.state.sieve.without_room(last.state.room, (shape,))
+        # It is last in line, so it can have only what the last pass left over.
+        return last.allocations.has_room(shape)
+
+    def _follow(self, line: Line) -> None:
+        # In a cluster the line goes on without such a workload, but here that would skew figures.
+        for error in line.errors.values():
+            raise error
+        for allocation, spot in self._bindings(line):
+            self._start(allocation, spot, line.verdicts[allocation.workload.key])
+        for key in self._preempting ^ line.preempting:
+            if (workload := self._cluster.workloads.get(key)) and workload.phase.in_line:
+                phase = Phase.PREEMPTING if key in line.preempting else Phase.WAITING
+                self._write(replace(workload, phase=phase))
+        self._preempting = line.preempting
+
+    def _wake_at_next_window(self, edge: float) -> None:
+        """A run that two weeks of weekly windows have left waiting, with nothing else to come,
+        never starts."""
+        if (
+            self._ends
+            or self._to_come
+            or edge <= max(self._last_event, self._last_first) + 2 * WEEK
+        ):
+            self._passed(edge)
+
+    def _bindings(self, line: Line) -> Iterator[tuple[Allocation, Spot]]:
+        """Where the scheduler puts each pod. One that it leaves no room for stays in line."""
+        admitted = [line.allocations.by_key[workload.key] for workload in line.admitted]
+        if line.state.snapshot.settings.steers or not admitted:
+            yield from ((one, one.spots[0]) for one in admitted)
+            return
+        room = line.state.room.copy()
+        for one in admitted:
+            (pod,) = line.flavors[one.workload.key].pod_sets
+            if node := choose_node(room, pod, self._chance):
+                room.take([spot := Spot(node, pod.requests)])
+                yield one, spot
+            if node != one.spots[0].node:
+                self._due = self._now
+
+    def _start(self, allocation: Allocation, spot: Spot, verdict: Verdict) -> None:
+        # The allocation has it as it was admitted: pinned, with its model's quota in its demand.
+        workload, result = allocation.workload, self._results[allocation.workload.key]
+        if verdict.ends_before:
+            workload = workload.with_request(time_limit=verdict.ends_before.fits)
+        admission = Admission(allocation.owner.leaves, admitted_at=self._now)
+        admitted = replace(workload, phase=Phase.RUNNING, admission=admission)
+        self._cluster.write(admitted)
+        self._cluster.bind(admitted, *spot)
+        length = min(result.run.duration, workload.request.time_limit or math.inf)
+        heappush(self._ends, (self._now + length, workload.key))
+        self.started += not result.stints
+        start = result.run.submitted + (self._now - workload.queueing.created)
+        result.stints.append(Stint(spot.node, start, start + length))
+        result.cut_short = length < result.run.duration
+
+    def _give_notice(self, victims: Mapping[str, Workload]) -> None:
+        running = self._cluster.workloads
+        for key in (self._on_notice - victims.keys()) & running.keys():
+            self._write(running[key].with_admission(evict_at=None))
+        self._on_notice = set(victims)
+        for key, preemptor in victims.items():
+            if (at := running[key].admission.evict_at) is None:
+                self._write(running[key].with_admission(evict_at=self._now + self._notice))
+            elif self._passed(at) and preemptor.phase is Phase.PREEMPTING:
+                self._evict(key)
+
+    def _evict(self, key: str) -> None:
+        """It goes back to its place in line as submitted, so unpinned, to run from the start."""
+        stints = self._results[key].stints
+        ran = self._now - self._cluster.workloads[key].admission.admitted_at
+        stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
+        self._ends = sorted(end for end in self._ends if end[1] != key)
+        self._on_notice.remove(key)
+        self._cluster.delete(key)
+        self._write(self._submitted[key].with_queueing(was_evicted=True))
+
+    def _write(self, workload: Workload) -> None:
+        """As in a cluster, each write brings another pass."""
+        self._cluster.write(workload)
+        self._due = self._now
+
+    def _passed(self, deadline: float) -> bool:
+        if deadline > self._now:
+            self._due = min(self._due, deadline)
+        return deadline <= self._now
+
+
+# WAS Waits and utilisation, overall and by team.
+@dataclass(frozen=True, slots=True)
+class Figures:
+    runs: int
+    never_started: int
+    wait_mean: float  # of those that started
+    wait_p95: float
+    utilisation: float  # the share of the whole cluster's GPU time that these runs held
+    cut_short: int
+    evicted: int
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    overall: Figures
+    teams: Mapping[str, Figures]
+    gpus: int
+    span: float  # from the first submission to the last end, of the runs that started
+
+
+def report(snapshot: Snapshot, results: Sequence[Result]) -> Report:
+    gpus = sum(snapshot.settings.gpu_count(node.allocatable) for node in snapshot.nodes)
+    started = [result for result in results if result.stints]
+    first = min((result.run.submitted for result in started), default=0)
+    span = max((result.stints[-1].end for result in started), default=0) - first
+    by_team: dict[str, list[Result]] = {}
+    for result in results:
+        by_team.setdefault(result.run.team or DEFAULT_TEAM, []).append(result)
+    teams = {team: _figures(by_team[team], gpus * span) for team in sorted(by_team)}
+    return Report(_figures(results, gpus * span), teams, gpus, span)
+
+
+def _figures(results: Sequence[Result], gpu_time: float) -> Figures:
+    waits = sorted(wait for result in results if (wait := result.wait) is not None)
+    held = sum(result.held * result.run.gpus for result in results)
+    return Figures(
+        runs=len(results),
+        never_started=len(results) - len(waits),
+        wait_mean=fmean(waits) if waits else 0,
+        wait_p95=waits[math.ceil(len(waits) * 95 / 100) - 1] if waits else 0,
+        utilisation=held / gpu_time if gpu_time else 0,
+        cut_short=sum(result.cut_short for result in results),
+        evicted=sum(len(result.stints) > 1 for result in results),
+    )

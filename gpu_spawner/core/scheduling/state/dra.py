@@ -1,0 +1,202 @@
+"""Pods and workloads with their claims looked up, so that a claimed GPU counts as any other."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES, Inventory, Need
+from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Selector
+from gpu_spawner.core.model.dra import Claim, ClaimUse
+from gpu_spawner.core.model.resources import NOTHING, Resources
+from gpu_spawner.core.model.workload import Phase, PodSet, Workload, demand_of
+
+Key = tuple[str, str]  # namespace, name
+
+# kube-scheduler preempts no pod for the sake of its devices.
+_NEVER_PREEMPTED = 2**31
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedClaims:
+    """The records that differ from what their own objects say, by key."""
+
+    pods: Mapping[str, Pod] = field(default_factory=dict)
+    workloads: Mapping[str, Workload] = field(default_factory=dict)
+    payers: Mapping[Key, Workload] = field(default_factory=dict)  # of claims that are used by name
+
+
+@dataclass(frozen=True)
+class ResourceClaims:
+    inventory: Inventory = field(default_factory=Inventory)
+    claims: Mapping[Key, Claim] = field(default_factory=dict)
+    templates: Mapping[Key, Claim] = field(default_factory=dict)
+    unreadable: str = ""  # why none can be looked up
+    supported: bool = True  # before Kubernetes 1.34 they are not, and are left to the scheduler
+
+    def need(self, namespace: str, uses: Iterable[ClaimUse]) -> Need:
+        """What one pod with these claims is charged, if it shares them with no other."""
+        return sum((self._need(namespace, use) for use in uses), Need())
+
+    def counted(self, workload: Workload, payers: Mapping[Key, Workload] | None = None) -> Workload:
+        """`payers` has the one workload that is charged for each claim that is used by name."""
+        if not workload.has_claims_to_count:
+            return workload
+        namespace, pod_sets = workload.namespace, workload.request.pod_sets
+        sharers: Counter[ClaimUse] = Counter()
+        for pods in pod_sets:
+            sharers.update({use: pods.count for use in pods.device_claims if use.shared})
+        charge = Need()
+        for use in sharers:
+            payer = (payers or {}).get((namespace, use.claim), workload)
+            if payer.key == workload.key:
+                charge += self._need(namespace, use)
+            elif payer.phase.in_line:
+                first = (
+                    f'{payer.title} also uses ResourceClaim "{use.claim}", and must start first.'
+                )
+                charge += Need(uncounted=first)
+        declared = NOTHING
+        for pods in pod_sets:
+            own = self.need(namespace, (use for use in pods.device_claims if not use.shared))
+            charge += replace(own, amounts=own.amounts * (pods.count + pods.growth))
+            if pods.device_claims:
+                declared += (pods.requests - pods.limits).positive() * pods.count
+        # GPUs that custompodresources declares are the claimed ones, and not more beside them.
+        added = (charge.amounts - declared).positive()
+        waiting = workload.phase.in_line
+        awaited = self._pool_away if charge.unmet else ""
+        return workload.with_request(
+            pod_sets=tuple(self._pod_set(namespace, pods, sharers) for pods in pod_sets),
+            demand=workload.request.demand + added
+            if waiting
+            else workload.request.demand.at_least(demand_of(pod_sets) + added),
+            uncounted=(charge.uncounted or awaited) if waiting else "",
+        ).within_promotion()
+
+    def resolved_claims(self, pods: Sequence[Pod], workloads: Sequence[Workload]) -> ResolvedClaims:
+        claiming = [
+            one for one in workloads if any(pods.device_claims for pods in one.request.pod_sets)
+        ]
+        payers: dict[Key, Workload] = {}
+        for workload in sorted(claiming, key=_admitted_first):
+            uses = (
+                use
+                for pods in workload.request.pod_sets
+                for use in pods.device_claims
+                if use.shared
+            )
+            for use in (
+                uses if workload.phase is not Phase.ENDED and not workload.request.fault else ()
+            ):
+                payers.setdefault((workload.namespace, use.claim), workload)
+        return ResolvedClaims(
+            {pod.key: pod for pod in self._pods([p for p in pods if p.device_claims], payers)},
+            {one.key: self.counted(one, payers) for one in claiming},
+            payers,
+        )
+
+    @cached_property
+    def _pool_away(self) -> str:
+        """A kubelet deletes the slices of a driver that restarts, but claims stay allocated."""
+        in_use = {device[:2] for claim in self.claims.values() for device in claim.allocated}
+        for driver, pool in sorted(in_use - self.inventory.pools):
+            if driver in KNOWN_CLASSES:
+                return f'pool "{pool}" has no ResourceSlice just now. Check its driver, {driver}.'
+        return ""
+
+    def _need(self, namespace: str, use: ClaimUse) -> Need:
+        if not self.supported:
+            return Need()
+        if self.unreadable:
+            return Need(uncounted=self.unreadable)
+        if use.requests is not None:
+            return self.inventory.need(use.requests)
+        # A pod's own claim outranks its template, which may have been replaced since.
+        found = self.claims.get((namespace, use.claim))
+        if found := found or self.templates.get((namespace, use.template)):
+            return self.inventory.need(found.requests)
+        kind = "ResourceClaimTemplate" if use.template else "ResourceClaim"
+        name = use.template or use.claim
+        return Need(uncounted=f"{kind} {namespace}/{name} does not exist. Create it.")
+
+    def _held(self, namespace: str, name: str) -> tuple[str, Resources]:
+        claim = self.claims.get((namespace, name))
+        return self.inventory.held(claim.allocated) if claim and claim.allocated else ("", NOTHING)
+
+    def _pod_set(self, namespace: str, pods: PodSet, sharers: Counter[ClaimUse]) -> PodSet:
+        if not pods.device_claims:
+            return pods
+        room = Need()
+        for use in pods.device_claims:
+            need = self._need(namespace, use)
+            if use.shared and (node := self._held(namespace, use.claim)[0]):
+                need = Need(selectors=(Selector.of_labels({NODE_NAME: node}),))
+            elif sharers[use] > 1:
+                # They must all be on one node, which is more than `Room` can say.
+                need = Need(unsure=bool(need.amounts))
+            room += need
+        limited = Resources({name: pods.limits[name] for name in room.amounts})
+        return replace(
+            pods,
+            requests=pods.requests.at_least(limited + room.amounts),
+            placement=_narrowed(pods.placement, room),
+            claimed=room.amounts,
+            room_unseen=room.unsure,
+        )
+
+    def _pods(self, pods: list[Pod], payers: Mapping[Key, Workload]) -> Iterator[Pod]:
+        """Each claim is counted once: in a pod of the queue's, or else in a stand-in for a pod."""
+
+        def pays_first(pod: Pod) -> tuple[bool, bool, str]:
+            theirs = (payers.get((pod.namespace, use.claim)) for use in pod.device_claims)
+            return not any(one and one.key == pod.owner for one in theirs), not pod.node, pod.name
+
+        charged: set[Key] = set()
+        in_a_pod: set[Key] = set()
+        for pod in sorted(pods, key=pays_first):
+            total = Need()
+            for use in () if pod.finished else pod.device_claims:
+                key = pod.namespace, use.claim
+                if pod.member and not (use.claim and key in charged):
+                    charged.add(key)
+                    held = self._held(*key)[1]
+                    total += Need(held) if held else self._need(pod.namespace, use)
+                    if pod.node or not use.shared:
+                        in_a_pod.add(key)
+                elif pod.placement and not pod.member and not self._held(*key)[1]:
+                    total += self._need(pod.namespace, use)
+            placement = pod.placement and _narrowed(pod.placement, total)
+            requests = pod.requests + total.amounts
+            yield replace(pod, requests=requests, placement=placement) if total.amounts else pod
+        for namespace, name in self.claims.keys() - in_a_pod:
+            node, held = self._held(namespace, name)
+            if held:
+                yield Pod(namespace, f"resourceclaim/{name}", held, node, priority=_NEVER_PREEMPTED)
+
+
+def with_own_claims(
+    workload: Workload, claims: Mapping[str, Claim], templates: Mapping[str, Claim]
+) -> Workload:
+    """The workload, for which these claims and templates will be created. They are by name."""
+
+    def filled(use: ClaimUse) -> ClaimUse:
+        own = templates.get(use.template) if use.template else claims.get(use.claim)
+        return replace(use, requests=own.requests) if own else use
+
+    if not (claims or templates):
+        return workload
+    pod_sets = (
+        replace(pods, device_claims=tuple(map(filled, pods.device_claims)))
+        for pods in workload.request.pod_sets
+    )
+    return workload.with_request(pod_sets=tuple(pod_sets))
+
+
+def _narrowed(placement: Placement, need: Need) -> Placement:
+    return replace(placement, selectors=(*placement.selectors, *need.selectors))
+
+
+def _admitted_first(workload: Workload) -> tuple[bool, float, object]:
+    return workload.phase.in_line, workload.admission.admitted_at, workload.rank

@@ -1,0 +1,157 @@
+"""All that a verdict reads of a workload. Thousands that wait come in a few shapes."""
+
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from gpu_spawner.core.fit.nodes import Exclusion
+from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.resources import NOTHING, Resources, total
+from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
+from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase, PodSet, Workload
+from gpu_spawner.core.quota.owner import Owner, owner_of
+from gpu_spawner.core.quota.validity import find_fault
+from gpu_spawner.core.scheduling.flavors.quota_by_model import (
+    ModelAffinity,
+    Quotas,
+    could_mean,
+    empty_sets,
+    known_cards,
+    model_affinities,
+    with_model_affinity,
+)
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.time_limits import too_long, with_default_limit
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Shape:
+    """Workloads that are alike share one of these, so it is compared and hashed by identity."""
+
+    pod_sets: tuple[PodSet, ...]  # resolved
+    leaves: Teams  # where quota is charged
+    demand: Resources
+    gpus: int  # in that demand
+    fault: Fault | Unseen | None = None  # what keeps it out, whatever is free
+    namespace: str = ""  # only if that has a ResourceQuota
+    namespace_demand: Resources = NOTHING  # what the ResourceQuota would count
+    time_limit: float | None = None
+    delay: float = 0  # the most that may pass between an offer and the start
+    accepts_end: bool = False  # whether it may be given an end that comes before a window
+    avoids_end: bool = False  # whether it would sooner wait, if it can ever have all its time
+    has_held_offer: bool = False  # its user may have stopped a server in order to start it
+    priority: int = 0
+    may_preempt: bool = True
+    reserving_teams: frozenset[str] = frozenset()  # those of its teams that have a reservation
+    model_affinity: ModelAffinity = ()  # if it is one of another shape's flavors
+    flavors: tuple["Shape", ...] = ()  # under a quota by model, it starts as one of these
+    exclusion: Exclusion | None = None  # if it is another shape, kept off some nodes
+
+    @property
+    def one_pod(self) -> PodSet | None:
+        """Its only pod, if it has no more."""
+        sets = self.pod_sets
+        return sets[0] if len(sets) == 1 and sets[0].count == 1 else None
+
+    @property
+    def meant(self) -> list["Shape"]:
+        """Those of its flavors that the models it names do not rule out."""
+        return [one for one in self.flavors if all(map(could_mean, one.pod_sets))]
+
+    def excluded_by(self, exclusion: Exclusion, snapshot: Snapshot) -> "Shape":
+        pod_sets = exclusion.applied_to(self.pod_sets, snapshot.settings)
+        return replace(self, pod_sets=pod_sets, exclusion=exclusion)
+
+    def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
+        """A workload as it is when it starts in this shape."""
+        workload = with_default_limit(workload, snapshot)
+        if self.model_affinity:
+            workload = with_model_affinity(
+                workload, self.model_affinity, snapshot.forest.models_for(self.leaves), snapshot
+            )
+        if self.exclusion:
+            pod_sets = self.exclusion.applied_to(workload.request.pod_sets, snapshot.settings)
+            workload = workload.with_request(pod_sets=pod_sets)
+        return workload
+
+
+class Shapes:
+    """Gives equal shapes one identity, for as long as any workload has that shape.
+
+    Under a quota by model, flavors depend on the nodes and pools. Start afresh when those change.
+    """
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
+        self._cards: set[frozenset[str]] = set()
+
+    def of(
+        self, workload: Workload, snapshot: Snapshot, model_affinity: ModelAffinity = ()
+    ) -> Shape:
+        workload = with_default_limit(workload, snapshot)
+        request, submitter = workload.request, workload.submitter
+        limited = workload.namespace in snapshot.limited_namespaces
+        owner = owner_of(workload, snapshot.forest, snapshot.settings)
+        undecided = submitter.offer_hold and workload.phase is not Phase.OFFERED
+        # Somebody must see the end and accept it, or else the work must be free to run again.
+        runs_again = submitter.requeues and not (request.time_limit or workload.exists)
+        fields = (
+            snapshot.resolve(workload.namespace, request.pod_sets),
+            owner.leaves,
+            request.demand,
+            snapshot.settings.gpu_count(request.demand),
+            find_fault(workload, snapshot.forest, snapshot.settings, snapshot.own_namespace)
+            or too_long(workload, snapshot)
+            or (Unseen(Blind.CLAIM, request.uncounted) if request.uncounted else None),
+            workload.namespace if limited else "",
+            namespace_demand(workload) if limited else NOTHING,
+            request.time_limit,
+            submitter.offer_hold + SWITCH_WITHIN if undecided else 0,
+            submitter.needs_confirmation or runs_again,
+            # Work that is cut short again and again might never finish.
+            bool(request.time_limit or workload.queueing.requeued_at),
+            workload.has_held_offer,
+            request.priority,
+            # Otherwise evictions could go round for ever.
+            not (workload.queueing.was_evicted or workload.queueing.forfeited),
+            snapshot.reserving_teams.intersection(owner.teams),
+            model_affinity,
+        )
+        settled = model_affinity or not workload.phase.in_line or not snapshot.sets_model_affinity
+        models = () if settled else snapshot.forest.models_for(owner.leaves)
+        key = fields, models, empty_sets(workload) if models else ()
+        if not (shape := self._known.get(key)):
+            flavors = self._flavors(workload, models, snapshot) if models else ()
+            shape = self._known[key] = Shape(*fields, flavors)
+        return shape
+
+    def _flavors(self, workload: Workload, models: Quotas, snapshot: Snapshot) -> tuple[Shape, ...]:
+        self._cards = self._cards or known_cards(snapshot)
+        return tuple(
+            self.of(
+                with_model_affinity(workload, model_affinity, models, snapshot),
+                snapshot,
+                model_affinity,
+            )
+            for model_affinity in model_affinities(workload, models, self._cards, snapshot)
+        )
+
+
+def namespace_demand(workload: Workload) -> Resources:
+    """What a ResourceQuota will count of it, and has not counted yet."""
+    if workload.exists:
+        return NOTHING
+    limits = total(pod_set.limits * pod_set.count for pod_set in workload.request.pod_sets)
+    return workload.request.demand + Resources({f"limits.{name}": n for name, n in limits.items()})
+
+
+class Waiter(NamedTuple):
+    workload: Workload
+    shape: Shape
+    owner: Owner
+    # Room that was freed or is being held for a workload is its own, so it goes first.
+    rank: tuple[bool, float, int, float, int, float, str]
+
+
+by_rank = attrgetter("rank")

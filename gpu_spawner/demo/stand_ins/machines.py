@@ -1,0 +1,276 @@
+"""Stand-ins for OpenShift's machine API and a cloud's autoscaler."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from gpu_spawner.core.model.cluster import Node
+from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.demo.api import REQUEST_ERRORS, Api, schemaless_crd
+from gpu_spawner.demo.stand_ins import nodes
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.k8s.pod_constraints import VOLUMES
+from gpu_spawner.formats.kind import Json, Resource
+from gpu_spawner.formats.node_pools import MAX_REPLICAS_ANNOTATION
+
+# WAS The loop that each stand-in for a cloud runs.
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+
+
+class Polling(ABC):
+    """Runs for one `with` block. It acts on the latest state, so any step can be tried again."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._stopping = threading.Event()
+        self._worker = threading.Thread(target=self._work, name=type(self).__name__, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._worker.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stopping.set()
+        self._worker.join()
+
+    def _work(self) -> None:
+        while not self._stopping.wait(_POLL_SECONDS):
+            try:
+                self._step()
+            except (*REQUEST_ERRORS, KeyError, ValueError) as error:
+                # The dispatcher reports a MachineSet that has been edited into nonsense.
+                log.debug("Will try the pools again: %r", error)
+
+    @abstractmethod
+    def _step(self) -> None: ...
+
+
+# WAS MachineSets, their Machines and their Nodes, with only the fields that scaling reads.
+GROUP = "machine.openshift.io"
+API_VERSION = f"{GROUP}/v1beta1"
+OWNER = f"{GROUP}/cluster-api-machineset"
+DELETE_FIRST = f"{GROUP}/delete-machine"
+#: The stand-in acts only on MachineSets with this annotation, and leaves others to their owner.
+BOOT_SECONDS = "demo.gpu-spawner/boot-seconds"
+
+# As on a real node, the system keeps some of the machine for itself.
+_RESERVED_MIB = 1024
+
+
+def path(plural: str, namespace: str = "", name: str = "") -> str:
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"/apis/{API_VERSION}{scope}/{plural}/{name}".rstrip("/")
+
+
+def _crd(kind: str, columns: Mapping[str, str], subresources: Json) -> Json:
+    return schemaless_crd(
+        Resource(API_VERSION, kind, f"{kind.lower()}s"),
+        subresources=subresources,
+        additionalPrinterColumns=[
+            {"name": name, "type": "string", "jsonPath": field} for name, field in columns.items()
+        ],
+    )
+
+
+_SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+CRDS = (
+    _crd(
+        "MachineSet",
+        {"Desired": ".spec.replicas", "Ready": ".status.readyReplicas"},
+        {"status": {}, "scale": _SCALE},
+    ),
+    _crd("Machine", {"Node": ".status.nodeRef.name"}, {"status": {}}),
+)
+
+
+def pool_manifest(
+    name: str,
+    *,
+    maximum: int,
+    gpus: int = 0,
+    replicas: int = 0,
+    labels: Mapping[str, str] | None = None,
+    boot_seconds: float | None = 5,
+) -> Json:
+    """A MachineSet of 8-core machines. With `boot_seconds` of None, no machine ever comes."""
+    annotations = {
+        MAX_REPLICAS_ANNOTATION: str(maximum),
+        f"{GROUP}/vCPU": "8",
+        f"{GROUP}/memoryMb": "32768",
+        f"{GROUP}/GPU": str(gpus),
+    }
+    if boot_seconds is not None:
+        annotations[BOOT_SECONDS] = str(boot_seconds)
+    spec = {"metadata": {"labels": dict(labels or {})}, "taints": [nodes.GPU_TAINT] if gpus else []}
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "MachineSet",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"replicas": replicas, "template": {"spec": spec}},
+    }
+
+
+def machine_manifest(pool: Json) -> Json:
+    name = pool["metadata"]["name"]
+    metadata = {"generateName": f"{name}-", "labels": {OWNER: name}}
+    return {"apiVersion": API_VERSION, "kind": "Machine", "metadata": metadata}
+
+
+def node_manifest(pool: Json, machine: Json) -> Json:
+    """The node as it first joins: Ready, with no GPUs yet."""
+    shape, spec = pool["metadata"]["annotations"], pool["spec"]["template"]["spec"]
+    namespace, name = machine["metadata"]["namespace"], machine["metadata"]["name"]
+    node = nodes.manifest(
+        name,
+        cpu=shape[f"{GROUP}/vCPU"],
+        memory=f"{int(shape[f'{GROUP}/memoryMb']) - _RESERVED_MIB}Mi",
+        labels=spec.get("metadata", {}).get("labels"),
+        taints=spec.get("taints"),
+    )
+    node["metadata"]["annotations"] = {f"{GROUP}/machine": f"{namespace}/{name}"}
+    return node
+
+
+def gpus_patch(pool: Json) -> Json:
+    """What a device plugin adds to a node's status."""
+    gpus = {nodes.GPU: pool["metadata"]["annotations"].get(f"{GROUP}/GPU", "0")}
+    return {"status": {"capacity": gpus, "allocatable": gpus}}
+
+
+# WAS Keep each MachineSet's Machines at its size, and boot a Node for each.
+_DEVICE_PLUGIN_SECONDS = 1
+
+
+class MachineController(Polling):
+    def __init__(self, api: Api) -> None:
+        super().__init__(api)
+        self._first_seen: dict[str, float] = {}
+
+    def _step(self) -> None:
+        for pool in self._api.get(path("machinesets"))["items"]:
+            if BOOT_SECONDS in pool["metadata"].get("annotations", {}):
+                self._sync(pool)
+
+    def _sync(self, pool: Json) -> None:
+        namespace, name = pool["metadata"]["namespace"], pool["metadata"]["name"]
+        size, collection = pool["spec"].get("replicas", 0), path("machines", namespace)
+        listing = self._api.get(collection, labelSelector=f"{OWNER}={name}")
+        machines = sorted(listing["items"], key=_kept_first)
+        for machine in machines[size:]:
+            self._api.delete(f"/api/v1/nodes/{machine['metadata']['name']}")
+            self._api.delete(f"{collection}/{machine['metadata']['name']}")
+        for _ in range(size - len(machines)):
+            self._api.create(collection, machine_manifest(pool))
+        ready = sum(self._boot(pool, machine) for machine in machines[:size])
+        status = {"replicas": size, "readyReplicas": ready}
+        if pool.get("status") != status:
+            self._api.patch(f"{path('machinesets', namespace, name)}/status", {"status": status})
+
+    def _boot(self, pool: Json, machine: Json) -> bool:
+        """Take the machine one step on. The result is whether it has finished."""
+        meta, status = machine["metadata"], machine.get("status", {})
+        if status.get("phase") == "Running":
+            return True
+        node_path = f"/api/v1/nodes/{meta['name']}"
+        status_path = f"{path('machines', meta['namespace'], meta['name'])}/status"
+        age = time.monotonic() - self._first_seen.setdefault(meta["uid"], time.monotonic())
+        boot = float(pool["metadata"]["annotations"][BOOT_SECONDS])
+        if "nodeRef" not in status and age >= boot:
+            node = node_manifest(pool, machine)
+            node = self._api.find(node_path) or self._api.create("/api/v1/nodes", node)
+            nodes.untaint(self._api, node)
+            self._api.patch(status_path, {"status": {"nodeRef": {"name": meta["name"]}}})
+        elif age >= boot + _DEVICE_PLUGIN_SECONDS:
+            self._api.patch(f"{node_path}/status", gpus_patch(pool))
+            self._api.patch(status_path, {"status": {"phase": "Running"}})
+        return False
+
+
+def _kept_first(machine: Json) -> tuple[bool, bool, str]:
+    """OpenShift's order: marked machines go first, then those with no node."""
+    marked = DELETE_FIRST in machine["metadata"].get("annotations", {})
+    return marked, "nodeRef" not in machine.get("status", {}), machine["metadata"]["name"]
+
+
+# WAS A stand-in for GKE's cluster-autoscaler, with one pool of T4 machines.
+POOL_LABELS = {
+    "cloud.google.com/gke-nodepool": "t4",
+    "cloud.google.com/gke-accelerator": "nvidia-tesla-t4",
+}
+CSI_ZONE = "topology.gke.io/zone"
+
+
+class Autoscaler(Polling):
+    """Answers each pod that the scheduler cannot place, once.
+
+    As the real one does, it tries the pod on a template that has only the labels which the cloud
+    knows. Feature discovery adds its own after the node has booted.
+    """
+
+    def __init__(
+        self, api: Api, maximum: int, zones: Sequence[str] = ("a", "b"), boot_seconds: float = 0
+    ) -> None:
+        super().__init__(api)
+        self.maximum, self.boot_seconds = maximum, boot_seconds
+        self._zones = zones
+        self._answered: set[str] = set()
+        self._booting: list[tuple[float, Json]] = []
+        self._added = 0
+
+    def _step(self) -> None:
+        for pod in self._api.get("/api/v1/pods", fieldSelector="spec.nodeName=")["items"]:
+            self._answer(pod)
+        while self._booting and self._booting[0][0] + self.boot_seconds < time.monotonic():
+            self._boot(self._booting.pop(0)[1])
+
+    def _answer(self, pod: Json) -> None:
+        meta, record = pod["metadata"], PODS.from_json(pod)
+        if meta["uid"] in self._answered or not (record.unschedulable and record.placement):
+            return
+        able = [
+            node
+            for node in map(self._template, self._zones)
+            if self._added < self.maximum
+            and self._suits(NODES.from_json(node), pod, record.placement)
+        ]
+        about = {"kind": "Pod", **{key: meta[key] for key in ("name", "namespace", "uid")}}
+        event = {
+            "metadata": {"generateName": meta["name"]},
+            "involvedObject": about,
+            "type": "Normal",
+            "message": f"The autoscaler {'adds a' if able else 'adds no'} machine for this pod.",
+            "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "reason": "TriggeredScaleUp" if able else "NotTriggerScaleUp",
+        }
+        self._api.create(f"/api/v1/namespaces/{meta['namespace']}/events", event)
+        self._answered.add(meta["uid"])
+        if able:
+            self._added += 1
+            self._booting.append((time.monotonic(), able[0]))
+
+    def _template(self, zone: str) -> Json:
+        labels = POOL_LABELS | {"topology.kubernetes.io/zone": zone, CSI_ZONE: zone}
+        return nodes.manifest(f"t4-{self._added}", gpus=1, labels=labels, taints=[nodes.GPU_TAINT])
+
+    def _suits(self, node: Node, pod: Json, placement: Placement) -> bool:
+        mounted = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
+        claims = {(pod["metadata"]["namespace"], one["claimName"]) for one in mounted if one}
+        bound = map(VOLUMES.from_json, self._api.get("/api/v1/persistentvolumes")["items"])
+        return node.accepts(placement) and all(
+            volume.reach.matches(node.name, node.labels)
+            for namespace, volume in filter(None, bound)
+            if (namespace, volume.claim) in claims
+        )
+
+    def _boot(self, node: Json) -> None:
+        node["metadata"]["labels"] |= nodes.gpu_labels(1, "Tesla-T4", 15360)
+        nodes.add(self._api, node)
+
+
+# WAS Stand-ins for OpenShift's machine API and a cloud's autoscaler, whose machines are made up.

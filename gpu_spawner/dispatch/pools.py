@@ -1,0 +1,177 @@
+"""Resizing pools: more nodes for work that waits for them, and fewer once they are idle."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from gpu_spawner.core.model.cluster import Learned, Node, Pool
+from gpu_spawner.core.scaling import resizing
+from gpu_spawner.core.scaling.resizing import Resize
+from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.dispatch import metrics
+from gpu_spawner.dispatch.problems import announce
+from gpu_spawner.formats import dispatcher_state
+from gpu_spawner.formats.k8s.node import NODES, leaving_patch
+from gpu_spawner.formats.k8s.pod import PODS
+from gpu_spawner.formats.node_pools import MACHINE_APIS, MachineApi, PoolObject, resize_patch
+from gpu_spawner.kube import config_map
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
+
+# WAS Resizing pools: more nodes for work that waits for them, and fewer once they are idle.
+log = logging.getLogger(__name__)
+
+_RETRY = 5
+
+
+class Scaler:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._client = cluster.client
+        # A restart starts these timers again, which only keeps a node for longer.
+        self._idle_since: dict[str, float] = {}
+
+    async def act(self, line: Line, buyers: Iterable[str]) -> float:
+        """Make at most one change to each pool. The result is when to look again."""
+        snapshot = line.allocations.snapshot
+        stale = self._cluster.stale
+        if snapshot.capacity_unseen or any(
+            stale(f.pools) or stale(f.machines) for f in MACHINE_APIS
+        ):
+            return math.inf
+        wanted = sum((line.allocations.new_nodes[key] for key in buyers), Counter[str]())
+        reserved = ReservedPools(line.state, line.now)
+        wanted |= reserved.wanted
+        pools = [pool for pool in snapshot.pools if pool.ours and not pool.fault]
+        in_use = line.allocations.nodes_in_use()
+        self._idle_since = {
+            node.name: self._idle_since.get(node.name, line.now)
+            for pool in pools
+            for node in pool.nodes
+            if node.name not in in_use and node.name not in reserved.kept
+        }
+        due = [math.inf, reserved.due]
+        for pool in pools:
+            metrics.start_counting(pool.name)
+            try:
+                await self._resize(pool, wanted[pool.key], in_use, line)
+            except ApiError as error:
+                if error.status != 409:
+                    log.warning("Cannot resize %s: %s", pool.key, error.advice)
+                due.append(line.now + _RETRY)
+            asked = (at + snapshot.settings.machine_timeout for at in pool.additions.asked)
+            due += [*asked, pool.additions.paused_until]
+        due += (since + snapshot.settings.idle_node_timeout for since in self._idle_since.values())
+        return min(at for at in due if at > line.now)
+
+    async def _resize(self, pool: Pool, wanted: int, in_use: set[str], line: Line) -> None:
+        settings, now = line.allocations.snapshot.settings, line.now
+        idle = {
+            n for n, since in self._idle_since.items() if since + settings.idle_node_timeout <= now
+        }
+        idle |= {node.name for node in pool.nodes if node.leaving and node.name in self._idle_since}
+        if resize := resizing.withdraw(pool, in_use, now, settings.machine_timeout):
+            await self._withdraw(pool, resize, settings.machine_timeout)
+        elif wanted:
+            # Its controller would see no change, and keep the node that we have closed.
+            if not pool.shrinking:
+                await self._write(pool, resizing.grow(pool, wanted, now))
+        elif resize := resizing.give_back(pool, idle):
+            if await self._empty([node for node in pool.nodes if node.name in resize.remove]):
+                await self._write(pool, resize)
+        else:
+            await self._settle(pool)
+
+    async def _withdraw(self, pool: Pool, resize: Resize, patience: float) -> None:
+        family, found = self._object(pool)
+        await self._write(pool, resize)
+        message = (
+            f"A node did not come within {patience:g} s, so the size is now "
+            f"{resize.additions.replicas} and the pool will not grow for as long again. Check its "
+            f"Machines and the cloud's own quota."
+        )
+        resource = family.pools.resource
+        await announce(self._client, resource, found.meta.key, "ScaleUpFailed", message)
+
+    async def _settle(self, pool: Pool) -> None:
+        """Undo a give-back that a pod or an admin cut short, and record who has come and gone."""
+        await self._mark(pool, ())
+        for node in pool.nodes:
+            if node.leaving:
+                await self._cordon(node.name, False)
+        allocations = resizing.current_additions(pool)
+        # An admin's new size alone is no news: a pool that we never grew is never written to.
+        if allocations != replace(pool.additions, replicas=pool.size):
+            await self._write(pool, Resize(allocations))
+
+    async def _empty(self, nodes: Iterable[Node]) -> bool:
+        """Close the nodes, then ask the API server itself whether a pod got in first."""
+        for node in nodes:
+            if not node.leaving:
+                await self._cordon(node.name, True)
+            found = await self._client.select(PODS.resource, fields=f"spec.nodeName={node.name}")
+            if any(not (pod.resident or pod.finished) for pod in map(PODS.from_json, found)):
+                return False
+        return True
+
+    async def _cordon(self, name: str, closed: bool) -> None:
+        written = await self._client.patch(NODES.resource, "", name, leaving_patch(closed))
+        self._cluster.watch(NODES).assume(written)
+
+    async def _mark(self, pool: Pool, remove: Collection[str]) -> None:
+        """Exactly these: a mark left over from a failed write could cost a busy node."""
+        for machine in pool.machines:
+            if (marked := machine.known_as in remove) != machine.marked:
+                family, _ = self._object(pool)
+                kind, patch = family.machines, family.mark_patch(marked)
+                new = await self._client.patch(
+                    kind.resource, machine.namespace, machine.name, patch
+                )
+                self._cluster.watch(kind).assume(new)
+
+    async def _write(self, pool: Pool, resize: Resize) -> None:
+        await self._mark(pool, resize.remove)
+        family, found = self._object(pool)
+        meta, patch = found.meta, resize_patch(found.meta, resize.additions)
+        written = await self._client.patch(family.pools.resource, meta.namespace, meta.name, patch)
+        self._cluster.watch(family.pools).assume(written)
+        metrics.SCALE_UPS.labels(pool.name).inc(max(0, resize.additions.replicas - pool.size))
+        paused = resize.additions.paused_until > pool.additions.paused_until
+        metrics.SCALE_UP_FAILURES.labels(pool.name).inc(paused)
+        if resize.additions.replicas != pool.size:
+            log.info("%s goes from %d to %d nodes", pool.key, pool.size, resize.additions.replicas)
+
+    def _object(self, pool: Pool) -> tuple[MachineApi, PoolObject]:
+        """The pool as it was judged. If it has changed since, so may the decision."""
+        for family in MACHINE_APIS:
+            for found in self._cluster.records(family.pools):
+                judged = found.pool and (found.pool.key, found.pool.size, found.pool.additions)
+                if judged == (pool.key, pool.size, pool.additions):
+                    return family, found
+        raise ApiError(409, f"{pool.key} has changed")
+
+
+# WAS Keeping what was learned about each pool's nodes, for when the pool is at zero.
+
+
+class NodeTemplateStore:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._refused: dict[str, Learned] | None = None
+
+    async def keep(self, snapshot: Snapshot) -> None:
+        cluster, client = self._cluster, self._cluster.client
+        stored = next(iter(cluster.records(dispatcher_state.LEARNED)), {})
+        known = stored | {pool.key: pool.learned for pool in snapshot.pools if pool.learned}
+        if known in (stored, self._refused) or cluster.trouble(dispatcher_state.LEARNED):
+            return
+        manifest = dispatcher_state.learned_manifest(client.namespace, known)
+        try:
+            cluster.watch(dispatcher_state.LEARNED).assume(await config_map.write(client, manifest))
+        except ApiError as error:
+            log.warning("Cannot remember the pools' nodes: %s", error.advice)
+            self._refused = None if error.transient else known

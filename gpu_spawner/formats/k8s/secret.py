@@ -1,5 +1,0 @@
-"""Secrets."""
-
-from gpu_spawner.formats.kind import Resource
-
-SECRETS = Resource("v1", "Secret", "secrets")

@@ -1,1 +1,0 @@
-"""The kinds that describe node pools, and the autoscalers that grow them."""

@@ -1,0 +1,257 @@
+"""How what is seen in the cluster becomes rows. It reads no clock and no database.
+
+The latest row of a piece of work has its uid as its id. So a hub that restarts goes on with that
+row, and a sighting that is applied twice changes nothing.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from gpu_spawner.formats.kind import clamped
+from gpu_spawner.history.schema import LONGEST_NAME, End, Run, runs
+from gpu_spawner.history.store import Store
+
+# WAS How what is seen in the cluster becomes rows. It reads no clock and no database.
+# WAS The latest row of a piece of work has its uid as its id. So a hub that restarts goes on with that
+# WAS row, and a sighting that is applied twice changes nothing.
+_BACK_TOGETHER = 10  # seconds by which a dispatcher may be back sooner than the hub
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """One look at one piece of work.
+
+    In `run`, `last_seen` is the time of the look, and `busy_seconds` counts from the look before.
+    `started` and `ended` are set where the cluster has them, and `ending` once it is over.
+    """
+
+    run: Run
+    in_line: bool = False  # as against admitted, with or without a node
+    cause: str = ""  # why it is ending or was sent back to the line, if the cluster says
+    resource: str = ""  # stands for the model where no node names one
+    watched_since: float = 0  # from then on, no change in the cluster was missed
+
+    @property
+    def at(self) -> float:
+        return self.run.last_seen
+
+    def is_like(self, other: "Observation") -> bool:
+        """Whether they differ only by the time that has passed."""
+        run = replace(self.run, last_seen=other.at, busy_seconds=other.run.busy_seconds)
+        return replace(self, run=run) == other
+
+    def with_busy(self, seconds: float | None) -> "Observation":
+        return replace(
+            self, run=replace(self.run, busy_seconds=plus(self.run.busy_seconds, seconds))
+        )
+
+    def gone(self, at: float, cause: str = "") -> "Observation":
+        """The sighting of its having been deleted."""
+        ending = cause or self.cause or End.STOPPED
+        run = replace(self.run, last_seen=at, ending=ending, busy_seconds=None)
+        return replace(self, run=run, in_line=False)
+
+
+def rows_after(latest: Run | None, observations: Iterable[Observation]) -> list[Run]:
+    """The rows that these sightings of one piece of work add or change."""
+    earlier = []
+    for seen in observations:
+        if latest is None:
+            latest = _continued(replace(seen.run, started=None, busy_seconds=None), seen)
+        elif seen.at <= latest.last_seen:
+            continue
+        elif _begins_again(latest, seen):
+            over = latest if latest.ended else _sent_back(latest, seen)
+            earlier.append(set_aside(over))
+            again = replace(seen.run, submitted=over.ended or 0, started=None, busy_seconds=None)
+            latest = _continued(replace(again, last_seen=again.submitted), seen)
+        elif latest.ended is None or latest.ending == End.UNKNOWN:
+            latest = _continued(latest, seen)
+    return [*earlier, latest] if latest else []
+
+
+def lost(run: Run) -> Run:
+    """It was deleted while nothing was watching."""
+    return replace(run, ended=run.last_seen, ending=End.UNKNOWN, estimated=True)
+
+
+def set_aside(run: Run) -> Run:
+    """A row that is over gives up the uid to the next row of the same work."""
+    return replace(run, id=f"{run.id}/{run.last_seen:.6f}")
+
+
+def plus(one: float | None, other: float | None) -> float | None:
+    return other if one is None else one + (other or 0)
+
+
+def _begins_again(latest: Run, seen: Observation) -> bool:
+    if latest.started is None:
+        return False
+    return seen.in_line or (seen.run.started or 0) > latest.last_seen
+
+
+def _sent_back(latest: Run, seen: Observation) -> Run:
+    watched = latest.last_seen >= seen.watched_since
+    ended = min(seen.at, seen.run.started or seen.at) if watched else latest.last_seen
+    ending = seen.cause if seen.cause not in ("", End.REFUSED) else End.EVICTED
+    return replace(latest, ended=ended, last_seen=ended, ending=ending, estimated=not watched)
+
+
+def _continued(latest: Run, seen: Observation) -> Run:
+    now, started = seen.run, latest.started
+    if started is None and now.started is not None:
+        # Work may be admitted long before it has a node, and holds no GPU until then.
+        waited_until = latest.last_seen if latest.last_seen < seen.at else 0
+        started = max(now.started, latest.submitted, waited_until)
+    # Once it runs, its owner and its size are fixed, whatever is done to its labels.
+    run = now if latest.started is None else latest
+    busy = plus(latest.busy_seconds, now.busy_seconds)
+    run = replace(
+        run,
+        submitted=latest.submitted,
+        started=started,
+        last_seen=seen.at,
+        model="" if started is None else now.model or latest.model or seen.resource,
+        models=latest.models if started and latest.models else run.models,
+        ended=None,
+        ending="",
+        estimated=False,
+    )
+    if now.ending:
+        run = _ended(run, latest, seen)
+    if busy is None or started is None:
+        return replace(run, busy_seconds=None)
+    return replace(run, busy_seconds=max(0, min(busy, (run.ended or seen.at) - started)))
+
+
+def _ended(run: Run, latest: Run, seen: Observation) -> Run:
+    stamp, ending = seen.run.ended, seen.run.ending
+    seen_running = latest.last_seen if latest.last_seen < seen.at else run.started or seen.at
+    # A dispatcher that was away with the hub stamps an end only when it comes back.
+    stamped_in_time = 0 < (stamp or 0) < seen.watched_since - _BACK_TOGETHER
+    exact = stamped_in_time or seen_running >= seen.watched_since
+    ended = (stamp or seen.at) if exact else latest.last_seen
+    if run.started is None and ending != End.REFUSED:
+        ending = End.GAVE_UP if ending in (End.STOPPED, End.TIME_LIMIT) else ending
+    elif run.started is not None and ending == End.REFUSED:
+        ending = End.STOPPED
+    ended = max(ended, run.started or run.submitted)
+    return replace(run, ended=ended, ending=ending, estimated=not exact)
+
+
+# WAS What has been seen and is still to be saved, and the saving of it.
+_AT_ONCE = 500
+_LARGEST_AMOUNT = 2**62
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Backlog(msgspec.Struct):
+    """It grows with the changes in the cluster, and not with the time that passes."""
+
+    observations: dict[str, list[Observation]] = msgspec.field(
+        default_factory=dict, name="sightings"
+    )
+    capacity: list[tuple[float, dict[str, int]]] = msgspec.field(default_factory=list)
+    # When watching began, and the uids that were there then.
+    census: tuple[float, Set[str]] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.observations or self.capacity or self.census)
+
+    @property
+    def since(self) -> float:
+        """The time of its earliest sighting, or 0."""
+        return min((some[0].at for some in self.observations.values()), default=0)
+
+    def add(self, seen: Observation) -> None:
+        earlier = self.observations.setdefault(seen.run.id, [])
+        if len(earlier) > 1 and seen.is_like(earlier[-1]) and seen.is_like(earlier[-2]):
+            seen = seen.with_busy(earlier.pop().run.busy_seconds)
+        earlier.append(seen)
+
+    def extend(self, later: "Backlog") -> None:
+        for observations in later.observations.values():
+            for seen in observations:
+                self.add(seen)
+        self.capacity += later.capacity
+        self.census = later.census or self.census
+
+    def save(self, store: Store) -> None:
+        """Each part is dropped once it is in the store, so after a failure the rest is left."""
+        while uids := list(islice(self.observations, _AT_ONCE)):
+            latest = {run.id: run for run in store.runs(runs.c.id.in_(uids))}
+            rows = (rows_after(latest.get(uid), self.observations[uid]) for uid in uids)
+            changed = [_storable(run) for some in rows for run in some if run != latest.get(run.id)]
+            if changed:
+                store.write(changed)
+            for uid in uids:
+                del self.observations[uid]
+        if self.census:
+            since, present = self.census
+            unseen = store.runs(runs.c.ended.is_(None), runs.c.last_seen < since)
+            store.write([lost(run) for run in unseen if run.id not in present])
+            self.census = None
+        while self.capacity:
+            store.note_capacity(*self.capacity[0])
+            del self.capacity[0]
+
+
+def _storable(run: Run) -> Run:
+    """Users write these values. One that the database refused would hold up every later run."""
+    return replace(
+        run,
+        user=_text(run.user),
+        team=_text(run.team),
+        model=_text(run.model),
+        models=_text(run.models),
+        gpus=clamped(run.gpus),
+        cpu=clamped(run.cpu, most=_LARGEST_AMOUNT),
+        memory=clamped(run.memory, most=_LARGEST_AMOUNT),
+    )
+
+
+def _text(text: str) -> str:
+    return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text[:LONGEST_NAME])
+
+
+# WAS A copy of the backlog on the hub's disk, so that it outlasts a restart during an outage.
+# WAS What a copy holds may be in the database already. Saving it again changes nothing.
+log = logging.getLogger(__name__)
+
+SPOOL_FILE = "gpu-history-unsaved.json"
+
+
+def read_spool(file: Path) -> Backlog:
+    try:
+        return msgspec.convert(json.loads(file.read_bytes()), Backlog)
+    except FileNotFoundError:
+        return Backlog()
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        log.warning("The unsaved runs in %s cannot be read, and are left out: %s", file, error)
+        return Backlog()
+
+
+def write_spool(file: Path, backlog: Backlog) -> bool:
+    """Return whether it was written. The disk may be what is wrong with the database."""
+    draft = file.with_suffix(".new")
+    try:
+        if backlog:
+            draft.touch(mode=0o600)
+            # Unlike msgspec, `json` can write the lone surrogates that a user's options may hold.
+            draft.write_text(json.dumps(msgspec.to_builtins(backlog)))
+            draft.replace(file)
+        else:
+            file.unlink(missing_ok=True)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        return False
+    return True

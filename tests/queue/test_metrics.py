@@ -1,0 +1,91 @@
+import time
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.scheduling_pass import Line
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.queue.metrics import Gauges, TeamMetrics, samples
+from tests.support.records import changed, node, pod, quota, snapshot, workload
+
+NOW = 1_800_000_000
+
+
+def longest_wait(monkeypatch, *workloads, later=0):
+    monkeypatch.setattr(time, "time", lambda: NOW)
+    state = ClusterState(snapshot(node("full", gpus=1), pod("full", gpus=1), *workloads))
+    taken = samples(state, places_in(Line(state, NOW, state.served).finish()))
+    monkeypatch.setattr(time, "time", lambda: NOW + later)
+    families = {family.name: family for family in Gauges(lambda: taken).collect()}
+    return families["gpu_spawner_longest_wait_seconds"].samples[0].value
+
+
+def test_the_longest_wait_grows_while_nothing_changes(monkeypatch):
+    line = [workload(gpus=1, created=NOW - waited) for waited in (5, 60, 20)]
+    assert longest_wait(monkeypatch, *line, later=7) == 67
+    assert longest_wait(monkeypatch, later=7) == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"gpus": 2}, {"phase": Phase.HELD}, {"phase": Phase.AWAY}],
+    ids=["refused", "held", "submitter-away"],
+)
+def test_work_that_does_not_wait_for_the_queue_is_left_out(monkeypatch, fields):
+    old = workload(created=NOW - 9000, **({"gpus": 1} | fields))
+    assert longest_wait(monkeypatch, old, workload(gpus=1, created=NOW - 5)) == 5
+
+
+T4 = node("n", gpus=4, labels={"nvidia.com/gpu.product": "Tesla-T4"})
+TREE = quota("root", gpus=4), quota("vision", "root", gpus=4)
+WAITING = workload(gpus=2, name="job", team="vision", created=900)
+RUNNING = changed(WAITING, phase=Phase.RUNNING, admitted_at=1010)
+POD = pod("n", gpus=2, member=Membership("job"))
+
+
+class Scraped:
+    def __init__(self):
+        self.now, self.registry = 1000, CollectorRegistry()
+        self.metrics = TeamMetrics(lambda: self.now)
+        self.registry.register(self.metrics)
+
+    def at(self, now, *records, **fields):
+        self.now, cluster = now, snapshot(T4, *TREE, *records, **fields)
+        self.metrics.note(ClusterState(cluster), cluster.workloads)
+
+    def values(self, team="vision"):
+        labels = {"team": team, "model": "Tesla-T4"}
+        names = "gpus_held", "gpu_seconds_total", "wait_seconds_count", "wait_seconds_sum"
+        return [self.registry.get_sample_value(f"gpu_spawner_{name}", labels) for name in names]
+
+
+def test_a_run_is_counted_from_its_wait_to_its_end():
+    scraped = Scraped()
+    scraped.at(1000, WAITING)
+    assert scraped.values() == [0, 0, 0, 0]
+    scraped.at(1010, RUNNING, POD)
+    scraped.at(1020, RUNNING, POD)
+    scraped.now = 1030
+    assert scraped.values() == [2, 40, 1, 110]
+    scraped.at(1040)
+    scraped.now = 2000
+    assert scraped.values() == [0, 60, 1, 110]
+
+
+def test_a_new_process_counts_no_old_wait_and_a_pod_outside_the_queue_has_no_team():
+    scraped = Scraped()
+    scraped.at(1100, RUNNING, POD, pod("n", gpus=1))
+    assert scraped.values() == [2, 0, None, None]
+    assert scraped.values(team="") == [1, 0, None, None]
+
+
+def test_nothing_is_counted_while_the_cluster_is_unseen():
+    scraped = Scraped()
+    scraped.at(1000, WAITING)
+    scraped.at(1010, RUNNING, POD)
+    scraped.at(1020, RUNNING, POD, capacity_unseen="down")
+    scraped.at(1500, RUNNING, POD)
+    assert scraped.values() == [2, 20, 1, 110]
