@@ -86,7 +86,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         max=LONGEST_HOLD,
         help="""
         For a user who works without a GPU while they wait, how many seconds the GPU is held when
-        their turn comes. It is at most 900. With 0, working meanwhile is not offered.
+        their turn comes. It is at most 900. With 0, nobody is offered to work while they wait.
         """,
     ).tag(config=True)
 

@@ -1,9 +1,9 @@
 /** Carries out one of the actions that the hub offers. */
 
-import type { Action } from "./account";
 import { blockWhile, confirm } from "./dialogs";
 import type { Documents } from "./documents";
 import { type Hub, HubError, type Outcome } from "./hub";
+import type { Action } from "./status";
 
 // Any other action may restart the server, including one that a later hub adds.
 const LEAVE_IT_RUNNING = new Set(["keep", "extend", "leave"]);

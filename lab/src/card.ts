@@ -5,7 +5,7 @@
 
 import { Signal } from "@lumino/signaling";
 import { Widget } from "@lumino/widgets";
-import type { Action } from "./account";
+import type { Action } from "./status";
 
 const GIVES_UP = new Set(["give-back", "leave"]);
 

@@ -5,7 +5,7 @@
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { Dialog, showDialog } from "@jupyterlab/apputils";
-import type { Action } from "./account";
+import type { Action } from "./status";
 
 /** Enter cancels, so that no stray key restarts a kernel. */
 export async function confirm({ label }: Action, question: string): Promise<boolean> {

@@ -1,7 +1,7 @@
 /** The hub's REST routes, called with the token that the hub gave this tab. */
 
 import { PageConfig, URLExt } from "@jupyterlab/coreutils";
-import type { Account, Action, Ending } from "./account";
+import type { Action, Ending, ServerStatus } from "./status";
 
 const READ_TIMEOUT_MS = 15_000;
 
@@ -37,7 +37,7 @@ export class Hub {
 
   private readonly headers = { Authorization: `token ${PageConfig.getToken()}` };
 
-  account(): Promise<Account> {
+  status(): Promise<ServerStatus> {
     return this.call(this.route("api/gpu/server"), {
       headers: this.headers,
       signal: AbortSignal.timeout(READ_TIMEOUT_MS),

@@ -27,19 +27,19 @@ function activate(
   const documents = new Documents(app.shell, manager, hub.server);
   const connectionLost = new ConnectionLostDialog(app.serviceManager);
   const presenter = new Presenter(hub, watch, documents, connectionLost);
-  const { status, card } = presenter;
+  const { item, card } = presenter;
 
   if (statusBar) {
     // The bar shows and hides its items itself, as `isActive` tells it to.
     statusBar.registerStatusItem(ID, {
-      item: status,
+      item,
       align: "right",
       isActive: () => presenter.hasSomethingToShow,
       activeStateChanged: presenter.changed,
     });
   } else {
     // Notebook 7 has no status bar.
-    app.shell.add(status, "top", { rank: 10_001 });
+    app.shell.add(item, "top", { rank: 10_001 });
     card.addClass("gpu-card-top");
   }
   Widget.attach(card, document.body);

@@ -1,8 +1,8 @@
 /** Browser notifications, for a user who is looking at something else. */
 
-import type { News } from "./account";
+import type { ServerNotification } from "./status";
 
-// The hub's own pages keep the same record, so that news is told once however many tabs are open.
+// The hub's own pages keep the same record, so only one tab shows each notification.
 const TOLD = "gpu-spawner-told";
 const REMEMBERED = 50;
 
@@ -13,9 +13,9 @@ export function canAsk(): boolean {
   return permission() === "default";
 }
 
-export function announce(news: News[]): void {
+export function announce(notifications: ServerNotification[]): void {
   if (permission() !== "granted") return;
-  for (const { id, message } of news) {
+  for (const { id, message } of notifications) {
     const told: string[] = JSON.parse(localStorage.getItem(TOLD) ?? "[]");
     if (told.includes(id)) continue;
     localStorage.setItem(TOLD, JSON.stringify([...told, id].slice(-REMEMBERED)));

@@ -1,8 +1,7 @@
-/** Decides what the user sees and what is saved, as the account changes. */
+/** Decides what the user sees and what is saved, as the status changes. */
 
 import { Signal } from "@lumino/signaling";
 import { Widget } from "@lumino/widgets";
-import type { Action, Ending } from "./account";
 import { perform } from "./actions";
 import { Card } from "./card";
 import type { ConnectionLostDialog } from "./dialogs";
@@ -10,6 +9,7 @@ import type { Documents } from "./documents";
 import type { Hub } from "./hub";
 import { showNotices } from "./notices";
 import { announce, canAsk } from "./notifications";
+import type { Action, Ending } from "./status";
 import type { Reading, Watch } from "./watch";
 import * as words from "./words";
 
@@ -19,7 +19,7 @@ const STALE = "The hub is not answering, so this may be out of date.";
 const RELOAD = "This tab cannot warn you of the next stop until you reload it.";
 
 export class Presenter {
-  readonly status = new Widget({ node: document.createElement("button") });
+  readonly item = new Widget({ node: document.createElement("button") });
   readonly card = new Card();
   readonly changed = new Signal<this, void>(this);
   hasSomethingToShow = false;
@@ -37,9 +37,9 @@ export class Presenter {
     private readonly documents: Documents,
     private readonly connectionLost: ConnectionLostDialog,
   ) {
-    this.status.id = "gpu-status";
-    this.status.node.onclick = () => this.toggle();
-    this.status.hide();
+    this.item.id = "gpu-status";
+    this.item.node.onclick = () => this.toggle();
+    this.item.hide();
     this.card.notifyButton.onclick = () => {
       void Notification.requestPermission().then(() => watch.refresh());
     };
@@ -61,22 +61,22 @@ export class Presenter {
     this.card.node.focus();
   }
 
-  private show({ account, stale }: Reading): void {
-    const { warning, place, now } = account;
+  private show({ status, stale }: Reading): void {
+    const { warning, place, now } = status;
     const occasion = warning?.cause ?? (place?.turn_until ? "turn" : "");
     const isNew = occasion !== this.occasion;
-    // The status goes with the place, so only the card can say why it was lost.
-    const lostPlace = this.hadPlace && !place && account.state === "running";
+    // The status bar's item goes with the place, so only the card can say why it was lost.
+    const lostPlace = this.hadPlace && !place && status.state === "running";
     this.occasion = occasion;
     this.hadPlace = Boolean(place);
 
-    const summary = words.summary(account);
+    const summary = words.summary(status);
     this.setStatus(summary && stale ? `${summary} (out of date)` : summary, Boolean(occasion));
     this.card.display({
-      heading: words.heading(account),
-      explanation: words.explanation(account) + (stale ? ` ${STALE}` : ""),
-      facts: words.facts(account),
-      actions: account.actions,
+      heading: words.heading(status),
+      explanation: words.explanation(status) + (stale ? ` ${STALE}` : ""),
+      facts: words.facts(status),
+      actions: status.actions,
       urgent: Boolean(occasion),
     });
     this.card.notifyButton.hidden = !canAsk();
@@ -90,9 +90,9 @@ export class Presenter {
     } else {
       this.documents.retry();
     }
-    this.connectionLost.suppressed = imminent || account.state === "stopping";
-    announce(account.news);
-    showNotices(account);
+    this.connectionLost.suppressed = imminent || status.state === "stopping";
+    announce(status.news);
+    showNotices(status);
   }
 
   private showUnsaved(): void {
@@ -109,9 +109,9 @@ export class Presenter {
 
   private setStatus(text: string, urgent: boolean): void {
     this.hasSomethingToShow = Boolean(text);
-    this.status.node.textContent = text;
-    this.status.toggleClass("gpu-urgent", urgent);
-    this.status.setHidden(!text);
+    this.item.node.textContent = text;
+    this.item.toggleClass("gpu-urgent", urgent);
+    this.item.setHidden(!text);
     this.changed.emit();
   }
 
@@ -135,7 +135,7 @@ export class Presenter {
     if (await this.acting) return;
     this.phase = "stopped";
     this.setStatus("Server stopped", true);
-    this.showWithoutAccount("Your server has stopped", message);
+    this.showWithoutStatus("Your server has stopped", message);
     this.card.startButton.hidden = false;
     this.card.show();
   }
@@ -145,11 +145,11 @@ export class Presenter {
     this.phase = "restarted";
     this.connectionLost.suppressed = false;
     this.setStatus("Reload to see your GPU", true);
-    this.showWithoutAccount("Your server is running again", RELOAD);
+    this.showWithoutStatus("Your server is running again", RELOAD);
     this.card.startButton.hidden = true;
   }
 
-  private showWithoutAccount(heading: string, explanation: string): void {
+  private showWithoutStatus(heading: string, explanation: string): void {
     this.card.display({ heading, explanation, facts: [], actions: [], urgent: true });
     this.card.say("");
     this.card.notifyButton.hidden = true;

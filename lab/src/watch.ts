@@ -1,16 +1,16 @@
-/** Follows the hub's account of this server, until the server has stopped. */
+/** Follows this server's status, until it has stopped. */
 
 import { Poll } from "@lumino/polling";
 import { Signal } from "@lumino/signaling";
-import { type Account, type Ending, isOver } from "./account";
 import { type Hub, HubError } from "./hub";
+import { type Ending, isOver, type ServerStatus } from "./status";
 
 const OFTEN_MS = 5_000;
 const SELDOM_MS = 30_000;
 
 export interface Reading {
-  account: Account;
-  /** The hub is not answering, so this is its last account, with the clock moved on. */
+  status: ServerStatus;
+  /** The hub is not answering, so this is its last status, with the clock moved on. */
   stale: boolean;
 }
 
@@ -18,7 +18,7 @@ export class Watch {
   readonly changed = new Signal<this, Reading>(this);
   readonly ended = new Signal<this, Ending>(this);
 
-  private last: { account: Account; at: number } | null = null;
+  private last: { status: ServerStatus; at: number } | null = null;
   /** Whether it has never had a GPU, a limit or a place. Those go before a stop is complete. */
   private ordinary = true;
 
@@ -36,24 +36,24 @@ export class Watch {
   }
 
   private async read(): Promise<void> {
-    let account: Account;
+    let status: ServerStatus;
     try {
-      account = await this.hub.account();
+      status = await this.hub.status();
     } catch (error) {
       return this.explain(error);
     }
-    if (isOver(account)) {
-      return this.end(account);
+    if (isOver(status)) {
+      return this.end(status);
     }
-    this.last = { account, at: Date.now() };
-    const { state, gpus, place, ends_at } = account;
+    this.last = { status, at: Date.now() };
+    const { state, gpus, place, ends_at } = status;
     this.ordinary &&= state === "running" && !(gpus || place || ends_at);
     const interval = this.ordinary ? SELDOM_MS : OFTEN_MS;
     this.poll.frequency = { ...this.poll.frequency, interval };
-    this.changed.emit({ account, stale: false });
+    this.changed.emit({ status, stale: false });
   }
 
-  /** Find out why the account cannot be read. This throws if the poll should back off. */
+  /** Find out why the status cannot be read. This throws if the poll should back off. */
   private async explain(error: unknown): Promise<void> {
     if (!this.last) {
       if (error instanceof HubError && error.status === 404) {
@@ -62,15 +62,15 @@ export class Watch {
       }
       throw error;
     }
-    const { account, at } = this.last;
+    const { status, at } = this.last;
     // The hub revokes this tab's token when the server stops.
-    const ending = await this.hub.ending(account.ending_url).catch(() => null);
+    const ending = await this.hub.ending(status.ending_url).catch(() => null);
     if (ending && isOver(ending)) {
       return this.end(ending);
     }
-    const now = account.now + (Date.now() - at) / 1000;
+    const now = status.now + (Date.now() - at) / 1000;
     const stale = ending?.state !== "stopping";
-    this.changed.emit({ account: { ...account, ...(stale ? {} : ending), now, use: null }, stale });
+    this.changed.emit({ status: { ...status, ...(stale ? {} : ending), now, use: null }, stale });
   }
 
   private end(ending: Ending): void {

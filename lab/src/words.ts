@@ -1,14 +1,14 @@
-/** An account's figures and times as text. Every reason is in the hub's own words. */
+/** The figures and times of a status, as text. Every reason is in the hub's own words. */
 
-import type { Account } from "./account";
 import type { Failure } from "./documents";
+import type { ServerStatus } from "./status";
 
 const GIB = 2 ** 30;
 
 /** The status bar's text, such as "T4 · 42% · 3 h 20 min left". */
-export function summary(account: Account): string {
-  const { gpus, use, warning, place, ends_at, now } = account;
-  if (account.state === "stopping") return "Server stopping";
+export function summary(status: ServerStatus): string {
+  const { gpus, use, warning, place, ends_at, now } = status;
+  if (status.state === "stopping") return "Server stopping";
   const parts = [];
   if (gpus) parts.push(gpuName(gpus));
   if (use) parts.push(percent(use.busy));
@@ -25,18 +25,25 @@ export function summary(account: Account): string {
   return parts.join(" · ");
 }
 
-export function heading({ warning, place, gpus }: Account): string {
+export function heading({ warning, place, gpus }: ServerStatus): string {
   if (warning) return "Your server is about to stop";
   if (place) return place.turn_until ? "It is your turn for a GPU" : "Waiting for a GPU";
   return gpus ? "Your GPU" : "Your server";
 }
 
-export function explanation({ state, warning, place, message }: Account): string {
+export function explanation({ state, warning, place, message }: ServerStatus): string {
   return state === "stopping" ? message : (warning?.message ?? place?.message ?? message);
 }
 
 /** Pairs of a term and its value. */
-export function facts({ gpus, use, warning, place, ends_at, now }: Account): [string, string][] {
+export function facts({
+  gpus,
+  use,
+  warning,
+  place,
+  ends_at,
+  now,
+}: ServerStatus): [string, string][] {
   const rows: [string, string][] = [];
   if (warning) rows.push(["Stops", when(warning.at - now)]);
   if (ends_at && warning?.cause !== "time-limit") rows.push(["Time limit", when(ends_at - now)]);
@@ -68,7 +75,7 @@ export function notSavedAtStop(paths: string[], stillStopped: boolean): string[]
   return paths.length ? [`Changes to ${paths.join(", ")} are not saved. ${advice}`] : [];
 }
 
-function gpuName({ count, model }: NonNullable<Account["gpus"]>): string {
+function gpuName({ count, model }: NonNullable<ServerStatus["gpus"]>): string {
   return `${count} × ${model || "GPU"}`;
 }
 

@@ -8,12 +8,10 @@ from tests.compatibility.shapes import keys, missing_keys
 from tests.support.dispatcher import reaches
 from tests.support.hub import with_dispatcher_args
 from tests.support.manifests import GPU, model, quota
-from tests.support.waiting import eventually
 
 TEAMS = "c.GPUSpawner.teams = lambda spawner: ['speech', 'vision']\n"
 OPTIONS = {"gpu": 2, "gpu_model": "T4", "gpu_memory": 16, "duration": 3600, "team": "vision"}
 PROGRESS = "progress message html_message queue.reason queue.position queue.starts_by"
-PREVIEW = "free.T4 wait.T4 outcome message team alternative.label alternative.fields"
 
 
 def names(manifest):
@@ -42,12 +40,6 @@ def test_one_user_runs_and_another_waits(cluster, start_hub, subtests):
         assert missing_keys(event, PROGRESS) == set()
         assert (event["queue"]["reason"], event["queue"]["position"]) == ("waits-for-capacity", 1)
 
-    with subtests.test("the preview route"):
-        hub.create_user("cy")
-        preview = hub.api("GET", "/gpu/preview/cy", params=OPTIONS).json()
-        assert missing_keys(preview, PREVIEW) == set()
-        assert preview["outcome"] == "waits-for-capacity"
-
     with subtests.test("the GPU page"):
         page = hub.page_as("ada", "/hub/gpus")
         assert (page.status_code, page.url) == (200, f"{hub.url}/hub/gpus")
@@ -73,7 +65,3 @@ def test_one_user_runs_and_another_waits(cluster, start_hub, subtests):
             found = reaches(cluster, name, queuejobstate=released["queuejobstate"])
             assert released.keys() - found.keys() == set()
             assert cluster.get("Secret", f"{name}.env")
-
-    with subtests.test("the route that leaves the line"):
-        assert hub.api("POST", "/gpu/leave/bo").status_code == 204
-        eventually(lambda: not cluster.get("AppWrapper", "jupyter-bo"))

@@ -141,7 +141,7 @@ class Choices:
 
     def models_away(self, options: Json) -> list[str]:
         """The models in these options that are no longer on offer."""
-        return [name for name in names_in(options.get(GPU_MODEL)) if not self.gpus.offer(name)]
+        return [name for name in names_in(options.get(GPU_MODEL)) if not self.gpus.named(name)]
 
     def terms(self, options: Json) -> Terms:
         _, need = self.chosen_gpus(options)
@@ -170,16 +170,18 @@ class Choices:
             self._pod_previews[key] = pod_preview.preview_pod(self.spawner, overrides, afresh=True)
         return key, self._pod_previews[key]
 
-    def with_model(self, options: Json, count: int, offer: Availability) -> Json:
+    def with_model(self, options: Json, count: int, entry: Availability) -> Json:
         """The change to these options that asks for this model, even if it has less memory."""
         _, need = self.chosen_gpus(options)
-        suffices = GpuNeed(memory=need.memory).met_by(offer.model)
-        return {GPU: count, GPU_MODEL: offer.model.id} | ({} if suffices else {GPU_MEMORY: ""})
+        suffices = GpuNeed(memory=need.memory).met_by(entry.model)
+        return {GPU: count, GPU_MODEL: entry.model.id} | ({} if suffices else {GPU_MEMORY: ""})
 
     def models_instead(self, options: Json, count: int, free: int = 0) -> list[Json]:
         """A change for each model of which this many are free. Those with the memory come first."""
-        offers = (one for one in self.gpus.offers if 0 < count <= one.most and one.free >= free)
-        changes = (self.with_model(options, count, offer) for offer in offers)
+        available = (
+            one for one in self.gpus.available if 0 < count <= one.most and one.free >= free
+        )
+        changes = (self.with_model(options, count, entry) for entry in available)
         return sorted(changes, key=lambda change: GPU_MEMORY in change)
 
     def alternatives(self, options: Json) -> Iterator[Json]:

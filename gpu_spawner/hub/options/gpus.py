@@ -92,7 +92,7 @@ class Trial:
     refusal: str = ""  # the sentence, if it is the hub that refuses it and not the cluster
     candidate: Candidate = field(default_factory=Candidate)
     keeps_place: bool = False  # it is refused for now, but is what already waits in line
-    way: GpuSource = field(default_factory=GpuSource)  # in which the pod would get its GPUs
+    source: GpuSource = field(default_factory=GpuSource)  # a device plugin, or a DRA claim
 
     @property
     def sentence(self) -> str:
@@ -107,7 +107,7 @@ class GpuChoices:
     queue: Queue
     backend: Backend
     allocations: Allocations  # once those who wait have had their turn
-    offers: list[Availability]
+    available: list[Availability]
     labels: ModelLabels
     # A page asks about one choice several times: for its verdict, its wait and as an alternative.
     tried: dict[Hashable, list[Trial]] = field(default_factory=dict)
@@ -117,11 +117,11 @@ class GpuChoices:
         allocations = (await backend.line(spawner.namespace)).allocations
         classes = allocations.snapshot.priority_classes
         priority = next((c.value for c in classes if c.name == spawner.priority_class_name), 0)
-        offers = await backend.availability(spawner.namespace, priority)
+        available = await backend.availability(spawner.namespace, priority)
         labels = await backend.model_labels(spawner.namespace)
         if kept := spawner.place_in_line:
-            offers = still_offered(offers, kept.workload, queue.cluster.settings, labels)
-        return cls(spawner, queue, backend, allocations, offers, labels)
+            available = with_kept_request(available, kept.workload, queue.cluster.settings, labels)
+        return cls(spawner, queue, backend, allocations, available, labels)
 
     @property
     def unsure(self) -> bool:
@@ -142,7 +142,7 @@ class GpuChoices:
     @property
     def most(self) -> int:
         """The largest count to offer. It is 0 only where there are provably no GPUs."""
-        seen = max((offer.most for offer in self.offers), default=0)
+        seen = max((entry.most for entry in self.available), default=0)
         possible = max(seen, LARGEST_USUAL_NODE) if self.unsure else seen
         return possible and (self.limit or possible)
 
@@ -157,22 +157,22 @@ class GpuChoices:
             raise Refusal(f'The option "gpu" is {count}, but this hub allows 0 to {self.limit}.')
         return count
 
-    def offer(self, model_id: object) -> Availability | None:
+    def named(self, model_id: object) -> Availability | None:
         if not model_id:
             return None
         wanted = str(model_id).strip().lower()
-        by_id = {offer.model.id.lower(): offer for offer in self.offers}
+        by_id = {entry.model.id.lower(): entry for entry in self.available}
         meant = self.labels.meant_by(wanted)
         return by_id.get(wanted) or (by_id.get(meant.id.lower()) if meant else None)
 
     def need(self, names: Iterable[str], gibibytes: int) -> GpuNeed:
         """Of these models, only those that are on offer count. They keep the order of the page."""
-        named = {offer.model for name in names if (offer := self.offer(name))}
+        named = {entry.model for name in names if (entry := self.named(name))}
         return GpuNeed(tuple(m.id for m in self._models if m in named), gibibytes * GIB)
 
     @property
     def _models(self) -> list[GpuModel]:
-        return [offer.model for offer in self.offers]
+        return [entry.model for entry in self.available]
 
     @property
     def memory_sizes(self) -> list[int]:
@@ -186,7 +186,7 @@ class GpuChoices:
         snapshot = self.allocations.snapshot
         if snapshot.capacity_unseen or snapshot.outage or self._from_dra:
             return False
-        return not any(offer.total and need.met_by(offer.model) for offer in self.offers)
+        return not any(entry.total and need.met_by(entry.model) for entry in self.available)
 
     def candidates(self, need: GpuNeed, count: int) -> list[Candidate]:
         """There are none if every GPU that would otherwise do has too little memory."""
@@ -194,7 +194,7 @@ class GpuChoices:
             return for_any(self._models, self._from_dra)
         found = for_need(self._models, need, count)
         # A node that we cannot see may have the memory. With no GPUs at all, the verdict says so.
-        leave_open = not need.models and (self.unsure or not self.offers)
+        leave_open = not need.models and (self.unsure or not self.available)
         return found or ([Candidate(GpuModel(NVIDIA), need)] if leave_open else [])
 
     def settle(self, spec: Json, candidate: Candidate, annotations: Collection[str] = ()) -> None:
@@ -235,20 +235,22 @@ class GpuChoices:
         return trial
 
     async def judge(self, pod: Json, terms: Terms) -> Trial:
-        """The trial of whichever way of giving it its GPUs would start it soonest."""
+        """Return the trial of whichever source of its GPUs would start it soonest."""
         inventory = self.allocations.snapshot.claims.inventory
-        ways = gpu_sources(pod["spec"], self.queue.cluster.settings, inventory)
-        trials = [replace(await self._judge(pod, terms, way), way=way) for way in ways]
+        sources = gpu_sources(pod["spec"], self.queue.cluster.settings, inventory)
+        trials = [
+            replace(await self._judge(pod, terms, source), source=source) for source in sources
+        ]
         return min(trials, key=_rank)
 
-    async def _judge(self, pod: Json, terms: Terms, way: GpuSource) -> Trial:
+    async def _judge(self, pod: Json, terms: Terms, source: GpuSource) -> Trial:
         cluster = self.queue.cluster
-        if way.template:
+        if source.template:
             pod = deepcopy(dict(pod))
-            way.give(pod["spec"], cluster.settings)
+            source.give(pod["spec"], cluster.settings)
         user_pod = self.spawner.user_pod
         request = user_pod.request(pod, terms)
-        workload = cluster.counted(way.with_template(self.backend.workload(request)))
+        workload = cluster.counted(source.with_template(self.backend.workload(request)))
         heavy = self.is_heavy(workload.request.demand) or user_pod.claims_gpus(pod)
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
@@ -294,20 +296,20 @@ def _rank(trial: Trial) -> tuple[bool, int, int]:
     return outcome.refused and not trial.keeps_place, outcome.rank, -nearest
 
 
-def still_offered(
-    offers: list[Availability], kept: Workload, settings: Settings, labels: ModelLabels
+def with_kept_request(
+    available: list[Availability], kept: Workload, settings: Settings, labels: ModelLabels
 ) -> list[Availability]:
     """Add the GPUs that `kept` waits for, in case their node or its label is missing for now."""
-    found = {offer.model.id: offer for offer in offers}
+    found = {entry.model.id: entry for entry in available}
     for resource, count in settings.gpus(kept.request.demand).items():
         model = model_on(_selected_labels(kept), resource)
         model = labels.meant_by(model.id) or model
         any_will_do = not model.name and any(
-            offer.model.resource == resource and offer.most >= count for offer in offers
+            entry.model.resource == resource and entry.most >= count for entry in available
         )
         if not any_will_do:
-            offer = found.get(model.id) or Availability(model)
-            found[model.id] = replace(offer, most=max(offer.most, count))
+            entry = found.get(model.id) or Availability(model)
+            found[model.id] = replace(entry, most=max(entry.most, count))
     return list(found.values())
 
 

@@ -135,7 +135,7 @@ class OptionResolver:
             if need and asked.get(GPU) is None and not resolved.options[GPU]:
                 resolved.notices.append(NO_COUNT)
             # With no model to choose from, leaving it out is not a choice.
-            if self.gpu_choices.offers:
+            if self.gpu_choices.available:
                 resolved.to_store[stored_keys.GPU_MODEL] = need.models
                 resolved.to_store[stored_keys.GPU_MEMORY] = memory
         else:
@@ -164,7 +164,7 @@ class OptionResolver:
         gpu_choices = self.gpu_choices
         most = gpu_choices.most
         if not gpu_choices.unsure:
-            most = min(most, max((offer.most for offer in gpu_choices.offers), default=0))
+            most = min(most, max((entry.most for entry in gpu_choices.available), default=0))
         if count <= most:
             return count
         last_time = f"Last time you chose {plural(count, 'GPU')}"
@@ -178,8 +178,12 @@ class OptionResolver:
 
     def _asked_models(self, resolved: ResolvedOptions, value: object) -> tuple[str, ...]:
         names, gpu_choices = names_in(value), self.gpu_choices
-        if resolved.options[GPU] and gpu_choices.offers and not all(map(gpu_choices.offer, names)):
-            models = ", ".join(offer.model.id for offer in gpu_choices.offers)
+        if (
+            resolved.options[GPU]
+            and gpu_choices.available
+            and not all(map(gpu_choices.named, names))
+        ):
+            models = ", ".join(entry.model.id for entry in gpu_choices.available)
             raise Refusal(
                 f'The option "gpu_model" must be left out, or be one or more of: {models}.'
             )
@@ -188,7 +192,7 @@ class OptionResolver:
     def _remembered_need(self, resolved: ResolvedOptions, names: list[str], memory: int) -> GpuNeed:
         gpu_choices, notices = self.gpu_choices, []
         need = gpu_choices.need(names, memory)
-        if gone := [name for name in names if not gpu_choices.offer(name)]:
+        if gone := [name for name in names if not gpu_choices.named(name)]:
             instead = "it is left out" if need.models else "any model will do"
             notices.append(f"No {_quoted(', '.join(gone))} can be found now, so {instead}.")
         if not gpu_choices.candidates(need, 1):

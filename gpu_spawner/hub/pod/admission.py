@@ -42,12 +42,12 @@ async def dry_run(client: Client, pod: Json) -> Json:
         ) from None
 
 
-async def give_gpus(cluster: Cluster, pod: Json, way: GpuSource) -> None:
-    way.give(pod["spec"], cluster.settings)
+async def give_gpus(cluster: Cluster, pod: Json, source: GpuSource) -> None:
+    source.give(pod["spec"], cluster.settings)
     _leave_user_scheduler(pod["spec"], cluster)
     try:
-        if way.template:
-            await ensure_claim_template(cluster, pod["metadata"]["namespace"], way.template)
+        if source.template:
+            await ensure_claim_template(cluster, pod["metadata"]["namespace"], source.template)
     except ApiError as error:
         raise Refusal(
             f"Your GPUs could not be requested. Try again, or tell your hub's admin: {error.advice}"

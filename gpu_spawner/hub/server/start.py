@@ -188,7 +188,7 @@ class Launch:
             raise Refusal(users.explain(verdict), verdict.outcome.value)
         trial = await self._builder.check(pod, await self._dry_run(pod), terms)
         spawner.advance(spawner.record.checked(trial.workload))
-        await admission.give_gpus(self._choices.queue.cluster, pod, trial.way)
+        await admission.give_gpus(self._choices.queue.cluster, pod, trial.source)
         if not backend.queues and trial.verdict.obstacle:
             self.failures.may_find_no_room = True
             self._events.notice(trial.sentence)

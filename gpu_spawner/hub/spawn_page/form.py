@@ -86,7 +86,7 @@ def _fields(choices: Choices, options: Json, current: Json) -> Json:
     memory = need.memory // GIB
     return {
         "most": most,
-        "offers": choices.gpus.offers,
+        "available": choices.gpus.available,
         "models": need.models,
         "memory": memory,
         "memory_sizes": sorted({*choices.gpus.memory_sizes, memory} - {0}),
@@ -106,8 +106,8 @@ def _most(choices: Choices) -> int:
 
 def _layout(choices: Choices) -> str:
     """It changes when the fields would offer something else."""
-    offers = choices.gpus.offers if choices.chooses_gpus else []
-    return " ".join([str(_most(choices)), *(f"{one.model.id}:{one.most}" for one in offers)])
+    available = choices.gpus.available if choices.chooses_gpus else []
+    return " ".join([str(_most(choices)), *(f"{one.model.id}:{one.most}" for one in available)])
 
 
 def _as_shown(choices: Choices, options: Json) -> str:
@@ -133,7 +133,7 @@ def gpu_fields(choices: Choices, options: Json) -> str:
 
 def _models(choices: Choices, options: Json) -> list[str]:
     """The form pins no lone model."""
-    return names_in(options.get(GPU_MODEL)) if len(choices.gpus.offers) > 1 else []
+    return names_in(options.get(GPU_MODEL)) if len(choices.gpus.available) > 1 else []
 
 
 def _summary(fields: Json) -> str:

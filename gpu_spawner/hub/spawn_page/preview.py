@@ -35,11 +35,11 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     message, times = await _message(choices, trial) if trial.heavy else ("", {})
     found: Json = {
         "free": {
-            offer.model.id: "" if blind else await _free(choices, options, offer)
-            for offer in gpu_choices.offers
+            entry.model.id: "" if blind else await _free(choices, options, entry)
+            for entry in gpu_choices.available
         },
         "wait": {
-            offer.model.id: await _wait(choices, options, offer) for offer in gpu_choices.offers
+            entry.model.id: await _wait(choices, options, entry) for entry in gpu_choices.available
         },
         "durations": _durations(choices, options, trial),
         "outcome": trial.verdict.outcome.value if trial.heavy else "",
@@ -57,7 +57,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     if not answering and trial.heavy and not trial.verdict.outcome.refused:
         return found | {"outcome": Outcome.UNKNOWN.value, "message": users.START_UNANSWERED}
     count, need = choices.chosen_gpus(options)
-    if count and gpu_choices.offers and (away := choices.models_away(options)):
+    if count and gpu_choices.available and (away := choices.models_away(options)):
         return found | {"outcome": Outcome.NEVER_FITS.value, "message": gpu_choice.away(away)}
     needs_a_machine = count and gpu_choices.needs_a_machine(need)
     may_come = trial.verdict.outcome in (Outcome.UNKNOWN, Outcome.NEEDS_SCALE_UP)
@@ -85,25 +85,25 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     return found
 
 
-async def _free(choices: Choices, options: Json, offer: Availability) -> str:
-    if offer.grows and not offer.free:
+async def _free(choices: Choices, options: Json, entry: Availability) -> str:
+    if entry.grows and not entry.free:
         return "a machine must start first"
     if choices.chooses_gpus and choices.gpus.allocations.snapshot.reservations:
         # What a reservation leaves depends on the team and the duration, so each count is judged.
-        for usable in range(min(offer.free, offer.most, choices.gpus.most)):
-            trial = await choices.trial(options | choices.with_model(options, usable + 1, offer))
+        for usable in range(min(entry.free, entry.most, choices.gpus.most)):
+            trial = await choices.trial(options | choices.with_model(options, usable + 1, entry))
             if isinstance(trial.verdict.obstacle, Reserved):
-                return f"{usable} of {offer.total} free, {offer.free - usable} reserved"
-    return f"{offer.free} of {offer.total} free"
+                return f"{usable} of {entry.total} free, {entry.free - usable} reserved"
+    return f"{entry.free} of {entry.total} free"
 
 
-async def _wait(choices: Choices, options: Json, offer: Availability) -> str:
+async def _wait(choices: Choices, options: Json, entry: Availability) -> str:
     """How long the chosen count of this model, or else one, would take to start."""
     backend, (count, _) = choices.backend, choices.chosen_gpus(options)
     # With one model, the verdict below says the same.
-    if not choices.chooses_gpus or len(choices.gpus.offers) == 1:
+    if not choices.chooses_gpus or len(choices.gpus.available) == 1:
         return ""
-    change = choices.with_model(options, count or 1, offer)
+    change = choices.with_model(options, count or 1, entry)
     if GPU_MEMORY in change:
         return gpu_choice.TOO_SMALL
     trial = await choices.trial(options | change)
@@ -216,8 +216,8 @@ def _described(action: str, choices: Choices, options: Json, change: Json) -> Js
         what = f'with "{profile["display_name"]}"'
     elif name == TEAM:
         what = f"as team {value}"
-    elif offer := choices.gpus.offer(change.get(GPU_MODEL)):
-        title = gpu_choice.with_memory(offer.model) if GPU_MEMORY in change else offer.model.title
+    elif entry := choices.gpus.named(change.get(GPU_MODEL)):
+        title = gpu_choice.with_memory(entry.model) if GPU_MEMORY in change else entry.model.title
         what = f"with {change[GPU]} {title}"
     else:
         what = "without a GPU"

@@ -1,4 +1,4 @@
-// A server's account in words and buttons, as the home page and the progress page show it.
+// A server's status in words and buttons, as the home page and the progress page show it.
 
 const CAUTIOUS = ["give-back", "leave"];
 const RESTARTS = ["give-back", "switch"];
@@ -34,7 +34,7 @@ async function carryOut(server, { name, url, confirm: question }) {
   return press({ url }, RESTARTS.includes(name) ? null : AbortSignal.timeout(PATIENCE_MS));
 }
 
-// The account's buttons, and the answer to the last press. Give `show` each account, or null.
+// The buttons in a status, and the answer to the last press. Give `show` each status, or null.
 // `pressed` is awaited after each press, with the action and its answer.
 function controls(server, pressed) {
   const answer = element("p", { className: "mb-0 fst-italic", role: "status" });
@@ -55,17 +55,17 @@ function controls(server, pressed) {
     return made;
   }
 
-  function show(account) {
-    if (!account) {
+  function show(status) {
+    if (!status) {
       if (!answer.textContent.startsWith(NO_ANSWER)) answer.textContent = NO_ANSWER;
       return;
     }
-    if (shown?.state !== account.state || answer.textContent === NO_ANSWER) answer.textContent = "";
+    if (shown?.state !== status.state || answer.textContent === NO_ANSWER) answer.textContent = "";
     // Replacing a button would take it from under a pointer, or from a keyboard user.
-    if (JSON.stringify(shown?.actions) !== JSON.stringify(account.actions)) {
-      buttons.replaceChildren(...account.actions.map(button));
+    if (JSON.stringify(shown?.actions) !== JSON.stringify(status.actions)) {
+      buttons.replaceChildren(...status.actions.map(button));
     }
-    shown = account;
+    shown = status;
   }
 
   return { parts: [answer, buttons], show };

@@ -76,7 +76,7 @@ function show(preview) {
 }
 
 async function refresh() {
-  const ticket = ++latest;
+  const asked = ++latest;
   if (part("none")) part("none").hidden = part("count").value !== "0";
   const fields = [...new FormData(form)].filter(([name]) => /^(gpu|team$|profile)/.test(name));
   // Even while the field is disabled, so that its value is still listed when it comes back.
@@ -92,7 +92,7 @@ async function refresh() {
     const text = "This page is out of date. You can still start, or reload it to see what is free.";
     preview = { outcome: "unknown", message: text, team: "" };
   }
-  if (ticket === latest) show(preview);
+  if (asked === latest) show(preview);
 }
 
 // A model or a memory with no count would start a server with no GPU.

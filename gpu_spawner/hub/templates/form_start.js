@@ -1,4 +1,4 @@
-// What Start does, given the server's account. The page may have been reached by Back, or left
+// What Start does, given the server's status. The page may have been reached by Back, or left
 // open in another tab, so its server may be in line or running by now.
 
 const RUNS = ["This server is already running.", "Open it"];
@@ -17,7 +17,7 @@ const piece = (name) => document.getElementById(`spawn-${name}`);
 const form = piece("active").closest("form");
 let current = null;
 let offer = null; // the fields of the one-click offer that was pressed, in place of the form's
-let cleared = false; // whether the account allows the submission that is now being made
+let cleared = false; // whether the status allows the submission that is now being made
 
 // Rewriting the same text would make a screen reader say it again.
 function setText(element, text) {
@@ -29,28 +29,28 @@ function say(name, text) {
   piece(name).hidden = !text;
 }
 
-function showAccount(account) {
-  current = account;
-  if (!account) return;
-  const [state, link] = BUSY[account.state] ?? [];
+function showStatus(status) {
+  current = status;
+  if (!status) return;
+  const [state, link] = BUSY[status.state] ?? [];
   piece("active").hidden = !state;
   // Pressing Start takes up a kept place. The notice of that goes once the place has.
-  if (state || !account.place) piece("kept")?.remove();
-  say("ending", account.state === "ended" && !account.place ? account.message : "");
+  if (state || !status.place) piece("kept")?.remove();
+  say("ending", status.state === "ended" && !status.place ? status.message : "");
   if (!state) return;
-  const waits = account.state === "waiting";
-  const estimate = waits && account.place?.starts_by;
-  const verb = account.place?.expected ? "It is expected to start" : "It starts";
-  const by = estimate ? ` ${verb} by ${when(estimate, account.now)}.` : "";
+  const waits = status.state === "waiting";
+  const estimate = waits && status.place?.starts_by;
+  const verb = status.place?.expected ? "It is expected to start" : "It starts";
+  const by = estimate ? ` ${verb} by ${when(estimate, status.now)}.` : "";
   say("state", state);
-  say("why", waits || !link ? account.message + by : "");
+  say("why", waits || !link ? status.message + by : "");
   say("go", link);
   if (!waits) say("advice", "");
   else if (!piece("advice").textContent) say("advice", CHANGE);
   piece("change").hidden = !waits;
 }
 
-const askAgain = follow(USER, SERVER, showAccount);
+const askAgain = follow(USER, SERVER, showStatus);
 
 // An offer changes what is sent and not the form, so the hub can remember the user's own choice.
 function withOffer({ formData }) {

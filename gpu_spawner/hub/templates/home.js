@@ -1,4 +1,4 @@
-// Each server's account, in the home page's announcement.
+// Each server's status, in the home page's announcement.
 
 const banner =
   document.querySelector(".announcement") ??
@@ -13,12 +13,12 @@ function describeUse({ busy, memory_used: used, memory_total: total }) {
 }
 
 // What is worth saying. The hub's own buttons already show whether a server runs.
-function sentences(account) {
-  const { state, message, now, gpus, use, maintenance_at, warning, place, actions } = account;
+function sentences(status) {
+  const { state, message, now, gpus, use, maintenance_at, warning, place, actions } = status;
   const uneventful = { running: !gpus && !maintenance_at, starting: !actions.length, stopped: !place };
   return [
-    ...account.notices,
-    timeLimit(account),
+    ...status.notices,
+    timeLimit(status),
     !uneventful[state] && message,
     warning && `It stops at ${when(warning.at, now)}.`,
     use && describeUse(use),
@@ -39,22 +39,22 @@ function addCard(server) {
   card.dataset.server = server;
   let shown;
 
-  function show(account) {
-    actions.show(account);
-    if (!account) return;
-    if (shown?.state !== account.state) setHubButtons(server, account, refresh);
-    const text = sentences(account).join(" ");
+  function show(status) {
+    actions.show(status);
+    if (!status) return;
+    if (shown?.state !== status.state) setHubButtons(server, status, refresh);
+    const text = sentences(status).join(" ");
     words.textContent = server ? `${server}: ${text}` : text;
-    const urgency = account.warning ? "danger" : account.place?.turn_until ? "success" : "";
+    const urgency = status.warning ? "danger" : status.place?.turn_until ? "success" : "";
     card.dataset.urgency = urgency;
     words.classList.toggle("fw-bold", Boolean(urgency));
-    card.dataset.state = account.state;
+    card.dataset.state = status.state;
     card.hidden = !text;
     // A screen reader is told of a warning once, and not at each step of its countdown.
     card.role = urgency ? "alert" : null;
-    card.ariaLive = shown?.state === account.state ? "off" : null;
-    card.mayHaveNews = Boolean(account.gpus || account.place);
-    shown = account;
+    card.ariaLive = shown?.state === status.state ? "off" : null;
+    card.mayNotify = Boolean(status.gpus || status.place);
+    shown = status;
     layOut();
   }
 
@@ -64,7 +64,7 @@ function addCard(server) {
 
 function layOut() {
   if (!cards.contains(live[0])) cards.replaceChildren(...live, notify);
-  notify.offer(live.some((card) => card.mayHaveNews));
+  notify.offer(live.some((card) => card.mayNotify));
   if (!cards.isConnected) banner.append(cards);
   if (!banner.isConnected) document.querySelector("nav")?.after(banner);
   banner.hidden = !siteAnnounces && live.every((card) => card.hidden);

@@ -1,4 +1,4 @@
-// Keeping the home page's own buttons, which the hub made once, in step with each account.
+// Keeping the home page's own buttons, which the hub made once, in step with each status.
 
 const PHASES = { ended: "stopped", starting: "active", running: "active", warned: "active" };
 const START_LABELS = {

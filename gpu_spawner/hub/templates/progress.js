@@ -1,4 +1,4 @@
-// The progress page. The hub's events give its message, and the account gives all the rest.
+// The progress page. The hub's events give its message, and the status gives all the rest.
 
 const HEADINGS = { waiting: "You are waiting in line.", stopping: "Your server is stopping." };
 
@@ -35,31 +35,31 @@ function showProgress(wanted) {
   for (const part of [message, bar.parentNode, details]) if (part) part.hidden = !wanted;
 }
 
-function show(account) {
-  actions.show(account);
-  outOfTouch ||= !account;
-  if (!account) return;
-  const { state, place } = account;
-  const over = !isActive(account);
+function show(status) {
+  actions.show(status);
+  outOfTouch ||= !status;
+  if (!status) return;
+  const { state, place } = status;
+  const over = !isActive(status);
   const ready = state === "running" || state === "warned";
   if ((wasOver && !over && state !== "stopping") || (outOfTouch && ready)) location.reload();
   wasOver ||= over;
-  clockOffset = account.now - Date.now() / 1000;
+  clockOffset = status.now - Date.now() / 1000;
   localiseTimes();
 
-  const explained = wasCancelled() || message.textContent.includes(account.message);
+  const explained = wasCancelled() || message.textContent.includes(status.message);
   const failed = bar.classList.contains("bg-danger") && !explained;
-  const words = failed ? "Your server did not start." : over ? account.message : HEADINGS[state];
+  const words = failed ? "Your server did not start." : over ? status.message : HEADINGS[state];
   if (heading) heading.textContent = words ?? asMade;
   if (promise) promise.hidden = over || failed || state === "stopping";
   showProgress(failed || !(over || wasCancelled()));
   again.hidden = !over || Boolean(place);
-  const lines = [...account.notices, timeLimit(account)].filter(Boolean);
+  const lines = [...status.notices, timeLimit(status)].filter(Boolean);
   notices.replaceChildren(...lines.map((line) => element("div", {}, line)));
   notices.hidden = !lines.length;
   notify.offer(state === "waiting");
   // JupyterHub 6's own button stops the default server, even on a named server's page.
-  if (over || account.actions.length) document.getElementById("stop-server-btn")?.remove();
+  if (over || status.actions.length) document.getElementById("stop-server-btn")?.remove();
 }
 
 const refresh = follow(USER, SERVER, show);
@@ -68,5 +68,5 @@ new MutationObserver(() => {
   if (wasCancelled()) showProgress(false);
   refresh();
 }).observe(log, { childList: true });
-// This page is left as soon as the server is ready, so that event brings the news with it.
+// This page is left as soon as the server is ready, so that event brings its notification with it.
 document.addEventListener("gpu-spawner-notifications", ({ detail }) => announce(detail));

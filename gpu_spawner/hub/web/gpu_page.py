@@ -44,7 +44,7 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
         seen = await overview(queue, namespace)
         own, sees_all = viewer.own_work(seen, context, user), viewer.sees_all(self)
         holders = [
-            (work, use_of(work)) async for work in _in_turns(seen.holders if sees_all else ())
+            (work, use_of(work)) async for work in _in_batches(seen.holders if sees_all else ())
         ]
         backend = await queue.selection.choose(namespace)
         rows = await timeline.shared_rows(queue, namespace, seen)
@@ -68,13 +68,13 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             held=held_and_busy(holders),
             my_places=own.line,
             line_age=seen.line_as_of and admins.line_is_old(time.time() - seen.line_as_of),
-            in_turns=_in_turns,
+            in_batches=_in_batches,
             everything=seen if sees_all else None,
             may_stop="delete:servers" in self.expanded_scopes,
             may_control=may_control(self),
             controls_for=partial(self._controls_for, queue),
             on_hold=HELD,
-            summaries=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
+            reservations=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, context),
@@ -106,8 +106,8 @@ def _ago(moment: float | None) -> str:
     return phrases.rough_duration(time.time() - moment) if moment else ""
 
 
-async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
-    """An admin's tables may have thousands of rows. This lets the hub serve others meanwhile."""
+async def _in_batches(rows: Iterable[T]) -> AsyncIterator[T]:
+    """An admin's tables may have thousands of rows. This lets the hub serve others in between."""
     for count, row in enumerate(rows, 1):
         yield row
         if not count % _ROWS_AT_A_TIME:

@@ -1,10 +1,10 @@
-// Following a server's account, for any of the hub's pages. A page's own script comes after this.
+// Following a server's status, for any of the hub's pages. A page's own script comes after this.
 
 const POLL_MS = 3000;
 const POLL_STOPPED_MS = 5000;
 const SOON_MS = 500;
 const PATIENCE_MS = 20000;
-// The JupyterLab extension keeps the same record, so news is told once however many tabs are open.
+// The JupyterLab extension keeps the same record, so only one tab shows each notification.
 const TOLD = "gpu-spawner-told";
 const REMEMBERED = 50;
 const NO_ANSWER = "The hub is not answering.";
@@ -18,7 +18,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// Calls `show` with each account, or with null while there is no answer. Returns a function that
+// Calls `show` with each status, or with null while there is no answer. Returns a function that
 // asks at once. It goes on in a hidden tab, which is where notifications matter.
 function follow(user, server, show) {
   const path = [user, server].map(encodeURIComponent).join("/");
@@ -28,14 +28,14 @@ function follow(user, server, show) {
   async function ask() {
     clearTimeout(timer);
     const turn = ++latest;
-    const account = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) })
+    const status = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) })
       .then((response) => (response.ok ? response.json() : null))
       .catch(() => null);
     if (turn !== latest) return;
-    const pause = account && !isActive(account) ? POLL_STOPPED_MS : POLL_MS;
-    timer = setTimeout(ask, account?.state === "stopping" ? SOON_MS : pause);
-    show(account);
-    if (account) announce(account.news);
+    const pause = status && !isActive(status) ? POLL_STOPPED_MS : POLL_MS;
+    timer = setTimeout(ask, status?.state === "stopping" ? SOON_MS : pause);
+    show(status);
+    if (status) announce(status.news);
   }
   document.addEventListener("visibilitychange", () => document.hidden || ask());
   ask();
@@ -66,10 +66,10 @@ function when(at, now) {
   return `${time} (${left < 1 ? "any moment now" : relative})`;
 }
 
-function announce(news) {
+function announce(notifications) {
   // A page that is not served over HTTPS may have no such API.
   if (window.Notification?.permission !== "granted") return;
-  for (const { id, message } of news) {
+  for (const { id, message } of notifications) {
     const told = JSON.parse(localStorage.getItem(TOLD) ?? "[]");
     if (told.includes(id)) continue;
     localStorage.setItem(TOLD, JSON.stringify([...told, id].slice(-REMEMBERED)));

@@ -9,7 +9,7 @@ export interface Ending {
   message: string;
 }
 
-export interface Account extends Ending {
+export interface ServerStatus extends Ending {
   now: number;
   gpus: { count: number; model: string } | null;
   use: { busy: number; memory_used: number | null; memory_total: number | null } | null;
@@ -22,14 +22,14 @@ export interface Account extends Ending {
     turn_until: number | null;
     message: string;
   } | null;
-  /** How the server differs from what was asked for. An older hub gives none. */
-  notices?: string[];
-  news: News[];
+  /** How the server differs from what was asked for. */
+  notices: string[];
+  news: ServerNotification[];
   actions: Action[];
   ending_url: string;
 }
 
-export interface News {
+export interface ServerNotification {
   id: string;
   kind: string;
   message: string;
