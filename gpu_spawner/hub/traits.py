@@ -20,7 +20,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         [Int(), Unicode()],
         default_value="autodetect",
         help="""
-        How many GPUs a user may choose: a number for a ceiling, "autodetect" for the most that
+        How many GPUs a user may choose: a number for a limit, "autodetect" for the most that
         one node has, or "hidden" for no choice. Where there may be nodes that cannot be seen,
         "autodetect" offers at least 8. It is enforced on the REST API too. GPUs that a profile or
         a hook sets are the site's own decision, and it does not limit them.

@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 from gpu_spawner.core.model.workload import TRANSITIONS, Phase
+from gpu_spawner.hub import server_record
 from tests.docs.examples import ROOT
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
@@ -33,6 +34,14 @@ def test_every_phase_is_drawn_and_explained():
     assert {phase for before, after, _ in arrows() for phase in (before, after)} == set(Phase)
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", PAGE, re.MULTILINE))
     assert [phase for phase in Phase if f"`{phase.name}`" not in first_cells] == []
+
+
+def test_the_table_of_a_servers_phases_has_exactly_its_transitions():
+    table = PAGE.partition("| Phase of a server")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", table, re.MULTILINE)
+    assert {phase: set(re.findall(r"`(\w+)`", after)) for phase, after in rows} == {
+        phase.name: {one.name for one in after} for phase, after in server_record.TRANSITIONS.items()
+    }
 
 
 def test_the_files_that_it_names_exist():
