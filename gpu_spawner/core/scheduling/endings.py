@@ -9,6 +9,10 @@ from gpu_spawner.core.model.resources import PODS, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item, Workload
 
+# The pods of these kinds are sure to carry our labels. Another kind's pods may be running without
+# our being able to tell.
+_POD_OWNERS = ("Job", "Deployment", "StatefulSet", "Service", "ConfigMap")
+
 
 class ItemState(Enum):
     ACTIVE = auto()
@@ -18,6 +22,8 @@ class ItemState(Enum):
 
 
 class Cause(StrEnum):
+    """Why a run ends. The values are stored in statuses and in the history."""
+
     COMPLETED = "completed"
     ITEM_FAILED = "item-failed"
     ITEM_DELETED = "item-deleted"
@@ -56,7 +62,7 @@ class Ending:
 
 
 def item_state(item: Item, conditions: frozenset[str] | None) -> ItemState:
-    """From the types of its true conditions, in lower case. None means that it does not exist."""
+    """Return an item's state from its true conditions, in lower case. None means it is absent."""
     if conditions is None:
         return ItemState.SUCCEEDED if item.cleans_up else ItemState.GONE
     if "failed" in conditions:
@@ -67,7 +73,7 @@ def item_state(item: Item, conditions: frozenset[str] | None) -> ItemState:
 
 
 def outgrows(item: Item, largest: Resources | None) -> bool:
-    """Whether an object that can now take `largest` is more than was admitted. None is no limit.
+    """Return whether an object that can now take `largest` (None: any amount) has outgrown `item`.
 
     CPU and memory are not compared, because admission webhooks add to them unasked. Nor is the
     number of pods of another project's kind, whose controller may add pods that need no device.
@@ -89,7 +95,7 @@ def next_ending(
     settings: Settings,
     contested: bool = False,
 ) -> Ending | None:
-    """The first thing that ends this run of `workload`, now or later."""
+    """Return the first thing that ends this run of `workload`, now or later."""
     for key, state in items.items():
         if state is ItemState.FAILED:
             own = (pod for pod in pods if pod.member and pod.member.item == key)
@@ -97,40 +103,27 @@ def next_ending(
             return Ending(Cause.ITEM_FAILED, detail=key, rejection=rejection)
         if state is ItemState.GONE:
             return Ending(Cause.ITEM_DELETED, detail=key)
-    finite = [item for item in workload.request.items if item.finite]
+    request = workload.request
+    finite = [item for item in request.items if item.finite]
     if finite and all(items.get(item.key) is ItemState.SUCCEEDED for item in finite):
         return Ending(Cause.COMPLETED)
 
-    endings = []
-    if workload.request.time_limit:
-        endings.append(
-            Ending(Cause.TIME_LIMIT, workload.admission.admitted_at + workload.request.time_limit)
-        )
-    patience = (
-        settings.machine_timeout
-        if workload.admission.without_room
-        else settings.unschedulable_timeout
-    )
+    endings, admitted_at = [], workload.admission.admitted_at
+    if request.time_limit:
+        endings.append(Ending(Cause.TIME_LIMIT, admitted_at + request.time_limit))
+    without_room = workload.admission.without_room
+    patience = settings.machine_timeout if without_room else settings.unschedulable_timeout
     # A pod that competes with unmanaged pods is left pending. A new pod would be behind them all
     # in the scheduler's own queue.
     for pod in () if contested else pods:
         if pod.unschedulable:
-            deadline = max(pod.unschedulable_since, workload.admission.admitted_at) + patience
+            deadline = max(pod.unschedulable_since, admitted_at) + patience
             endings.append(Ending(Cause.UNSCHEDULABLE, deadline, pod.unschedulable))
-    expects_pods = any(pod_set.count for pod_set in workload.request.pod_sets)
-    if (
-        expects_pods
-        and not pods
-        and all(item.kind in _POD_OWNERS for item in workload.request.items)
-    ):
-        endings.append(Ending(Cause.TOO_FEW_PODS, workload.admission.admitted_at + patience, "0"))
+    expects_pods = any(pod_set.count for pod_set in request.pod_sets)
+    if expects_pods and not pods and all(item.kind in _POD_OWNERS for item in request.items):
+        endings.append(Ending(Cause.TOO_FEW_PODS, admitted_at + patience, "0"))
     healthy = sum(pod.phase in ("Running", "Succeeded") for pod in pods)
-    if healthy < workload.request.min_available:
-        deadline = workload.admission.admitted_at + workload.request.start_within
+    if healthy < request.min_available:
+        deadline = admitted_at + request.start_within
         endings.append(Ending(Cause.TOO_FEW_PODS, deadline, str(healthy)))
     return min(endings, key=lambda ending: ending.at, default=None)
-
-
-# The pods of these kinds are sure to carry our labels. Another kind's pods may be running without
-# our being able to tell.
-_POD_OWNERS = ("Job", "Deployment", "StatefulSet", "Service", "ConfigMap")

@@ -1,4 +1,7 @@
-"""Past runs, put through the dispatcher's own pass in virtual time."""
+"""Past runs, put through the dispatcher's own pass in virtual time, and figures on their waits.
+
+Times are in seconds, from any origin.
+"""
 
 import math
 from collections import Counter
@@ -34,8 +37,11 @@ from gpu_spawner.core.scheduling.state.cluster_state import Allocation, Changes,
 from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
+_NAMESPACE = "replay"
+# To the pass, a time of 0 means "never".
+_FIRST_SUBMISSION = 1
 
-# WAS What a replay is given, and what it finds. Times are in seconds, from any origin.
+
 @dataclass(frozen=True, slots=True)
 class Run:
     name: str
@@ -81,122 +87,6 @@ class Result:
         return sum(stint.start - since for stint, since in zip(self.stints, joined, strict=False))
 
 
-# WAS The cluster that a replay runs on, and runs as the workloads that it would be sent.
-_NAMESPACE = "replay"
-
-
-def lasting_pods(snapshot: Snapshot) -> list[Pod]:
-    """Those that hold their room throughout a replay. The runs take the place of queued work."""
-    return [
-        pod
-        for pod in snapshot.pods
-        if pod.node and not (pod.member or pod.finished or pod.terminating)
-    ]
-
-
-class VirtualCluster:
-    """It takes writes as an API server would, and gives the state that a dispatcher would have.
-
-    It has the snapshot's present nodes and never any more. A run has no namespace, so rules
-    and quotas for namespaces are left out.
-    """
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._pods = {pod.key: pod for pod in lasting_pods(snapshot)}
-        self.workloads: dict[str, Workload] = {}
-        self._changed_pods: dict[str, Pod | None] = {}
-        self._changed_workloads: dict[str, Workload | None] = {}
-        self._recent_use = RecentUse()
-        self._state = ClusterState(
-            replace(
-                snapshot,
-                pods=list(self._pods.values()),
-                workloads=(),
-                resolved_claims=ResolvedClaims(),
-                dra_resources=frozenset(),
-                pools=(),
-                namespace_quotas=(),
-                recent_use=self._recent_use,
-                settings=replace(
-                    snapshot.settings,
-                    pools=(),
-                    pools_complete=True,
-                    namespaces={},
-                    strict_namespaces=False,
-                    trusted_user_namespaces=(_NAMESPACE,),
-                ),
-            )
-        )
-        self.rules = self._state  # with no work, for what does not depend on any
-        self._resources = _resources_by_model(snapshot)
-
-    def workload_for(self, run: Run, number: int, created: float) -> Workload:
-        """Names may repeat, so it is known by its number, which also breaks ties in age."""
-        snapshot, known = self._state.snapshot, self._resources
-        resource = next(filter(None, (known.get(one.lower()) for one in run.models)), known[""])
-        gpus = Resources({resource: run.gpus}).positive()
-        requests = gpus + Resources({CPU: run.cpu, MEMORY: run.memory}).positive() + POD_SLOT
-        # As `claimed`, its GPUs may come from a DRA driver as well as from a device plugin.
-        pod_set = PodSet(requests, claimed=gpus, need=GpuNeed(models=run.models if gpus else ()))
-        return Workload(
-            _NAMESPACE,
-            str(number),
-            Request(
-                (pod_set,),
-                requests,
-                time_limit=snapshot.settings.time_limit_for(run.team) if gpus else None,
-            ),
-            Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
-            queueing=Queueing(created=created, arrival=number),
-        )
-
-    def write(self, workload: Workload) -> None:
-        self.workloads[workload.key] = self._changed_workloads[workload.key] = workload
-
-    def bind(self, workload: Workload, node: str, requests: Resources) -> None:
-        """Give it a running pod."""
-        member = Membership(workload.name, teams=workload.admission.teams)
-        pod = Pod(workload.namespace, workload.name, requests, node, member=member)
-        self._pods[pod.key] = self._changed_pods[pod.key] = pod
-
-    def delete(self, key: str) -> None:
-        """A workload, and its pod."""
-        del self.workloads[key]
-        self._changed_workloads[key] = None
-        if self._pods.pop(key, None):
-            self._changed_pods[key] = None
-
-    def meter(self, now: float, current: RecentUse | None) -> None:
-        """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""
-        self._recent_use = current or use_at(now, (state := self.state()).snapshot, state.running)
-
-    def state(self) -> ClusterState:
-        pods, workloads = list(self._pods.values()), list(self.workloads.values())
-        snapshot = replace(
-            self._state.snapshot, pods=pods, workloads=workloads, recent_use=self._recent_use
-        )
-        changes = Changes(self._changed_pods, self._changed_workloads)
-        self._state = self._state.after(snapshot, changes)
-        self._changed_pods, self._changed_workloads = {}, {}
-        return self._state
-
-
-def _resources_by_model(snapshot: Snapshot) -> dict[str, str]:
-    """What a run asks for to get each model. For no model, it is the commonest kind of GPU."""
-    counts = Counter[str]()
-    found: dict[str, str] = {}
-    for node in snapshot.nodes:
-        for resource, count in snapshot.settings.gpus(node.allocatable).items():
-            counts[resource] += count
-            found |= dict.fromkeys(names_on(node.labels, resource), resource)
-    return found | {"": max(sorted(counts), key=counts.__getitem__, default=NVIDIA)}
-
-
-# WAS The clock of a replay, and what the dispatcher and the kubelets do between passes.
-# To the pass, a time of 0 means "never".
-_FIRST_SUBMISSION = 1
-
-
 def replay(
     snapshot: Snapshot,
     runs: Sequence[Run],
@@ -205,7 +95,7 @@ def replay(
     seed: int = 0,
     progress: Callable[[int], object] = lambda started: None,
 ) -> list[Result]:
-    """What becomes of each run, in the order given.
+    """Return what becomes of each run, in the order given.
 
     `seed` settles the scheduler's ties between nodes. `progress` is told how many have started.
     """
@@ -216,6 +106,8 @@ def replay(
 
 
 class _Engine:
+    """The clock of a replay, and what the dispatcher and the kubelets do between passes."""
+
     def __init__(
         self, snapshot: Snapshot, runs: Sequence[Run], notice: float, chance: Random
     ) -> None:
@@ -224,7 +116,7 @@ class _Engine:
         # A weekly window goes by the calendar, so then the clock is set to the real time.
         origin = min(origin, 0) if snapshot.reservations else origin
         self._reservations = [replace(r, start=r.start - origin) for r in snapshot.reservations]
-        self._cluster = VirtualCluster(replace(snapshot, reservations=self._reservations))
+        self._cluster = _VirtualCluster(replace(snapshot, reservations=self._reservations))
         self._notice, self._chance = notice, chance
         submitted = [
             self._cluster.workload_for(run, number, run.submitted - origin)
@@ -277,9 +169,9 @@ class _Engine:
         self._give_notice(line.victims if line else {})
 
     def _submit(self, workload: Workload) -> bool:
-        """The result is whether a pass could now decide anything new."""
+        """Put a run in line or refuse it, and return whether a pass could decide anything new."""
         state = self._cluster.rules
-        if not state.prospects.could_start(shape := state.shape_of(workload)):
+        if not state.feasible.could_start(shape := state.shape_of(workload)):
             self._results[workload.key].verdict = judge(Allocations(state, self._now), workload)
             return False
         self._cluster.write(workload)
@@ -287,7 +179,7 @@ class _Engine:
         if not last or snapshot.reclaim or not snapshot.settings.steers:
             return True
         if snapshot.half_life or snapshot.forest.trees or snapshot.reservations:
-            return not last.state.sieve.without_room(last.state.room, (shape,))
+            return not last.state.room_filter.without_room(last.state.room, (shape,))
         # It is last in line, so it can have only what the last pass left over.
         return last.allocations.has_room(shape)
 
@@ -304,17 +196,13 @@ class _Engine:
         self._preempting = line.preempting
 
     def _wake_at_next_window(self, edge: float) -> None:
-        """A run that two weeks of weekly windows have left waiting, with nothing else to come,
-        never starts."""
-        if (
-            self._ends
-            or self._to_come
-            or edge <= max(self._last_event, self._last_first) + 2 * WEEK
-        ):
-            self._passed(edge)
+        """Ask for a pass then, unless two weeks have gone by with nothing else to come."""
+        last_chance = max(self._last_event, self._last_first) + 2 * WEEK
+        if self._ends or self._to_come or edge <= last_chance:
+            self._wait_until(edge)
 
     def _bindings(self, line: Line) -> Iterator[tuple[Allocation, Spot]]:
-        """Where the scheduler puts each pod. One that it leaves no room for stays in line."""
+        """Yield where kube-scheduler puts each pod. One that it has no room for stays in line."""
         admitted = [line.allocations.by_key[workload.key] for workload in line.admitted]
         if line.state.snapshot.settings.steers or not admitted:
             yield from ((one, one.spots[0]) for one in admitted)
@@ -329,7 +217,7 @@ class _Engine:
                 self._due = self._now
 
     def _start(self, allocation: Allocation, spot: Spot, verdict: Verdict) -> None:
-        # The allocation has it as it was admitted: pinned, with its model's quota in its demand.
+        # The allocation has it as it was admitted, with its model's affinity and quota.
         workload, result = allocation.workload, self._results[allocation.workload.key]
         if verdict.ends_before:
             workload = workload.with_request(time_limit=verdict.ends_before.fits)
@@ -352,11 +240,11 @@ class _Engine:
         for key, preemptor in victims.items():
             if (at := running[key].admission.evict_at) is None:
                 self._write(running[key].with_admission(evict_at=self._now + self._notice))
-            elif self._passed(at) and preemptor.phase is Phase.PREEMPTING:
+            elif self._wait_until(at) and preemptor.phase is Phase.PREEMPTING:
                 self._evict(key)
 
     def _evict(self, key: str) -> None:
-        """It goes back to its place in line as submitted, so unpinned, to run from the start."""
+        """Put a run back in its place in line, as it was submitted, to run from the start."""
         stints = self._results[key].stints
         ran = self._now - self._cluster.workloads[key].admission.admitted_at
         stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
@@ -366,17 +254,121 @@ class _Engine:
         self._write(self._submitted[key].with_queueing(was_evicted=True))
 
     def _write(self, workload: Workload) -> None:
-        """As in a cluster, each write brings another pass."""
+        """Store a workload. As in a cluster, each write brings another pass."""
         self._cluster.write(workload)
         self._due = self._now
 
-    def _passed(self, deadline: float) -> bool:
+    def _wait_until(self, deadline: float) -> bool:
+        """Return whether the deadline has come. If not, ask for a pass when it does."""
         if deadline > self._now:
             self._due = min(self._due, deadline)
         return deadline <= self._now
 
 
-# WAS Waits and utilisation, overall and by team.
+class _VirtualCluster:
+    """Takes writes as an API server would, and gives the state that a dispatcher would have.
+
+    It has the snapshot's present nodes and never any more. A run has no namespace, so rules
+    and quotas for namespaces are left out.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._pods = {pod.key: pod for pod in lasting_pods(snapshot)}
+        self.workloads: dict[str, Workload] = {}
+        self._changed_pods: dict[str, Pod | None] = {}
+        self._changed_workloads: dict[str, Workload | None] = {}
+        self._recent_use = RecentUse()
+        self._state = ClusterState(
+            replace(
+                snapshot,
+                pods=list(self._pods.values()),
+                workloads=(),
+                resolved_claims=ResolvedClaims(),
+                dra_resources=frozenset(),
+                pools=(),
+                namespace_quotas=(),
+                recent_use=self._recent_use,
+                settings=replace(
+                    snapshot.settings,
+                    pools=(),
+                    pools_complete=True,
+                    namespaces={},
+                    strict_namespaces=False,
+                    trusted_user_namespaces=(_NAMESPACE,),
+                ),
+            )
+        )
+        self.rules = self._state  # with no work, for what does not depend on any
+        self._resources = _resources_by_model(snapshot)
+
+    def workload_for(self, run: Run, number: int, created: float) -> Workload:
+        """Return a run as a workload. Names may repeat, so its number names it and breaks ties."""
+        snapshot, known = self._state.snapshot, self._resources
+        resource = next(filter(None, (known.get(one.lower()) for one in run.models)), known[""])
+        gpus = Resources({resource: run.gpus}).positive()
+        requests = gpus + Resources({CPU: run.cpu, MEMORY: run.memory}).positive() + POD_SLOT
+        # As `claimed`, its GPUs may come from a DRA driver as well as from a device plugin.
+        pod_set = PodSet(requests, claimed=gpus, need=GpuNeed(models=run.models if gpus else ()))
+        return Workload(
+            _NAMESPACE,
+            str(number),
+            Request(
+                (pod_set,),
+                requests,
+                time_limit=snapshot.settings.time_limit_for(run.team) if gpus else None,
+            ),
+            Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
+            queueing=Queueing(created=created, arrival=number),
+        )
+
+    def write(self, workload: Workload) -> None:
+        self.workloads[workload.key] = self._changed_workloads[workload.key] = workload
+
+    def bind(self, workload: Workload, node: str, requests: Resources) -> None:
+        """Give a workload its running pod."""
+        member = Membership(workload.name, teams=workload.admission.teams)
+        pod = Pod(workload.namespace, workload.name, requests, node, member=member)
+        self._pods[pod.key] = self._changed_pods[pod.key] = pod
+
+    def delete(self, key: str) -> None:
+        """Delete a workload and its pod."""
+        del self.workloads[key]
+        self._changed_workloads[key] = None
+        if self._pods.pop(key, None):
+            self._changed_pods[key] = None
+
+    def meter(self, now: float, current: RecentUse | None) -> None:
+        """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""
+        self._recent_use = current or use_at(now, (state := self.state()).snapshot, state.running)
+
+    def state(self) -> ClusterState:
+        pods, workloads = list(self._pods.values()), list(self.workloads.values())
+        snapshot = replace(
+            self._state.snapshot, pods=pods, workloads=workloads, recent_use=self._recent_use
+        )
+        changes = Changes(self._changed_pods, self._changed_workloads)
+        self._state = self._state.after(snapshot, changes)
+        self._changed_pods, self._changed_workloads = {}, {}
+        return self._state
+
+
+def lasting_pods(snapshot: Snapshot) -> list[Pod]:
+    """Return the pods that hold their room throughout a replay. Runs replace the queued work."""
+    bound = (pod for pod in snapshot.pods if pod.node)
+    return [pod for pod in bound if not (pod.member or pod.finished or pod.terminating)]
+
+
+def _resources_by_model(snapshot: Snapshot) -> dict[str, str]:
+    """Return the resource that gets each model. For "", it is the commonest kind of GPU."""
+    counts = Counter[str]()
+    found: dict[str, str] = {}
+    for node in snapshot.nodes:
+        for resource, count in snapshot.settings.gpus(node.allocatable).items():
+            counts[resource] += count
+            found |= dict.fromkeys(names_on(node.labels, resource), resource)
+    return found | {"": max(sorted(counts), key=counts.__getitem__, default=NVIDIA)}
+
+
 @dataclass(frozen=True, slots=True)
 class Figures:
     runs: int
@@ -397,6 +389,7 @@ class Report:
 
 
 def report(snapshot: Snapshot, results: Sequence[Result]) -> Report:
+    """Return waits and utilisation, overall and by team."""
     gpus = sum(snapshot.settings.gpu_count(node.allocatable) for node in snapshot.nodes)
     started = [result for result in results if result.stints]
     first = min((result.run.submitted for result in started), default=0)

@@ -15,26 +15,29 @@ from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase, Workload
 from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.admission.judge import Start, may_start, start_for, why_not
+from gpu_spawner.core.scheduling.admission.unscheduled import UnmanagedPods
 from gpu_spawner.core.scheduling.order.fair_share import use_at
 from gpu_spawner.core.scheduling.order.order import Order, Passed, Positions, passed_by_use
-from gpu_spawner.core.scheduling.preemption.reclaim import Cleared, Reclaim
+from gpu_spawner.core.scheduling.preemption.reclaim import Preemption, Reclaim
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, SHUTDOWN, TIME_TO_DECIDE, end_of
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate, Estimates
 from gpu_spawner.core.scheduling.timeline.timeline import Slot
-from gpu_spawner.core.scheduling.unmanaged_pods import UnmanagedPods
 
 
-# WAS One pass down the line: who starts, who waits and why, and who must make way.
-# WAS The dispatcher's decisions, the published line, previews and replay are all this one loop.
+def whole_pass(snapshot: Snapshot, now: float) -> "Line":
+    """Return a finished pass over this snapshot, with no earlier state to build on."""
+    return Line(ClusterState(snapshot), now).finish()
+
+
 class Line:
-    """Each workload is tried in turn against what those before it have left.
+    """One pass. Each workload is tried in turn against what those before it have left.
 
-    Call one of these. `decide` goes only as far as anybody could still be given something, which
-    settles `admitted`, `victims` and the nodes to add. `finish` makes the same decisions, and goes
-    on to the end to say why the others wait and when they will start.
+    Call one of two methods. `decide` goes only as far as anybody could still be given something,
+    which settles `admitted`, `victims` and the nodes to add. `finish` makes the same decisions, and
+    goes on to the end to say why the others wait and when they will start.
     """
 
     def __init__(
@@ -42,25 +45,27 @@ class Line:
     ) -> None:
         self.state, self.now = state, now
         self.waiters = state.served if waiters is None else waiters
-        self.allocations = Allocations(state, now)
-        self.unmanaged_pods = UnmanagedPods(self.allocations)
+        self.allocations = allocations = Allocations(state, now)
+        self.unmanaged_pods = UnmanagedPods(
+            state, allocations.by_key, allocations.may_wait_at_scheduler
+        )
         self.considered: list[Waiter] = []
         self.verdicts: dict[str, Verdict] = {}
         self.flavors: dict[str, Shape] = {}  # the flavor that each workload was judged in
         self.admitted: list[Workload] = []
-        self.held_up: list[Waiter] = []
+        self.held_up: list[Waiter] = []  # those that go on waiting, in order
         self.victims: dict[str, Workload] = {}  # the preemptor that each makes way for
         self.preempting: set[str] = set()
         self.passing: set[str] = set()  # those that let others pass, and could have had room
         self.to_requeue: set[str] = set()  # unscheduled, and could take a GPU from earlier work
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
-        self._estimates = Estimates(self.allocations.timeline)
-        self._cleared_by: dict[str, Estimate] = {}  # for preemptors, once notice has been given
-        self._windows = self.allocations.timeline.windows
-        self._reclaim = Reclaim(self.allocations)
-        self._outlook = Outlook(self.allocations, self._reclaim, self.unmanaged_pods)
-        self._explains = True
-        self._go_first()
+        self._estimates = Estimates(allocations.timeline)
+        self._after_victims: dict[str, Estimate] = {}  # for preemptors, once notice has been given
+        self._windows = allocations.timeline.windows
+        self._reclaim = Reclaim(allocations)
+        self._lookahead = Lookahead(allocations, self._reclaim, self.unmanaged_pods)
+        self._explains = True  # whether those that wait get a verdict too
+        self._plan_for_unscheduled()
 
     @cached_property
     def recent_use(self) -> RecentUse:
@@ -75,35 +80,35 @@ class Line:
         return Order(self.state, self.waiters, [*reserved, *provided], use)
 
     def decide(self) -> Self:
-        self._explains, idle = False, set[Shape]()
-        for waiter in self.order if self._outlook.begin(self.waiters) else ():
+        self._explains, skipped = False, set[Shape]()
+        for waiter in self.order if self._lookahead.begin(self.waiters) else ():
             shape = waiter.shape
-            if shape not in idle and self._is_idle(shape):
-                idle.add(shape)
-            has_taken = shape not in idle and self.consider(waiter)
-            if self._outlook.is_stale:
-                idle.clear()
-            if not self._outlook.after_turn(shape, has_taken):
+            if shape not in skipped and self._can_get_nothing(shape):
+                skipped.add(shape)
+            has_taken = shape not in skipped and self.consider(waiter)
+            if self._lookahead.is_stale:
+                skipped.clear()
+            if not self._lookahead.after_turn(shape, has_taken):
                 break
         return self
 
     def finish(self, before: Workload | None = None) -> Self:
-        """With `before`, the line ends just ahead of that workload."""
+        """Go through the whole line, or stop just ahead of the workload `before`."""
         # Where looking ahead can keep work out, this must do as `decide` does.
         looks_ahead = bool(self.state.snapshot.reserving_teams)
         if looks_ahead:
-            self._outlook.begin(self.waiters)
+            self._lookahead.begin(self.waiters)
         for waiter in self.order:
             if waiter.workload is before:
                 break
             has_taken = self.consider(waiter)
             if looks_ahead:
-                self._outlook.after_turn(waiter.shape, has_taken)
+                self._lookahead.after_turn(waiter.shape, has_taken)
         return self
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        return self._estimates.by_key | self._cleared_by
+        return self._estimates.by_key | self._after_victims
 
     @cached_property
     def positions(self) -> Positions:
@@ -117,28 +122,31 @@ class Line:
 
     @property
     def due(self) -> float:
-        """When time alone next changes the result: an estimate passes, a window opens or closes,
-        or a shorter time limit that is on offer would no longer end in time."""
+        """When time alone next changes the result.
+
+        An estimate passes, a window opens or closes, or a shorter time limit that has been
+        suggested would no longer end in time.
+        """
         obstacles = (one.obstacle for one in self.verdicts.values())
-        offers = (one for one in obstacles if isinstance(one, Reserved) and one.start and one.fits)
-        lapses = ((one.start or 0) - one.fits - SHUTDOWN - TIME_TO_DECIDE + 1 for one in offers)
+        gaps = (one for one in obstacles if isinstance(one, Reserved) and one.start and one.fits)
+        lapses = ((one.start or 0) - one.fits - SHUTDOWN - TIME_TO_DECIDE + 1 for one in gaps)
         starts = (estimate.at for estimate in self.estimates.values())
         moments = (self.state.calendar.next_edge(self.now), *starts, *lapses)
         return min((at for at in moments if at > self.now), default=math.inf)
 
     def judge(self, workload: Workload) -> Verdict:
-        """The verdict on work behind all that has been considered. It takes nothing."""
+        """Return the verdict on a workload behind all those considered so far. Take nothing."""
         shape = self.state.shape_of(workload)
         start = self._start_for(shape, ())
         return start.verdict if start else self._why_not(workload, shape)[1]
 
     def estimate_for(self, request: Workload) -> Estimate | None:
-        """The estimate of work behind all that has been considered."""
+        """Return the estimate for a request behind all those considered so far."""
         waiter = self.state.waiter(request)
         return self._estimates.at_the_end(waiter.shape, self._is_predictable(waiter))
 
     def consider(self, waiter: Waiter) -> bool:
-        """Give it its turn. The result is whether that has left less for those behind."""
+        """Try one workload, and return whether that has left less for those behind."""
         self.considered.append(waiter)
         try:
             return self._consider(waiter)
@@ -154,14 +162,15 @@ class Line:
         # A workload that still has pods from its last run must see them go first.
         paused = workload.queueing.not_before > self.now or workload.key in self.state.allocations
         ready = not (paused or workload.phase.lets_others_pass)
-        start = (
-            self._start_for(shape, workload.admission.nodes) if ready or self._explains else None
+        offered_nodes = workload.admission.nodes
+        start = self._start_for(shape, offered_nodes) if ready or self._explains else None
+        preemption = self._reclaim.search(shape) if ready and not start else None
+        ungated = (
+            None if start or preemption or not ready else self.unmanaged_pods.may_ungate(shape)
         )
-        cleared = self._reclaim.search(shape) if ready and not start else None
-        rival = None if start or cleared or not ready else self.unmanaged_pods.may_ungate(shape)
         if start:
             self.flavors[workload.key], self.verdicts[workload.key] = start.shape, start.verdict
-        elif self._explains or cleared or rival:
+        elif self._explains or preemption or ungated:
             self.flavors[workload.key], self.verdicts[workload.key] = self._why_not(workload, shape)
         if not ready:
             self._pass_over(waiter, bool(start and start.verdict.admits))
@@ -170,29 +179,33 @@ class Line:
             self._admit(workload, start)
         elif start and start.plan:
             self.allocations.await_nodes(workload, start.shape, start.plan, start.slot.end)
-        elif cleared:
-            self._preempt(waiter, cleared)
-        elif rival:
-            self.flavors[workload.key] = rival
-            self.unmanaged_pods.note_ungated(rival)
-            self._admit(workload, Start(rival, self.verdicts[workload.key], Slot(0, math.inf, ())))
+        elif preemption:
+            self._preempt(waiter, preemption)
+        elif ungated:
+            self.flavors[workload.key] = ungated
+            self.unmanaged_pods.note_ungated(ungated)
+            self._admit(
+                workload, Start(ungated, self.verdicts[workload.key], Slot(0, math.inf, ()))
+            )
         else:
             return self._wait(waiter)
         return True
 
     def _start_for(self, shape: Shape, prefer: Sequence[str]) -> Start | None:
-        start = (
-            None if shape in self._outlook.blocked else start_for(self.allocations, shape, prefer)
-        )
+        if shape in self._lookahead.blocked:
+            return None
+        start = start_for(self.allocations, shape, prefer)
         if not start:
-            self._outlook.blocked.add(shape)
+            self._lookahead.blocked.add(shape)
         return start
 
-    def _is_idle(self, shape: Shape) -> bool:
-        """Whether such work can be given neither room, nor a slot, nor room that is kept for it."""
+    def _can_get_nothing(self, shape: Shape) -> bool:
+        """Return whether the shape can be given neither room, nor a slot, nor kept nodes."""
         estimates = self._estimates
-        is_spent = self.allocations.is_spent(shape) and not estimates.may_get_slot(shape)
-        return (is_spent or estimates.is_full) and not self._outlook.may_be_granted(shape)
+        can_keep_no_more = self.allocations.can_keep_no_more(shape) and not estimates.may_get_slot(
+            shape
+        )
+        return (can_keep_no_more or estimates.is_full) and not self._lookahead.may_be_granted(shape)
 
     def _why_not(self, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
         flavor, verdict = why_not(self.allocations, workload, shape)
@@ -213,29 +226,29 @@ class Line:
         else:
             self.allocations.admit(workload, shape, slot.spots, end)
             if workload.submitter.offer_hold:
-                self.allocations.timeline.supply.keep(slot.spots)
+                self.allocations.timeline.capacity.keep(slot.spots)
         self.admitted.append(workload)
         # One team's gain can give another team the right to preempt.
-        self._outlook.is_stale |= self.state.snapshot.reclaim
+        self._lookahead.is_stale |= self.state.snapshot.reclaim
         if workload.admission.admitted_at:
             self._reclaim.start_again()
 
-    def _preempt(self, waiter: Waiter, cleared: Cleared) -> None:
+    def _preempt(self, waiter: Waiter, preemption: Preemption) -> None:
         workload = waiter.workload
-        self._reclaim.grant(workload, cleared)
-        self._outlook.blocked.clear()
-        self._outlook.is_stale = True
-        victims = [one.workload.key for one in cleared.victims if not one.leaving]
+        self._reclaim.grant(workload, preemption)
+        self._lookahead.blocked.clear()
+        self._lookahead.is_stale = True
+        victims = [one.workload.key for one in preemption.victims if not one.leaving]
         self.victims.update(dict.fromkeys(victims, workload))
         if victims or workload.phase.holds_room:
             self.preempting.add(workload.key)
         self.held_up.append(waiter)
-        notices = (one.workload.admission.evict_at or math.inf for one in cleared.victims)
+        notices = (one.workload.admission.evict_at or math.inf for one in preemption.victims)
         if (gone := max(notices, default=math.inf)) < math.inf:
-            self._cleared_by[workload.key] = Estimate(gone + HANDOVER, expected=True)
+            self._after_victims[workload.key] = Estimate(gone + HANDOVER, expected=True)
 
     def _wait(self, waiter: Waiter) -> bool:
-        """See to it that those behind cannot take its turn."""
+        """Give a workload a slot or keep room for it, and return whether that took anything."""
         workload, shape, allocations = waiter.workload, waiter.shape, self.allocations
         if self._explains and not self.verdicts[workload.key].outcome.refused:
             self.held_up.append(waiter)
@@ -247,10 +260,11 @@ class Line:
         is_final = self._explains and self._is_predictable(waiter)
         if self._estimates.plan(workload.key, shape, is_final):
             return True
-        has_claim = self._has_waited_long(workload) and not self._estimates.is_full
-        return has_claim and allocations.keep_for(shape)
+        keeps_room = self._has_waited_long(workload) and not self._estimates.is_full
+        return keeps_room and allocations.keep_for(shape)
 
     def _pass_over(self, waiter: Waiter, has_room: bool) -> None:
+        """Record a workload that cannot be admitted just now, and takes nothing meanwhile."""
         workload, shape = waiter.workload, waiter.shape
         # Only an admin can bring back what is on hold, so it has no number and is in no estimate.
         if workload.phase is Phase.HELD:
@@ -263,15 +277,14 @@ class Line:
             back_at = math.inf if workload.phase.lets_others_pass else workload.queueing.not_before
             self._estimates.pass_over(workload.key, shape, back_at)
 
-    def _go_first(self) -> None:
+    def _plan_for_unscheduled(self) -> None:
         """Set capacity aside for admitted work whose pods are still Pending."""
         allocations, timeline = self.allocations, self.allocations.timeline
         for workload in self.state.at_scheduler:
             shape, allocation = self.state.shape_of(workload), allocations.by_key[workload.key]
             # Its time limit has not begun, so the longer it waits there the more windows it meets.
-            allocations.free(allocation)
-            is_clear = timeline.is_clear(shape)
-            allocations.restore(allocation)
+            with allocations.without([allocation]):
+                is_clear = timeline.is_clear(shape)
             if not is_clear:
                 self.to_requeue.add(workload.key)
                 continue
@@ -280,41 +293,45 @@ class Line:
                 allocations.keep_room(shape)
 
     def _plan_unscheduled(self, workload: Workload, shape: Shape) -> bool:
-        """It is charged already, and gives its quota back only once it has run."""
+        """Give a slot to admitted work that has no room, and return whether there was one.
+
+        It is charged already, and gives its quota back only once it has run.
+        """
         allocations = self.allocations
         allocation = allocations.by_key[workload.key]
         if not (allocation.roomless and self._estimates.has_slots_left):
             return False
         allocations.free(allocation)
         slot = self._estimates.plan(workload.key, shape, place_is_final=False)
-        allocations.by_key[workload.key] = (
-            replace(allocation, end=slot.start) if slot else allocation
-        )
-        allocations.restore(allocations.by_key[workload.key])
+        if slot:
+            allocation = allocations.by_key[workload.key] = replace(allocation, end=slot.start)
+        allocations.restore(allocation)
         return bool(slot)
 
     def _has_its_nodes(self, waiter: Waiter) -> bool:
-        """Whether a pool has grown for it. Work ahead could otherwise leave those nodes idle."""
+        """Return whether a pool has grown for the workload.
+
+        It then goes early in the order, or work ahead could leave those nodes idle.
+        """
         if waiter.workload.phase is not Phase.PROVISIONING:
             return False
-        added = sorted(self.state.prospects.pool_nodes)
+        added = sorted(self.state.feasible.pool_nodes)
         spots, left_over = self.state.room.fill(waiter.shape.pod_sets, first=added)
         return not left_over and any(spot.node in added for spot in spots)
 
     def _could_start(self, shape: Shape) -> bool:
-        snapshot, spaces = self.state.snapshot, self.allocations.namespaces
-        if snapshot.outage or snapshot.quota_unseen or not self.state.prospects.could_start(shape):
+        """Return whether the shape would start once enough other work had left."""
+        snapshot = self.state.snapshot
+        if snapshot.outage or snapshot.quota_unseen or not self.state.feasible.could_start(shape):
             return False
-        capped = (
-            spaces.shortfalls(shape.namespace, shape.namespace_demand) if shape.namespace else ()
-        )
+        capped = self.allocations.namespace_shortfalls(shape)
         return not any(short.asked > short.limit for short in capped)
 
     def _is_predictable(self, waiter: Waiter) -> bool:
-        """Whether it is sure to keep its place, and no pod could take its room without a turn."""
+        """Return whether it is sure to keep its place, and no pod could take its room unqueued."""
         snapshot, shape = self.state.snapshot, waiter.shape
         autoscaled = snapshot.may_grow_unseen or not all(pool.ours for pool in snapshot.growable)
-        in_pools = not self.state.prospects.nodes(shape).isdisjoint(self.state.prospects.pool_nodes)
+        in_pools = not self.state.feasible.nodes(shape).isdisjoint(self.state.feasible.pool_nodes)
         outsiders = autoscaled or in_pools or shape.namespace or self.unmanaged_pods.contests(shape)
         return not outsiders and self.order.is_final(waiter)
 
@@ -324,24 +341,23 @@ class Line:
         return bool(queueing.promoted) or workload.phase.holds_room or waited >= patience
 
 
-def whole_pass(snapshot: Snapshot, now: float) -> Line:
-    """A whole pass, from nothing."""
-    return Line(ClusterState(snapshot), now).finish()
+class Lookahead:
+    """Tells a pass when nobody further down the line could still be given anything.
 
+    That is judged by shape, of which there are few, so a decision seldom visits much of a long
+    line.
+    """
 
-# WAS Whether anybody further down the line could still be given something in this pass.
-# WAS That is judged by shape, of which there are few, so a decision seldom visits much of a long line.
-class Outlook:
     def __init__(self, allocations: Allocations, reclaim: Reclaim, pods: UnmanagedPods) -> None:
         self._allocations, self._state = allocations, allocations.state
         self._reclaim, self._unmanaged_pods = reclaim, pods
         self.blocked: set[Shape] = set()  # those that have been found to have no start
         self.is_stale = False  # set it after a turn that may have given later work a new chance
         self._left: dict[Shape, int] = {}  # how many of each have not had their turn
-        self._hopeful: list[Shape] = []
+        self._candidates: list[Shape] = []  # those that may yet be given something
 
     def begin(self, waiters: Sequence[Waiter]) -> bool:
-        """The result is whether any of these may be given something.
+        """Start a pass, and return whether any of these workloads may be given something.
 
         Work that a reservation keeps out at any point stays out for the rest of the pass. It could
         come to look harmless, because of room that is only offered or promised to others.
@@ -350,21 +366,21 @@ class Outlook:
         # The order of `state.shapes` depends on history, which must not decide who is kept out.
         is_counted = waiters is state.waiting and not state.snapshot.reserving_teams
         self._left = dict(state.shapes if is_counted else Counter([one.shape for one in waiters]))
-        self._hopeful = self._with_a_chance(self._left)
+        self._candidates = self._filtered(self._left)
         if state.snapshot.reserving_teams:
-            self._hopeful = list(filter(self.may_be_granted, self._hopeful))
-        return self._has_hope()
+            self._candidates = list(filter(self.may_be_granted, self._candidates))
+        return self._any_left()
 
     def after_turn(self, shape: Shape, has_taken: bool) -> bool:
-        """Likewise for those that are left, once work of this shape has had its turn."""
+        """Count one workload of this shape as tried, and return whether the pass should go on."""
         self._left[shape] -= 1
         if self.is_stale:
-            self.is_stale, self._hopeful = False, self._with_a_chance(self._left)
-        is_as_before = self._hopeful and not has_taken and shape is not self._hopeful[-1]
-        return bool(is_as_before) or self._has_hope()
+            self.is_stale, self._candidates = False, self._filtered(self._left)
+        is_as_before = self._candidates and not has_taken and shape is not self._candidates[-1]
+        return bool(is_as_before) or self._any_left()
 
     def may_be_granted(self, shape: Shape) -> bool:
-        """Whether it could start, preempt or have a pool grow. False is certain; True is not."""
+        """Return False if the shape surely cannot start, preempt or have a pool grow."""
         try:
             if shape not in self.blocked and may_start(self._allocations, shape):
                 return True
@@ -373,18 +389,18 @@ class Outlook:
         except Exception:
             return True  # so that its turn meets the bug, and reports it
 
-    def _has_hope(self) -> bool:
+    def _any_left(self) -> bool:
         """Drop shapes from the end, until the last is one that may yet be given something."""
-        shapes, is_sifted = self._hopeful, False
+        shapes, is_filtered = self._candidates, False
         while shapes and not (self._left[shapes[-1]] and self.may_be_granted(shapes[-1])):
             shapes.pop()
-            # What has stopped one has often stopped most.
-            shapes[:], is_sifted = shapes if is_sifted else self._with_a_chance(shapes), True
+            if not is_filtered:  # what has stopped one has often stopped most
+                shapes[:], is_filtered = self._filtered(shapes), True
         return bool(shapes)
 
-    def _with_a_chance(self, shapes: Collection[Shape]) -> list[Shape]:
-        """Those that are worth a closer look. On a full cluster most have no room at all."""
-        without_room = self._state.sieve.without_room(self._allocations.room, shapes)
+    def _filtered(self, shapes: Collection[Shape]) -> list[Shape]:
+        """Return the shapes that are worth a closer look. On a full cluster most have no room."""
+        without_room = self._state.room_filter.without_room(self._allocations.room, shapes)
         self.blocked.update(without_room)
         by_other_means = self._state.snapshot.reclaim or self._state.unmanaged_pending
         return [shape for shape in shapes if by_other_means or shape not in without_room]

@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""Whether one workload can start now, given who holds what, and if not, why not."""

@@ -1,14 +1,16 @@
 """Who holds which room and quota: what the cluster shows, plus what one pass has given out."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import filterfalse
+from operator import attrgetter
 
 from gpu_spawner.core.fit.room import Spot, copies
 from gpu_spawner.core.model.resources import NOTHING, Resources, model_of, total
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.verdict import NamespaceShortfall, QuotaShortfall, Verdict
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.ledger import ByNode, Ledger, NamespaceLedger
 from gpu_spawner.core.scaling.growth import Growth, Plan
@@ -16,33 +18,32 @@ from gpu_spawner.core.scheduling.admission.unscheduled import MaxSizes
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
-from gpu_spawner.core.scheduling.timeline.capacity import Supply
+from gpu_spawner.core.scheduling.timeline.capacity import Capacity
 from gpu_spawner.core.scheduling.timeline.timeline import Timeline
 
 
-# WAS Who holds which room and quota: what the cluster shows, plus what one pass has given out.
 class Allocations:
     """A scratch copy of a state's room and ledger. Nothing that is done to it changes the state."""
 
     def __init__(self, state: ClusterState, now: float = 0) -> None:
-        self.state, self.snapshot, self.vacant = state, state.snapshot, state.vacant
+        self.state, self.snapshot, self.vacant, self.now = state, state.snapshot, state.vacant, now
         self.room, self.ledger = state.room.copy(), state.ledger.copy()
         self.by_key = dict(state.allocations)
         self.offered = Ledger(self.ledger.forest)  # what the ledger has for work that stays in line
         self.namespaces = NamespaceLedger(self.snapshot.namespace_quotas)
-        self.timeline = Timeline(Supply(state, now, self.room, self.ledger, self.namespaces))
+        self.timeline = Timeline(Capacity(state, now, self.room, self.ledger, self.namespaces))
         self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings)
         self.max_sizes = MaxSizes(state)
         self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
         # Why each shape of pods does not fit, so that this is worked out once in a pass.
         self.misfits: dict[tuple[PodSet, ...], Verdict] = {}
-        self.kept_nodes: set[str] = set()
+        self.kept_nodes: set[str] = set()  # those that are left to drain for waiting work
         self._nearest: dict[PodSet, Iterator[str]] = {}  # the nodes that each would keep next
-        self._spent: set[Shape] = set()  # for which nothing more can be kept
+        self._kept_in_full: set[Shape] = set()  # for which nothing more can be kept
         self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
         unplaced = (state.allocations[key] for key in state.unplaced)
         for one in sorted(
-            unplaced, key=lambda a: (a.workload.admission.admitted_at, a.workload.key)
+            unplaced, key=attrgetter("workload.admission.admitted_at", "workload.key")
         ):
             self.free(one)
             self._expect_pods(one)
@@ -50,7 +51,7 @@ class Allocations:
             self.timeline.windows.let_lapse()
 
     def admit(self, workload: Workload, shape: Shape, spots: Sequence[Spot], end: float) -> None:
-        """With no spots, its pods go to the scheduler to wait for room."""
+        """Take room and quota for a workload. With no spots, it waits at kube-scheduler."""
         admitted = replace(shape.applied_to(workload, self.snapshot), phase=Phase.STARTING)
         owner = self.state.owner_of(workload)
         unplaced = () if spots else shape.pod_sets
@@ -59,7 +60,7 @@ class Allocations:
             self.offered.charge(owner.leaves, shape.demand)
 
     def free(self, allocation: Allocation) -> None:
-        """Give back its room and quota, to see what would follow from its leaving."""
+        """Give back an allocation's room and quota, to see what would follow from its leaving."""
         self.ledger.refund(allocation.owner.leaves, allocation.charge)
         self.room.give_back(allocation.spots)
         self.timeline.hold(allocation, -1)
@@ -71,8 +72,17 @@ class Allocations:
         self.room.take(allocation.spots)
         self.timeline.hold(allocation)
 
+    @contextmanager
+    def without(self, gone: Sequence[Allocation]) -> Iterator[None]:
+        """Free these allocations for the length of the block."""
+        for one in gone:
+            self.free(one)
+        yield
+        for one in gone:
+            self.restore(one)
+
     def _expect_pods(self, allocation: Allocation) -> None:
-        """Hold it, with room for its pods that have no node yet where they are likely to land."""
+        """Take an allocation, with room for its unbound pods where they are likely to land."""
         workload = allocation.workload
         if unplaced := allocation.unplaced:
             self.room.take(allocation.spots)
@@ -101,12 +111,11 @@ class Allocations:
         return spots, left_over
 
     def await_nodes(self, workload: Workload, shape: Shape, plan: Plan, end: float) -> None:
-        """Hold its quota and its part of the new nodes, so that none is bought in vain."""
-        allocation = Allocation(
-            workload, self.state.owner_of(workload), shape.demand, plan.spots, end
-        )
+        """Take a workload's quota and its part of the new nodes, so that none is added in vain."""
+        owner = self.state.owner_of(workload)
+        allocation = Allocation(workload, owner, shape.demand, plan.spots, end)
         self.restore(allocation)
-        self.offered.charge(allocation.owner.leaves, shape.demand)
+        self.offered.charge(owner.leaves, shape.demand)
         self._grow(allocation, plan)
         self._awaited.update(spot.node for spot in plan.spots)
         self.namespaces.charge(shape.namespace, shape.namespace_demand)
@@ -118,27 +127,27 @@ class Allocations:
             self.new_nodes[allocation.workload.key] = purchases
 
     def nodes_in_use(self) -> set[str]:
-        """Those that run work, or that work is about to be put on."""
+        """Return the nodes that run work, or that work is about to be put on."""
         running = {pod.node for pod in self.snapshot.pods if not (pod.resident or pod.finished)}
         expected = {spot.node for one in self.by_key.values() for spot in one.spots}
         return running | expected | self._awaited | self.kept_nodes
 
     def keep_for(self, shape: Shape) -> bool:
-        """Set room and quota aside from now on, for work that has no start time to count back from.
+        """Set room and quota aside for work that has no slot, and return whether any was.
 
-        Otherwise smaller work could pass it for ever. The result is whether anything was.
+        Otherwise smaller work could pass it for ever.
         """
-        if self.is_spent(shape):
+        if self.can_keep_no_more(shape):
             return False
-        flavors, trees = self.state.prospects.flavors(shape), self.snapshot.forest.trees
-        usable = [one for one in flavors if self.state.prospects.could_start(one)]
+        flavors, trees = self.state.feasible.flavors(shape), self.snapshot.forest.trees
+        usable = [one for one in flavors if self.state.feasible.could_start(one)]
         found = [(list(self.ledger.shortfalls(one.leaves, one.demand)), one) for one in usable]
         short, flavor = min(found, key=lambda pair: bool(pair[0]))
-        has_nodes = not self.state.prospects.nodes(flavor) <= self.kept_nodes
+        has_nodes = not self.state.feasible.nodes(flavor) <= self.kept_nodes
         if not (has_nodes or short or shape.namespace) or self._cannot_use(flavor):
-            self._spent.add(shape)
+            self._kept_in_full.add(shape)
             return False
-        capped = any(self.namespaces.shortfalls(shape.namespace, shape.namespace_demand))
+        capped = any(self.namespace_shortfalls(shape))
         self.namespaces.charge(shape.namespace, shape.namespace_demand)
         # Work that waits for a limit of its own must not idle what others share.
         if capped:
@@ -147,34 +156,55 @@ class Allocations:
             self.ledger.keep(flavor.leaves, flavor.demand if short else NOTHING)
         elif (kept := self.keep_room(flavor)) and flavor.leaves:
             self.ledger.keep(flavor.leaves, flavor.demand, self._coming_back(flavor, kept))
-        self.timeline.supply.note((), flavor.demand)
+        self.timeline.capacity.note((), flavor.demand)
         return True
 
     def _cannot_use(self, shape: Shape) -> bool:
-        """Whether it would wait for a repair or a window, however much room were kept for it."""
+        """Return whether the shape would wait for a repair or a window, whatever were kept."""
         needs_repair = self.vacant.needs_repair(shape.pod_sets)
         return needs_repair or bool(self.timeline.always_in_the_way(shape))
 
     def has_room(self, shape: Shape) -> bool:
-        """Whether its pods fit in what is free now."""
+        """Return whether the shape's pods fit in what is free now."""
         if not (pods := shape.one_pod):
             return self.room.place(shape.pod_sets) is not None
-        able, free = self.state.prospects.nodes(shape), self.room.free(pods)
+        able, free = self.state.feasible.nodes(shape), self.room.free(pods)
         stocked = filter(able.__contains__, self.room.stocked(pods, pods.scarcest))
         return any(copies(pods.requests, free[name]) for name in stocked)
 
-    def is_spent(self, shape: Shape) -> bool:
-        """Whether nothing more can be kept for such work."""
+    def shortfalls(self, shape: Shape) -> list[QuotaShortfall | NamespaceShortfall]:
+        """Return each team quota and ResourceQuota that has too little left for the shape."""
+        if not (shape.leaves or shape.namespace):
+            return []
+        return [
+            *self.ledger.shortfalls(shape.leaves, shape.demand),
+            *self.namespace_shortfalls(shape),
+        ]
+
+    def namespace_shortfalls(self, shape: Shape) -> Iterable[NamespaceShortfall]:
+        namespace = shape.namespace
+        return self.namespaces.shortfalls(namespace, shape.namespace_demand) if namespace else ()
+
+    def quota_allows(self, shape: Shape) -> bool:
+        unseen = self.snapshot.outage or self.snapshot.quota_unseen
+        return not (unseen or shape.fault or self.shortfalls(shape))
+
+    def may_wait_at_scheduler(self, shape: Shape) -> bool:
+        """Return whether the shape could be admitted with no room, to take whichever comes free."""
+        return self.quota_allows(shape) and self.timeline.is_clear(shape)
+
+    def can_keep_no_more(self, shape: Shape) -> bool:
+        """Return whether `keep_for` would set nothing more aside for the shape."""
         has_quota = shape.leaves or shape.namespace
-        all_kept = not has_quota and self.state.prospects.nodes(shape) <= self.kept_nodes
-        return all_kept or shape in self._spent
+        all_kept = not has_quota and self.state.feasible.nodes(shape) <= self.kept_nodes
+        return all_kept or shape in self._kept_in_full
 
     def keep_room(self, shape: Shape) -> list[Spot]:
-        """Set room aside on the nodes that are nearest to holding it, so that they drain."""
+        """Set room aside on the nodes that are nearest to holding the shape, so they drain."""
         spots = []
         for pods in shape.pod_sets:
             if pods not in self._nearest:
-                able = self.state.prospects.nodes(shape)
+                able = self.state.feasible.nodes(shape)
                 able = able if len(shape.pod_sets) == 1 else self.vacant.able_nodes((pods,))
                 self._nearest[pods] = self._nearest_nodes(pods, able - self.kept_nodes)
             remaining = pods.count
@@ -185,7 +215,7 @@ class Allocations:
                 if not (remaining := remaining - count):
                     break
         self.room.take(spots)
-        self.timeline.supply.keep(spots)
+        self.timeline.capacity.keep(spots)
         return spots
 
     def _nearest_nodes(self, pods: PodSet, able: frozenset[str]) -> Iterator[str]:
@@ -200,7 +230,7 @@ class Allocations:
         yield from sorted(able - stocked, key=lack)
 
     def _coming_back(self, shape: Shape, kept: Sequence[Spot]) -> ByNode:
-        """The quota that it is sure of anyway, because the work in its kept room gives it back."""
+        """Return the quota that the shape gets anyway, when the work in its kept room ends."""
         free = self.room.free(shape.pod_sets[0])
         lacks = total(
             Resources({r: -free[n].get(r, 0) for r in asked}).positive() for n, asked in kept
@@ -212,21 +242,16 @@ class Allocations:
         return self.ledger.overlap(shape.leaves, lacks, leaving)
 
 
-# WAS Keeping a workload's own pods from taking the room that its GPU pods were admitted for.
 def is_mixed(workload: Workload, settings: Settings) -> bool:
-    """Whether it has pods both with and without GPUs."""
+    """Return whether the workload has pods both with and without GPUs."""
     return len({bool(settings.gpus(pods.requests)) for pods in workload.request.pod_sets}) == 2
 
 
 def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
-    """Where the GPU pods of admitted work are expected.
+    """Return the nodes where an admitted workload's GPU pods are expected.
 
-    The scheduler places one pod at a time, and would as soon put one without GPUs there.
+    kube-scheduler places one pod at a time, and could fill them with the workload's other pods.
     """
-    gpus = snapshot.settings.gpus
     allocation = Allocations(ClusterState(snapshot)).by_key.get(workload.key)
-    return (
-        sorted({spot.node for spot in allocation.spots if gpus(spot.requests)})
-        if allocation
-        else []
-    )
+    spots = allocation.spots if allocation else ()
+    return sorted({spot.node for spot in spots if snapshot.settings.gpus(spot.requests)})

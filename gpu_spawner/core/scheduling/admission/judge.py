@@ -39,11 +39,11 @@ from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of, longest_round_limit
 from gpu_spawner.core.scheduling.timeline.timeline import Slot
-from gpu_spawner.core.scheduling.timeline.windows import Conflict, Run
+from gpu_spawner.core.scheduling.timeline.windows import Conflict, TrialRun
+
+_Shortfall = QuotaShortfall | NamespaceShortfall
 
 
-# WAS The one question: can these pods run, for this team, now?
-# WAS `start_for` finds how they can, and is all that a decision needs. `judge` goes on to say why not.
 class Start(NamedTuple):
     """How a workload can be given room now, or the nodes that it lacks."""
 
@@ -54,77 +54,64 @@ class Start(NamedTuple):
 
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
-    """The verdict on `workload`, given who holds what. It takes nothing."""
+    """Return the verdict on `workload`, given who holds what. Take nothing."""
     shape = allocations.state.shape_of(workload)
     start = start_for(allocations, shape)
     return start.verdict if start else why_not(allocations, workload, shape)[1]
 
 
 def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
-    """The verdict on the nodes and pools alone, as if there were no quota and no line."""
-    return _room(allocations, workload, allocations.state.shape_of(workload).pod_sets)
+    """Return the verdict on nodes and pools alone, as if there were no quota and no line."""
+    return _room_verdict(allocations, workload, allocations.state.shape_of(workload).pod_sets)
+
+
+# How a workload can start
 
 
 def start_for(
     allocations: Allocations, shape: Shape, prefer: Sequence[str] = (), after: float | None = None
 ) -> Start | None:
-    """The best start of any of its flavors. `prefer` has the nodes that it was offered.
+    """Return the best start of any of the shape's flavors, on the nodes `prefer` if it can.
 
     With `after` it preempts, and so starts that many seconds from now, whatever is promised.
     """
-    flavors = allocations.state.prospects.flavors(shape)
+    flavors = allocations.state.feasible.flavors(shape)
     starts = [s for one in flavors if (s := _start_as(allocations, one, prefer, after))]
 
     def merit(start: Start) -> tuple[object, ...]:
         elsewhere = any(spot.node not in prefer for spot in start.slot.spots)
         cut = -start.slot.end if start.slot.cut_by else -math.inf
-        return (
-            start.verdict.outcome.rank,
-            elsewhere,
-            cut,
-            allocations.room.preference(start.slot.spots),
-        )
+        rank = start.verdict.outcome.rank
+        return rank, elsewhere, cut, allocations.room.preference(start.slot.spots)
 
     return min(starts, key=merit) if len(starts) > 1 else next(iter(starts), None)
 
 
 def may_start(allocations: Allocations, shape: Shape) -> bool:
-    """A quicker test of whether `start_for` would find a start. False is certain; True is not."""
-    prospects, timeline = allocations.state.prospects, allocations.timeline
-    if not prospects.needs_present_room(shape):
+    """Return False if `start_for` would surely find no start. This is much quicker."""
+    feasible, timeline = allocations.state.feasible, allocations.timeline
+    if not feasible.needs_present_room(shape):
         return bool(start_for(allocations, shape))
     return any(
-        (allocations.has_room(one) if timeline.is_plain else timeline.slot_now(one))
-        and quota_allows(allocations, one)
-        for one in prospects.flavors(shape)
+        (allocations.has_room(one) if timeline.is_unconstrained else timeline.slot_now(one))
+        and allocations.quota_allows(one)
+        for one in feasible.flavors(shape)
     )
-
-
-def quota_allows(allocations: Allocations, shape: Shape) -> bool:
-    snapshot = allocations.snapshot
-    unseen = snapshot.outage or snapshot.quota_unseen
-    return not (unseen or shape.fault or _shortfalls(allocations, shape))
-
-
-def why_not(allocations: Allocations, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
-    """For work that has no start: the flavor that is nearest to one, and what stops that."""
-    flavors = allocations.state.prospects.flavors(shape)
-    verdicts = ((one, _obstacle(allocations, workload, one)) for one in flavors)
-    return min(verdicts, key=lambda pair: pair[1].outcome.rank)
 
 
 def _start_as(
     allocations: Allocations, shape: Shape, prefer: Sequence[str], after: float | None
 ) -> Start | None:
-    needs_present_room = allocations.state.prospects.needs_present_room(shape)
-    if (needs_present_room and not allocations.has_room(shape)) or not quota_allows(
-        allocations, shape
-    ):
+    """Return the start of one flavor."""
+    needs_present_room = allocations.state.feasible.needs_present_room(shape)
+    if needs_present_room and not allocations.has_room(shape):
         return None
-    timeline, snapshot = allocations.timeline, allocations.snapshot
-    seen = not (snapshot.capacity_unseen or any(pods.room_unseen for pods in shape.pod_sets))
-    slot = timeline.slot_now(shape, after or 0, prefer, after is not None) if seen else None
-    if slot and (steered := _kept_clear(allocations, shape, slot, after is not None)):
+    if not allocations.quota_allows(shape):
+        return None
+    timeline, preempts = allocations.timeline, after is not None
+    seen = _sees_room(allocations.snapshot, shape.pod_sets)
+    slot = timeline.slot_now(shape, after or 0, prefer, preempts) if seen else None
+    if slot and (steered := _with_exclusion(allocations, shape, slot, preempts)):
         if not slot.cut_by:
             return Start(steered, STARTS_NOW, slot)
         fits = math.floor(slot.end - HANDOVER - timeline.now)
@@ -134,23 +121,26 @@ def _start_as(
 
 
 def _start_without_room(allocations: Allocations, shape: Shape) -> Start | None:
-    """On a node that is still to come, or on room that only the scheduler can see."""
-    timeline, snapshot, now = allocations.timeline, allocations.snapshot, allocations.timeline.now
+    """Return a start on a node still to come, or on room that only kube-scheduler can see."""
+    timeline, snapshot, now = allocations.timeline, allocations.snapshot, allocations.now
     # It is not to get a node, only to find when that comes that it can no longer end in time.
     latest = now + snapshot.settings.machine_timeout
     slot = Slot(now, end_of(latest + shape.delay, shape.time_limit), ())
-    if not (steered := _kept_clear(allocations, shape, slot)):
+    if not (steered := _with_exclusion(allocations, shape, slot)):
         return None
-    verdict, plan = _without_present_room(allocations, steered.pod_sets)
+    verdict, plan = _verdict_on_future_room(allocations, steered.pod_sets)
     if not verdict or not timeline.keeps_promises(shape, plan.spots if plan else (), slot.end):
         return None
     if plan:
-        conflict = timeline.windows.conflict(Run(shape, now, slot.end, plan.spots + plan.boarded))
-        # A pod that goes to an autoscaler starts at an unknown time, so it can be given no end.
-        cut = (
-            conflict and not plan.autoscaled and timeline.is_worth_starting(shape, latest, conflict)
+        conflict = timeline.windows.conflict(
+            TrialRun(shape, now, slot.end, plan.spots + plan.boarded)
         )
-        return Start(steered, verdict, slot, plan) if cut or not conflict else None
+        # A pod that goes to an autoscaler starts at an unknown time, so it can be given no end.
+        if conflict and (
+            plan.autoscaled or not timeline.is_worth_starting(shape, latest, conflict)
+        ):
+            return None
+        return Start(steered, verdict, slot, plan)
     if steered is shape:
         return Start(shape, verdict, slot)
     # An undeclared pool may never grow, and the affinity would outlast its cause.
@@ -159,12 +149,12 @@ def _start_without_room(allocations: Allocations, shape: Shape) -> Start | None:
     return Start(steered, verdict, slot) if has_nodes else None
 
 
-def _kept_clear(
-    allocations: Allocations, shape: Shape, slot: Slot, passing: bool = False
+def _with_exclusion(
+    allocations: Allocations, shape: Shape, slot: Slot, preempts: bool = False
 ) -> Shape | None:
-    """The shape with an affinity that rules out unsafe nodes, if its pods can be given one."""
+    """Return the shape kept off unsafe nodes, or None if it must be and takes no affinity."""
     takes_affinity = all(pods.takes_affinity for pods in shape.pod_sets)
-    if passing and takes_affinity:
+    if preempts and takes_affinity:
         return shape
     for_all, for_gpus = allocations.timeline.unsafe_nodes(shape, slot)
     if not (for_all or for_gpus):
@@ -174,10 +164,10 @@ def _kept_clear(
     return shape.excluded_by(exclusion, allocations.snapshot) if takes_affinity else None
 
 
-def _without_present_room(
+def _verdict_on_future_room(
     allocations: Allocations, pod_sets: tuple[PodSet, ...]
 ) -> tuple[Verdict | None, Plan | None]:
-    """The verdict on pods that could run on something other than the nodes that we see."""
+    """Return the verdict and plan, if the pods could run on more than the nodes that we see."""
     snapshot = allocations.snapshot
     if unseen := snapshot.capacity_unseen:
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, unseen)), None
@@ -195,107 +185,12 @@ def _without_present_room(
     return None, None
 
 
-def _obstacle(allocations: Allocations, workload: Workload, shape: Shape) -> Verdict:
-    snapshot = allocations.snapshot
-    if snapshot.outage:
-        return _outage(snapshot.outage)
-    if snapshot.quota_unseen:
-        # A request that provably cannot run is still refused, rather than left to wait.
-        room = _room(allocations, workload, shape.pod_sets)
-        unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
-        return room if room.outcome.refused else unseen
-    if shape.fault:
-        passing = isinstance(shape.fault, Unseen)
-        return Verdict(Outcome.UNKNOWN if passing else Outcome.INVALID, shape.fault)
-    room = _room(allocations, workload, shape.pod_sets)
-    if room.outcome is Outcome.NO_GPUS:
-        return room
-    shortfalls = _shortfalls(allocations, shape)
-    for shortfall in shortfalls:
-        if shortfall.asked > shortfall.limit:
-            return Verdict(Outcome.OVER_QUOTA, with_other_model(allocations, shape, shortfall))
-    # Waiting for quota would be a false hope for work that no node can ever hold.
-    if room.outcome.refused or (room.outcome is Outcome.UNKNOWN and not room.admits):
-        return room
-    if shortfalls:
-        room = Verdict(Outcome.WAITS_FOR_QUOTA, with_other_model(allocations, shape, shortfalls[0]))
-    elif obstacle := _set_aside(allocations, shape, has_room=not room.outcome.waits):
-        room = Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)
-    return replace(room, lent=True) if _is_lent(allocations, shape, room) else room
-
-
-def _set_aside(
-    allocations: Allocations, shape: Shape, has_room: bool
-) -> Reserved | RoomShortfall | None:
-    """The window that stops it, or else the promise to work ahead if it has room."""
-    timeline, now = allocations.timeline, allocations.timeline.now
-    conflict = timeline.in_the_way(shape) if has_room else None
-    if found := conflict or timeline.always_in_the_way(shape):
-        # With no room now, a shorter time limit would not be enough.
-        fits = longest_round_limit(conflict.start - HANDOVER - now) if conflict else 0
-        always = not shape.accepts_end and timeline.windows.leave_no_gap_for(shape)
-        return replace(_reserved(found, shape, now), fits=fits, always=always)
-    resource = next(iter(shape.demand.scarcest_first()), "")
-    return RoomShortfall(resource, shape.demand[resource], 0, "", kept=True) if has_room else None
-
-
-def _reserved(conflict: Conflict, shape: Shape, now: float) -> Reserved:
-    one = conflict.occurrence
-    start, end = one.window
-    grace_ends = one.grace_ends if one.reservation.team and now < one.grace_ends < end else None
-    opens = start if start > now else None
-    return Reserved(one.reservation, opens, end, grace_ends, without_gpus=not shape.gpus)
-
-
-def _is_lent(allocations: Allocations, shape: Shape, verdict: Verdict) -> bool:
-    """Whether the GPUs that it lacks are its team's, and are in other teams' hands."""
-    short, state = verdict.obstacle, allocations.state
-    if not (verdict.outcome.waits and isinstance(short, QuotaShortfall | RoomShortfall)):
-        return False
-    return (
-        short.resource in state.borrowed_gpus
-        and state.ledger.guarantees(shape.leaves, shape.demand)
-        and not (isinstance(short, QuotaShortfall) and short.own)
-    )
-
-
-def _outage(cause: str) -> Verdict:
-    return Verdict(Outcome.UNKNOWN, Unseen(Blind.OUTAGE, cause))
-
-
-def _shortfalls(
-    allocations: Allocations, shape: Shape
-) -> list[QuotaShortfall | NamespaceShortfall]:
-    if not (shape.leaves or shape.namespace):
-        return []
-    return [
-        *allocations.ledger.shortfalls(shape.leaves, shape.demand),
-        *allocations.namespaces.shortfalls(shape.namespace, shape.namespace_demand),
-    ]
-
-
-def _room(allocations: Allocations, workload: Workload, pod_sets: tuple[PodSet, ...]) -> Verdict:
-    snapshot = allocations.snapshot
-    if snapshot.outage:
-        return _outage(snapshot.outage)
-    if (verdict := allocations.misfits.get(pod_sets)) is None:
-        seen = not (snapshot.capacity_unseen or any(pods.room_unseen for pods in pod_sets))
-        if seen and allocations.room.place(pod_sets) is not None:
-            return STARTS_NOW
-        if verdict := _without_present_room(allocations, pod_sets)[0]:
-            return verdict
-        verdict = allocations.misfits[pod_sets] = _without_room(allocations, pod_sets)
-    obstacle = snapshot.with_claim(verdict.obstacle, workload)
-    return verdict if obstacle is verdict.obstacle else replace(verdict, obstacle=obstacle)
-
-
-def hopes_for_unseen_pool(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> bool:
-    """Whether such pods, when they are `unknown`, are so because an autoscaler may add a node."""
-    blind = snapshot.capacity_unseen or snapshot.outage or snapshot.pools_outage
-    return snapshot.may_grow_unseen and not (blind or _from_dra(snapshot, pod_sets))
+def _sees_room(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> bool:
+    return not (snapshot.capacity_unseen or any(pods.room_unseen for pods in pod_sets))
 
 
 def _from_dra(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> str:
+    """Name the DRA device of these pods whose room we cannot see, if there is one."""
     if any(pods.room_unseen for pods in pod_sets):
         return "what it claims, and only the scheduler can tell which devices would do"
     unseen = snapshot.dra_resources
@@ -306,10 +201,74 @@ def _devices(pod_sets: tuple[PodSet, ...]) -> list[str]:
     return sorted({name for pods in pod_sets for name in pods.requests if is_extended(name)})
 
 
-def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict:
+def hopes_for_unseen_pool(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> bool:
+    """Return whether these pods would be `unknown` because an autoscaler may add a node."""
+    blind = snapshot.capacity_unseen or snapshot.outage or snapshot.pools_outage
+    return snapshot.may_grow_unseen and not (blind or _from_dra(snapshot, pod_sets))
+
+
+# Why a workload has no start
+
+
+def why_not(allocations: Allocations, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
+    """Return the flavor that is nearest to starting, and the verdict on it."""
+    flavors = allocations.state.feasible.flavors(shape)
+    verdicts = ((one, _verdict_without_start(allocations, workload, one)) for one in flavors)
+    return min(verdicts, key=lambda pair: pair[1].outcome.rank)
+
+
+def _verdict_without_start(allocations: Allocations, workload: Workload, shape: Shape) -> Verdict:
+    snapshot = allocations.snapshot
+    if snapshot.outage:
+        return _outage(snapshot.outage)
+    if snapshot.quota_unseen:
+        # A request that provably cannot run is still refused, rather than left to wait.
+        room = _room_verdict(allocations, workload, shape.pod_sets)
+        unseen = Verdict(Outcome.UNKNOWN, Unseen(Blind.QUOTA, snapshot.quota_unseen))
+        return room if room.outcome.refused else unseen
+    if shape.fault:
+        will_pass = isinstance(shape.fault, Unseen)
+        return Verdict(Outcome.UNKNOWN if will_pass else Outcome.INVALID, shape.fault)
+    room = _room_verdict(allocations, workload, shape.pod_sets)
+    if room.outcome is Outcome.NO_GPUS:
+        return room
+    shortfalls = allocations.shortfalls(shape)
+    for shortfall in shortfalls:
+        if shortfall.asked > shortfall.limit:
+            return Verdict(Outcome.OVER_QUOTA, _with_other_model(allocations, shape, shortfall))
+    # Waiting for quota would be a false hope for work that no node can ever hold.
+    if room.outcome.refused or (room.outcome is Outcome.UNKNOWN and not room.admits):
+        return room
+    if shortfalls:
+        room = Verdict(
+            Outcome.WAITS_FOR_QUOTA, _with_other_model(allocations, shape, shortfalls[0])
+        )
+    elif obstacle := _set_aside(allocations, shape, has_room=not room.outcome.waits):
+        room = Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)
+    return replace(room, lent=True) if _is_lent(allocations, shape, room) else room
+
+
+def _room_verdict(
+    allocations: Allocations, workload: Workload, pod_sets: tuple[PodSet, ...]
+) -> Verdict:
+    snapshot = allocations.snapshot
+    if snapshot.outage:
+        return _outage(snapshot.outage)
+    if (verdict := allocations.misfits.get(pod_sets)) is None:
+        if _sees_room(snapshot, pod_sets) and allocations.room.place(pod_sets) is not None:
+            return STARTS_NOW
+        if verdict := _verdict_on_future_room(allocations, pod_sets)[0]:
+            return verdict
+        verdict = allocations.misfits[pod_sets] = _verdict_without_room(allocations, pod_sets)
+    obstacle = snapshot.with_volume_claim(verdict.obstacle, workload)
+    return verdict if obstacle is verdict.obstacle else replace(verdict, obstacle=obstacle)
+
+
+def _verdict_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Verdict:
+    """Return whether pods that fit nowhere now must wait or can never fit, and why."""
     snapshot, vacant = allocations.snapshot, allocations.vacant.room
     if spots := vacant.place(pod_sets):
-        return _waiting(allocations, pod_sets, spots[0].node)
+        return _waiting_verdict(allocations, pod_sets, spots[0].node)
     if snapshot.pools_outage:
         return _outage(snapshot.pools_outage)
     if snapshot.may_grow_unseen:
@@ -335,7 +294,9 @@ def _without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]) -> Ver
     return Verdict(Outcome.NEVER_FITS, find_obstacle(at_best, pod_sets))
 
 
-def _waiting(allocations: Allocations, pod_sets: tuple[PodSet, ...], able_node: str) -> Verdict:
+def _waiting_verdict(
+    allocations: Allocations, pod_sets: tuple[PodSet, ...], able_node: str
+) -> Verdict:
     if allocations.vacant.needs_repair(pod_sets):
         return Verdict(Outcome.WAITS_FOR_CAPACITY, OutOfService(able_node))
     obstacle, kept = find_obstacle(allocations.room, pod_sets), allocations.kept_nodes
@@ -346,16 +307,54 @@ def _waiting(allocations: Allocations, pod_sets: tuple[PodSet, ...], able_node: 
     return Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)
 
 
-# WAS A model to offer to a team whose quota on another is in the way.
-_Shortfall = QuotaShortfall | NamespaceShortfall
+def _set_aside(
+    allocations: Allocations, shape: Shape, has_room: bool
+) -> Reserved | RoomShortfall | None:
+    """Return the window that stops the shape, or else the room that is kept for work ahead."""
+    timeline, now = allocations.timeline, allocations.now
+    conflict = timeline.in_the_way(shape) if has_room else None
+    if found := conflict or timeline.always_in_the_way(shape):
+        # With no room now, a shorter time limit would not be enough.
+        fits = longest_round_limit(conflict.start - HANDOVER - now) if conflict else 0
+        always = not shape.accepts_end and timeline.windows.leave_no_gap_for(shape)
+        return replace(_reserved(found, shape, now), fits=fits, always=always)
+    resource = next(iter(shape.demand.scarcest_first()), "")
+    return RoomShortfall(resource, shape.demand[resource], 0, "", kept=True) if has_room else None
 
 
-def with_other_model(allocations: Allocations, shape: Shape, short: _Shortfall) -> _Shortfall:
-    """One that the quota allows now. Failing that, for a refusal, one that it allows at all."""
+def _reserved(conflict: Conflict, shape: Shape, now: float) -> Reserved:
+    one = conflict.occurrence
+    start, end = one.window
+    grace_ends = one.grace_ends if one.reservation.team and now < one.grace_ends < end else None
+    opens = start if start > now else None
+    return Reserved(one.reservation, opens, end, grace_ends, without_gpus=not shape.gpus)
+
+
+def _is_lent(allocations: Allocations, shape: Shape, verdict: Verdict) -> bool:
+    """Return whether the GPUs that the shape lacks are its team's, and others have them."""
+    short, state = verdict.obstacle, allocations.state
+    if not (verdict.outcome.waits and isinstance(short, QuotaShortfall | RoomShortfall)):
+        return False
+    return (
+        short.resource in state.borrowed_gpus
+        and state.ledger.guarantees(shape.leaves, shape.demand)
+        and not (isinstance(short, QuotaShortfall) and short.own)
+    )
+
+
+def _outage(cause: str) -> Verdict:
+    return Verdict(Outcome.UNKNOWN, Unseen(Blind.OUTAGE, cause))
+
+
+def _with_other_model(allocations: Allocations, shape: Shape, short: _Shortfall) -> _Shortfall:
+    """Add a model to suggest to a team whose quota on another is in the way.
+
+    It is one that the quota allows now or, for a refusal, one that it allows at all.
+    """
     if not (isinstance(short, QuotaShortfall) and model_of(short.resource)):
         return short
     later = None
-    for model, charge in _others(allocations, shape, short):
+    for model, charge in _other_models(allocations, shape, short):
         stops = list(allocations.ledger.shortfalls(shape.leaves, charge))
         if not stops:
             return replace(short, instead=model)
@@ -364,10 +363,10 @@ def with_other_model(allocations: Allocations, shape: Shape, short: _Shortfall) 
     return replace(short, instead=later)
 
 
-def _others(
+def _other_models(
     allocations: Allocations, shape: Shape, short: QuotaShortfall
 ) -> Iterator[tuple[GpuModel, Resources]]:
-    """Each model with enough cards and memory, and what it would be charged. Largest first."""
+    """Yield each other model that would do, largest first, and what it would be charged."""
     snapshot = allocations.snapshot
     asked = (snapshot.settings.gpus(pods.requests) for pods in shape.pod_sets)
     largest = (one for gpus in asked for one in gpus.items())
@@ -382,7 +381,7 @@ def _others(
 
 @lru_cache(maxsize=4)
 def _models(vacant: Vacant, resource: str) -> dict[GpuModel, tuple[set[str], int]]:
-    """Each model's names, and the most that one node has."""
+    """Return each model's names, and the most of it that one node has."""
     found: dict[GpuModel, tuple[set[str], int]] = {}
     for node in sorted(vacant.room.nodes.values(), key=lambda node: node.allocatable[resource]):
         if count := node.allocatable[resource]:

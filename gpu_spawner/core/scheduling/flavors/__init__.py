@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""Flavors: the GPU models that a workload could start on, and the labels that hold it to one."""

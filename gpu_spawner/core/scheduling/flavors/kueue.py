@@ -21,7 +21,7 @@ def judge_in(
     allocations: Allocations,
     workload: Workload,
 ) -> Verdict:
-    """The best that any choice of flavors gives. Kueue itself never looks at the nodes."""
+    """Return the best verdict of any choice of flavors. Kueue itself never looks at nodes."""
     groups = [group for group in queue.groups if group[0] & workload.request.demand.keys()]
     verdicts = []
     for names in islice(product(*(names for _, names in groups)), _MOST_COMBINATIONS):
@@ -42,11 +42,7 @@ def judge_in(
             verdicts.append(Verdict(Outcome.WAITS_FOR_QUOTA, short[0]))
         else:
             verdicts.append(room)
-    return min(
-        verdicts,
-        key=lambda verdict: verdict.outcome.rank,
-        default=judge_room(allocations, workload),
-    )
+    return min(verdicts or [judge_room(allocations, workload)], key=lambda one: one.outcome.rank)
 
 
 def _shortfalls(
@@ -62,19 +58,16 @@ def _shortfalls(
 
 
 def _room_in(flavors: Sequence[Flavor], allocations: Allocations, workload: Workload) -> Verdict:
-    """Admission pins the pods to the flavors' nodes, and gives them the flavors' tolerations."""
+    """Return the verdict on room, once Kueue has added the flavors' labels and tolerations."""
+    tolerations = [one for flavor in flavors for one in flavor.tolerations]
+    selectors = [Selector.of_labels(flavor.labels) for flavor in flavors if flavor.labels]
     pod_sets = []
     for pod_set in workload.request.pod_sets:
+        own = pod_set.placement
         placement = replace(
-            pod_set.placement,
-            tolerations=(
-                *pod_set.placement.tolerations,
-                *(t for f in flavors for t in f.tolerations),
-            ),
-            selectors=(
-                *pod_set.placement.selectors,
-                *(Selector.of_labels(f.labels) for f in flavors if f.labels),
-            ),
+            own,
+            tolerations=(*own.tolerations, *tolerations),
+            selectors=(*own.selectors, *selectors),
         )
         for flavor in flavors:
             if taint := placement.untolerated(flavor.taints):

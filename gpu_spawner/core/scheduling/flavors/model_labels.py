@@ -41,7 +41,7 @@ _KNOWN_BEFORE_BOOT = (
 
 
 class ModelLabels:
-    """`flavor_labels` are those by which the back end chooses among kinds of node, if it does."""
+    """Turns models into selectors. `flavor_labels` are those that the back end chooses by."""
 
     def __init__(self, snapshot: Snapshot, flavor_labels: Collection[str] = ()) -> None:
         self._flavor_labels = flavor_labels
@@ -61,14 +61,14 @@ class ModelLabels:
         self._other_names = {key: self._names(model) for key, model in self._models.items()}
 
     def selector(self, model: GpuModel, present: _Labels) -> dict[str, str]:
-        """What to add to a pod's node selector. Nothing that is `present` there is overridden."""
+        """Return what to add to a pod's node selector. Nothing `present` there is overridden."""
         chosen = self._selectors.get(model.id)
         if chosen and all(present.get(key, value) == value for key, value in chosen.items()):
             return chosen | dict(model.variant)
         return {model.label: model.name} | dict(model.variant) if model.name else {}
 
     def selector_for(self, need: GpuNeed, resource: str) -> Selector:
-        """The nodes whose GPUs meet the need, in terms that a scheduler can check."""
+        """Return a selector for the nodes whose GPUs meet the need."""
         models = [model for model in self._models.values() if model.resource == resource]
         met = [m for m in models if need.met_on(self._nodes[m.id][0], resource)]
         if not (need.models or need.memory or need.only) and not (met and all(m.name for m in met)):
@@ -102,11 +102,11 @@ class ModelLabels:
         ) or (Requirement(MODEL_LABEL, "DoesNotExist"),)
 
     def avoided(self, model: GpuModel) -> list[str]:
-        """The labels that a node must lack, which a node selector cannot say."""
+        """Return the labels that a node must lack, which a node selector cannot say."""
         return labels_to_avoid(model, self._models.values()) if model.name else []
 
     def meant_by(self, name: str) -> GpuModel | None:
-        """The one model that goes by this name, which may be what its cloud calls it.
+        """Return the one model that goes by this name, which may be what its cloud calls it.
 
         That is the only name that a pool has until its first node has booted.
         """
@@ -124,7 +124,7 @@ class ModelLabels:
         return {name.lower() for card in cards for name in (card, replace(model, name=card).id)}
 
     def _choose(self, model: GpuModel) -> dict[str, str]:
-        """Labels that are known before boot and that pick out the same GPUs, if there are any."""
+        """Return labels that are known before boot and pick out the same GPUs, if there are any."""
         stated = (model.label, model.name) in self._stated
         if not model.name or stated or model.label in self._flavor_labels:
             return {}
@@ -146,7 +146,7 @@ def _label_values(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _as_labels(need: GpuNeed) -> Iterator[_Term]:
-    """For a need that no known node meets: what a new node's labels would have to say."""
+    """Yield what a new node's labels would have to say, for a need that no known node meets."""
     names = _label_values((need.only,) if need.only else need.models)
     which: list[_Term] = [(Requirement(label, "In", names),) for label in NODE_LABELS if names]
     others = _label_values(need.never)
@@ -163,7 +163,7 @@ def _as_labels(need: GpuNeed) -> Iterator[_Term]:
 
 
 def _is_surely_another(model: GpuModel, other: GpuModel) -> bool:
-    """A node that discovery has not labelled yet goes by its cloud's name, or by none."""
+    """Return whether two models differ, though an unlabelled node may go by its cloud's name."""
     if other.name == model.name or other.resource != model.resource:
         return False
     return other.label == model.label or (other.whole, other.shared) != (model.whole, model.shared)

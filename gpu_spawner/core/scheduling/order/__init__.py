@@ -1,1 +1,1 @@
-"""The order of the line, and the places that follow from it."""
+"""The order of the line, and each workload's position in it."""

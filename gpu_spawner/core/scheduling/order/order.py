@@ -1,4 +1,4 @@
-"""The order of the line.
+"""The order of the line, and the positions that follow from it.
 
 1. Work whose room is already held for it, or is being cleared.
 2. Work that an open reservation is for, or that new nodes have come for.
@@ -25,9 +25,11 @@ from gpu_spawner.core.scheduling.order.fair_share import FairShare
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape, Waiter, by_rank
 
+_Wants = tuple[frozenset[str], frozenset[str]]  # GPU resources, and nodes
+
 
 class Order:
-    """`waiters` are sorted by rank. `owed` are those of them that step 2 is about."""
+    """Yields waiting work in order. `waiters` are sorted by rank; `owed` are those of step 2."""
 
     def __init__(
         self,
@@ -54,13 +56,13 @@ class Order:
         return self._counted(self._by_level())
 
     def would_borrow(self, shape: Shape) -> bool:
-        """Beside what its team has, and has further ahead in line."""
+        """Return whether the shape would borrow, beside what its team has and has ahead in line."""
         if shape not in self._borrowing and self._within_guarantee(shape) is None:
             self._borrowing.add(shape)
         return shape in self._borrowing
 
     def is_final(self, waiter: Waiter) -> bool:
-        """Whether nothing but a higher priority or an admin could put other work ahead of it."""
+        """Return whether only a higher priority or an admin could put other work ahead of it."""
         oldest = self._oldest_borrower
         if self._fair_share or self._snapshot.reclaim:
             return False
@@ -71,7 +73,7 @@ class Order:
         return bool(waiter.workload.queueing.promoted) or not may_swap
 
     def goes_by_use(self, waiter: Waiter) -> bool:
-        """Whether fair share has a say in its place."""
+        """Return whether fair share has a say in the workload's place."""
         first = waiter.workload.queueing.promoted or waiter.workload.key in self._first
         return bool(self._fair_share) and not first
 
@@ -111,7 +113,7 @@ class Order:
             yield waiter
 
     def _by_use(self, waiters: Sequence[Waiter], gone: set[str]) -> Iterator[Waiter]:
-        """Each one's key is added to `gone` as its turn comes. One that is there has no turn."""
+        """Yield by fair share if that is on. Skip the keys in `gone`, and add each one yielded."""
         if self._fair_share and waiters:
             yield from self._fair_share.turns(waiters, gone)
             return
@@ -121,11 +123,14 @@ class Order:
                 yield waiter
 
     def _counted(self, waiters: Iterable[Waiter]) -> Iterator[Waiter]:
-        """Work that is refused, or that lets others pass, uses up nobody's guarantee or share."""
+        """Count each workload against its team's guarantee and share, once it has been yielded.
+
+        Work that is refused, or that lets others pass, uses up neither.
+        """
         for waiter in waiters:
             yield waiter
             shape, passed = waiter.shape, waiter.workload.phase.lets_others_pass
-            if passed or not self._state.prospects.could_start(shape):
+            if passed or not self._state.feasible.could_start(shape):
                 continue
             if self._fair_share:
                 self._fair_share.count(waiter)
@@ -133,13 +138,9 @@ class Order:
                 self._ledger.charge(shape.leaves, (self._within_guarantee(shape) or shape).demand)
 
     def _within_guarantee(self, shape: Shape) -> Shape | None:
-        """The first of its flavors that would not borrow."""
+        """Return the first of the shape's flavors that would not borrow."""
         flavors = shape.meant or (shape,)
         return next((f for f in flavors if not self._ledger.would_borrow(f.leaves, f.demand)), None)
-
-
-# WAS Places in line. Only those ahead that want the same GPUs on the same nodes count.
-_Wants = tuple[frozenset[str], frozenset[str]]  # GPU resources, and nodes
 
 
 class Passed(Enum):
@@ -150,6 +151,8 @@ class Passed(Enum):
 
 
 class Positions:
+    """Positions in line. Only those ahead that want the same GPUs on the same nodes count."""
+
     def __init__(self, state: ClusterState, held_up: Iterable[Waiter]) -> None:
         self._state = state
         self._wants = cache(self._wanted_by)
@@ -170,11 +173,11 @@ class Positions:
             (away if workload.phase is Phase.AWAY else self._ahead)[self._wants(shape)] += 1
 
     def at_the_end(self, shape: Shape) -> int:
-        """The place, from 1, that a newcomer would have."""
+        """Return the position, from 1, that a new request of this shape would have."""
         return 1 + self._rivals(shape, self._ahead)
 
     def overtaken(self, workload: Workload) -> bool:
-        """Whether work of a higher priority has come since it did."""
+        """Return whether work of a higher priority has arrived since this workload did."""
         own, created = workload.request.priority, workload.queueing.created
         return any(priority > own and at >= created for priority, at in self._latest.items())
 
@@ -184,13 +187,13 @@ class Positions:
 
     def _wanted_by(self, shape: Shape) -> _Wants:
         gpus = frozenset(self._state.snapshot.settings.gpus(shape.demand))
-        nodes = self._state.prospects.nodes(shape)
+        nodes = self._state.feasible.nodes(shape)
         # Equal sets of thousands of names are slow to compare, so all use the first of them.
         return gpus, self._node_sets.setdefault(nodes, nodes)
 
 
 def passed_by_use(order: Order, line: Iterable[Waiter]) -> Iterator[tuple[str, Passed]]:
-    """The keys of those that fair share has put behind younger work, each with the reason."""
+    """Yield the key of each workload that fair share has put behind younger work, and why."""
     youngest: dict[object, tuple[object, ...]] = {}  # so far: in each team, and in all
     for waiter in filter(order.goes_by_use, line):
         key, rank, passed = waiter.workload.key, waiter.rank, None

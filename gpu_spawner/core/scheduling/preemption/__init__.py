@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""Which running work must leave so that other work can start."""

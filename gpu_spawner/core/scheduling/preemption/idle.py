@@ -14,7 +14,7 @@ _WAITERS_AT_ONCE = 30
 
 
 def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
-    """The fewest GPU holders among `idle`, taken in order, that let waiting workloads start.
+    """Return the fewest GPU holders among `idle`, taken in order, that let waiting work start.
 
     It serves many waiters at once, so that one waiter's warning does not wait for another's.
     """
@@ -29,9 +29,7 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
 
     @cache
     def given(without: frozenset[str], only_guaranteed: bool) -> int:
-        return _admitted_without(
-            line, only_guaranteed, [*leaving, *map(by_key.__getitem__, without)]
-        )
+        return _admitted_without(line, only_guaranteed, [*leaving, *(by_key[k] for k in without)])
 
     chosen: frozenset[str] = frozenset()
     blocked: set[Shape] = set()
@@ -61,7 +59,7 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
 def _making_way(
     allocations: Allocations, shape: Shape, idle: list[Allocation]
 ) -> tuple[list[Allocation] | None, bool]:
-    """Who must stop, and whether that is justified only for work within its team's guarantee."""
+    """Return who must stop, and whether that is justified only for work within its guarantee."""
     ledger, gpus = allocations.ledger, allocations.snapshot.settings.gpus
 
     def starts() -> bool:
@@ -76,7 +74,7 @@ def _making_way(
 
 
 def _admitted_without(line: Line, only_guaranteed: bool, held: list[Allocation]) -> int:
-    """How many GPUs the line would be given once these have gone."""
+    """Return how many GPUs the line would be given once these allocations have gone."""
     snapshot = line.state.snapshot
     gone = Changes(
         pods=dict.fromkeys(pod.key for one in held for pod in one.pods),

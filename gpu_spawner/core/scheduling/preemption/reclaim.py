@@ -1,7 +1,7 @@
-"""Who must leave so that something else can have its room.
+"""Reclaim: evicting work so that a team can have its guarantee.
 
-There is one search, `fewest`. Each cause gives it the candidates in the order in which they are to
-go, and a test of whether enough have: reclaim and reservations here, and idle servers in `idle`.
+The victims are other teams' work that borrows what the preemptor lacks, and its own team's work of
+a lower priority.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,13 @@ from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.ledger import ByNode
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.admission.judge import Start
-from gpu_spawner.core.scheduling.preemption.search import _first_to_go, _without, admits, fewest
+from gpu_spawner.core.scheduling.preemption.search import admits, eviction_order, fewest
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.time_limits import HANDOVER
 
 
-class Cleared(NamedTuple):
+class Preemption(NamedTuple):
     start: Start
     victims: Sequence[Allocation]
 
@@ -40,21 +40,20 @@ class Reclaim:
 
     def start_again(self) -> None:
         """Call this once other work has started, which `simulate` makes happen in one pass."""
-        self._holders = _Holders(self._allocations)
+        self._candidates = _Candidates(self._allocations)
         # A search that fails is not repeated for the next workload of that shape. Whatever could
         # change its result changes the cluster too, and so brings another pass.
         self._failed: set[Shape] = set()
 
     def could_help(self, shape: Shape) -> bool:
-        """A quick test that spares most workloads the search. False is certain; True is not."""
-        reclaims = self._allocations.snapshot.reclaim
-        return reclaims and any(
-            map(self._could_help, self._allocations.state.prospects.flavors(shape))
-        )
+        """Return False if `search` would surely find nothing. This spares most work the search."""
+        if not self._allocations.snapshot.reclaim:
+            return False
+        return any(map(self._could_help, self._allocations.state.feasible.flavors(shape)))
 
-    def search(self, shape: Shape) -> Cleared | None:
-        """Whose leaving would let it start, and how it then would. It takes nothing."""
-        for flavor in filter(self._could_help, self._allocations.state.prospects.flavors(shape)):
+    def search(self, shape: Shape) -> Preemption | None:
+        """Return whose leaving would let the shape start, and how it then would. Take nothing."""
+        for flavor in filter(self._could_help, self._allocations.state.feasible.flavors(shape)):
             with self._once_they_have_left():
                 found = self._search(flavor)
             if found and (found.victims or self._leaving):
@@ -62,32 +61,28 @@ class Reclaim:
             self._failed.add(flavor)
         return None
 
-    def grant(self, workload: Workload, cleared: Cleared) -> None:
-        """Until the victims have gone, both they and it hold the room, so that nobody slips in."""
-        allocations, (shape, _, slot, _), now = self._allocations, cleared.start, self._now
-        for victim in cleared.victims:
+    def grant(self, workload: Workload, preemption: Preemption) -> None:
+        """Give a preemptor its room. Its victims hold it too until they go, so nobody slips in."""
+        allocations, (shape, _, slot, _) = self._allocations, preemption.start
+        for victim in preemption.victims:
             allocations.free(victim)
             del allocations.by_key[victim.workload.key]
-            self._leaving.append(replace(victim, end=now + 2 * HANDOVER))
+            self._leaving.append(replace(victim, end=allocations.now + 2 * HANDOVER))
             allocations.restore(self._leaving[-1])
         allocations.admit(workload, shape, slot.spots, slot.end)
         del allocations.by_key[workload.key]
-        allocations.timeline.supply.keep(slot.spots)
-        leaving = [(victim.owner.leaves, victim.charge) for victim in cleared.victims]
+        allocations.timeline.capacity.keep(slot.spots)
+        leaving = [(victim.owner.leaves, victim.charge) for victim in preemption.victims]
         self._counted_once.append(allocations.ledger.overlap(shape.leaves, shape.demand, leaving))
         allocations.ledger.adjust(self._counted_once[-1], -1)
 
-    @property
-    def _now(self) -> float:
-        return self._allocations.timeline.now
-
     @contextmanager
     def _once_they_have_left(self) -> Iterator[None]:
-        """Those that leave for an earlier preemptor are as good as gone, or too many would."""
+        """Count the victims of earlier preemptors as gone, or too many would be evicted."""
         allocations, misfits = self._allocations, self._allocations.misfits
         for amounts in self._counted_once:
             allocations.ledger.adjust(amounts, +1)
-        with _without(allocations, self._leaving):
+        with allocations.without(self._leaving):
             yield
         for amounts in self._counted_once:
             allocations.ledger.adjust(amounts, -1)
@@ -95,28 +90,28 @@ class Reclaim:
         allocations.misfits = misfits
 
     def _could_help(self, shape: Shape) -> bool:
-        ledger, holders = self._allocations.ledger, self._holders
+        ledger, known = self._allocations.ledger, self._candidates
         if not (self._allocations.snapshot.reclaim and shape.may_preempt) or shape in self._failed:
             return False
         if shape.fault or not ledger.guarantees(shape.leaves, shape.demand, alone=True):
             return False
         # Where there are several trees, another team in one may be its own team in another.
         frees_own_quota = len(shape.leaves) > 1 or (
-            holders.lowest_priority.get(shape.leaves, shape.priority) < shape.priority
-            or any(one.owner.leaves == shape.leaves for one in (*holders.leaving, *self._leaving))
+            known.lowest_priority.get(shape.leaves, shape.priority) < shape.priority
+            or any(one.owner.leaves == shape.leaves for one in (*known.leaving, *self._leaving))
         )
         return frees_own_quota or (
             ledger.guarantees(shape.leaves, shape.demand)
-            and bool(holders.leaving or self._leaving or any(holders.borrowing_teams()))
+            and bool(known.leaving or self._leaving or any(known.borrowing_teams()))
         )
 
-    def _search(self, shape: Shape) -> Cleared | None:
+    def _search(self, shape: Shape) -> Preemption | None:
         allocations, preemptor = self._allocations, _Preemptor(self._allocations, shape)
-        holders = self._holders
-        teams = {shape.leaves, *holders.borrowing_teams()}
+        known = self._candidates
+        teams = {shape.leaves, *known.borrowing_teams()}
 
         def candidates() -> Iterator[Allocation]:
-            for found in merge(holders.leaving, *map(holders.running, teams), key=_first_to_go):
+            for found in merge(known.leaving, *map(known.running, teams), key=eviction_order):
                 # One that leaves for an earlier preemptor is no longer among the allocations.
                 if found.workload.key in allocations.by_key and preemptor.may_take(found):
                     yield found
@@ -129,13 +124,13 @@ class Reclaim:
             victims = fewest(allocations, list(candidates()), preemptor.starts)
             if not (victims and preemptor.may_take_all(victims)):
                 return None
-        with _without(allocations, victims):
+        with allocations.without(victims):
             start = admits(allocations, shape)
-        return Cleared(start, victims) if start else None
+        return Preemption(start, victims) if start else None
 
 
-class _Holders:
-    """Those that could be made to leave, indexed at the first time of asking."""
+class _Candidates:
+    """The work that could be evicted, indexed at the first time of asking."""
 
     def __init__(self, allocations: Allocations) -> None:
         self._allocations = allocations
@@ -145,21 +140,20 @@ class _Holders:
         return filter(self._allocations.ledger.borrows, self._by_team)
 
     def running(self, teams: Teams) -> list[Allocation]:
-        """First to go first."""
+        """Return a team's running work, in the order of eviction."""
         if teams not in self._sorted:
-            self._sorted[teams] = sorted(self._by_team.get(teams, ()), key=_first_to_go)
+            self._sorted[teams] = sorted(self._by_team.get(teams, ()), key=eviction_order)
         return self._sorted[teams]
 
     @cached_property
     def lowest_priority(self) -> dict[Teams, int]:
-        return {
-            t: min(h.workload.request.priority for h in held) for t, held in self._by_team.items()
-        }
+        teams = self._by_team.items()
+        return {team: min(one.workload.request.priority for one in held) for team, held in teams}
 
     @cached_property
     def leaving(self) -> list[Allocation]:
         held = self._allocations.by_key.values()
-        return sorted((one for one in held if one.leaving), key=_first_to_go)
+        return sorted((one for one in held if one.leaving), key=eviction_order)
 
     @cached_property
     def _by_team(self) -> dict[Teams, list[Allocation]]:
@@ -198,9 +192,9 @@ class _Preemptor:
         return self._borrows(one)
 
     def may_take_all(self, held: list[Allocation]) -> bool:
-        """Whether each may still be taken once those before it have gone."""
+        """Return whether each of these may still be evicted once those before it have gone."""
         allowed = True
-        for one in sorted(held, key=_first_to_go):
+        for one in sorted(held, key=eviction_order):
             allowed = allowed and self.may_take(one)
             self._allocations.free(one)
         for one in held:
@@ -208,7 +202,7 @@ class _Preemptor:
         return allowed
 
     def _borrows(self, one: Allocation) -> bool:
-        """Whether its team borrows something that the preemptor is short of.
+        """Return whether this work's team borrows something that the preemptor is short of.
 
         A teammate's offer does not count. It may be declined, and whether it has been made yet
         depends on the order of the line, which the preemptor's own offer would change.
@@ -218,22 +212,17 @@ class _Preemptor:
             tree = ledger.forest.trees[name]
             below_shared = [node for node in tree.path(leaf) if (name, node.name) not in self._ours]
             for resource in tree.counted_at(below_shared[0]) if below_shared else ():
-                if (
-                    one.charge[resource] > 0
-                    and all(
-                        ledger.used(n)[resource] - offered.used(n)[resource] > n.amounts[resource]
-                        for n in below_shared
-                    )
-                    and (
-                        resource in self._quota_short
-                        or any(self._lacks(spot.node, resource) for spot in one.spots)
-                    )
-                ):
+                borrows = one.charge[resource] > 0 and all(
+                    ledger.used(n)[resource] - offered.used(n)[resource] > n.amounts[resource]
+                    for n in below_shared
+                )
+                lacking = (self._lacks(spot.node, resource) for spot in one.spots)
+                if borrows and (resource in self._quota_short or any(lacking)):
                     return True
         return False
 
     def _lacks(self, node: str, resource: str) -> bool:
-        """Whether the node is short of it, for as many of the preemptor's pods as it could hold."""
+        """Return whether the node is short of it, for as many of the preemptor's pods as fit."""
         vacant, wanted, lacks = self._allocations.vacant, NOTHING, False
         for pods, free in self._free_at_first:
             if node in vacant.able_nodes((pods,)):

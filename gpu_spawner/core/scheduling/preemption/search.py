@@ -1,7 +1,10 @@
-"""TODO"""
+"""The one search for victims, which every cause of preemption uses.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+Each cause gives `fewest` its candidates in the order in which they are to go, and a test of whether
+enough have. The causes are `reclaim`, `idle` and `reservations.make_room`.
+"""
+
+from collections.abc import Callable, Iterable
 
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.admission.judge import Start, start_for
@@ -16,7 +19,11 @@ _CLEARED_WITHIN = 5 * 60
 def fewest(
     allocations: Allocations, candidates: Iterable[Allocation], enough: Callable[[], bool]
 ) -> list[Allocation] | None:
-    """Free candidates in order until that is enough, then put back each that is not needed."""
+    """Return the candidates that must go for `enough` to hold, or None if all would not do.
+
+    It frees them in order until that is enough, and then puts back each that is not needed.
+    `allocations` ends as it began.
+    """
     if enough():
         return []
     gone: list[Allocation] = []
@@ -37,23 +44,14 @@ def fewest(
     return needed[::-1] if found else None
 
 
-@contextmanager
-def _without(allocations: Allocations, gone: Sequence[Allocation]) -> Iterator[None]:
-    for one in gone:
-        allocations.free(one)
-    yield
-    for one in gone:
-        allocations.restore(one)
-
-
 def admits(allocations: Allocations, shape: Shape) -> Start | None:
-    """Its start once others have left, unless that would still need a pool of ours to grow."""
+    """Return the shape's start once others have left, unless a pool of ours must still grow."""
     start = start_for(allocations, shape, after=_CLEARED_WITHIN)
     return start if start and start.verdict.admits else None
 
 
-def _first_to_go(allocation: Allocation) -> tuple[bool, bool, int, float, float, str]:
-    """Those already leaving or on notice, then the lowest priority, then the newest."""
+def eviction_order(allocation: Allocation) -> tuple[bool, bool, int, float, float, str]:
+    """Sort key: those already leaving or on notice, then the lowest priority, then the newest."""
     workload = allocation.workload
     on_notice, priority = workload.admission.evict_at is not None, workload.request.priority
     newest = -workload.admission.admitted_at, -workload.queueing.first_seen

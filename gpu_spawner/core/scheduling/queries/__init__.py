@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""What pages and commands ask of the scheduler. No answer here changes anything."""

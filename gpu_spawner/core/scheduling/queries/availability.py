@@ -19,7 +19,7 @@ class Availability:
 
 
 def availability(allocations: Allocations, priority: int = 0) -> list[Availability]:
-    """Each model with how many are free for a pod of this priority: whole GPUs, smallest first."""
+    """Return each model, as a pod of this priority sees it: whole GPUs first, smallest first."""
     snapshot = allocations.snapshot
     free = allocations.room.free(PodSet(Resources(), priority=priority))
     counts: dict[GpuModel, list[tuple[int, int, int]]] = {}
@@ -33,30 +33,22 @@ def availability(allocations: Allocations, priority: int = 0) -> list[Availabili
             counts.setdefault(model_on(node.labels, resource), []).append((most, count, spare))
     found: dict[str, Availability] = {}
     for model, nodes in counts.items():
-        offer = found.get(model.id) or Availability(model)
+        known = found.get(model.id) or Availability(model)
         found[model.id] = replace(
-            offer,
-            total=offer.total + sum(count for _, count, _ in nodes),
-            free=offer.free + sum(spare for _, _, spare in nodes),
+            known,
+            total=known.total + sum(count for _, count, _ in nodes),
+            free=known.free + sum(spare for _, _, spare in nodes),
             # A label that nodes really have serves both for limits and for claims.
-            model=model if offer.model.label == MODEL_LABEL else offer.model,
+            model=model if known.model.label == MODEL_LABEL else known.model,
             # A second share of a time-sliced GPU is no more GPU than the first.
-            most=max(offer.most, 1 if model.shared else max(nodes)[0]),
+            most=max(known.most, 1 if model.shared else max(nodes)[0]),
         )
-    for pool in snapshot.growable:
+    for pool in (pool for pool in snapshot.growable if pool.maximum):
         template = pool.template
         for resource, count in snapshot.settings.gpus(template.allocatable).items():
             model = model_on(template.labels, resource)
-            offer = found.get(model.id) or Availability(model)
-            if pool.maximum:
-                found[model.id] = replace(
-                    offer,
-                    most=max(offer.most, 1 if model.shared else count),
-                    grows=offer.grows or allocations.growth.can_add(pool),
-                )
-    return sorted(found.values(), key=_whole_and_small_first)
-
-
-def _whole_and_small_first(offer: Availability) -> tuple[bool, int, GpuModel]:
-    model = offer.model
-    return not model.whole, model.memory, model
+            known = found.get(model.id) or Availability(model)
+            most = max(known.most, 1 if model.shared else count)
+            grows = known.grows or allocations.growth.can_add(pool)
+            found[model.id] = replace(known, most=most, grows=grows)
+    return sorted(found.values(), key=lambda a: (not a.model.whole, a.model.memory, a.model))

@@ -1,4 +1,4 @@
-"""Why one workload waits, node by node, and whose leaving would let it start."""
+"""What `explain` and `doctor` tell an admin: why a workload waits, and what is wrong with quota."""
 
 from dataclasses import replace
 
@@ -15,9 +15,8 @@ from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterS
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
 
-# WAS Why one workload waits, node by node, and whose leaving would let it start.
 def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle | None]:
-    """What keeps its largest pod off each node. None where there is room."""
+    """Return what keeps the workload's largest pod off each node, or None where it has room."""
     pod_sets = snapshot.resolve(workload.namespace, workload.request.pod_sets)
     if not pod_sets:
         return {}
@@ -26,16 +25,14 @@ def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle |
     for other in snapshot.pods:
         on_node.setdefault(other.node, []).append(other)
     rooms = {node.name: Room([node], on_node.get(node.name, ())) for node in snapshot.nodes}
-    return {
-        name: None
-        if rooms[name].place(pod)
-        else snapshot.with_claim(find_obstacle(rooms[name], pod), workload)
-        for name in sorted(rooms)
+    found = {
+        name: None if room.place(pod) else find_obstacle(room, pod) for name, room in rooms.items()
     }
+    return {name: snapshot.with_volume_claim(found[name], workload) for name in sorted(found)}
 
 
 def who_must_leave(state: ClusterState, workload: Workload, now: float) -> list[Workload] | None:
-    """The fewest holders whose leaving lets it start, soonest first. None if none would do."""
+    """Return the fewest workloads whose end lets this one start, soonest first, if any would."""
     allocations = Allocations(state, now)
 
     def end(other: Allocation) -> tuple[float, float, str]:
@@ -47,13 +44,13 @@ def who_must_leave(state: ClusterState, workload: Workload, now: float) -> list[
 
 
 def waits_for_window(state: ClusterState, workload: Workload, now: float) -> bool:
-    """Whether a reservation would keep it waiting even if all other work ended."""
-    flavors = state.prospects.flavors(state.shape_of(workload))
+    """Return whether a reservation would keep the workload waiting even if all other work ended."""
+    flavors = state.feasible.flavors(state.shape_of(workload))
     return all(map(Allocations(state, now).timeline.always_in_the_way, flavors))
 
 
-# WAS All that an admin should be told about the quota trees of one cluster.
 def quota_problems(snapshot: Snapshot) -> list[Problem]:
+    """Return all that an admin should be told about the cluster's quota trees."""
     problems, supplied = list(snapshot.forest.problems), _supplied(snapshot)
     for tree in snapshot.forest.trees.values():
         problems += overcommitted(tree)
@@ -63,7 +60,7 @@ def quota_problems(snapshot: Snapshot) -> list[Problem]:
 
 
 def _supplied(snapshot: Snapshot) -> set[str] | None:
-    """Every resource that a node has or may come to have, if that can be known."""
+    """Return every resource that a node has or may come to have, if that can be known."""
     nodes = [*snapshot.nodes, *(pool.template for pool in snapshot.pools)]
     unread_pools = "pools" in snapshot.settings.faults or any(pool.fault for pool in snapshot.pools)
     if not nodes or unread_pools or snapshot.capacity_unseen or snapshot.may_grow_unseen:

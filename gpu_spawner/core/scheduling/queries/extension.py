@@ -12,7 +12,7 @@ from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, Changes, ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.time_limits import is_batch
-from gpu_spawner.core.scheduling.timeline.windows import Conflict, Run
+from gpu_spawner.core.scheduling.timeline.windows import Conflict, TrialRun
 
 # What one request adds, if nothing is in the way.
 STEP = 3600
@@ -39,7 +39,7 @@ class Extension:
 
 
 def extension(line: Line, key: str, asked: int = STEP) -> Extension:
-    """How many of the seconds that this workload asks for it may have. `line` is a whole pass."""
+    """Return how many of the seconds `asked` this running workload may have, given a whole pass."""
     state, allocation = line.state, line.state.allocations.get(key)
     if not allocation or (end := allocation.workload.ends_at) is None:
         return Extension(0, Bound.NO_END)
@@ -74,21 +74,20 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
 
 
 def window_in_the_way(state: ClusterState, now: float, key: str, seconds: float) -> Conflict | None:
-    """The first that this running workload would run into, if it had so much more time."""
+    """Return the first window that this running workload would meet with so much more time."""
     if not (state.snapshot.reservations and key in state.allocations):
         return None
     allocations = Allocations(state, now)
     allocation = allocations.by_key[key]
     allocations.free(allocation)
     shape, end = state.shape_of(allocation.workload), allocation.end_as_of(now)
+    run = TrialRun(shape, now, end + seconds, allocation.spots)
     # Work that is in a window's way already must not stay in it for longer.
-    return allocations.timeline.windows.conflict(
-        Run(shape, now, end + seconds, allocation.spots), end
-    )
+    return allocations.timeline.windows.conflict(run, since=end)
 
 
 def extended(line: Line, key: str, seconds: int) -> Line:
-    """The same pass, had this running workload been given so much more time."""
+    """Return the same pass, had this running workload been given so much more time."""
     workload = line.state.allocations[key].workload
     longer = workload.with_request(time_limit=(workload.request.time_limit or 0) + seconds)
     state = line.state.supposing(Changes(workloads={key: longer}))
@@ -106,14 +105,14 @@ def _latest_starts(line: Line) -> dict[str, float]:
 
 
 def _holds_up_work_with_no_estimate(line: Line, allocation: Allocation) -> bool:
-    """Such work has no figure to compare. It may be made later if it lacks what this one holds."""
+    """Return whether work with no estimate to compare lacks something that this one holds."""
     state, allocations = line.state, line.allocations
     in_line = {
         one.shape
         for one in line.held_up
         if not (one.workload.phase is Phase.AWAY or one.workload.key in line.estimates)
     }
-    flavors = [flavor for shape in in_line for flavor in state.prospects.flavors(shape)]
+    flavors = [flavor for shape in in_line for flavor in state.feasible.flavors(shape)]
     without_room = [one for one in flavors if allocations.room.place(one.pod_sets) is None]
     without_room += (
         state.shape_of(one)
@@ -122,20 +121,19 @@ def _holds_up_work_with_no_estimate(line: Line, allocation: Allocation) -> bool:
     )
     nodes = {spot.node for spot in allocation.spots}
     return any(_lacks_quota_of(line, flavor, allocation) for flavor in flavors) or any(
-        state.snapshot.capacity_unseen or nodes & state.prospects.nodes(shape)
+        state.snapshot.capacity_unseen or nodes & state.feasible.nodes(shape)
         for shape in without_room
     )
 
 
 def _lacks_quota_of(line: Line, shape: Shape, allocation: Allocation) -> bool:
-    ledger, namespaces = line.allocations.ledger, line.allocations.namespaces
-    charged_at = {(tree.name, node.name) for tree, node in ledger.nodes(allocation.owner.leaves)}
+    ledger = line.allocations.ledger
+    charged_at = line.allocations.timeline.capacity.keys_of(allocation.owner.leaves)
     lacking = [
         short.resource
         for short in ledger.shortfalls(shape.leaves, shape.demand)
         if (short.tree, short.node) in charged_at
     ]
     if shape.namespace == allocation.workload.namespace:
-        capped = namespaces.shortfalls(shape.namespace, shape.namespace_demand)
-        lacking += (short.resource for short in capped)
+        lacking += (short.resource for short in line.allocations.namespace_shortfalls(shape))
     return any(allocation.charge[resource] for resource in lacking)

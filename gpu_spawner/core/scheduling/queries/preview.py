@@ -1,4 +1,4 @@
-"""What would become of a new request: where it would join the line, and how it could start now."""
+"""What would become of work that is not submitted yet: one request, or a file for `simulate`."""
 
 import math
 from bisect import bisect_left, insort
@@ -18,8 +18,9 @@ from gpu_spawner.core.scheduling.state.shape import by_rank
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import ROUND_LIMITS, TIME_TO_DECIDE
 
+_BETWEEN_ARRIVALS = 1e-3
 
-# WAS What would become of a new request: where it would join the line, and how it could start now.
+
 class NewRequest:
     """A request, put in the line where it would be. One that is made again keeps its age."""
 
@@ -32,18 +33,18 @@ class NewRequest:
         insort(self._waiters, state.waiter(self._request), key=by_rank)
 
     def ahead(self) -> tuple[str, ...]:
-        """The keys of those before it. Requests for which these are the same can share a `line`."""
+        """Return the keys of the work ahead. Requests with the same answer can share a `line`."""
         order = Line(self._state, self._now, self._waiters).order
         ahead = takewhile(lambda one: one.workload is not self._request, order)
         return tuple(one.workload.key for one in ahead)
 
     def line(self) -> Line:
-        """The pass as far as its place."""
+        """Return the pass as far as the request's place."""
         return Line(self._state, self._now, self._waiters).finish(before=self._request)
 
 
 def longest_to_start_now(line: Line, request: Workload) -> int | None:
-    """The longest round time limit, below its own, with which it would start behind `line`."""
+    """Return the longest round time limit, below its own, with which `request` starts now."""
 
     def must_wait(seconds: int) -> bool:
         verdict = line.judge(request.with_request(time_limit=seconds + TIME_TO_DECIDE))
@@ -57,7 +58,7 @@ def longest_to_start_now(line: Line, request: Workload) -> int | None:
 
 
 def clear_of_maintenance(allocations: Allocations, workload: Workload) -> Selector | None:
-    """For a pod that does not queue: the nodes to hold it to, if any of those has room for it."""
+    """Return the nodes that a pod which does not queue should keep to, if one has room for it."""
     shape, timeline = allocations.state.shape_of(workload), allocations.timeline
     down, _ = timeline.windows.closed_to(shape, timeline.now, math.inf)
     others = allocations.room.nodes.all_but(frozenset(down))
@@ -65,12 +66,10 @@ def clear_of_maintenance(allocations: Allocations, workload: Workload) -> Select
     return others if allocations.room.place(clear.pod_sets) is not None else None
 
 
-# WAS What would become of workloads that are submitted one after another.
-_BETWEEN_ARRIVALS = 1e-3
-
-
 @dataclass(slots=True)
 class Prediction:
+    """What `simulate` finds for one workload."""
+
     workload: Workload
     verdict: Verdict = STARTS_NOW
     adds: Counter[str] = field(default_factory=Counter)  # new nodes, by pool
@@ -79,17 +78,15 @@ class Prediction:
 
 
 def simulate(snapshot: Snapshot, now: float) -> dict[str, Prediction]:
-    """Each waiting workload arrives once the one before it has been decided. Nothing finishes."""
+    """Submit each waiting workload once the one before it has been decided. Nothing finishes."""
     live = [workload for workload in snapshot.workloads if workload.phase is not Phase.ENDED]
     arrivals = [workload for workload in live if workload.phase.in_line]
     present = [
-        workload.with_admission(
-            admitted_at=workload.admission.admitted_at or workload.queueing.created or now
-        )
-        for workload in snapshot.workloads
-        if not workload.phase.in_line
+        one.with_admission(admitted_at=one.admission.admitted_at or one.queueing.created or now)
+        for one in snapshot.workloads
+        if not one.phase.in_line
     ]
-    fates = {workload.key: Prediction(workload) for workload in live}
+    predictions = {workload.key: Prediction(workload) for workload in live}
     line = whole_pass(replace(snapshot, workloads=present), now)
     for order, workload in enumerate(arrivals, 1):
         at = now + order * _BETWEEN_ARRIVALS
@@ -97,19 +94,19 @@ def simulate(snapshot: Snapshot, now: float) -> dict[str, Prediction]:
         workload = workload.with_queueing(created=created, first_seen=at)
         line.consider(line.state.waiter(workload.with_admission(admitted_at=at)))
         while line.victims:
-            _record(line, fates)
+            _record(line, predictions)
             line = whole_pass(_after_evictions(line), now)
-    _record(line, fates)
-    return fates
+    _record(line, predictions)
+    return predictions
 
 
-def _record(line: Line, fates: dict[str, Prediction]) -> None:
+def _record(line: Line, predictions: dict[str, Prediction]) -> None:
     for key, verdict in line.verdicts.items():
-        fates[key].verdict = verdict
-        fates[key].adds = line.allocations.new_nodes.get(key, Counter())
+        predictions[key].verdict = verdict
+        predictions[key].adds = line.allocations.new_nodes.get(key, Counter())
     for key, preemptor in line.victims.items():
-        fates[key].evicted_for = preemptor.key
-        fates[preemptor.key].evicts.append(key)
+        predictions[key].evicted_for = preemptor.key
+        predictions[preemptor.key].evicts.append(key)
 
 
 def _after_evictions(line: Line) -> Snapshot:
@@ -122,11 +119,8 @@ def _after_evictions(line: Line) -> Snapshot:
     gone = set()
     for key, preemptor in line.victims.items():
         gone |= {(pod.namespace, pod.name) for pod in line.state.pods_of(workloads[key])}
-        evicted = (
-            without_model_affinity(workloads[key])
-            .with_queueing(was_evicted=True)
-            .with_admission(teams=())
-        )
+        evicted = without_model_affinity(workloads[key]).with_admission(teams=())
+        evicted = evicted.with_queueing(was_evicted=True)
         workloads[key] = replace(evicted, phase=Phase.WAITING)
         workloads[preemptor.key] = replace(preemptor, phase=Phase.PREEMPTING)
     pods = [pod for pod in snapshot.pods if (pod.namespace, pod.name) not in gone]

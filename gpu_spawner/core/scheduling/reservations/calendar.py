@@ -20,12 +20,14 @@ _REPEATS = 2 * WEEK
 
 
 class Occurrence(NamedTuple):
+    """One window of a reservation."""
+
     reservation: Reservation
     window: Window
 
     @property
     def grace_ends(self) -> float:
-        """When the GPUs that its team has not asked for go back to everyone."""
+        """When the GPUs that the team has not asked for go back to everyone."""
         return min(self.window.start + self.reservation.grace, self.window.end)
 
 
@@ -41,7 +43,7 @@ class Period:
 
 
 class Calendar:
-    """It is laid out a week at a time, as it is asked about."""
+    """The windows of these reservations, laid out a week at a time as they are asked about."""
 
     def __init__(self, reservations: Sequence[Reservation]) -> None:
         self.for_teams = [one for one in reservations if one.team]
@@ -56,7 +58,7 @@ class Calendar:
         self._all = reservations
 
     def periods(self, since: float, until: float) -> Iterator[Period]:
-        """Those that overlap this time, in order, without repeats from weeks that add nothing."""
+        """Yield the periods that overlap this time, in order, without weeks that add nothing."""
         reached = min(until, since + _REPEATS)
         yield from self._periods(since, reached)
         for start, length in self._firsts[bisect_right(self._firsts, (since + WEEK, 0)) :]:
@@ -67,7 +69,7 @@ class Calendar:
                 yield from self._periods(since, reached)
 
     def peak(self, since: float, until: float) -> int:
-        """No period in this time reserves more GPUs than this."""
+        """Return an upper bound on the GPUs that any period in this time reserves."""
         return self._peak(since // WEEK, until if until == math.inf else until // WEEK)
 
     def _peak_in(self, first_week: float, last_week: float) -> int:
@@ -76,13 +78,13 @@ class Calendar:
         return max((period.gpus for span in spans for period in span), default=0)
 
     def open_at(self, moment: float) -> list[Occurrence]:
-        """The teams' windows that are open then."""
+        """Return the teams' windows that are open at this moment."""
         near = self._periods(moment, moment + LEEWAY + 1)
         found = dict.fromkeys(one for period in near for one in period.occurrences)
         return [one for one in found if one.window.start <= moment < one.window.end]
 
     def maintenance(self, node: str, since: float, until: float) -> Occurrence | None:
-        """The first that a run on this node would meet."""
+        """Return the first maintenance window that a run on this node would meet."""
         found = (
             Occurrence(one, window)
             for one in self.by_node.get(node, ())
@@ -91,12 +93,12 @@ class Calendar:
         return min(found, key=attrgetter("window"), default=None)
 
     def next_edge(self, now: float) -> float:
-        """When a window next opens or closes, or a grace period ends."""
+        """Return when a window next opens or closes, or a grace period ends."""
         edges = self._edges(int(now // WEEK))
         return edges[at] if (at := bisect_right(edges, now)) < len(edges) else math.inf
 
     def _edges_in(self, week: int) -> list[float]:
-        """All those of this week, and the next one of each reservation after it."""
+        """Return the edges of this week's windows, and of each reservation's next one after it."""
         since, until = week * WEEK, (week + 1) * WEEK
         edges: list[float] = []
         for one in self._all:

@@ -1,6 +1,7 @@
-"""The limits that reservations share: the GPUs that their teams can use, and those teams' quota.
+"""The limits that reservations share, and the check that a new reservation stays within them.
 
-The check of a new reservation holds these against all that the cluster has. The timeline holds the
+The limits are the GPUs that the teams can use, and those teams' quota. `refusal` holds them against
+all that the cluster has, for the command, the page and the dispatcher alike. The timeline holds the
 same limits against what will be free.
 """
 
@@ -17,6 +18,13 @@ from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.resources import model_of
 from gpu_spawner.core.quota.owner import leaves_of
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+
+# Every start is checked against them all.
+MOST_RESERVATIONS = 2000
+# Weekly windows in different zones drift against each other, and after a year they repeat.
+_YEAR = 53 * WEEK
+_MOST_DRIFT = 3 * 3600
+_Unusable = frozenset[Literal["tainted", "sliced", "quota"]]
 
 
 class Quota(NamedTuple):
@@ -39,16 +47,19 @@ class Usable(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Limit:
+    """GPUs, or a quota on them, that some reservations which are open at once must share."""
+
     members: Sequence[int]  # the reservations that count towards it, by position
     cards: frozenset[Card]
     quota: Quota | None = None  # None for the GPUs themselves
     caps: Sequence[Quota] = ()
 
     def total(self, counts: Sequence[int]) -> int:
-        """Of its members, given a count for each reservation."""
+        """Return the sum over its members, given a count for each reservation."""
         return sum([counts[member] for member in self.members])
 
     def size(self, free: Mapping[Card, int], spare: Callable[[Quota], int]) -> int:
+        """Return how many GPUs it allows, given the free cards and what each quota has to spare."""
         if self.quota:
             return spare(self.quota)
         if not self.caps:
@@ -63,7 +74,10 @@ class Limit:
 
 
 class Reservable:
-    """A node that is cordoned or not ready counts, since it should be back by the window."""
+    """The GPUs that reservations can draw on, with those that pools could add.
+
+    A node that is cordoned or not ready counts, since it should be back by the window.
+    """
 
     def __init__(self, snapshot: Snapshot, cards: Cards | None = None) -> None:
         self._forest, self._reservations = snapshot.forest, snapshot.reservations
@@ -77,26 +91,25 @@ class Reservable:
             if node.leaving and node.name in given_back:
                 self.cards.pop(node.name, None)
         self.nodes: dict[Card, list[str]] = {}
-        self.stock: Counter[Card] = Counter()
+        self.totals: Counter[Card] = Counter()
         for name, found in self.cards.items():
+            node_count = _to_come(self.pools[name]) if name in self.pools else 1
             for card, count in found.items():
                 self.nodes.setdefault(card, []).append(name)
-                self.stock[card] += count * (
-                    _to_come(self.pools[name]) if name in self.pools else 1
-                )
+                self.totals[card] += count * node_count
         self.usable = lru_cache(maxsize=None)(self._usable)
         self._limits = lru_cache(8192)(self._limits_for)
 
     def suiting(self, model: str) -> list[Card]:
-        return [card for card in self.stock if card.suits(model)]
+        return [card for card in self.totals if card.suits(model)]
 
     def limits(self, together: Sequence[Reservation]) -> Sequence[Limit]:
-        """Those of teams' reservations that are open at once, the narrowest first."""
+        """Return the limits on teams' reservations that are open at once, the narrowest first."""
         return self._limits(tuple((one.team, one.model) for one in together))
 
     @cached_property
     def each_alone(self) -> Sequence[Limit]:
-        """Those of each team's reservation by itself."""
+        """The limits on each team's reservation by itself."""
         wanted = {(one.team, one.model) for one in self._reservations if one.team}
         by_use = {self.usable(*one): one for one in wanted}
         return [limit for one in by_use.values() for limit in self._limits((one,))]
@@ -127,7 +140,7 @@ class Reservable:
     def _usable(self, team: str, model: str) -> Usable:
         cards = {card for card in self.suiting(model) if not card.tainted}
         # A slice is no GPU, unless the reservation names it or the cluster has nothing else.
-        if not model and not all(card.sliced for card in self.stock):
+        if not model and not all(card.sliced for card in self.totals):
             cards = {card for card in cards if not card.sliced}
         quotas = list(self._quotas(team))
         denied = {card for quota in quotas if not quota.amount for card in quota.cards}
@@ -140,14 +153,14 @@ class Reservable:
         )
 
     def _quotas(self, team: str) -> Iterator[Quota]:
-        """Those on the team's GPUs that allow fewer than there are."""
+        """Yield the quotas on the team's GPUs that allow fewer than there are."""
         for name, leaf in leaves_of(team, self._forest):
             tree = self._forest.trees[name]
             for node in filter(tree.limits, tree.path(leaf)):
                 for resource in sorted(tree.counted_at(node)):
                     model = model_of(resource).lower()
-                    cards = [c for c in self.stock if c.resource == resource or model in c.names]
-                    if (amount := node.amounts[resource]) < sum(self.stock[c] for c in cards):
+                    cards = [c for c in self.totals if c.resource == resource or model in c.names]
+                    if (amount := node.amounts[resource]) < sum(self.totals[c] for c in cards):
                         yield Quota(name, node.name, resource, amount, frozenset(cards))
 
 
@@ -159,18 +172,9 @@ def _by_name(card: Card) -> tuple[str, bool, list[str]]:
     return card.model, card.tainted, sorted(card.names)
 
 
-# WAS Whether a reservation can be kept. The command, the page and the dispatcher all ask here.
-# Every start is checked against them all.
-MOST_RESERVATIONS = 2000
-
-# Weekly windows in different zones drift against each other, and after a year they repeat.
-_YEAR = 53 * WEEK
-_MOST_DRIFT = 3 * 3600
-
-
 @dataclass(frozen=True, slots=True)
 class Over:
-    """Its window has closed."""
+    """The reservation's last window has closed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,19 +191,21 @@ class Unknown:
 
 @dataclass(frozen=True, slots=True)
 class Exceeds:
+    """Reservations would hold more GPUs than a limit's `size`."""
+
     size: int
     reservations: Sequence[Reservation]  # the teams' that count towards it
     model: str = ""
     quota: str = ""  # the quota node whose limit it is, if it is not the GPUs themselves
     closed: Sequence[Reservation] = ()  # the maintenance that has made it smaller
-    unusable: frozenset[Literal["tainted", "sliced", "quota"]] = (
-        frozenset()
-    )  # why more do not count
+    unusable: _Unusable = frozenset()  # why more do not count
     at: float | None = None  # when it clashes with others, or None if it is too much alone
 
 
 @dataclass(frozen=True, slots=True)
 class AlreadyClosed:
+    """The node has other maintenance at that time."""
+
     by: Reservation
     at: float
 
@@ -210,7 +216,7 @@ Refusal = Over | TooMany | Unknown | Exceeds | AlreadyClosed
 def refusal(
     new: Reservation, snapshot: Snapshot, now: float, reservable: Reservable | None = None
 ) -> Refusal | None:
-    """Why it cannot stand beside the snapshot's reservations. It replaces one of the same name."""
+    """Return why `new` cannot join the snapshot's reservations. It replaces one of its name."""
     if not new.window(now):
         return Over()
     live = (one for one in snapshot.reservations if one.weekly or one.start + one.length > now)
@@ -234,7 +240,7 @@ def _unknown(new: Reservation, snapshot: Snapshot, reservable: Reservable) -> Un
     if new.team and snapshot.forest.binding and new.team not in snapshot.forest.teams:
         return Unknown("team", new.team, snapshot.forest.teams)
     if new.model and not reservable.suiting(new.model):
-        return Unknown("model", new.model, frozenset(card.model for card in reservable.stock))
+        return Unknown("model", new.model, frozenset(card.model for card in reservable.totals))
     return None
 
 
@@ -243,26 +249,23 @@ def _exceeded(
 ) -> Exceeds | None:
     teams = [one for one in (*beside, new) if one.team]
     down = {one: reservable.cards.get(one.node, {}) for one in (*beside, new) if one.node}
-    stock = reservable.stock.copy()
+    totals = reservable.totals.copy()
     for cards in {one.node: cards for one, cards in down.items()}.values():
-        stock.subtract(cards)
+        totals.subtract(cards)
     for limit in reservable.limits(teams):
         members = [teams[position] for position in limit.members]
         closed = [one for one in down if not (limit.quota or limit.cards.isdisjoint(down[one]))]
-        size = limit.size(stock, attrgetter("amount"))
+        size = limit.size(totals, attrgetter("amount"))
         if new in (*members, *closed) and sum(one.gpus for one in members) > size:
             if quota := limit.quota:
                 return Exceeds(size, members, model_of(quota.resource), quota.node, at=at)
             model = min((one.model for one in members), key=lambda m: -len(reservable.suiting(m)))
-            return Exceeds(
-                size, members, model, "", closed, _unusable(reservable, limit, model), at
-            )
+            unusable = _unusable(reservable, limit, model)
+            return Exceeds(size, members, model, "", closed, unusable, at)
     return None
 
 
-def _unusable(
-    reservable: Reservable, limit: Limit, model: str
-) -> frozenset[Literal["tainted", "sliced", "quota"]]:
+def _unusable(reservable: Reservable, limit: Limit, model: str) -> _Unusable:
     left_out = [card for card in reservable.suiting(model) if card not in limit.cards]
     return frozenset(
         "tainted" if card and card.tainted else "sliced" if card and card.sliced else "quota"
@@ -271,7 +274,7 @@ def _unusable(
 
 
 def _may_meet(one: Reservation, other: Reservation) -> bool:
-    """A quick test by the time of week. False is certain; True is not."""
+    """Return False if, by the time of week, two reservations are surely never open at once."""
     after = (other.start - one.start) % WEEK
     return after < one.length + _MOST_DRIFT or WEEK - after < other.length + _MOST_DRIFT
 
@@ -279,7 +282,7 @@ def _may_meet(one: Reservation, other: Reservation) -> bool:
 def _overlaps(
     new: Reservation, others: Sequence[Reservation], now: float
 ) -> Iterator[tuple[float, Sequence[Reservation]]]:
-    """Each set of the others that is ever open beside `new`, with the first time that it is."""
+    """Yield each set of the others that is ever open beside `new`, and when it first is."""
     horizon = max(now, new.start, *(one.start for one in others)) + _YEAR
     seen: set[tuple[str, ...]] = {()}
     for window in new.windows(now, horizon) if others else ():

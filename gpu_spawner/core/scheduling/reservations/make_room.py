@@ -1,4 +1,4 @@
-"""What reservations ask of the pools that we resize: nodes ahead of a window, kept throughout."""
+"""Making room for a reservation's next window: which work must leave, and which nodes to add."""
 
 import math
 from collections import Counter
@@ -10,14 +10,85 @@ from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.owner import Owner, OwnerKey
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
-from gpu_spawner.core.scheduling.preemption.search import _first_to_go, _without, fewest
+from gpu_spawner.core.scheduling.preemption.search import eviction_order, fewest
 from gpu_spawner.core.scheduling.reservations.calendar import Occurrence
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
 from gpu_spawner.core.scheduling.time_limits import HANDOVER
 
+_NOBODY = Owner((), (), OwnerKey("", ""))
+
+
+def window_to_clear(reservation: Reservation, now: float) -> Occurrence | None:
+    """Return the reservation's next window, or its open one while that keeps others out."""
+    grace = math.inf if reservation.node else reservation.grace
+    window = next((one for one in reservation.windows(now) if now < one.start + grace), None)
+    return Occurrence(reservation, window) if window else None
+
+
+def in_the_way(allocations: Allocations, reservation: Reservation) -> list[Allocation]:
+    """Return the work that must leave for the reservation's next window.
+
+    For maintenance that is all the work on the node, and for a team as little as frees enough.
+    """
+    if not (occurrence := window_to_clear(reservation, now := allocations.now)):
+        return []
+    # Work that reaches its time limit as the window opens needs no stopping.
+    in_time = max(now, occurrence.window.start) + HANDOVER
+    if reservation.node:
+        present = _present(allocations, in_time)
+        return [one for one in present if any(spot.node == reservation.node for spot in one.spots)]
+    if not any(short for _, short in allocations.timeline.windows.shortages(occurrence)):
+        return []
+    ending = (one for one in allocations.by_key.values() if not 0 < one.end <= in_time - HANDOVER)
+    with allocations.without([one for one in ending if one.leaving or one.end <= in_time]):
+        present = _present(allocations, in_time)
+        others = (one for one in present if reservation.team not in one.owner.teams)
+        candidates = sorted(others, key=lambda one: (is_unmanaged(one), eviction_order(one)))
+        return _clearing(allocations, occurrence, candidates)
+
+
+def _clearing(
+    allocations: Allocations, occurrence: Occurrence, candidates: Sequence[Allocation]
+) -> list[Allocation]:
+    windows = allocations.timeline.windows
+
+    def lacks() -> list[int]:
+        return [short for _, short in windows.shortages(occurrence)]
+
+    def within(bearable: list[int]) -> Callable[[], bool]:
+        return lambda: all(map(int.__le__, lacks(), bearable))
+
+    # Any lack beyond this team's own is for the other reservations to clear.
+    bearable = [max(0, short - windows.owed(occurrence)) for short in lacks()]
+    if (found := fewest(allocations, candidates, within(bearable))) is not None:
+        return found
+    # Even all of them would not be enough, so take those that bring it nearest.
+    with allocations.without(candidates):
+        bearable = list(map(max, bearable, lacks()))
+    return fewest(allocations, candidates, within(bearable)) or []
+
+
+def is_unmanaged(allocation: Allocation) -> bool:
+    """Return whether it stands for a pod from outside the queue, which we cannot stop."""
+    return allocation.owner is _NOBODY
+
+
+def _present(allocations: Allocations, at: float) -> Iterator[Allocation]:
+    """Yield all the work that may still be running at that time, unmanaged pods included."""
+    for one in allocations.by_key.values():
+        if not one.leaving and one.end_as_of(allocations.now) > at:
+            yield one
+    for pod in allocations.snapshot.pods:
+        if pod.node and not (pod.member or pod.resident or pod.finished or pod.terminating):
+            workload = Workload(pod.namespace, pod.name, phase=Phase.RUNNING, exists=True)
+            yield Allocation(workload, _NOBODY, NOTHING, [Spot(pod.node, pod.requests)])
+
 
 class ReservedPools:
-    """Nodes are asked for as long before a window as a machine may take to come."""
+    """What reservations ask of the pools that we resize: nodes before a window, kept throughout.
+
+    Nodes are asked for as long before a window as a machine may take to come.
+    """
 
     def __init__(self, state: ClusterState, now: float) -> None:
         self.wanted: Counter[str] = Counter()  # more nodes, by pool
@@ -52,7 +123,7 @@ class ReservedPools:
             self._fill(short if self._now < occurrence.grace_ends else 0, each)
 
     def _fill(self, short: int, each: dict[str, int]) -> None:
-        """`each` has the suitable GPUs on one node of each pool."""
+        """Ask for nodes with `short` GPUs. `each` has the suitable GPUs on a node of each pool."""
         for pool in self._pools:
             coming = pool.arriving(self._now, self._lead) + self.wanted[pool.key]
             short -= coming * each[pool.key]
@@ -62,71 +133,3 @@ class ReservedPools:
                 count = min(room, math.ceil(short / each[pool.key]))
                 self.wanted[pool.key] += count
                 short -= count * each[pool.key]
-
-
-_NOBODY = Owner((), (), OwnerKey("", ""))
-
-
-def window_to_clear(reservation: Reservation, now: float) -> Occurrence | None:
-    """The next one, or the open one for as long as it keeps others out."""
-    grace = math.inf if reservation.node else reservation.grace
-    window = next((one for one in reservation.windows(now) if now < one.start + grace), None)
-    return Occurrence(reservation, window) if window else None
-
-
-def in_the_way(allocations: Allocations, reservation: Reservation) -> list[Allocation]:
-    """The work that its next window would find: for maintenance, all that is on the node, and for
-    a team, as little as frees enough."""
-    if not (occurrence := window_to_clear(reservation, now := allocations.timeline.now)):
-        return []
-    # Work that reaches its time limit as the window opens needs no stopping.
-    in_time = max(now, occurrence.window.start) + HANDOVER
-    if reservation.node:
-        present = _present(allocations, in_time)
-        return [one for one in present if any(spot.node == reservation.node for spot in one.spots)]
-    if not any(short for _, short in allocations.timeline.windows.shortages(occurrence)):
-        return []
-    ending = (one for one in allocations.by_key.values() if not 0 < one.end <= in_time - HANDOVER)
-    with _without(allocations, [one for one in ending if one.leaving or one.end <= in_time]):
-        others = (
-            one for one in _present(allocations, in_time) if reservation.team not in one.owner.teams
-        )
-        candidates = sorted(others, key=lambda one: (is_unmanaged(one), _first_to_go(one)))
-        return _clearing(allocations, occurrence, candidates)
-
-
-def _clearing(
-    allocations: Allocations, occurrence: Occurrence, candidates: Sequence[Allocation]
-) -> list[Allocation]:
-    windows = allocations.timeline.windows
-
-    def lacks() -> list[int]:
-        return [short for _, short in windows.shortages(occurrence)]
-
-    def within(bearable: list[int]) -> Callable[[], bool]:
-        return lambda: all(map(int.__le__, lacks(), bearable))
-
-    # Any lack beyond this team's own is for the other reservations to clear.
-    bearable = [max(0, short - windows.unclaimed(occurrence)) for short in lacks()]
-    if (found := fewest(allocations, candidates, within(bearable))) is not None:
-        return found
-    # Even all of them would not be enough, so take those that bring it nearest.
-    with _without(allocations, candidates):
-        bearable = list(map(max, bearable, lacks()))
-    return fewest(allocations, candidates, within(bearable)) or []
-
-
-def is_unmanaged(allocation: Allocation) -> bool:
-    """Whether it stands for a pod from outside the queue, which the dispatcher cannot stop."""
-    return allocation.owner is _NOBODY
-
-
-def _present(allocations: Allocations, at: float) -> Iterator[Allocation]:
-    """All the work that may still be running then."""
-    for one in allocations.by_key.values():
-        if not one.leaving and one.end_as_of(allocations.timeline.now) > at:
-            yield one
-    for pod in allocations.snapshot.pods:
-        if pod.node and not (pod.member or pod.resident or pod.finished or pod.terminating):
-            workload = Workload(pod.namespace, pod.name, phase=Phase.RUNNING, exists=True)
-            yield Allocation(workload, _NOBODY, NOTHING, [Spot(pod.node, pod.requests)])

@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""What a pass starts from: a snapshot of the cluster, and the sums that are kept for it."""

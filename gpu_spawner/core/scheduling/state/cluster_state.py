@@ -1,4 +1,4 @@
-"""What one workload holds, and when it is sure to have given that back."""
+"""Room, the ledger and the waiting work, counted once and then kept up to date from events."""
 
 import math
 from bisect import bisect_left, insort
@@ -19,15 +19,36 @@ from gpu_spawner.core.scheduling.flavors.quota_by_model import charged_by_node
 from gpu_spawner.core.scheduling.order.fair_share import Running, metered
 from gpu_spawner.core.scheduling.reservations.calendar import Calendar
 from gpu_spawner.core.scheduling.reservations.limits import Reservable
-from gpu_spawner.core.scheduling.state.feasibility import Prospects, Sieve
+from gpu_spawner.core.scheduling.state.feasibility import Feasibility, RoomFilter
 from gpu_spawner.core.scheduling.state.shape import Shape, Shapes, Waiter, by_rank
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of, with_default_limit
 
+T = TypeVar("T")
+_ORPHAN = "pod/"  # and then the name of a pod that has outlived its workload
+# A change to any of these can alter every workload's team or shape.
+_rules = attrgetter(
+    "forest",
+    "settings",
+    "volumes",
+    "priority_classes",
+    "limited_namespaces",
+    "namespaces",
+    "own_namespace",
+    "sets_model_affinity",
+    "default_batch_limit",
+    "reserving_teams",
+    "claims.inventory.resources",
+)
 
-# WAS What one workload holds, and when it is sure to have given that back.
+# With the nodes and the rules, these decide where a shape could ever run.
+_reach = attrgetter("growable", "may_grow_unseen", "capacity_unseen", "dra_resources")
+
+
 @dataclass(frozen=True, slots=True)
 class Allocation:
+    """The room and quota that one workload holds, and when it is sure to have given them back."""
+
     workload: Workload
     owner: Owner
     charge: Resources
@@ -43,57 +64,11 @@ class Allocation:
         return not self.workload.phase.admitted
 
     def end_as_of(self, now: float) -> float:
+        """Return when its room comes back, allowing for an end that is overdue."""
         if self.end > now:
             return self.end
         # A pod that has outstayed its grace period may stay for any length of time.
         return math.inf if self.leaving and self.end else now + 3 * HANDOVER / 4
-
-
-def allocation_of(workload: Workload, pods: Sequence[Pod], snapshot: Snapshot) -> Allocation | None:
-    """Admitted work holds room from its admission on, and quota until its last pod has gone."""
-    # Anybody can put our labels on a pod. Where we admit nothing, only its node is any proof.
-    unproven = workload.is_self_reported and not snapshot.serves(workload.namespace)
-    live = [pod for pod in pods if not pod.finished and (pod.node or not unproven)]
-    if unproven and not live:
-        return None
-    charge = total(pod.requests for pod in live) + charged_by_node(live, snapshot)
-    unplaced: tuple[PodSet, ...] = ()
-    if workload.phase.admitted:
-        charge = charge if unproven else charge.at_least(workload.request.demand)
-        unplaced = snapshot.resolve(workload.namespace, workload.unplaced(pods))
-        began = workload.admission.admitted_at if workload.ends_at else math.inf
-        end = end_of(began, workload.request.time_limit)
-    elif live:
-        deleted = all(pod.gone_by for pod in live)
-        end = max(pod.gone_by for pod in live) + HANDOVER / 4 if deleted else 0
-    else:
-        return None
-    owner = owner_of(workload, snapshot.forest, snapshot.settings)
-    spots = [Spot(pod.node, pod.requests) for pod in live if pod.node]
-    return Allocation(workload, owner, charge, spots, end, live, unplaced)
-
-
-# WAS Room, the ledger and the waiting work, counted once and then kept up to date from events.
-T = TypeVar("T")
-
-_ORPHAN = "pod/"  # and then the name of a pod that has outlived its workload
-
-# A change to any of these can alter every workload's team or shape.
-_rules = attrgetter(
-    "forest",
-    "settings",
-    "volumes",
-    "priority_classes",
-    "limited_namespaces",
-    "namespaces",
-    "own_namespace",
-    "sets_model_affinity",
-    "default_batch_limit",
-    "reserving_teams",
-    "claims.inventory.resources",
-)
-# With the nodes and the rules, these decide where a shape could ever run.
-_reach = attrgetter("growable", "may_grow_unseen", "capacity_unseen", "dra_resources")
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +96,11 @@ class ClusterState:
         self._count_room()
         self._count_workloads()
         self.calendar = Calendar(snapshot.reservations)
-        self.prospects = Prospects(snapshot, self.room.nodes, self.vacant)
-        self.sieve = Sieve(self.prospects)
+        self.feasible = Feasibility(snapshot, self.room.nodes, self.vacant)
+        self.room_filter = RoomFilter(self.feasible)
 
     def after(self, snapshot: Snapshot, changes: Changes) -> Self:
-        """Equal to `ClusterState(snapshot)`, at the cost of what changed.
+        """Return a state equal to `ClusterState(snapshot)`, at the cost of what changed.
 
         A change to a node or a setting counts room again, and one to the rules counts workloads.
         """
@@ -135,8 +110,8 @@ class ClusterState:
         new.snapshot = snapshot
         was, now = self.snapshot.resolved_claims, snapshot.resolved_claims
         changes = Changes(
-            _with_claimants(changes.pods, was.pods, now.pods),
-            _with_claimants(changes.workloads, was.workloads, now.workloads),
+            _with_resolved_claims(changes.pods, was.pods, now.pods),
+            _with_resolved_claims(changes.workloads, was.workloads, now.workloads),
         )
         gone = [self._pods[key] for key in changes.pods if key in self._pods]
         come = [pod for pod in changes.pods.values() if pod]
@@ -158,26 +133,23 @@ class ClusterState:
             new.calendar = Calendar(snapshot.reservations)
         same = new.vacant is self.vacant and new.calendar is self.calendar
         if new_rules or not same or _reach(snapshot) != _reach(self.snapshot):
-            new.prospects = Prospects(snapshot, new.room.nodes, new.vacant)
-        if new.prospects is not self.prospects or self.sieve.is_worn:
-            new.sieve = Sieve(new.prospects)
+            new.feasible = Feasibility(snapshot, new.room.nodes, new.vacant)
+        if new.feasible is not self.feasible or self.room_filter.is_full:
+            new.room_filter = RoomFilter(new.feasible)
         return new
 
     def supposing(self, changes: Changes) -> Self:
-        """The state that would follow from changes that the cluster has not seen."""
+        """Return the state that would follow from changes that the cluster has not seen."""
         snapshot, known = self.snapshot, self.snapshot.resolved_claims
         pods = _updated(self._pods, changes.pods)
         workloads = _updated(self._workloads, changes.workloads)
-        resolved_claims = replace(
+        kept = replace(
             known,
             pods={key: pods[key] for key in known.pods if key in pods},
             workloads={key: workloads[key] for key in known.workloads if key in workloads},
         )
         supposed = replace(
-            snapshot,
-            pods=[*pods.values()],
-            workloads=[*workloads.values()],
-            resolved_claims=resolved_claims,
+            snapshot, pods=[*pods.values()], workloads=[*workloads.values()], resolved_claims=kept
         )
         return self.after(supposed, changes)
 
@@ -191,7 +163,7 @@ class ClusterState:
 
     @property
     def reservable(self) -> Reservable:
-        return self.prospects.reservable
+        return self.feasible.reservable
 
     @cached_property
     def borrowed_gpus(self) -> set[str]:
@@ -204,7 +176,7 @@ class ClusterState:
         return sorted((one for one in unplaced if one.phase is Phase.UNSCHEDULED), key=by_rank)
 
     def waiter(self, workload: Workload) -> Waiter:
-        """The workload as it is in line, or as it would be if it joined."""
+        """Return the workload as it is in line, or as it would be if it joined."""
         known = self._waiters.get(workload.key)
         if known and known.workload is workload:
             return known
@@ -219,7 +191,7 @@ class ClusterState:
         return owner_of(workload, self.snapshot.forest, self.snapshot.settings)
 
     def pods_of(self, workload: Workload) -> Sequence[Pod]:
-        """Not those that are left from an earlier workload of the same name."""
+        """Return the workload's pods, without any left by an earlier workload of the same name."""
         return [pod for pod in self._members.get(workload.key, ()) if _belongs(pod, workload)]
 
     def _index(self, changes: Changes, gone: list[Pod], come: list[Pod]) -> None:
@@ -305,34 +277,61 @@ class ClusterState:
         self.ledger.refund(allocation.owner.leaves, allocation.charge)
         self.unplaced.discard(allocation.workload.key)
         for node, _ in allocation.spots:
-            self.on_node[node] = tuple(
-                one for one in self.on_node[node] if one[0] is not allocation
-            )
+            self.on_node[node] = tuple(a for a in self.on_node[node] if a[0] is not allocation)
             if allocation.end < math.inf:
                 del self.ends[bisect_left(self.ends, (allocation.end, node))]
         self._meter(allocation, -1)
 
     def _meter(self, allocation: Allocation, sign: int) -> None:
-        settings, consumer = self.snapshot.settings, allocation.owner.key
-        if settings.fair_share_half_life:
-            before = self.running.pop(consumer, None)
-            if after := metered(before, allocation, sign, settings):
-                self.running[consumer] = after
+        settings, workload, key = self.snapshot.settings, allocation.workload, allocation.owner.key
+        if not settings.fair_share_half_life or workload.phase is Phase.UNSCHEDULED:
+            return
+        # A pod that outlives its wrapper still counts, unless it is shutting down.
+        ending = allocation.leaving and all(pod.terminating for pod in allocation.pods)
+        gpus = 0 if ending else settings.gpu_count(allocation.charge)
+        if gpus and (after := metered(self.running.pop(key, None), workload, gpus, sign, settings)):
+            self.running[key] = after
 
     def _allocations_under(self, key: str) -> Iterator[Allocation]:
-        """That of the workload with this key, and one for each pod that has outlived its own."""
+        """Yield the allocation of this workload, and one for each pod that outlived its own."""
         workload, snapshot = self._workloads.get(key), self.snapshot
-        if workload and (found := allocation_of(workload, self.pods_of(workload), snapshot)):
+        if workload and (found := _allocation_of(workload, self.pods_of(workload), snapshot)):
             yield found
         for pod in self._members.get(key, ()):
             if pod.member and not (workload and _belongs(pod, workload)):
                 deleted = _deleted(pod, pod.member)
-                if found := allocation_of(deleted, [pod], snapshot):
+                if found := _allocation_of(deleted, [pod], snapshot):
                     yield found
 
 
+def _allocation_of(
+    workload: Workload, pods: Sequence[Pod], snapshot: Snapshot
+) -> Allocation | None:
+    """Return what a workload holds: room from its admission, and quota until its last pod goes."""
+    # Anybody can put our labels on a pod. Where we admit nothing, only its node is any proof.
+    unproven = workload.is_self_reported and not snapshot.serves(workload.namespace)
+    live = [pod for pod in pods if not pod.finished and (pod.node or not unproven)]
+    if unproven and not live:
+        return None
+    charge = total(pod.requests for pod in live) + charged_by_node(live, snapshot)
+    unplaced: tuple[PodSet, ...] = ()
+    if workload.phase.admitted:
+        charge = charge if unproven else charge.at_least(workload.request.demand)
+        unplaced = snapshot.resolve(workload.namespace, workload.unplaced(pods))
+        began = workload.admission.admitted_at if workload.ends_at else math.inf
+        end = end_of(began, workload.request.time_limit)
+    elif live:
+        deleted = all(pod.gone_by for pod in live)
+        end = max(pod.gone_by for pod in live) + HANDOVER / 4 if deleted else 0
+    else:
+        return None
+    owner = owner_of(workload, snapshot.forest, snapshot.settings)
+    spots = [Spot(pod.node, pod.requests) for pod in live if pod.node]
+    return Allocation(workload, owner, charge, spots, end, live, unplaced)
+
+
 def _deleted(pod: Pod, member: Membership) -> Workload:
-    """What is known of the workload that a pod has outlived.
+    """Return what is known of the workload that a pod has outlived.
 
     Where a hub's servers run, the policy gpu-spawner-teams sees to it that only the dispatcher
     writes the teams of a wrapper's bare Pod, so those are believed as a hub's are.
@@ -354,10 +353,10 @@ def _competes(pod: Pod) -> bool:
     return bool(pod.placement and not pod.member and not pod.terminating)
 
 
-def _with_claimants(
+def _with_resolved_claims(
     changes: Mapping[str, T | None], was: Mapping[str, T], now: Mapping[str, T]
 ) -> Mapping[str, T | None]:
-    """A claim, its template or a slice can change a record whose own object has not changed."""
+    """Add the records that a ResourceClaim, template or slice changed, though their own did not."""
     if not (was or now):
         return changes
     differing = {key: one for key, one in now.items() if key in changes or was.get(key) != one}

@@ -1,9 +1,10 @@
-"""Pods and workloads with their claims looked up, so that a claimed GPU counts as any other."""
+"""Dynamic Resource Allocation: ResourceClaims looked up, so that their GPUs count as any other."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 
 from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES, Inventory, Need
 from gpu_spawner.core.model.cluster import Pod
@@ -20,7 +21,7 @@ _NEVER_PREEMPTED = 2**31
 
 @dataclass(frozen=True, slots=True)
 class ResolvedClaims:
-    """The records that differ from what their own objects say, by key."""
+    """The pods and workloads that use ResourceClaims, by key, with those devices counted in."""
 
     pods: Mapping[str, Pod] = field(default_factory=dict)
     workloads: Mapping[str, Workload] = field(default_factory=dict)
@@ -29,6 +30,8 @@ class ResolvedClaims:
 
 @dataclass(frozen=True)
 class ResourceClaims:
+    """A cluster's ResourceClaims and their templates, and the devices that can meet them."""
+
     inventory: Inventory = field(default_factory=Inventory)
     claims: Mapping[Key, Claim] = field(default_factory=dict)
     templates: Mapping[Key, Claim] = field(default_factory=dict)
@@ -36,11 +39,14 @@ class ResourceClaims:
     supported: bool = True  # before Kubernetes 1.34 they are not, and are left to the scheduler
 
     def need(self, namespace: str, uses: Iterable[ClaimUse]) -> Need:
-        """What one pod with these claims is charged, if it shares them with no other."""
+        """Return what one pod with these claims is charged, if it shares them with no other."""
         return sum((self._need(namespace, use) for use in uses), Need())
 
     def counted(self, workload: Workload, payers: Mapping[Key, Workload] | None = None) -> Workload:
-        """`payers` has the one workload that is charged for each claim that is used by name."""
+        """Return the workload with its claims' devices in its requests and its demand.
+
+        `payers` has the one workload that is charged for each claim that is used by name.
+        """
         if not workload.has_claims_to_count:
             return workload
         namespace, pod_sets = workload.namespace, workload.request.pod_sets
@@ -53,10 +59,8 @@ class ResourceClaims:
             if payer.key == workload.key:
                 charge += self._need(namespace, use)
             elif payer.phase.in_line:
-                first = (
-                    f'{payer.title} also uses ResourceClaim "{use.claim}", and must start first.'
-                )
-                charge += Need(uncounted=first)
+                why = f'{payer.title} also uses ResourceClaim "{use.claim}", and must start first.'
+                charge += Need(uncounted=why)
         declared = NOTHING
         for pods in pod_sets:
             own = self.need(namespace, (use for use in pods.device_claims if not use.shared))
@@ -65,32 +69,24 @@ class ResourceClaims:
                 declared += (pods.requests - pods.limits).positive() * pods.count
         # GPUs that custompodresources declares are the claimed ones, and not more beside them.
         added = (charge.amounts - declared).positive()
-        waiting = workload.phase.in_line
-        awaited = self._pool_away if charge.unmet else ""
-        return workload.with_request(
-            pod_sets=tuple(self._pod_set(namespace, pods, sharers) for pods in pod_sets),
-            demand=workload.request.demand + added
-            if waiting
-            else workload.request.demand.at_least(demand_of(pod_sets) + added),
-            uncounted=(charge.uncounted or awaited) if waiting else "",
-        ).within_promotion()
+        demand, uncounted = workload.request.demand, ""
+        if workload.phase.in_line:
+            demand = demand + added
+            uncounted = charge.uncounted or (self._pool_away if charge.unmet else "")
+        else:
+            demand = demand.at_least(demand_of(pod_sets) + added)
+        counted = tuple(self._pod_set(namespace, pods, sharers) for pods in pod_sets)
+        workload = workload.with_request(pod_sets=counted, demand=demand, uncounted=uncounted)
+        return workload.within_promotion()
 
-    def resolved_claims(self, pods: Sequence[Pod], workloads: Sequence[Workload]) -> ResolvedClaims:
-        claiming = [
-            one for one in workloads if any(pods.device_claims for pods in one.request.pod_sets)
-        ]
+    def resolve(self, pods: Sequence[Pod], workloads: Sequence[Workload]) -> ResolvedClaims:
+        claiming = [w for w in workloads if any(one.device_claims for one in w.request.pod_sets)]
         payers: dict[Key, Workload] = {}
         for workload in sorted(claiming, key=_admitted_first):
-            uses = (
-                use
-                for pods in workload.request.pod_sets
-                for use in pods.device_claims
-                if use.shared
-            )
-            for use in (
-                uses if workload.phase is not Phase.ENDED and not workload.request.fault else ()
-            ):
-                payers.setdefault((workload.namespace, use.claim), workload)
+            if workload.phase is not Phase.ENDED and not workload.request.fault:
+                uses = (use for one in workload.request.pod_sets for use in one.device_claims)
+                for use in filter(attrgetter("shared"), uses):
+                    payers.setdefault((workload.namespace, use.claim), workload)
         return ResolvedClaims(
             {pod.key: pod for pod in self._pods([p for p in pods if p.device_claims], payers)},
             {one.key: self.counted(one, payers) for one in claiming},
@@ -99,7 +95,10 @@ class ResourceClaims:
 
     @cached_property
     def _pool_away(self) -> str:
-        """A kubelet deletes the slices of a driver that restarts, but claims stay allocated."""
+        """The message for a pool whose devices are allocated, but that has no slice now.
+
+        A kubelet deletes the slices of a driver that restarts, but claims stay allocated.
+        """
         in_use = {device[:2] for claim in self.claims.values() for device in claim.allocated}
         for driver, pool in sorted(in_use - self.inventory.pools):
             if driver in KNOWN_CLASSES:
@@ -122,6 +121,7 @@ class ResourceClaims:
         return Need(uncounted=f"{kind} {namespace}/{name} does not exist. Create it.")
 
     def _held(self, namespace: str, name: str) -> tuple[str, Resources]:
+        """Return the node and the devices that an allocated claim holds."""
         claim = self.claims.get((namespace, name))
         return self.inventory.held(claim.allocated) if claim and claim.allocated else ("", NOTHING)
 
@@ -147,7 +147,7 @@ class ResourceClaims:
         )
 
     def _pods(self, pods: list[Pod], payers: Mapping[Key, Workload]) -> Iterator[Pod]:
-        """Each claim is counted once: in a pod of the queue's, or else in a stand-in for a pod."""
+        """Yield pods that count each claim once: in a pod of the queue's, or in a stand-in."""
 
         def pays_first(pod: Pod) -> tuple[bool, bool, str]:
             theirs = (payers.get((pod.namespace, use.claim)) for use in pod.device_claims)
@@ -179,7 +179,7 @@ class ResourceClaims:
 def with_own_claims(
     workload: Workload, claims: Mapping[str, Claim], templates: Mapping[str, Claim]
 ) -> Workload:
-    """The workload, for which these claims and templates will be created. They are by name."""
+    """Return the workload with the claims and templates that will be created for it, by name."""
 
     def filled(use: ClaimUse) -> ClaimUse:
         own = templates.get(use.template) if use.template else claims.get(use.claim)

@@ -1,4 +1,4 @@
-"""Where each shape could ever run. The answers hold until the nodes, pools or rules change."""
+"""Where each shape could run. The answers are remembered from one pass to the next."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,20 +18,21 @@ from gpu_spawner.core.scheduling.reservations.limits import Reservable
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
-# WAS Where each shape could ever run. The answers hold until the nodes, pools or rules change.
-_SHAPES_REMEMBERED = 4096
+_REMEMBERED = 4096
 
 
-class Prospects:
+class Feasibility:
+    """Where a shape could run if all other work left. It holds until nodes or rules change."""
+
     def __init__(self, snapshot: Snapshot, nodes: Nodes, vacant: Vacant) -> None:
         self._snapshot, self._present, self._vacant = snapshot, nodes, vacant
         self._unused = Ledger(snapshot.forest)
-        self.flavors = lru_cache(_SHAPES_REMEMBERED)(self._flavors)
-        self.nodes = lru_cache(_SHAPES_REMEMBERED)(self._nodes)
-        self.cards = lru_cache(_SHAPES_REMEMBERED)(self._cards)
-        self.least_reservable = lru_cache(_SHAPES_REMEMBERED)(self._least_reservable)
-        self.could_start = lru_cache(_SHAPES_REMEMBERED)(self._could_start)
-        self.needs_present_room = lru_cache(_SHAPES_REMEMBERED)(self._needs_present_room)
+        self.flavors = lru_cache(_REMEMBERED)(self._flavors)
+        self.nodes = lru_cache(_REMEMBERED)(self._nodes)
+        self.cards = lru_cache(_REMEMBERED)(self._cards)
+        self.least_reservable = lru_cache(_REMEMBERED)(self._least_reservable)
+        self.could_start = lru_cache(_REMEMBERED)(self._could_start)
+        self.needs_present_room = lru_cache(_REMEMBERED)(self._needs_present_room)
 
     @cached_property
     def capacity(self) -> Resources:
@@ -45,7 +46,7 @@ class Prospects:
 
     @cached_property
     def most_gpus(self) -> int:
-        """That one node has."""
+        """The most GPUs that one node has."""
         return max((sum(cards.values()) for cards in self.reservable.cards.values()), default=0)
 
     @cached_property
@@ -53,13 +54,11 @@ class Prospects:
         return Reservable(self._snapshot, self._present.cards)
 
     def _cards(self, shape: Shape) -> Mapping[Card, set[str]]:
-        """The kinds of GPU that it could land on, each with its nodes. A pool's have none yet."""
+        """Return the kinds of GPU that the shape could land on, each with its present nodes."""
         found: dict[Card, set[str]] = {}
         reservable, nodes = self.reservable, self._vacant.room.nodes
         for pods in shape.pod_sets:
-            pools = [
-                key for key, p in reservable.pools.items() if p.template.accepts(pods.placement)
-            ]
+            pools = [k for k, p in reservable.pools.items() if p.template.accepts(pods.placement)]
             for resource in self._snapshot.settings.gpus(pods.requests):
                 for name in (*nodes.suited(pods.placement, (resource,)), *pools):
                     for card in reservable.cards.get(name, ()):
@@ -68,18 +67,18 @@ class Prospects:
         return {card: names.difference(reservable.pools) for card, names in found.items()}
 
     def _least_reservable(self, shape: Shape) -> float:
-        """The fewest GPUs that a reservation draws from, of those that could draw from its own."""
+        """Return the fewest GPUs that a reservation draws on, of those that share the shape's."""
         reservable, cards = self.reservable, self.cards(shape)
         shared = (limit for limit in reservable.each_alone if not limit.cards.isdisjoint(cards))
-        sizes = (limit.size(reservable.stock, attrgetter("amount")) for limit in shared)
+        sizes = (limit.size(reservable.totals, attrgetter("amount")) for limit in shared)
         return min(sizes, default=math.inf)
 
     def _nodes(self, shape: Shape) -> frozenset[str]:
-        """Those in service that could hold one of its pods."""
+        """Return the nodes in service that could hold one of the shape's pods."""
         return self._vacant.able_nodes(shape.pod_sets)
 
     def _could_start(self, shape: Shape) -> bool:
-        """Whether it would, once enough other work had left."""
+        """Return whether the shape would start once enough other work had left."""
         return not shape.fault and any(
             not self._is_forbidden(one)
             and (self._may_run_unseen(one) or self._could_ever_run(one.pod_sets))
@@ -87,11 +86,11 @@ class Prospects:
         )
 
     def _needs_present_room(self, shape: Shape) -> bool:
-        """Whether it can start only on the nodes that we see now."""
+        """Return whether the shape can start only on the nodes that we see now."""
         return bool(shape.pod_sets) and not (self._snapshot.growable or self._may_run_unseen(shape))
 
     def _flavors(self, shape: Shape) -> Sequence[Shape]:
-        """The shapes that it could start as: itself, unless its team has a quota by model."""
+        """Return the shapes that it could start as: itself, unless there is a quota by model."""
         if not shape.flavors:
             return (shape,)
         known = [one for one in shape.flavors if self._could_ever_run(one.pod_sets)]
@@ -107,14 +106,13 @@ class Prospects:
         return any(self._unused.shortfalls(shape.leaves, shape.demand))
 
     def _may_run_unseen(self, shape: Shape) -> bool:
-        """Whether it could be let through to the scheduler, though it fits no node that we see."""
+        """Return whether the shape could be admitted, though it fits no node that we see."""
         snapshot = self._snapshot
-        return bool(snapshot.may_grow_unseen or snapshot.capacity_unseen) or any(
-            pods.room_unseen
-            or any(
-                r in snapshot.dra_resources or r.startswith(CLASS_RESOURCE) for r in pods.requests
-            )
-            for pods in shape.pod_sets
+        if snapshot.may_grow_unseen or snapshot.capacity_unseen:
+            return True
+        asked = (resource for pods in shape.pod_sets for resource in pods.requests)
+        return any(pods.room_unseen for pods in shape.pod_sets) or any(
+            r in snapshot.dra_resources or r.startswith(CLASS_RESOURCE) for r in asked
         )
 
     def _could_ever_run(self, pod_sets: tuple[PodSet, ...]) -> bool:
@@ -124,34 +122,34 @@ class Prospects:
         return bool(Growth.at_best(snapshot.growable, snapshot.settings).plan(room, pod_sets))
 
 
-# WAS Sorts out, many at a time, the shapes that have no room.
-# WAS On a full cluster that is nearly all of them, in every pass. From one pass to the next most nodes
-# WAS have the same amounts free, so the answers for those amounts are remembered.
-_REMEMBERED = 4096
-
-
 class _Answers(NamedTuple):
-    """For one node with certain amounts free."""
+    """Which shapes fit one node, with certain amounts free."""
 
     tried: set[Shape]
     fitting: set[Shape]
 
 
-class Sieve:
-    def __init__(self, prospects: Prospects) -> None:
-        self._prospects = prospects
+class RoomFilter:
+    """Finds the shapes that have no room now, many at a time.
+
+    On a full cluster that is nearly all of them, in every pass. From one pass to the next most
+    nodes have the same amounts free, so the answers for those amounts are remembered.
+    """
+
+    def __init__(self, feasible: Feasibility) -> None:
+        self._feasible = feasible
         self._answers = lru_cache(_REMEMBERED)(lambda *_: _Answers(set(), set()))
         self._seen: set[Shape] = set()
         # Pods that find their scarcest resource on the same nodes: one of them, and their shapes.
         self._groups: dict[object, tuple[PodSet, set[Shape]]] = {}
 
     @property
-    def is_worn(self) -> bool:
-        """Whether to make a new one, since it keeps every shape that it has seen."""
+    def is_full(self) -> bool:
+        """Whether to make a new filter, since one keeps every shape that it has seen."""
         return len(self._seen) > _REMEMBERED
 
     def without_room(self, room: Room, shapes: Iterable[Shape]) -> set[Shape]:
-        """Those that are of one pod, need a node that is there now, and fit none."""
+        """Return the shapes that are of one pod, need a node that is there now, and fit none."""
         asked, found = set(shapes), set[Shape]()
         for shape in asked - self._seen:
             self._sort(shape)
@@ -160,7 +158,7 @@ class Sieve:
             for name in room.stocked(pods, pods.scarcest) if left else ():
                 tried, fitting = self._answers(name, *free[name], *free[name].values())
                 for shape in left - tried:
-                    is_able = name in self._prospects.nodes(shape)
+                    is_able = name in self._feasible.nodes(shape)
                     if is_able and copies(shape.pod_sets[0].requests, free[name]):
                         fitting.add(shape)
                     tried.add(shape)
@@ -170,7 +168,7 @@ class Sieve:
         return found
 
     def _sort(self, shape: Shape) -> None:
-        if (pods := shape.one_pod) and self._prospects.needs_present_room(shape):
+        if (pods := shape.one_pod) and self._feasible.needs_present_room(shape):
             key = pods.scarcest, pods.priority, pods.preempts
             self._groups.setdefault(key, (pods, set()))[1].add(shape)
         self._seen.add(shape)

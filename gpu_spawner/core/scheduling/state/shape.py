@@ -27,7 +27,7 @@ from gpu_spawner.core.scheduling.time_limits import too_long, with_default_limit
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Shape:
-    """Workloads that are alike share one of these, so it is compared and hashed by identity."""
+    """What workloads that are alike share. It is compared and hashed by identity."""
 
     pod_sets: tuple[PodSet, ...]  # resolved
     leaves: Teams  # where quota is charged
@@ -50,13 +50,13 @@ class Shape:
 
     @property
     def one_pod(self) -> PodSet | None:
-        """Its only pod, if it has no more."""
+        """The shape's pod, if it has only one."""
         sets = self.pod_sets
         return sets[0] if len(sets) == 1 and sets[0].count == 1 else None
 
     @property
     def meant(self) -> list["Shape"]:
-        """Those of its flavors that the models it names do not rule out."""
+        """The flavors that are not ruled out by the models that its pods name."""
         return [one for one in self.flavors if all(map(could_mean, one.pod_sets))]
 
     def excluded_by(self, exclusion: Exclusion, snapshot: Snapshot) -> "Shape":
@@ -64,12 +64,11 @@ class Shape:
         return replace(self, pod_sets=pod_sets, exclusion=exclusion)
 
     def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
-        """A workload as it is when it starts in this shape."""
+        """Return the workload as it is when it starts in this shape."""
         workload = with_default_limit(workload, snapshot)
         if self.model_affinity:
-            workload = with_model_affinity(
-                workload, self.model_affinity, snapshot.forest.models_for(self.leaves), snapshot
-            )
+            models = snapshot.forest.models_for(self.leaves)
+            workload = with_model_affinity(workload, self.model_affinity, models, snapshot)
         if self.exclusion:
             pod_sets = self.exclusion.applied_to(workload.request.pod_sets, snapshot.settings)
             workload = workload.with_request(pod_sets=pod_sets)
@@ -86,9 +85,7 @@ class Shapes:
         self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
         self._cards: set[frozenset[str]] = set()
 
-    def of(
-        self, workload: Workload, snapshot: Snapshot, model_affinity: ModelAffinity = ()
-    ) -> Shape:
+    def of(self, workload: Workload, snapshot: Snapshot, affinity: ModelAffinity = ()) -> Shape:
         workload = with_default_limit(workload, snapshot)
         request, submitter = workload.request, workload.submitter
         limited = workload.namespace in snapshot.limited_namespaces
@@ -96,6 +93,7 @@ class Shapes:
         undecided = submitter.offer_hold and workload.phase is not Phase.OFFERED
         # Somebody must see the end and accept it, or else the work must be free to run again.
         runs_again = submitter.requeues and not (request.time_limit or workload.exists)
+        # These are `Shape`'s fields, in order. A tuple is much quicker to make and to look up.
         fields = (
             snapshot.resolve(workload.namespace, request.pod_sets),
             owner.leaves,
@@ -116,9 +114,9 @@ class Shapes:
             # Otherwise evictions could go round for ever.
             not (workload.queueing.was_evicted or workload.queueing.forfeited),
             snapshot.reserving_teams.intersection(owner.teams),
-            model_affinity,
+            affinity,
         )
-        settled = model_affinity or not workload.phase.in_line or not snapshot.sets_model_affinity
+        settled = affinity or not workload.phase.in_line or not snapshot.sets_model_affinity
         models = () if settled else snapshot.forest.models_for(owner.leaves)
         key = fields, models, empty_sets(workload) if models else ()
         if not (shape := self._known.get(key)):
@@ -129,17 +127,13 @@ class Shapes:
     def _flavors(self, workload: Workload, models: Quotas, snapshot: Snapshot) -> tuple[Shape, ...]:
         self._cards = self._cards or known_cards(snapshot)
         return tuple(
-            self.of(
-                with_model_affinity(workload, model_affinity, models, snapshot),
-                snapshot,
-                model_affinity,
-            )
-            for model_affinity in model_affinities(workload, models, self._cards, snapshot)
+            self.of(with_model_affinity(workload, affinity, models, snapshot), snapshot, affinity)
+            for affinity in model_affinities(workload, models, self._cards, snapshot)
         )
 
 
 def namespace_demand(workload: Workload) -> Resources:
-    """What a ResourceQuota will count of it, and has not counted yet."""
+    """Return what a ResourceQuota will count of the workload, and has not counted yet."""
     if workload.exists:
         return NOTHING
     limits = total(pod_set.limits * pod_set.count for pod_set in workload.request.pod_sets)
@@ -147,6 +141,8 @@ def namespace_demand(workload: Workload) -> Resources:
 
 
 class Waiter(NamedTuple):
+    """A workload in line, with what a pass needs of it worked out once."""
+
     workload: Workload
     shape: Shape
     owner: Owner

@@ -46,9 +46,7 @@ class Snapshot:
     priority_classes: Sequence[PriorityClass] = ()
     dra_resources: frozenset[str] = frozenset()  # that a class supplies, from devices unseen
     claims: ResourceClaims = field(default_factory=ResourceClaims)
-    resolved_claims: ResolvedClaims = field(
-        default_factory=ResolvedClaims
-    )  # as they are in the lists above
+    resolved_claims: ResolvedClaims = field(default_factory=ResolvedClaims)  # as in those lists
     pools: Sequence[Pool] = ()
     autoscaler: bool = False
     recent_use: RecentUse = field(default_factory=RecentUse)
@@ -70,7 +68,7 @@ class Snapshot:
 
     @property
     def half_life(self) -> float:
-        """That of fair share, or 0 where the line does not go by it."""
+        """Fair share's half-life, or 0 where the line does not go by fair share."""
         return self.settings.fair_share_half_life if self.shares_fairly else 0
 
     @cached_property
@@ -103,12 +101,12 @@ class Snapshot:
 
     @cached_property
     def limited_namespaces(self) -> frozenset[str]:
-        """Those that have a ResourceQuota."""
+        """The namespaces that have a ResourceQuota."""
         return frozenset(quota.namespace for quota in self.namespace_quotas)
 
     def with_claims(self, claims: ResourceClaims) -> "Snapshot":
-        """This snapshot, with the devices that its pods and workloads claim counted in them."""
-        found = claims.resolved_claims(self.pods, self.workloads)
+        """Return this snapshot with the devices of ResourceClaims counted in pods and workloads."""
+        found = claims.resolve(self.pods, self.workloads)
         pods, workloads = self.pods, self.workloads
         if found.pods:
             pods = [*(pod for pod in pods if not pod.device_claims), *found.pods.values()]
@@ -119,8 +117,8 @@ class Snapshot:
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)
 
-    def with_claim(self, obstacle: Obstacle | None, workload: Workload) -> Obstacle | None:
-        """`obstacle` with the name of this workload's own claim, which `resolve` leaves out."""
+    def with_volume_claim(self, obstacle: Obstacle | None, workload: Workload) -> Obstacle | None:
+        """Return `obstacle` naming the workload's PersistentVolumeClaim, which `resolve` drops."""
         if not isinstance(obstacle, VolumeElsewhere):
             return obstacle
         claims = (claim for pod_set in workload.request.pod_sets for claim in pod_set.claims)
@@ -128,7 +126,7 @@ class Snapshot:
         return replace(obstacle, claim=next(v.claim for v in volumes if v.place == obstacle.place))
 
     def resolve(self, namespace: str, pod_sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
-        """`pod_sets` with their priority classes and claims looked up.
+        """Return `pod_sets` with their priority classes and volumes looked up.
 
         Whatever does not bear on where they fit is left out, a claim's name included. That makes
         many users' pods equal, so that they are judged once.
@@ -143,10 +141,8 @@ class Snapshot:
             found = (c for c in self.priority_classes if (c.name == name if name else c.default))
             priority_class = next(found, PriorityClass("", 0))
             priority, preempts = priority_class.value, preempts and priority_class.preempts
-        claims = ((namespace, claim) for claim in pod_set.claims)
-        volumes = tuple(
-            Volume("", self.volumes[one].reach) for one in claims if one in self.volumes
-        )
+        bound = (self.volumes.get((namespace, claim)) for claim in pod_set.claims)
+        volumes = tuple(Volume("", one.reach) for one in bound if one)
         placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
         for resource in sorted(self.claims.inventory.resources):
             if pod_set.requests[resource] > (pod_set.claimed or NOTHING)[resource]:

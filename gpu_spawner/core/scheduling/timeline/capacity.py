@@ -1,48 +1,37 @@
-"""How much is free on one node, or under one quota, as a step function of time."""
+"""What will be free over time, node by node and quota by quota.
+
+What is free now is in the pass's room and ledgers. `Capacity` adds what running work gives back
+when it ends, and takes off what is promised to work in line. A node gets a `Profile` only when a
+pass changes its future, so a pass pays only for the nodes that it uses. `FreeGpus` sums the nodes,
+for reservations.
+"""
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from operator import itemgetter
 from typing import NamedTuple, Self
 
+from gpu_spawner.core.fit.nodes import Card
 from gpu_spawner.core.fit.room import Room, Spot
 from gpu_spawner.core.model.cluster import Teams
-from gpu_spawner.core.model.resources import NOTHING, Resources
+from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, Resources
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.quota.ledger import Ledger, NamespaceLedger
+from gpu_spawner.core.scheduling.reservations.limits import Quota
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape, namespace_demand
 
-# WAS How much is free on one node, or under one quota, as a step function of time.
 Returns = Sequence[tuple[float, Mapping[str, int]]]  # when something comes back, and how much
-
-
-def with_returns(free: Mapping[str, int], returns: Returns, by: float) -> Mapping[str, int]:
-    """`Profile.least`, where things only come back."""
-    found = dict(free)
-    for at, amounts in returns:
-        for name, amount in amounts.items() if at <= by else ():
-            found[name] = found.get(name, 0) + amount
-    return found
-
-
-def returned_by(lacking: Mapping[str, int], returns: Returns) -> float:
-    """`Profile.earliest`, where things only come back."""
-    latest, in_order = -math.inf, sorted(returns, key=itemgetter(0))
-    for name, amount in lacking.items():
-        for at, amounts in in_order if amount > 0 else ():
-            if (amount := amount - amounts.get(name, 0)) <= 0:
-                latest = max(latest, at)
-                break
-        if amount > 0:
-            return math.inf
-    return latest
+# A tree and one of its nodes. For a namespace's ResourceQuotas, nothing and the namespace.
+QuotaKey = tuple[str, str]
+_ORDINARY_POD = PodSet(NOTHING, priority=0)
 
 
 class Profile:
-    """Its values are relative: how much more than now will be free. So they start at zero."""
+    """How much more than now is free on one node or quota, as a step function of time."""
 
     __slots__ = "_columns", "_times"
 
@@ -78,7 +67,7 @@ class Profile:
             column[first:stop] = [value + change for value in column[first:stop]]
 
     def least(self, free: Mapping[str, int], since: float, until: float) -> Mapping[str, int]:
-        """The least of each resource that is free in this time, where `free` is free now."""
+        """Return the least of each resource that is free in this time, where `free` is free now."""
         if not self._columns:
             return free
         first, stop = bisect_right(self._times, since) - 1, bisect_left(self._times, until)
@@ -88,7 +77,7 @@ class Profile:
         return least
 
     def earliest(self, lacking: Mapping[str, int], since: float, length: float) -> float:
-        """The first time from which at least so much more than now is free, for so long."""
+        """Return the first time from which at least so much more than now is free, for so long."""
         times = self._times
         while True:
             first, stop = bisect_right(times, since) - 1, bisect_left(times, since + length)
@@ -121,14 +110,26 @@ class Profile:
         return at
 
 
-# WAS What will be free, node by node and quota by quota.
-# WAS What is free now is in the pass's room and ledgers. This adds what running work gives back when it
-# WAS ends, and takes off what is promised to work in line. A node gets a profile only when a pass changes
-# WAS its future, so a pass pays only for the nodes that it uses.
-# A tree and one of its nodes. For a namespace's ResourceQuotas, nothing and the namespace.
-QuotaKey = tuple[str, str]
+def _with_returns(free: Mapping[str, int], returns: Returns, by: float) -> Mapping[str, int]:
+    """Do as `Profile.least`, for a node with no profile, where things only come back."""
+    found = dict(free)
+    for at, amounts in returns:
+        for name, amount in amounts.items() if at <= by else ():
+            found[name] = found.get(name, 0) + amount
+    return found
 
-ORDINARY_POD = PodSet(NOTHING, priority=0)
+
+def _returned_by(lacking: Mapping[str, int], returns: Returns) -> float:
+    """Do as `Profile.earliest`, for a node with no profile, where things only come back."""
+    latest, in_order = -math.inf, sorted(returns, key=itemgetter(0))
+    for name, amount in lacking.items():
+        for at, amounts in in_order if amount > 0 else ():
+            if (amount := amount - amounts.get(name, 0)) <= 0:
+                latest = max(latest, at)
+                break
+        if amount > 0:
+            return math.inf
+    return latest
 
 
 class _Charge(NamedTuple):
@@ -138,7 +139,9 @@ class _Charge(NamedTuple):
     namespace_amounts: Resources
 
 
-class Supply:
+class Capacity:
+    """The future of every node and quota, as one pass has changed it so far."""
+
     def __init__(
         self, state: ClusterState, now: float, room: Room, ledger: Ledger, spaces: NamespaceLedger
     ) -> None:
@@ -151,12 +154,12 @@ class Supply:
         self.has_slots = False  # whether any of that is from a later time
         self._nodes: dict[str, Profile] = {}
         self._quotas: dict[QuotaKey, tuple[Profile, int]] = {}  # with how much of the log it has
-        self._log: list[tuple[_Charge, int, float, float]] = []
+        self._log: list[tuple[_Charge, int, float, float]] = []  # a quota reads it when asked
         self._wholes: dict[str, Mapping[str, int]] = {}
         self._keys: dict[Teams, frozenset[QuotaKey]] = {}
 
     def fork(self) -> Self:
-        """One in which more can be promised. The room and the ledgers must no longer change."""
+        """Return a copy in which more can be promised. Room and ledgers must no longer change."""
         other = copy(self)
         other.changed, other.promised, other._log = [], set(self.promised), self._log.copy()
         other._nodes = {name: profile.copy() for name, profile in self._nodes.items()}
@@ -169,7 +172,7 @@ class Supply:
         self.note(allocation.spots, allocation.charge)
         if end < math.inf:
             self._add(allocation.spots, self._charge_of(allocation), sign, end, math.inf)
-        if end < math.inf and sign > 0:
+        if sign > 0:
             self._ending(allocation.spots, end)
 
     def promise(self, shape: Shape, spots: Sequence[Spot], start: float, end: float) -> None:
@@ -191,12 +194,13 @@ class Supply:
             self.node(key).add(requests, -1, -math.inf, end)
 
     def note(self, spots: Sequence[Spot], charge: Resources) -> None:
+        """Record a change for `FreeGpus` and `Windows`, which keep sums across nodes."""
         if self.state.snapshot.reserving_teams:
             self.changed += (spot.node for spot in spots)
             self.taken += max(self.state.snapshot.settings.gpu_count(charge), self.gpus_on(spots))
 
     def gpus_on(self, spots: Sequence[Spot]) -> int:
-        """All that these nodes have, which is the most that pods there could make useless."""
+        """Return all the GPUs of these nodes, which is the most that pods there could strand."""
         cards, pools = self.state.reservable.cards, self.state.reservable.pools
         count = self.state.snapshot.settings.gpu_count
         return sum(
@@ -210,22 +214,22 @@ class Supply:
         return profile
 
     def free(self, node: str, pods: PodSet, since: float, until: float) -> Mapping[str, int]:
-        """The least that is free there for such pods, in this time."""
+        """Return the least that is free on the node for such pods, in this time."""
         free = self.room.free(pods)[node]
         if node in self._nodes:
             return self._nodes[node].least(free, since, until)
-        return with_returns(free, self._returns(node), since)
+        return _with_returns(free, self._returns(node), since)
 
     def fits_from(self, node: str, pods: PodSet, since: float, length: float) -> float:
-        """The first time from which one such pod fits there, for so long."""
+        """Return the first time from which one such pod fits on the node, for so long."""
         free = self.room.free(pods)[node]
         lacking = {name: n - free.get(name, 0) for name, n in pods.requests.items() if n}
         if node in self._nodes:
             return self._nodes[node].earliest(lacking, since, length)
-        return max(since, returned_by(lacking, self._returns(node)))
+        return max(since, _returned_by(lacking, self._returns(node)))
 
     def next_step(self, node: str, after: float) -> float:
-        """When what is free there next changes."""
+        """Return when what is free on the node next changes."""
         if node in self._nodes:
             return self._nodes[node].next_step(after)
         return min((at for at, _ in self._returns(node) if at > after), default=math.inf)
@@ -234,7 +238,7 @@ class Supply:
         return [(one.end_as_of(self.now), held) for one, held in self.state.on_node.get(node, ())]
 
     def whole(self, node: str) -> Mapping[str, int]:
-        """All that a node has for queued work, or that a pool could still add."""
+        """Return all that a node has for queued work, or that a pool could still add."""
         if node not in self._wholes:
             self._wholes[node] = self._whole(node)
         return self._wholes[node]
@@ -244,10 +248,12 @@ class Supply:
             patience = self.state.snapshot.settings.machine_timeout
             to_come = pool.headroom(self.now) + pool.arriving(self.now, patience)
             return pool.template.allocatable * to_come
-        return with_returns(self.state.room.free(ORDINARY_POD)[node], self._returns(node), math.inf)
+        return _with_returns(
+            self.state.room.free(_ORDINARY_POD)[node], self._returns(node), math.inf
+        )
 
     def may_have(self, node: str, pods: PodSet, resource: str, amount: int, by: float) -> bool:
-        """A quick test of whether so much of it is free there by then. False is certain."""
+        """Return False if so much of the resource is surely not free on the node by then."""
         if node in self._nodes or (free := self.room.free(pods).get(node)) is None:
             return True
         amount -= free.get(resource, 0)
@@ -260,27 +266,26 @@ class Supply:
         return self._quota(key).least({resource: now}, since, until)[resource]
 
     def quota_allows_from(self, shape: Shape, since: float, length: float) -> float:
-        """The first time from which all of its quotas have enough, for so long."""
+        """Return the first time from which all of the shape's quotas have enough, for so long."""
         lacks = [(self._quota(key), lacking) for key, lacking in self.quotas_of(shape)]
         while since < math.inf:
-            latest = max(
-                (p.earliest(lacking, since, length) for p, lacking in lacks), default=since
-            )
+            starts = (profile.earliest(lacking, since, length) for profile, lacking in lacks)
+            latest = max(starts, default=since)
             if latest == since:
                 break
             since = latest
         return since
 
     def quotas_of(self, shape: Shape) -> Iterator[tuple[QuotaKey, Mapping[str, int]]]:
-        """Each that could ever stop it, and how much more than now it needs there."""
-        capacity, unseen = self.state.prospects.capacity, self.state.snapshot.may_grow_unseen
+        """Yield each quota that could ever stop the shape, and how much more it needs there."""
+        most, unseen = self.state.feasible.capacity, self.state.snapshot.may_grow_unseen
         for tree, node in self.ledger.nodes(shape.leaves):
             lacking = {
                 resource: asked - self.ledger.spare(node, resource)
                 for resource, asked in (shape.demand.items() if tree.limits(node) else ())
                 if asked and tree.counts(node, resource)
                 # A quota that has as much as the nodes stops nothing that has found room.
-                if unseen or not 0 < capacity[resource] <= node.amounts[resource]
+                if unseen or not 0 < most[resource] <= node.amounts[resource]
             }
             if lacking:
                 yield (tree.name, node.name), lacking
@@ -288,7 +293,7 @@ class Supply:
             yield ("", shape.namespace), lacking
 
     def keys_of(self, leaves: Teams) -> frozenset[QuotaKey]:
-        """The quota nodes that these leaves are charged to."""
+        """Return the quota nodes that these leaves are charged to."""
         if leaves not in self._keys:
             self._keys[leaves] = frozenset((t.name, n.name) for t, n in self.ledger.nodes(leaves))
         return self._keys[leaves]
@@ -337,3 +342,90 @@ class Supply:
             self.ends = self.ends.copy()
             for spot in spots:
                 insort(self.ends, (end, spot.node))
+
+
+class Free(NamedTuple):
+    gpus: Counter[Card]
+    equipped: Counter[Card]  # those of them that have their share of the node's CPU and memory
+
+
+class FreeGpus:
+    """The GPUs that stay free from `start` to `end`, counted only as far as is needed.
+
+    It leaves out the nodes that are `down`, and has those that pools could add if `pools`.
+    """
+
+    def __init__(
+        self, capacity: Capacity, start: float, end: float, down: frozenset[str], pools: bool
+    ) -> None:
+        self._capacity, self._start, self._end = capacity, start, end
+        self._reservable = capacity.state.reservable
+        self._left_out = down if pools else down.union(self._reservable.pools)
+        self._free = Free(Counter(), Counter())
+        self._counted: dict[tuple[str, Card], tuple[int, int]] = {}
+        self._uncounted: dict[Card, Iterator[str]] = {}
+        self._changes_seen = len(capacity.changed)
+
+    def count(self, cards: Iterable[Card], enough: int) -> Free:
+        """Return counts in which each of these cards is exact, or else at least `enough`."""
+        for node in self._capacity.changed[self._changes_seen :]:
+            for card in self._reservable.cards.get(node, ()):
+                if (node, card) in self._counted:
+                    self._count(node, card)
+        self._changes_seen = len(self._capacity.changed)
+        for card in cards:
+            if card not in self._uncounted:
+                self._uncounted[card] = iter(self._reservable.nodes[card])
+            while self._free.equipped[card] < enough and (node := next(self._uncounted[card], "")):
+                self._count(node, card)
+        return self._free
+
+    def lost_to(self, spots: Sequence[Spot], start: float, end: float) -> Free:
+        """Return by how much the counts would fall, if pods had these spots for that time."""
+        lost, by_node = Free(Counter(), Counter()), dict[str, Resources]()
+        for node, requests in spots:
+            by_node[node] = by_node.get(node, NOTHING) + requests
+        for node, requests in by_node.items():
+            if (cards := self._reservable.cards.get(node)) and self._has(node):
+                before = self._least(node, self._start, self._end)
+                during = self._least(node, max(start, self._start), min(end, self._end))
+                after = {r: min(n, during.get(r, 0) - requests[r]) for r, n in before.items()}
+                for card in cards:
+                    was, now = self._measure(node, card, before), self._measure(node, card, after)
+                    lost.gpus[card] += was[0] - now[0]
+                    lost.equipped[card] += was[1] - now[1]
+        return lost
+
+    def quota_spare(self, quota: Quota, start: float = 0, end: float = math.inf) -> int:
+        since, until = max(start, self._start), min(end, self._end)
+        return self._capacity.quota_spare((quota.tree, quota.node), quota.resource, since, until)
+
+    def _count(self, node: str, card: Card) -> None:
+        was, now = self._counted.get((node, card), (0, 0)), (0, 0)
+        may_have = self._capacity.may_have
+        if self._has(node) and may_have(node, _ORDINARY_POD, card.resource, 1, self._start):
+            now = self._measure(node, card, self._least(node, self._start, self._end))
+        self._counted[node, card] = now
+        if now != was:
+            self._free.gpus[card] += now[0] - was[0]
+            self._free.equipped[card] += now[1] - was[1]
+
+    def _has(self, node: str) -> bool:
+        found = self._capacity.room.nodes.get(node)
+        return node not in self._left_out and not (found and any(t.passes for t in found.taints))
+
+    def _least(self, node: str, start: float, end: float) -> Mapping[str, int]:
+        if node in self._reservable.pools:
+            return self._capacity.node(node).least(self._capacity.whole(node), start, end)
+        return self._capacity.free(node, _ORDINARY_POD, start, end)
+
+    def _measure(self, node: str, card: Card, free: Mapping[str, int]) -> tuple[int, int]:
+        """Return the node's free GPUs, and how many have an equal share of its CPU and memory."""
+        if (gpus := free.get(card.resource, 0)) <= 0:
+            return 0, 0
+        whole, equipped = self._capacity.whole(node), gpus
+        for resource in (CPU, MEMORY):
+            if (amount := whole.get(resource, 0)) > 0:
+                shares = free.get(resource, 0) * max(gpus, whole.get(card.resource, 0)) // amount
+                equipped = min(equipped, max(0, shares))
+        return gpus, equipped

@@ -35,7 +35,7 @@ class _Planned(NamedTuple):
 
 @dataclass(slots=True)
 class _Rivals:
-    """Those so far that have one shape."""
+    """The workloads of one shape that have been planned so far."""
 
     nodes: frozenset[str]
     quotas: set[QuotaKey]
@@ -43,17 +43,17 @@ class _Rivals:
 
 
 class Estimates:
-    """Tell it of each workload that does not start, in the order of the line."""
+    """The estimates of one pass. Tell it of each workload that does not start, in order."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._timeline, self._prospects = timeline, timeline.supply.state.prospects
+        self._timeline, self._feasible = timeline, timeline.capacity.state.feasible
         self._planned: list[_Planned] = []
         self._unplanned: list[tuple[str, Shape, float]] = []
         self._slots = 0
 
     @property
     def has_slots_left(self) -> bool:
-        return self._timeline.changes and not self.is_full
+        return self._timeline.will_change and not self.is_full
 
     @property
     def is_full(self) -> bool:
@@ -61,12 +61,12 @@ class Estimates:
         return self._slots >= WITH_SLOTS
 
     def may_get_slot(self, shape: Shape) -> bool:
-        """False is certain; True is not."""
-        flavors = self._prospects.flavors(shape) if self.has_slots_left else ()
-        return not all(map(self._timeline.is_hopeless, flavors))
+        """Return False if `plan` would surely give the shape no slot."""
+        flavors = self._feasible.flavors(shape) if self.has_slots_left else ()
+        return not all(map(self._timeline.has_no_slot, flavors))
 
     def plan(self, key: str, shape: Shape, place_is_final: bool) -> Slot | None:
-        """Give it the earliest slot, if it is near enough the front and there is one."""
+        """Give a workload the earliest slot, if it is near enough the front and there is one."""
         if not self.has_slots_left:
             self._unplanned.append((key, shape, 0))
             return None
@@ -76,7 +76,7 @@ class Estimates:
         return slot
 
     def pass_over(self, key: str, shape: Shape, returns_at: float = math.inf) -> None:
-        """It lets others pass for now, and may then take any room."""
+        """Note a workload that lets others pass for now, and may then take any room."""
         if self.has_slots_left:
             self._planned.append(_Planned(key, shape, None, False))
         if returns_at < math.inf:
@@ -84,7 +84,7 @@ class Estimates:
 
     @cached_property
     def by_key(self) -> dict[str, Estimate]:
-        """Read this only once the pass has ended."""
+        """Each waiting workload's estimate. Read this only once the pass has ended."""
         _, promised = self._promises
         slots = {one.key: one.slot for one in self._planned} | self._forecast[1]
         return {
@@ -94,7 +94,7 @@ class Estimates:
         }
 
     def at_the_end(self, shape: Shape, place_is_final: bool) -> Estimate | None:
-        """The estimate that a newcomer would get."""
+        """Return the estimate that a new request of this shape would get."""
         timeline = self._timeline if self.has_slots_left else self._forecast[0]
         _, slot = self._earliest(timeline, shape)
         if not slot or slot.start <= timeline.now:
@@ -105,7 +105,7 @@ class Estimates:
     @cached_property
     def _forecast(self) -> tuple[Timeline, dict[str, Slot | None]]:
         timeline = self._timeline.for_forecast()
-        rest = self._unplanned if timeline.changes else ()
+        rest = self._unplanned if timeline.will_change else ()
         return timeline, {key: self._promise(timeline, key, shape, at) for key, shape, at in rest}
 
     def _promise(self, timeline: Timeline, key: str, shape: Shape, since: float = 0) -> Slot | None:
@@ -117,7 +117,7 @@ class Estimates:
     def _earliest(
         self, timeline: Timeline, shape: Shape, since: float = 0
     ) -> tuple[Shape, Slot | None]:
-        slots = ((one, timeline.earliest(one, since)) for one in self._prospects.flavors(shape))
+        slots = ((one, timeline.earliest_slot(one, since)) for one in self._feasible.flavors(shape))
         found = [(slot.start, flavor, slot) for flavor, slot in slots if slot]
         return min(found, key=itemgetter(0))[1:] if found else (shape, None)
 
@@ -130,13 +130,13 @@ class Estimates:
             if is_promise := self._is_promise(planned, rivals):
                 promised.add(key)
             alike = rivals.setdefault(shape, self._as_rival(shape))
-            # Nobody knows which of its turns a person will take.
+            # Nobody knows which of its offers a person will take.
             sure = slot and is_promise and not shape.delay
             alike.latest_start = max(alike.latest_start, slot.start if slot and sure else math.inf)
         return rivals, promised
 
     def _is_promise(self, planned: _Planned, rivals: dict[Shape, _Rivals]) -> bool:
-        """It is if each rival ahead starts no later, and has no node to choose that matters.
+        """Return whether each rival ahead starts no later, and has no choice of node that matters.
 
         A rival that then starts early also ends early, and leaves at least as much room.
         """
@@ -155,15 +155,14 @@ class Estimates:
         return True
 
     def _meets_a_window(self, shape: Shape, slot: Slot) -> bool:
-        """A team that has a window goes first in it, and its work may run on afterwards."""
-        calendar, now = self._timeline.supply.state.calendar, self._timeline.now
-        closing = self._prospects.nodes(shape) & calendar.by_node.keys()
+        """Return whether a window comes before the slot ends. Its team could go first, and stay."""
+        calendar, now = self._timeline.capacity.state.calendar, self._timeline.now
+        closing = self._feasible.nodes(shape) & calendar.by_node.keys()
         return any(calendar.periods(now, slot.end)) or any(
             calendar.maintenance(name, now, slot.end) for name in closing
         )
 
     def _as_rival(self, shape: Shape) -> _Rivals:
-        quotas_of, flavors = self._timeline.supply.quotas_of, self._prospects.flavors(shape)
-        return _Rivals(
-            self._prospects.nodes(shape), {key for one in flavors for key, _ in quotas_of(one)}
-        )
+        quotas_of, flavors = self._timeline.capacity.quotas_of, self._feasible.flavors(shape)
+        quotas = {key for one in flavors for key, _ in quotas_of(one)}
+        return _Rivals(self._feasible.nodes(shape), quotas)

@@ -21,8 +21,8 @@ from gpu_spawner.core.model.workload import END_OF_TIME, PodSet
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of
-from gpu_spawner.core.scheduling.timeline.capacity import Supply
-from gpu_spawner.core.scheduling.timeline.windows import Conflict, Run, Windows
+from gpu_spawner.core.scheduling.timeline.capacity import Capacity
+from gpu_spawner.core.scheduling.timeline.windows import Conflict, TrialRun, Windows
 
 # Work that cannot have all its time starts with an end before the window, if it gets this long.
 # After a window that does not come again it could have all its time, so then it sooner waits.
@@ -35,6 +35,8 @@ _FURTHEST = 8 * WEEK
 
 
 class Slot(NamedTuple):
+    """Where and when one workload is to run."""
+
     start: float
     end: float
     spots: Sequence[Spot]
@@ -42,96 +44,107 @@ class Slot(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, supply: Supply) -> None:
-        self.supply, self.windows, self.now = supply, Windows(supply), supply.now
-        self._state, self._room = supply.state, supply.room
+    def __init__(self, capacity: Capacity) -> None:
+        self.capacity, self.windows, self.now = capacity, Windows(capacity), capacity.now
+        self._state, self._room = capacity.state, capacity.room
         self._has_windows = bool(self.now and self._state.snapshot.reservations)
-        self._is_exact = True
+        self._is_exact = True  # False in a forecast
         self._openings: dict[tuple[PodSet, float], _Openings] = {}
         self._no_room: set[Hashable] = set()  # for these pods from now, until this end
-        self._not_before: dict[Shape, float] = {}
+        self._not_before: dict[Shape, float] = {}  # the last slot that each shape was found
 
     def for_forecast(self) -> Self:
-        """A copy for the far end of the line. It is much quicker, since it looks for no gaps and
-        heeds only the windows that would keep a request out whatever else ran."""
+        """Return a copy for the far end of the line, which no decision reads.
+
+        It is much quicker, since it looks for no gaps and heeds only the windows that would keep a
+        request out whatever else ran.
+        """
         other = copy(self)
-        other.supply, other._is_exact = self.supply.fork(), False
+        other.capacity, other._is_exact = self.capacity.fork(), False
         other._openings, other._not_before = {}, {}
         return other
 
     @property
-    def changes(self) -> bool:
+    def will_change(self) -> bool:
         """Whether it is known that anything will be free later that is not now."""
-        return bool(self.supply.ends or self._has_windows)
+        return bool(self.capacity.ends or self._has_windows)
 
     @property
-    def is_plain(self) -> bool:
+    def is_unconstrained(self) -> bool:
         """Whether all that fits now fits for good, since nothing is promised from a later time."""
-        return not (self._has_windows or self.supply.has_slots)
+        return not (self._has_windows or self.capacity.has_slots)
 
     def hold(self, allocation: Allocation, sign: int = +1) -> None:
         """Note what has just been taken from the room and the ledger, or given back if negative."""
-        self.supply.hold(allocation, sign)
+        self.capacity.hold(allocation, sign)
         end, spots = allocation.end_as_of(self.now), allocation.spots if sign > 0 else ()
         self.windows.note(allocation.workload.key, allocation.owner.teams, -math.inf, end, spots)
         if sign < 0:
             self._openings, self._not_before, self._no_room = {}, {}, set()
 
     def await_nodes(self, allocation: Allocation, spots: Sequence[Spot]) -> None:
-        """Note its spots on nodes that are still to come. Each has a pool's key as its node."""
+        """Note spots on nodes that are still to come. Each has a pool's key as its node."""
         key, end = allocation.workload.key, allocation.end_as_of(self.now)
-        self.supply.take_from_pools(spots, end)
+        self.capacity.take_from_pools(spots, end)
         self.windows.note(key, allocation.owner.teams, -math.inf, end, [*allocation.spots, *spots])
 
     def promise(self, key: str, shape: Shape, slot: Slot) -> None:
-        self.supply.promise(shape, slot.spots, slot.start, slot.end)
+        """Set a slot aside for a waiting workload, so that later work leaves it alone."""
+        self.capacity.promise(shape, slot.spots, slot.start, slot.end)
         if self._is_exact:
             self.windows.note(key, shape.reserving_teams, slot.start, slot.end, slot.spots)
 
     def slot_now(
-        self, shape: Shape, delay: float = 0, prefer: Sequence[str] = (), passing: bool = False
+        self, shape: Shape, delay: float = 0, prefer: Sequence[str] = (), skips_slots: bool = False
     ) -> Slot | None:
-        """Where it can start at once, or within `delay`. With `passing`, promises do not count."""
+        """Return where the shape can start at once, or within `delay`.
+
+        With `skips_slots`, what is promised to work ahead does not count.
+        """
         end = end_of(self.now + delay + shape.delay, shape.time_limit)
-        passing = passing or self.windows.owe_gpus_to(shape)
+        skips_slots = skips_slots or self.windows.owe_gpus_to(shape)
         may_be_cut = self._has_windows and shape.accepts_end
-        is_spent = not may_be_cut and (shape.pod_sets, end, passing) in self._no_room
-        if is_spent or (spots := self._room.place(shape.pod_sets)) is None:
+        has_no_room = not may_be_cut and (shape.pod_sets, end, skips_slots) in self._no_room
+        if has_no_room or (spots := self._room.place(shape.pod_sets)) is None:
             return None
-        if self.is_plain and not prefer:
+        if self.is_unconstrained and not prefer:
             return Slot(self.now, end, spots)
-        place = partial(self._place_now, shape, spots, prefer, passing)
+        place = partial(self._place_now, shape, spots, prefer, skips_slots)
         if (found := place(end)) is not None:
             return Slot(self.now, end, found)
         if may_be_cut and (slot := self._longest(shape, end, place)):
             cut_by = slot.cut_by
             if cut_by and self.is_worth_starting(shape, self.now + delay, cut_by):
-                return slot if passing or self.keeps_promises(shape, slot.spots, slot.end) else None
+                return (
+                    slot
+                    if skips_slots or self.keeps_promises(shape, slot.spots, slot.end)
+                    else None
+                )
         return None
 
     def in_the_way(self, shape: Shape) -> Conflict | None:
-        """The window that keeps it from starting, though it has room now."""
+        """Return the window that keeps the shape from starting, though it has room now."""
         spots = self._room.place(shape.pod_sets) if self._has_windows else None
         if spots is None:
             return None
         end = end_of(self.now + shape.delay, shape.time_limit)
         longest = self._longest(shape, end, partial(self._place_now, shape, spots, (), True))
-        return (
-            longest.cut_by if longest else self.windows.conflict(Run(shape, self.now, end, spots))
-        )
+        if longest:
+            return longest.cut_by
+        return self.windows.conflict(TrialRun(shape, self.now, end, spots))
 
     def always_in_the_way(self, shape: Shape) -> Conflict | None:
-        """A window that would keep it from starting now even if all other work had ended."""
+        """Return a window that would keep the shape from starting now even on an empty cluster."""
         conflict = self.windows.always_in_conflict(shape, self.now) if self._has_windows else None
         return None if conflict and self.is_worth_starting(shape, self.now, conflict) else conflict
 
     def is_clear(self, shape: Shape) -> bool:
-        """Whether it could be left at the scheduler, to take whichever room comes free."""
+        """Return whether the shape could take any room that comes free, and meet no window."""
         end = end_of(self.now, shape.time_limit)
         return not (self._has_windows and any(self.windows.closed_to(shape, self.now, end)))
 
     def is_worth_starting(self, shape: Shape, start: float, conflict: Conflict) -> bool:
-        """Whether it is to start then, with an end that comes before this window."""
+        """Return whether the shape should start then, with an end that comes before this window."""
         length = conflict.start - HANDOVER - start - shape.delay
         if not shape.accepts_end or length < _SHORTEST_RUN:
             return False
@@ -142,62 +155,64 @@ class Timeline:
         return worth and (not shape.avoids_end or self.windows.leave_no_gap_for(shape))
 
     def keeps_promises(self, shape: Shape, spots: Sequence[Spot], end: float) -> bool:
-        """Whether a run from now leaves all that is promised to those ahead."""
-        supply = self.supply
-        if not supply.promised:
+        """Return whether a run from now until `end` leaves all that is promised to work ahead."""
+        capacity = self.capacity
+        if not capacity.promised:
             return True
         taken: dict[str, Resources] = {}
         for node, requests in spots:
-            if node in supply.promised:
+            if node in capacity.promised:
                 taken[node] = taken.get(node, NOTHING) + requests
         pods = min(shape.pod_sets, key=lambda one: one.priority or 0, default=PodSet(NOTHING))
-        fits = all(copies(n, supply.free(node, pods, self.now, end)) for node, n in taken.items())
-        return fits and supply.quota_allows_from(shape, self.now, end - self.now) == self.now
+        fits = all(copies(n, capacity.free(node, pods, self.now, end)) for node, n in taken.items())
+        return fits and capacity.quota_allows_from(shape, self.now, end - self.now) == self.now
 
     def unsafe_nodes(self, shape: Shape, slot: Slot) -> tuple[set[str], set[str]]:
-        """Where the scheduler must not put its pods: any of them, and those with GPUs.
+        """Return the nodes that any of the shape's pods must avoid, and those that GPU pods must.
 
-        The scheduler knows nothing of promises and windows, and sees only the pods that are bound.
+        kube-scheduler knows nothing of slots and windows, and sees only the pods that are bound.
         """
-        if not (self._has_windows or self.supply.promised):
+        if not (self._has_windows or self.capacity.promised):
             return set(), set()
         now, bound, gpus = self.now, self._state.room, self._state.snapshot.settings.gpus
         for_all, for_gpus = self.windows.closed_to(shape, now, slot.end)
         for pods in shape.pod_sets:
             unsafe, free = for_gpus if gpus(pods.requests) else for_all, bound.free(pods)
-            most = self._state.prospects.most_gpus * pods.count
+            most = self._state.feasible.most_gpus * pods.count
             tight = self._has_windows and not self.windows.are_safe_from(now, slot.end, most)
-            names = bound.candidates(pods) if tight else self.supply.promised & free.keys()
+            names = bound.candidates(pods) if tight else self.capacity.promised & free.keys()
             for name in bound.nodes.accepting(pods.placement, names):
                 count = min(pods.count, copies(pods.requests, free[name]))
                 if count and name not in unsafe:
                     spots = [Spot(name, pods.requests * count)]
-                    late = name in self.supply.promised and not copies(
-                        spots[0].requests, self.supply.free(name, pods, now, slot.end)
+                    late = name in self.capacity.promised and not copies(
+                        spots[0].requests, self.capacity.free(name, pods, now, slot.end)
                     )
-                    if late or (tight and self.windows.conflict(Run(shape, now, slot.end, spots))):
+                    if late or (
+                        tight and self.windows.conflict(TrialRun(shape, now, slot.end, spots))
+                    ):
                         unsafe.add(name)
         planned = {spot.node for spot in slot.spots}
         return for_all - planned, for_gpus - planned
 
-    def is_hopeless(self, shape: Shape) -> bool:
-        """Whether `earliest` has already found that it has no slot."""
+    def has_no_slot(self, shape: Shape) -> bool:
+        """Return whether `earliest_slot` has already found that the shape has none."""
         return self._not_before.get(shape) == math.inf
 
-    def earliest(self, shape: Shape, since: float = 0) -> Slot | None:
-        """The first slot that it is sure of, if all work runs to its time limit."""
+    def earliest_slot(self, shape: Shape, since: float = 0) -> Slot | None:
+        """Return the first slot that the shape is sure of, if all work runs to its time limit."""
         floor = self._not_before.get(shape, self.now)
         if floor == math.inf:
             return None
-        searches = [
-            _Search(self._openings_for(shape, pods), pods) for pods in _largest_first(shape)
-        ]
-        start, slot, give_up = max(floor, since), None, [float(END_OF_TIME)]
-        while not slot and start < min(give_up):
+        searches = [_Search(self._openings_for(shape, pods)) for pods in _largest_first(shape)]
+        start, slot, give_up = max(floor, since), None, float(END_OF_TIME)
+        while not slot and start < give_up:
             start = max([start, *(search.first for search in searches)])
-            start = self.supply.quota_allows_from(shape, start, _length(shape))
+            start = self.capacity.quota_allows_from(shape, start, _length(shape))
             if start < END_OF_TIME:
-                slot, start = self._slot_at(shape, start, searches, give_up)
+                met: list[Conflict] = []
+                slot, start = self._slot_at(shape, start, searches, met)
+                give_up = min([give_up, *map(self._repeats_from, met)])
         for search in searches:
             search.close()
         # The timeline only fills up, so the next of this shape starts no sooner.
@@ -206,9 +221,12 @@ class Timeline:
         return slot
 
     def _slot_at(
-        self, shape: Shape, start: float, searches: Sequence["_Search"], give_up: list[float]
+        self, shape: Shape, start: float, searches: Sequence["_Search"], met: list[Conflict]
     ) -> tuple[Slot | None, float]:
-        """Its slot if it fits then, and the next time that is worth trying."""
+        """Return the slot if the shape fits at `start`, and the next time that is worth trying.
+
+        The windows that were in its way are added to `met`.
+        """
         end, by_pods = start + _length(shape), {search.pods: search for search in searches}
         later = [math.inf]
 
@@ -216,74 +234,79 @@ class Timeline:
             search = by_pods[pods]
             freed = self._freed_by(start, search.able) if search.first < start else ()
             for name in chain(freed, search.nodes_by(start)):
-                later.append(self.supply.next_step(name, start))
+                later.append(self.capacity.next_step(name, start))
                 yield name
 
         def is_obstacle(conflict: Conflict | None) -> bool:
             if not conflict or self.is_worth_starting(shape, start, conflict):
                 return False
             later.append(conflict.end)
-            give_up[0] = min(give_up[0], self._repeats_from(conflict))
+            met.append(conflict)
             return True
 
         def allows(spots: Sequence[Spot]) -> bool:
-            run, windows = Run(shape, start, end, spots), self.windows
+            run, windows = TrialRun(shape, start, end, spots), self.windows
             found = windows.conflict if self._is_exact else windows.maintenance_in
             return not (self._has_windows and is_obstacle(found(run)))
 
         if self._has_windows and is_obstacle(self.windows.always_in_conflict(shape, start)):
             return None, later[-1]
         until = end if self._is_exact else math.inf
-        spots = self._fill(
-            shape, nodes, partial(self.supply.free, since=start, until=until), allows
-        )
+        free = partial(self.capacity.free, since=start, until=until)
+        spots = _fill(shape, nodes, free, allows)
         if spots is not None:
             return Slot(start, end if end < END_OF_TIME else math.inf, spots), start
         later += (search.next_opening for search in searches)
         return None, min(at for at in later if at > start)
 
     def _repeats_from(self, conflict: Conflict) -> float:
-        """When a search that has met this window has seen every week that differs."""
+        """Return when a search that has met this window has seen every week that differs."""
         if not conflict.occurrence.reservation.weekly:
             return math.inf
-        last_end = self.supply.ends[-1][0] if self.supply.ends else 0
+        last_end = self.capacity.ends[-1][0] if self.capacity.ends else 0
         return max(conflict.end, min(last_end, conflict.end + _FURTHEST)) + WEEK
 
     def _freed_by(self, moment: float, able: frozenset[str]) -> list[str]:
-        """The nodes where work ends just before then. A slot there leaves no GPU idle."""
-        ends = self.supply.ends
+        """Return the nodes where work ends just before then. A slot there leaves no GPU idle."""
+        ends = self.capacity.ends
         stop = bisect_right(ends, moment, key=lambda end: end[0])
-        return [
-            name for _, name in reversed(ends[max(0, stop - _RECENT_ENDS) : stop]) if name in able
-        ]
+        recent = ends[max(0, stop - _RECENT_ENDS) : stop]
+        return [name for _, name in reversed(recent) if name in able]
 
     def _openings_for(self, shape: Shape, pods: PodSet) -> "_Openings":
         length = _length(shape) if self._is_exact else math.inf
         if (pods, length) not in self._openings:
-            self._openings[pods, length] = _Openings(self.supply, pods, length)
+            self._openings[pods, length] = _Openings(self.capacity, pods, length)
         return self._openings[pods, length]
 
     def _place_now(
-        self, shape: Shape, best: Sequence[Spot], prefer: Sequence[str], passing: bool, end: float
+        self,
+        shape: Shape,
+        best: Sequence[Spot],
+        prefer: Sequence[str],
+        skips_slots: bool,
+        end: float,
     ) -> Sequence[Spot] | None:
-        """`best` is where it would go if nothing were promised or reserved."""
+        """Return spots from now to `end`. `best` would do if nothing were promised or reserved."""
         now, room, refused = self.now, self._room, []
 
         def allows(spots: Sequence[Spot]) -> bool:
-            if conflict := self._has_windows and self.windows.conflict(Run(shape, now, end, spots)):
+            if conflict := self._has_windows and self.windows.conflict(
+                TrialRun(shape, now, end, spots)
+            ):
                 refused.append(spots)
             return not conflict
 
         def free(node: str, pods: PodSet) -> Mapping[str, int]:
-            promised = not passing and node in self.supply.promised
-            return self.supply.free(node, pods, now, end) if promised else room.free(pods)[node]
+            promised = not skips_slots and node in self.capacity.promised
+            return self.capacity.free(node, pods, now, end) if promised else room.free(pods)[node]
 
-        asked = shape.pod_sets, end, passing
-        if asked in self._no_room or not (passing or self.keeps_promises(shape, (), end)):
+        asked = shape.pod_sets, end, skips_slots
+        if asked in self._no_room or not (skips_slots or self.keeps_promises(shape, (), end)):
             return None
-        if not prefer and (passing or self.keeps_promises(shape, best, end)) and allows(best):
+        if not prefer and (skips_slots or self.keeps_promises(shape, best, end)) and allows(best):
             return best
-        spots = self._fill(shape, partial(room.candidates, first=prefer), free, allows)
+        spots = _fill(shape, partial(room.candidates, first=prefer), free, allows)
         if spots is None and not refused and len(shape.pod_sets) == 1:
             self._no_room.add(asked)
         return spots
@@ -291,38 +314,39 @@ class Timeline:
     def _longest(
         self, shape: Shape, end: float, place: Callable[[float], Sequence[Spot] | None]
     ) -> Slot | None:
-        """The slot from now that runs longest before it meets a window, or that reaches `end`."""
+        """Return the slot from now that runs longest before it meets a window, or reaches `end`."""
         slot, past = None, self.now + HANDOVER + 1
         while (spots := place(past)) is not None:
-            if not (conflict := self.windows.conflict(Run(shape, self.now, end, spots))):
+            if not (conflict := self.windows.conflict(TrialRun(shape, self.now, end, spots))):
                 return Slot(self.now, end, spots)
             slot, past = Slot(self.now, conflict.start, spots, conflict), conflict.start + 1
         return slot
 
-    def _fill(
-        self,
-        shape: Shape,
-        nodes: Callable[[PodSet], Iterable[str]],
-        free: Callable[[str, PodSet], Mapping[str, int]],
-        allows: Callable[[Sequence[Spot]], bool],
-    ) -> list[Spot] | None:
-        spots: list[Spot] = []
-        used: dict[str, Resources] = {}
-        for pods in _largest_first(shape):
-            remaining = pods.count
-            for name in nodes(pods):
-                taken = used.get(name, NOTHING)
-                count = min(remaining, copies(pods.requests, free(name, pods), taken))
-                while count and not allows([*spots, Spot(name, pods.requests * count)]):
-                    count -= 1
-                if count:
-                    spots.append(Spot(name, pods.requests * count))
-                    used[name] = taken + spots[-1].requests
-                    if not (remaining := remaining - count):
-                        break
-            if remaining:
-                return None
-        return spots
+
+def _fill(
+    shape: Shape,
+    nodes: Callable[[PodSet], Iterable[str]],
+    free: Callable[[str, PodSet], Mapping[str, int]],
+    allows: Callable[[Sequence[Spot]], bool],
+) -> list[Spot] | None:
+    """Return spots for all the shape's pods, on `nodes` in order, or None if some are left over."""
+    spots: list[Spot] = []
+    used: dict[str, Resources] = {}
+    for pods in _largest_first(shape):
+        remaining = pods.count
+        for name in nodes(pods):
+            taken = used.get(name, NOTHING)
+            count = min(remaining, copies(pods.requests, free(name, pods), taken))
+            while count and not allows([*spots, Spot(name, pods.requests * count)]):
+                count -= 1
+            if count:
+                spots.append(Spot(name, pods.requests * count))
+                used[name] = taken + spots[-1].requests
+                if not (remaining := remaining - count):
+                    break
+        if remaining:
+            return None
+    return spots
 
 
 class _Openings:
@@ -333,42 +357,43 @@ class _Openings:
     lower bound, and is worked out again when it comes to the top.
     """
 
-    def __init__(self, supply: Supply, pods: PodSet, length: float) -> None:
-        self._supply, self._pods, self._length, state = supply, pods, length, supply.state
+    def __init__(self, capacity: Capacity, pods: PodSet, length: float) -> None:
+        self._capacity, self.pods, self._length, state = capacity, pods, length, capacity.state
         self.able = state.vacant.able_nodes((pods,))
         self._scarcest, self._free = pods.scarcest, state.room.free(pods)
         self._heap: list[tuple[float, int, int, str]] = []
         self._unseen = set(self.able)
-        self._ends = iter(supply.ends)
+        self._ends = iter(capacity.ends)
         self._next_end = next(self._ends, None)
         for name in self.able.intersection(state.room.stocked(pods, self._scarcest)):
-            if self._may_have(name, by=supply.now):
-                self.push(supply.now, name)
+            if self._may_have(name, by=capacity.now):
+                self.push(capacity.now, name)
 
     def push(self, at: float, name: str) -> None:
-        """Of nodes that open together, the one with the least standing idle until then is first."""
+        """Add a node. Of those that open together, the one with the least left idle comes first."""
         self._unseen.discard(name)
-        idle, order = self._free[name].get(self._scarcest, 0), self._supply.room.nodes.order[name]
+        idle, order = self._free[name].get(self._scarcest, 0), self._capacity.room.nodes.order[name]
         heappush(self._heap, (at, idle, order, name))
 
     def peek(self) -> float:
+        """Return the time of the next opening, and leave its node on top for `pop`."""
         while True:
             top = self._heap[0][0] if self._heap else math.inf
             if self._unseen and self._next_end and self._next_end[0] <= top:
                 (at, name), self._next_end = self._next_end, next(self._ends, None)
                 if name in self._unseen and self._may_have(name, by=at):
-                    self.push(max(self._supply.now, at), name)
+                    self.push(max(self._capacity.now, at), name)
             elif top == math.inf or (at := self._opening(self._heap[0][3], top)) == top:
                 return top
             elif (name := self.pop()[1]) and at < math.inf:
                 self.push(at, name)
 
     def _may_have(self, name: str, by: float) -> bool:
-        amount = self._pods.requests[self._scarcest]
-        return self._supply.may_have(name, self._pods, self._scarcest, amount, by)
+        amount = self.pods.requests[self._scarcest]
+        return self._capacity.may_have(name, self.pods, self._scarcest, amount, by)
 
     def _opening(self, name: str, since: float) -> float:
-        return self._supply.fits_from(name, self._pods, since, self._length)
+        return self._capacity.fits_from(name, self.pods, since, self._length)
 
     def pop(self) -> tuple[float, str]:
         at, *_, name = heappop(self._heap)
@@ -378,8 +403,8 @@ class _Openings:
 class _Search:
     """One query's way through the openings. `close` puts back the nodes that it has visited."""
 
-    def __init__(self, openings: _Openings, pods: PodSet) -> None:
-        self.pods, self.able, self._openings = pods, openings.able, openings
+    def __init__(self, openings: _Openings) -> None:
+        self.pods, self.able, self._openings = openings.pods, openings.able, openings
         self._visited: list[tuple[float, str]] = []
         self.first = openings.peek()
 
