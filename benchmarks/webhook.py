@@ -53,7 +53,7 @@ def _serving_objects() -> Iterator[Json]:
 
 
 def _reviews() -> Iterator[bytes]:
-    """Models and their pods, in shapes that start, wait, never fit or pass the ceiling."""
+    """Models and their pods, in shapes that start, wait, never fit or pass the GPU limit."""
     for gpus in (1, 2, 4, 16, 32):
         for product, _, _ in MODELS:
             placement = {"nodeSelector": {f"{GPU}.product": product}}

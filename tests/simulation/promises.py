@@ -83,7 +83,7 @@ class Promises:
         if status.canrun and not was.canrun:
             self._admitted(world, one)
         if status.held_until and not was.held_until and one.key in self._due:
-            # Its turn is its start, as far as the queue has any say.
+            # Its offer is its start, as far as the queue has any say.
             self._due = {k: due for k, due in self._due.items() if k != one.key}
         if status.reclaiming:
             self._bought_for.clear()  # a guarantee outranks the work that they were for
@@ -92,10 +92,10 @@ class Promises:
         if was.canrun and not status.canrun:
             self._stopped(world, one, line)
         if status.evictat and not was.evictat:
-            newcomer = line.victims.get(one.key)
-            warning = one.key, status.requeues, newcomer and newcomer.key
+            preemptor = line.victims.get(one.key)
+            warning = one.key, status.requeues, preemptor and preemptor.key
             self._warnings[warning] += 1
-            once = self._warnings[warning] == 1 or not newcomer
+            once = self._warnings[warning] == 1 or not preemptor
             self._check(world, once, "A warning is given once", warning)
         if status.extension != was.extension and status.extension.added:
             over = [name for name, spare in _limits(world, one).items() if spare < 0]
@@ -109,12 +109,12 @@ class Promises:
     def _stopped(self, world, one, line):
         cause = one.status.reason
         if cause == "reclaimed":
-            newcomer = line.victims[one.key].key
-            self._evictions[one.key, newcomer] += 1
-            once = self._evictions[one.key, newcomer] == 1
-            self._check(world, once, "Nothing is evicted twice for one newcomer", one.key)
+            preemptor = line.victims[one.key].key
+            self._evictions[one.key, preemptor] += 1
+            once = self._evictions[one.key, preemptor] == 1
+            self._check(world, once, "Nothing is evicted twice for one preemptor", one.key)
             by = world.now + NOTICE + 4 * MINUTE
-            self._expect(newcomer, by, "Somebody starts in the room of what is evicted")
+            self._expect(preemptor, by, "Somebody starts in the room of what is evicted")
         elif cause == "reserved":
             named = (
                 r for r in world.reservations if f"Reservation {r.name}." in one.status.message
@@ -189,12 +189,12 @@ class Promises:
 
 def _decisions(line):
     admitted = [(one.key, line.flavors[one.key].pod_sets) for one in line.admitted]
-    victims = {key: newcomer.key for key, newcomer in line.victims.items()}
+    victims = {key: preemptor.key for key, preemptor in line.victims.items()}
     return admitted, victims, line.preempting, line.allocations.new_nodes
 
 
 def _ready(world):
-    """Those that wait, and would take a turn."""
+    """Those that wait, and would accept an offer."""
     return [
         one
         for one in world.submitted.values()
@@ -227,10 +227,12 @@ def _could_start(world, one, ready, places):
     work = one.work
     if not work.gpus or work.pods > 1 or one.status.offered_at:
         return False
-    turn = 2 * TURN if work.kind == "meanwhile" else 0
-    ends = world.now + (work.limit or math.inf) + turn + 2 * MINUTE
+    delay = 2 * TURN if work.kind == "meanwhile" else 0
+    ends = world.now + (work.limit or math.inf) + delay + 2 * MINUTE
     # Work with no time limit can be given an end, if that is a long way off.
-    clear_until = ends if work.limit or one.status.requeues else world.now + DAY + turn + 2 * MINUTE
+    clear_until = (
+        ends if work.limit or one.status.requeues else world.now + DAY + delay + 2 * MINUTE
+    )
     if any(any(r.windows(world.now, clear_until)) for r in world.reservations):
         return False
     offered = [o for o in world.submitted.values() if o.status.offered_at and not o.status.away]

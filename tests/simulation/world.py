@@ -64,7 +64,7 @@ class Submitted:
     wrapper: object = None
     pods: list = field(default_factory=list)
     done: bool = False  # its pods have succeeded
-    answering: str = ""  # the invitation that its submitter is about to answer
+    answering: str = ""  # the offer that its submitter is about to answer
 
     @property
     def key(self):
@@ -309,7 +309,7 @@ class World:
             self._after(1, self._stop_server, one)
 
     def _stop_server(self, one):
-        """Only once the dispatcher has answered by holding the turn for longer."""
+        """Only once the dispatcher has answered by holding the offer for longer."""
         if seconds(one.status.held_until) > seconds(one.status.offered_at) + TURN + 1:
             self.watch.switching(self, one)
             self._after(_RESTART, self._ask_again, one)

@@ -46,16 +46,15 @@ class Line:
         self.state, self.now = state, now
         self.waiters = state.served if waiters is None else waiters
         self.allocations = allocations = Allocations(state, now)
-        self.unmanaged_pods = UnmanagedPods(
-            state, allocations.by_key, allocations.may_wait_at_scheduler
-        )
+        may_wait = allocations.may_wait_at_scheduler
+        self.unmanaged_pods = UnmanagedPods(state, allocations.by_key, may_wait)
         self.considered: list[Waiter] = []
         self.verdicts: dict[str, Verdict] = {}
         self.flavors: dict[str, Shape] = {}  # the flavor that each workload was judged in
         self.admitted: list[Workload] = []
         self.held_up: list[Waiter] = []  # those that go on waiting, in order
         self.victims: dict[str, Workload] = {}  # the preemptor that each makes way for
-        self.preempting: set[str] = set()
+        self.preempting: set[str] = set()  # those whose victims have yet to leave
         self.passing: set[str] = set()  # those that let others pass, and could have had room
         self.to_requeue: set[str] = set()  # unscheduled, and could take a GPU from earlier work
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped

@@ -184,16 +184,16 @@ class WholePass(Line):
     decide = Line.finish
 
 
-def fates(cluster, runs):
+def outcomes(cluster, runs):
     return [(one.stints, one.verdict and one.verdict.outcome) for one in replay(cluster, runs)]
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_the_shortcuts_start_each_run_when_and_where_the_whole_pass_does(seed, monkeypatch):
     case = random_case(seed)
-    quick = fates(*case)
+    quick = outcomes(*case)
     monkeypatch.setattr(engine, "Line", WholePass)
-    assert quick == fates(*case)
+    assert quick == outcomes(*case)
 
 
 @pytest.mark.parametrize("seed", range(2, 32, 3))

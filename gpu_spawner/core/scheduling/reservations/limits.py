@@ -114,10 +114,6 @@ class Reservable:
         by_use = {self.usable(*one): one for one in wanted}
         return [limit for one in by_use.values() for limit in self._limits((one,))]
 
-    @cached_property
-    def has_quotas(self) -> bool:
-        return any(limit.quota or limit.caps for limit in self.each_alone)
-
     def _limits_for(self, wanted: tuple[tuple[str, str], ...]) -> Sequence[Limit]:
         usable = [self.usable(*one) for one in wanted]
         kinds = dict.fromkeys(one.cards for one in usable)

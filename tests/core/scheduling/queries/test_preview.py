@@ -28,18 +28,18 @@ def one_of_two_gpus_held_for(seconds):
     ],
 )
 def test_the_longest_round_length_that_ends_before_the_work_ahead_starts(held, longest):
-    newcomer = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
+    request = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
     records = one_of_two_gpus_held_for(held)
-    assert longest_to_start_now(whole_pass(snapshot(*records), NOW), newcomer) == longest
+    assert longest_to_start_now(whole_pass(snapshot(*records), NOW), request) == longest
 
 
 def test_the_offer_still_starts_a_minute_later_and_the_whole_limit_does_not():
-    newcomer = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
+    request = workload(gpus=1, time_limit=8 * HOUR, created=NOW + 1, first_seen=2)
     records = one_of_two_gpus_held_for(61 * MINUTE)
-    longest = longest_to_start_now(whole_pass(snapshot(*records), NOW), newcomer)
-    short = changed(newcomer, time_limit=longest)
+    longest = longest_to_start_now(whole_pass(snapshot(*records), NOW), request)
+    short = changed(request, time_limit=longest)
     assert whole_pass(snapshot(*records, short), NOW + MINUTE).admitted == [short]
-    assert whole_pass(snapshot(*records, newcomer), NOW).admitted == []
+    assert whole_pass(snapshot(*records, request), NOW).admitted == []
 
 
 def test_no_length_helps_where_there_is_no_room():

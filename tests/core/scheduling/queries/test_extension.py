@@ -6,9 +6,10 @@ from gpu_spawner.core.messages.controls import explain_extension
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Phase
-from gpu_spawner.core.scheduling.queries.extension import Bound, Extension, extension
+from gpu_spawner.core.scheduling.queries.extension import STEP, Bound, Extension, extension
 from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
+from tests.support.manifests import model
 from tests.support.records import (
     NAMESPACE,
     changed,
@@ -53,7 +54,7 @@ def answer(*records, **fields):
             5 * HOUR,
             [{"phase": Phase.MISSED_OFFER, "offer_hold": 300}],
             REFUSED,
-            id="or missed one turn",
+            id="or missed one offer",
         ),
         pytest.param(5 * HOUR, [{"gpus": 3}], WHOLE, id="it can never run"),
     ],
@@ -131,3 +132,30 @@ def test_every_estimate_still_holds_afterwards(left, waiting):
     longer = changed(ours, time_limit=ours.request.time_limit + extension(before, OURS).added)
 
     assert starts_by(whole_pass(snapshot(longer, *others), NOW)) == starts_by(before)
+
+
+ROOT = quota("root", gpus=4, models={"T4": 4})
+OVER_A_LIMIT, GRANTED = Extension(0, Bound.QUOTA), Extension(STEP)
+
+
+def lab(parent="root", gpus=4, t4s=4, hard=True):
+    return quota("lab", parent, gpus=gpus, models={"T4": t4s}, hard=hard)
+
+
+@pytest.mark.parametrize(
+    ("tree", "expected"),
+    [
+        ([ROOT, lab(gpus=2)], GRANTED),
+        ([ROOT, lab(gpus=0, hard=False)], GRANTED),
+        ([ROOT, lab(gpus=0)], OVER_A_LIMIT),
+        ([ROOT, lab(gpus=1)], OVER_A_LIMIT),
+        ([ROOT, lab(t4s=0)], OVER_A_LIMIT),
+        ([ROOT, quota("school", "root", gpus=1, hard=True), lab("school")], OVER_A_LIMIT),
+        ([quota("root", gpus=1), lab(hard=False)], OVER_A_LIMIT),
+    ],
+)
+def test_two_gpus_are_kept_for_longer_only_within_every_hard_limit(tree, expected):
+    work = workload(gpus=2, team="lab", time_limit=600, phase=Phase.RUNNING, admitted_at=NOW)
+    held = pod("t4", gpus=2, member=Membership(work.name))
+    line = whole_pass(snapshot(node("t4", gpus=4, labels=model("T4")), work, held, *tree), NOW)
+    assert extension(line, work.key) == expected

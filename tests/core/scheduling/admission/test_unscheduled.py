@@ -41,7 +41,7 @@ def test_a_class_of_30_goes_to_the_scheduler_at_once():
     assert len(cloud(*FULL, *waiting(30)).admitted) == 30
 
 
-def test_at_a_ceiling_the_others_have_places_and_estimates_behind_the_first():
+def test_at_a_max_size_the_others_have_places_and_estimates_behind_the_first():
     line = cloud(*FULL, at_scheduler(max_size_node="old"), *waiting(2))
 
     assert not line.admitted
@@ -58,7 +58,7 @@ def test_a_new_node_lets_them_all_try_again():
     assert admitted(cloud(*FULL, *new, *waiting(3, max_size_node="old"))) == ["w1", "w2", "w3"]
 
 
-def test_another_shape_has_a_ceiling_of_its_own():
+def test_another_shape_has_a_max_size_of_its_own():
     large = workload(gpus=2, name="large", created=9)
     assert admitted(cloud(*FULL, at_scheduler(max_size_node="old"), *waiting(1), large)) == [
         "large"

@@ -187,7 +187,7 @@ def test_a_card_with_two_names_in_the_tree_is_on_both_quotas(other_name, at_root
 @pytest.mark.parametrize(
     ("selector", "outcome"), [(None, Outcome.OVER_QUOTA), ({PRODUCT: "V100"}, Outcome.STARTS_NOW)]
 )
-def test_pods_that_cannot_be_pinned_are_charged_for_all_that_they_could_land_on(selector, outcome):
+def test_pods_that_take_no_affinity_are_charged_for_all_that_they_could_land_on(selector, outcome):
     work = workload(pod_set(gpus=1, node_selector=selector, takes_affinity=False), team="a")
 
     assert verdict(work, snapshot(*NODES, *tree(A100=0))).outcome is outcome
@@ -199,7 +199,7 @@ def test_gpus_of_a_shared_claim_are_on_the_quota():
     assert verdict(work, snapshot(*NODES, *tree(A100=0))).outcome is Outcome.OVER_QUOTA
 
 
-def test_work_with_a_device_that_only_the_scheduler_can_count_is_pinned():
+def test_work_with_a_device_that_only_the_scheduler_can_count_gets_an_affinity():
     work = workload(pod_set(gpus=1, resources={f"{CLASS_RESOURCE}nic": 1}), team="a")
 
     line = whole_pass(snapshot(*NODES, *tree(A100=0), work), NOW)
@@ -245,7 +245,7 @@ def test_workers_that_scale_from_zero_are_charged_for_the_model_that_they_name()
     assert line.verdicts[too_many.key].outcome is Outcome.OVER_QUOTA
 
 
-def test_a_pin_lets_a_pod_reach_the_unseen_model_that_it_names():
+def test_an_affinity_lets_a_pod_reach_the_unseen_model_that_it_names():
     work = workload(pod_set(gpus=1, node_selector={PRODUCT: "H100"}), team="a")
     cluster = snapshot(*NODES, *tree(A100=0), work, autoscaler=True)
 
@@ -254,7 +254,7 @@ def test_a_pin_lets_a_pod_reach_the_unseen_model_that_it_names():
     assert ModelLabels(cluster).selector_for(held.need, GPU).matches("new", {PRODUCT: "H100"})
 
 
-def test_a_back_end_that_cannot_pin_ignores_it():
+def test_a_back_end_that_sets_no_affinity_ignores_it():
     assert verdict(
         asking("A100"), snapshot(*NODES, *tree(A100=0), sets_model_affinity=False)
     ).admits

@@ -93,8 +93,8 @@ class Model:
             self.used(name, running) <= self.amounts[name] for name in {"root", *self.hard}
         )
 
-    def entitles(self, newcomer, running):
-        together, name = [*running, newcomer], team(newcomer)
+    def entitles(self, preemptor, running):
+        together, name = [*running, preemptor], team(preemptor)
         return self.holds(together) and self.used(name, together) <= self.amounts[name]
 
 
@@ -138,27 +138,27 @@ def test_no_history_passes_a_hard_limit_or_leaves_admissible_work_waiting(model,
 
 @settings(seeded, max_examples=200)
 @given(models(), st.lists(requests, min_size=5, max_size=8), requests)
-def test_victims_are_as_few_as_will_do_and_the_newcomer_then_starts(model, earlier, request):
+def test_victims_are_as_few_as_will_do_and_the_preemptor_then_starts(model, earlier, request):
     for one in earlier:
         model.submit(*one)
         model.dispatch()
     model.work = {key: model.work[key] for key in model.keys(Phase.RUNNING)}
     model.reclaim = True
-    newcomer = model.submit(*request)
+    preemptor = model.submit(*request)
     victims = [model.work[key] for key in model.dispatch().victims]
     if not victims:
         return
     running = list(model.with_pods.values())
     spared = [work for work in running if work.key not in {victim.key for victim in victims}]
-    assert model.entitles(newcomer, spared)
+    assert model.entitles(preemptor, spared)
     for victim in victims:
-        assert not model.entitles(newcomer, [*spared, victim])
-        if team(victim) == team(newcomer):
-            assert victim.request.priority < newcomer.request.priority
-        for name in set(path(team(victim))) - set(path(team(newcomer))):
+        assert not model.entitles(preemptor, [*spared, victim])
+        if team(victim) == team(preemptor):
+            assert victim.request.priority < preemptor.request.priority
+        for name in set(path(team(victim))) - set(path(team(preemptor))):
             assert model.used(name, running) > model.amounts[name]
     model.collect()
-    assert newcomer.key in {work.key for work in model.dispatch().admitted}
+    assert preemptor.key in {work.key for work in model.dispatch().admitted}
 
 
 @seeded

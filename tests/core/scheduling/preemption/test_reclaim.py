@@ -34,7 +34,7 @@ OWN = [held("own", "a", 2), held("other", "b", 2)]
 
 
 @pytest.mark.parametrize(
-    ("running", "newcomer", "expected"),
+    ("running", "preemptor", "expected"),
     [
         pytest.param(BORROWERS, new(), ["b4"], id="the newest borrower"),
         pytest.param(BORROWERS, new(2), ["b3", "b4"], id="as many as it takes"),
@@ -56,15 +56,15 @@ OWN = [held("own", "a", 2), held("other", "b", 2)]
         pytest.param(BORROWERS[:3], new(), [], id="not when it fits anyway"),
     ],
 )
-def test_who_is_evicted(running, newcomer, expected):
-    assert victims(NODE, *TREE, *running, newcomer) == names(*expected)
+def test_who_is_evicted(running, preemptor, expected):
+    assert victims(NODE, *TREE, *running, preemptor) == names(*expected)
 
 
 def test_nothing_is_evicted_unless_reclaim_is_on():
     assert not victims(NODE, *TREE, *BORROWERS, new(), reclaim=False)
 
 
-def test_nobody_is_evicted_unless_the_newcomer_then_starts():
+def test_nobody_is_evicted_unless_the_preemptor_then_starts():
     assert not victims(NODE, pod("n", cpu=8), *TREE, *BORROWERS, new(cpu=1))
 
 
@@ -120,7 +120,7 @@ def test_borrowing_a_resource_that_is_not_short_costs_nothing(other_node, pods):
     assert not victims(*nodes, *CPU_TREE, *placed("b", "b", "n", cpu=2), workload(pods, team="a"))
 
 
-def test_two_newcomers_evict_no_more_than_they_need_together():
+def test_two_preemptors_evict_no_more_than_they_need_together():
     tree = [quota("root", gpus=6), *(quota(team, "root", gpus=2) for team in "abc")]
     running = [held(f"{team}{at}", team, at=at) for team in "bc" for at in (1, 2, 3)]
     assert victims(NODE, *tree, *running, new(), new()) == names("b3", "c3")

@@ -32,7 +32,7 @@ def running(gpus, team=""):
             {"phase": Phase.PREEMPTING}, {"priority": 9}, id="room freed for it is its own"
         ),
         pytest.param({"phase": Phase.OFFERED}, {"priority": 9}, id="so is room held for it"),
-        pytest.param({}, {"priority": 9, "phase": Phase.AWAY}, id="the absent are passed"),
+        pytest.param({}, {"priority": 9, "phase": Phase.AWAY}, id="those away are passed"),
         pytest.param({}, {"priority": 9, "not_before": 5}, id="so are the paused"),
     ],
 )

@@ -116,7 +116,7 @@ def test_the_wait_says_until_when_and_offers_a_duration_that_starts():
     assert OPENS - 92 * MINUTE < line.due < OPENS - 90 * MINUTE
 
 
-def test_those_who_wait_for_claimed_gpus_are_told_until_when():
+def test_those_who_wait_for_reserved_gpus_are_told_until_when():
     line = line_at(OPENS + HOUR, card("a"), *running("a", 4, 2, "course", OPENS), work := asks())
     assert "reserved until 16:00 UTC" in users.explain(line.verdicts[work.key])
 
@@ -143,14 +143,14 @@ def test_students_who_are_offered_their_reserved_gpus_are_counted_once():
     assert Line(state, OPENS).decide().admitted == students
 
 
-def test_a_request_made_in_time_keeps_its_claim_after_the_grace_period():
+def test_a_request_made_in_time_keeps_its_reserved_gpu_after_the_grace_period():
     older, now = asks(4, 1), OPENS + HOUR
     early, late = (asks(4, 1, "course", at) for at in (OPENS, now))
     assert line_at(now, card("a"), older, early).admitted == [early]
     assert line_at(now, card("a"), older, late).admitted == [older]
 
 
-def test_work_is_fenced_off_from_a_reserved_model():
+def test_work_is_excluded_from_a_reserved_model():
     t4s, cards = [replace(CLASS, model="t4")], (card("a"), card("b", "A100"))
     line = line_at(NOON, *cards, long := asks(), short := asks(1, 1), reservations=t4s)
     assert line.admitted == [long, short]

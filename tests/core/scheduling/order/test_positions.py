@@ -26,7 +26,7 @@ def places(*waiting, **fields):
         {"phase": Phase.MISSED_OFFER, "needs_confirmation": True, "offer_hold": 300},
         {"not_before": NOW + 60},
     ],
-    ids=["waiting", "away", "missed a turn", "pausing"],
+    ids=["waiting", "away", "missed an offer", "pausing"],
 )
 def test_only_one_of_four_alike_is_first(fields):
     waiting = (workload(gpus=1, created=age, **fields) for age in range(4))

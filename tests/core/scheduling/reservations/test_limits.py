@@ -26,7 +26,7 @@ NOW = START - 5 * HOUR
 NODES = [node("t4", gpus=4, labels=model("T4")), node("a100", gpus=4, labels=model("A100"))]
 
 
-def booked(gpus, team="a", name="new", start=START, length=2 * HOUR, **fields):
+def reserved(gpus, team="a", name="new", start=START, length=2 * HOUR, **fields):
     return Reservation(name, start, length, team=team, gpus=gpus, **fields)
 
 
@@ -35,7 +35,7 @@ def closed(on, name="new", start=START, **fields):
 
 
 def old(gpus, team="b", **fields):
-    return booked(gpus, team, "old", **fields)
+    return reserved(gpus, team, "old", **fields)
 
 
 def teams(root=8, **of_a):
@@ -51,13 +51,13 @@ def why(new, *records, nodes=NODES, **fields):
 @pytest.mark.parametrize(
     ("new", "beside"),
     [
-        (booked(8), []),
-        (booked(4, model="t4"), [old(4)]),
-        (booked(8), [old(8, start=START + 2 * HOUR)]),
-        (booked(8), [booked(8, name="new")]),
-        (booked(4), [old(4, length=HOUR), booked(4, name="next", start=START + HOUR)]),
-        (booked(8), teams()),
-        (booked(4, model="A100"), [closed("t4", "old"), *teams(models={"T4": 0})]),
+        (reserved(8), []),
+        (reserved(4, model="t4"), [old(4)]),
+        (reserved(8), [old(8, start=START + 2 * HOUR)]),
+        (reserved(8), [reserved(8, name="new")]),
+        (reserved(4), [old(4, length=HOUR), reserved(4, name="next", start=START + HOUR)]),
+        (reserved(8), teams()),
+        (reserved(4, model="A100"), [closed("t4", "old"), *teams(models={"T4": 0})]),
         (closed("t4"), [old(4)]),
     ],
 )
@@ -68,20 +68,20 @@ def test_what_fits_is_accepted(new, beside):
 @pytest.mark.parametrize(
     ("new", "beside", "words"),
     [
-        (booked(9), [], "asks for 9 GPUs, but the cluster has 8 GPUs. Reserve 8 or fewer"),
-        (booked(5, model="T4"), [], "asks for 5 T4 GPUs, but the cluster has 4 T4 GPUs"),
-        (booked(1, model="A10"), [], 'no model "A10". Did you mean "A100"?'),
-        (booked(1, "c"), teams(), 'no team "c". Use one of: a, b.'),
+        (reserved(9), [], "asks for 9 GPUs, but the cluster has 8 GPUs. Reserve 8 or fewer"),
+        (reserved(5, model="T4"), [], "asks for 5 T4 GPUs, but the cluster has 4 T4 GPUs"),
+        (reserved(1, model="A10"), [], 'no model "A10". Did you mean "A100"?'),
+        (reserved(1, "c"), teams(), 'no team "c". Use one of: a, b.'),
         (closed("t5"), [], 'no node "t5"'),
-        (booked(1, start=NOW - 2 * HOUR), [], "closed on Tue 2 Mar 2027 09:00 UTC"),
-        (booked(3), teams(hard=True), 'asks for 3 GPUs, but the quota of "a" is 2 GPUs'),
-        (booked(2, model="T4"), teams(hard=True, models={"T4": 1}), '"a" is 1 T4 GPU.'),
-        (booked(4), [old(3), *teams(6)], '7 would be reserved, but the quota of "root" is 6'),
-        (booked(3), [old(6)], '"old" (6 GPUs for team b) on Tue 2 Mar 2027 14:00 UTC: 9 would'),
-        (booked(3), [old(6)], "the cluster has 8 GPUs. Reserve 2 or fewer"),
-        (booked(2, model="t4"), [old(3, model="T4")], "5 would be reserved"),
-        (booked(5, weekly=True), [old(4, start=START + 90 * WEEK)], "Tue 21 Nov 2028"),
-        (booked(5), [closed("t4", "old", START + HOUR)], "has 4 GPUs without t4"),
+        (reserved(1, start=NOW - 2 * HOUR), [], "closed on Tue 2 Mar 2027 09:00 UTC"),
+        (reserved(3), teams(hard=True), 'asks for 3 GPUs, but the quota of "a" is 2 GPUs'),
+        (reserved(2, model="T4"), teams(hard=True, models={"T4": 1}), '"a" is 1 T4 GPU.'),
+        (reserved(4), [old(3), *teams(6)], '7 would be reserved, but the quota of "root" is 6'),
+        (reserved(3), [old(6)], '"old" (6 GPUs for team b) on Tue 2 Mar 2027 14:00 UTC: 9 would'),
+        (reserved(3), [old(6)], "the cluster has 8 GPUs. Reserve 2 or fewer"),
+        (reserved(2, model="t4"), [old(3, model="T4")], "5 would be reserved"),
+        (reserved(5, weekly=True), [old(4, start=START + 90 * WEEK)], "Tue 21 Nov 2028"),
+        (reserved(5), [closed("t4", "old", START + HOUR)], "has 4 GPUs without t4"),
         (closed("t4", start=NOW), [old(5, weekly=True)], "5 would be reserved"),
         (closed("t4"), [closed("t4", "old", NOW)], 'already has the maintenance "old"'),
     ],
@@ -92,16 +92,16 @@ def test_a_refusal_has_the_numbers(new, beside, words):
 
 def test_weekly_windows_that_meet_only_when_one_zone_changes_its_clocks_clash():
     berlin = old(8, length=HOUR, weekly=True, zone=ZoneInfo("Europe/Berlin"))
-    fixed = booked(1, start=START - HOUR, length=HOUR, weekly=True)
+    fixed = reserved(1, start=START - HOUR, length=HOUR, weekly=True)
     assert "on Tue 30 Mar 2027 13:00 UTC" in why(fixed, berlin)
 
 
 def test_a_node_that_is_away_and_a_pool_that_will_grow_both_count():
-    assert why(booked(4), nodes=[replace(NODES[0], taints=(NOT_READY,))]) == ""
+    assert why(reserved(4), nodes=[replace(NODES[0], taints=(NOT_READY,))]) == ""
     pools = [pool(gpus=2, maximum=3)]
-    assert why(booked(14), pools=pools, scale_up=True) == ""
-    assert "has 14 GPUs" in why(booked(15), pools=pools, scale_up=True)
-    assert "has 8 GPUs" in why(booked(9), pools=pools)
+    assert why(reserved(14), pools=pools, scale_up=True) == ""
+    assert "has 14 GPUs" in why(reserved(15), pools=pools, scale_up=True)
+    assert "has 8 GPUs" in why(reserved(9), pools=pools)
 
 
 def running(name, gpus, on="t4", team="b", **fields):
@@ -113,19 +113,19 @@ def running(name, gpus, on="t4", team="b", **fields):
 @pytest.mark.parametrize(
     ("new", "records", "names"),
     [
-        (booked(4), running("spare", 4), []),
-        (booked(4, model="T4"), running("endless", 1), ["endless"]),
-        (booked(8), running("in-time", 4, time_limit=5 * HOUR), []),
-        (booked(8), running("late", 4, time_limit=6 * HOUR), ["late"]),
-        (booked(8), running("own", 4, team="a"), []),
-        (booked(6), [*running("old", 2, admitted_at=1), *running("young", 2)], ["young"]),
-        (booked(6), [*running("low", 2, priority=-1, admitted_at=1), *running("x", 2)], ["low"]),
-        (booked(7), [*running("large", 3, admitted_at=1), *running("small", 1)], ["large"]),
-        (booked(6), [pod("t4", gpus=2, name="outside"), *running("queued", 2)], ["queued"]),
-        (booked(8), [pod("t4", gpus=2, name="outside")], ["outside"]),
-        (booked(2), [*running("borrower", 3), *teams(4)], ["borrower"]),
-        (booked(4), [*running("theirs", 4), *running("c", 1, "a100", "c"), old(4)], ["c"]),
-        (booked(8, start=NOW - HOUR), running("after-grace", 4), []),
+        (reserved(4), running("spare", 4), []),
+        (reserved(4, model="T4"), running("endless", 1), ["endless"]),
+        (reserved(8), running("in-time", 4, time_limit=5 * HOUR), []),
+        (reserved(8), running("late", 4, time_limit=6 * HOUR), ["late"]),
+        (reserved(8), running("own", 4, team="a"), []),
+        (reserved(6), [*running("old", 2, admitted_at=1), *running("young", 2)], ["young"]),
+        (reserved(6), [*running("low", 2, priority=-1, admitted_at=1), *running("x", 2)], ["low"]),
+        (reserved(7), [*running("large", 3, admitted_at=1), *running("small", 1)], ["large"]),
+        (reserved(6), [pod("t4", gpus=2, name="outside"), *running("queued", 2)], ["queued"]),
+        (reserved(8), [pod("t4", gpus=2, name="outside")], ["outside"]),
+        (reserved(2), [*running("borrower", 3), *teams(4)], ["borrower"]),
+        (reserved(4), [*running("theirs", 4), *running("c", 1, "a100", "c"), old(4)], ["c"]),
+        (reserved(8, start=NOW - HOUR), running("after-grace", 4), []),
         (closed("t4"), [*running("here", 1), *running("there", 1, "a100")], ["here"]),
         (closed("t4"), [pod("t4", name="light"), pod("t4", resident=True)], ["light"]),
     ],
@@ -146,8 +146,8 @@ def test_who_is_in_the_way(new, records, names):
 )
 def test_gpus_that_are_out_of_service_spare_nobody(spare, names):
     work = [*running("old", 2, admitted_at=1), *running("young", 2)]
-    held = allocations_in(snapshot(NODES[0], spare, *work, reservations=[booked(4)]), NOW)
-    assert [one.workload.name for one in in_the_way(held, booked(4))] == names
+    held = allocations_in(snapshot(NODES[0], spare, *work, reservations=[reserved(4)]), NOW)
+    assert [one.workload.name for one in in_the_way(held, reserved(4))] == names
 
 
 EMPTY = pool(gpus=2, maximum=4)
@@ -157,15 +157,15 @@ ONE_UP = with_nodes(replace(EMPTY, replicas=1), node_of(EMPTY, "up"))
 @pytest.mark.parametrize(
     ("gpus", "records", "now", "wanted", "kept"),
     [
-        (ONE_UP, [booked(5)], START - HOUR, 0, False),
-        (ONE_UP, [booked(5)], START - 900, 2, True),
-        (replace(ONE_UP, replicas=3), [booked(5)], START - 900, 0, True),
-        (ONE_UP, [booked(3), old(3)], START - 900, 2, True),
-        (ONE_UP, [booked(2), *running("endless", 2, "up")], START - 900, 1, True),
-        (ONE_UP, [booked(2), *running("own", 2, "up", "a")], START, 0, True),
-        (ONE_UP, [booked(2, model="T4")], START - 900, 0, False),
-        (ONE_UP, [booked(5)], START + HOUR, 0, True),
-        (ONE_UP, [booked(5)], START + 2 * HOUR, 0, False),
+        (ONE_UP, [reserved(5)], START - HOUR, 0, False),
+        (ONE_UP, [reserved(5)], START - 900, 2, True),
+        (replace(ONE_UP, replicas=3), [reserved(5)], START - 900, 0, True),
+        (ONE_UP, [reserved(3), old(3)], START - 900, 2, True),
+        (ONE_UP, [reserved(2), *running("endless", 2, "up")], START - 900, 1, True),
+        (ONE_UP, [reserved(2), *running("own", 2, "up", "a")], START, 0, True),
+        (ONE_UP, [reserved(2, model="T4")], START - 900, 0, False),
+        (ONE_UP, [reserved(5)], START + HOUR, 0, True),
+        (ONE_UP, [reserved(5)], START + 2 * HOUR, 0, False),
     ],
 )
 def test_a_pool_grows_ahead_of_the_window_and_keeps_its_nodes(gpus, records, now, wanted, kept):

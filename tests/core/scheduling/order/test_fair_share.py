@@ -25,13 +25,15 @@ TREE = [quota("root", gpus=99), quota("big", "root", gpus=30), quota("small", "r
 def used(**hours):
     """GPU-hours for each user, of the team and in the namespace that `job` gives them."""
     sums = {
-        owner_of(job(who), Forest(), FAIR).key._replace(team=consumer(who).team): Use(amount * HOUR)
+        owner_of(job(who), Forest(), FAIR).key._replace(team=owner_key(who).team): Use(
+            amount * HOUR
+        )
         for who, amount in hours.items()
     }
     return RecentUse(NOW, DAY, sums)
 
 
-def consumer(name):
+def owner_key(name):
     """`big_ann` is Ann of team big. `open_ann` is Ann in a namespace that is not trusted, and
     `server_ann` is there too, with a hub's label."""
     prefix, _, user = name.rpartition("_")
@@ -42,7 +44,7 @@ def consumer(name):
 
 
 def job(who, at=0, **fields):
-    team, namespace, user = consumer(who)
+    team, namespace, user = owner_key(who)
     fields = {"gpus": 1, "created": NOW - 100 + at, "name": str(at)} | fields
     found = workload(team=team, user=user, **fields)
     labels = {HUB_LABEL: "hub"} if who.startswith("server_") else {}
@@ -121,7 +123,7 @@ def test_after_a_very_long_wait_one_job_that_can_run_goes_first():
     assert order(cluster_of("bob", *old, started, recent_use=used(ann=500))) == "0123"
 
 
-def test_a_heavy_user_starts_though_newcomers_never_stop():
+def test_a_heavy_user_starts_though_new_users_never_stop():
     runs = [Run("long", 0, 10 * HOUR, 1, "ann"), Run("next", 1, HOUR, 1, "ann")]
     runs += [Run("new", at * HOUR, HOUR, 1, f"user{at}") for at in range(1, 100)]
     assert DAY <= replay(snapshot(node(gpus=1), settings=FAIR), runs)[1].wait <= DAY + HOUR
@@ -147,14 +149,14 @@ def test_a_preview_and_a_quick_pass_agree_with_the_whole_pass(seed):
     people = [f"{team}_{user}" for team in ("big", "small") for user in ("ann", "bob", "nobody")]
     waiting = " ".join(["big_ann", *chance.choices(people, k=25)])
     fields = {"recent_use": used(**{one: chance.randrange(5) for one in people}), "gpus": seed % 4}
-    newcomer = job(chance.choice(people), 100)
-    after = cluster_of(waiting, newcomer, **fields)
+    request = job(chance.choice(people), 100)
+    after = cluster_of(waiting, request, **fields)
 
     whole = whole_pass(after, NOW)
-    preview = NewRequest(newcomer, ClusterState(cluster_of(waiting, **fields)), NOW).line()
+    preview = NewRequest(request, ClusterState(cluster_of(waiting, **fields)), NOW).line()
 
     order = [one.workload for one in whole.considered]
-    assert [one.workload for one in preview.considered] == order[: order.index(newcomer)]
+    assert [one.workload for one in preview.considered] == order[: order.index(request)]
     assert Line(ClusterState(after), NOW).decide().admitted == whole.admitted
 
 
@@ -164,7 +166,7 @@ def metered(record, now, *work):
 
 
 def test_use_halves_in_a_half_life_and_is_forgotten_in_the_end():
-    assert metered(used(ann=2), NOW + DAY).by_owner == {consumer("ann"): Use(HOUR)}
+    assert metered(used(ann=2), NOW + DAY).by_owner == {owner_key("ann"): Use(HOUR)}
     assert not metered(used(ann=2), NOW + 30 * DAY).by_owner
 
 
@@ -173,11 +175,11 @@ def test_a_run_counts_once_however_often_it_is_recorded(looks):
     record, run = RecentUse(), running("ann", gpus=2)
     for after in (*looks, 1000):
         record = metered(record, NOW + after, run)
-    assert record.by_owner[consumer("ann")].gpu_seconds == pytest.approx(2 * accrued(1000, DAY))
+    assert record.by_owner[owner_key("ann")].gpu_seconds == pytest.approx(2 * accrued(1000, DAY))
     assert not rates_differ(record, metered(record, NOW + 2000, run))
 
 
 def test_a_run_that_takes_the_place_of_another_counts_once():
     record = metered(RecentUse(), NOW, running("ann"))
     record = metered(record, NOW + 1000, running("ann", NOW + 10))
-    assert record.by_owner[consumer("ann")].gpu_seconds == pytest.approx(accrued(1000, DAY))
+    assert record.by_owner[owner_key("ann")].gpu_seconds == pytest.approx(accrued(1000, DAY))

@@ -35,7 +35,7 @@ def line_of(*waiting, busy=2, **fields):
         pytest.param([{"priority": 2**31 - 1}, {"promoted": 9}], "10", id="before any priority"),
         pytest.param([{}, {"promoted": 9, "team": "lab"}], "10", id="even as a borrower"),
         pytest.param([{"promoted": 8}, {"promoted": 9}], "10", id="the latest first"),
-        pytest.param([{"phase": Phase.OFFERED}, {"promoted": 9}], "01", id="not before a turn"),
+        pytest.param([{"phase": Phase.OFFERED}, {"promoted": 9}], "01", id="not before an offer"),
     ],
 )
 def test_promoted_work_goes_first(waiting, order, half_life):

@@ -160,7 +160,7 @@ class WorldWithClaims(World):
         if self.chance.random() < 0.2:
             del known[NAMESPACE, name]
 
-    def claimant(self):
+    def workload_with_claim(self):
         name, one = f"c{self.chance.randrange(5)}", self.pick(*"xy")
         uses = (self.pick(ClaimUse(one), ClaimUse(template=one)),)
         work = workload(pod_set(device_claims=uses), name=name, team="a", uid="first")
@@ -168,7 +168,7 @@ class WorldWithClaims(World):
         self.put(self.pick(work, work, pod("d", name=name, member=member, device_claims=uses)))
 
     def change(self):
-        self.pick(*[super().change, self.claim, self.claimant] * 3, self.slices)()
+        self.pick(*[super().change, self.claim, self.workload_with_claim] * 3, self.slices)()
 
     def snapshot(self):
         plain = super().snapshot()

@@ -46,7 +46,7 @@ def line_of(*waiting, lab_holds=8):
         pytest.param(
             ["lab", ("class", {"gpus": 2, "phase": Phase.AWAY}), "class"],
             "120",
-            id="the absent use none",
+            id="those away use none",
         ),
     ],
 )
@@ -74,9 +74,9 @@ def test_a_borrowers_start_is_only_expected_since_anybody_may_go_before_it():
 
 @pytest.mark.parametrize(("team", "position"), [("class", 2), ("lab", 4)])
 def test_a_preview_joins_the_line_where_the_request_would(team, position):
-    line, newcomer = line_of("lab", "lab", "class"), workload(gpus=1, team=team)
-    line = NewRequest(newcomer, line.state, NOW).line()
-    assert line.positions.at_the_end(line.state.shape_of(newcomer)) == position
+    line, request = line_of("lab", "lab", "class"), workload(gpus=1, team=team)
+    line = NewRequest(request, line.state, NOW).line()
+    assert line.positions.at_the_end(line.state.shape_of(request)) == position
 
 
 def test_nobody_beyond_the_guarantee_is_told_that_it_is_borrowed():

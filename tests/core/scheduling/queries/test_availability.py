@@ -14,10 +14,10 @@ PARTITION = "cloud.google.com/gke-gpu-partition-size"
 STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
 
 
-def offered(*records, **fields):
+def available(*records, **fields):
     """Each model's title, with how many are free, how many exist and the most for one pod."""
     found = availability(allocations_in(snapshot(*records, **fields)))
-    return [(offer.model.title, offer.free, offer.total, offer.most) for offer in found]
+    return [(one.model.title, one.free, one.total, one.most) for one in found]
 
 
 @pytest.mark.parametrize(
@@ -34,19 +34,19 @@ def offered(*records, **fields):
     ],
 )
 def test_each_vendors_resource_is_a_gpu(resource, title):
-    assert offered(node(resources={resource: 2})) == [(title, 2, 2, 2)]
+    assert available(node(resources={resource: 2})) == [(title, 2, 2, 2)]
 
 
 @pytest.mark.parametrize(
     "resource", ["gpu.intel.com/i915_monitoring", "nvidia.com/gpumem", "rdma/hca"]
 )
 def test_other_devices_are_not(resource):
-    assert offered(node(resources={resource: 2})) == []
+    assert available(node(resources={resource: 2})) == []
 
 
 def test_the_admin_can_add_a_resource():
     settings = Settings(gpu_resources=("example.com/npu",))
-    found = offered(node(resources={"example.com/npu": 2}), settings=settings)
+    found = available(node(resources={"example.com/npu": 2}), settings=settings)
     assert found == [("example.com/npu", 2, 2, 2)]
 
 
@@ -88,8 +88,8 @@ def test_a_slice_has_its_own_memory_and_not_the_whole_cards():
         (GPU, model("T4") | {"cloud.google.com/gke-gpu-sharing-strategy": "time-sharing"}),
     ],
 )
-def test_a_shared_gpu_is_offered_as_one_share(resource, labels):
-    assert offered(node(resources={resource: 4}, labels=labels)) == [("T4 (shared)", 4, 4, 1)]
+def test_a_shared_gpu_counts_as_one_share(resource, labels):
+    assert available(node(resources={resource: 4}, labels=labels)) == [("T4 (shared)", 4, 4, 1)]
 
 
 @pytest.mark.parametrize(
@@ -120,14 +120,14 @@ def test_part_of_a_card_is_described_as_what_a_user_gets(labels, title, memory, 
     assert not found.whole
 
 
-def test_gkes_whole_shared_and_partitioned_cards_are_separate_offers():
-    ways = [GKE_A100, GKE_A100 | {STRATEGY: "time-sharing"}, GKE_A100 | {PARTITION: "1g.5gb"}]
-    assert offered(*(node(gpus=4, labels=labels) for labels in ways)) == [
+def test_gkes_whole_shared_and_partitioned_cards_are_listed_apart():
+    sharings = [GKE_A100, GKE_A100 | {STRATEGY: "time-sharing"}, GKE_A100 | {PARTITION: "1g.5gb"}]
+    assert available(*(node(gpus=4, labels=labels) for labels in sharings)) == [
         ("a100", 4, 4, 4),
         ("a100 (shared)", 4, 4, 1),
         ("a100 slice 1g.5gb", 4, 4, 4),
     ]
-    models = [model_on(labels, GPU) for labels in ways]
+    models = [model_on(labels, GPU) for labels in sharings]
     assert {one.id: labels_to_avoid(one, models) for one in models} == {
         "a100": [PARTITION, STRATEGY],
         "a100-time-sharing": [PARTITION],
@@ -135,27 +135,27 @@ def test_gkes_whole_shared_and_partitioned_cards_are_separate_offers():
     }
 
 
-def test_nodes_of_one_model_make_one_offer():
+def test_nodes_of_one_model_are_listed_together():
     nodes = node("a", gpus=2, labels=model("T4")), node(gpus=4, labels=model("T4"))
-    assert offered(*nodes, pod("a", gpus=1)) == [("T4", 5, 6, 4)]
+    assert available(*nodes, pod("a", gpus=1)) == [("T4", 5, 6, 4)]
 
 
 def test_a_cordoned_nodes_gpus_exist_but_are_not_free():
-    assert offered(node(gpus=2, taints=(CORDON,))) == [("NVIDIA GPU", 0, 2, 2)]
+    assert available(node(gpus=2, taints=(CORDON,))) == [("NVIDIA GPU", 0, 2, 2)]
 
 
 def test_gpus_of_unknown_number_that_are_away_may_still_be_asked_for():
     away = node(unhealthy=amounts(gpus=1), uncounted=(GPU,))
-    assert offered(away) == [("NVIDIA GPU", 0, 1, 8)]
-    assert offered(node(gpus=2, uncounted=(GPU,))) == [("NVIDIA GPU", 2, 2, 2)]
+    assert available(away) == [("NVIDIA GPU", 0, 1, 8)]
+    assert available(node(gpus=2, uncounted=(GPU,))) == [("NVIDIA GPU", 2, 2, 2)]
 
 
 def test_a_placeholders_gpu_is_free():
-    assert offered(node("a", gpus=1), pod("a", gpus=1, priority=-10)) == [("NVIDIA GPU", 1, 1, 1)]
+    assert available(node("a", gpus=1), pod("a", gpus=1, priority=-10)) == [("NVIDIA GPU", 1, 1, 1)]
 
 
 def test_whole_gpus_come_first_and_small_before_large():
-    found = offered(
+    found = available(
         node(gpus=1, labels=model("A100", 40960), resources={SLICE: 7}),
         node(gpus=1, labels=model("T4", 15360)),
     )
