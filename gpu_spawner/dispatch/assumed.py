@@ -1,4 +1,8 @@
-"""The order in which wrappers came, which creationTimestamp is too coarse to show."""
+"""What the dispatcher knows that the cluster does not say, or does not say yet.
+
+Each class corrects an update before a pass reads it: for the order of arrival, for what gated pods
+were granted, and for fair share's sums.
+"""
 
 import logging
 import math
@@ -16,17 +20,27 @@ from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, Update
 
+log = logging.getLogger(__name__)
 
-# WAS The order in which wrappers came, which creationTimestamp is too coarse to show.
+_GRANTED = (Phase.PREEMPTING, Phase.PROVISIONING)
+
+# Sums change with time alone, and the order with them, so the line is looked at this often.
+_REORDER_EVERY = 60
+_RETRY_WRITE = 2
+
+
 class Arrivals:
-    """When each wrapper was first seen, until its status has recorded that."""
+    """When each wrapper was first seen, until its status has recorded that.
+
+    creationTimestamp has whole seconds, which is too coarse to keep the order.
+    """
 
     def __init__(self) -> None:
         self._stamps: dict[str, float] = {}
         self._last = 0.0
 
     def stamp(self, update: Update) -> Update:
-        """The update as if that were on record already, so that no edit can change the order."""
+        """Return the update with those times filled in, so that no edit can change the order."""
         snapshot, changes = update.snapshot, update.changes
         self.note(snapshot.workloads)
         if changes:
@@ -52,9 +66,6 @@ class Arrivals:
         return workload.with_queueing(first_seen=at, arrival=0) if at else workload
 
 
-_GRANTED = (Phase.PREEMPTING, Phase.PROVISIONING)
-
-
 class Grants:
     """Which gated pods the line is clearing room or adding nodes for, and so puts first.
 
@@ -66,53 +77,47 @@ class Grants:
         self._phases: dict[str, Phase] | None = None
 
     def checked(self, update: Update) -> Update:
-        """The update as if no pod claimed more than it was granted."""
+        """Return the update with each pod back in WAITING that says it has more than it was
+        granted."""
         snapshot, changes = update.snapshot, update.changes
         gated = [one for one in snapshot.workloads if one.exists and one.phase.in_line]
         if self._phases is None:
             possible = _GRANTED if snapshot.reclaim else (Phase.PROVISIONING,)
             self._phases = {one.key: one.phase for one in gated if one.phase in possible}
         phases = self._phases = {one.key: self._phases.get(one.key, Phase.WAITING) for one in gated}
-        claiming = {
+        corrected = {
             one.key: one if phases[one.key] is one.phase else replace(one, phase=Phase.WAITING)
             for one in gated
             if one.phase in _GRANTED
         }
-        if not claiming:
+        if not corrected:
             return update
-        workloads = [claiming.get(one.key, one) for one in snapshot.workloads]
-        changes = changes and replace(changes, workloads={**changes.workloads, **claiming})
-        counted = {
-            key: claiming.get(key, one) for key, one in snapshot.resolved_claims.workloads.items()
-        }
-        resolved_claims = replace(snapshot.resolved_claims, workloads=counted)
-        snapshot = replace(snapshot, workloads=workloads, resolved_claims=resolved_claims)
+        workloads = [corrected.get(one.key, one) for one in snapshot.workloads]
+        changes = changes and replace(changes, workloads={**changes.workloads, **corrected})
+        resolved = snapshot.resolved_claims
+        counted = {key: corrected.get(key, one) for key, one in resolved.workloads.items()}
+        resolved = replace(resolved, workloads=counted)
+        snapshot = replace(snapshot, workloads=workloads, resolved_claims=resolved)
         return replace(update, snapshot=snapshot, changes=changes)
 
     def note(self, line: Line) -> None:
         phases = self._phases or {}
         for key in phases.keys() & line.verdicts.keys():
-            buys = line.verdicts[key].outcome is Outcome.NEEDS_SCALE_UP
-            otherwise = Phase.PROVISIONING if buys else Phase.WAITING
+            adds_nodes = line.verdicts[key].outcome is Outcome.NEEDS_SCALE_UP
+            otherwise = Phase.PROVISIONING if adds_nodes else Phase.WAITING
             phases[key] = Phase.PREEMPTING if key in line.preempting else otherwise
 
 
-# WAS Keeping fair share's sums: in memory at each pass, and in the cluster at the next lull.
-log = logging.getLogger(__name__)
-
-# Sums change with time alone, and the order with them, so the line is looked at this often.
-_REORDER_EVERY = 60
-_RETRY_WRITE = 2
-
-
 class Meter:
+    """Fair share's sums: kept in memory at each pass, and saved in a ConfigMap at the next lull."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._stored = self._latest = RecentUse()
         self._complaint = ""
 
     def stamp(self, update: Update) -> Update:
-        """The update as if all that we have counted were on record already."""
+        """Return the update with the latest sums, whether or not they have been saved."""
         # A record that we did not write is the last leader's, or an admin's reset.
         if (stored := update.snapshot.recent_use) != self._stored:
             self._stored = self._latest = stored
@@ -126,15 +131,12 @@ class Meter:
             if rates_differ(current, self._latest):
                 self._latest = current
 
-    async def keep(self, line: Line) -> float:
-        """Write the record if it has changed. The result is when the next full pass is due."""
+    async def save(self, line: Line) -> float:
+        """Write the sums if they have changed, and return when the next full pass is due."""
         if self._latest is not self._stored and not await self._write():
             return time.time() + (_REORDER_EVERY if self._complaint else _RETRY_WRITE)
-        return (
-            line.now + _REORDER_EVERY
-            if line.state.snapshot.half_life and line.held_up
-            else math.inf
-        )
+        reorders = line.state.snapshot.half_life and line.held_up
+        return line.now + _REORDER_EVERY if reorders else math.inf
 
     async def _write(self) -> bool:
         client, cache = self._cluster.client, self._cluster.watch(dispatcher_state.RECENT_USE)

@@ -25,9 +25,8 @@ from gpu_spawner.formats.k8s.pod import (
     WRAPPER_LABEL,
 )
 from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
-from gpu_spawner.kube import client
 from gpu_spawner.kube.cache import Cache, State
-from gpu_spawner.kube.client import ApiError, is_transient
+from gpu_spawner.kube.client import ApiError, is_temporary_refusal, is_transient
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.leader import NotLeader
 from gpu_spawner.threads import in_thread
@@ -36,15 +35,19 @@ log = logging.getLogger(__name__)
 
 _OVER = {"complete", "completed", "succeeded", "failed"}
 
+_RETRY = 2
+
 
 class Objects:
+    """Creates, watches and deletes the objects that wrappers hold."""
+
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._client = cluster.client
+        self._cluster, self._client = cluster, cluster.client
         self._caches: dict[tuple[str, str], Cache[Any]] = {("v1", "Pod"): cluster.watch(PODS)}
 
     async def create(self, wrapper: Wrapper) -> Ending | None:
-        """Create whichever do not exist yet. The result is why that failed."""
+        """Create those of a wrapper's objects that do not exist yet. Return why that failed, if
+        so."""
         if wrapper.meta.generation != wrapper.status.generation:
             return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
         workload, settings = wrapper.workload, self._cluster.settings
@@ -53,7 +56,7 @@ class Objects:
             spared = await in_thread(nodes_to_spare, self._cluster.snapshot(), workload)
         listed = zip(workload.request.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
-        for item, manifest in sorted(listed, key=lambda pair: _runs(wrapper, pair[0])):
+        for item, manifest in sorted(listed, key=lambda pair: _is_followed(wrapper, pair[0])):
             claimed = (
                 p.claimed for p in workload.request.pod_sets if p.claimed and p.item == item.key
             )
@@ -64,7 +67,7 @@ class Objects:
             try:
                 await self._create(wrapper, item, manifest)
             except ApiError as error:
-                may_pass = error.transient or client.is_temporary_refusal(error.message)
+                may_pass = error.transient or is_temporary_refusal(error.message)
                 cause = Cause.NOT_CREATED if may_pass else Cause.REJECTED
                 return Ending(cause, detail=f"{item.key}: {error.message}")
         return None
@@ -81,7 +84,7 @@ class Objects:
             raise ApiError(
                 422, "it is cluster-wide, and a wrapper may create only in its namespace"
             )
-        cache = await self._watch(item) if _runs(wrapper, item) else None
+        cache = await self._watch(item) if _is_followed(wrapper, item) else None
         try:
             created = await self._client.create(resource, _stamped(manifest, wrapper, item))
         except ApiError as error:
@@ -92,7 +95,7 @@ class Objects:
             cache.assume(created)
 
     async def _existing(self, resource: Resource, wrapper: Wrapper, item: Item) -> Json:
-        """The object that has the name, if it is from our own earlier attempt."""
+        """Return the object that has the item's name, or raise unless we created it earlier."""
         found = await self._client.get(resource, wrapper.meta.namespace, item.name)
         meta = convert(found or {}, Object).metadata
         owners = {owner.name: owner.uid for owner in meta.owner_references}
@@ -108,7 +111,7 @@ class Objects:
             await self._watch(item)
 
     def unwatched(self, wrapper: Wrapper) -> list[Item]:
-        items = (item for item in wrapper.workload.request.items if _runs(wrapper, item))
+        items = (item for item in wrapper.workload.request.items if _is_followed(wrapper, item))
         return [item for item in items if (item.api_version, item.kind) not in self._caches]
 
     async def _watch(self, item: Item) -> Cache[Any]:
@@ -119,19 +122,19 @@ class Objects:
         return self._caches[key]
 
     def states(self, wrapper: Wrapper) -> dict[str, ItemState]:
-        """The state of each item that runs something, as far as it can be seen."""
+        """Return the state of each item that runs something, as far as it can be seen."""
         states = {}
         for item in wrapper.workload.request.items:
             cache = self._caches.get((item.api_version, item.kind))
             if item.key in wrapper.status.finisheditems:
                 states[item.key] = ItemState.SUCCEEDED
-            elif cache and cache.state is State.CURRENT and _runs(wrapper, item):
+            elif cache and cache.state is State.CURRENT and _is_followed(wrapper, item):
                 found = cache.records.get(f"{wrapper.meta.namespace}/{item.name}")
                 states[item.key] = item_state(item, _conditions(item, found, wrapper.meta.uid))
         return states
 
     def rejected(self, wrapper: Wrapper, states: Mapping[str, ItemState]) -> list[Pod]:
-        """Its pods that a kubelet rejected, if an item has failed.
+        """Return the wrapper's pods that a kubelet rejected, if an item has failed.
 
         They are read at the same moment as `states`. The pass's snapshot may be from before that.
         """
@@ -140,7 +143,7 @@ class Objects:
         return [p for p in pods.values() if p.rejection and p.member and p.member.uid == uid]
 
     def outgrown(self, wrapper: Wrapper) -> list[Item]:
-        """The items that have been scaled or edited to more than was admitted."""
+        """Return the items that have been scaled or edited to more than was admitted."""
         grown = []
         for item in wrapper.workload.request.items:
             cache = self._caches.get((item.api_version, item.kind))
@@ -153,7 +156,7 @@ class Objects:
         return grown
 
     async def scale_back(self, wrapper: Wrapper) -> Ending | None:
-        """Undo their growth, so that the admitted pods run on. If that fails, the run ends."""
+        """Undo the items' growth, so that the admitted pods run on. If that fails, the run ends."""
         for item in self.outgrown(wrapper):
             try:
                 if await self._scale_back(wrapper, item):
@@ -186,7 +189,7 @@ class Objects:
         return item not in self.outgrown(wrapper)
 
     async def delete(self, wrapper: Wrapper) -> None:
-        """Delete what its last run created. Finished items stay, for their logs."""
+        """Delete what the wrapper's last run created. Finished items stay, for their logs."""
         for entry in wrapper.status.objects:
             api_version, kind, name = entry.rsplit("/", 2)
             finished = f"{kind}/{name}" in wrapper.status.finisheditems
@@ -211,7 +214,8 @@ class Objects:
                 await self._client.delete(resource, meta.namespace, name, meta.uid)
 
 
-def _runs(wrapper: Wrapper, item: Item) -> bool:
+def _is_followed(wrapper: Wrapper, item: Item) -> bool:
+    """Return whether the item runs something, so that its state decides how the wrapper ends."""
     return item.finite or any(pods.item == item.key for pods in wrapper.workload.request.pod_sets)
 
 
@@ -223,6 +227,8 @@ def _conditions(item: Item, found: Any, uid: str) -> frozenset[str] | None:
 
 
 def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
+    """Return the manifest with the wrapper as its owner, and the marks by which pods are
+    charged."""
     stamped: Json = without_blanks(manifest)
     annotations = {
         UID_ANNOTATION: wrapper.meta.uid,
@@ -237,12 +243,6 @@ def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
     return stamped
 
 
-# WAS Creating and deleting wrappers' objects in the background, so that a slow webhook holds up
-# WAS nobody else.
-
-_RETRY = 2
-
-
 @dataclass(frozen=True, slots=True)
 class Done:
     """The result of creating or deleting one run's objects, until the status records it."""
@@ -251,8 +251,11 @@ class Done:
     failure: Ending | None = None
 
 
-class Runs:
-    """`on_done` gets a workload's key whenever work on its objects has ended, well or badly."""
+class ObjectTasks:
+    """Runs the methods of `Objects` in the background, so that a slow webhook holds up nobody.
+
+    `on_done` gets a workload's key whenever work on its objects has ended, well or badly.
+    """
 
     def __init__(self, tasks: asyncio.TaskGroup, on_done: Callable[[str], None]) -> None:
         self.busy: dict[str, asyncio.Task[None]] = {}  # by uid
@@ -272,11 +275,11 @@ class Runs:
         if wrapper.workload.phase.admitted:
             self._admitted[uid] = wrapper.meta.key
 
-    async def outlast_deleted(self, wrappers: Callable[[str], Wrapper | None]) -> None:
+    async def outlast_deleted(self, wrappers: Cache[Wrapper]) -> None:
         """Wait for pods that are being made for a wrapper which has gone. Nothing counts those."""
 
         def is_gone(uid: str) -> bool:
-            found = wrappers(self._admitted[uid])
+            found = wrappers.records.get(self._admitted[uid])
             return not (found and found.meta.uid == uid and found.workload.phase.admitted)
 
         while gone := [self.busy[uid] for uid in filter(is_gone, self._admitted)]:

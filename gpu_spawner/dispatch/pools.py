@@ -1,4 +1,7 @@
-"""Resizing pools: more nodes for work that waits for them, and fewer once they are idle."""
+"""Resizing pools: more nodes for work that waits for them, and fewer once they are idle.
+
+`core.scaling` decides each change, and this module makes it.
+"""
 
 import logging
 import math
@@ -22,7 +25,6 @@ from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
 
-# WAS Resizing pools: more nodes for work that waits for them, and fewer once they are idle.
 log = logging.getLogger(__name__)
 
 _RETRY = 5
@@ -30,20 +32,20 @@ _RETRY = 5
 
 class Scaler:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._client = cluster.client
+        self._cluster, self._client = cluster, cluster.client
+        self._refused_templates: dict[str, Learned] | None = None
         # A restart starts these timers again, which only keeps a node for longer.
         self._idle_since: dict[str, float] = {}
 
-    async def act(self, line: Line, buyers: Iterable[str]) -> float:
-        """Make at most one change to each pool. The result is when to look again."""
+    async def resize(self, line: Line, provisioning: Iterable[str]) -> float:
+        """Make at most one change to each pool, and return when to look again."""
         snapshot = line.allocations.snapshot
         stale = self._cluster.stale
         if snapshot.capacity_unseen or any(
             stale(f.pools) or stale(f.machines) for f in MACHINE_APIS
         ):
             return math.inf
-        wanted = sum((line.allocations.new_nodes[key] for key in buyers), Counter[str]())
+        wanted = sum((line.allocations.new_nodes[key] for key in provisioning), Counter[str]())
         reserved = ReservedPools(line.state, line.now)
         wanted |= reserved.wanted
         pools = [pool for pool in snapshot.pools if pool.ours and not pool.fault]
@@ -58,7 +60,7 @@ class Scaler:
         for pool in pools:
             metrics.start_counting(pool.name)
             try:
-                await self._resize(pool, wanted[pool.key], in_use, line)
+                await self._resize_one(pool, wanted[pool.key], in_use, line)
             except ApiError as error:
                 if error.status != 409:
                     log.warning("Cannot resize %s: %s", pool.key, error.advice)
@@ -68,7 +70,7 @@ class Scaler:
         due += (since + snapshot.settings.idle_node_timeout for since in self._idle_since.values())
         return min(at for at in due if at > line.now)
 
-    async def _resize(self, pool: Pool, wanted: int, in_use: set[str], line: Line) -> None:
+    async def _resize_one(self, pool: Pool, wanted: int, in_use: set[str], line: Line) -> None:
         settings, now = line.allocations.snapshot.settings, line.now
         idle = {
             n for n, since in self._idle_since.items() if since + settings.idle_node_timeout <= now
@@ -87,14 +89,14 @@ class Scaler:
             await self._settle(pool)
 
     async def _withdraw(self, pool: Pool, resize: Resize, patience: float) -> None:
-        family, found = self._object(pool)
+        api, found = self._object(pool)
         await self._write(pool, resize)
         message = (
             f"A node did not come within {patience:g} s, so the size is now "
             f"{resize.additions.replicas} and the pool will not grow for as long again. Check its "
             f"Machines and the cloud's own quota."
         )
-        resource = family.pools.resource
+        resource = api.pools.resource
         await announce(self._client, resource, found.meta.key, "ScaleUpFailed", message)
 
     async def _settle(self, pool: Pool) -> None:
@@ -103,13 +105,13 @@ class Scaler:
         for node in pool.nodes:
             if node.leaving:
                 await self._cordon(node.name, False)
-        allocations = resizing.current_additions(pool)
-        # An admin's new size alone is no news: a pool that we never grew is never written to.
-        if allocations != replace(pool.additions, replicas=pool.size):
-            await self._write(pool, Resize(allocations))
+        additions = resizing.current_additions(pool)
+        # An admin's new size alone is not recorded: a pool that we never grew is never written to.
+        if additions != replace(pool.additions, replicas=pool.size):
+            await self._write(pool, Resize(additions))
 
     async def _empty(self, nodes: Iterable[Node]) -> bool:
-        """Close the nodes, then ask the API server itself whether a pod got in first."""
+        """Cordon the nodes, and return whether the API server itself finds no pod on them."""
         for node in nodes:
             if not node.leaving:
                 await self._cordon(node.name, True)
@@ -123,11 +125,12 @@ class Scaler:
         self._cluster.watch(NODES).assume(written)
 
     async def _mark(self, pool: Pool, remove: Collection[str]) -> None:
-        """Exactly these: a mark left over from a failed write could cost a busy node."""
+        """Mark exactly these machines to go. A mark left by a failed write could cost a busy
+        node."""
         for machine in pool.machines:
             if (marked := machine.known_as in remove) != machine.marked:
-                family, _ = self._object(pool)
-                kind, patch = family.machines, family.mark_patch(marked)
+                api, _ = self._object(pool)
+                kind, patch = api.machines, api.mark_patch(marked)
                 new = await self._client.patch(
                     kind.resource, machine.namespace, machine.name, patch
                 )
@@ -135,10 +138,10 @@ class Scaler:
 
     async def _write(self, pool: Pool, resize: Resize) -> None:
         await self._mark(pool, resize.remove)
-        family, found = self._object(pool)
+        api, found = self._object(pool)
         meta, patch = found.meta, resize_patch(found.meta, resize.additions)
-        written = await self._client.patch(family.pools.resource, meta.namespace, meta.name, patch)
-        self._cluster.watch(family.pools).assume(written)
+        written = await self._client.patch(api.pools.resource, meta.namespace, meta.name, patch)
+        self._cluster.watch(api.pools).assume(written)
         metrics.SCALE_UPS.labels(pool.name).inc(max(0, resize.additions.replicas - pool.size))
         paused = resize.additions.paused_until > pool.additions.paused_until
         metrics.SCALE_UP_FAILURES.labels(pool.name).inc(paused)
@@ -146,32 +149,25 @@ class Scaler:
             log.info("%s goes from %d to %d nodes", pool.key, pool.size, resize.additions.replicas)
 
     def _object(self, pool: Pool) -> tuple[MachineApi, PoolObject]:
-        """The pool as it was judged. If it has changed since, so may the decision."""
-        for family in MACHINE_APIS:
-            for found in self._cluster.records(family.pools):
+        """Return the pool's object as it was judged. If it has changed since, so may the
+        decision."""
+        for api in MACHINE_APIS:
+            for found in self._cluster.records(api.pools):
                 judged = found.pool and (found.pool.key, found.pool.size, found.pool.additions)
                 if judged == (pool.key, pool.size, pool.additions):
-                    return family, found
+                    return api, found
         raise ApiError(409, f"{pool.key} has changed")
 
-
-# WAS Keeping what was learned about each pool's nodes, for when the pool is at zero.
-
-
-class NodeTemplateStore:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._refused: dict[str, Learned] | None = None
-
-    async def keep(self, snapshot: Snapshot) -> None:
-        cluster, client = self._cluster, self._cluster.client
-        stored = next(iter(cluster.records(dispatcher_state.LEARNED)), {})
+    async def save_node_templates(self, snapshot: Snapshot) -> None:
+        """Store what was learned about each pool's nodes, for when the pool is at zero."""
+        cluster, client, kind = self._cluster, self._client, dispatcher_state.LEARNED
+        stored = next(iter(cluster.records(kind)), {})
         known = stored | {pool.key: pool.learned for pool in snapshot.pools if pool.learned}
-        if known in (stored, self._refused) or cluster.trouble(dispatcher_state.LEARNED):
+        if known in (stored, self._refused_templates) or cluster.trouble(kind):
             return
         manifest = dispatcher_state.learned_manifest(client.namespace, known)
         try:
-            cluster.watch(dispatcher_state.LEARNED).assume(await config_map.write(client, manifest))
+            cluster.watch(kind).assume(await config_map.write(client, manifest))
         except ApiError as error:
             log.warning("Cannot remember the pools' nodes: %s", error.advice)
-            self._refused = None if error.transient else known
+            self._refused_templates = None if error.transient else known

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper.quota_subtree import LAST_VALID, QUOTA_SUBTREES
@@ -14,80 +15,65 @@ from gpu_spawner.kube.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
+_Topic = tuple[Resource, str, str]  # an object's kind and key, and a field of its status
+_MESSAGE = "message"
+
 
 class Problems:
+    """Reports faults in the settings, pools and QuotaSubtrees, each time that one changes.
+
+    It also records where each sound QuotaSubtree is in its tree, which still holds if it breaks.
+    """
+
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._client = cluster.client
-        self._said: dict[tuple[Resource, str], str] = {}
-        self._recorded: dict[str, Json] = {}
+        self._cluster, self._client = cluster, cluster.client
+        self._reported: dict[_Topic, str | Json] = {}
 
     def report(self, tasks: asyncio.TaskGroup) -> None:
-        """Say whatever has changed since the last time."""
-        found = self._find()
-        for (resource, key), message in found.items():
-            if self._said.get((resource, key)) != message:
-                tasks.create_task(self._say(resource, key, message))
-        self._said = found
-        valid = self._newly_valid()
-        for key, place in valid.items():
-            if self._recorded.get(key) != place:
-                tasks.create_task(self._record(key, place))
-        self._recorded = valid
+        found = dict((*self._faults(), *self._newly_valid()))
+        for topic, value in found.items():
+            if self._reported.get(topic) != value:
+                tasks.create_task(self._write(topic, value))
+        self._reported = found
 
-    def _newly_valid(self) -> dict[str, Json]:
-        """The place of each QuotaSubtree that is sound, where its status does not have that yet."""
-        trees = self._cluster.snapshot().forest.trees
-        whole = {name: tree for name, tree in trees.items() if tree.is_whole}
-        return {
-            node.source: {"tree": node.tree, "parent": node.parent}
-            for subtree in self._cluster.records(QUOTA_SUBTREES)
-            for node in subtree.nodes
-            if node.last_parent != node.parent
-            and node.tree in whole
-            and whole[node.tree].is_sound(node.name)
-        }
-
-    async def _record(self, key: str, place: Json) -> None:
-        namespace, name = key.split("/")
-        status = {"status": {LAST_VALID: place}}
-        try:
-            await self._client.patch(QUOTA_SUBTREES.resource, namespace, name, status, "status")
-        except ApiError as error:
-            if error.transient:
-                self._recorded.pop(key, None)
-            if error.status != 404:
-                log.warning("Cannot write the status of QuotaSubtree %s: %s", key, error.message)
-
-    def _find(self) -> dict[tuple[Resource, str], str]:
+    def _faults(self) -> Iterator[tuple[_Topic, str | Json]]:
         snapshot = self._cluster.snapshot()
-        found = {
-            (family.pools.resource, pool.meta.key): pool.fault
-            for family in MACHINE_APIS
-            for pool in self._cluster.records(family.pools)
-            if pool.fault
-        }
+        for api in MACHINE_APIS:
+            for pool in self._cluster.records(api.pools):
+                if pool.fault:
+                    yield (api.pools.resource, pool.meta.key, _MESSAGE), pool.fault
         for subtree in self._cluster.records(QUOTA_SUBTREES):
             key = f"{subtree.namespace}/{subtree.name}"
             message = " ".join(p.message for p in snapshot.forest.problems if p.source == key)
             if message or subtree.message:
-                found[QUOTA_SUBTREES.resource, key] = message
+                yield (QUOTA_SUBTREES.resource, key, _MESSAGE), message
         if snapshot.settings.fault:
             key = f"{self._client.namespace}/{settings.NAME}"
-            found[settings.SETTINGS.resource, key] = snapshot.settings.fault
-        return found
+            yield (settings.SETTINGS.resource, key, _MESSAGE), snapshot.settings.fault
 
-    async def _say(self, resource: Resource, key: str, message: str) -> None:
+    def _newly_valid(self) -> Iterator[tuple[_Topic, str | Json]]:
+        """Yield the place of each sound QuotaSubtree whose status does not have that yet."""
+        trees = self._cluster.snapshot().forest.trees
+        whole = {name: tree for name, tree in trees.items() if tree.is_whole}
+        for subtree in self._cluster.records(QUOTA_SUBTREES):
+            for node in subtree.nodes:
+                tree = whole.get(node.tree)
+                if node.last_parent != node.parent and tree and tree.is_sound(node.name):
+                    place = {"tree": node.tree, "parent": node.parent}
+                    yield (QUOTA_SUBTREES.resource, node.source, LAST_VALID), place
+
+    async def _write(self, topic: _Topic, value: str | Json) -> None:
+        resource, key, field = topic
         namespace, name = key.split("/")
         try:
-            if message:
-                await announce(self._client, resource, key, "Misconfigured", message)
+            if value and isinstance(value, str):
+                await announce(self._client, resource, key, "Misconfigured", value)
             if resource == QUOTA_SUBTREES.resource:
-                status = {"status": {"message": message or None}}
+                status = {"status": {field: value or None}}
                 await self._client.patch(resource, namespace, name, status, "status")
         except ApiError as error:
             if error.transient:
-                self._said.pop((resource, key), None)
+                self._reported.pop(topic, None)
             if error.status != 404:
                 log.warning("Cannot report on %s %s: %s", resource.kind, key, error.message)
 

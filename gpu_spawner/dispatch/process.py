@@ -20,7 +20,6 @@ from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.leader import Election
 
-# WAS The dispatcher as a process: stand for election, lead, and stop cleanly.
 log = logging.getLogger(__name__)
 
 # Enough to give up the Lease. A task that will not be cancelled is not waited for any longer.
@@ -65,7 +64,7 @@ async def run(
     async with await Client.connect() as client:
         # Wrong credentials or a wrong address are better said at once than retried in silence.
         await client.get(LEASES.resource, client.namespace, NAME)
-        own = await examine(client, scope, shared)
+        own = await _own_namespace(client, scope, shared)
         scope = replace(scope, own_namespace=own)
         election = Election(client, scope)
         metrics.PASS_OVERDUE.set_function(watchdog.overdue)
@@ -110,9 +109,10 @@ def _refuse_overlap(cluster: Cluster, scope: DispatcherScope) -> None:
         )
 
 
-# WAS What the dispatcher has to protect in its own namespace, and which wrappers it takes there.
-async def examine(client: Client, scope: DispatcherScope, shared: bool) -> OwnNamespace | None:
-    """None if the dispatcher does not serve that namespace."""
+async def _own_namespace(
+    client: Client, scope: DispatcherScope, shared: bool
+) -> OwnNamespace | None:
+    """Return what may run in the namespace that has our Lease, or None if we do not serve it."""
     name = client.namespace
     if not scope.serves(name):
         return None
@@ -143,7 +143,7 @@ async def _has_a_hub(client: Client) -> bool:
 
 
 async def _credentials(client: Client) -> frozenset[str]:
-    """Our service account, if it is in our own namespace."""
+    """Return our service account as Kind/name, if it is in our own namespace."""
     prefix, _, account = (await client.username()).rpartition(":")
     ours = prefix == f"system:serviceaccount:{client.namespace}"
     return frozenset({f"ServiceAccount/{account}"} if ours else ())

@@ -20,65 +20,17 @@ _RETRY_REFUSAL = 30
 
 
 class Publisher:
+    """Keeps the ConfigMap of the line up to date. Admission does not depend on it."""
+
     def __init__(self, client: Client, holder: str) -> None:
         self._client, self._holder = client, holder
-        self._latest: Mapping[str, Place] | None = None
-        self._offered = asyncio.Event()
-
-    def offer(self, places: Mapping[str, Place]) -> None:
-        """This replaces any line that has not been published yet."""
-        self._latest = places
-        self._offered.set()
-
-    def withdraw(self) -> None:
-        """While we cannot keep the line up to date, readers are better off working it out."""
-        if self._latest is not None:
-            self._latest = None
-            self._offered.set()
-
-    async def run(self) -> None:
-        published, complaint = None, ""
-        while True:
-            await self._offered.wait()
-            self._offered.clear()
-            namespace, places = self._client.namespace, self._latest
-            manifest = dispatcher_state.empty_line_manifest(namespace)
-            if places is not None:
-                manifest = await in_thread(
-                    dispatcher_state.line_manifest, namespace, self._holder, places
-                )
-            if manifest == published:
-                continue
-            try:
-                # It is created empty. An account that may create it but not update it would
-                # otherwise leave readers with its first version for ever.
-                if published is None and not await self._client.get(
-                    CONFIG_MAPS, namespace, dispatcher_state.LINES.name
-                ):
-                    await config_map.write(
-                        self._client, dispatcher_state.empty_line_manifest(namespace)
-                    )
-                await config_map.write(self._client, manifest)
-                published, complaint, pause = manifest, "", _AT_MOST_EVERY
-            except ApiError as error:
-                if not error.transient and error.advice != complaint:
-                    log.warning("Cannot publish the line: %s", complaint := error.advice)
-                published, pause = None, _AT_MOST_EVERY if error.transient else _RETRY_REFUSAL
-                self._offered.set()
-            await asyncio.sleep(pause)
-
-
-# WAS Noticing whose estimate an admin's control has moved.
-class Moves:
-    """It compares each full pass with the last. Admission does not depend on what it remembers."""
-
-    def __init__(self) -> None:
         self._places: Mapping[str, Place] = {}
-        self._controlled: dict[str, float] = {}  # when each uid last was
+        self._controlled: dict[str, float] = {}  # when an admin last acted on each uid
+        self._withdrawn = True
+        self._changed = asyncio.Event()
 
-    def noted_in(
-        self, places: Mapping[str, Place], wrappers: Iterable[Wrapper]
-    ) -> Mapping[str, Place]:
+    def submit(self, places: Mapping[str, Place], wrappers: Iterable[Wrapper]) -> None:
+        """Publish this line next, with a word to those whom an admin's control has moved."""
         controlled = {
             one.meta.uid: seconds(one.status.controls.last_at)
             for one in wrappers
@@ -86,4 +38,38 @@ class Moves:
         }
         new = dict(controlled.items() - self._controlled.items())
         self._places, self._controlled = with_moves(self._places, places, new), controlled
-        return self._places
+        self._withdrawn = False
+        self._changed.set()
+
+    def withdraw(self) -> None:
+        """Empty the published line, so that readers do not believe one that is out of date."""
+        if not self._withdrawn:
+            self._withdrawn = True
+            self._changed.set()
+
+    async def run(self) -> None:
+        client, namespace = self._client, self._client.namespace
+        empty, name = dispatcher_state.empty_line_manifest(namespace), dispatcher_state.LINES.name
+        published, complaint = None, ""
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            manifest = empty
+            if not self._withdrawn:
+                line = namespace, self._holder, self._places
+                manifest = await in_thread(dispatcher_state.line_manifest, *line)
+            if manifest == published:
+                continue
+            try:
+                # It is created empty. An account that may create it but not update it would
+                # otherwise leave readers with its first version for ever.
+                if published is None and not await client.get(CONFIG_MAPS, namespace, name):
+                    await config_map.write(client, empty)
+                await config_map.write(client, manifest)
+                published, complaint, pause = manifest, "", _AT_MOST_EVERY
+            except ApiError as error:
+                if not error.transient and error.advice != complaint:
+                    log.warning("Cannot publish the line: %s", complaint := error.advice)
+                published, pause = None, _AT_MOST_EVERY if error.transient else _RETRY_REFUSAL
+                self._changed.set()
+            await asyncio.sleep(pause)

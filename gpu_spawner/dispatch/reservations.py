@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_spawner.core.messages import reserving
-from gpu_spawner.core.model.reservation import Reservation, Window
+from gpu_spawner.core.model.reservation import Window
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.core.scheduling.reservations.limits import refusal
@@ -60,8 +60,10 @@ class Reservations:
         self._rest_until = 0.0
 
     async def check(self, again: bool) -> float:
-        """Judge the new and the edited, and if `again` the refused. An accepted one stays so,
-        whatever becomes of the nodes. The result is when to retry."""
+        """Judge the new and the edited, and if `again` the refused. Return when to retry.
+
+        An accepted reservation stays so, whatever becomes of the nodes.
+        """
         due = math.inf
         found = self._cluster.records(RESERVATIONS)
         for one in sorted(found, key=lambda o: (o.meta.creation_timestamp, o.meta.name)):
@@ -125,6 +127,7 @@ class Reservations:
 
 
 def stops(state: ClusterState, now: float, notice: float) -> Stops:
+    """Return the work that reservations with `stopRunning` must put on notice now."""
     found: dict[str, Ending] = {}
     due, allocations = math.inf, None
     for record in state.snapshot.reservations:
@@ -135,8 +138,10 @@ def stops(state: ClusterState, now: float, notice: float) -> Stops:
             due = min(due, warn_at)
             continue
         due, allocations = min(due, window.end), allocations or Allocations(state, now)
+        cause = Cause.MAINTENANCE if record.node else Cause.RESERVED
+        ending = Ending(cause, window.start - SHUTDOWN, record.name)
         for work in in_the_way(allocations, record):
-            key, ending = work.workload.key, _ending(record, window.start - SHUTDOWN)
+            key = work.workload.key
             if not is_unmanaged(work) and (key not in found or ending.at < found[key].at):
                 found[key] = ending
     return Stops(found, due)
@@ -152,7 +157,7 @@ class _Report(NamedTuple):
 def _reports(
     accepted: Sequence[ReservationObject], state: ClusterState, now: float
 ) -> list[_Report]:
-    """Soonest first."""
+    """Return each reservation's status and the work in its way, the next to open first."""
     allocations, settings, reports = Allocations(state, now), state.snapshot.settings, []
     windows = [
         (one, one.reservation, one.reservation.window(now)) for one in accepted if one.reservation
@@ -160,9 +165,8 @@ def _reports(
     windows.sort(key=lambda found: found[2].start if found[2] else math.inf)
     for number, (one, record, window) in enumerate(windows):
         if not window:
-            reports.append(
-                _Report(one, Status(state=ReservationState.ENDED, message=reserving.ENDED), None)
-            )
+            ended = Status(state=ReservationState.ENDED, message=reserving.ENDED)
+            reports.append(_Report(one, ended, None))
             continue
         found = in_the_way(allocations, record) if record.node or number < _KEPT_CURRENT else []
         status = Status(
@@ -174,15 +178,13 @@ def _reports(
     return reports
 
 
-def _ending(record: Reservation, at: float) -> Ending:
-    return Ending(Cause.MAINTENANCE if record.node else Cause.RESERVED, at, record.name)
-
-
 def _verdict(one: ReservationObject, snapshot: Snapshot, now: float) -> Status:
     if not (record := one.reservation):
-        return Status(state=ReservationState.REFUSED, message=one.fault)
-    if snapshot.settings.backend not in ("auto", "builtin"):
-        return Status(state=ReservationState.REFUSED, message=reserving.NEEDS_BUILTIN)
-    if why := refusal(record, snapshot, now):
-        return Status(state=ReservationState.REFUSED, message=reserving.refused(record, why))
-    return Status(state=ReservationState.ACCEPTED, message=reserving.summary(record, now))
+        message = one.fault
+    elif snapshot.settings.backend not in ("auto", "builtin"):
+        message = reserving.NEEDS_BUILTIN
+    elif why := refusal(record, snapshot, now):
+        message = reserving.refused(record, why)
+    else:
+        return Status(state=ReservationState.ACCEPTED, message=reserving.summary(record, now))
+    return Status(state=ReservationState.REFUSED, message=message)

@@ -1,4 +1,8 @@
-"""How a wrapper's status moves. Conditions follow MCAD's names and order."""
+"""The fields that each of the dispatcher's moves sets in a status.
+
+Each function returns the status after the move that it is named for. `transitions` chooses among
+them. Conditions follow MCAD's names and order.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -55,11 +59,14 @@ _MCAD_REASONS = {
     Cause.OUTGROWN: "ItemOutgrewAdmission",
 }
 
+# Each node is a term in every pod's affinity. Work that spans more fills them wherever it goes.
+_MOST_STEERED_NODES = 32
+
 
 def queued(
     wrapper: Wrapper, first_seen: float, owner: Owner, settings: Settings, now: float
 ) -> Status:
-    """What every waiting wrapper has, whether or not it can start."""
+    """Set what every waiting wrapper has, whether or not it can start."""
     status, workload = wrapper.status, wrapper.workload
     if not status.conditions:
         status = status.with_condition("Init", now).but(user=workload.submitter.user)
@@ -80,19 +87,18 @@ def blocked(
     notice = users.explain(verdict) if figures else users.summarise(verdict)
     if reclaiming:
         message, notice = f"{message} {admins.RECLAIMING}", f"{notice} {users.RECLAIMING}"
-    status = _without_offer(status)
-    return status.with_condition("Backoff", now, "AppWrapperNotRunnable.", message).but(
-        reason=verdict.outcome.value,
-        message=message,
-        notice=notice,
-        reclaiming=reclaiming,
-        notbefore=None,
-        offered_at=None,
-        away=False,
-    )
+    status = _not_runnable(_without_offer(status), verdict, message, notice, now)
+    return status.but(reclaiming=reclaiming, notbefore=None, offered_at=None, away=False)
 
 
-def invited(status: Status, now: float) -> Status:
+def _not_runnable(
+    status: Status, verdict: Verdict, message: str, notice: str, now: float
+) -> Status:
+    status = status.with_condition("Backoff", now, "AppWrapperNotRunnable.", message)
+    return status.but(reason=verdict.outcome.value, message=message, notice=notice)
+
+
+def offered(status: Status, now: float) -> Status:
     return status.but(offered_at=status.offered_at or moment(now))
 
 
@@ -101,17 +107,14 @@ def _without_offer(status: Status) -> Status:
 
 
 def unanswered(status: Status, now: float) -> Status:
-    return (
-        _without_offer(status)
-        .with_condition("Backoff", now, "SubmitterAway", admins.AWAY)
-        .but(
-            reason=SUBMITTER_AWAY,
-            message=admins.AWAY,
-            notice="",
-            away=True,
-            forfeited=status.forfeited or status.reclaiming,
-            reclaiming=False,
-        )
+    status = _without_offer(status).with_condition("Backoff", now, "SubmitterAway", admins.AWAY)
+    return status.but(
+        reason=SUBMITTER_AWAY,
+        message=admins.AWAY,
+        notice="",
+        away=True,
+        forfeited=status.forfeited or status.reclaiming,
+        reclaiming=False,
     )
 
 
@@ -128,14 +131,14 @@ def held(status: Status, since: float, until: float, *, reclaiming: bool) -> Sta
 
 
 def missed(status: Status, now: float) -> Status:
-    """The invitation is a new one, so that an answer that was never acted on no longer counts."""
+    """Count a lapsed offer, and renew its id so that an answer that was never acted on is void."""
     return unanswered(status, now).but(offered_at=moment(now), missed=status.missed + 1)
 
 
 def admitted(
     status: Status, wrapper: Wrapper, verdict: Verdict, teams: Teams, now: float
 ) -> Status:
-    """The record of admission. It is written before any object, so a restart finds the charge."""
+    """Record the admission. It is written before any object, so a restart finds the charge."""
     released = verdict.outcome is not Outcome.STARTS_NOW
     items, terms = wrapper.workload.request.items, _terms(wrapper)
     if window := verdict.ends_before:
@@ -164,19 +167,13 @@ def admitted(
 
 
 def with_terms(wrapper: Wrapper) -> Status:
-    """The first release recorded no terms. Work that it admitted is held to its present spec."""
+    """Hold work to its present spec if the first release, which recorded no terms, admitted it."""
     status = wrapper.status
     return status if status.terms or wrapper.fault else status.but(terms=_terms(wrapper))
 
 
 def _terms(wrapper: Wrapper) -> Terms:
     return Terms.of(wrapper.workload, wrapper.max_requeues)
-
-
-def with_end(status: Status, terms: Terms, time_limit: int, until: Until | None) -> Status:
-    return status.but(
-        terms=msgspec.structs.replace(terms, time_limit=time_limit, until=until), message=""
-    )
 
 
 def counted(status: Status, pods: Sequence[Pod]) -> Status:
@@ -200,13 +197,14 @@ def running(status: Status, pods: Sequence[Pod], finished: Sequence[str], now: f
 
 
 def on_notice(status: Status, ending: Ending, now: float) -> Status:
-    message = admins.explain_ending(ending)
-    return status.with_condition("PreemptCandidate", now, _MCAD_REASONS[ending.cause], message).but(
-        reason=ending.cause.value,
-        message=message,
-        notice=users.explain_ending(ending),
-        evictat=moment(ending.at),
-    )
+    status = _explained(status, ending).but(evictat=moment(ending.at))
+    reason = _MCAD_REASONS[ending.cause]
+    return status.with_condition("PreemptCandidate", now, reason, status.message)
+
+
+def _explained(status: Status, ending: Ending) -> Status:
+    message, notice = admins.explain_ending(ending), users.explain_ending(ending)
+    return status.but(reason=ending.cause.value, message=message, notice=notice)
 
 
 def reprieved(status: Status, now: float) -> Status:
@@ -216,26 +214,19 @@ def reprieved(status: Status, now: float) -> Status:
 
 
 def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Status:
-    """It gives up its admission. `objects` stays until they have been deleted."""
-    cause, message = ending.cause, admins.explain_ending(ending)
-    reason = _MCAD_REASONS[cause]
+    """End the run, and requeue it if it may. `objects` stays until they have been deleted."""
+    status = _explained(status, ending).but(canrun=False, evictat=None)
+    cause, reason, message = ending.cause, _MCAD_REASONS[ending.cause], status.message
     requeues = cause.requeues and not 0 < wrapper.max_requeues <= status.requeues
     # A pod that was never placed can be made again unnoticed. One that ran cannot.
     if not wrapper.workload.submitter.requeues and (status.placed or cause.makes_way):
         requeues = False
-    status = status.but(
-        canrun=False,
-        reason=cause.value,
-        message=message,
-        notice=users.explain_ending(ending),
-        evictat=None,
-    )
     if not requeues:
         state = COMPLETED if cause is Cause.COMPLETED else FAILED
         return status.with_condition(state, now, reason, message).but(state=state)
     pause = min(_FIRST_PAUSE << min(status.requeues, 10), _LONGEST_PAUSE)
     status = status.with_condition("PreemptCandidate", now, reason, message)
-    return back_in_line(status.with_condition("Backoff", now, "PreemptionTriggered", message)).but(
+    return _back_in_line(status.with_condition("Backoff", now, "PreemptionTriggered", message)).but(
         requeues=status.requeues + 1,
         requeuedat=moment(now),
         notbefore=None if cause.makes_way else moment(now + pause),
@@ -243,8 +234,8 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
     )
 
 
-def back_in_line(status: Status) -> Status:
-    """Without the record of its last admission. A promotion lasts until it has had its turn."""
+def _back_in_line(status: Status) -> Status:
+    """Clear the record of the last admission. A promotion lasts until the work has been placed."""
     controls = status.controls and status.controls.but(shortened=False)
     return status.but(
         controls=None if status.placed else controls,
@@ -268,63 +259,48 @@ def back_in_line(status: Status) -> Status:
     )
 
 
-# WAS What autoscalers have said about our pending pods, and the statuses that follow from it.
-_AT_CEILING = Verdict(Outcome.WAITS_FOR_CAPACITY, AtMaxSize())
+def first_at_max_size(status: Status, newest_node: str, fits_a_node: bool) -> Status:
+    """Leave unscheduled work at the scheduler, to be first for the next GPU or machine."""
+    notice = users.FIRST_AT_MAX_SIZE if fits_a_node else users.NO_MACHINE_OFFERED
+    return status.but(max_size_node=newest_node, message=admins.FIRST_AT_MAX_SIZE, notice=notice)
 
 
-def at_ceiling(status: Status, ceiling: str) -> Status:
-    """It stays at the scheduler, to be first for the next GPU or machine."""
-    return status.but(
-        max_size_node=ceiling, message=admins.FIRST_AT_MAX_SIZE, notice=users.FIRST_AT_MAX_SIZE
-    )
-
-
-def unoffered(status: Status, ceiling: str) -> Status:
-    """No node could hold it, and no machine has been offered for it or its like."""
-    return at_ceiling(status, ceiling).but(notice=users.NO_MACHINE_OFFERED)
-
-
-def recalled(status: Status, ceiling: str, now: float) -> Status:
-    message = admins.explain(_AT_CEILING)
-    return (
-        back_in_line(status)
-        .with_condition("Backoff", now, "AppWrapperNotRunnable.", message)
-        .but(
-            reason=_AT_CEILING.outcome.value,
-            message=message,
-            notice=users.explain(_AT_CEILING),
-            max_size_node=ceiling,
-        )
-    )
-
-
-# WAS Where admitted work is to go, as its status records it: the model, the nodes and the pins.
-# Each is a term in every pod's affinity. Work that spans more nodes fills them wherever it goes.
-_MOST_STEERED_NODES = 32
+def requeued_at_max_size(status: Status, newest_node: str, now: float) -> Status:
+    """Put unscheduled work back in line, since its pool has stopped growing."""
+    verdict = Verdict(Outcome.WAITS_FOR_CAPACITY, AtMaxSize())
+    status = _back_in_line(status).but(max_size_node=newest_node)
+    return _not_runnable(status, verdict, admins.explain(verdict), users.explain(verdict), now)
 
 
 class Destinations:
+    """Where a pass has sent each workload, as a status records it: model, nodes and affinity."""
+
     def __init__(self, line: Line) -> None:
         self._line, self._settings = line, line.state.snapshot.settings
 
     def offered_in(self, status: Status, workload: Workload) -> Status:
-        """The next pass takes an offer first, before it knows whom else the pods must keep clear
-        of. So the nodes that are ruled out now stay so, for as long as the offer stands."""
+        """Add the nodes that the workload is offered, and those that it must keep off.
+
+        The next pass takes an offer first, before it knows whom else the pods must keep clear of.
+        So the nodes that are ruled out now stay so, for as long as the offer stands.
+        """
         spots = self._line.allocations.by_key[workload.key].spots
         nodes = tuple(dict.fromkeys(spot.node for spot in spots))
         exclusion = self._line.flavors[workload.key].exclusion or Exclusion()
-        fences = [write_selector(one) if one else () for one in exclusion]
+        excluded, for_gpus = (write_selector(one) if one else () for one in exclusion)
         if nodes and nodes == status.nodes:
-            fences = list(map(_both, (status.excluded_nodes, status.excluded_gpu_nodes), fences))
-        return status.but(nodes=nodes, excluded_nodes=fences[0], excluded_gpu_nodes=fences[1])
+            excluded = _both(status.excluded_nodes, excluded)
+            for_gpus = _both(status.excluded_gpu_nodes, for_gpus)
+        return status.but(nodes=nodes, excluded_nodes=excluded, excluded_gpu_nodes=for_gpus)
 
     def recorded_in(self, status: Status, workload: Workload) -> Status:
-        """`workload` is as this pass admitted it, held to any model that it is charged for."""
+        """Add all that admission fixes. `workload` is held to any model that it is charged for."""
         allocation = self._line.allocations.by_key[workload.key]
         spots = [spot for spot in allocation.spots if self._settings.gpus(spot.requests)]
         nodes = tuple(dict.fromkeys(spot.node for spot in spots))
+        gated_for = nodes if workload.exists else None
         model_affinity = {
-            named_model(pods): write_selector(self._pin(pods, nodes if workload.exists else None))
+            named_model(pods): write_selector(self._model_affinity(pods, gated_for))
             for pods in workload.request.pod_sets
             if pods.need and self._settings.gpus(pods.requests)
         }
@@ -345,7 +321,7 @@ class Destinations:
         )
         return ",".join(sorted({model.id for model in found if model.name}))
 
-    def _pin(self, pods: PodSet, gated_for: tuple[str, ...] | None) -> Selector:
+    def _model_affinity(self, pods: PodSet, gated_for: tuple[str, ...] | None) -> Selector:
         resource = next(iter(self._settings.gpus(pods.requests)))
         selector = self._labels.selector_for(pods.need, resource)
         if gated_for is None:
@@ -362,6 +338,6 @@ class Destinations:
 
 
 def _both(one: StoredSelector, other: StoredSelector) -> StoredSelector:
-    """An exclusion has one term, all of whose requirements must hold."""
+    """Join two exclusions. Each has one term, all of whose requirements must hold."""
     requirements = tuple(dict.fromkeys(need for term in (*one, *other) for need in term))
     return (requirements,) if requirements else ()

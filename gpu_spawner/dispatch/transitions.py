@@ -1,4 +1,7 @@
-"""The next status of each wrapper, given one pass down the line."""
+"""The dispatcher's state machine: the next status of each workload, given one pass.
+
+This module chooses the move, `statuses` fills in its fields, and `writer` stores it.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -37,39 +40,154 @@ from gpu_spawner.formats.k8s.pod import write_teams
 from gpu_spawner.formats.kind import MAX_INT, seconds
 from gpu_spawner.threads import in_thread
 
-# WAS The next status of each wrapper, given one pass down the line.
 # How long room is held for a wrapper while its submitter is asked whether it is still there.
-ANSWER_WITHIN = 5
+_ANSWER_WITHIN = 5
 # How many of those that wait for each reason have the figures in their status.
 WITH_FIGURES = 20
 
 
 class Transitions:
-    """`offered` is what autoscalers have said of each pod, or None if that cannot be read."""
+    """The status that each workload should have after one pass. It writes nothing.
+
+    `scale_ups` says, by pod uid, whether an autoscaler is adding a node for that pod. It is None
+    if that cannot be read. `due` is when a status will change even if the cluster does not.
+    """
 
     def __init__(
         self,
         line: Line,
         notice: float,
         arrivals: Arrivals,
-        offered: Mapping[str, bool] | None,
+        scale_ups: Mapping[str, bool] | None,
         stops: Stops = NO_STOPS,
     ) -> None:
-        self._offered, self._ceilings = offered, line.allocations.max_sizes
-        self.line = line
-        # `due` is when something changes even if the cluster does not.
+        self.line, self._state, self._now = line, line.state, line.now
+        self._notice, self._arrivals, self._scale_ups = notice, arrivals, scale_ups
         self._stops, self.due = stops
-        self._notice, self._arrivals = notice, arrivals
         self._destinations = Destinations(line)
-        self._admitted = {workload.key for workload in line.admitted}
+        self._has_room = {workload.key for workload in line.admitted}
+        self._ungated: defaultdict[str, Resources] = defaultdict(Resources)  # by wrapper
 
-    def pods_of(self, workload: Workload) -> Sequence[Pod]:
-        return self.line.state.pods_of(workload)
+    def waiting(self, wrapper: Wrapper) -> Status:
+        """Return the next status of a workload that is in line."""
+        return _checked(wrapper, self._waiting(wrapper))
+
+    def admitted(
+        self, wrapper: Wrapper, items: Mapping[str, ItemState], rejected: Sequence[Pod] = ()
+    ) -> Status:
+        """Return the next status of an admitted workload. Kubelets refused `rejected`."""
+        return _checked(wrapper, self._admitted(wrapper, items, rejected))
+
+    def gated(self, pod: GatedPod) -> Status:
+        """Return the next status of a pod that waits, or has waited, behind our gate."""
+        if pod.workload.phase is Phase.ENDED:
+            return pod.status
+        if pod.parent:
+            return self._under_wrapper(pod, pod.parent)
+        in_line = pod.workload.phase.in_line
+        return _slim(self.waiting(pod) if in_line else self.admitted(pod, {}), pod)
+
+    def _passed(self, deadline: float) -> bool:
+        """Return whether the deadline has come. If it has not, ask to be woken for it."""
+        if deadline > self._now:
+            self.due = min(self.due, deadline)
+        return deadline <= self._now
+
+    # Work that is in line
+
+    def _waiting(self, wrapper: Wrapper) -> Status:
+        line, workload, now = self.line, wrapper.workload, self._now
+        if (verdict := line.verdicts.get(key := workload.key)) is None:
+            return wrapper.status
+        settings, first_seen = self._state.snapshot.settings, self._arrivals.of(workload)
+        status = statuses.queued(wrapper, first_seen, self._state.owner_of(workload), settings, now)
+        if workload.phase is Phase.HELD:
+            return status
+        if key in self._has_room or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
+            newest = line.allocations.max_sizes.reached(line.flavors[key].pod_sets)
+            status = status.but(max_size_node=newest)
+        if key in self._has_room:
+            return self._offer_or_admit(wrapper, status, verdict)
+        self._passed(first_seen + settings.keep_room_after)
+        by_hand, preempts = workload.submitter.offer_hold, key in line.preempting
+        # After a missed offer, it is back at the front once other work has taken the room.
+        is_back = by_hand and not (key in line.passing or self._somebody_is_deciding)
+        if workload.phase.lets_others_pass and not is_back:
+            return statuses.offered(statuses.unanswered(status, now), now)
+        if by_hand and preempts:
+            return self._hold_offer(wrapper, status, preempts=True)
+        if self._is_switching(wrapper) and not preempts:
+            return status
+        # During back-off, keep the status that says why the workload was requeued.
+        if not self._passed(workload.queueing.not_before) or verdict.admits:
+            return status
+        return self._blocked(wrapper, status, verdict, preempts)
+
+    def _blocked(
+        self, wrapper: Wrapper, status: Status, verdict: Verdict, preempts: bool
+    ) -> Status:
+        """Say why it waits. Evict nobody, and add no node, for a submitter who may have gone."""
+        workload, submitter = wrapper.workload, wrapper.workload.submitter
+        adds_nodes = verdict.outcome is Outcome.NEEDS_SCALE_UP
+        costly = adds_nodes or (preempts and workload.phase is not Phase.PREEMPTING)
+        asks = costly and submitter.needs_confirmation and not submitter.offer_hold
+        figures, confirmed = workload.key in self._in_front, not asks or wrapper.answered
+        blocked = statuses.blocked(
+            status, verdict, self._now, reclaiming=preempts and confirmed, figures=figures
+        )
+        if not confirmed:
+            return self._offer(blocked.but(offered_at=status.offered_at))
+        return blocked.but(offered_at=status.offered_at) if asks and adds_nodes else blocked
+
+    def _offer_or_admit(self, wrapper: Wrapper, status: Status, verdict: Verdict) -> Status:
+        workload = wrapper.workload
+        confirmed = wrapper.answered and HOLD not in wrapper.meta.annotations
+        if workload.submitter.needs_confirmation and not confirmed:
+            status = self._destinations.offered_in(status, workload)
+            by_hand = workload.submitter.offer_hold
+            return self._hold_offer(wrapper, status) if by_hand else self._offer(status)
+        workload = self.line.flavors[workload.key].applied_to(workload, self._state.snapshot)
+        status = self._destinations.recorded_in(status, workload)
+        wrapper, teams = replace(wrapper, workload=workload), self._state.owner_of(workload).leaves
+        return statuses.admitted(status, wrapper, verdict, teams, self._now)
+
+    def _offer(self, status: Status) -> Status:
+        """Ask a submitter that is a program to confirm, and give up on it after a few seconds."""
+        usual = (seconds(status.offered_at) or self._now) + _ANSWER_WITHIN
+        if self._passed(max(usual, seconds(status.held_until))):
+            return statuses.unanswered(status, self._now)
+        return statuses.offered(status, self._now)
+
+    def _hold_offer(self, wrapper: Wrapper, status: Status, preempts: bool = False) -> Status:
+        """Keep the room while a person decides. One who answers late gets a new offer.
+
+        Where the room must first be cleared, that begins only once they have accepted.
+        """
+        since = seconds(status.offered_at) if status.held_until else self._now
+        accepted = bool(status.held_until and wrapper.answered)
+        until = since + wrapper.workload.submitter.offer_hold + (SWITCH_WITHIN if accepted else 0)
+        if self._passed(until):
+            return statuses.missed(status, self._now)
+        reclaiming = status.reclaiming or (preempts and accepted)
+        return statuses.held(status, since, until, reclaiming=reclaiming)
+
+    def _is_switching(self, wrapper: Wrapper) -> bool:
+        """Return whether a user has stopped a server for this offer. No brief fault may end it."""
+        usual = seconds(wrapper.status.offered_at) + wrapper.workload.submitter.offer_hold
+        until = seconds(wrapper.status.held_until)
+        return until > usual + 1 and not self._passed(until)
+
+    @cached_property
+    def _somebody_is_deciding(self) -> bool:
+        """Two people who both miss their offers must not pass the room back and forth."""
+        line = self.line
+        preemptors = (one.workload for one in line.held_up if one.workload.key in line.preempting)
+        return any(workload.submitter.offer_hold for workload in (*line.admitted, *preemptors))
 
     @cached_property
     def _in_front(self) -> set[str]:
-        """Those whose statuses have figures. Figures change whenever anybody leaves, so keeping
-        them current for the whole line would cost a write for everyone who waits."""
+        """The workloads whose statuses have figures. Figures change whenever anybody leaves, so
+        keeping them current for the whole line would cost a write for everyone who waits."""
         seen: Counter[Outcome] = Counter()
         front = set()
         for key, verdict in self.line.verdicts.items():
@@ -78,157 +196,47 @@ class Transitions:
                 front.add(key)
         return front
 
-    @cached_property
-    def _somebody_is_deciding(self) -> bool:
-        """Two people who both miss their turns must not pass the room back and forth."""
-        line = self.line
-        given = (
-            *line.admitted,
-            *(one.workload for one in line.held_up if one.workload.key in line.preempting),
-        )
-        return any(workload.submitter.offer_hold for workload in given)
+    # Work that has been admitted
 
-    def waiting(self, wrapper: Wrapper) -> Status:
-        return _checked(wrapper, self._waiting(wrapper))
-
-    def admitted(
-        self, wrapper: Wrapper, items: Mapping[str, ItemState], rejected: Sequence[Pod] = ()
-    ) -> Status:
-        return _checked(wrapper, self._admitted_next(wrapper, items, rejected))
-
-    def _waiting(self, wrapper: Wrapper) -> Status:
-        line, workload, now = self.line, wrapper.workload, self.line.now
-        if (verdict := line.verdicts.get(key := workload.key)) is None:
-            return wrapper.status
-        settings, first_seen = line.state.snapshot.settings, self._arrivals.of(workload)
-        status = statuses.queued(wrapper, first_seen, line.state.owner_of(workload), settings, now)
-        if workload.phase is Phase.HELD:
-            return status
-        if key in self._admitted or verdict.outcome is Outcome.WAITS_FOR_CAPACITY:
-            status = status.but(max_size_node=self._ceilings.reached(line.flavors[key].pod_sets))
-        if key in self._admitted:
-            return self._given_room(wrapper, status, verdict)
-        self._passed(first_seen + settings.keep_room_after)
-        turn, attended = workload.submitter.offer_hold, workload.submitter.needs_confirmation
-        # After a missed turn, it is back at the front once other work has taken the room.
-        back = turn and not (key in line.passing or self._somebody_is_deciding)
-        if workload.phase.lets_others_pass and not back:
-            return statuses.unanswered(status, now).but(offered_at=status.offered_at or moment(now))
-        if turn and key in line.preempting:
-            return self._hold(wrapper, status, preempts=True)
-        if self._is_switching(wrapper) and key not in line.preempting:
-            return status
-        # During back-off, keep the status that says why the workload was requeued.
-        if not self._passed(workload.queueing.not_before) or verdict.admits:
-            return status
-        # Nobody is evicted, and no node is bought, for a submitter who may have gone.
-        preempts, buys = key in line.preempting, verdict.outcome is Outcome.NEEDS_SCALE_UP
-        asks = (
-            attended
-            and not turn
-            and (buys or (preempts and workload.phase is not Phase.PREEMPTING))
-        )
-        figures, confirmed = key in self._in_front, not asks or wrapper.answered
-        blocked = statuses.blocked(
-            status, verdict, now, reclaiming=preempts and confirmed, figures=figures
-        )
-        if not confirmed:
-            return self._invite(blocked.but(offered_at=status.offered_at))
-        return blocked.but(offered_at=status.offered_at) if asks and buys else blocked
-
-    def _given_room(self, wrapper: Wrapper, status: Status, verdict: Verdict) -> Status:
-        line, workload = self.line, wrapper.workload
-        confirmed = wrapper.answered and HOLD not in wrapper.meta.annotations
-        if workload.submitter.needs_confirmation and not confirmed:
-            status = self._destinations.offered_in(status, workload)
-            return (
-                self._hold(wrapper, status)
-                if workload.submitter.offer_hold
-                else self._invite(status)
-            )
-        workload = line.flavors[workload.key].applied_to(workload, line.state.snapshot)
-        status = self._destinations.recorded_in(status, workload)
-        teams = line.state.owner_of(workload).leaves
-        return statuses.admitted(
-            status, replace(wrapper, workload=workload), verdict, teams, line.now
-        )
-
-    def _invite(self, status: Status) -> Status:
-        now = self.line.now
-        usual = (seconds(status.offered_at) or now) + ANSWER_WITHIN
-        if self._passed(max(usual, seconds(status.held_until))):
-            return statuses.unanswered(status, now)
-        return statuses.invited(status, now)
-
-    def _hold(self, wrapper: Wrapper, status: Status, preempts: bool = False) -> Status:
-        """Keep its room while a person decides. One who answers late gets a turn of its own.
-
-        Where the room must first be cleared, that begins only once they have taken the turn.
-        """
-        now = self.line.now
-        since = seconds(status.offered_at) if status.held_until else now
-        taken = bool(status.held_until and wrapper.answered)
-        until = since + wrapper.workload.submitter.offer_hold + (SWITCH_WITHIN if taken else 0)
-        if self._passed(until):
-            return statuses.missed(status, now)
-        return statuses.held(
-            status, since, until, reclaiming=status.reclaiming or (preempts and taken)
-        )
-
-    def _is_switching(self, wrapper: Wrapper) -> bool:
-        """Whether its user has stopped a server for this turn. No brief fault may end it then."""
-        status = wrapper.status
-        usual = seconds(status.offered_at) + wrapper.workload.submitter.offer_hold
-        return seconds(status.held_until) > usual + 1 and not self._passed(
-            seconds(status.held_until)
-        )
-
-    def _admitted_next(
+    def _admitted(
         self, wrapper: Wrapper, items: Mapping[str, ItemState], rejected: Sequence[Pod]
     ) -> Status:
-        line, workload, now = self.line, wrapper.workload, self.line.now
-        snapshot, pods = line.state.snapshot, self.pods_of(workload)
-        succeeded = [key for key, state in items.items() if state is ItemState.SUCCEEDED]
+        state, workload, now = self._state, wrapper.workload, self._now
+        settings, pods = state.snapshot.settings, state.pods_of(workload)
+        succeeded = [key for key, item in items.items() if item is ItemState.SUCCEEDED]
         status = statuses.running(statuses.with_terms(wrapper), pods, succeeded, now)
         if status.placed and not wrapper.status.placed:
             spots = (Spot(pod.node, pod.requests) for pod in pods)
             status = status.but(gpumodel=self._destinations.model_at(spots))
-        contested = not status.placed and line.unmanaged_pods.contests(
-            line.state.shape_of(workload)
-        )
+        line, admitted_at = self.line, workload.admission.admitted_at
+        contested = not status.placed and line.unmanaged_pods.contests(state.shape_of(workload))
         if workload.phase is Phase.UNSCHEDULED and any(pod.node for pod in pods):
-            status, workload = (
-                status.but(startedat=moment(now)),
-                workload.with_admission(admitted_at=now),
-            )
+            status = status.but(startedat=moment(now))
+            workload = workload.with_admission(admitted_at=now)
         elif workload.phase is Phase.UNSCHEDULED and pods:
-            status, stays = self._at_scheduler(workload, status, pods)
+            status, stays = self._unscheduled(workload, status, pods)
             if not status.canrun:
                 return status
             workload = workload.with_request(time_limit=None)
             workload = workload.with_admission(admitted_at=seconds(status.admittedat))
             if stays:
                 contested, workload = True, workload.with_request(min_available=0)
-        elif workload.hides_pods and self._passed(
-            workload.admission.admitted_at + snapshot.settings.unschedulable_timeout
-        ):
+        elif workload.hides_pods and self._passed(admitted_at + settings.unschedulable_timeout):
             status = status.but(placed=True)
         status, workload = self._with_current_end(status, workload)
-        ending = next_ending(workload, [*pods, *rejected], items, snapshot.settings, contested)
-        if ending and self._passed(ending.at):
-            until = status.terms and not workload.admission.shortened and status.terms.until
-            if ending.cause is Cause.TIME_LIMIT and until:
-                cause = Cause.MAINTENANCE if until.maintenance else Cause.RESERVED
-                ending = Ending(cause, ending.at, until.reservation)
-            failed = [key for key, state in items.items() if state is ItemState.FAILED]
-            return statuses.ended(
-                status.but(finisheditems=(*succeeded, *failed)), wrapper, ending, now
-            )
-        return self._making_way(wrapper, status)
+        ending = next_ending(workload, [*pods, *rejected], items, settings, contested)
+        if not (ending and self._passed(ending.at)):
+            return self._making_way(wrapper, status)
+        until = status.terms and not workload.admission.shortened and status.terms.until
+        if ending.cause is Cause.TIME_LIMIT and until:
+            cause = Cause.MAINTENANCE if until.maintenance else Cause.RESERVED
+            ending = Ending(cause, ending.at, until.reservation)
+        failed = [key for key, item in items.items() if item is ItemState.FAILED]
+        return statuses.ended(status.but(finisheditems=(*succeeded, *failed)), wrapper, ending, now)
 
     def _making_way(self, wrapper: Wrapper, status: Status) -> Status:
-        """Give it notice, evict it or spare it."""
-        workload, now = wrapper.workload, self.line.now
+        """Warn or evict work whose room is needed, and take the warning back if it is not."""
+        workload, now = wrapper.workload, self._now
         warned_of, full = workload.admission.evict_at, now + self._notice
         stop, preemptor = self._stops.get(workload.key), self.line.victims.get(workload.key)
         # Evict only once the preemptor's status says that the room is for it. Otherwise older work
@@ -251,8 +259,8 @@ class Transitions:
         return statuses.on_notice(status, ending, now)
 
     def _with_current_end(self, status: Status, workload: Workload) -> tuple[Status, Workload]:
-        """Work that was to end before a window runs on if that is cancelled or put off."""
-        state, terms = self.line.state, status.terms
+        """Let work that was to end before a window run on, if that is cancelled or put off."""
+        state, terms = self._state, status.terms
         if not (terms and terms.until) or state.snapshot.outage or workload.admission.shortened:
             return status, workload
         began = workload.admission.admitted_at
@@ -261,62 +269,78 @@ class Transitions:
             return status, workload
         limit, until = terms.until.asked and max(terms.until.asked, terms.time_limit), None
         more = (limit or math.inf) - terms.time_limit
-        if conflict := window_in_the_way(state, self.line.now, workload.key, more):
+        if conflict := window_in_the_way(state, self._now, workload.key, more):
             reservation = conflict.occurrence.reservation
             limit = min(max(terms.time_limit, int(conflict.start - HANDOVER - began)), MAX_INT)
             until = Until(reservation.name, bool(reservation.node), terms.until.asked)
-        longer = workload.with_request(time_limit=limit or None)
-        return statuses.with_end(status, terms, limit, until), longer
+        terms = msgspec.structs.replace(terms, time_limit=limit, until=until)
+        return status.but(terms=terms, message=""), workload.with_request(time_limit=limit or None)
 
-    def _at_scheduler(
+    def _unscheduled(
         self, workload: Workload, status: Status, pods: Sequence[Pod]
     ) -> tuple[Status, bool]:
-        """The status of work whose pods have no node, and whether they may wait without limit."""
-        line, ceilings, now = self.line, self._ceilings, self.line.now
-        snapshot, pod_sets = line.state.snapshot, line.state.shape_of(workload).pod_sets
+        """Return the status of work whose pods have no node, and whether they may wait for ever."""
+        line, state, max_sizes = self.line, self._state, self.line.allocations.max_sizes
+        snapshot, pod_sets = state.snapshot, state.shape_of(workload).pod_sets
         if snapshot.outage or snapshot.pools_outage:
             return status, True
         if status.reason != Outcome.UNKNOWN or not hopes_for_unseen_pool(snapshot, pod_sets):
             return status, False
         allocation = line.allocations.by_key.get(workload.key)
-        has_room, ceiling = not (allocation and allocation.roomless), ceilings.reached(pod_sets)
-        if has_room or (status.max_size_node and not ceiling):
-            # Its turn has come, or its pool is growing again. The usual timeouts start from here.
-            return status.but(
-                max_size_node="", admittedat=moment(now)
-            ) if status.max_size_node else status, False
-        some_node_could = line.state.vacant.room.place(pod_sets) is not None
-        if not ceiling:
-            at = max_size_shown_at(
-                pods, self._offered, snapshot.settings, workload.admission.admitted_at
-            )
+        has_room, newest = not (allocation and allocation.roomless), max_sizes.reached(pod_sets)
+        if status.max_size_node and (has_room or not newest):
+            # It has room at last, or its pool is growing again. The usual timeouts start from here.
+            return status.but(max_size_node="", admittedat=moment(self._now)), False
+        if has_room:
+            return status, False
+        fits_a_node = state.vacant.room.place(pod_sets) is not None
+        if not newest:
+            admitted_at = workload.admission.admitted_at
+            at = max_size_shown_at(pods, self._scale_ups, snapshot.settings, admitted_at)
             if at is None or not self._passed(at):
                 return status, False
             # A pool at zero whose first machine is on its way has not stopped.
-            if not some_node_could and self._machine_is_offered(ceilings.at_scheduler(pod_sets)):
+            if not fits_a_node and self._node_is_coming(max_sizes.at_scheduler(pod_sets)):
                 return status, False
-            return status.but(max_size_node=ceilings.newest_node(pod_sets)), True
-        if (
-            ceilings.at_scheduler(pod_sets)[0].key == workload.key
-            and workload.key not in line.to_requeue
-        ):
-            # With no node that could ever hold it, there is no turn to wait for, so it times out.
-            record = statuses.at_ceiling if some_node_could else statuses.unoffered
-            return record(status, ceiling), some_node_could
+            return status.but(max_size_node=max_sizes.newest_node(pod_sets)), True
+        is_first = max_sizes.at_scheduler(pod_sets)[0].key == workload.key
+        if is_first and workload.key not in line.to_requeue:
+            # With no node that could ever hold it, there is no room to wait for, so it times out.
+            return statuses.first_at_max_size(status, newest, fits_a_node), fits_a_node
         # A gate cannot be put back, so a model server's pod stays wherever it is in the line.
-        return status if workload.exists else statuses.recalled(status, ceiling, now), True
+        if workload.exists:
+            return status, True
+        return statuses.requeued_at_max_size(status, newest, self._now), True
 
-    def _machine_is_offered(self, workloads: Iterable[Workload]) -> bool:
-        offered = self._offered or {}
-        return any(offered.get(pod.uid) for one in workloads for pod in self.pods_of(one))
+    def _node_is_coming(self, workloads: Iterable[Workload]) -> bool:
+        scale_ups = self._scale_ups or {}
+        return any(scale_ups.get(pod.uid) for one in workloads for pod in self._state.pods_of(one))
 
-    def _passed(self, deadline: float) -> bool:
-        if deadline > self.line.now:
-            self.due = min(self.due, deadline)
-        return deadline <= self.line.now
+    # Gated pods that belong to a wrapper
+
+    def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
+        key = f"{pod.meta.namespace}/{parent.workload}"
+        allocation = self.line.allocations.by_key.get(key)
+        if allocation and self._is_admitted_for(pod.workload, parent, allocation):
+            self._ungated[key] += pod.workload.request.demand
+            # Its own teams annotation may be forged, and would count if it outlived the wrapper.
+            return Status(state=RUNNING, canrun=True, teams=write_teams(allocation.owner.leaves))
+        message = f"Its label names AppWrapper {key}, which holds no spare GPUs for it."
+        return Status(state=PENDING, message=message)
+
+    def _is_admitted_for(self, pod: Workload, parent: Membership, allocation: Allocation) -> bool:
+        """Return whether the wrapper has GPUs left for this pod. A label alone proves nothing."""
+        wrapper = allocation.workload
+        # Pods that another controller makes for a wrapper have its label, but not its uid.
+        if allocation.leaving or parent.uid not in ("", wrapper.uid) or pod.request.uncounted:
+            return False
+        used = total(one.requests for one in self._state.pods_of(wrapper) if not one.finished)
+        used += self._ungated[wrapper.key] + pod.request.demand
+        return not self._state.snapshot.settings.gpus(used - wrapper.request.demand)
 
 
 def _checked(wrapper: Wrapper, status: Status) -> Status:
+    """Return `status`, or raise if it makes a move that `TRANSITIONS` does not allow."""
     before, after = wrapper.workload.phase, phase_of(wrapper.meta, status)
     # Its submitter can write what decides its phase in line, and must not escape eviction by that.
     if before.admitted and after.in_line:
@@ -326,52 +350,8 @@ def _checked(wrapper: Wrapper, status: Status) -> Status:
     return status
 
 
-# WAS The next status of each pod that waits, or has waited, behind our scheduling gate.
-class Gates:
-    def __init__(self, steps: Transitions) -> None:
-        self._steps = steps
-        self._lifted: defaultdict[str, Resources] = defaultdict(Resources)
-
-    def next(self, pod: GatedPod) -> Status:
-        if pod.workload.phase is Phase.ENDED:
-            return pod.status
-        if pod.parent:
-            return self._under_wrapper(pod, pod.parent)
-        if pod.workload.phase.in_line:
-            return _slim(self._steps.waiting(pod), pod)
-        return _slim(self._steps.admitted(pod, {}), pod)
-
-    def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
-        key = f"{pod.meta.namespace}/{parent.workload}"
-        allocation = self._steps.line.allocations.by_key.get(key)
-        # Pods that another controller makes for a wrapper have its label, but not its uid.
-        admitted = (
-            allocation and not allocation.leaving and parent.uid in ("", allocation.workload.uid)
-        )
-        if allocation and admitted and self._covered(pod, allocation):
-            # Its own teams annotation may be forged, and would count if it outlived the wrapper.
-            return Status(state=RUNNING, canrun=True, teams=write_teams(allocation.owner.leaves))
-        return Status(
-            state=PENDING,
-            message=f"Its label names AppWrapper {key}, which holds no spare GPUs for it.",
-        )
-
-    def _covered(self, pod: GatedPod, allocation: Allocation) -> bool:
-        """Whether its wrapper was admitted for this pod too. A label alone proves nothing."""
-        allocations, key = self._steps.line.allocations, allocation.workload.key
-        others = self._steps.pods_of(allocation.workload)
-        after = total(other.requests for other in others if not other.finished)
-        after += self._lifted[key] + pod.workload.request.demand
-        if pod.workload.request.uncounted or allocations.snapshot.settings.gpus(
-            after - allocation.workload.request.demand
-        ):
-            return False
-        self._lifted[key] += pod.workload.request.demand
-        return True
-
-
 def _slim(status: Status, pod: GatedPod) -> Status:
-    """Without what the pod's own status already says, so that its changes cause no write."""
+    """Drop what the pod's own status already says, so that its changes cause no write."""
     counts = dict.fromkeys(("pending", "running", "succeeded", "failed", "generation"), 0)
     by_model = {name: count for name, count in status.charged.items() if model_of(name)}
     return status.but(
@@ -386,14 +366,13 @@ def _slim(status: Status, pod: GatedPod) -> Status:
     )
 
 
-# WAS Answering running wrappers that ask for more time.
 async def answer_extensions(line: Line, wrappers: Iterable[Wrapper]) -> dict[str, Wrapper]:
-    """Those that ask, by workload key, as they will be once their answers are written."""
+    """Return the wrappers that ask for more time, by key, with the answers in their statuses."""
     snapshot, asking = line.state.snapshot, list(filter(_asks, wrappers))
     # Who would be made later cannot be told during an outage, so the requests stay open.
     if not asking or snapshot.outage or snapshot.quota_unseen:
         return {}
-    return await in_thread(_answer_in_turn, line, asking)
+    return await in_thread(_answer_each, line, asking)
 
 
 def _asks(wrapper: Wrapper) -> bool:
@@ -402,8 +381,8 @@ def _asks(wrapper: Wrapper) -> bool:
     return workload.phase.admitted and not workload.exists and bool(wrapper.open_request)
 
 
-def _answer_in_turn(line: Line, asking: list[Wrapper]) -> dict[str, Wrapper]:
-    """Each sees the time that those before it were given."""
+def _answer_each(line: Line, asking: list[Wrapper]) -> dict[str, Wrapper]:
+    """Answer them in order, so that each sees the time that those before it were given."""
     answers = {}
     for wrapper in asking:
         if (terms := wrapper.status.terms) is None:

@@ -54,7 +54,7 @@ _requester: ContextVar[_Pass] = ContextVar("requester")
 
 
 class Watchdog:
-    """There is one for the life of the process, since a stuck thread outlasts a term."""
+    """Follows the passes. One serves the whole process, since a stuck thread outlasts a term."""
 
     def __init__(self) -> None:
         self.calls: threads.Calls = {}
@@ -65,13 +65,14 @@ class Watchdog:
         self._stuck = self._failing = False
 
     def problem(self) -> str:
-        """Why /healthz fails. A fault of the last leader's is no reason to restart this one."""
+        """Return why /healthz fails. A fault of the last leader's is no reason to restart this
+        one."""
         if self._stuck:
             return "A pass is stuck."
         return "Passes keep failing." if self._failing else ""
 
     def overdue(self) -> float:
-        """For how long a pass has been due with none finished."""
+        """Return for how many seconds a pass has been due with none finished."""
         return max(0, time.time() - self._due_since) if self._due_since else 0
 
     async def lead(
@@ -99,7 +100,7 @@ class Watchdog:
                 else:
                     self._report_failing()
                     raise Unhealthy(f"{failures} passes in a row failed, the last with {error!r}.")
-                # One failure, which the next attempt gets over, is no news to those who wait.
+                # One failure, which the next attempt gets over, need not worry those who wait.
                 if failures > 1:
                     self._report_failing()
                 new, last = repr(error) != last, repr(error)
@@ -195,7 +196,8 @@ class Watchdog:
             self._election.report(Health(condition, self._due_since or time.time()))
 
     def _stacks(self) -> str:
-        """Those of the calls in threads, or if there are none, of what the pass awaits."""
+        """Return the stacks of the calls in threads, or if there are none, of what the pass
+        awaits."""
         frames = sys._current_frames()
         running = (frames[thread] for thread in self.calls.copy() if thread in frames)
         lines = [line for frame in running for line in traceback.format_stack(frame)]
@@ -207,5 +209,5 @@ class Watchdog:
 
 
 def first_of(error: BaseException) -> BaseException:
-    """The error itself, out of the groups that task groups have put around it."""
+    """Return the error itself, out of the groups that task groups have put around it."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -6,15 +6,17 @@ import math
 import time
 from collections.abc import Callable
 from heapq import nsmallest
-from itertools import count
+from operator import attrgetter
 from typing import Any
+
+from tenacity import RetryCallState, retry, retry_if_exception, wait_fixed
 
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.client import ApiError, is_transient, retry_through_outage
 from gpu_spawner.kube.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -27,11 +29,29 @@ _RETRY = 1
 _ATTEMPTS = 3
 _LEFT_ALONE = 5
 
+# A change to one of these moves work, so it is written at once.
+_MOVING = attrgetter(
+    "canrun",
+    "offered_at",
+    "held_until",
+    "away",
+    "evictat",
+    "reclaiming",
+    "objects",
+    "startedat",
+    "extension",
+)
+
 Change = tuple[Wrapper, Status]
 
 
+def _server_keeps_failing(state: RetryCallState) -> bool:
+    error = state.outcome and state.outcome.exception()
+    return state.attempt_number >= _ATTEMPTS and isinstance(error, ApiError) and error.status >= 500
+
+
 class StatusWriter:
-    """`written` gets a wrapper as it was and as it is, after each write that succeeds."""
+    """A queue of statuses to write. `written` gets a wrapper before and after each success."""
 
     def __init__(self, cluster: Cluster, written: Callable[[Wrapper, Wrapper], None]) -> None:
         self._client, self._cluster, self._written = cluster.client, cluster, written
@@ -42,12 +62,12 @@ class StatusWriter:
         self._refused: dict[str, float] = {}  # until when each is left alone
 
     def want(self, wrapper: Wrapper, status: Status) -> None:
-        """This replaces whatever was still to be written for it."""
+        """Queue this status, in place of whatever was still to be written for the wrapper."""
         uid = wrapper.meta.uid
         self._routine.pop(uid, None)
         if status == wrapper.status or uid in self._refused:
             return
-        if _urgent(wrapper, status):
+        if _MOVING(status) != _MOVING(wrapper.status):
             self._urgent.append((wrapper, status))
         else:
             self._routine[uid] = wrapper, status
@@ -55,67 +75,74 @@ class StatusWriter:
     @property
     def due(self) -> float:
         """When `flush` next has something to write."""
-        turn = min(self._last_urgent + _QUIET, self._last_routine + _OVERDUE)
-        return turn if self._routine else math.inf
+        lull = min(self._last_urgent + _QUIET, self._last_routine + _OVERDUE)
+        return lull if self._routine else math.inf
 
     @property
     def retry_at(self) -> float:
         """When a wrapper whose write was refused may be tried again."""
         return min(self._refused.values(), default=math.inf)
 
-    def forgive(self) -> None:
-        """Let those whose time has come be tried again. A pass over them all must follow."""
+    def retry_refused(self) -> None:
+        """End the pauses that have run out. Statuses for all wrappers must follow."""
         now = time.time()
         self._refused = {uid: until for uid, until in self._refused.items() if until > now}
 
     async def flush(self) -> None:
-        """Write all that moves work, and some of the rest if it is their turn."""
+        """Write all that moves work, and a batch of the rest if that is due."""
         now = time.time()
         batch, self._urgent = self._urgent, []
         if batch:
             self._last_urgent = now
         if not self._routine or self.due <= now:
             self._last_routine = now
-            for wrapper, _ in nsmallest(_ROUTINE_BATCH, self._routine.values(), key=_turn):
+            for wrapper, _ in nsmallest(_ROUTINE_BATCH, self._routine.values(), key=_routine_order):
                 batch.append(self._routine.pop(wrapper.meta.uid))
         async with asyncio.TaskGroup() as tasks:
             for wrapper, status in batch:
                 tasks.create_task(self._write(wrapper, status))
 
     async def _write(self, wrapper: Wrapper, status: Status) -> None:
-        """The next pass must know whether this was written, so try until the answer is clear."""
+        """Write one status, and leave the cache knowing whether that worked."""
         meta = wrapper.meta
         kind: Kind[Any] = GATED_PODS if isinstance(wrapper, GatedPod) else WRAPPERS
-        cache, resource = self._cluster.watch(kind), kind.resource
-        give_up = False
+        cache = self._cluster.watch(kind)
         async with self._slots:
-            for attempt in count(1):
-                try:
-                    if give_up:
-                        if current := await self._client.get(resource, meta.namespace, meta.name):
-                            cache.assume(current)
-                        return
-                    cache.assume(await self._send(wrapper, status))
-                    break
-                except ApiError as error:
-                    if error.status == 409:
-                        give_up = True
-                    elif error.status >= 500 and attempt >= _ATTEMPTS and not give_up:
-                        give_up = True
-                        self._refused[meta.uid] = time.time() + _LEFT_ALONE
-                    elif error.transient:
-                        await asyncio.sleep(_RETRY)
-                    else:
-                        if error.status != 404:
-                            log.warning("%s: %s", wrapper.workload.title, error.message)
-                        self._refused[meta.uid] = time.time() + _LEFT_ALONE
-                        return
+            try:
+                cache.assume(await self._send(wrapper, status))
+            except ApiError as error:
+                self._leave_alone(wrapper, error)
+                if error.status == 409 or error.transient:
+                    await self._read_again(wrapper, kind)
+                return
         new = cache.records.get(meta.key)
         if new and new.meta.uid == meta.uid:
             self._written(wrapper, new)
 
+    async def _read_again(self, wrapper: Wrapper, kind: Kind[Any]) -> None:
+        """An attempt may have worked though its answer was lost, and the next pass must know."""
+        get, meta = retry_through_outage(self._client.get), wrapper.meta
+        try:
+            if current := await get(kind.resource, meta.namespace, meta.name):
+                self._cluster.watch(kind).assume(current)
+        except ApiError as error:
+            self._leave_alone(wrapper, error)
+
+    def _leave_alone(self, wrapper: Wrapper, error: ApiError) -> None:
+        """Pause a wrapper's writes after any error but a conflict, which the next pass settles."""
+        if error.status != 409:
+            self._refused[wrapper.meta.uid] = time.time() + _LEFT_ALONE
+        if error.status not in (404, 409) and not error.transient:
+            log.warning("%s: %s", wrapper.workload.title, error.message)
+
+    @retry(
+        retry=retry_if_exception(is_transient),
+        wait=wait_fixed(_RETRY),
+        stop=_server_keeps_failing,
+        reraise=True,
+    )
     async def _send(self, wrapper: Wrapper, status: Status) -> Json:
-        """Each write names the version that was judged, and fails if there is a newer one."""
+        """Write against the version that was judged, so that it fails if there is a newer one."""
         meta = wrapper.meta
         if not isinstance(wrapper, GatedPod):
             return await self._client.replace_status(WRAPPERS.resource, wrapper.with_status(status))
@@ -135,25 +162,7 @@ class StatusWriter:
         return pod
 
 
-def _turn(change: Change) -> tuple[bool, object]:
-    """A wrapper with no status at all has somebody waiting to hear, so those go first, in order."""
+def _routine_order(change: Change) -> tuple[bool, object]:
+    """Sort wrappers with no status at all first, since somebody is waiting to hear of those."""
     wrapper, _ = change
     return bool(wrapper.status.state), wrapper.workload.rank
-
-
-def _urgent(wrapper: Wrapper, new: Status) -> bool:
-    old = wrapper.status
-    return any(
-        getattr(old, field) != getattr(new, field)
-        for field in (
-            "canrun",
-            "offered_at",
-            "held_until",
-            "away",
-            "evictat",
-            "reclaiming",
-            "objects",
-            "startedat",
-            "extension",
-        )
-    )
