@@ -77,8 +77,7 @@ class Grants:
         self._phases: dict[str, Phase] | None = None
 
     def checked(self, update: Update) -> Update:
-        """Return the update with each pod back in WAITING that says it has more than it was
-        granted."""
+        """Return the update with each pod in WAITING whose phase no pass has granted."""
         snapshot, changes = update.snapshot, update.changes
         gated = [one for one in snapshot.workloads if one.exists and one.phase.in_line]
         if self._phases is None:

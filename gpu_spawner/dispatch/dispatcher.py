@@ -156,8 +156,7 @@ class Dispatcher:
         return found
 
     def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
-        """Run the pass. Call it in a thread, so that no size of cluster costs the leader its
-        Lease."""
+        """Run the pass. It is called in a thread, so that no size of cluster costs the Lease."""
         update = replace(update, snapshot=self._as_served(update.snapshot))
         update = self._arrivals.stamp(self._grants.checked(update))
         state = self._state = self._meter.stamp(update).applied_to(self._state)
@@ -347,7 +346,7 @@ class Visibility:
         return self._ours
 
     async def _refused_in_passing(self) -> bool:
-        """Whether a kind was refused that we may in fact read.
+        """Return whether a kind was refused that we may in fact read.
 
         An API server that is starting refuses everyone for a moment. Taking that for a lack of
         permission would admit the whole line unchecked, until the cache tried again.

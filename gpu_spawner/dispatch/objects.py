@@ -46,8 +46,7 @@ class Objects:
         self._caches: dict[tuple[str, str], Cache[Any]] = {("v1", "Pod"): cluster.watch(PODS)}
 
     async def create(self, wrapper: Wrapper) -> Ending | None:
-        """Create those of a wrapper's objects that do not exist yet. Return why that failed, if
-        so."""
+        """Create a wrapper's objects that do not exist yet. If that fails, return why."""
         if wrapper.meta.generation != wrapper.status.generation:
             return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
         workload, settings = wrapper.workload, self._cluster.settings
@@ -227,8 +226,7 @@ def _conditions(item: Item, found: Any, uid: str) -> frozenset[str] | None:
 
 
 def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
-    """Return the manifest with the wrapper as its owner, and the marks by which pods are
-    charged."""
+    """Return the manifest, owned by the wrapper and marked so that its pods are charged."""
     stamped: Json = without_blanks(manifest)
     annotations = {
         UID_ANNOTATION: wrapper.meta.uid,

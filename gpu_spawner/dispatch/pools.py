@@ -125,8 +125,7 @@ class Scaler:
         self._cluster.watch(NODES).assume(written)
 
     async def _mark(self, pool: Pool, remove: Collection[str]) -> None:
-        """Mark exactly these machines to go. A mark left by a failed write could cost a busy
-        node."""
+        """Mark exactly these to go. A mark left by a failed write could cost a busy node."""
         for machine in pool.machines:
             if (marked := machine.known_as in remove) != machine.marked:
                 api, _ = self._object(pool)
@@ -149,8 +148,7 @@ class Scaler:
             log.info("%s goes from %d to %d nodes", pool.key, pool.size, resize.additions.replicas)
 
     def _object(self, pool: Pool) -> tuple[MachineApi, PoolObject]:
-        """Return the pool's object as it was judged. If it has changed since, so may the
-        decision."""
+        """Return the pool's object, or raise if it has changed since it was judged."""
         for api in MACHINE_APIS:
             for found in self._cluster.records(api.pools):
                 judged = found.pool and (found.pool.key, found.pool.size, found.pool.additions)

@@ -65,8 +65,7 @@ class Watchdog:
         self._stuck = self._failing = False
 
     def problem(self) -> str:
-        """Return why /healthz fails. A fault of the last leader's is no reason to restart this
-        one."""
+        """Return why /healthz fails. The last leader's fault is no reason to restart this one."""
         if self._stuck:
             return "A pass is stuck."
         return "Passes keep failing." if self._failing else ""
@@ -196,8 +195,7 @@ class Watchdog:
             self._election.report(Health(condition, self._due_since or time.time()))
 
     def _stacks(self) -> str:
-        """Return the stacks of the calls in threads, or if there are none, of what the pass
-        awaits."""
+        """Return the stacks of the calls in threads, or else of what the pass awaits."""
         frames = sys._current_frames()
         running = (frames[thread] for thread in self.calls.copy() if thread in frames)
         lines = [line for frame in running for line in traceback.format_stack(frame)]

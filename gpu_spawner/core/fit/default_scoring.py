@@ -18,7 +18,7 @@ _ALWAYS_SCORED = 100
 
 
 def choose_node(room: Room, pod: PodSet, chance: Random) -> str | None:
-    """Where one such pod is bound, or None if it fits nowhere. `room` has only bound pods."""
+    """Return the node for one such pod, or None if none fits. `room` has only bound pods."""
     fitting = fitting_nodes(room, pod)
     # On a large cluster the scheduler stops looking once it has enough nodes, and next time it
     # goes on from there. Over many pods that comes to a sample.
@@ -33,7 +33,7 @@ def fitting_nodes(room: Room, pod: PodSet) -> list[str]:
 
 
 def best_nodes(room: Room, pod: PodSet, names: list[str]) -> list[str]:
-    """Those of `names` that share the highest score. The scheduler draws lots among them."""
+    """Return those of `names` that share the highest score. The scheduler draws lots among them."""
     free = room.free(pod)
     scores = [_score(pod.requests, room.nodes[name].allocatable, free[name]) for name in names]
     top = max(scores, default=0)

@@ -37,7 +37,7 @@ _CLAIMS, _EITHER = "claims", "either"
 
 @dataclass(frozen=True, slots=True)
 class Need:
-    """What claims come to."""
+    """What a pod's ResourceClaims come to, as amounts and node selectors."""
 
     amounts: Resources = NOTHING
     selectors: tuple[Selector, ...] = ()
@@ -56,12 +56,12 @@ class Need:
 
 
 def takes_limits(resource: str) -> Selector:
-    """The nodes on which a container's limit can get this resource."""
+    """Return a selector for the nodes on which a container's limit can get this resource."""
     return Selector(((Requirement(_GIVEN_BY + resource, "NotIn", (_CLAIMS,)),),))
 
 
 class Inventory:
-    """It holds until a class or a slice changes. `named` is the setting deviceClasses."""
+    """The devices on each node, until a class or slice changes. `named` is `deviceClasses`."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Inventory:
         self._named = {name: resource for name, resource in extended.items() if resource}
         self.served_as_limits = set(self._named.values())
         self._named |= named
-        devices = map(self._with_resource, _current(slices))
+        devices = map(self._with_resource, _current_devices(slices))
         self._devices = {device.id: device for device in devices if device.resource}
         self.pools = frozenset(one.pool for one in slices)
         self._on_node: dict[str, list[Device]] = {}
@@ -87,7 +87,7 @@ class Inventory:
         self.request_for = lru_cache(SHAPES_REMEMBERED)(self._request_for)
 
     def equip(self, node: Node) -> Node:
-        """The node with its devices among its resources."""
+        """Return the node with its devices among its resources."""
         if node.name not in self._on_node:
             return node
         known = self._equipped.get(node.name)
@@ -96,7 +96,7 @@ class Inventory:
         return known[1]
 
     def held(self, allocated: Iterable[DeviceId]) -> tuple[str, Resources]:
-        """The node that these devices are on, and the room that they take there."""
+        """Return the node that these devices are on, and the room that they take there."""
         found = (self._devices.get(one) for one in allocated)
         taken = [device for device in found if device and _is_room(device) and device.healthy]
         amounts = Resources()
@@ -130,7 +130,7 @@ class Inventory:
         )
 
     def _request_for(self, resource: str, model: str) -> tuple[str, Device] | None:
-        """The class through which to claim this resource, and a device: of this model, if any."""
+        """Return the class through which to claim a resource, and a device: of `model`, if any."""
         devices = [d for on in self._on_node.values() for d in on if d.resource == resource]
         example = next((device for device in devices if model and device.model == model), None)
 
@@ -142,9 +142,9 @@ class Inventory:
         return (best.name, example or devices[0]) if best and merit(best)[0] else None
 
     def _need(self, requests: Requests) -> Need:
-        return sum((reduce(_either, map(self._one, choices)) for choices in requests), Need())
+        return sum((reduce(_either, map(self._need_of, choices)) for choices in requests), Need())
 
-    def _one(self, request: DeviceRequest) -> Need:
+    def _need_of(self, request: DeviceRequest) -> Need:
         name = request.device_class
         if not (device_class := self.classes.get(name)):
             return Need(uncounted=f'there is no DeviceClass "{name}". Create it, or name another.')
@@ -171,18 +171,21 @@ class Inventory:
         return Need(amounts, (self._selector(resources[0], set(on_node)),), unmet=unmet)
 
     def _without_devices(self, device_class: DeviceClass, request: DeviceRequest) -> Need:
-        """Its driver may be restarting or its pool at zero. Or it may not be for GPUs at all."""
+        """Return the need for a class that has no devices.
+
+        Its driver may be restarting or its pool at zero. Or it may not be for GPUs at all.
+        """
         name, written = device_class.name, device_class.filter
         resource = self._named.get(name) or KNOWN_CLASSES.get(name)
         if resource and request.count:
             return Need(Resources({resource: request.count}), unsure=True)
         words = " ".join(f"{one.fact} {one.value}" for one in written.comparisons)
-        if resource or any(one in words or _names(written.unread, one) for one in KNOWN_CLASSES):
+        if resource or any(one in words or _mentions(written.unread, one) for one in KNOWN_CLASSES):
             return Need(uncounted=f'no ResourceSlice has a device of class "{name}" yet.')
         return Need()
 
     def _selector(self, resource: str, nodes: set[str]) -> Selector:
-        """It names no node if it need not, so that it also holds for a pool's next one."""
+        """Select these nodes, if possible without names, so that a pool's next one matches too."""
         term = [Requirement(_GIVEN_BY + resource, "Exists")]
         models = {n: _one_model(self._on_node[n]) for n, r in self._totals if r == resource}
         wanted = {models[node] for node in nodes}
@@ -195,8 +198,8 @@ class Inventory:
         return Selector((tuple(term),))
 
 
-def _current(slices: Sequence[Slice]) -> list[Device]:
-    """While a driver updates a pool, its last generation stands until the new one is whole."""
+def _current_devices(slices: Sequence[Slice]) -> list[Device]:
+    """Return each pool's devices. Its last generation stands until the new one is whole."""
     arrived = Counter((one.pool, one.generation) for one in slices)
 
     def merit(one: Slice) -> tuple[bool, int]:
@@ -207,14 +210,15 @@ def _current(slices: Sequence[Slice]) -> list[Device]:
 
 
 def _selects(device_class: DeviceClass, device: Device) -> bool:
-    """A selector that we cannot evaluate is taken to be about the drivers that it names."""
+    """Return whether a class has a device. A selector that we cannot evaluate is taken to be about
+    the drivers that it names."""
     written = device_class.filter
-    concerned = not written.unread or written.comparisons or _names(written.unread, device.id[0])
+    concerned = not written.unread or written.comparisons or _mentions(written.unread, device.id[0])
     return bool(concerned) and written.may_match(device)
 
 
-def _names(selector: str, driver: str) -> bool:
-    """In full, or by its start, as `device.driver.startsWith('gpu.')` does."""
+def _mentions(selector: str, driver: str) -> bool:
+    """Return whether CEL names a driver, in full or as in `device.driver.startsWith('gpu.')`."""
     starts = re.findall(r"""driver\.startsWith\(\s*["'](.*?)["']""", selector)
     return driver in selector or driver.startswith(tuple(starts))
 
@@ -229,7 +233,7 @@ def _one_model(devices: Iterable[Device]) -> str:
 
 
 def _either(one: Need, other: Need) -> Need:
-    """The scheduler chooses, so the larger is charged."""
+    """Return the need of a choice between two. The scheduler chooses, so the larger is charged."""
     amounts = one.amounts.at_least(other.amounts)
     return Need(amounts, unsure=bool(amounts), uncounted=one.uncounted or other.uncounted)
 

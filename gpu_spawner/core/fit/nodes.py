@@ -1,4 +1,5 @@
-"""The nodes as they are whatever runs on them: their order, and which pods each lets in."""
+"""The nodes, whatever runs on them: their order, their kinds of GPU, and which pods each lets
+in."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -13,9 +14,15 @@ from gpu_spawner.core.model.gpus import model_on, names_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 
+_HOSTNAME = "kubernetes.io/hostname"
 
-# WAS GPUs sorted into the kinds that a reservation can tell apart.
+# Waiting work comes in few shapes, but anybody who submits work can make up more.
+SHAPES_REMEMBERED = 512
+
+
 class Card(NamedTuple):
+    """A kind of GPU that a reservation can tell from the others."""
+
     resource: str
     model: str  # its id
     names: frozenset[str]  # all that the model goes by, in lower case
@@ -27,7 +34,7 @@ class Card(NamedTuple):
 
 
 class Cards:
-    """What each node has, as it would be in service."""
+    """How many of each `Card` each node has, as it would be in service."""
 
     def __init__(self, nodes: Collection[Node], settings: Settings) -> None:
         self._settings = settings
@@ -49,40 +56,8 @@ class Cards:
         return Card(resource, model.id, names, bool(model.slice), bool(usual.untolerated(taints)))
 
 
-# WAS Keeping pods off nodes that they could otherwise use.
-_HOSTNAME = "kubernetes.io/hostname"
-
-
-class Exclusion(NamedTuple):
-    """Node affinity that leaves only the other nodes: to all its pods, and to those with GPUs."""
-
-    all_pods: Selector | None = None
-    gpu_pods: Selector | None = None
-
-    def applied_to(self, pod_sets: Iterable[PodSet], settings: Settings) -> tuple[PodSet, ...]:
-        def excluded(pods: PodSet) -> PodSet:
-            added = self.all_pods, self.gpu_pods if settings.gpus(pods.requests) else None
-            selectors = (*pods.placement.selectors, *filter(None, added))
-            return replace(pods, placement=replace(pods.placement, selectors=selectors))
-
-        return tuple(map(excluded, pod_sets))
-
-
-def all_but(nodes: Iterable[Node]) -> Selector | None:
-    """A label can rule out many nodes in one requirement, where a name takes one each."""
-    hostnames = {node.name: node.labels.get(_HOSTNAME, "") for node in nodes}
-    labelled = tuple(sorted(set(filter(None, hostnames.values()))))
-    term = [Requirement(_HOSTNAME, "NotIn", labelled)] if labelled else []
-    term += (Requirement(NODE_NAME, "NotIn", (n,)) for n in sorted(hostnames) if not hostnames[n])
-    return Selector((tuple(term),)) if term else None
-
-
-# Waiting work comes in few shapes, but anybody who submits work can make up more.
-SHAPES_REMEMBERED = 512
-
-
 class Nodes(dict[str, Node]):
-    """By name, smallest first, so that a prediction leaves the large ones for large work.
+    """The nodes by name, smallest first, so that a prediction leaves the large ones for large work.
 
     It is never changed, so its answers hold from one pass to the next.
     """
@@ -101,7 +76,7 @@ class Nodes(dict[str, Node]):
         return Cards(self.values(), self.settings)
 
     def accepting(self, placement: Placement, names: Iterable[str]) -> Iterator[str]:
-        """Those of `names` whose taints, labels and zone let such a pod in."""
+        """Yield those of `names` whose taints, labels and zone let such a pod in."""
         answers = self._answers(placement)
         for name in names:
             if name not in answers:
@@ -110,20 +85,40 @@ class Nodes(dict[str, Node]):
                 yield name
 
     def packs(self, resource: str) -> bool:
-        """Whether we choose the node for pods that ask for this."""
+        """Return whether we choose the node for pods that ask for this resource."""
         return self.settings.steers and self.settings.is_gpu(resource)
 
     def _all_but(self, names: frozenset[str]) -> Selector | None:
-        return all_but(self[name] for name in names)
+        """Return affinity for all other nodes. One label can rule out many, a name only one."""
+        hostnames = {name: self[name].labels.get(_HOSTNAME, "") for name in sorted(names)}
+        labelled = tuple(sorted(set(filter(None, hostnames.values()))))
+        term = [Requirement(_HOSTNAME, "NotIn", labelled)] if labelled else []
+        term += (Requirement(NODE_NAME, "NotIn", (n,)) for n in hostnames if not hostnames[n])
+        return Selector((tuple(term),)) if term else None
 
     def _types(self, resource: str) -> dict[str, NodeType]:
         having = (node for node in self.values() if node.allocatable[resource])
         return {node.name: type_of(node, resource, self.settings) for node in having}
 
     def _suited(self, placement: Placement, devices: tuple[str, ...]) -> list[str]:
-        """The nodes that let such a pod in, and have each of these devices."""
+        """Return the nodes that let such a pod in, and have each of these devices."""
         equipped = (n.name for n in self.values() if all(n.allocatable[d] for d in devices))
         return list(self.accepting(placement, equipped))
+
+
+class Exclusion(NamedTuple):
+    """Node affinity that keeps a workload off some nodes: all its pods, and those with GPUs."""
+
+    all_pods: Selector | None = None
+    gpu_pods: Selector | None = None
+
+    def applied_to(self, pod_sets: Iterable[PodSet], settings: Settings) -> tuple[PodSet, ...]:
+        def excluded(pods: PodSet) -> PodSet:
+            added = self.all_pods, self.gpu_pods if settings.gpus(pods.requests) else None
+            selectors = (*pods.placement.selectors, *filter(None, added))
+            return replace(pods, placement=replace(pods.placement, selectors=selectors))
+
+        return tuple(map(excluded, pod_sets))
 
 
 def _no_answers(_: Placement) -> dict[str, bool]:

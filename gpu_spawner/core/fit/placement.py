@@ -69,7 +69,7 @@ class Ranking:
             self._whole_nodes += (after >= self._largest) - (before >= self._largest)
 
     def cheapest_first(self, gpus: int) -> Iterator[str]:
-        """The nodes that have at least this many free."""
+        """Yield the nodes that have at least this many GPUs free, in the order to use them."""
         groups = []
         for kind, nodes in self._nodes.items():
             if nodes and nodes[-1][0] >= gpus:
@@ -83,7 +83,7 @@ class Ranking:
         return (name for _, nodes in sorted(groups) for _, name in nodes)
 
     def cost(self, name: str, free: int, gpus: int) -> Cost:
-        """Of taking `gpus` from this node, which has `free`."""
+        """Return the cost of taking `gpus` from this node, which has `free`."""
         return self._cost(self._types[name], free, gpus)
 
     def _cost(self, kind: NodeType, free: int, gpus: int) -> Cost:

@@ -1,4 +1,5 @@
-"""The taints that GPU nodes have, and what lets a pod past them."""
+"""What is added to a GPU pod before the scheduler sees it: tolerations, and the GPUs that it
+needs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,24 +10,12 @@ from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 
-
-# WAS The taints that GPU nodes have, and what lets a pod past them.
-def tolerations_for(settings: Settings, resource: str, model: str = "") -> list[Toleration]:
-    """What lets a pod onto the nodes with this GPU. With no model named, onto any of them."""
-    keys = [resource, NVIDIA] if resource.startswith("nvidia.com/") else [resource]
-    found = [Toleration(key, "Exists", effect="NoSchedule") for key in keys]
-    for name, tolerations in settings.tolerations.items():
-        if name in ("*", model, resource) or not (model or "/" in name):
-            found += tolerations
-    return list(dict.fromkeys(found))
-
-
-# WAS A GPU pod as the scheduler will judge it, which is not quite as its author wrote it.
 # HAMi's scheduler counts these itself, for each card. No node needs to list them.
 _COUNTED_ELSEWHERE = ("/gpumem", "/gpumem-percentage", "/gpucores", "nvidia.com/priority")
 
 
 def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
+    """Return the pods as the scheduler will judge them, which is not quite as they were written."""
     placement, requests = pod_set.placement, pod_set.requests
     if added := missing_tolerations(pod_set, settings):
         placement = replace(placement, tolerations=(*placement.tolerations, *added))
@@ -42,7 +31,7 @@ def as_created(pod_set: PodSet, settings: Settings) -> PodSet:
 
 
 def missing_tolerations(pod_set: PodSet, settings: Settings) -> list[Toleration]:
-    """Those that every pod with these GPUs is given, less those that it has."""
+    """Return the tolerations that every pod with these GPUs is given, less those that it has."""
     placement = pod_set.placement
     due = dict.fromkeys(
         toleration
@@ -52,8 +41,18 @@ def missing_tolerations(pod_set: PodSet, settings: Settings) -> list[Toleration]
     return [toleration for toleration in due if toleration not in placement.tolerations]
 
 
+def tolerations_for(settings: Settings, resource: str, model: str = "") -> list[Toleration]:
+    """Return what lets a pod onto the nodes with this GPU, of `model` or else of any."""
+    keys = [resource, NVIDIA] if resource.startswith("nvidia.com/") else [resource]
+    found = [Toleration(key, "Exists", effect="NoSchedule") for key in keys]
+    for name, tolerations in settings.tolerations.items():
+        if name in ("*", model, resource) or not (model or "/" in name):
+            found += tolerations
+    return list(dict.fromkeys(found))
+
+
 def model_insisted_on(placement: Placement, labels: Iterable[str] = MODEL_LABELS) -> str:
-    """The one model that it insists on, if there is one."""
+    """Return the one GPU model that a pod's own selectors require, or ""."""
     required = {
         need.key: need.values[0]
         for selector in placement.selectors

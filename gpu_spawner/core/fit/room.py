@@ -1,4 +1,4 @@
-"""Free room, node by node, and whether pods fit in it."""
+"""Free room, node by node: whether pods fit in it, whether they ever could, and if not, why."""
 
 import math
 from bisect import bisect_left, insort
@@ -46,7 +46,7 @@ class Spot(NamedTuple):
 
 
 def copies(requests: Resources, free: Mapping[str, int], used: Resources = NOTHING) -> int:
-    """How many pods with these requests fit in `free`, once `used` is taken out of it."""
+    """Return how many pods with these requests fit in `free`, once `used` is taken out of it."""
     most = _ANY_NUMBER
     for resource, amount in requests.items():
         if amount:
@@ -71,7 +71,7 @@ class _Free:
         self._rankings: dict[str, Ranking] = {}
 
     def stocked(self, resource: str) -> list[str]:
-        """The nodes that have any of it free, smallest first."""
+        """Return the nodes that have any of this resource free, smallest first."""
         if resource not in self._stocked:
             names = [name for name, free in self.by_node.items() if free.get(resource, 0) > 0]
             self._stocked[resource] = names
@@ -133,14 +133,14 @@ class Room:
         self._misfits: set[tuple[PodSet, ...]] = set()
 
     def copy(self) -> Self:
-        """One that can be taken from without changing this one."""
+        """Return a room that can be taken from without changing this one."""
         other = copy(self)
         other._views = {level: view.copy() for level, view in list(self._views.items())}
         other._misfits = set()
         return other
 
     def with_pods(self, gone: Sequence[Pod], come: Sequence[Pod]) -> Self:
-        """The room once these pods have gone and those have come. A changed pod is in both."""
+        """Return the room once pods have gone and come. A changed pod is in both lists."""
         other = self.copy()
         touched = {pod.priority for pod in (*gone, *come) if pod.member is None}
         other._preemptible = self._preemptible | {
@@ -162,15 +162,15 @@ class Room:
             self._preemptible[pod.priority][pod.key] = pod
 
     def free(self, pod_set: PodSet) -> Mapping[str, Mapping[str, int]]:
-        """What is free for `pod_set` on each node, whether or not it may use the node."""
+        """Return what is free for `pod_set` on each node, whether or not it may use the node."""
         return self._view(pod_set).by_node
 
     def stocked(self, pod_set: PodSet, resource: str) -> Sequence[str]:
-        """The nodes that have any of this resource free for `pod_set`."""
+        """Return the nodes that have any of this resource free for `pod_set`."""
         return self._view(pod_set).stocked(resource)
 
     def candidates(self, pod_set: PodSet, first: Sequence[str] = ()) -> Iterator[str]:
-        """The nodes that it may use and that have not run out of what it needs most, best first."""
+        """Yield the nodes that these pods may use and that have what they need most, best first."""
         if first:
             named = self.nodes.accepting(pod_set.placement, filter(self.nodes.get, first))
             return chain(named, self.candidates(pod_set))
@@ -192,7 +192,7 @@ class Room:
             self._view(pod_set).ranking(pod_set.scarcest)
 
     def place(self, pod_sets: tuple[PodSet, ...]) -> list[Spot] | None:
-        """Where all the pods fit at once. Nothing is taken."""
+        """Return where all the pods fit at once, or None. Nothing is taken."""
         if pod_sets in self._misfits:
             return None
         largest_first = sorted(pod_sets, key=lambda pod_set: pod_set.requests.size(), reverse=True)
@@ -208,7 +208,7 @@ class Room:
     def fill(
         self, pod_sets: Sequence[PodSet], roomy_first: bool = False, first: Sequence[str] = ()
     ) -> tuple[list[Spot], list[tuple[PodSet, int]]]:
-        """Where as many of the pods as possible go, and how many of each set are left over.
+        """Return where as many of the pods as possible go, and how many of each set are left over.
 
         The nodes in `first` are tried before the others.
         """
@@ -232,7 +232,7 @@ class Room:
         return spots, left_over
 
     def preference(self, spots: Iterable[Spot]) -> list[Cost]:
-        """A sort key for placements that are not yet taken. The lowest spares the most.
+        """Return a sort key for placements that are not yet taken. The lowest spares the most.
 
         One on several nodes is judged by the costliest of them first.
         """
@@ -272,9 +272,11 @@ class Room:
         return self._views[level]
 
 
-# WAS The nodes at their best: what could ever run on them, once other work has left.
 class Vacant:
-    """It holds until a node, or a pod that stays as long as its node does, changes."""
+    """The nodes at their best: what could ever run on them, once other work has left.
+
+    Its answers hold until a node, or a pod that stays as long as its node does, changes.
+    """
 
     def __init__(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> None:
         self._nodes, self._pods = nodes, pods
@@ -286,14 +288,14 @@ class Vacant:
 
     @cached_property
     def room(self) -> Room:
-        """With every node back in service, and nothing on it but DaemonSets."""
+        """The room with every node back in service, and nothing on it but DaemonSets."""
         counted = (node.in_service().allocatable for node in self._nodes if not node.uncounted)
         any_uncounted = any(node.uncounted for node in self._nodes)
         largest = reduce(Resources.at_least, counted, NOTHING) if any_uncounted else NOTHING
         return Room((node.at_best(largest) for node in self._nodes), self.residents)
 
     def needs_repair(self, pod_sets: tuple[PodSet, ...]) -> bool:
-        """Whether these pods fit only once a node that is out of service has come back."""
+        """Return whether these pods fit only once a node that is out of service has come back."""
         return self._impaired and self._as_they_are.place(pod_sets) is None
 
     @cached_property
@@ -305,7 +307,7 @@ class Vacant:
         return Room(self._nodes) if self._impaired else self.room
 
     def _able_nodes(self, pod_sets: tuple[PodSet, ...]) -> frozenset[str]:
-        """The nodes in service that could hold one of these pods."""
+        """Return the nodes in service that could hold one of these pods."""
         able = set()
         for pods in pod_sets:
             free, candidates = self.room.free(pods), self.room.candidates(pods)
@@ -314,22 +316,21 @@ class Vacant:
         return frozenset(able)
 
 
-# WAS Why pods do not fit: the one reason that is most worth telling.
 def find_obstacle(room: Room, pod_sets: tuple[PodSet, ...]) -> Obstacle:
-    """The obstacle for pods that `room.place` found no place for."""
+    """Return the reason most worth telling, for pods that `room.place` found no place for."""
     for pod_set in pod_sets:
         one = replace(pod_set, count=1)
         if room.place((one,)) is None:
-            return _for_one_pod(room, one)
+            return _obstacle_for_one(room, one)
     _, left_over = room.fill(pod_sets)
     pods = sum(pod_set.count for pod_set in pod_sets)
     return TooManyPods(pods, pods - sum(count for _, count in left_over))
 
 
-def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
+def _obstacle_for_one(room: Room, pod: PodSet) -> Obstacle:
     devices = tuple(filter(is_extended, pod.requests))
     names, free = room.nodes.suited(pod.placement, devices), room.free(pod)
-    if (not names or pod.placement.volumes) and (obstacle := _keeps_it_off(room, pod, devices)):
+    if (not names or pod.placement.volumes) and (obstacle := _lasting_obstacle(room, pod, devices)):
         return obstacle
     # Each resource is judged on the nodes that have enough of the scarcer ones.
     for resource in pod.requests.scarcest_first():
@@ -341,8 +342,8 @@ def _for_one_pod(room: Room, pod: PodSet) -> Obstacle:
     return RoomShortfall(resource, asked, max(0, most), best)
 
 
-def _keeps_it_off(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle | None:
-    """An obstacle other than room, which freeing room would not remove."""
+def _lasting_obstacle(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obstacle | None:
+    """Return an obstacle that freeing room would not remove, if there is one."""
     placement, free = pod.placement, room.free(pod)
     for resource in devices:
         if not any(node.allocatable[resource] for node in room.nodes.values()):

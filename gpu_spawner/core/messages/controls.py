@@ -1,4 +1,4 @@
-"""What admins and users are told of a promotion, a hold, or a change to a time limit."""
+"""What admins and users are told of a promotion, a hold, or a request to change a time limit."""
 
 from gpu_spawner.core.messages.phrases import duration
 from gpu_spawner.core.model.reservation import Reservation
@@ -24,6 +24,16 @@ NOW_ESTIMATED = "An admin has made a change, so your start can now be estimated.
 NO_LONGER_ESTIMATED = "An admin has made a change, so the earlier estimate no longer holds."
 PASSED = "An admin has put other work ahead of you."
 
+EXTEND = "Extend"
+NO_END = "Your server has no time limit to extend."
+CANNOT_EXTEND = (
+    "The queue on this hub cannot extend a time limit. Save your work before it is reached."
+)
+EXTENSION_UNANSWERED = (
+    "The queue has not answered, so your server has no more time yet. Save your work, and try "
+    "again in a moment."
+)
+
 
 def your_time_changed(seconds: int) -> str:
     if seconds > 0:
@@ -45,18 +55,6 @@ def time_changed(key: str, seconds: int, asked: int, left: float) -> str:
     verb = "extended" if seconds > 0 else "shortened"
     done = f"{verb} the time of {key} by {duration(abs(seconds))}, which leaves {duration(left)}."
     return done if seconds == asked else f"{done} Any less would cut into its user's warning."
-
-
-# WAS The answer to a request for more time, in a notebook user's words.
-EXTEND = "Extend"
-NO_END = "Your server has no time limit to extend."
-CANNOT_EXTEND = (
-    "The queue on this hub cannot extend a time limit. Save your work before it is reached."
-)
-EXTENSION_UNANSWERED = (
-    "The queue has not answered, so your server has no more time yet. Save your work, and try "
-    "again in a moment."
-)
 
 
 def explain_extension(extension: Extension) -> str:

@@ -19,7 +19,7 @@ def with_memory(model: GpuModel) -> str:
 
 
 def too_little_memory(need: GpuNeed, models: Sequence[GpuModel]) -> str:
-    """`models` are those that would do, but for their memory."""
+    """Return why no GPU has enough memory. `models` are those that would do but for that."""
     asked = f"You asked for {need.memory // 1024} GB on each GPU"
     largest = max((m for m in models if m.own_memory), key=lambda m: m.memory, default=None)
     if not (largest and largest.memory):
@@ -33,7 +33,7 @@ def too_little_memory(need: GpuNeed, models: Sequence[GpuModel]) -> str:
 def expected_wait(
     outcome: Outcome, position: int = 0, at_most: float | None = None, expected: bool = False
 ) -> str:
-    """A few words to stand beside a model."""
+    """Return a few words about the wait, to stand beside a model."""
     if at_most is not None:
         verb = "expected" if expected else "starts"
         return f"{verb} within about {rough_duration(max(120, at_most))}"

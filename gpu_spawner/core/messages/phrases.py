@@ -1,4 +1,4 @@
-"""The small pieces that sentences are made of: numbers, amounts, times and suggestions."""
+"""The small pieces that sentences are made of: numbers, amounts and lengths of time."""
 
 from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.resources import CPU, PODS, is_extended, model_of
@@ -24,7 +24,7 @@ def rough_duration(seconds: float) -> str:
 
 
 def exact_duration(seconds: float) -> str:
-    """Exact enough that two reports can be compared."""
+    """Return a length such as 1h05m, exact enough that two reports can be compared."""
     if round(seconds) < 60:
         return f"{seconds:.0f}s"
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -50,7 +50,7 @@ def amount(resource: str, count: int) -> str:
 
 
 def needed(need: GpuNeed) -> str:
-    """Such as "a GPU of model A or B with 40 GB of memory"."""
+    """Return a phrase such as "a GPU of model A or B with 40 GB of memory"."""
     models = need.models or filter(None, (need.only,))
     which = f" of model {names}" if (names := " or ".join(models)) else ""
     memory = f" with {_bytes(need.memory * 2**20)} of memory" if need.memory else ""
@@ -70,5 +70,5 @@ def _bytes(count: int) -> str:
 
 
 def capitalised(clause: str) -> str:
-    """Unlike `str.capitalize`, this leaves the names in it alone."""
+    """Return the clause with a capital. Unlike `str.capitalize`, leave the names in it alone."""
     return clause[:1].upper() + clause[1:]

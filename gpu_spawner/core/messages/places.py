@@ -9,6 +9,9 @@ from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.scheduling_pass import Line
 
+# Estimates are shown to the minute.
+_NOTICEABLE = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -26,7 +29,7 @@ class Place:
 
 
 def places_in(line: Line) -> dict[str, Place]:
-    """By workload key, front first."""
+    """Return each waiting workload's place by its key, front first."""
     positions = line.positions
 
     @cache
@@ -63,15 +66,10 @@ def places_in(line: Line) -> dict[str, Place]:
     return places
 
 
-# WAS Telling those who wait what an admin's control has done to their place.
-# Estimates are shown to the minute.
-_NOTICEABLE = 60
-
-
 def with_moves(
     before: Mapping[str, Place], after: Mapping[str, Place], controlled: Mapping[str, float]
 ) -> dict[str, Place]:
-    """`after`, with each move explained for as long as the place stays as that move left it.
+    """Return `after`, telling each place what an admin's control has done to it, while that holds.
 
     `controlled` says when an admin acted on each uid, if that was between the two lines.
     """

@@ -1,4 +1,8 @@
-"""Sentences about a reservation itself: what it holds, why it is refused, and who is in its way."""
+"""Sentences about reservations and maintenance. Times are in the reservation's own zone.
+
+First comes what waiting work is told. Then what an admin is told of the reservation itself: what it
+holds, why it is refused, and who is in its way.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,88 +25,6 @@ from gpu_spawner.core.scheduling.reservations.make_room import is_unmanaged
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation
 from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 
-
-# WAS A wait for a reservation or for maintenance. Times are in the reservation's own zone.
-def for_users(obstacle: Reserved) -> str:
-    if obstacle.reservation.node:
-        said = (
-            f"Waiting for a machine: one that you need is down for maintenance {_span(obstacle)}."
-        )
-    elif obstacle.without_gpus:
-        said = f"Waiting for a machine: those that you could use are reserved {_span(obstacle)}."
-    else:
-        said = f"Waiting for a GPU: those that you could use are reserved {_span(obstacle)}."
-    fits = obstacle.fits and f" A duration of {duration(obstacle.fits)} or less would end in time."
-    return f"{said}{_release(obstacle)}{_always(obstacle)}{fits or ''}"
-
-
-def for_admins(obstacle: Reserved) -> str:
-    one = obstacle.reservation
-    what = f"node {one.node} for maintenance" if one.node else f"GPUs for team {one.team}"
-    said = f"Waiting for reservation {one.name}: it has reserved {what} {_span(obstacle)}."
-    fits = obstacle.fits and (
-        f" A duration of {duration(obstacle.fits)} or less would end in time "
-        f"(spec.schedulingSpec.dispatchDuration.limit: {obstacle.fits})."
-    )
-    return f"{said}{_release(obstacle)}{_always(obstacle)}{fits or ''}"
-
-
-def end_for_users(obstacle: Reserved) -> str:
-    why = "its machine is reserved" if obstacle.without_gpus else "its GPUs are reserved"
-    if obstacle.reservation.node:
-        why = "its machine is due for maintenance"
-    return f"It will be stopped at {_when(obstacle, _end(obstacle))}, because {why} after that."
-
-
-def end_for_admins(obstacle: Reserved) -> str:
-    at, name = _when(obstacle, _end(obstacle)), obstacle.reservation.name
-    return f"It may run until {at}, and must then make way for reservation {name}."
-
-
-def times(obstacle: Reserved) -> dict[str, float]:
-    """The moment of each time in those sentences, for a browser to show in its own zone."""
-    end = obstacle.end if obstacle.end < math.inf else None
-    found = {_when(obstacle, at, end): at for at in (obstacle.start, obstacle.grace_ends) if at}
-    return found | ({_when(obstacle, end): end} if end else {})
-
-
-def end_times(obstacle: Reserved) -> dict[str, float]:
-    return {_when(obstacle, _end(obstacle)): _end(obstacle)}
-
-
-def _end(obstacle: Reserved) -> float:
-    return (obstacle.start or 0) - SHUTDOWN
-
-
-def _always(obstacle: Reserved) -> str:
-    repeats = obstacle.always and obstacle.reservation.weekly
-    return " This repeats every week, so it can start only with a shorter time." if repeats else ""
-
-
-def _span(obstacle: Reserved) -> str:
-    start, end = obstacle.start, obstacle.end
-    if end == math.inf:
-        return f"{f'from {_when(obstacle, start)} ' if start else ''}until further notice"
-    since = f"from {_when(obstacle, start, end)} " if start else ""
-    return f"{since}until {_when(obstacle, end)}"
-
-
-def _release(obstacle: Reserved) -> str:
-    if not obstacle.grace_ends:
-        return ""
-    at = _when(obstacle, obstacle.grace_ends, obstacle.end)
-    return f" Any that are not in use at {at} are released."
-
-
-def _when(obstacle: Reserved, moment: float, beside: float | None = None) -> str:
-    """With no date or zone if they are those of the time `beside` it."""
-    zone = obstacle.reservation.zone
-    then = datetime.fromtimestamp(moment, zone)
-    if beside and beside < math.inf and datetime.fromtimestamp(beside, zone).date() == then.date():
-        return f"{then:%H:%M}"
-    return f"{then:%H:%M %Z} on {then:%a} {then.day} {then:%b}"
-
-
 ENDED = "Its window has closed."
 UNCHECKED = "No dispatcher has checked it yet, and until one does it has no effect."
 NEEDS_BUILTIN = "Reservations need the built-in queue. Set `backend: builtin`, or delete this."
@@ -114,8 +36,90 @@ _UNUSABLE = {
 }
 
 
+def for_users(obstacle: Reserved) -> str:
+    """Return why a notebook waits for this reservation."""
+    if obstacle.reservation.node:
+        said = (
+            f"Waiting for a machine: one that you need is down for maintenance {_span(obstacle)}."
+        )
+    elif obstacle.without_gpus:
+        said = f"Waiting for a machine: those that you could use are reserved {_span(obstacle)}."
+    else:
+        said = f"Waiting for a GPU: those that you could use are reserved {_span(obstacle)}."
+    return said + _advice(obstacle)
+
+
+def for_admins(obstacle: Reserved) -> str:
+    """Return why a workload waits for this reservation, with its name."""
+    one = obstacle.reservation
+    what = f"node {one.node} for maintenance" if one.node else f"GPUs for team {one.team}"
+    said = f"Waiting for reservation {one.name}: it has reserved {what} {_span(obstacle)}."
+    field = f" (spec.schedulingSpec.dispatchDuration.limit: {obstacle.fits})"
+    return said + _advice(obstacle, field)
+
+
+def _advice(obstacle: Reserved, field: str = "") -> str:
+    said = ""
+    if obstacle.grace_ends:
+        at = _short_time(obstacle, obstacle.grace_ends, obstacle.end)
+        said += f" Any that are not in use at {at} are released."
+    if obstacle.always and obstacle.reservation.weekly:
+        said += " This repeats every week, so it can start only with a shorter time."
+    if obstacle.fits:
+        said += f" A duration of {duration(obstacle.fits)} or less would end in time{field}."
+    return said
+
+
+def end_for_users(obstacle: Reserved) -> str:
+    why = "its machine is reserved" if obstacle.without_gpus else "its GPUs are reserved"
+    if obstacle.reservation.node:
+        why = "its machine is due for maintenance"
+    return (
+        f"It will be stopped at {_short_time(obstacle, _end(obstacle))}, because {why} after that."
+    )
+
+
+def end_for_admins(obstacle: Reserved) -> str:
+    at, name = _short_time(obstacle, _end(obstacle)), obstacle.reservation.name
+    return f"It may run until {at}, and must then make way for reservation {name}."
+
+
+def times(obstacle: Reserved) -> dict[str, float]:
+    """Return the moment of each time in `for_users`, for a browser to show in its own zone."""
+    end = obstacle.end if obstacle.end < math.inf else None
+    found = {
+        _short_time(obstacle, at, end): at for at in (obstacle.start, obstacle.grace_ends) if at
+    }
+    return found | ({_short_time(obstacle, end): end} if end else {})
+
+
+def end_times(obstacle: Reserved) -> dict[str, float]:
+    return {_short_time(obstacle, _end(obstacle)): _end(obstacle)}
+
+
+def _end(obstacle: Reserved) -> float:
+    return (obstacle.start or 0) - SHUTDOWN
+
+
+def _span(obstacle: Reserved) -> str:
+    start, end = obstacle.start, obstacle.end
+    if end == math.inf:
+        return f"{f'from {_short_time(obstacle, start)} ' if start else ''}until further notice"
+    since = f"from {_short_time(obstacle, start, end)} " if start else ""
+    return f"{since}until {_short_time(obstacle, end)}"
+
+
+def _short_time(obstacle: Reserved, moment: float, beside: float | None = None) -> str:
+    """Return a time, with no date or zone if they are those of the time `beside` it."""
+    zone = obstacle.reservation.zone
+    then = datetime.fromtimestamp(moment, zone)
+    if beside and beside < math.inf and datetime.fromtimestamp(beside, zone).date() == then.date():
+        return f"{then:%H:%M}"
+    return f"{then:%H:%M %Z} on {then:%a} {then.day} {then:%b}"
+
+
 def when(reservation: Reservation, moment: float) -> str:
-    """On the reservation's own clocks."""
+    """Return a moment as the reservation's own clocks show it."""
     local = datetime.fromtimestamp(moment, reservation.zone)
     clock = f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
     return f"{local:%a} {local.day} {local:%b %Y} {clock} {reservation.zone}"
@@ -178,6 +182,7 @@ def _exceeds(new: Reservation, why: Exceeds) -> str:
 
 
 def occupant(reservation: Reservation, one: Allocation, settings: Settings) -> str:
+    """Return a line about one workload that is in the reservation's way."""
     workload, gpus = one.workload, sum(settings.gpu_count(spot.requests) for spot in one.spots)
     user = f"user {workload.submitter.user}" if workload.submitter.user else ""
     ends = f"may run until {when(reservation, at)}" if (at := workload.ends_at) else "no time limit"
@@ -187,7 +192,7 @@ def occupant(reservation: Reservation, one: Allocation, settings: Settings) -> s
 
 
 def _fate(reservation: Reservation, found: Sequence[Allocation]) -> str:
-    """What becomes of the work that is in its way."""
+    """Return what becomes of the work that is in the reservation's way."""
     if not reservation.stops:
         return "Work in its way is left running, since the reservation does not say to stop it."
     unqueued = any(map(is_unmanaged, found))
@@ -196,7 +201,7 @@ def _fate(reservation: Reservation, found: Sequence[Allocation]) -> str:
 
 
 def maintenance_due(reservation: Reservation, start: float) -> str:
-    """For the Event on work that is on the node."""
+    """Return the message of the Event on work that is on the node."""
     return (
         f"Node {reservation.node} is due for maintenance from {when(reservation, start)} "
         f"(Reservation {reservation.name}). Finish this work or move it before then."

@@ -39,6 +39,33 @@ GIVE_BACK_CONFIRM = (
 GIVEN_BACK = "Thank you. Your server is restarting without a GPU."
 ONLY_WITH_GPUS = "This kind of server cannot run without its GPU. Choose another kind."
 
+# A server that runs without its GPUs, and keeps its place in line.
+WORK_WITHOUT_GPUS = "Work without a GPU meanwhile"
+JOIN_WITHOUT_GPUS = "Join the line, and work without a GPU meanwhile"
+STARTING_WITHOUT_GPUS = (
+    "Your server is starting without a GPU, and you keep your place in line. "
+    "When your turn comes, you will be asked whether to switch."
+)
+RUNNING_WITHOUT_GPUS = "Your server is running without a GPU, and you keep your place in line."
+CANNOT_START_WITHOUT_GPUS = "This server cannot start without a GPU now, so it goes on waiting."
+NO_ROOM_WITHOUT_GPUS = "There is no room for your server even without a GPU, so it goes on waiting."
+NOT_WAITING = "Your server is not waiting in line."
+BAD_MEANWHILE_OPTION = 'The option "gpu_meanwhile" must be true or false.'
+
+SWITCH = "Switch to the GPU"
+SWITCH_CONFIRM = (
+    "Restart your server with the GPU? Your saved files stay. "
+    "Running notebooks stop, and their variables are lost."
+)
+SWITCHING = "Your server is restarting with the GPU."
+LEAVE = "Leave the line"
+LEAVE_CONFIRM = "Give up your place in line? Your server goes on running without a GPU."
+STILL_FREE = "Your turn has passed, but you can still switch until somebody else takes the GPU."
+NO_OFFER = "It is not your turn now. Your server has not been restarted."
+NO_ANSWER = "The queue did not answer, so nothing has changed. Try again."
+REMOVED = "Your request for a GPU was removed from the queue."
+_TO_REJOIN = "To join the line again, stop your server and start it with a GPU."
+
 
 def has_gpus(count: int) -> str:
     return f"Your server has {plural(count, 'GPU')}."
@@ -61,7 +88,7 @@ def stopping(why: str = "") -> str:
 
 
 def place_kept(seconds: float, past_its_turn: bool) -> str:
-    """`past_its_turn` says that the queue lets others pass, and will not admit it meanwhile."""
+    """Tell a user to resume their wait. With `past_its_turn`, no offer can lapse in that time."""
     until = "" if past_its_turn else "until your turn comes, "
     return (
         f"Your wait was interrupted, but your place is kept {until}for up to {duration(seconds)}. "
@@ -119,42 +146,14 @@ def give_back(gpus: int) -> str:
     return "Give back the GPU" if gpus == 1 else "Give back the GPUs"
 
 
-# WAS What a user is told who works without a GPU while they keep their place in line.
-WORK_WITHOUT_GPUS = "Work without a GPU meanwhile"
-JOIN_WITHOUT_GPUS = "Join the line, and work without a GPU meanwhile"
-STARTING_WITHOUT_GPUS = (
-    "Your server is starting without a GPU, and you keep your place in line. "
-    "When your turn comes, you will be asked whether to switch."
-)
-RUNNING_WITHOUT_GPUS = "Your server is running without a GPU, and you keep your place in line."
-CANNOT_START_WITHOUT_GPUS = "This server cannot start without a GPU now, so it goes on waiting."
-NO_ROOM_WITHOUT_GPUS = "There is no room for your server even without a GPU, so it goes on waiting."
-NOT_WAITING = "Your server is not waiting in line."
-BAD_MEANWHILE_OPTION = 'The option "gpu_meanwhile" must be true or false.'
-
-SWITCH = "Switch to the GPU"
-SWITCH_CONFIRM = (
-    "Restart your server with the GPU? Your saved files stay. "
-    "Running notebooks stop, and their variables are lost."
-)
-SWITCHING = "Your server is restarting with the GPU."
-LEAVE = "Leave the line"
-LEAVE_CONFIRM = "Give up your place in line? Your server goes on running without a GPU."
-STILL_FREE = "Your turn has passed, but you can still switch until somebody else takes the GPU."
-NO_OFFER = "It is not your turn now. Your server has not been restarted."
-NO_ANSWER = "The queue did not answer, so nothing has changed. Try again."
-REMOVED = "Your request for a GPU was removed from the queue."
-_TO_REJOIN = "To join the line again, stop your server and start it with a GPU."
-
-
-def offer(outcome: Outcome, turns_left: int) -> str:
-    """A turn may come before the GPU does, if a machine must start or other work must leave."""
+def offer(outcome: Outcome, offers_left: int) -> str:
+    """Tell a user of an offer. It may precede the GPU, if a machine must start or work leave."""
     what = "a GPU is held for you. Switch to restart your server with it."
     if outcome is Outcome.UNKNOWN:
         what = "switch to restart your server, which may then wait for a machine with a GPU."
     elif outcome.waits:
         what = "switch to restart your server, which may then wait a few minutes for its GPU."
-    otherwise = "you stay at the front" if turns_left else "you lose your place"
+    otherwise = "you stay at the front" if offers_left else "you lose your place"
     return f"It is your turn: {what} If you do not, the next person goes first, and {otherwise}."
 
 

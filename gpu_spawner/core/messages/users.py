@@ -41,108 +41,8 @@ from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.core.scheduling.order.order import Passed
 
-# WAS What is in the way of a request, in a notebook user's words. `users.explain` picks from these.
-ASK_ADMIN = "ask your hub's admin"
-MACHINES_BUSY = "Waiting for room: the machines that could run this are busy."
-
-
-def team_quota(short: QuotaShortfall) -> str:
-    return _quota(_holder(short), short, bool(short.kept))
-
-
-def namespace_quota(short: NamespaceShortfall) -> str:
-    return _quota("this hub", short, kept=False)
-
-
-def _holder(short: QuotaShortfall) -> str:
-    if not short.own:
-        return f"the shared quota {short.node}"
-    team = short.local_queue or short.node
-    return "the default team" if team == DEFAULT_TEAM else f"team {team}"
-
-
-def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
-    resource = short.resource
-    other = short.instead if isinstance(short, QuotaShortfall) else None
-    if short.asked > short.limit:
-        choose = _choose(resource, short.limit)
-        if other:
-            fewer = {0: "", 1: " 1, or"}.get(short.limit, f" {short.limit} or fewer, or")
-            choose = f"Choose{fewer} {other.title}, which your team may use"
-        allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
-        return (
-            f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
-            f"{choose}, or {ASK_ADMIN} for more quota."
-        )
-    use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
-    aside = " The rest is kept for someone who has waited longer." if kept else ""
-    offer = f" Your team has quota left for {other.title}." if other else ""
-    return f"Waiting for quota: {holder} is using {use}.{aside}{offer}"
-
-
-def never(obstacle: Obstacle) -> str:
-    match obstacle:
-        case RoomShortfall(resource, asked, available):
-            return (
-                f"You asked for {amount(resource, asked)}, but the largest machine has "
-                f"{number(resource, available)}. {_choose(resource, available)}."
-            )
-        case Missing(resource) if is_extended(resource):
-            return f"This cluster has no such GPUs. Start without one, or {ASK_ADMIN}."
-        case NoSuchGpu(need, (best, *_)):
-            memory = f", with {gpu_memory(best)}" if best.memory else ""
-            return (
-                f"You asked for {needed(need)}, but this cluster has none. Its largest is "
-                f"{best.title}{memory}. Choose that, or {ASK_ADMIN}."
-            )
-        case SharedGpu():
-            return "This GPU is shared with others, and a server can have one share. Choose 1."
-        case NotTogether():
-            return f"No machine has these kinds of GPU together. Choose one, or {ASK_ADMIN}."
-        case VolumeElsewhere(_, place):
-            return (
-                f"Your home folder is stored in {place}, where no machine can run this server. "
-                f"Choose another kind of server, or {ASK_ADMIN} to move it."
-            )
-        case Untolerated():
-            return (
-                f"The machines that could run this server are reserved for other work. "
-                f"Choose another kind of server, or {ASK_ADMIN} for access."
-            )
-        case Unselected():
-            return (
-                f"No machine is of the kind that this server needs. Choose another, or {ASK_ADMIN}."
-            )
-    return f"The cluster is too small for this. Choose something smaller, or {ASK_ADMIN}."
-
-
-def not_yet(obstacle: Obstacle) -> str:
-    match obstacle:
-        case RoomShortfall(kept=True):
-            return "Waiting for room: what is free is kept for someone who has waited longer."
-        case RoomShortfall(resource, _, 0) if is_extended(resource):
-            return "Waiting for a GPU: all that you could use are busy."
-        case RoomShortfall(resource, asked, available):
-            return (
-                f"Waiting for room: you asked for {amount(resource, asked)}, and no suitable "
-                f"machine has more than {number(resource, available)} free."
-            )
-        case VolumeElsewhere(_, place):
-            return f"Waiting for room in {place}, where your home folder is stored."
-        case NeedsNodes():
-            return "A machine must start first. That can take several minutes."
-        case PoolsSpent() | AtMaxSize():
-            return "Waiting for a machine: none can be added right now. We will keep trying."
-        case OutOfService():
-            return "Waiting for a machine: those that could run this server are out of service."
-    return MACHINES_BUSY
-
-
-def _choose(resource: str, most: int) -> str:
-    if not is_extended(resource):
-        return "Choose a smaller server"
-    return {0: "Start without a GPU", 1: "Choose 1"}.get(most, f"Choose {most} or fewer")
-
+_ASK_ADMIN = "ask your hub's admin"
+_MACHINES_BUSY = "Waiting for room: the machines that could run this are busy."
 
 RECLAIMING = "Room is being cleared for you."
 MACHINE_STARTING = "A machine is starting for your server. That can take several minutes."
@@ -168,10 +68,11 @@ PARTLY_UNSEEN = "Some of this cannot be seen right now, or the queue is not runn
 START_UNANSWERED = f"{LAST_KNOWN} You can still try to start, but you may wait."
 CANNOT_QUEUE = "The hub could not put your server in the queue. Tell your hub's admin."
 _QUOTA_IN_USE = "Waiting for quota: your team's share is in use."
-_OVER_QUOTA = f"This is more than your team's quota allows. Choose less, or {ASK_ADMIN} for more."
+_OVER_QUOTA = f"This is more than your team's quota allows. Choose less, or {_ASK_ADMIN} for more."
 
 
 def explain(verdict: Verdict) -> str:
+    """Return what is in the way of a request, and what its user can do about that."""
     if verdict.lent:
         return "Waiting for a GPU: other teams are borrowing your team's GPUs."
     match verdict.obstacle:
@@ -194,12 +95,11 @@ def explain(verdict: Verdict) -> str:
         case Reserved() as obstacle:
             return reserving.for_users(obstacle)
         case QuotaShortfall() as short:
-            return team_quota(short)
+            return _quota(_holder(short), short, kept=bool(short.kept))
         case NamespaceShortfall() as short:
-            return namespace_quota(short)
+            return _quota("this hub", short, kept=False)
         case obstacle:
-            refused = verdict.outcome.refused
-            return never(obstacle) if refused else not_yet(obstacle)
+            return _never(obstacle) if verdict.outcome.refused else _not_yet(obstacle)
 
 
 def summarise(verdict: Verdict) -> str:
@@ -208,10 +108,101 @@ def summarise(verdict: Verdict) -> str:
         return reserving.for_users(replace(verdict.obstacle, fits=0))
     return {
         Outcome.WAITS_FOR_QUOTA: _QUOTA_IN_USE,
-        Outcome.WAITS_FOR_CAPACITY: MACHINES_BUSY,
+        Outcome.WAITS_FOR_CAPACITY: _MACHINES_BUSY,
         Outcome.OVER_QUOTA: _OVER_QUOTA,
-        Outcome.NEVER_FITS: f"No machine can run this server. Choose another, or {ASK_ADMIN}.",
+        Outcome.NEVER_FITS: f"No machine can run this server. Choose another, or {_ASK_ADMIN}.",
     }.get(verdict.outcome) or explain(verdict)
+
+
+def _holder(short: QuotaShortfall) -> str:
+    if not short.own:
+        return f"the shared quota {short.node}"
+    team = short.local_queue or short.node
+    return "the default team" if team == DEFAULT_TEAM else f"team {team}"
+
+
+def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: bool) -> str:
+    resource = short.resource
+    other = short.instead if isinstance(short, QuotaShortfall) else None
+    if short.asked > short.limit:
+        choose = _choose(resource, short.limit)
+        if other:
+            fewer = {0: "", 1: " 1, or"}.get(short.limit, f" {short.limit} or fewer, or")
+            choose = f"Choose{fewer} {other.title}, which your team may use"
+        allowed = f"at most {number(resource, short.limit)}" if short.limit else "none"
+        return (
+            f"You asked for {amount(resource, short.asked)}, but {holder} may use {allowed}. "
+            f"{choose}, or {_ASK_ADMIN} for more quota."
+        )
+    use = f"{number(resource, short.used)} of its {amount(resource, short.limit)}"
+    aside = " The rest is kept for someone who has waited longer." if kept else ""
+    offer = f" Your team has quota left for {other.title}." if other else ""
+    return f"Waiting for quota: {holder} is using {use}.{aside}{offer}"
+
+
+def _never(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"You asked for {amount(resource, asked)}, but the largest machine has "
+                f"{number(resource, available)}. {_choose(resource, available)}."
+            )
+        case Missing(resource) if is_extended(resource):
+            return f"This cluster has no such GPUs. Start without one, or {_ASK_ADMIN}."
+        case NoSuchGpu(need, (best, *_)):
+            memory = f", with {gpu_memory(best)}" if best.memory else ""
+            return (
+                f"You asked for {needed(need)}, but this cluster has none. Its largest is "
+                f"{best.title}{memory}. Choose that, or {_ASK_ADMIN}."
+            )
+        case SharedGpu():
+            return "This GPU is shared with others, and a server can have one share. Choose 1."
+        case NotTogether():
+            return f"No machine has these kinds of GPU together. Choose one, or {_ASK_ADMIN}."
+        case VolumeElsewhere(_, place):
+            return (
+                f"Your home folder is stored in {place}, where no machine can run this server. "
+                f"Choose another kind of server, or {_ASK_ADMIN} to move it."
+            )
+        case Untolerated():
+            return (
+                f"The machines that could run this server are reserved for other work. "
+                f"Choose another kind of server, or {_ASK_ADMIN} for access."
+            )
+        case Unselected():
+            return (
+                f"No machine is of the kind that this server needs. "
+                f"Choose another, or {_ASK_ADMIN}."
+            )
+    return f"The cluster is too small for this. Choose something smaller, or {_ASK_ADMIN}."
+
+
+def _not_yet(obstacle: Obstacle) -> str:
+    match obstacle:
+        case RoomShortfall(kept=True):
+            return "Waiting for room: what is free is kept for someone who has waited longer."
+        case RoomShortfall(resource, _, 0) if is_extended(resource):
+            return "Waiting for a GPU: all that you could use are busy."
+        case RoomShortfall(resource, asked, available):
+            return (
+                f"Waiting for room: you asked for {amount(resource, asked)}, and no suitable "
+                f"machine has more than {number(resource, available)} free."
+            )
+        case VolumeElsewhere(_, place):
+            return f"Waiting for room in {place}, where your home folder is stored."
+        case NeedsNodes():
+            return "A machine must start first. That can take several minutes."
+        case PoolsSpent() | AtMaxSize():
+            return "Waiting for a machine: none can be added right now. We will keep trying."
+        case OutOfService():
+            return "Waiting for a machine: those that could run this server are out of service."
+    return _MACHINES_BUSY
+
+
+def _choose(resource: str, most: int) -> str:
+    if not is_extended(resource):
+        return "Choose a smaller server"
+    return {0: "Start without a GPU", 1: "Choose 1"}.get(most, f"Choose {most} or fewer")
 
 
 def explain_ending(ending: Ending) -> str:
@@ -265,7 +256,7 @@ def did_not_start_with(options: Iterable[str]) -> str:
     names = " and ".join(f'"{name}"' for name in options)
     return (
         f"Your server did not start with what you typed for {names}. "
-        f"Check it, choose from the list, or {ASK_ADMIN}."
+        f"Check it, choose from the list, or {_ASK_ADMIN}."
     )
 
 
@@ -277,7 +268,7 @@ def waited_too_long(seconds: float) -> str:
 
 
 def as_kueue_says(outcome: Outcome, message: str) -> str:
-    """For when our own preview cannot see what Kueue does."""
+    """Return Kueue's verdict in a user's words, for when our own preview cannot see its reason."""
     if outcome is Outcome.OVER_QUOTA:
         return _OVER_QUOTA
     if outcome is Outcome.INVALID:

@@ -1,4 +1,4 @@
-"""Nodes and pods, reduced to what decisions read."""
+"""Nodes, pods and node pools, reduced to what decisions read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +9,8 @@ from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 
 Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class Node:
         )
 
     def in_service(self) -> "Node":
-        """This node as it would be once uncordoned, ready and healthy."""
+        """Return this node as it would be once uncordoned, ready and healthy."""
         lasting = self.taints and tuple(taint for taint in self.taints if not taint.passes)
         if lasting == self.taints and not self.unhealthy:
             return self
@@ -47,7 +49,7 @@ class Node:
         )
 
     def at_best(self, largest: Resources) -> "Node":
-        """In service, and with as many of its uncounted devices as the `largest` node has."""
+        """Return this node in service, with as many of its uncounted devices as `largest` has."""
         node = self.in_service()
         if not self.uncounted:
             return node
@@ -77,7 +79,7 @@ class Rejection:
 
     @property
     def over_devices(self) -> bool:
-        """A shortage has a reason such as OutOfcpu or OutOfnvidia.com/gpu."""
+        """Whether devices were the cause. A shortage reads OutOfcpu or OutOfnvidia.com/gpu."""
         return self.reason == "UnexpectedAdmissionError" or "/" in self.reason
 
 
@@ -106,7 +108,7 @@ class Pod:
 
     @property
     def owner(self) -> str:
-        """The key of the workload that it names, or nothing for an unmanaged pod."""
+        """The key of the workload that this pod names, or "" for an unmanaged pod."""
         return f"{self.namespace}/{self.member.workload}" if self.member else ""
 
     @property
@@ -114,7 +116,7 @@ class Pod:
         return self.phase in ("Succeeded", "Failed")
 
     def counts_as(self, other: "Pod") -> bool:
-        """Whether no decision could tell the two apart.
+        """Return whether no decision could tell the two apart.
 
         Of an unmanaged pod that has a node, only the room that it takes is read. It may start up
         or begin to shut down without anything being decided again.
@@ -135,12 +137,10 @@ class PriorityClass:
     default: bool = False
 
 
-# WAS Node pools: what a new node would be like, and how many more there can be.
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-
-
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """One member of a pool in a machine API, from before it has a node until after."""
+
     namespace: str
     name: str
     pool: str  # the pool's key
@@ -177,6 +177,8 @@ class Learned:
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """Nodes that grow as a group: what the next will be like, and how many more there can be."""
+
     key: str
     name: str
     shape: Node  # a node as the pool's definition promises it
@@ -211,7 +213,7 @@ class Pool:
         return replace(self.shape, allocatable=self.learned.room, labels=labels, taints=taints)
 
     def is_up(self, node: Node) -> bool:
-        """Ready, with its devices advertised. That comes a while after Ready."""
+        """Return whether the node is ready and advertises its devices, which comes later."""
         devices = filter(is_extended, self.shape.allocatable.positive())
         starting = any(taint.passes and taint != CORDON for taint in node.taints)
         return not starting and all(node.allocatable[device] for device in devices)
@@ -229,7 +231,7 @@ class Pool:
         return {name: created for name, created in since.items() if name not in up}
 
     def arriving(self, now: float, patience: float) -> int:
-        """The nodes that are on their way. One that has taken too long is not counted on."""
+        """Return how many nodes are on their way. One that has taken too long is not counted on."""
         late = sum(0 < created < now - patience for created in self.down.values())
         return max(0, self.missing - late)
 

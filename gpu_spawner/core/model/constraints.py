@@ -106,14 +106,14 @@ class Selector:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """A bound claim that only some nodes can mount."""
+    """A bound PersistentVolumeClaim that only some nodes can mount."""
 
     claim: str
     reach: Selector
 
     @property
     def place(self) -> str:
-        """Its zone, or its node if it is a local disk."""
+        """The volume's zone, or its node if it is a local disk."""
         named = [need for term in self.reach.terms for need in term if need.operator == "In"]
         zones = [need for need in named if need.key.endswith("zone")]
         places = {value for need in zones or named for value in need.values if value}
@@ -122,7 +122,10 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Its checks run for every node, and plain loops cost far less there than any() and all()."""
+    """All of a pod's constraints on its node.
+
+    The checks run for every node, and plain loops cost far less there than any() and all().
+    """
 
     tolerations: tuple[Toleration, ...] = ()
     selectors: tuple[Selector, ...] = ()
@@ -156,7 +159,7 @@ class Placement:
         return None
 
     def overshared(self, labels: Mapping[str, str]) -> str:
-        """A device of which it asks for several shares, where such a node allows only one."""
+        """Return a device of which the pod asks for several shares, where this node allows one."""
         for device in self.several:
             if allows_one_share(labels, device):
                 return device

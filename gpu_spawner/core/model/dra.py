@@ -38,14 +38,14 @@ class Device:
 
     @property
     def model(self) -> str:
-        """Spelled as a node's label spells it, so that a model has one name in a mixed cluster."""
+        """The model as a node's label spells it, so that it has one name in a mixed cluster."""
         written = str(self.facts.get(self.model_key, ""))
         return "-".join("".join(c for c in written if c.isalnum() or c in " -_.").split())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Slice:
-    """It is compared by identity, which makes it cheap to notice that none has changed."""
+    """A ResourceSlice. Comparing by identity makes it cheap to notice that none has changed."""
 
     pool: tuple[str, str]  # driver, name
     generation: int

@@ -12,7 +12,7 @@ DEFAULT_GRACE = 15 * 60
 
 
 class Window(NamedTuple):
-    """In seconds since the epoch. It includes its start, and not its end."""
+    """One period of a reservation, in seconds since the epoch: with its start, without its end."""
 
     start: float
     end: float  # infinite for maintenance that lasts until it is cancelled
@@ -33,11 +33,11 @@ class Reservation:
     weekly: bool = False
     zone: tzinfo = UTC  # a weekly window opens at the same time on this zone's clocks
     stops: bool = False  # whether work that is in its way is stopped
-    grace: float = DEFAULT_GRACE  # how far into a window unclaimed GPUs stay reserved
+    grace: float = DEFAULT_GRACE  # how far into a window unused GPUs stay reserved
     created: float = 0
 
     def windows(self, since: float, until: float = math.inf) -> Iterator[Window]:
-        """Those that end after `since` and start before `until`, in order. It may be endless."""
+        """Yield the windows that end after `since` and start before `until`, perhaps for ever."""
         # A change of the clocks moves a window by hours, so one week of slack is enough.
         passed = max(0, int((since - self.start - self.length) // WEEK) - 1) if self.weekly else 0
         starts = map(self._start_in, count(passed) if self.weekly else (0,))
@@ -46,12 +46,15 @@ class Reservation:
                 yield Window(start, start + self.length)
 
     def window(self, now: float) -> Window | None:
-        """The one that is open, or else the next. None once the last has closed."""
+        """Return the window that is open, or else the next. None once the last has closed."""
         return next(self.windows(now), None)
 
     def _start_in(self, week: int) -> float:
-        """As in iCalendar, a time that occurs twice is the first of the two, and one that the
-        clocks skip is as much later as they jumped."""
+        """Return when the window opens, so many weeks after the first.
+
+        As in iCalendar, a time that occurs twice is the first of the two, and one that the clocks
+        skip is as much later as they jumped.
+        """
         if not week:
             return self.start
         first = datetime.fromtimestamp(self.start, self.zone)

@@ -1,4 +1,7 @@
-"""Amounts of resources: CPU in millicores, everything else in whole units."""
+"""Amounts of resources, and the Kubernetes quantities that spell them.
+
+CPU is in millicores, and everything else in whole units.
+"""
 
 import math
 import re
@@ -10,6 +13,18 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 BY_MODEL = "gpu-model/"  # and then a model's id. Quota counts it, but no pod or node has it.
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {
+    suffix: Fraction(1000) ** power
+    for power, suffix in enumerate(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"], -3)
+}
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))"
+    r"(?:[eE](?P<exponent>[+-]?0{0,9}[0-9]{1,3})|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
+)
+# Kubernetes caps an amount at what an int64 holds.
+_LARGEST = 2**63 - 1
 
 
 class Resources(dict[str, int]):
@@ -36,19 +51,19 @@ class Resources(dict[str, int]):
         return Resources({name: amount * count for name, amount in self.items()})
 
     def at_least(self, other: "Resources") -> "Resources":
-        """The larger amount of each resource."""
+        """Return the larger amount of each resource."""
         return Resources({name: max(self[name], other[name]) for name in {**self, **other}})
 
     def positive(self) -> "Resources":
         return Resources({name: amount for name, amount in self.items() if amount > 0})
 
     def size(self) -> tuple[int, int, int]:
-        """An order for nodes and pods, in which devices outweigh CPU and memory."""
+        """Return a sort key for nodes and pods, in which devices outweigh CPU and memory."""
         devices = sum(amount for name, amount in self.items() if is_extended(name))
         return devices, self[CPU], self[MEMORY]
 
     def scarcest_first(self) -> list[str]:
-        """The names in the order that a shortage is worth reporting: devices before the rest."""
+        """Return the names in the order that a shortage is worth reporting: devices first."""
         return sorted(
             self, key=lambda name: (not is_extended(name), name == PODS, model_of(name), name)
         )
@@ -63,32 +78,18 @@ def total(amounts: Iterable[Resources]) -> Resources:
 
 
 def is_extended(resource: str) -> bool:
-    """Whether a device plugin supplies it, as opposed to the kubelet itself."""
+    """Return whether a device plugin supplies this resource, as opposed to the kubelet itself."""
     return "/" in resource
 
 
 def model_of(resource: str) -> str:
-    """The model that a quota on this resource limits, or nothing for any other resource."""
+    """Return the GPU model that a quota on this resource limits, or "" for any other resource."""
     return resource.removeprefix(BY_MODEL) if resource.startswith(BY_MODEL) else ""
-
-
-# WAS Kubernetes quantities, to and from integer amounts.
-_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
-_DECIMAL = {
-    suffix: Fraction(1000) ** power
-    for power, suffix in enumerate(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"], -3)
-}
-_QUANTITY = re.compile(
-    r"(?P<number>[+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))"
-    r"(?:[eE](?P<exponent>[+-]?0{0,9}[0-9]{1,3})|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
-)
-# Kubernetes caps an amount at what an int64 holds.
-_LARGEST = 2**63 - 1
 
 
 @lru_cache(maxsize=4096, typed=True)
 def parse_amount(resource: str, quantity: str | int | float) -> int:
-    """The amount that `quantity` stands for, rounded up as kube-scheduler rounds it."""
+    """Return the amount that `quantity` stands for, rounded up as kube-scheduler rounds it."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
         raise ValueError(f'"{quantity}" is not a quantity. Write one such as 2, 500m or 4Gi.')
@@ -105,15 +106,15 @@ def parse_amount(resource: str, quantity: str | int | float) -> int:
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """The shortest usual quantity that stands for exactly `amount`."""
+    """Return the shortest usual quantity that stands for exactly `amount`."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if not is_bytes(resource) or amount == 0:
+    if not _is_bytes(resource) or amount == 0:
         return str(amount)
     units = {**_BINARY, **{suffix: int(_DECIMAL[suffix]) for suffix in ["", *"kMGTPE"]}}
     exact = (f"{amount // size}{suffix}" for suffix, size in units.items() if amount % size == 0)
     return min(exact, key=len)
 
 
-def is_bytes(resource: str) -> bool:
+def _is_bytes(resource: str) -> bool:
     return resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")

@@ -77,25 +77,25 @@ class Settings:
         return resource in self.gpu_resources or is_known_gpu(resource)
 
     def gpus(self, amounts: Mapping[str, int]) -> dict[str, int]:
-        """The GPU resources among `amounts`, without those that are zero."""
+        """Return the GPU resources among `amounts`, without those that are zero."""
         return {name: count for name, count in amounts.items() if count > 0 and self.is_gpu(name)}
 
     def gpu_count(self, amounts: Mapping[str, int]) -> int:
         return sum(self.gpus(amounts).values())
 
     def time_limit_for(self, team: str) -> int | None:
-        """Seconds that a GPU server of this team may run."""
+        """Return the seconds that a GPU server of this team may run, or None for no limit."""
         return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
 
     def trusts_users_in(self, namespace: str) -> bool:
-        """Whether something sees to it that a wrapper there cannot name a false user."""
+        """Return whether something sees to it that a wrapper there cannot name a false user."""
         return any(covers(pattern, namespace) for pattern in self.trusted_user_namespaces)
 
     def rule_for(self, namespace: str) -> NamespaceRule:
         return self.listed_rule(namespace) or NamespaceRule()
 
     def listed_rule(self, namespace: str) -> NamespaceRule | None:
-        """That of its own name, else that of the longest pattern which covers it."""
+        """Return the namespace's own rule, else that of the longest pattern that covers it."""
         if namespace in self.namespaces:
             return self.namespaces[namespace]
         patterns = [pattern for pattern in self.namespaces if covers(pattern, namespace)]
@@ -103,11 +103,10 @@ class Settings:
 
 
 def covers(pattern: str, namespace: str) -> bool:
-    """A pattern is a namespace's name, or a prefix and then `*`."""
+    """Return whether a namespace matches a pattern, which is a name, or a prefix and then `*`."""
     return namespace.startswith(pattern[:-1]) if pattern.endswith("*") else namespace == pattern
 
 
-# WAS Open Data Hub's GPU setting: a ceiling, `autodetect` or `hidden`.
 class Mode(Enum):
     UNSET = auto()
     AUTODETECT = auto()
@@ -118,6 +117,8 @@ class Mode(Enum):
 
 @dataclass(frozen=True, slots=True)
 class GpuSetting:
+    """Open Data Hub's GPU setting: a limit on the count, `autodetect` or `hidden`."""
+
     mode: Mode
     gpu_limit: int = 0
     text: str = ""
@@ -133,7 +134,7 @@ class GpuSetting:
 
 
 def parse_count(value: object) -> int | None:
-    """A whole number of GPUs from a number or its digits, or None."""
+    """Return a whole number of GPUs from a number or its digits, or None."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = str(value).strip()

@@ -11,6 +11,7 @@ _COMPARED = 10
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that proposes the closest known name, with a space before it, or ""."""
     if len(name) > _LONGEST:
         return ""
     pairs = set(pairwise(name))

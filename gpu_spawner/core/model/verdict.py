@@ -21,13 +21,13 @@ class Outcome(StrEnum):
 
     @property
     def rank(self) -> int:
-        """Lower is better for whoever is asking."""
+        """A sort key for outcomes. Lower is better for whoever is asking."""
         hopeful = (self.STARTS_NOW, self.UNKNOWN, self.NEEDS_SCALE_UP, self.WAITS_FOR_CAPACITY)
         return hopeful.index(self) if self in hopeful else len(hopeful) + list(Outcome).index(self)
 
     @property
     def waits(self) -> bool:
-        """Whether it is others' leaving that it waits for."""
+        """Whether the request waits for other work to leave."""
         return self in (self.WAITS_FOR_QUOTA, self.WAITS_FOR_CAPACITY)
 
     @property
@@ -94,7 +94,7 @@ class Unselected:
 
 @dataclass(frozen=True, slots=True)
 class NoSuchGpu:
-    """No node has a GPU of a model or with the memory that it asks for."""
+    """No node has a GPU of the model, or with the memory, that a pod asks for."""
 
     need: GpuNeed
     present: tuple[GpuModel, ...]  # the most memory first
@@ -115,12 +115,12 @@ class OutOfService:
 
 @dataclass(frozen=True, slots=True)
 class Reserved:
-    """It would still be running in a window of this reservation, on what that needs."""
+    """The work would still be running in a window of this reservation, on what that needs."""
 
     reservation: Reservation
     start: float | None  # None once the window is open
     end: float
-    grace_ends: float | None = None  # when unclaimed GPUs go back to everyone, if that is to come
+    grace_ends: float | None = None  # when unused GPUs go back to everyone, if that is to come
     fits: int = 0  # a time limit that would end before the window
     always: bool = False  # it is too long to end before any later window either
     without_gpus: bool = False  # what it needs is the CPU or memory that goes with reserved GPUs
@@ -134,7 +134,7 @@ class NeedsNodes:
 
 @dataclass(frozen=True, slots=True)
 class PoolsSpent:
-    """Only a new node could hold it, and its pools are at their maximum or have just failed."""
+    """Only a new node would do, and the pools are at their maximum or have just failed."""
 
     pools: tuple[str, ...]
 
@@ -163,13 +163,15 @@ class NotTogether:
 
 @dataclass(frozen=True, slots=True)
 class SharedGpu:
-    """It asks for several GPUs, where each is only a share of a card."""
+    """A pod asks for several GPUs, where each is only a share of a card."""
 
     resource: str
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """The workload is invalid, whatever is free."""
+
     text: str
 
 
@@ -184,6 +186,8 @@ class Blind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Unseen:
+    """The verdict rests on something that cannot be read."""
+
     what: Blind
     detail: str = ""
 

@@ -12,9 +12,19 @@ from gpu_spawner.core.model.dra import ClaimUse
 from gpu_spawner.core.model.gpus import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.resources import NOTHING, PODS, Resources, is_extended, total
 
+_POD_PREFIX = "pod:"
+_UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
+# No time that we keep or show is later than this, in the year 2242. Dates end at 9999.
+END_OF_TIME = 2**33
+# How much longer an offer is held once a person accepts, for what they were running to stop.
+SWITCH_WITHIN = 120
 
-# WAS Where a workload is in its life, and where it may go from there.
+Rank = tuple[float, int, float, int, float, str]
+
+
 class Phase(Enum):
+    """Where a workload is in its life. `TRANSITIONS` says where it may go from there."""
+
     WAITING = auto()
     HELD = auto()  # by an admin. It keeps its place and lets others pass
     AWAY = auto()  # its submitter did not answer an offer. Likewise
@@ -33,7 +43,7 @@ class Phase(Enum):
 
     @property
     def admitted(self) -> bool:
-        """Whether it is charged to its quota, and may have pods."""
+        """Whether work in this phase is charged to its quota, and may have pods."""
         return self in _ADMITTED
 
     @property
@@ -42,7 +52,7 @@ class Phase(Enum):
 
     @property
     def holds_room(self) -> bool:
-        """Whether it is in line with room that is its own, so that nobody may go before it."""
+        """Whether such work waits with room of its own, so that nobody may go before it."""
         return self in _HOLDS_ROOM
 
 
@@ -68,16 +78,6 @@ TRANSITIONS: Mapping[Phase, Set[Phase]] = {
     Phase.RUNNING: {Phase.WAITING, Phase.ENDED},
     Phase.ENDED: set(),
 }
-
-
-_POD_PREFIX = "pod:"
-_UNLABELLED = "TrainJob/"  # its pod templates are in its runtime
-# No time that we keep or show is later than this, in the year 2242. Dates end at 9999.
-END_OF_TIME = 2**33
-# How much longer a turn is held once a person has taken it, for what they were running to stop.
-SWITCH_WITHIN = 120
-
-Rank = tuple[float, int, float, int, float, str]
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Submitter:
 
 @dataclass(frozen=True, slots=True)
 class Queueing:
-    """What sets its place in line, apart from its priority."""
+    """What sets a workload's place in line, apart from its priority."""
 
     created: float = 0
     # `created` has whole seconds. Ties are broken by when the dispatcher first saw it, and until
@@ -193,11 +193,11 @@ class Queueing:
 
 @dataclass(frozen=True, slots=True)
 class Admission:
-    """What it has been given."""
+    """What a workload has been given."""
 
     teams: Teams = ()
     offered_at: float = 0
-    offer_held: bool = False  # it stays so once the request that takes the turn has been made
+    offer_held: bool = False  # it stays so once the offer has been accepted
     nodes: tuple[str, ...] = ()  # that it was offered, or that its pods are steered to
     admitted_at: float = 0  # or, if it then had to wait at the scheduler, when that wait ended
     without_room: bool = False  # it was admitted for the scheduler or an autoscaler to find some
@@ -274,14 +274,14 @@ class Workload:
         return -own.promoted, -priority, own.created, own.arrival, own.first_seen, self.key
 
     def within_promotion(self) -> "Workload":
-        """An author who asks for more devices after a promotion loses it."""
+        """Return this workload without its promotion, if it has since asked for more devices."""
         devices = (one for one in self.request.demand.items() if is_extended(one[0]))
         promoted, asked = self.queueing.promoted, self.queueing.promoted_for
         lapsed = promoted and any(count > asked[name] for name, count in devices)
         return self.with_queueing(promoted=0) if lapsed else self
 
     def unplaced(self, pods: Sequence[Pod]) -> tuple[PodSet, ...]:
-        """The pods that it still expects to put on nodes, given those that it has."""
+        """Return the pods that this workload still expects to put on nodes, given those it has."""
         placed: dict[str, int] = {}
         succeeded: dict[str, int] = {}
         for pod in pods:
@@ -307,5 +307,5 @@ class Workload:
 
 
 def own_workload(pod_name: str) -> str:
-    """The name of the workload that a gated pod is. No wrapper can have it."""
+    """Return the name of the workload that a gated pod is. No wrapper can have that name."""
     return _POD_PREFIX + pod_name

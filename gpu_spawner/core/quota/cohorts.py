@@ -47,7 +47,7 @@ class Cohorts:
             self._children.setdefault(member.parent, []).append((member, is_cohort))
 
     def available(self, queue: Member, slot: Slot, if_empty: bool = False) -> int:
-        """What the queue could take now, or if all other work left."""
+        """Return what the queue could take now, or with `if_empty`, if all other work left."""
         chain = [(queue, False)]
         while chain[-1][0].parent and len(chain) <= MAX_DEPTH:
             name = chain[-1][0].parent
@@ -66,7 +66,7 @@ class Cohorts:
     def _totals(
         self, member: Member, is_cohort: bool, slot: Slot, if_empty: bool, depth: int
     ) -> tuple[int, int, int]:
-        """Its quota with all that is lent to it, the part that it never lends, and its use."""
+        """Return a member's quota with all that it is lent, what it never lends, and its use."""
         share = member.shares.get(slot, Share())
         quota, used = share.nominal, 0 if if_empty else member.used.get(slot, 0)
         for child in self._children.get(member.name, ()) if is_cohort and depth else ():

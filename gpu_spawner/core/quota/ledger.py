@@ -1,4 +1,4 @@
-"""Quota in use: one sum for each quota node, so it depends on no history."""
+"""Quota in use: at each node of our trees, and under each namespace's ResourceQuotas."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +13,8 @@ ByNode = Mapping[tuple[str, str], Resources]  # by tree and node
 
 
 class Ledger:
+    """One sum for each quota node, so that it depends on no history."""
+
     def __init__(self, forest: Forest) -> None:
         self.forest = forest
         self._used: defaultdict[tuple[str, str], Resources] = defaultdict(Resources)
@@ -40,7 +42,7 @@ class Ledger:
     def overlap(
         self, teams: Teams, demand: Resources, others: Iterable[tuple[Teams, Resources]]
     ) -> ByNode:
-        """How much of `demand` is, at each of its nodes, what these others are charged there."""
+        """Return how much of `demand`, at each of its nodes, these others are already charged."""
         theirs = Ledger(self.forest)
         for other in others:
             theirs.charge(*other)
@@ -72,7 +74,7 @@ class Ledger:
                     break
 
     def shortfalls(self, teams: Teams, demand: Resources) -> Iterator[QuotaShortfall]:
-        """Each ceiling that `demand` would pass, from each leaf up."""
+        """Yield each limit that `demand` would pass, from each leaf up."""
         resources = demand.positive().scarcest_first() if teams else ()
         for tree, node in self.nodes(teams):
             if not tree.limits(node):
@@ -86,7 +88,7 @@ class Ledger:
                     yield QuotaShortfall(tree.name, node.name, resource, *amounts, own)
 
     def is_over_a_limit(self, teams: Teams, charge: Resources) -> bool:
-        """Whether more of something that this work has is in use than a ceiling now allows."""
+        """Return whether more of something in `charge` is in use than a limit now allows."""
         return any(
             self.used(node)[resource] > node.amounts[resource] and tree.counts(node, resource)
             for tree, node in self.nodes(teams)
@@ -94,7 +96,7 @@ class Ledger:
         )
 
     def guarantees(self, teams: Teams, demand: Resources, alone: bool = False) -> bool:
-        """Whether `demand` is within the team's own amounts: beside what it uses, or `alone`."""
+        """Return whether `demand` is within the team's own amounts: beside its use, or `alone`."""
         for name, leaf in teams:
             tree = self.forest.trees[name]
             node = tree.nodes[leaf]
@@ -106,11 +108,11 @@ class Ledger:
         return True
 
     def would_borrow(self, teams: Teams, demand: Resources, alone: bool = False) -> bool:
-        """A team with a hard limit never does: its work waits until it is within the limit."""
+        """Return whether `demand` would borrow. A team with a hard limit waits instead."""
         return not self.guarantees(self._soft(teams), demand, alone)
 
     def is_soft(self, teams: Teams) -> bool:
-        """Whether the team may borrow."""
+        """Return whether the team may borrow."""
         return bool(self._soft(teams))
 
     def _soft(self, teams: Teams) -> Teams:
@@ -122,7 +124,7 @@ class Ledger:
         )
 
     def borrowed(self) -> set[str]:
-        """The resources of which some team uses more than its own amount."""
+        """Return the resources of which some team uses more than its own amount."""
         return {
             resource
             for tree in self.forest.trees.values()
@@ -132,7 +134,7 @@ class Ledger:
         }
 
     def borrows(self, teams: Teams, resources: Container[str] | None = None) -> bool:
-        """Whether the team uses more than its own amount of one of these, or of anything."""
+        """Return whether the team uses more than its own amount of one of these, or of anything."""
         return any(
             self.used(node)[resource] > node.amounts[resource]
             for name, leaf in teams
@@ -148,10 +150,9 @@ class Ledger:
                     yield tree, node
 
 
-# WAS ResourceQuotas: a namespace's own limits, which Kubernetes enforces beside our quota.
 @dataclass(frozen=True, slots=True)
 class NamespaceQuota:
-    """A ResourceQuota."""
+    """A ResourceQuota: a namespace's own limits, which Kubernetes enforces beside our quota."""
 
     namespace: str
     name: str
@@ -160,7 +161,7 @@ class NamespaceQuota:
 
 
 class NamespaceLedger:
-    """ResourceQuotas. Kubernetes counts the pods that exist; we add those of admitted work."""
+    """ResourceQuotas in use. Kubernetes counts the pods that exist; we add admitted work's."""
 
     def __init__(self, quotas: Sequence[NamespaceQuota]) -> None:
         self._quotas: dict[str, list[NamespaceQuota]] = {}
@@ -173,7 +174,7 @@ class NamespaceLedger:
             self._expected[namespace] += amounts
 
     def lacking(self, namespace: str, amounts: Resources) -> dict[str, int]:
-        """How much more of each it would need than is left. Less than 0 is what it would leave."""
+        """Return by how much each amount is more than is left. Less than 0 is what would remain."""
         found: dict[str, int] = {}
         for quota in self._quotas.get(namespace, ()):
             for key, limit in quota.hard.items():
@@ -196,5 +197,5 @@ class NamespaceLedger:
 
 
 def counted_as(key: str) -> str:
-    """The name under which we count a ResourceQuota's key: a resource, or `limits.` and one."""
+    """Return our name for a ResourceQuota's key: a resource, or `limits.` and one."""
     return key.removeprefix("requests.").removeprefix("count/")

@@ -1,4 +1,5 @@
-"""The shape of the quota forest."""
+"""Quota trees: their shape, how they are built from QuotaSubtrees, and what can be wrong with
+them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -20,6 +21,13 @@ from gpu_spawner.core.model.spelling import suggest
 
 DEFAULT_TEAM = "default"
 MAX_DEPTH = 64
+
+# A suggestion reads every name in its tree, and anyone who can write a QuotaSubtree can name
+# thousands of missing parents. Each is reported, but only this many get a suggestion.
+_MOST_SUGGESTIONS = 5
+
+# Every kubelet has these, even where a pool's definition or a file leaves them out.
+_ON_EVERY_NODE = frozenset({CPU, MEMORY, PODS, "ephemeral-storage"})
 
 
 class CpuUnit(Enum):
@@ -61,17 +69,17 @@ class Tree:
     stray: bool = False  # it applies only to the teams that it names, and not to all work
 
     def path(self, name: str) -> tuple[QuotaNode, ...]:
-        """The nodes that work admitted to `name` is charged to, even if the tree has changed."""
-        path = self.leaves.get(name) or ancestry(self.nodes, name)
+        """Return the nodes that work admitted to `name` is charged to, even in a changed tree."""
+        path = self.leaves.get(name) or _ancestry(self.nodes, name)
         if not self.root or (path and path[-1].name == self.root):
             return path
         # A mistyped parent must not free room at the hard nodes that were above it.
-        above = (one for node in path for one in ancestry(self.nodes, node.last_parent or ""))
+        above = (one for node in path for one in _ancestry(self.nodes, node.last_parent or ""))
         inner = {node.name: node for node in (*path, *above) if node.name != self.root}
         return (*inner.values(), self.nodes[self.root])
 
     def is_sound(self, name: str) -> bool:
-        return name in self.nodes and not any(node.fault for node in ancestry(self.nodes, name))
+        return name in self.nodes and not any(node.fault for node in _ancestry(self.nodes, name))
 
     @property
     def is_whole(self) -> bool:
@@ -79,14 +87,17 @@ class Tree:
         return bool(self.root) and any(node.parent for node in self.nodes.values())
 
     def counted_at(self, node: QuotaNode) -> list[str]:
-        """A resource that a node leaves out is zero there. A model that it leaves out is free."""
+        """Return the resources that are counted at this node.
+
+        A resource that a node leaves out is zero there. A model that it leaves out is free.
+        """
         return [name for name in self.resources if self.counts(node, name)]
 
     def counts(self, node: QuotaNode, resource: str) -> bool:
         return resource in node.amounts or (resource in self.resources and not model_of(resource))
 
     def limits(self, node: QuotaNode) -> bool:
-        """Whether its amounts are a ceiling, and not only a guarantee."""
+        """Return whether this node's amounts are a limit, and not only a guarantee."""
         return node.hard or node.name == self.root
 
 
@@ -97,12 +108,12 @@ class Forest:
 
     @cached_property
     def models(self) -> frozenset[str]:
-        """Those that have a quota of their own anywhere."""
+        """The GPU models that have a quota of their own in any tree."""
         resources = (resource for tree in self.trees.values() for resource in tree.resources)
         return frozenset(filter(None, map(model_of, resources)))
 
     def models_for(self, teams: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-        """Those that have a quota of their own on the way from these leaves to their roots."""
+        """Return the GPU models that have a quota between these leaves and their roots."""
         if not self.models:
             return ()
         nodes = (node for tree, leaf in teams for node in self.trees[tree].path(leaf))
@@ -114,11 +125,11 @@ class Forest:
 
     @cached_property
     def binding(self) -> Sequence[Tree]:
-        """Those that all work must have a leaf in."""
+        """The trees that all work must have a leaf in."""
         return [tree for tree in self.trees.values() if not tree.stray]
 
 
-def ancestry(nodes: Mapping[str, QuotaNode], name: str) -> tuple[QuotaNode, ...]:
+def _ancestry(nodes: Mapping[str, QuotaNode], name: str) -> tuple[QuotaNode, ...]:
     path: dict[str, QuotaNode] = {}
     while name in nodes and name not in path and len(path) <= MAX_DEPTH:
         path[name] = nodes[name]
@@ -126,14 +137,8 @@ def ancestry(nodes: Mapping[str, QuotaNode], name: str) -> tuple[QuotaNode, ...]
     return tuple(path.values())
 
 
-# WAS Building the quota forest from its nodes, and finding what is wrong with it.
-# A suggestion reads every name in its tree, and anyone who can write a QuotaSubtree can name
-# thousands of missing parents. Each is reported, but only this many get a suggestion.
-_MOST_SUGGESTIONS = 5
-
-
 def build_forest(nodes: Iterable[QuotaNode]) -> Forest:
-    """The forest that these nodes describe. A fault stops only the work below it."""
+    """Return the forest that these nodes describe. A fault stops only the work below it."""
     problems: list[Problem] = []
     ordered = sorted(nodes, key=lambda node: (node.tree, node.source))
     defined = {(node.tree, node.name) for node in ordered}
@@ -151,8 +156,11 @@ def build_forest(nodes: Iterable[QuotaNode]) -> Forest:
 
 
 def _strays(trees: Mapping[str, Tree], nodes: list[QuotaNode]) -> list[Tree]:
-    """The trees that have never been whole. One that has been still binds all work when it breaks,
-    or its teams could leave their names out and have no limit."""
+    """Return the trees that have never been whole.
+
+    One that has been still binds all work when it breaks, or its teams could leave their names out
+    and have no limit.
+    """
     binding = {node.tree for node in nodes if node.last_parent is not None}
     binding |= {name for name, tree in trees.items() if tree.is_whole}
     # With no other tree all work is the default team's, which an unreadable one may name too.
@@ -175,7 +183,7 @@ def _build_tree(
 ) -> Tree:
     problems.extend(Problem(node.source, node.fault) for node in members if node.fault)
     nodes = _without_duplicates([node for node in members if node.name], problems)
-    paths = {node: ancestry(nodes, node) for node in nodes}
+    paths = {node: _ancestry(nodes, node) for node in nodes}
     tops = Counter(path[-1].name for path in paths.values() if not path[-1].parent)
     # A stray node without a parent must not take the place of the root that work runs under.
     root = min(tops, key=lambda top: (nodes[top].last_parent != "", -tops[top], top), default="")
@@ -188,10 +196,10 @@ def _build_tree(
         if fault := _fault_of(path, missing, root):
             problems.append(Problem(path[0].source, fault))
             nodes[path[0].name] = replace(path[0], fault=fault)
-    sound = {name for name in nodes if not any(step.fault for step in ancestry(nodes, name))}
+    sound = {name for name in nodes if not any(step.fault for step in _ancestry(nodes, name))}
     if _means_millicores(members, root, sound, problems):
         nodes = {name: _in_millicores(node) for name, node in nodes.items()}
-    leaves = {leaf: ancestry(nodes, leaf) for leaf in nodes if leaf not in parents}
+    leaves = {leaf: _ancestry(nodes, leaf) for leaf in nodes if leaf not in parents}
     # Naming a resource leaves every other node with none of it, which a broken node must not do.
     naming = (*(nodes[name] for name in sound), *(node for node in members if node.name == root))
     resources = frozenset(resource for node in naming for resource in node.amounts)
@@ -251,7 +259,7 @@ def _without_duplicates(members: list[QuotaNode], problems: list[Problem]) -> di
 def _means_millicores(
     members: list[QuotaNode], root: str, sound: set[str], problems: list[Problem]
 ) -> bool:
-    """The first users of ibm.com/v1 wrote `cpu: 2000` for two cores."""
+    """Return whether bare integers are millicores, as the first users of ibm.com/v1 wrote them."""
     belonging = (node for node in members if node.name in sound or node.last_parent is not None)
     if any(node.cpu_unit is CpuUnit.MILLICORES for node in belonging):
         return True
@@ -277,13 +285,8 @@ def _in_millicores(node: QuotaNode) -> QuotaNode:
     return replace(node, amounts=Resources({**node.amounts, CPU: node.amounts[CPU] // 1000}))
 
 
-# WAS Quota that is valid, and is applied as written, but cannot do what its author meant.
-# Every kubelet has these, even where a pool's definition or a file leaves them out.
-_ON_EVERY_NODE = frozenset({CPU, MEMORY, PODS, "ephemeral-storage"})
-
-
 def overcommitted(tree: Tree) -> Iterator[Problem]:
-    """Each node that has less of a resource than its children are guaranteed in all."""
+    """Warn of each node that has less of a resource than its children are guaranteed in all."""
     promised: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for node in tree.nodes.values():
         if not node.fault:
@@ -304,7 +307,7 @@ def overcommitted(tree: Tree) -> Iterator[Problem]:
 
 
 def unsupplied(tree: Tree, supplied: Set[str]) -> Iterator[Problem]:
-    """Each resource that the tree limits and that is not among all those that the cluster has."""
+    """Warn of each resource that the tree limits, and that the cluster does not have."""
     known = supplied | _ON_EVERY_NODE
     models = {resource.lower() for resource in known if model_of(resource)}
     sources: dict[str, str] = {}

@@ -11,8 +11,7 @@ from gpu_spawner.core.model.workload import Item, Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL, is_from_a_hub, leaves_for, rule_of
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM, Forest, Tree
 
-# WAS The namespace that has the settings and the Lease, where a wrapper could take our rights.
-# What we read from there and believe, and what the chart runs with. Each is "Kind/name".
+# What we believe in our own namespace, and what the chart runs with. Each is "Kind/name".
 _OURS = frozenset(
     {
         "ConfigMap/gpu-spawner",
@@ -29,8 +28,12 @@ _OURS = frozenset(
 )
 _ITEMS = "spec.resources.GenericItems"
 
+_OR_ASK = "or ask an admin to allow it in the setting `namespaces`."
+
 
 class Allows(StrEnum):
+    """Which wrappers may run in our own namespace."""
+
     NOTHING = "nothing"
     LABELLED_SERVERS = "labelled-servers"  # as below, but only with a hub's label
     SERVERS = "servers"  # one Pod to a wrapper, as a hub sends
@@ -39,12 +42,14 @@ class Allows(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class OwnNamespace:
+    """The namespace that has the settings and the Lease, where a wrapper could take our rights."""
+
     name: str
     allows: Allows
     credentials: frozenset[str] = frozenset()  # the dispatcher's account, as Kind/name
 
     def objection(self, workload: Workload, from_a_hub: bool) -> str:
-        """Why this workload may not run, or nothing. A gated pod has no items, and is let be."""
+        """Return why this workload may not run, or "". A gated pod has no items, and is let be."""
         if workload.namespace != self.name or not workload.request.items:
             return ""
         kinds = [(item.api_version, item.kind) for item in workload.request.items]
@@ -60,10 +65,10 @@ class OwnNamespace:
                 f'{_ITEMS}: "{self.name}" is the queue\'s own namespace, where a wrapper may hold '
                 f"only one Pod, as a hub's does. Submit this in another namespace."
             )
-        found = (self._taken(item, index) for index, item in enumerate(workload.request.items))
+        found = (self._uses_ours(item, index) for index, item in enumerate(workload.request.items))
         return next(filter(None, found), "")
 
-    def _taken(self, item: Item, index: int) -> str:
+    def _uses_ours(self, item: Item, index: int) -> str:
         where, ours = f"{_ITEMS}[{index}].generictemplate", _OURS | self.credentials
         if item.key in ours:
             return f"{where}.metadata.name: {item.key} belongs to the queue. Choose another name."
@@ -76,25 +81,22 @@ class OwnNamespace:
         return ""
 
 
-_OR_ASK = "or ask an admin to allow it in the setting `namespaces`."
-
-
 def find_fault(
     workload: Workload, forest: Forest, settings: Settings, own: OwnNamespace | None = None
 ) -> Fault | None:
-    """What makes the workload invalid, whatever is free."""
+    """Return what makes the workload invalid, or None."""
     text = (
         workload.request.fault
         or (own and own.objection(workload, is_from_a_hub(workload, settings)))
         or _bad_item(workload, settings)
-        or _bad_claim(workload, forest, settings)
+        or _bad_team_or_priority(workload, forest, settings)
     )
     return Fault(text) if text else None
 
 
 def _bad_item(workload: Workload, settings: Settings) -> str:
     for index, item in enumerate(workload.request.items):
-        where = f"spec.resources.GenericItems[{index}].generictemplate"
+        where = f"{_ITEMS}[{index}].generictemplate"
         if f"{item.api_version}/{item.kind}" not in settings.allowed_kinds:
             return (
                 f"{where}: {item.api_version}/{item.kind} is not an allowed kind. Remove it, or "
@@ -110,7 +112,7 @@ def _bad_item(workload: Workload, settings: Settings) -> str:
     return ""
 
 
-def _bad_claim(workload: Workload, forest: Forest, settings: Settings) -> str:
+def _bad_team_or_priority(workload: Workload, forest: Forest, settings: Settings) -> str:
     rule, labels = rule_of(workload, forest, settings), workload.submitter.labels
     namespace, priority = workload.namespace, workload.request.priority
     if rule.max_priority is not None and priority > rule.max_priority:
@@ -119,14 +121,14 @@ def _bad_claim(workload: Workload, forest: Forest, settings: Settings) -> str:
             f"Use {rule.max_priority} or less, {_OR_ASK}"
         )
     leaves = dict(leaves_for(labels, rule, forest, {}))
-    # A label that is only named like a stray tree, such as `app`, claims nothing.
+    # A label that is only named like a stray tree, such as `app`, names no team.
     by_tree = [leaf for tree, leaf in leaves.items() if labels.get(tree) == leaf]
     team = labels.get(TEAM_LABEL)
-    for claimed in filter(None, (team, *by_tree)):
-        if rule.teams and claimed not in rule.teams:
+    for named in filter(None, (team, *by_tree)):
+        if rule.teams and named not in rule.teams:
             usable = [one for one in rule.teams if one in forest.teams] or rule.teams
             return (
-                f'Namespace {namespace} may not use team "{claimed}". '
+                f'Namespace {namespace} may not use team "{named}". '
                 f"Use {' or '.join(usable)}, {_OR_ASK}"
             )
     # A mistyped team must not fall through to `default`, which the namespace may be denied.

@@ -22,6 +22,8 @@ class _Coming:
 
 @dataclass(slots=True)
 class Plan:
+    """Where one workload's pods go, once some nodes have been added."""
+
     spots: list[Spot]  # on present nodes
     coming: list[_Coming]  # every node on its way, once this plan's pods are on them
     pools: dict[str, Pool] = field(default_factory=dict)  # those that it waits for
@@ -29,7 +31,7 @@ class Plan:
 
     @property
     def autoscaled(self) -> bool:
-        """Whether it rests on autoscalers alone, which act only once the pods exist."""
+        """Whether the plan rests on autoscalers alone, which act only once the pods exist."""
         return not any(pool.ours for pool in self.pools.values())
 
     @property
@@ -62,14 +64,14 @@ class Growth:
 
     @classmethod
     def at_best(cls, pools: Sequence[Pool], settings: Settings) -> Self:
-        """With every pool able to reach its maximum."""
+        """Return the growth that is possible with every pool able to reach its maximum."""
         growth = cls(pools, settings)
         for pool in pools:
             growth.headroom[pool.key] = max(pool.maximum, pool.size) - pool.size + pool.missing
         return growth
 
     def plan(self, room: Room, pod_sets: Sequence[PodSet]) -> Plan | None:
-        """Present nodes first, then arriving ones, then the fewest and smallest new ones."""
+        """Use present nodes first, then arriving ones, then the fewest and smallest new ones."""
         if not self._pools:
             return None
         largest_first = sorted(pod_sets, key=lambda pods: pods.requests.size(), reverse=True)
@@ -80,7 +82,7 @@ class Growth:
             able = [pool for pool in suitable if not self._wastes_gpus(pod_set, pool)]
             # A pod without GPUs buys no GPU machine, but may share those of its own workload.
             shared = [pool for pool in suitable if pool.key in plan.pools]
-            count = _board(plan, pod_set, count, able + shared, first=0)
+            count = _place_on_coming(plan, pod_set, count, able + shared, first=0)
             while count:
                 headroom = self.headroom - plan.purchases
                 needs = {p.key: -(-count // self._copies(pod_set, p)) for p in able}
@@ -93,7 +95,7 @@ class Growth:
                     return None
                 # Add one node at a time, so that the last few pods can go on a smaller machine.
                 plan.coming.append(_Coming(pool, self._templates[pool.key].allocatable, new=True))
-                count = _board(plan, pod_set, count, able, first=len(plan.coming) - 1)
+                count = _place_on_coming(plan, pod_set, count, able, first=len(plan.coming) - 1)
         return plan
 
     def can_add(self, pool: Pool) -> bool:
@@ -119,12 +121,12 @@ class Growth:
         )
 
     def _is_doubtful(self, pod_set: PodSet, pool: Pool) -> bool:
-        """Whether it suits only if a label that is not known yet turns out right."""
+        """Return whether the pool suits only if a label that is not known yet turns out right."""
         return not self._templates[pool.key].accepts(pod_set.placement)
 
 
-def _board(plan: Plan, pod_set: PodSet, count: int, able: list[Pool], first: int) -> int:
-    """Put pods on the coming nodes from `first` on. The result is how many are left."""
+def _place_on_coming(plan: Plan, pod_set: PodSet, count: int, able: list[Pool], first: int) -> int:
+    """Put pods on the coming nodes from `first` on, and return how many are left."""
     keys = {pool.key for pool in able}
     for index in range(first, len(plan.coming)):
         node = plan.coming[index]

@@ -1,4 +1,8 @@
-"""Which nodes and machines belong to each pool."""
+"""Which nodes each pool has, and what its next node will be like.
+
+That is learned from the nodes that it has had. A label that neither they nor its definition state
+is *open*: the next node may turn out to have it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,12 +13,24 @@ from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Requirement
 from gpu_spawner.core.model.gpus import MODEL_LABELS
 from gpu_spawner.core.model.resources import Resources
 
+# Labels that differ among one pool's nodes, even where the present ones happen to agree.
+_PER_NODE = ("hostname", "timestamp", "instance-id", "node-id")
 
-# WAS Which nodes and machines belong to each pool.
+# Each storage driver has its own key for these, such as `topology.gke.io/zone`, with the same value
+# as the standard one.
+_PLACES = ("zone", "region")
+# An autoscaler chooses these anew for each machine.
+_CHOSEN = ("zone", "zone-id", "capacity-type")
+_OF_ONE_NODE = (NODE_NAME, "hostname", "node", "nodename", "nodeid", "node-id", "instance-id")
+# The kubelet and the cloud set these on every node.
+_OF_THE_MACHINE = ("region", "arch", "instance-type", *_CHOSEN)
+_DISCOVERED = ("nvidia.com/", "amd.com/", "feature.node.kubernetes.io/")
+
+
 def populate(
     pools: Sequence[Pool], nodes: Sequence[Node], machines: Sequence[Machine]
 ) -> list[Pool]:
-    """Each pool with its nodes and machines, leaving out those that it has already given up."""
+    """Return each pool with its nodes and machines, without those that it has already given up."""
     by_node = {machine.node: machine for machine in machines}
     by_name = {f"{machine.namespace}/{machine.name}": machine for machine in machines}
     members: dict[str, list[Node]] = {pool.key: [] for pool in pools}
@@ -53,15 +69,10 @@ def _belongs(node: Node, machine: Machine | None, pool: Pool) -> bool:
     return bool(pool.selector) and pool.selector.items() <= node.labels.items()
 
 
-# WAS What a new node will be like, learned from the nodes that its pool already has.
-# Labels that differ among one pool's nodes, even where the present ones happen to agree.
-_PER_NODE = ("hostname", "timestamp", "instance-id", "node-id")
-_PER_ZONE = ("zone", "zone-id", "capacity-type")
-
-
 def with_learning(
     pools: Sequence[Pool], pods: Sequence[Pod], remembered: Mapping[str, Learned]
 ) -> list[Pool]:
+    """Return each pool with what its present nodes show, or else with what is remembered."""
     residents: dict[str, Resources] = {}
     for pod in pods if pools else ():
         if pod.resident and not pod.finished:
@@ -81,7 +92,7 @@ def _learn(pool: Pool, residents: Mapping[str, Resources]) -> Learned | None:
         return None
     rooms = [node.allocatable - residents.get(node.name, Resources()) for node in nodes]
     # A MachineSet lives in one zone. An autoscaler's pool may span several.
-    varying = _PER_NODE if pool.ours else _PER_NODE + _PER_ZONE
+    varying = _PER_NODE if pool.ours else _PER_NODE + _CHOSEN
     first, *others = nodes
     # What the pool's definition states is not kept, so that editing the definition takes effect.
     labels = {k: v for k, v in first.labels.items() if k not in pool.shape.labels}
@@ -98,50 +109,40 @@ def _learn(pool: Pool, residents: Mapping[str, Resources]) -> Learned | None:
     )
 
 
-# WAS The labels that a pool does not state, and that its next node may turn out to have.
-# Each storage driver has its own key for these, such as `topology.gke.io/zone`, with the same value
-# as the standard one.
-_PLACES = ("zone", "region")
-# An autoscaler chooses these anew for each machine.
-_CHOSEN = ("zone", "zone-id", "capacity-type")
-_OF_ONE_NODE = (NODE_NAME, "hostname", "node", "nodename", "nodeid", "node-id", "instance-id")
-# The kubelet and the cloud set these on every node.
-_OF_THE_MACHINE = ("region", "arch", "instance-type", *_CHOSEN)
-_DISCOVERED = ("nvidia.com/", "amd.com/", "feature.node.kubernetes.io/")
-
-
 def node_for(pool: Pool, placements: Iterable[Placement]) -> Node:
-    """The pool's next node, if each label that is still open turns out as these pods need."""
+    """Return the pool's next node, if each open label turns out as these pods need."""
     node = pool.template
     known = {_meaning(key): value for key, value in node.labels.items() if value}
-    needs = [need for need in _open_needs(pool, placements) if need.key not in node.labels]
+    requirements = [
+        one for one in _open_requirements(pool, placements) if one.key not in node.labels
+    ]
     if pool.ours and pool.learned:
         # Its nodes are all alike, so a label that they lacked is one that the next will lack.
-        needs = [need for need in needs if _meaning(need.key) in known]
+        requirements = [one for one in requirements if _meaning(one.key) in known]
     votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for need in needs:
-        if need.operator == "In":
-            votes[_meaning(need.key)].update(need.values)
-        elif need.operator == "NotIn":
-            votes[_meaning(need.key)].subtract(need.values)
+    for one in requirements:
+        if one.operator == "In":
+            votes[_meaning(one.key)].update(one.values)
+        elif one.operator == "NotIn":
+            votes[_meaning(one.key)].subtract(one.values)
     # The value that most requirements allow is one that all allow, if there is any such.
     values = {key: count.most_common(1)[0][0] for key, count in votes.items() if count} | known
     added = {
         # Azure's disks that are in no zone ask for an empty one, whatever the standard label says.
-        need.key: "" if need.values == ("",) else values.get(_meaning(need.key), "")
-        for need in needs
-        if need.operator in ("In", "Exists")
+        one.key: "" if one.values == ("",) else values.get(_meaning(one.key), "")
+        for one in requirements
+        if one.operator in ("In", "Exists")
     }
     return replace(node, labels={**node.labels, **added}) if added else node
 
 
-def _open_needs(pool: Pool, placements: Iterable[Placement]) -> Iterator[Requirement]:
+def _open_requirements(pool: Pool, placements: Iterable[Placement]) -> Iterator[Requirement]:
     for placement in placements:
         # A storage driver labels each node with its place. A new node has nobody's local disk.
-        for need in _needs(volume.reach for volume in placement.volumes):
-            if _last_part(need.key) not in _OF_ONE_NODE:
-                yield need
-        yield from (need for need in _needs(placement.selectors) if _is_open(pool, need.key))
+        for one in _requirements(volume.reach for volume in placement.volumes):
+            if _last_part(one.key) not in _OF_ONE_NODE:
+                yield one
+        yield from (one for one in _requirements(placement.selectors) if _is_open(pool, one.key))
 
 
 def _is_open(pool: Pool, key: str) -> bool:
@@ -157,8 +158,8 @@ def _is_open(pool: Pool, key: str) -> bool:
     return discovered and not (key in MODEL_LABELS and states_a_model)
 
 
-def _needs(selectors: Iterable[Selector]) -> Iterator[Requirement]:
-    return (need for selector in selectors for term in selector.terms for need in term)
+def _requirements(selectors: Iterable[Selector]) -> Iterator[Requirement]:
+    return (one for selector in selectors for term in selector.terms for one in term)
 
 
 def _last_part(key: str) -> str:
@@ -166,4 +167,5 @@ def _last_part(key: str) -> str:
 
 
 def _meaning(key: str) -> str:
+    """Return one key for all the labels that name a zone, and likewise a region."""
     return _last_part(key) if _last_part(key) in _PLACES else key

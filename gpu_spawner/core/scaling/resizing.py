@@ -17,7 +17,7 @@ class Resize:
 
 
 def current_additions(pool: Pool) -> Additions:
-    """What is still ours. The oldest requests are the ones that arrivals have met."""
+    """Return what is still ours of the pool's size. Arrivals meet the oldest requests first."""
     additions = replace(pool.additions, uncounted=pool.uncounted)
     if additions.replicas != pool.size:
         return replace(additions, replicas=pool.size, added=0, asked=())
@@ -52,6 +52,7 @@ def withdraw(pool: Pool, busy: Collection[str], now: float, patience: float) -> 
 
 
 def give_back(pool: Pool, idle: Collection[str]) -> Resize | None:
+    """Return the change that removes the idle nodes that we added, if there is one."""
     remove = tuple(node.name for node in _added_nodes(pool) if node.name in idle)
     # With no Machine to mark, the pool's controller picks the node, so every one must be idle.
     unmarked = set(remove) - {machine.node for machine in pool.machines}
@@ -61,14 +62,14 @@ def give_back(pool: Pool, idle: Collection[str]) -> Resize | None:
 
 
 def _starting(pool: Pool) -> list[str]:
-    """Oldest first. A machine that is down but older than our requests is not one of them."""
+    """Return the machines that our requests are starting, oldest first. Older ones are not ours."""
     down, asked = pool.down, pool.additions.asked
     young = (name for name in down if asked and down[name] >= asked[0] - _CLOCK_SKEW)
     return sorted(young, key=lambda name: (down[name], name))
 
 
 def _look_alikes(pool: Pool) -> list[str]:
-    """Nodes beyond the size that only a label ties to it. They would pass for the new ones."""
+    """Return the surplus nodes that only a label ties to the pool. They would pass for new."""
     certain = {machine.node for machine in pool.machines}
     doubtful = [node for node in pool.nodes if not (node.machine or node.name in certain)]
     oldest_first = sorted(doubtful, key=lambda node: node.created)
@@ -76,7 +77,7 @@ def _look_alikes(pool: Pool) -> list[str]:
 
 
 def _added_nodes(pool: Pool) -> list[Node]:
-    """The newest, as many as we have added and have come."""
+    """Return the newest nodes, as many as we have added and have come."""
     was, starting = current_additions(pool), _starting(pool)
     come = (node for node in pool.nodes if node.name not in starting)
     newest_first = sorted(come, key=lambda node: node.created, reverse=True)

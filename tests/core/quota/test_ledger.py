@@ -42,7 +42,7 @@ def running(team, gpus, **fields):
     [
         pytest.param({}, "vision", 4, STARTS, None, id="a soft team borrows"),
         pytest.param({}, "arts", 8, STARTS, None, id="up to the root"),
-        pytest.param({}, "arts", 9, OVER, "root", id="the root is always a ceiling"),
+        pytest.param({}, "arts", 9, OVER, "root", id="the root is always a limit"),
         pytest.param({}, "vision", 5, OVER, "science", id="so is a hard ancestor"),
         pytest.param({}, "speech", 3, OVER, "speech", id="a hard team cannot borrow"),
         pytest.param({}, "theory", 1, OVER, "theory", id="an omitted resource is none"),

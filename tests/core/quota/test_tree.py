@@ -82,7 +82,7 @@ def test_relabelling_admitted_work_moves_no_charge():
         ({"items": (Item("v1", "Pod", "p", "other"),)}, Settings(), "not the wrapper's own"),
     ],
 )
-def test_a_bad_claim_is_invalid_and_named(fields, settings, words):
+def test_a_bad_team_or_priority_is_invalid_and_named(fields, settings, words):
     cluster = snapshot(NODE, ROOT, VISION, SPEECH, settings=settings)
     found = verdict(workload(gpus=1, **fields), cluster)
     assert found.outcome is Outcome.INVALID
@@ -158,8 +158,8 @@ def test_only_a_servers_pod_is_believed_about_its_team_once_its_wrapper_is_gone(
 @pytest.mark.parametrize("gated", [True, False])
 @pytest.mark.parametrize(("on", "gpus"), [("", 0), (NODE.name, 1)])
 def test_a_pod_where_nothing_is_admitted_is_charged_only_for_what_it_really_holds(gated, on, gpus):
-    claim = [workload(gpus=99, name="w", exists=True, phase=Phase.RUNNING)] if gated else []
-    cluster = snapshot(NODE, *TREE, *claim, pod(on, gpus=1, member=Membership("w")))
+    admitted = [workload(gpus=99, name="w", exists=True, phase=Phase.RUNNING)] if gated else []
+    cluster = snapshot(NODE, *TREE, *admitted, pod(on, gpus=1, member=Membership("w")))
     ledger = allocations_in(replace(cluster, namespaces=("other",))).ledger
     assert ledger.used(ROOT)["nvidia.com/gpu"] == gpus
 
