@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from gpu_spawner.formats import yaml_text
 from gpu_spawner.formats.kind import MAX_NESTING, TOO_DEEP, FormatError, Json, Kind, Object, convert
 from gpu_spawner.formats.snapshot import KINDS
+from gpu_spawner.formats.yaml_text import ObjectLoader, load_all
 
 R = TypeVar("R")
 
@@ -44,7 +44,7 @@ def read_documents(name: str, stream: IO[bytes]) -> list[Document]:
     content = read_content(name, stream)
     is_json = name.endswith(".json") and bool(content.strip())
     try:
-        loaded = [json.loads(content)] if is_json else yaml_text.load_all(content, once="kind")
+        loaded = [json.loads(content)] if is_json else load_all(content, ObjectLoader)
     except RecursionError:
         raise FormatError(f"{name}: {TOO_DEEP}") from None
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Open Data Hub's stored user profiles."""
+"""The ConfigMap that remembers a user's last choices, in Open Data Hub's format."""
 
 import string
 from collections.abc import Mapping
@@ -18,9 +18,8 @@ ENVS_SUFFIX = "-envs"
 
 GPU = "gpu"
 GPU_MODEL = "gpu_model"
-# Earlier releases take a list under `gpu_model` for a corrupt profile. So several models go here,
-# and `gpu_model` has the first of them.
-GPU_MODELS = "gpu_models"
+# Only read. Earlier releases stored several models here, and the first of them in `gpu_model`.
+_OLD_MODELS = "gpu_models"
 GPU_MEMORY = "gpu_memory"
 DURATION = "gpu_duration"
 SIZE = "last_selected_size"
@@ -50,7 +49,7 @@ class StoredProfile:
 
     @property
     def choices(self) -> Values:
-        """As `with_values` takes them. An unread key has none, so any new choice replaces it."""
+        """The values as `with_values` takes them, without the unread, which any choice replaces."""
         count: Values = {} if self.gpu is None else {GPU: self.gpu}
         found: Values = count | {
             GPU_MODEL: self.gpu_models,
@@ -67,7 +66,7 @@ def object_name(user: str) -> str:
 
 
 def data_key(server: str) -> str:
-    """A named server remembers its own choices, beside its user's."""
+    """Return the ConfigMap's key for a server. A named one remembers its own choices."""
     return _escaped(f"{KEY}.", server) if server else KEY
 
 
@@ -81,7 +80,7 @@ def _escaped(prefix: str, name: str) -> str:
 
 def read_profile(text: str) -> StoredProfile:
     """Only known keys are read: whatever else is stored never reaches a pod."""
-    found = yaml_text.load(_within_limit(text), as_text=True) or {}
+    found = yaml_text.load(_within_limit(text), yaml_text.TextLoader) or {}
     if not isinstance(found, dict):
         raise FormatError("it is not a map of keys to values.")
     gpu = _text(found, GPU)
@@ -103,7 +102,7 @@ def read_profile(text: str) -> StoredProfile:
 
 
 def parse_whole(value: object) -> int | None:
-    """A whole number that Kubernetes could store, from a number or its digits. Otherwise None."""
+    """Return a whole number that Kubernetes could store, from a number or its digits, or None."""
     text = str(value).strip().removesuffix(".0") if isinstance(value, str | int | float) else ""
     digits = text.isascii() and text.isdecimal() and len(text) <= len(str(MAX_INT))
     return int(text) if digits and int(text) <= MAX_INT else None
@@ -112,7 +111,7 @@ def parse_whole(value: object) -> int | None:
 def _models(found: Mapping[str, object]) -> tuple[str, ...]:
     if isinstance(found.get(GPU_MODEL), list):
         return _names(found[GPU_MODEL])
-    first, several = _text(found, GPU_MODEL), _names(found.get(GPU_MODELS))
+    first, several = _text(found, GPU_MODEL), _names(found.get(_OLD_MODELS))
     # If the two disagree, a release that knows only `gpu_model` has stored a newer choice.
     return several if several[:1] == (first,) else _names([first])
 
@@ -139,7 +138,7 @@ def _text(found: Mapping[str, object], key: str) -> str:
 
 
 def _env(found: Mapping[str, object]) -> dict[str, str]:
-    """The first layout is a map, and the second a list of names and values."""
+    """Return the variables, which are stored either as a map or as a list of names and values."""
     env = found.get("env")
     if isinstance(env, list):
         named = (one for one in env if isinstance(one, dict) and isinstance(one.get("name"), str))
@@ -157,9 +156,8 @@ def with_values(text: str, values: Values) -> str:
     written: dict[str, object] = dict(values)
     replaced = set(values)
     if isinstance(models := values.get(GPU_MODEL), tuple):
-        written[GPU_MODEL] = models[0] if models else ""
-        written |= {GPU_MODELS: list(models)} if len(models) > 1 else {}
-        replaced.add(GPU_MODELS)
+        written[GPU_MODEL] = list(models) if len(models) > 1 else "".join(models)
+        replaced.add(_OLD_MODELS)
     changes = yaml.compose(yaml.safe_dump(written), yaml.CSafeLoader)
     assert changes is not None
     kept = [pair for pair in root.value if pair[0].value not in replaced] if root else []

@@ -1,9 +1,10 @@
-"""A list of runs as CSV, whether a program wrote it or a spreadsheet saved it."""
+"""The CSV list of runs for `replay`, whether a program wrote it or a spreadsheet saved it."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import IO, TypeVar
 
 from gpu_spawner.core.model.resources import CPU, MEMORY, parse_amount
@@ -12,7 +13,7 @@ from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.core.scheduling.replay import Run
 from gpu_spawner.formats.files import read_content
 from gpu_spawner.formats.kind import MAX_INT, FormatError
-from gpu_spawner.formats.times import DateColumn, are_day_numbers, parse_duration
+from gpu_spawner.formats.times import DateColumn, parse_duration
 
 T = TypeVar("T")
 
@@ -28,12 +29,12 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 # Digits in groups, where no mark could be a decimal one: 5 400,5 or 1,234,567 or 5,400.5.
 _GROUPED = re.compile(r"[1-9]\d{0,2}([\s,.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _ISO_DURATION = re.compile(r"P([\d.]+D)?(?:T([\d.HMS]+))?")
+_DAY_NUMBERS = range(40_000, 60_000)  # from 2009 to 2064, in a spreadsheet's days since 1900
 
 
 def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
-    """The runs, and the names of the columns that were passed over."""
+    """Return the runs, and the names of the columns that were passed over."""
     try:
         text = read_content(name, stream).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -56,9 +57,16 @@ def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
 def _runs(rows: Sequence["_Row"]) -> list[Run]:
     dates = DateColumn(row.cell("submitted") for row in rows)
     runs = [row.run(dates) for row in rows]
-    if are_day_numbers([run.submitted for run in runs]):
+    # A date that has lost its format, such as 46083.395833, would pass for seconds.
+    numbers = [
+        (row.cell("submitted"), run.submitted)
+        for row, run in zip(rows, runs, strict=True)
+        if row.number(row.cell("submitted")) is not None
+    ]
+    recent = all(int(value) in _DAY_NUMBERS for _, value in numbers)
+    if recent and any(value != round(value, 3) for _, value in numbers):
         raise FormatError(
-            f'column submitted: "{rows[0].cell("submitted")}" and the rest look like a '
+            f'column submitted: "{numbers[0][0]}" and the rest look like a '
             "spreadsheet's numbers for days. Format them as dates, or round them if they are "
             "seconds."
         )
@@ -66,7 +74,7 @@ def _runs(rows: Sequence["_Row"]) -> list[Run]:
 
 
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Numbered as a spreadsheet shows them."""
+    """Yield each row's cells, with its number as a spreadsheet shows it."""
     lines, number = io.StringIO(text, newline=""), 0
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
@@ -78,13 +86,11 @@ def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int,
 
 
 def _header(text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, the row's number and its columns, from the row that is most like a header."""
+    """Return the delimiter, number and columns of the row that is most like a header."""
     candidates = [
         (delimiter, number, _as_columns(cells))
         for delimiter in _DELIMITERS
-        for _, (number, cells) in zip(
-            range(_HEADER_WITHIN), _rows(text, delimiter, strict=False), strict=False
-        )
+        for number, cells in islice(_rows(text, delimiter, strict=False), _HEADER_WITHIN)
     ]
     found = max(candidates, key=lambda one: len({*one[2]} & {*REQUIRED}), default=(",", 1, []))
     _, number, columns = found
@@ -105,6 +111,8 @@ def _as_columns(cells: Sequence[str]) -> list[str]:
 
 
 class _Row:
+    """One row's cells by column. An error in reading one names the row and the column."""
+
     def __init__(
         self, number: int, columns: Sequence[str], cells: Sequence[str], delimiter: str
     ) -> None:
@@ -144,7 +152,8 @@ class _Row:
             shown = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
             raise FormatError(f'{where}: "{shown}" {error}') from None
 
-    def _number(self, text: str) -> float | None:
+    def number(self, text: str) -> float | None:
+        """Return the number, however its digits are grouped, or None if the text is not one."""
         if (match := _MAYBE_THOUSANDS.fullmatch(text)) and match[1] in self._grouping_marks:
             whole, fraction = text.split(match[1])
             raise ValueError(f"could mean {whole}{fraction} or {whole}.{fraction}0. Write which.")
@@ -153,16 +162,17 @@ class _Row:
         return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
     def _moment(self, text: str, dates: DateColumn) -> float:
-        if (seconds := self._number(text)) is None:
+        if (seconds := self.number(text)) is None:
             seconds = dates.seconds(text)
         if not 0 <= seconds < END_OF_TIME:
             raise ValueError("is out of range. Write seconds, or a date from 1970 to 2241.")
         return seconds
 
     def _length(self, text: str) -> float:
-        if (seconds := self._number(text)) is None:
+        if (seconds := self.number(text)) is None:
+            iso = _ISO_DURATION.fullmatch(text.upper())  # such as PT1H30M
             try:
-                seconds = parse_duration(_in_units(text))
+                seconds = parse_duration(iso.expand(r"\1\2") if iso else text)
             except ValueError:
                 raise ValueError("is not a length of time. Write seconds, or 1h30m.") from None
         if not 0 <= seconds <= MAX_INT:
@@ -170,26 +180,18 @@ class _Row:
         return seconds
 
     def _count(self, text: str) -> int:
-        count = self._number(text)
+        count = self.number(text)
         if count is None or not count.is_integer() or not 0 <= count <= MAX_INT:
             raise ValueError("is not a number of GPUs. Write a whole number, such as 2.")
         return int(count)
 
     def _amount(self, resource: str, text: str) -> int:
-        quantity = text if (number := self._number(text)) is None else str(number)
+        quantity = text if (number := self.number(text)) is None else str(number)
         try:
             return parse_amount(resource, quantity or 0)
         except ValueError:
             example = "2 or 500m" if resource == CPU else "16Gi"
             raise ValueError(f"is not an amount. Write one such as {example}.") from None
-
-
-def _in_units(length: str) -> str:
-    """`1:30:00` and `PT1H30M`, as `parse_duration` takes them."""
-    if clock := _CLOCK.fullmatch(length):
-        return clock.expand(r"\1h\2m\3s")
-    iso = _ISO_DURATION.fullmatch(length.upper())
-    return iso.expand(r"\1\2") if iso else length
 
 
 def _models(text: str) -> tuple[str, ...]:

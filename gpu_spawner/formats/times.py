@@ -1,36 +1,55 @@
-"""Lengths of time, dates and time zones, as people write them."""
+"""Lengths of time, dates and time zones, as people type them and spreadsheets save them.
+
+pytimeparse and dateutil do the reading. Both guess where text is ambiguous, so this refuses such.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
+
+from dateutil import parser
+from pytimeparse.timeparse import timeparse
 
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
-from gpu_spawner.formats.kind import MAX_INT
+from gpu_spawner.formats.kind import MAX_INT, seconds
 
-# WAS Lengths of time, written as Kubernetes writes them.
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)\s*([smhd])\s*"
+_LONGEST = 100
+_BETWEEN_TERMS = re.compile(r"(?<=[a-z]) ?(?=\d)")
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = r"\d\d?(?:(?::\d\d(?::\d\d(?:\.\d+)?)?)(?: ?[ap]m)?| ?[ap]m)"
+_DAY_AND_CLOCK = re.compile(rf"(.*?)(?:^|,? (?:at )?)({_CLOCK})")
+_THREE_PARTS = re.compile(r"\w+([-./ ])\w+\1\w+")
+_YEAR_LAST = re.compile(r"(\d\d?)([./])(\d\d?)\2(?:[1-9]\d)?\d\d\b")
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number of them or from text such as `90s`, `30m` or `1h30m`."""
-    written = str(value).strip().lower()
-    if written[-1:].isdecimal():
+    """Return seconds, from a number of them or from text such as `90s`, `1h30m` or `2 hours`."""
+    written = " ".join(str(value).lower().split())
+    if re.fullmatch(r"[\d. smhd]*\d", written):
         written += "s"
-    if not re.fullmatch(f"(?:{_PART})+", written):
+    terms = _BETWEEN_TERMS.split(written) if len(written) <= _LONGEST else [""]
+    lengths = [length for length in map(_seconds_in, terms) if length is not None]
+    if len(lengths) < len(terms):
         raise ValueError(f'"{value}" is not a length of time. Write one such as 90s, 30m or 8h.')
-    found = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, written))
-    if found > MAX_INT:
+    if sum(lengths) > MAX_INT:
         raise ValueError(f'"{value}" is too long. Write at most {MAX_INT // 86400}d.')
-    return found
+    return float(sum(lengths))
+
+
+def _seconds_in(term: str) -> float | None:
+    # A length has no sign, and 1:30 could be in hours or in minutes.
+    if not re.match("[0-9]", term) or term.count(":") == 1:
+        return None
+    # pytimeparse rounds down unless it is given a fraction of a second.
+    return timeparse(f"{term} 0.0s") or timeparse(term)
 
 
 def parse_change(value: object) -> int:
-    """Whole seconds to add to a time, from such as `2h` or `+2h`, or to take off, from `-30m`."""
+    """Return whole seconds to add to a time, from `2h` or `+2h`, or to take off, from `-30m`."""
     written = str(value).strip()
     sign = -1 if written.startswith("-") else 1
     if not (found := round(parse_duration(re.sub(r"^[+-](?=[0-9])", "", written)))):
@@ -38,18 +57,8 @@ def parse_change(value: object) -> int:
     return sign * found
 
 
-# WAS A time on the clocks of a named zone, as people type it.
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_DAY_AND_CLOCK = re.compile(
-    r"(?:(?P<day>.+?),? (?:at )?)??"
-    r"(?P<hour>\d\d?)(?=:| ?[ap]m)(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?)? ?(?P<half>[ap]m)?"
-)
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-_LONGEST = 100
-
-
 def parse_zone(name: str) -> tzinfo:
-    """Any case will do, and nothing means UTC."""
+    """Return the time zone of this name, in any letter case. No name means UTC."""
     wanted = name.strip().lower().replace(" ", "_")
     if wanted in ("", "utc"):
         return UTC
@@ -66,20 +75,20 @@ def _zones() -> dict[str, str]:
 
 
 def split_zone(text: str) -> tuple[str, str]:
-    """The time and the zone in text such as "Tue 14:00 Europe/Berlin". It need have no zone."""
+    """Return the time, and the zone if any, from text such as "Tue 14:00 Europe/Berlin"."""
     rest, _, last = text.strip().rpartition(" ")
     named = last.lower() in _zones() or ("/" in last and last[0].isalpha())
     return (rest, last) if rest and named else (text, "")
 
 
 def parse_time(text: str, zone: tzinfo, now: float | None = None) -> datetime:
-    """With `now`, it may be relative, such as "Tue 14:00", "tomorrow 9am" or "in 2h".
+    """Return a time in `zone`. With `now`, it may be such as "Tue 14:00" or "in 2h".
 
     A time that occurs twice, as the clocks go back, is the first unless it has an offset.
     """
     present = None if now is None else datetime.fromtimestamp(int(now), zone)
     try:
-        found = _moment(" ".join(text[:_LONGEST].lower().split()), present)
+        found = _read_time(text, present)
     except ValueError:
         relative = ', "Tue 14:00" or "in 2h"' if present else ""
         raise ValueError(
@@ -98,29 +107,81 @@ def parse_time(text: str, zone: tzinfo, now: float | None = None) -> datetime:
 
 
 def format_time(moment: datetime) -> str:
-    """As `parse_time` reads it in the same zone."""
+    """Return text that `parse_time` reads as this moment, in the same zone."""
     written = moment if moment.fold else moment.replace(tzinfo=None)
     return written.isoformat(" ", "seconds" if moment.second else "minutes")
 
 
-def _moment(text: str, present: datetime | None) -> datetime:
+class DateColumn:
+    """A column of times. Its other cells settle whether 02/03/2026 is in February or in March."""
+
+    def __init__(self, cells: Iterable[str]) -> None:
+        found = [match for match in map(_YEAR_LAST.match, cells) if match and match[2] == "/"]
+        day_first = any(int(match[1]) > 12 for match in found)
+        month_first = any(int(match[3]) > 12 for match in found)
+        self._day_first = day_first if day_first != month_first else None
+
+    def seconds(self, text: str) -> float:
+        """Return seconds since 1970. A time with no offset is in UTC."""
+        try:
+            return seconds(_read_time(text.lower().removesuffix(" utc"), None, self._day_first))
+        except ValueError:
+            unsettled = self._day_first is None and re.match(r"\d\d?/\d\d?/\d\d", text)
+        fault = "could have its day or its month first" if unsettled else "is not a time"
+        raise ValueError(f"{fault}. Write seconds, or a date and time such as 2026-03-02 09:30.")
+
+
+def _read_time(text: str, present: datetime | None, day_first: bool | None = None) -> datetime:
+    text = " ".join(text[:_LONGEST].lower().split())
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.upper())
     if present and text == "now":
         return present
     if present and (ahead := re.fullmatch(r"(?:in |(?:now ?)?\+)(.+)", text)):
         return present.astimezone(UTC) + timedelta(seconds=parse_duration(ahead[1]))
     if not (match := _DAY_AND_CLOCK.fullmatch(text)):
-        return datetime.fromisoformat(text.upper())
-    hour = int(match["hour"])
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + 12 * (match["half"] == "pm")
-    clock = time(hour, int(match["minute"] or 0), int(match["second"] or 0))
-    day = match["day"] or ""
-    found = (present and _coming_day(day, clock, present)) or _date(day.replace(",", ""))
-    return datetime.combine(found, clock)
+        return _read_date(text, day_first)
+    # dateutil refuses "14:00 pm", which is plain enough.
+    late = re.fullmatch(r"(1[3-9]|2\d)(:\S+?)? ?[ap]m", match[2])
+    clock = parser.parse(late[1] + (late[2] or ":00") if late else match[2]).time()
+    day = present and _coming_day(match[1], clock, present)
+    return datetime.combine(day or _read_date(match[1], day_first), clock)
+
+
+class _FixedCenturies(parser.parserinfo):
+    """Reads a two-digit year as strptime does. dateutil's own reading moves with today's date."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if year >= 100 else year + (1900 if year >= 69 else 2000)
+
+
+@lru_cache(maxsize=1024)
+def _read_date(text: str, day_first: bool | None) -> datetime:
+    """Return a whole date that has one reading. `day_first` is the order of those with slashes."""
+    text = text.replace(",", "")
+    if numbers := _YEAR_LAST.fullmatch(text):
+        day_first = numbers[2] == "." or day_first
+        # dateutil would take a month above 12 for the day.
+        settled = day_first is not None and int(numbers[3 if day_first else 1]) <= 12
+        orders = [bool(day_first)] if settled else []
+    elif _THREE_PARTS.fullmatch(text) and (year := re.search(r"\b[1-9]\d{3}\b", text)):
+        orders = [False] if year.start() == 0 else [False, True]
+    else:
+        orders = []
+    # dateutil takes what is missing from its default, so two defaults give two readings.
+    with suppress(OverflowError):
+        readings = {
+            parser.parse(text, _FixedCenturies(dayfirst=order), default=default, ignoretz=True)
+            for order in orders
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        }
+        if len(readings) == 1:
+            return readings.pop()
+    raise ValueError(text)
 
 
 def _coming_day(name: str, clock: time, present: datetime) -> date | None:
-    """The first day of that name on which `clock` is still to come."""
+    """Return the first day of that name on which `clock` is still to come."""
     if name in ("today", "tomorrow"):
         return present.date() + timedelta(days=name == "tomorrow")
     name = name.removeprefix("next ").removesuffix("s")
@@ -128,66 +189,3 @@ def _coming_day(name: str, clock: time, present: datetime) -> date | None:
     week = (present.date() + timedelta(days=ahead) for ahead in range(first, first + 7))
     named = (day for day in week if _WEEKDAYS[day.weekday()].startswith(name))
     return next(named, None) if len(name) not in (1, 2) else None
-
-
-def _date(text: str) -> date:
-    for form in _DATES:
-        try:
-            return datetime.strptime(text, form).date()
-        except ValueError:
-            continue
-    raise ValueError(text)
-
-
-# WAS A column of times, in ISO 8601 or as a spreadsheet rewrites them for its region.
-_DAY_AND_TIME = re.compile(r"(.+?)(?:,? (\d\d?)(:\d\d(?::[\d.]+)?)\s?([AP]M)?)?")
-_SLASHED = re.compile(r"(\d\d?)/(\d\d?)/\d\d")
-_PLAIN = ("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y")
-_DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y")
-_MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y")
-# From 2009 to 2064, in days since 1900.
-_DAY_NUMBERS = range(40_000, 60_000)
-
-
-class DateColumn:
-    """Whether 02/03/2026 is in February or in March is settled by the column's other cells."""
-
-    def __init__(self, cells: Iterable[str]) -> None:
-        pairs = [match.groups() for match in map(_SLASHED.match, cells) if match]
-        day_first = any(int(first) > 12 for first, _ in pairs)
-        month_first = any(int(second) > 12 for _, second in pairs)
-        self._forms: tuple[str, ...] = _PLAIN
-        if day_first != month_first:
-            self._forms = (*(_DAY_FIRST if day_first else _MONTH_FIRST), *_PLAIN)
-
-    def seconds(self, text: str) -> float:
-        """Since 1970. A time with no offset is UTC."""
-        text = text.upper().removesuffix(" UTC")
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            moment = self._regional(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-    def _regional(self, text: str) -> datetime:
-        if (match := _DAY_AND_TIME.fullmatch(text)) and (day := self._day(match[1])):
-            hour, rest, half = int(match[2] or 0), match[3] or ":00", match[4]
-            if half:
-                hour = hour % 12 + 12 * (half == "PM")
-            with suppress(ValueError):
-                return datetime.fromisoformat(f"{day} {hour:02}{rest}")
-        unsettled = _SLASHED.match(text) and self._forms == _PLAIN
-        fault = "could have its day or its month first" if unsettled else "is not a time"
-        raise ValueError(f"{fault}. Write seconds, or a date and time such as 2026-03-02 09:30.")
-
-    def _day(self, text: str) -> date | None:
-        for form in self._forms:
-            with suppress(ValueError):
-                return datetime.strptime(text, form).date()
-        return None
-
-
-def are_day_numbers(values: Sequence[float]) -> bool:
-    """Whether these look like dates that lost their format, such as 46083.395833."""
-    recent = all(int(value) in _DAY_NUMBERS for value in values)
-    return recent and any(value != round(value, 3) for value in values)

@@ -28,7 +28,8 @@ VALID = [
 @pytest.mark.parametrize("as_text", [False, True])
 def test_values_and_their_order_are_pyyamls(text, as_text):
     expected = list(yaml.load_all(text, yaml.CBaseLoader if as_text else yaml.CSafeLoader))
-    assert repr(yaml_text.load_all(text, as_text)) == repr(expected)
+    loader = yaml_text.TextLoader if as_text else yaml_text.Loader
+    assert repr(yaml_text.load_all(text, loader)) == repr(expected)
 
 
 @settings(derandomize=True, deadline=None)
@@ -55,6 +56,7 @@ def test_whatever_is_written_is_read_back(value, flow):
         "a: 1\n[b]: 2",
         "a: {{ template }}",
         "a: {<<: 1}",
+        "base: 1\nb: {<<: base}",
         "a: !Ref b",
         "a: !!python/object/apply:os.getcwd []",
         "a: !!set [b]",
@@ -80,3 +82,8 @@ def test_signs_that_yaml_reserves_are_text_where_they_are_values():
 
 def test_a_second_merge_key_adds_to_the_first():
     assert yaml_text.load("{<<: {x: 1, y: 1}, <<: {y: 2}}") == {"x": 1, "y": 2}
+
+
+def test_a_repeated_scalar_can_have_an_anchor_and_a_repeated_date_is_not_shared():
+    assert yaml_text.load("[x, &a x, *a]") == ["x", "x", "x"]
+    assert "*" not in yaml.safe_dump(yaml_text.load("[2024-05-01, 2024-05-01]"))
