@@ -1,1 +1,1 @@
-"""Kubernetes JSON to core records and back, one module a kind."""
+"""Kubernetes objects, our ConfigMaps and people's files, to core's records and back."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -17,15 +17,16 @@ from gpu_spawner.core.model.cluster import Learned
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.quota.owner import OwnerKey, RecentUse, Use
-from gpu_spawner.formats import kind
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
-from gpu_spawner.formats.kind import FormatError, Json, Kind
+from gpu_spawner.formats.kind import FormatError, Json, Kind, decode_json
 
-# WAS The ConfigMap in which a dispatcher publishes its line.
+T = TypeVar("T")
+
 LINE_NAME = "gpu-spawner-line"
-_HOLDER = "holder"
-_PLACES = "places.json.gz"
-_MAX_LINE_BYTES = 900_000  # a ConfigMap holds 1 MiB
+_HOLDER, _PLACES = "holder", "places.json.gz"
+RECENT_USE_NAME, _USE = "gpu-spawner-use", "use.json"
+LEARNED_NAME, _LEARNED = "gpu-spawner-pools", "learned.json"
+_MAX_BYTES = 900_000  # a ConfigMap holds 1 MiB
 _MAX_UNPACKED = 32_000_000
 
 
@@ -37,7 +38,7 @@ class PublishedLine:
 
     @cached_property
     def places(self) -> dict[str, Place] | None:
-        """None if it cannot be read. Only the line of a trusted dispatcher is ever unpacked."""
+        """Each place, or None if unreadable. Only a trusted dispatcher's line is ever unpacked."""
         try:
             with gzip.open(io.BytesIO(base64.b64decode(self.encoded))) as packed:
                 # A longer one is cut short, and so fails to decode.
@@ -56,30 +57,23 @@ def _read_line(found: _Line) -> PublishedLine:
 
 
 def empty_line_manifest(namespace: str) -> Json:
-    return {"metadata": {"name": LINE_NAME, "namespace": namespace}}
+    return _manifest(namespace, LINE_NAME)
 
 
 def line_manifest(namespace: str, holder: str, places: Mapping[str, Place]) -> Json:
-    """A line that is too long for a ConfigMap, or for its readers, loses its far end."""
+    """Return the line's ConfigMap. A line too long for that, or for readers, loses its far end."""
     while True:
         plain = msgspec.json.encode(places)
         packed = gzip.compress(plain, 3, mtime=0)
-        if len(packed) <= _MAX_LINE_BYTES and len(plain) <= _MAX_UNPACKED:
+        if len(packed) <= _MAX_BYTES and len(plain) <= _MAX_UNPACKED:
             break
         places = dict(islice(places.items(), len(places) * 3 // 4))
-    return empty_line_manifest(namespace) | {
-        "data": {_HOLDER: holder},
-        "binaryData": {_PLACES: base64.b64encode(packed).decode()},
-    }
+    encoded = base64.b64encode(packed).decode()
+    return _manifest(namespace, LINE_NAME, data={_HOLDER: holder}, binaryData={_PLACES: encoded})
 
 
 LINES = Kind(CONFIG_MAPS, _Line, _read_line, name=LINE_NAME, narrows=True, optional=True)
 
-
-# WAS The ConfigMap in which the dispatcher keeps fair share's sums.
-RECENT_USE_NAME = "gpu-spawner-use"
-_RECENT_USE_KEY = "use.json"
-_MAX_RECENT_USE_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -94,17 +88,14 @@ class _Sum(msgspec.Struct, rename="camel", omit_defaults=True):
     relieved_at: _Amount = 0
 
 
-class _StoredRecentUse(msgspec.Struct, rename="camel"):
+class _StoredUse(msgspec.Struct, rename="camel"):
     at: _Amount = 0
     half_life: Annotated[float, msgspec.Meta(gt=0)] = 1
     sums: list[_Sum] = []
 
 
 def _read_recent_use(config_map: ConfigMap) -> RecentUse:
-    try:
-        stored = kind.decode_json(str(config_map.data.get(_RECENT_USE_KEY, "{}")), _StoredRecentUse)
-    except msgspec.DecodeError as error:
-        raise FormatError(f"data.{_RECENT_USE_KEY}: {error}. Delete it to count afresh.") from None
+    stored = _decode(config_map, _USE, _StoredUse, "Delete it to count afresh.")
     by_owner = {
         OwnerKey(one.team, one.namespace, one.user): Use(
             one.gpu_seconds, one.gpus, one.overdue_gpus, one.relieved_at
@@ -115,30 +106,22 @@ def _read_recent_use(config_map: ConfigMap) -> RecentUse:
 
 
 def recent_use_manifest(namespace: str, record: RecentUse) -> Json:
-    """A record that is too large for a ConfigMap loses its smallest sums of those who hold none."""
+    """Return fair share's ConfigMap. If too large, it loses the least sums of idle owners."""
     sums = [_Sum(**who._asdict(), **use._asdict()) for who, use in record.by_owner.items()]
     sums.sort(key=lambda one: (bool(one.gpus), one.gpu_seconds), reverse=True)
-    while (
-        len(text := msgspec.json.encode(_StoredRecentUse(record.at, record.half_life, sums)))
-        > _MAX_RECENT_USE_BYTES
-    ):
+    stored = _StoredUse(record.at, record.half_life, sums)
+    while len(text := msgspec.json.encode(stored)) > _MAX_BYTES:
         del sums[len(sums) * 3 // 4 :]
-    return {
-        "metadata": {"name": RECENT_USE_NAME, "namespace": namespace},
-        "data": {_RECENT_USE_KEY: text.decode()},
-    }
+    return _manifest(namespace, RECENT_USE_NAME, data={_USE: text.decode()})
 
 
 RECENT_USE = Kind(CONFIG_MAPS, ConfigMap, _read_recent_use, name=RECENT_USE_NAME, optional=True)
 
 
-# WAS The ConfigMap in which the dispatcher remembers what each pool's nodes were like.
-LEARNED_NAME = "gpu-spawner-pools"
-_LEARNED_KEY = "learned.json"
-
-
 @dataclass(frozen=True, slots=True)
 class _StoredLearned:
+    """What the nodes of one pool were like."""
+
     shape: dict[str, int]
     room: dict[str, int]
     labels: dict[str, str]
@@ -146,14 +129,8 @@ class _StoredLearned:
 
 
 def _read_learned(config_map: ConfigMap) -> dict[str, Learned]:
-    try:
-        stored = kind.decode_json(
-            str(config_map.data.get(_LEARNED_KEY, "{}")), dict[str, _StoredLearned]
-        )
-    except msgspec.DecodeError as error:
-        raise FormatError(
-            f"data.{_LEARNED_KEY}: {error}. Delete it, and it is learned again."
-        ) from None
+    fix = "Delete it, and it is learned again."
+    stored = _decode(config_map, _LEARNED, dict[str, _StoredLearned], fix)
     return {
         key: Learned(Resources(one.shape), Resources(one.room), one.labels, one.taints)
         for key, one in stored.items()
@@ -161,8 +138,19 @@ def _read_learned(config_map: ConfigMap) -> dict[str, Learned]:
 
 
 def learned_manifest(namespace: str, learned: Mapping[str, Learned]) -> Json:
-    data = {_LEARNED_KEY: msgspec.json.encode(learned, order="sorted").decode()}
-    return {"metadata": {"name": LEARNED_NAME, "namespace": namespace}, "data": data}
+    text = msgspec.json.encode(learned, order="sorted").decode()
+    return _manifest(namespace, LEARNED_NAME, data={_LEARNED: text})
 
 
 LEARNED = Kind(CONFIG_MAPS, ConfigMap, _read_learned, name=LEARNED_NAME)
+
+
+def _decode(config_map: ConfigMap, key: str, into: type[T], fix: str) -> T:
+    try:
+        return decode_json(str(config_map.data.get(key, "{}")), into)
+    except msgspec.DecodeError as error:
+        raise FormatError(f"data.{key}: {error}. {fix}") from None
+
+
+def _manifest(namespace: str, name: str, **contents: Json) -> Json:
+    return {"metadata": {"name": name, "namespace": namespace}, **contents}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
 from gpu_spawner.formats.kind import MAX_NESTING, TOO_DEEP, FormatError, Json, Kind, Object, convert
-from gpu_spawner.formats.snapshot import KINDS
+from gpu_spawner.formats.snapshot import KINDS, Source
 from gpu_spawner.formats.yaml_text import ObjectLoader, load_all
 
 R = TypeVar("R")
@@ -82,13 +82,12 @@ def _flattened(place: str, body: object, implied: Json, depth: int = 1) -> Itera
         yield Document(place, body | {"kind": kind})
 
 
-class Files:
-    """A source for the snapshot builder. As with `kubectl apply`, a later object replaces one
-    of the same name. Kinds that have no bearing on us are passed over."""
+class Files(Source):
+    """The records in some files. As with `kubectl apply`, the last object of a name wins."""
 
     def __init__(self, documents: Iterable[Document], kinds: Iterable[Kind[Any]] = KINDS) -> None:
         self._records: dict[Kind[Any], dict[str, Any]] = {kind: {} for kind in kinds}
-        self.passed_over: set[str] = set()
+        self.passed_over: set[str] = set()  # the kinds that have no bearing on us
         for document in documents:
             try:
                 if kind := self._kind_of(document):
@@ -100,15 +99,6 @@ class Files:
 
     def records(self, kind: Kind[R]) -> Collection[R]:
         return self._records[kind].values()
-
-    def trouble(self, kind: Kind[R]) -> str:
-        return ""
-
-    def stale(self, kind: Kind[R]) -> bool:
-        return False
-
-    def absent(self, kind: Kind[R]) -> bool:
-        return False
 
     def _kind_of(self, document: Document) -> Kind[Any] | None:
         written = str(document.body.get("apiVersion") or "").strip()

@@ -1,8 +1,8 @@
-"""What every kind of object has in common, and how one becomes a record."""
+"""What every kind of object has in common, and how its JSON is decoded, checked and bounded."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
@@ -15,9 +15,15 @@ Json = dict[str, Any]
 Scalar = str | int | float | bool
 Quantities = dict[str, str | int | float]
 
+# Kubernetes keeps counts, priorities and seconds in 32 bits. As a time, this is 68 years.
+MAX_INT = 2**31 - 1
+MIN_INT = -(2**31)
+MAX_REPLICAS = 10_000
+MAX_CONTAINERS = 100
 MAX_NESTING = 100
 TOO_DEEP = f"it nests more than {MAX_NESTING} levels deep. Flatten it."
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)?")
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -28,7 +34,7 @@ class FormatError(ValueError):
 
 
 class Fields(msgspec.Struct, rename="camel", kw_only=True, gc=False):
-    """Only the fields that a subclass lists are decoded. That is what makes large lists cheap."""
+    """The base of every decoded type. Only the listed fields are decoded, so lists are cheap."""
 
 
 class Owner(Fields):
@@ -52,6 +58,12 @@ class Meta(Fields):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def for_update(self) -> Json:
+        """The metadata for a write that is to fail if the object has changed since it was read."""
+        version = self.resource_version
+        return {"namespace": self.namespace, "name": self.name, "resourceVersion": version}
 
     def label(self, key: str) -> str:
         return text(self.labels.get(key, ""))
@@ -82,12 +94,19 @@ class Resource:
 
     api_version: str
     kind: str
-    plural: str
+    plural: str = ""  # if it is not the regular one
     namespaced: bool = True
+
+    def __post_init__(self) -> None:
+        regular = self.kind.lower() + ("es" if self.kind.endswith("s") else "s")
+        object.__setattr__(self, "plural", self.plural or regular)
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    def manifest(self, metadata: Json, **fields: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
 
     def owner_reference(self, name: str, uid: str) -> Json:
         return {
@@ -117,13 +136,48 @@ class Kind(Generic[R]):
     label: str = ""  # if only the objects with this label are
     selector: str = ""  # or only those that this field selector matches
     narrows: bool = False  # if it may not be read everywhere, our own namespace will do
-    optional: bool = False  # most clusters lack it, so failing to read it is no news
+    optional: bool = False  # most clusters lack it, so failing to read it is no warning
 
     def from_json(self, document: Json) -> R:
-        """For the kinds of which every object has a record."""
+        """Return the record of an object, for a kind in which every object has one."""
         record = self.read(convert(document, self.fields))
         assert record is not None
         return record
+
+    def also_in(self, api_version: str) -> "Kind[R]":
+        """Return the same format under another API version, which most clusters lack."""
+        return replace(
+            self, resource=replace(self.resource, api_version=api_version), optional=True
+        )
+
+
+def decode_json(text: str | bytes | msgspec.Raw, into: type[T]) -> T:
+    """Decode JSON from the API server, which may nest deeper than Python can recurse.
+
+    One such object must not make a whole list unreadable, and so stop everybody's queue.
+    """
+    try:
+        return msgspec.json.decode(text, type=into)
+    except RecursionError:
+        # Cut it off at twice the limit. That can be decoded, yet is still too deep to be accepted,
+        # so the object is reported as too deep and not read with parts missing.
+        return msgspec.json.decode(pruned_json(text, 2 * MAX_NESTING), type=into)
+
+
+def pruned_json(text: str | bytes | msgspec.Raw, levels: int) -> bytes:
+    """Return the JSON with `null` in place of whatever lies more than `levels` deep."""
+    whole, kept = text.encode() if isinstance(text, str) else bytes(text), []
+    depth = start = 0
+    for token in _STRING_OR_BRACKET.finditer(whole):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == levels + 1:
+                kept += [whole[start : token.start()], b"null"]
+        elif token[0] in b"]}":
+            if depth == levels + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, whole[start:]])
 
 
 def convert(value: object, into: type[T], where: str = "") -> T:
@@ -139,7 +193,7 @@ def convert(value: object, into: type[T], where: str = "") -> T:
 
 
 def without_blanks(value: Any, depth: int = 1) -> Any:
-    """A copy. Free-form data passes through here first, so later code may safely recurse on it."""
+    """Return a copy with no nulls. It checks the depth, so later code may safely recurse on it."""
     if not isinstance(value, dict | list):
         return value
     if depth > MAX_NESTING:
@@ -179,15 +233,8 @@ def amounts(quantities: Quantities, where: str) -> Resources:
     return Resources(found)
 
 
-# WAS The range of each number that a tenant can write.
-# Kubernetes keeps counts, priorities and seconds in 32 bits. As a time, this is 68 years.
-MAX_INT = 2**31 - 1
-MIN_INT = -(2**31)
-MAX_REPLICAS = 10_000
-MAX_CONTAINERS = 100
-
-
 def bounded(number: int, where: str, least: int = 0, most: int = MAX_INT) -> int:
+    """Return a number that a tenant wrote in the field `where`, or raise if it is out of range."""
     if not least <= number <= most:
         # Python refuses to print a number of some thousands of digits.
         shown = number if number.bit_length() <= 64 else "the number"
@@ -200,35 +247,5 @@ def replicas(count: int, where: str) -> int:
 
 
 def clamped(number: float, least: int = 0, most: int = MAX_INT) -> int:
-    """For a number that it is too late to refuse."""
+    """Return the nearest number in range, for one that it is too late to refuse."""
     return int(max(least, min(most, number)))
-
-
-# WAS JSON from the API server, where an object or annotation may nest deeper than Python can recurse.
-# WAS One such object must not make a whole list unreadable, and so stop everybody's queue.
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
-
-
-def decode_json(text: str | bytes | msgspec.Raw, into: type[T]) -> T:
-    try:
-        return msgspec.json.decode(text, type=into)
-    except RecursionError:
-        # Cut it off at twice the limit. That can be decoded, yet is still too deep to be accepted,
-        # so the object is reported as too deep and not read with parts missing.
-        return msgspec.json.decode(pruned_json(text, 2 * MAX_NESTING), type=into)
-
-
-def pruned_json(text: str | bytes | msgspec.Raw, levels: int) -> bytes:
-    """With `null` in place of whatever lies more than this many levels deep."""
-    whole, kept = text.encode() if isinstance(text, str) else bytes(text), []
-    depth = start = 0
-    for token in _STRING_OR_BRACKET.finditer(whole):
-        if token[0] in b"[{":
-            depth += 1
-            if depth == levels + 1:
-                kept += [whole[start : token.start()], b"null"]
-        elif token[0] in b"]}":
-            if depth == levels + 1:
-                start = token.end()
-            depth -= 1
-    return b"".join([*kept, whole[start:]])

@@ -28,14 +28,15 @@ from gpu_spawner.formats.kind import (
     texts,
 )
 
-# WAS OpenShift MachineSets and Cluster API MachineDeployments.
 T = TypeVar("T")
 
 MAX_REPLICAS_ANNOTATION = "gpu-spawner/max-replicas"
-ADDITIONS = "gpu-spawner/additions"
+_ADDITIONS = "gpu-spawner/additions"
+# Cluster API names a node's Machine in this annotation, whichever cluster that Machine is in.
+MACHINE_OF_NODE = "cluster.x-k8s.io/machine"
 
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
-OPENSHIFT = "machine.openshift.io/"
+_OPENSHIFT = "machine.openshift.io/"
 _STORAGE = "ephemeral-storage"
 # Generous amounts for what a pool's definition may leave out, so that these never stop it from
 # growing. They are replaced once a real node has been seen.
@@ -82,6 +83,8 @@ class _Pool(Object):
 
 @dataclass(frozen=True, slots=True)
 class PoolObject:
+    """An OpenShift MachineSet or a Cluster API MachineDeployment."""
+
     meta: Meta
     pool: Pool | None  # None for one that is not ours to resize
     autoscaled: bool
@@ -91,7 +94,7 @@ class PoolObject:
         return self.pool.fault if self.pool else ""
 
 
-def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
+def _pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
     def read(found: _Pool) -> PoolObject | None:
         meta = found.metadata
         autoscaled = any(key.endswith("autoscaler-node-group-max-size") for key in meta.annotations)
@@ -109,11 +112,11 @@ def pool_kind(api_version: str, kind: str) -> Kind[PoolObject]:
             pool = Pool(key, meta.name, Node(meta.name, Resources()), 0, replicas, fault=fault)
         return PoolObject(meta, pool, autoscaled)
 
-    return Kind(Resource(api_version, kind, f"{kind.lower()}s"), _Pool, read, optional=True)
+    return Kind(Resource(api_version, kind), _Pool, read, optional=True)
 
 
 def _check_size_is_free(meta: _PoolMeta) -> None:
-    """Under a ClusterClass, Cluster API puts back any size that the Cluster's topology states."""
+    """Refuse a pool whose size a ClusterClass's topology states: Cluster API would put it back."""
     for writer in meta.managed_fields:
         if writer.manager == "capi-topology" and "f:replicas" in writer.fields_v1.get("f:spec", ()):
             raise FormatError(
@@ -125,7 +128,7 @@ def _check_size_is_free(meta: _PoolMeta) -> None:
 def _annotated(
     meta: Meta, keys: list[str], read: Callable[[str], T], default: T | None = None
 ) -> T:
-    """The value of the first of these annotations that is set."""
+    """Return the value of the first of these annotations that is set."""
     for key in keys:
         if written := meta.annotation(key).strip():
             try:
@@ -157,9 +160,9 @@ def _shape(pool: _Pool) -> Node:
 
     gpu = meta.annotation(f"{_CAPACITY}gpu-type").strip() or NVIDIA
     allocatable = {
-        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{OPENSHIFT}vCPU"]),
-        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{OPENSHIFT}memoryMb"]),
-        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{OPENSHIFT}GPU"], 0),
+        CPU: amount(CPU, [f"{_CAPACITY}cpu", f"{_OPENSHIFT}vCPU"]),
+        MEMORY: amount(MEMORY, [f"{_CAPACITY}memory", f"{_OPENSHIFT}memoryMb"]),
+        gpu: amount(gpu, [f"{_CAPACITY}gpu-count", f"{_OPENSHIFT}GPU"], 0),
         PODS: amount(PODS, [f"{_CAPACITY}maxPods"], UNSTATED[PODS]),
         _STORAGE: amount(_STORAGE, [f"{_CAPACITY}ephemeral-disk"], UNSTATED[_STORAGE]),
     }
@@ -171,7 +174,7 @@ def _shape(pool: _Pool) -> Node:
 
 
 def _provider_labels(spec: _MachineSpec) -> dict[str, str]:
-    """AWS, GCP and Azure each have their own words for these."""
+    """Return the instance type and zone, for which AWS, GCP and Azure have their own fields."""
     provider = spec.provider_spec.value
     placement, zone = provider.get("placement"), provider.get("zone")
     if isinstance(placement, dict):
@@ -208,23 +211,18 @@ def _taints(written: str) -> tuple[Taint, ...]:
 
 def _additions(meta: Meta) -> Additions:
     try:
-        return decode_json(meta.annotation(ADDITIONS) or "{}", Additions)
+        return decode_json(meta.annotation(_ADDITIONS) or "{}", Additions)
     except msgspec.DecodeError:
-        raise FormatError(f"annotation {ADDITIONS} has been edited. Remove it.") from None
+        raise FormatError(f"annotation {_ADDITIONS} has been edited. Remove it.") from None
 
 
 def resize_patch(meta: Meta, additions: Additions) -> Json:
-    """It fails if the pool has changed since it was read."""
-    annotations = {ADDITIONS: msgspec.json.encode(additions).decode()}
+    """Return a patch that resizes the pool, and fails if it has changed since it was read."""
+    annotations = {_ADDITIONS: msgspec.json.encode(additions).decode()}
     return {
         "metadata": {"resourceVersion": meta.resource_version, "annotations": annotations},
         "spec": {"replicas": additions.replicas},
     }
-
-
-# WAS Machines, in each of the APIs whose pools we can resize.
-# Cluster API names a node's Machine in this annotation, whichever cluster that Machine is in.
-MACHINE_OF_NODE = "cluster.x-k8s.io/machine"
 
 
 class _NodeRef(Fields):
@@ -241,19 +239,19 @@ class _Machine(Object):
 
 @dataclass(frozen=True, slots=True)
 class MachineApi:
-    """One machine API."""
+    """An API whose pools we can resize: OpenShift's, or a version of Cluster API."""
 
     pools: Kind[PoolObject]
     machines: Kind[Machine]
     delete_marks: tuple[str, ...]  # annotations that put a machine first when its pool shrinks
 
     def mark_patch(self, marked: bool) -> Json:
-        """Our own annotation goes with them, so that we never take an admin's marks off."""
+        """Return a patch for a machine's marks. Our annotation tells ours from an admin's."""
         keys = (*self.delete_marks, node.LEAVING)
         return {"metadata": {"annotations": dict.fromkeys(keys, "true" if marked else None)}}
 
 
-def _family(api_version: str, kind: str, owner_label: str, *delete_marks: str) -> MachineApi:
+def _machine_api(api_version: str, kind: str, owner_label: str, *delete_marks: str) -> MachineApi:
     def read_machine(machine: _Machine) -> Machine | None:
         meta = machine.metadata
         if not (owner := meta.label(owner_label)):
@@ -268,23 +266,21 @@ def _family(api_version: str, kind: str, owner_label: str, *delete_marks: str) -
             marked=node.LEAVING in meta.annotations,
         )
 
-    machines = Kind(
-        Resource(api_version, "Machine", "machines"), _Machine, read_machine, optional=True
-    )
-    return MachineApi(pool_kind(api_version, kind), machines, delete_marks)
+    machines = Kind(Resource(api_version, "Machine"), _Machine, read_machine, optional=True)
+    return MachineApi(_pool_kind(api_version, kind), machines, delete_marks)
 
 
 MACHINE_APIS = (
-    _family(
+    _machine_api(
         "machine.openshift.io/v1beta1",
         "MachineSet",
-        f"{OPENSHIFT}cluster-api-machineset",
-        f"{OPENSHIFT}delete-machine",
-        f"{OPENSHIFT}cluster-api-delete-machine",
+        f"{_OPENSHIFT}cluster-api-machineset",
+        f"{_OPENSHIFT}delete-machine",
+        f"{_OPENSHIFT}cluster-api-delete-machine",
     ),
     # A cluster may serve either version, or both. The fields that we read are the same.
     *(
-        _family(
+        _machine_api(
             f"cluster.x-k8s.io/{version}",
             "MachineDeployment",
             "cluster.x-k8s.io/deployment-name",
@@ -295,27 +291,19 @@ MACHINE_APIS = (
 )
 
 
-# WAS Objects whose presence shows that an autoscaler runs here.
-def _present(_: Object) -> bool:
-    return True
+# The presence of either of these shows that an autoscaler runs here.
+AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, lambda _: True, name="cluster-autoscaler-status")
+_KARPENTER_POOL = Resource("karpenter.sh/v1", "NodePool", namespaced=False)
+KARPENTER_POOLS = Kind(_KARPENTER_POOL, Object, lambda _: True, optional=True)
 
-
-AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, _present, name="cluster-autoscaler-status")
-KARPENTER_POOLS = Kind(
-    Resource("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False),
-    Object,
-    _present,
-    optional=True,
-)
-
-
-# WAS The Events in which an autoscaler answers a pending pod.
 # cluster-autoscaler's two answers, and Karpenter's one. Each says whether a machine is coming.
 _REASONS = {"TriggeredScaleUp": True, "NotTriggerScaleUp": False, "Nominated": True}
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class ScaleUpEvent:
+    """An Event in which an autoscaler answers a pending pod."""
+
     version: int  # a repeated Event is updated in place, so this orders them
     pod_uid: str
     offered: bool
@@ -326,17 +314,17 @@ class _Event(Object):
     involved_object: Owner = msgspec.field(default_factory=Owner)
 
 
-def _read(event: _Event) -> ScaleUpEvent:
+def _read_event(event: _Event) -> ScaleUpEvent:
     version = int(event.metadata.resource_version)
     return ScaleUpEvent(version, event.involved_object.uid, _REASONS[event.reason])
 
 
-def latest_by_pod(answers: Iterable[ScaleUpEvent]) -> dict[str, bool]:
-    """Whether each pod was last offered a machine or declined, by its uid."""
-    return {answer.pod_uid: answer.offered for answer in sorted(answers)}
+def latest_by_pod(events: Iterable[ScaleUpEvent]) -> dict[str, bool]:
+    """Return, by each pod's uid, whether the last answer to it promised a machine."""
+    return {event.pod_uid: event.offered for event in sorted(events)}
 
 
 # A field selector cannot say "or", and there are far too many other Events to watch them all.
 SCALE_UP_EVENTS = tuple(
-    Kind(EVENTS, _Event, _read, selector=f"reason={reason}") for reason in _REASONS
+    Kind(EVENTS, _Event, _read_event, selector=f"reason={reason}") for reason in _REASONS
 )

@@ -1,4 +1,4 @@
-"""The Reservation resource."""
+"""Reservations: reading one, and making one from what a person typed."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -89,15 +89,15 @@ class ReservationObject:
         return judged and self.status.observed_generation == self.meta.generation
 
     def with_status(self, status: Status) -> Json:
-        meta = {"namespace": self.meta.namespace, "resourceVersion": self.meta.resource_version}
-        return _manifest(self.meta.name, meta) | {
-            "spec": msgspec.to_builtins(self.spec),
-            "status": msgspec.to_builtins(status),
-        }
+        spec, written = msgspec.to_builtins(self.spec), msgspec.to_builtins(status)
+        return RESERVATIONS.resource.manifest(self.meta.for_update, spec=spec, status=written)
 
 
 def accepted(found: Iterable[ReservationObject]) -> list[Reservation]:
-    """Oldest first. An edit leaves no gap, but stops no work until it has been checked."""
+    """Return the reservations in force, oldest first.
+
+    An edit leaves no gap, but stops no work until it has been checked.
+    """
     records = (
         one.reservation if one.checked else replace(one.reservation, stops=False)
         for one in found
@@ -107,7 +107,7 @@ def accepted(found: Iterable[ReservationObject]) -> list[Reservation]:
 
 
 def manifest(name: str, namespace: str, typed: Json, now: float) -> Json:
-    """From a spec as a person gives it. A time such as "Tue 14:00" becomes a date."""
+    """Return a Reservation from a typed spec, in which a time like "Tue 14:00" becomes a date."""
     spec = convert(typed, Spec, "spec")
     when, zone_name = split_zone(str(spec.start))
     zone = _field("timeZone", parse_zone, zone_name or spec.time_zone)
@@ -115,16 +115,8 @@ def manifest(name: str, namespace: str, typed: Json, now: float) -> Json:
         spec.start = format_time(_field("from", lambda one: parse_time(one, zone, now), when))
     spec.time_zone = str(zone)
     _record(name, spec, now)
-    return _manifest(name, {"namespace": namespace}) | {"spec": msgspec.to_builtins(spec)}
-
-
-def _manifest(name: str, meta: Json) -> Json:
-    resource = RESERVATIONS.resource
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": {"name": name, **meta},
-    }
+    meta = {"name": name, "namespace": namespace}
+    return RESERVATIONS.resource.manifest(meta, spec=msgspec.to_builtins(spec))
 
 
 def _read(found: _Reservation) -> ReservationObject:
@@ -182,15 +174,11 @@ def _field(name: str, parse: Callable[[str], T], value: Scalar) -> T:
 
 
 def _salvage(document: Json, problem: str) -> ReservationObject:
-    """A later release's CRD may allow a field that we do not know. Refusing says so."""
+    """Keep one with a field that we do not know, so that its refusal can name the field."""
     found = RESERVATIONS.from_json({**document, "spec": {}})
     return replace(found, fault=f"It cannot be read: {problem}")
 
 
 RESERVATIONS: Kind[ReservationObject] = Kind(
-    Resource("gpu-spawner.internal/v1", "Reservation", "reservations"),
-    _Reservation,
-    _read,
-    _salvage,
-    optional=True,
+    Resource("gpu-spawner.internal/v1", "Reservation"), _Reservation, _read, _salvage, optional=True
 )

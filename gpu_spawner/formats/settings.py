@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,7 +29,7 @@ from gpu_spawner.formats.node_pools import UNSTATED, USUAL_LABELS
 from gpu_spawner.formats.times import parse_duration
 
 NAME = "gpu-spawner"
-# The chart writes this annotation. As a key it would stop any hub that is one release behind.
+# The chart writes this annotation, which lists where hubs' servers run.
 HUB_NAMESPACES = "gpu-spawner/hub-namespaces"
 _BACKENDS = ("auto", "builtin", "mcad", "kueue")
 _PLACEMENTS = ("pack", "scheduler")
@@ -150,42 +149,37 @@ def _namespaces(value: object) -> object:
     return {name: NamespaceRule(_names(r.teams), r.max_priority) for name, r in rules.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class _Key:
-    field: str
-    read: Callable[[Any], object]
-
-
-KEYS = {
-    "backend": _Key("backend", partial(_one_of, _BACKENDS, "back end")),
-    "gpuResources": _Key("gpu_resources", _gpu_resources),
-    "deviceClasses": _Key("device_classes", _device_classes),
-    "tolerations": _Key("tolerations", _tolerations),
-    "runtimeClassName": _Key("runtime_class_name", _runtime_class_name),
-    "placement": _Key("placement", partial(_one_of, _PLACEMENTS, "placement")),
-    "modelOrder": _Key("model_order", _model_order),
-    "pools": _Key("pools", _pools),
-    "poolsComplete": _Key("pools_complete", lambda value: convert(value, bool)),
-    "allowedKinds": _Key("allowed_kinds", _allowed_kinds),
-    "namespaces": _Key("namespaces", _namespaces),
-    "strictServing": _Key("strict_serving", lambda value: convert(value, bool)),
-    "dashboardNamespaces": _Key("dashboard_namespaces", _names),
-    "dispatcherNamespaces": _Key("dispatcher_namespaces", _names),
-    "timeLimit": _Key("time_limit", parse_duration),
-    "teamTimeLimits": _Key("team_time_limits", _team_time_limits),
-    "batchTimeLimit": _Key("batch_time_limit", parse_duration),
-    "maxBatchTimeLimit": _Key("max_batch_time_limit", parse_duration),
-    "fairShareHalfLife": _Key("fair_share_half_life", parse_duration),
-    "trustedUserNamespaces": _Key("trusted_user_namespaces", _names),
-    "keepRoomAfter": _Key("keep_room_after", parse_duration),
-    "unschedulableTimeout": _Key("unschedulable_timeout", parse_duration),
-    "machineTimeout": _Key("machine_timeout", parse_duration),
-    "idleNodeTimeout": _Key("idle_node_timeout", parse_duration),
+# Each key's reader. Its field of `Settings` has the same name, in snake case.
+KEYS: dict[str, Callable[[Any], object]] = {
+    "backend": partial(_one_of, _BACKENDS, "back end"),
+    "gpuResources": _gpu_resources,
+    "deviceClasses": _device_classes,
+    "tolerations": _tolerations,
+    "runtimeClassName": _runtime_class_name,
+    "placement": partial(_one_of, _PLACEMENTS, "placement"),
+    "modelOrder": _model_order,
+    "pools": _pools,
+    "poolsComplete": lambda value: convert(value, bool),
+    "allowedKinds": _allowed_kinds,
+    "namespaces": _namespaces,
+    "strictServing": lambda value: convert(value, bool),
+    "dashboardNamespaces": _names,
+    "dispatcherNamespaces": _names,
+    "timeLimit": parse_duration,
+    "teamTimeLimits": _team_time_limits,
+    "batchTimeLimit": parse_duration,
+    "maxBatchTimeLimit": parse_duration,
+    "fairShareHalfLife": parse_duration,
+    "trustedUserNamespaces": _names,
+    "keepRoomAfter": parse_duration,
+    "unschedulableTimeout": parse_duration,
+    "machineTimeout": parse_duration,
+    "idleNodeTimeout": parse_duration,
 }
 
 
 def _read(config_map: ConfigMap) -> Settings:
-    """A key that cannot be read keeps its default and is reported. The others still apply."""
+    """Return the settings. A key that cannot be read keeps its default, and is reported."""
     values: dict[str, Any] = {}
     faults = {}
     for key, written in config_map.data.items():
@@ -195,7 +189,7 @@ def _read(config_map: ConfigMap) -> Settings:
                 raise FormatError(f"there is no such setting.{fix}")
             value = yaml_text.load(written) if isinstance(written, str) else written
             if value is not None:
-                values[KEYS[key].field] = KEYS[key].read(value)
+                values[re.sub("([A-Z])", r"_\1", key).lower()] = KEYS[key](value)
         except ValueError as error:
             faults[key] = f"ConfigMap {config_map.metadata.key}: data.{key}: {error}"
     # A mistake in either of these keys must not loosen a rule, so use the stricter value.

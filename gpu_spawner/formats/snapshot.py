@@ -1,4 +1,4 @@
-"""One snapshot builder, for caches and files alike."""
+"""Building the scheduler's snapshot from records, whether they come from caches or from files."""
 
 from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
@@ -33,7 +33,7 @@ _POOL_KINDS: tuple[Kind[Any], ...] = (
     AUTOSCALER_STATUS,
     KARPENTER_POOLS,
     LEARNED,
-    *(kind for family in MACHINE_APIS for kind in (family.pools, family.machines)),
+    *(kind for api in MACHINE_APIS for kind in (api.pools, api.machines)),
 )
 _CLAIM_KINDS: tuple[Kind[Any], ...] = (RESOURCE_SLICES, RESOURCE_CLAIMS, CLAIM_TEMPLATES)
 _OTHER_KINDS: tuple[Kind[Any], ...] = (
@@ -55,16 +55,21 @@ KINDS = (*_OTHER_KINDS, *_POOL_KINDS, RECENT_USE)
 
 
 class Source(Protocol):
+    """Where records come from. The defaults are for a source that can always be read."""
+
     def records(self, kind: Kind[R]) -> Collection[R]: ...
 
     def trouble(self, kind: Kind[R]) -> str:
-        """Why the records of this kind cannot be trusted, or nothing."""
+        """Return why the records of this kind cannot be trusted, or an empty string."""
+        return ""
 
     def stale(self, kind: Kind[R]) -> bool:
-        """Whether that is because they cannot be read just now, rather than ever."""
+        """Return whether the records cannot be read just now, as opposed to ever."""
+        return False
 
     def absent(self, kind: Kind[R]) -> bool:
-        """Whether the cluster has no such API."""
+        """Return whether the cluster has no API for this kind."""
+        return False
 
 
 def settings_of(source: Source) -> Settings:
@@ -72,12 +77,12 @@ def settings_of(source: Source) -> Settings:
 
 
 def wrapper_kind(source: Source) -> Kind[Wrapper]:
-    """MCAD has had two API groups. The one in use is whichever holds any objects."""
+    """Return whichever of MCAD's two API groups for AppWrappers holds any objects."""
     return next(filter(source.records, (WRAPPERS, LATER_WRAPPERS)), WRAPPERS)
 
 
 def queued_workload(wrapper: Wrapper | None) -> Workload | None:
-    """A gated pod that a wrapper's Job made is part of that wrapper's workload, not one itself."""
+    """Return its workload, or None for a gated pod that is part of a wrapper's workload."""
     of_a_wrapper = isinstance(wrapper, GatedPod) and wrapper.parent
     return wrapper.workload if wrapper and not of_a_wrapper else None
 
@@ -85,12 +90,10 @@ def queued_workload(wrapper: Wrapper | None) -> Workload | None:
 def claims_of(source: Source) -> ResourceClaims:
     if source.absent(DEVICE_CLASSES):
         return ResourceClaims(supported=False)
-    kinds = (DEVICE_CLASSES, *_CLAIM_KINDS)
     # Devices would all look free if their claims could not be seen, so it is all or nothing.
-    if refusal := next(
-        (source.trouble(k) for k in kinds if source.trouble(k) and not source.stale(k)), ""
-    ):
-        return ResourceClaims(unreadable=refusal)
+    for kind in (DEVICE_CLASSES, *_CLAIM_KINDS):
+        if source.trouble(kind) and not source.stale(kind):
+            return ResourceClaims(unreadable=source.trouble(kind))
     classes, slices = tuple(source.records(DEVICE_CLASSES)), tuple(source.records(RESOURCE_SLICES))
     settings = settings_of(source)
     return ResourceClaims(
@@ -102,7 +105,10 @@ def claims_of(source: Source) -> ResourceClaims:
 
 
 def _quota(source: Source) -> tuple[Kind[Any], Forest]:
-    """MCAD has had three versions of QuotaSubtree. A stray in one must not hide another's trees."""
+    """Return the quota trees, and which of MCAD's three versions of QuotaSubtree has them.
+
+    A stray object in one version must not hide another's trees.
+    """
     forests = [
         (kind, build_forest(node for subtree in source.records(kind) for node in subtree.nodes))
         for kind in filter(source.records, (QUOTA_SUBTREES, *LATER_SUBTREES))
@@ -113,13 +119,11 @@ def _quota(source: Source) -> tuple[Kind[Any], Forest]:
 def build_snapshot(source: Source) -> Snapshot:
     settings = settings_of(source)
     claims = claims_of(source)
-    nodes, pods = (
-        list(map(claims.inventory.equip, source.records(NODES))),
-        list(source.records(PODS)),
-    )
+    nodes = list(map(claims.inventory.equip, source.records(NODES)))
+    pods = list(source.records(PODS))
     extended = frozenset(one.extended_resource for one in source.records(DEVICE_CLASSES))
-    pool_objects = [found for family in MACHINE_APIS for found in source.records(family.pools)]
-    machines = {m for family in MACHINE_APIS for m in source.records(family.machines)}
+    pool_objects = [found for api in MACHINE_APIS for found in source.records(api.pools)]
+    machines = {m for api in MACHINE_APIS for m in source.records(api.machines)}
     ours = {found.pool.key: found.pool for found in pool_objects if found.pool}
     pools = populate([*ours.values(), *settings.pools], nodes, list(machines))
     signs = (source.records(AUTOSCALER_STATUS), source.records(KARPENTER_POOLS))

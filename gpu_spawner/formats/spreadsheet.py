@@ -21,7 +21,7 @@ def as_csv(records: Iterable[Mapping[str, object]], columns: Sequence[str]) -> b
 
 
 def _cell(column: str, value: object) -> object:
-    """An apostrophe marks a name that would be taken for a formula, a number or a date."""
+    """Put an apostrophe before a name that would be taken for a formula, a number or a date."""
     if isinstance(value, bool):
         return str(value).lower()
     if column in _NAMES and (name := str(value)):

@@ -15,7 +15,12 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class Loader(Composer, yaml.CSafeLoader):
-    """PyYAML's safe loader, with limits. Its composer is the one in Python, which has a hook."""
+    """PyYAML's safe loader, with limits. They need its Python composer, as C's has no hook."""
+
+    # YAML 1.1 reserves a bare `=` or `<<`, but kubectl writes those strings so.
+    yaml_constructors = yaml.CSafeLoader.yaml_constructors | dict.fromkeys(
+        (_TAG + "value", _TAG + "merge"), yaml.CSafeLoader.construct_yaml_str
+    )
 
     def __init__(self, source: str | bytes) -> None:
         yaml.CSafeLoader.__init__(self, source)
@@ -87,11 +92,6 @@ class Loader(Composer, yaml.CSafeLoader):
         except (ValueError, LookupError, AttributeError, OverflowError):
             problem = f"{node.value[:40]!r} is no {node.tag.removeprefix(_TAG)}"
             raise _error(f"{problem}; quote it if it is text", node) from None
-
-
-# YAML 1.1 reserves a bare `=` or `<<`, but kubectl writes those strings so.
-Loader.add_constructor(_TAG + "value", Loader.construct_scalar)
-Loader.add_constructor(_TAG + "merge", Loader.construct_scalar)
 
 
 class TextLoader(Loader):

@@ -67,7 +67,7 @@ class _Event(Fields):
 
 
 class Cache(Generic[R]):
-    """`on_change` gets the old and the new record, or two Nones when anything may have changed."""
+    """One kind's records. `on_change` gets the old and new one, or two Nones if any may differ."""
 
     def __init__(
         self,
@@ -215,8 +215,10 @@ class Cache(Generic[R]):
         return _RETRY_REFUSAL
 
     def _believes(self, refusal: State) -> bool:
-        """An API server that is starting refuses everyone for a moment. Taking that to mean
-        "no queue" or "no quota" would open a way round both."""
+        """Return whether a refusal has lasted. An API server that is starting refuses everyone.
+
+        Taking that to mean "no queue" or "no quota" would open a way round both.
+        """
         self._refused_since = min(self._refused_since, time.monotonic())
         lasted = time.monotonic() - self._refused_since
         return self.state is State.SYNCING or refusal is self._settled or lasted > _DOUBT_FOR

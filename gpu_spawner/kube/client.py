@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -27,26 +28,28 @@ _REQUEST = aiohttp.ClientTimeout(total=35)
 # before the limit on a read, so a silence that reaches that limit is a dead connection.
 _WATCH_SECONDS = (60, 80)
 _STREAM = aiohttp.ClientTimeout(sock_connect=5, sock_read=90)
-_ACCESS_REVIEWS = Resource(
-    "authorization.k8s.io/v1",
-    "SelfSubjectAccessReview",
-    "selfsubjectaccessreviews",
-    namespaced=False,
-)
-_SELF_REVIEWS = Resource(
-    "authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False
-)
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", namespaced=False)
+_SELF_REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", namespaced=False)
 _ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 10
+# Longer than a dispatcher takes to renew its Lease, so that where one runs nothing need be asked.
+_QUIET = 4
+_ANSWER_WITHIN = 3
+_LOOK_AGAIN = 0.5
+# The API server's refusals are all a 403, and only the wording tells them apart.
+_PASSING = ("exceeded quota: ", "status unknown for quota: ", "error looking up service account")
+_PREAMBLE = re.compile(r'^\S+ "[^"]*" is (forbidden|invalid): ')
+_POLICY = re.compile(r"^(ValidatingAdmissionPolicy|admission webhook) .*? denied (the )?request: ")
 
 
 class ApiError(Exception):
-    """`status` is 0 when no answer came, in which case a write may still have been made."""
+    """A failed request. `status` is 0 if no answer came, and a write may then have been made."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: int = 1) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
+        self.retry_after = retry_after
 
     @property
     def transient(self) -> bool:
@@ -63,15 +66,37 @@ class ApiError(Exception):
         return f"{capitalised(self.message).rstrip('.')}. {fix}".strip()
 
 
+def is_temporary_refusal(message: str) -> bool:
+    """Return whether the same request may succeed later, unlike one that a policy denied."""
+    return any(words in message for words in _PASSING)
+
+
+def is_rbac_refusal(message: str) -> bool:
+    """Return whether RBAC refused the caller, before admission saw the object."""
+    return " cannot create resource " in message
+
+
+def refusal_reason(message: str) -> str:
+    """Return the part that a policy's author wrote for the person who is refused."""
+    return _POLICY.sub("", _PREAMBLE.sub("", message))
+
+
 def is_transient(error: BaseException) -> bool:
     return isinstance(error, ApiError) and error.transient
 
 
+def _on_status(status: int) -> retry_if_exception:
+    return retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == status)
+
+
+def _as_asked(attempt: Any) -> float:
+    return float(min(attempt.outcome.exception().retry_after, _LONGEST_RETRY_AFTER))
+
+
 retry_through_outage = retry(retry=retry_if_exception(is_transient), wait=wait_fixed(1))
-retry_on_conflict = retry(
-    retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409),
-    stop=stop_after_attempt(_ATTEMPTS),
-    reraise=True,
+retry_on_conflict = retry(retry=_on_status(409), stop=stop_after_attempt(_ATTEMPTS), reraise=True)
+_retry_if_throttled = retry(
+    retry=_on_status(429), wait=_as_asked, stop=stop_after_attempt(_ATTEMPTS), reraise=True
 )
 
 
@@ -106,21 +131,20 @@ class Client:
         await self._transport.close()
 
     def guarded(self, before_write: Callable[[], None]) -> Self:
-        """This client, calling `before_write` last thing before each write is sent."""
-        guarded = copy.copy(self)
-        guarded._before_write = before_write
-        return guarded
+        """Return a copy that calls `before_write` last thing before each write is sent."""
+        return self._with(_before_write=before_write)
 
     def observed(self, around_request: Callable[[], AbstractContextManager[None]]) -> Self:
-        """This client, making each request that is not a watch inside `around_request()`."""
-        observed = copy.copy(self)
-        observed._around_request = around_request
-        return observed
+        """Return a copy that makes each request, except a watch, inside `around_request()`."""
+        return self._with(_around_request=around_request)
 
     def with_patience(self, patient: bool) -> Self:
-        """This client. If not patient, its requests fail within seconds once the server hangs."""
+        """Return a copy. If not patient, it fails within seconds once the server hangs."""
+        return self._with(_patient=patient)
+
+    def _with(self, **attributes: object) -> Self:
         other = copy.copy(self)
-        other._patient = patient
+        vars(other).update(attributes)
         return other
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
@@ -134,7 +158,7 @@ class Client:
     async def select(
         self, resource: Resource, namespace: str = "", fields: str = "", labels: str = ""
     ) -> list[Json]:
-        """For a selection that is known to be small. Anything else belongs in a cache."""
+        """List a selection that is known to be small. Anything else belongs in a cache."""
         query = {"fieldSelector": fields, "labelSelector": labels}
         listing = await self._json("GET", resource.path(namespace), query=query)
         return list(listing.get("items") or ())
@@ -175,13 +199,13 @@ class Client:
         return bool(review["status"]["allowed"])
 
     async def username(self) -> str:
-        """Who the API server takes us for."""
+        """Return who the API server takes us for."""
         review = await self.create(_SELF_REVIEWS, {"metadata": {}})
         return str(review["status"]["userInfo"]["username"])
 
     async def resources(self, api_version: str) -> list[Json]:
-        """What discovery lists for one version of one group."""
-        listing = await self._json("GET", Resource(api_version, "", "").path()[:-1])
+        """Return what discovery lists for one version of one group."""
+        listing = await self._json("GET", Resource(api_version, "").path()[:-1])
         return [found for found in listing.get("resources", ()) if "/" not in found["name"]]
 
     async def discover(self, api_version: str, kind: str) -> Resource:
@@ -214,7 +238,7 @@ class Client:
     async def stream(
         self, path: Sequence[str], query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of a watch, which the server ends after a minute or so."""
+        """Yield the lines of a watch, which the server ends after a minute or so."""
         query = {**query, "timeoutSeconds": str(random.randint(*_WATCH_SECONDS))}
         async with self._open("GET", path, None, query, _STREAM) as response:
             yield _lines(response.content, self.liveness)
@@ -245,26 +269,17 @@ class Client:
         # A name of ".." would be resolved on the way, and address the object above.
         if not {".", ".."}.isdisjoint(path):
             raise ApiError(422, f"{'/'.join(path)} is not a valid name")
-        url = "/".join(
-            [str(self._configuration.host).rstrip("/"), *(quote(p, safe="") for p in path)]
-        )
+        send = partial(self._send, method, path, body, query, limit)
         try:
-            for attempt in range(1, _ATTEMPTS + 1):
-                async with await self._send(method, url, body, query, limit) as response:
-                    self.liveness.heard()
-                    if response.ok:
-                        yield response
-                        return
-                    error = ApiError(response.status, _message(await response.read()))
-                    wait = response.headers.get("Retry-After", "1")
-                if error.status == 401 and attempt == 1:
-                    await self._reload_token()
-                elif error.status == 429 and attempt < _ATTEMPTS:
-                    await asyncio.sleep(
-                        min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER)
-                    )
-                else:
-                    raise error
+            try:
+                response = await send()
+            except ApiError as error:
+                if error.status != 401:
+                    raise
+                await self._reload_token()
+                response = await send()
+            async with response:
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._no_answer(error) from error
 
@@ -272,10 +287,11 @@ class Client:
         cause = str(error) or "it timed out"
         return ApiError(0, f"the API server at {self._configuration.host} did not answer ({cause})")
 
+    @_retry_if_throttled
     async def _send(
         self,
         method: str,
-        url: str,
+        path: Sequence[str],
         body: Json | None,
         query: Mapping[str, str],
         limit: aiohttp.ClientTimeout,
@@ -289,15 +305,22 @@ class Client:
             headers[setting["key"]] = setting["value"]
         if method != "GET":
             self._before_write()
-        return await self._transport.request(
+        host = str(self._configuration.host).rstrip("/")
+        response: Any = await self._transport.request(
             method,
-            url,
+            "/".join([host, *(quote(part, safe="") for part in path)]),
             query_params={key: value for key, value in query.items() if value},
             headers=headers,
             body=body,
             _preload_content=False,
             _request_timeout=limit,
         )
+        self.liveness.heard()
+        if response.ok:
+            return response
+        async with response:
+            wait, message = response.headers.get("Retry-After", ""), _message(await response.read())
+        raise ApiError(response.status, message, int(wait) if wait.isdecimal() else 1)
 
     async def _reload_token(self) -> None:
         with suppress(credentials.NoCluster):
@@ -306,11 +329,11 @@ class Client:
             self._configuration.refresh_api_key_hook = fresh.refresh_api_key_hook
 
 
-async def _lines(content: aiohttp.StreamReader, pulse: "LivenessProbe") -> AsyncIterator[bytes]:
-    """aiohttp's own iterator has a limit on a line's length, which one large object can pass."""
+async def _lines(content: aiohttp.StreamReader, probe: "LivenessProbe") -> AsyncIterator[bytes]:
+    """Yield lines of any length. One large object can pass the limit of aiohttp's iterator."""
     rest = b""
     async for chunk in content.iter_any():
-        pulse.heard()
+        probe.heard()
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:
             yield line
@@ -327,37 +350,12 @@ def _message(body: bytes) -> str:
         return body[:200].decode(errors="replace").strip()
 
 
-# WAS The API server's refusals. All are a 403, and only the wording tells them apart.
-_PASSING = ("exceeded quota: ", "status unknown for quota: ", "error looking up service account")
-_PREAMBLE = re.compile(r'^\S+ "[^"]*" is (forbidden|invalid): ')
-_POLICY = re.compile(r"^(ValidatingAdmissionPolicy|admission webhook) .*? denied (the )?request: ")
-
-
-def is_temporary_refusal(message: str) -> bool:
-    """Whether the same request may succeed later, unlike one that a policy has denied."""
-    return any(words in message for words in _PASSING)
-
-
-def is_rbac_refusal(message: str) -> bool:
-    """Whether RBAC refused the caller, before admission saw the object."""
-    return " cannot create resource " in message
-
-
-def refusal_reason(message: str) -> str:
-    """The part that a policy's author wrote for the person who is refused."""
-    return _POLICY.sub("", _PREAMBLE.sub("", message))
-
-
-# WAS Whether the API server is answering.
-# WAS One that hangs keeps its connections open, so no watch fails and the cluster only looks quiet.
-# Longer than a dispatcher takes to renew its Lease, so that where one runs nothing need be asked.
-_QUIET = 4
-_ANSWER_WITHIN = 3
-_LOOK_AGAIN = 0.5
-
-
 class LivenessProbe:
-    """`ask` makes a cheap request. Its owner calls `heard` for every answer and watch event."""
+    """Tells whether the API server is answering.
+
+    One that hangs keeps its connections open, so no watch fails and the cluster only looks quiet.
+    `ask` makes a cheap request. The client calls `heard` for every answer and watch event.
+    """
 
     def __init__(self, ask: Callable[[], Awaitable[None]]) -> None:
         self._ask = ask
@@ -388,7 +386,7 @@ class LivenessProbe:
             self._asking = None
 
     async def answering(self) -> bool:
-        """If it has been quiet, ask it. All callers share one request."""
+        """Return whether the server answers, asking if it is quiet. Callers share a request."""
         now = time.monotonic()
         if self._silent_from == math.inf and now > self._heard_at + _QUIET:
             self._silent_from = now + _ANSWER_WITHIN

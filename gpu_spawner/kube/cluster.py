@@ -1,4 +1,4 @@
-"""One process's live view of the cluster: a cache for each kind, and snapshots of them all."""
+"""One process's live view of the cluster: a cache for each kind, snapshots and what changed."""
 
 import asyncio
 import logging
@@ -35,6 +35,10 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
+# Past this many changes, counting from nothing is as quick, and nothing more need be remembered.
+_MOST_CHANGES = 20_000
+_COUNTED: tuple[Kind[Any], ...] = (PODS, WRAPPERS, LATER_WRAPPERS, GATED_PODS)
+
 
 class Cluster:
     def __init__(self, client: Client) -> None:
@@ -64,7 +68,7 @@ class Cluster:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def watch(self, kind: Kind[R], namespace: str = "") -> Cache[R]:
-        """The cache of `kind`, which is started if this is the first time of asking."""
+        """Return the cache of `kind`, which is started if this is the first time of asking."""
         if kind not in self._caches:
             cache = self._caches[kind] = Cache(
                 self.client, kind, partial(self._changed, kind), namespace
@@ -101,11 +105,11 @@ class Cluster:
         return sum(len(cache.records) for cache in self._caches.values())
 
     def trusts(self, lease: Lease) -> bool:
-        """Whether it is where only an admin can write. Any tenant can make a Lease of their own."""
+        """Return whether a Lease is where only an admin can write. Any tenant can make one."""
         return lease.namespace in (self.client.namespace, *self.settings.dispatcher_namespaces)
 
     def lease(self, namespace: str) -> Lease | None:
-        """That of the dispatcher which serves `namespace`, or else of the last one that did.
+        """Return the Lease of the dispatcher that serves `namespace`, or of the last that did.
 
         Where no trusted Lease covers it, the one in `namespace` itself will do. Its writer can
         mislead nobody about any other, and an admin who names a hub's namespace is shown its own.
@@ -116,24 +120,24 @@ class Cluster:
         return max(serving, key=lambda o: (self.trusts(o), o.live(now), o.renewed), default=None)
 
     def dispatcher(self, namespace: str) -> Lease | None:
-        """The Lease of the live dispatcher that serves `namespace`."""
+        """Return the Lease of the live dispatcher that serves `namespace`."""
         found = self.lease(namespace)
         return found if found and found.live(time.time()) else None
 
     def snapshot(self) -> Snapshot:
-        """The same object until something changes."""
+        """Return the snapshot, which is the same object until something changes."""
         if self._snapshot is None:
             self._snapshot = build_snapshot(self)
         return self._snapshot
 
     def counted(self, workload: Workload) -> Workload:
-        """With the GPUs that its pods claim among their requests, and in its demand."""
+        """Return the workload with the GPUs that its pods claim in its requests and demand."""
         has_claims = workload.has_claims_to_count
         return self.snapshot().claims.counted(workload) if has_claims else workload
 
     @contextmanager
     def changes(self, matter: Callable[[Any], bool] = lambda _: True) -> Iterator[asyncio.Event]:
-        """An event that is set whenever a record that matters comes, goes or changes."""
+        """Yield an event that is set whenever a record that matters comes, goes or changes."""
         event = asyncio.Event()
         self._listeners[event] = matter
         try:
@@ -161,7 +165,7 @@ class Cluster:
                 event.set()
 
     def _log_outage(self) -> None:
-        """Once for all the caches, which fail and recover together."""
+        """Log an outage once for all the caches, which fail and recover together."""
         stale = [cache for cache in self._caches.values() if cache.state is State.STALE]
         if stale and not self._in_outage:
             log.warning("Capacity and quota are unknown for now: %s", stale[0].trouble)
@@ -177,18 +181,27 @@ def _makes_no_difference(old: object, new: object) -> bool:
     return isinstance(old, Pod) and isinstance(new, Pod) and old.counts_as(new)
 
 
+async def ensure_claim_template(cluster: Cluster, namespace: str, template: Json) -> None:
+    """Create a ResourceClaimTemplate that one of our pods names, unless it exists."""
+    cache, name = cluster.watch(CLAIM_TEMPLATES), template["metadata"]["name"]
+    if f"{namespace}/{name}" in cache.records:
+        return
+    manifest = template | {"metadata": {"name": name, "namespace": namespace}}
+    try:
+        cache.assume(await cluster.client.create(CLAIM_TEMPLATES.resource, manifest))
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        if made := await cluster.client.get(CLAIM_TEMPLATES.resource, namespace, name):
+            cache.assume(made)
+
+
 async def next_change(event: asyncio.Event, within: float | None = None) -> None:
     """Wait for an event from `Cluster.changes`, or for `within` seconds, and rearm it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(within):
             await event.wait()
     event.clear()
-
-
-# WAS What has changed in the cluster, collected for whoever keeps a `ClusterState` up to date.
-# Past this many changes, counting from nothing is as quick, and nothing more need be remembered.
-_MOST_CHANGES = 20_000
-_COUNTED: tuple[Kind[Any], ...] = (PODS, WRAPPERS, LATER_WRAPPERS, GATED_PODS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,13 +211,15 @@ class Update:
     touched: Set[str]  # the workloads whose own object, pods or items have changed
 
     def applied_to(self, state: ClusterState | None) -> ClusterState:
-        """`state` must be the result of the update before this one."""
+        """Return the next state. `state` must be the result of the update before this one."""
         if state is None or self.changes is None:
             return ClusterState(self.snapshot)
         return state.after(self.snapshot, self.changes)
 
 
 class ChangeTracker:
+    """Collects what changes in the cluster, for whoever keeps a `ClusterState` up to date."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._wrappers = WRAPPERS
@@ -213,7 +228,7 @@ class ChangeTracker:
         cluster.subscribe(self._note)
 
     def take(self) -> Update:
-        """The cluster now, and how it differs from the last time that this was called."""
+        """Return the cluster now, and how it differs from the last time that this was called."""
         kind = wrapper_kind(self._cluster)
         complete, self._wrappers = self._complete and kind is self._wrappers, kind
         changes = Changes(self._pods, self._workloads) if complete else None
@@ -242,18 +257,3 @@ class ChangeTracker:
             self._touched.add(record.workload.key)
             if (workload := queued_workload(new)) != queued_workload(old):
                 self._workloads[record.workload.key] = workload
-
-
-# WAS Making the ResourceClaimTemplates that our own pods name.
-async def ensure_claim_template(cluster: Cluster, namespace: str, template: Json) -> None:
-    cache, name = cluster.watch(CLAIM_TEMPLATES), template["metadata"]["name"]
-    if f"{namespace}/{name}" in cache.records:
-        return
-    manifest = template | {"metadata": {"name": name, "namespace": namespace}}
-    try:
-        cache.assume(await cluster.client.create(CLAIM_TEMPLATES.resource, manifest))
-    except ApiError as error:
-        if error.status != 409:
-            raise
-        if made := await cluster.client.get(CLAIM_TEMPLATES.resource, namespace, name):
-            cache.assume(made)

@@ -57,7 +57,7 @@ async def _find(kubeconfig: Kubeconfig) -> Configuration:
 
 
 def own_namespace(kubeconfig: Kubeconfig = None) -> str:
-    """Where the shared settings and the Lease live."""
+    """Return the namespace of the shared settings and the Lease."""
     if named := named_namespace() or (not kubeconfig and pod_namespace()):
         return named
     with suppress(*_UNUSABLE):
@@ -67,7 +67,7 @@ def own_namespace(kubeconfig: Kubeconfig = None) -> str:
 
 
 def named_namespace() -> str:
-    """That namespace if an admin has named it, as one does on installing the chart."""
+    """Return our namespace if an admin has named it, as one does on installing the chart."""
     return os.environ.get("GPU_SPAWNER_NAMESPACE", "")
 
 

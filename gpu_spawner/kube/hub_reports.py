@@ -5,11 +5,11 @@ A report that is still being renewed also shows that the hub runs our spawner.
 """
 
 import time
+from contextlib import suppress
 
 import msgspec
 
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
-from gpu_spawner.formats.kind import Json
 from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import Client
 
@@ -48,18 +48,15 @@ class Entry(msgspec.Struct):
 
 
 async def publish(client: Client, namespace: str, hub: str, report: HubReport) -> None:
-    """Hubs that share a namespace each have their own key in the ConfigMap."""
+    """Write a hub's report. Hubs that share a namespace each have a key in the ConfigMap."""
     entry = msgspec.json.encode(Entry(time.time(), report)).decode()
     await config_map.write_key(client, namespace, NAME, hub, entry)
 
 
 async def published(client: Client, namespace: str) -> list[Entry]:
-    found: Json = await client.get(CONFIG_MAPS, namespace, NAME) or {}
-    return list(filter(None, map(_entry, found.get("data", {}).values())))
-
-
-def _entry(text: str) -> Entry | None:
-    try:
-        return msgspec.json.decode(text, type=Entry)
-    except msgspec.DecodeError:
-        return None
+    """Return each hub's entry, leaving out any that cannot be read."""
+    found, entries = await client.get(CONFIG_MAPS, namespace, NAME) or {}, []
+    for text in found.get("data", {}).values():
+        with suppress(msgspec.DecodeError):
+            entries.append(msgspec.json.decode(text, type=Entry))
+    return entries

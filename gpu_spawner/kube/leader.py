@@ -20,7 +20,7 @@ from gpu_spawner.formats.k8s.lease import (
     Health,
     Lease,
 )
-from gpu_spawner.kube.client import ApiError, Client
+from gpu_spawner.kube.client import ApiError, Client, retry_on_conflict
 from gpu_spawner.kube.cluster import next_change
 
 log = logging.getLogger(__name__)
@@ -86,15 +86,15 @@ class Election:
                 if not (held and taken) or _clock() > since + held.duration:
                     self.health = self._inherited(held)
                     return await self._write(held.version if held else "")
-                news = f"Standing by: {held.holder} leads."
+                state = f"Standing by: {held.holder} leads."
             except ApiError as error:
-                news = f"Cannot take the Lease: {error.message}"
-            if news != said:
-                log.info("%s", said := news)
+                state = f"Cannot take the Lease: {error.message}"
+            if state != said:
+                log.info("%s", said := state)
             await asyncio.sleep(_LOOK_EVERY)
 
     def _inherited(self, held: Lease | None) -> Health:
-        """So that leaders which fail one after another never pass for one that works."""
+        """Return the health to start with, so leaders that fail in turn never look well."""
         if held and held.health.faulty:
             return held.health
         died = held and held.holder not in ("", self._lease.holder)
@@ -126,15 +126,13 @@ class Election:
         self._valid_until = 0
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):
-                while (held := await self._read()) and held.holder == self._lease.holder:
-                    released = replace(held, holder="", health=self.health)
-                    try:
-                        await self._client.replace(LEASES.resource, released.manifest())
-                        return
-                    except ApiError as error:
-                        # A renewal that was on its way when the term ended may get there first.
-                        if error.status != 409:
-                            raise
+                await self._clear_holder()
+
+    @retry_on_conflict  # a renewal that was on its way when the term ended may get there first
+    async def _clear_holder(self) -> None:
+        if (held := await self._read()) and held.holder == self._lease.holder:
+            released = replace(held, holder="", health=self.health)
+            await self._client.replace(LEASES.resource, released.manifest())
 
     async def _read(self) -> Lease | None:
         found = await self._client.get(LEASES.resource, self._lease.namespace, NAME)
@@ -149,5 +147,5 @@ class Election:
 
 
 def _clock() -> float:
-    """Unlike the monotonic clock, this one goes on while the machine is suspended."""
+    """Return a time that, unlike the monotonic clock's, goes on while the machine is suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

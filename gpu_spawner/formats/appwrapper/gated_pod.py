@@ -8,7 +8,6 @@ import msgspec
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.resources import Resources, model_of
 from gpu_spawner.core.model.workload import Submitter, own_workload
-from gpu_spawner.formats import kind
 from gpu_spawner.formats.appwrapper.pod_templates import place_gpu_pod
 from gpu_spawner.formats.appwrapper.status import PENDING, RUNNING, Status
 from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, Wrapper, as_recorded
@@ -20,7 +19,7 @@ from gpu_spawner.formats.k8s.pod import (
     PodObject,
     membership,
 )
-from gpu_spawner.formats.kind import Json, Kind, seconds
+from gpu_spawner.formats.kind import Json, Kind, decode_json, seconds
 
 # A pod's own status has no room for ours, so it is kept here, as a wrapper's would be.
 STATUS_ANNOTATION = "gpu-spawner/status"
@@ -57,7 +56,7 @@ class GatedPod(Wrapper):
 
 
 def _while_waiting(status: Status) -> Status:
-    """Only what the dispatcher writes for a pod that waits."""
+    """Return only the fields that the dispatcher writes for a pod that waits."""
     if status.canrun or status.state != PENDING:
         return Status()
     return Status(
@@ -80,14 +79,13 @@ def _read(pod: PodObject) -> GatedPod | None:
     if pod.status.phase in ("Succeeded", "Failed") or (parent and GATE not in gates):
         return None
     try:
-        status = kind.decode_json(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
+        status = decode_json(meta.annotation(STATUS_ANNOTATION) or "{}", Status)
     except msgspec.DecodeError:
         status = Status()
     # We never write these for a pod, and each would move it up the line or change its charge.
-    status = status.but(systempriority=0, offered_at=None, away=False, terms=None, objects=())
-    status = status.but(controls=None).in_range(
-        max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW)
-    )
+    status = status.but(
+        systempriority=0, offered_at=None, away=False, terms=None, objects=(), controls=None
+    ).in_range(max(0, seconds(meta.creation_timestamp) - _CLOCK_SKEW))
     # A tenant can forge the annotation, so the gate decides: a pod that has it is waiting, and a
     # pod without it is charged.
     status = _while_waiting(status) if GATE in gates else status.but(state=RUNNING, canrun=True)

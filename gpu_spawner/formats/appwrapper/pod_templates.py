@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from gpu_spawner.core.fit.pod_defaults import missing_tolerations
-from gpu_spawner.core.model.resources import NOTHING, PODS, Resources, is_extended
+from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.flavors.quota_by_model import named_model
@@ -18,38 +18,23 @@ from gpu_spawner.formats.k8s.pod_edits import (
     tolerate,
 )
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
-from gpu_spawner.formats.kind import FormatError, Json, Object, convert, replicas
+from gpu_spawner.formats.kind import Json, Object, convert, replicas
 
-# WAS A map inside a manifest of any kind, which knows its path so that an error can name the field.
 T = TypeVar("T")
 
-
-class Uncounted(FormatError):
-    """Raised for an object whose own fields do not say how much of `resource` it will take."""
-
-    def __init__(self, message: str, resource: str = PODS) -> None:
-        super().__init__(message)
-        self.resource = resource
-
-
-@dataclass(frozen=True, slots=True)
-class Pods:
-    """Identical pods of one object."""
-
-    first: PodSet  # those that it starts with
-    most: int  # how many it may grow to by itself
-    open_ended: Uncounted | None = None  # why there may be more than that
-
-    def times(self, copies: int) -> "Pods":
-        done = self.first.completions
-        first = replace(
-            self.first, count=self.first.count * copies, completions=done and done * copies
-        )
-        return replace(self, first=first, most=self.most * copies)
+SPARK = ("sparkoperator.k8s.io", "SparkApplication")
+_SIZE_FIELDS = {
+    ("apps", "Deployment"): "replicas",
+    ("apps", "ReplicaSet"): "replicas",
+    ("apps", "StatefulSet"): "replicas",
+    ("batch", "Job"): "parallelism",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """A map inside a manifest of any kind. It knows its path, so an error can name the field."""
+
     fields: Json
     path: str = ""
 
@@ -57,7 +42,7 @@ class Part:
         return bool(self.fields)
 
     def __truediv__(self, key: str) -> "Part":
-        """The map under this key, which is empty if there is none."""
+        """Return the map under this key, which is empty if there is none."""
         found = self.fields.get(key, {})
         return Part(found if isinstance(found, dict) else self.get(key, {}), f"{self.path}.{key}")
 
@@ -72,39 +57,30 @@ class Part:
     def count(self, key: str, default: int) -> int:
         return replicas(self.get(key, default), f"{self.path}.{key}")
 
-    def pods(self, count: int, most: int = 0, completions: int | None = None) -> Pods:
-        """Of a pod template."""
+    def walk(self) -> Iterator[tuple["Part", "Part"]]:
+        """Yield this map and each one inside it, with the map that holds it, if that is no list."""
+        return _walk(self.fields, self.path, Part({}))
+
+    def pod_set(self) -> PodSet:
+        """Read this map as a pod template."""
         # Its metadata is written to after admission, when it is too late to refuse.
         convert(self.fields, Object, self.path)
         spec = self / "spec"
-        typed = convert(spec.fields, PodSpec, spec.path)
-        first = replace(typed.pod_set(spec.path), count=count, completions=completions)
-        return Pods(first, max(count, most))
+        return convert(spec.fields, PodSpec, spec.path).pod_set(spec.path)
 
 
-def has_devices(pods: Pods) -> bool:
-    return bool(pods.first.device_claims) or any(map(is_extended, pods.first.requests))
+def _walk(node: Any, path: str, owner: Part) -> Iterator[tuple[Part, Part]]:
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            yield from _walk(item, f"{path}[{index}]", Part({}))
+    elif isinstance(node, dict):
+        yield (part := Part(node, path)), owner
+        for key, value in node.items():
+            yield from _walk(value, f"{path}.{key}", part)
 
 
-def up_to(pods: Pods, most: int | None, field: str) -> Pods:
-    """Pods that scale themselves, as far as `field` allows. None stands for no limit."""
-    if most is not None:
-        return replace(pods, most=max(pods.most, most))
-    if has_devices(pods):
-        device = pods.first.requests.scarcest_first()[0]
-        why = Uncounted(f"{field}: it could grow without limit. Write the most it needs", device)
-        return replace(pods, open_ended=why)
-    return pods
-
-
-# WAS The pod templates inside a wrapper's objects, and what we write into them.
-SPARK = ("sparkoperator.k8s.io", "SparkApplication")
-_SIZE_FIELDS = {
-    ("apps", "Deployment"): "replicas",
-    ("apps", "ReplicaSet"): "replicas",
-    ("apps", "StatefulSet"): "replicas",
-    ("batch", "Job"): "parallelism",
-}
+def has_devices(pods: PodSet) -> bool:
+    return bool(pods.device_claims) or any(map(is_extended, pods.requests))
 
 
 def group_kind(manifest: Json) -> tuple[str, str]:
@@ -112,7 +88,7 @@ def group_kind(manifest: Json) -> tuple[str, str]:
 
 
 def size_field(manifest: Json) -> str:
-    """The field of its spec that says how many pods it has, for the kinds that have just one."""
+    """Return the field of its spec that says how many pods it has, if it has just one."""
     return _SIZE_FIELDS.get(group_kind(manifest), "")
 
 
@@ -121,25 +97,17 @@ def is_template(node: Json) -> bool:
 
 
 def find(manifest: Part) -> Iterator[tuple[Part, Part]]:
-    """Each pod template, wherever it is, with the map that holds it."""
-    return _find(manifest.fields, manifest.path, Part({}))
+    """Yield each pod template, wherever it is, with the map that holds it."""
+    # The API server drops a stray `containers` field, so one must not hide what lies below it.
+    return ((part, owner) for part, owner in manifest.walk() if is_template(part.fields))
 
 
-def _find(node: Any, path: str, owner: Part) -> Iterator[tuple[Part, Part]]:
-    if isinstance(node, list):
-        for index, item in enumerate(node):
-            yield from _find(item, f"{path}[{index}]", Part({}))
-    elif isinstance(node, dict):
-        part = Part(node, path)
-        if is_template(node):
-            yield part, owner
-        # The API server drops a stray `containers` field, so one must not hide what lies below it.
-        for key, value in node.items():
-            yield from _find(value, f"{path}.{key}", part)
+def _pod_specs(manifest: Json) -> Iterator[Json]:
+    return (template.fields["spec"] for template, _ in find(Part(manifest)))
 
 
 def confinement(manifest: Part) -> Json:
-    """What its spec needs so that its controller never runs more GPU pods than were counted."""
+    """Return the spec fields that keep its controller from running more GPU pods than counted."""
     kind, spec = group_kind(manifest.fields), manifest / "spec"
     fields: Json = {}
     if kind == ("apps", "Deployment") and (spec / "strategy").fields.get("type") != "Recreate":
@@ -151,36 +119,30 @@ def confinement(manifest: Part) -> Json:
             fields = {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}}
     elif kind == ("batch", "CronJob") and spec.fields.get("concurrencyPolicy", "Allow") == "Allow":
         fields = {"concurrencyPolicy": "Forbid"}
-    return fields if fields and any(has_devices(pod.pods(1)) for pod, _ in find(spec)) else {}
+    return fields if fields and any(has_devices(pod.pod_set()) for pod, _ in find(spec)) else {}
 
 
 def prepare_gpu_pods(
     manifest: Json, settings: Settings, claimed: Resources = NOTHING
 ) -> list[Json]:
-    """Give its GPU pods the tolerations that they were judged with, and the site's runtime.
-
-    The result is their specs.
-    """
-    equipped = []
-    for template, _ in find(Part(manifest)):
-        spec = template.fields["spec"]
+    """Give its GPU pods the site's tolerations and runtime, and return their specs."""
+    gpu_specs = []
+    for spec in _pod_specs(manifest):
         pod_set = convert(spec, PodSpec).pod_set()
         if pod_set.device_claims:
             pod_set = replace(pod_set, requests=pod_set.requests + claimed)
         if settings.gpus(pod_set.requests):
             tolerate(spec, missing_tolerations(pod_set, settings))
             set_runtime(spec, settings.gpus(pod_set.requests), settings)
-            equipped.append(spec)
-    return equipped
+            gpu_specs.append(spec)
+    return gpu_specs
 
 
 def steer_cpu_pods_from(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:
     """Have its pods that need no GPU prefer any node to these."""
-    for template, _ in find(Part(manifest)) if nodes else ():
-        spec = template.fields["spec"]
-        if not (
-            spec.get("resourceClaims") or settings.gpus(convert(spec, PodSpec).requests("spec"))
-        ):
+    for spec in _pod_specs(manifest) if nodes else ():
+        requests = convert(spec, PodSpec).requests("spec")
+        if not (spec.get("resourceClaims") or settings.gpus(requests)):
             avoid_nodes(spec, nodes)
 
 
@@ -195,18 +157,16 @@ def mark(manifest: Json, labels: dict[str, str], annotations: dict[str, str]) ->
         meta["annotations"] = {**meta.get("annotations", {}), **annotations}
 
 
-# WAS Writing into a GPU pod what was decided about its nodes when its workload was admitted.
 def place_gpu_pod(spec: Json, status: Status) -> None:
-    if pin := status.model_affinity and status.model_affinity.get(
-        named_model(convert(spec, PodSpec).pod_set())
-    ):
-        require_nodes(spec, read_selector(pin))
-    for fence in filter(None, (status.excluded_nodes, status.excluded_gpu_nodes)):
-        require_nodes(spec, read_selector(fence))
+    """Write into a GPU pod what was decided about its nodes when its workload was admitted."""
+    by_model = status.model_affinity
+    affinity = by_model.get(named_model(convert(spec, PodSpec).pod_set())) if by_model else None
+    for selector in filter(None, (affinity, status.excluded_nodes, status.excluded_gpu_nodes)):
+        require_nodes(spec, read_selector(selector))
     prefer_nodes(spec, status.nodes)
 
 
 def exclude_nodes(manifest: Json, status: Status) -> None:
     """Keep all its pods, with GPUs or without, off the nodes that are due for maintenance."""
-    for template, _ in find(Part(manifest)) if status.excluded_nodes else ():
-        require_nodes(template.fields["spec"], read_selector(status.excluded_nodes))
+    for spec in _pod_specs(manifest) if status.excluded_nodes else ():
+        require_nodes(spec, read_selector(status.excluded_nodes))

@@ -1,4 +1,4 @@
-"""QuotaSubtrees."""
+"""QuotaSubtrees, each of which holds some nodes of a quota tree."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,7 +112,7 @@ def _cpu_unit(annotation: str) -> str:
 
 
 def _salvage(document: Json, fault: str) -> Subtree:
-    """Its tree must go on existing: with no tree, nothing would be limited."""
+    """Keep an unreadable subtree's tree in being: with no tree, nothing would be limited."""
     meta = convert(document, Object).metadata
     tree, fault = meta.label(TREE_LABEL), f"QuotaSubtree {meta.key}: {fault}"
     last_parent = _last_parent(document.get("status"), tree)
@@ -120,15 +120,9 @@ def _salvage(document: Json, fault: str) -> Subtree:
     return Subtree(meta.namespace, meta.name, (node,) if tree else ())
 
 
-QUOTA_SUBTREES = Kind(
-    Resource("ibm.com/v1", "QuotaSubtree", "quotasubtrees"), _Subtree, _read, _salvage
-)
+QUOTA_SUBTREES = Kind(Resource("ibm.com/v1", "QuotaSubtree"), _Subtree, _read, _salvage)
 # MCAD's later releases kept the format and changed the group.
-LATER_SUBTREES = tuple(
-    replace(
-        QUOTA_SUBTREES,
-        resource=replace(QUOTA_SUBTREES.resource, api_version=version),
-        optional=True,
-    )
-    for version in ("quota.codeflare.dev/v1alpha1", "quota.codeflare.dev/v1")
+LATER_SUBTREES = (
+    QUOTA_SUBTREES.also_in("quota.codeflare.dev/v1alpha1"),
+    QUOTA_SUBTREES.also_in("quota.codeflare.dev/v1"),
 )

@@ -1,4 +1,4 @@
-"""An AppWrapper's spec: its objects, their pods and its demand."""
+"""An AppWrapper's spec: its objects, their pods and its demand, and what makes it invalid."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,8 @@ from gpu_spawner.core.model.resources import POD_SLOT, Resources, format_amount,
 from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
 from gpu_spawner.core.scheduling.state.dra import with_own_claims
 from gpu_spawner.formats.appwrapper import pod_counts, pod_templates
-from gpu_spawner.formats.appwrapper.pod_templates import Part, Uncounted
+from gpu_spawner.formats.appwrapper.pod_counts import Uncounted
+from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from gpu_spawner.formats.k8s.pod_spec import Requirements
@@ -35,6 +36,9 @@ MAX_ITEMS = 100
 MAX_POD_SETS = 100
 MAX_VALUES = 50_000
 _MAX_NAME = 63  # it is the value of a label on every pod
+_ACCOUNT_FIELDS = ("serviceAccountName", "serviceAccount")
+# A Secret is named by a field `secretName`, or by the `name` under one of these.
+_SECRET_PARENTS = ("secret", "secretRef", "secretKeyRef", "nodePublishSecretRef")
 
 
 class _PodResources(Requirements):
@@ -59,7 +63,7 @@ class _Requeuing(Fields):
     max_num_requeuings: int = 0
 
     def allowance(self, requeues: int) -> int:
-        """How long `minAvailable` pods may take to start, after this many attempts."""
+        """Return how long `minAvailable` pods may take to start, after this many attempts."""
         growth = {"exponential": 1 << min(requeues, 20), "linear": requeues + 1}
         allowed = self.time_in_seconds * growth.get(self.growth_type, 1)
         return clamped(min(allowed, self.max_time_in_seconds or allowed))
@@ -82,7 +86,7 @@ class WrapperSpec(Fields):
 
 
 def read_spec(spec: Json) -> WrapperSpec:
-    """Every process reads every wrapper on its event loop, so the size is checked first."""
+    """Return the typed spec. Its size is checked first, as this runs on every event loop."""
     values, unopened = 0, list[Any]([spec])
     while unopened:
         if isinstance(node := unopened.pop(), dict | list):
@@ -96,6 +100,7 @@ def read_spec(spec: Json) -> WrapperSpec:
 
 
 def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workload:
+    """Return the workload with the request in its spec, or raise FormatError."""
     if len(workload.name) > _MAX_NAME:
         raise FormatError(f"metadata.name is too long. Use at most {_MAX_NAME} characters.")
     if spec.resources.legacy:
@@ -106,7 +111,7 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
     waiting = workload.phase.in_line
     if waiting:
         _check_numbers(spec)
-    _check_count(sum(len(entry.custompodresources) for entry in spec.resources.items))
+    _check_pod_set_count(sum(len(entry.custompodresources) for entry in spec.resources.items))
     items: list[Item] = []
     pod_sets: list[PodSet] = []
     demand = Resources()
@@ -123,8 +128,8 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
             instance_type = "".join(ordered[position : position + 1])
             pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
         demand += needs
-        _check_count(len(pod_sets))
-    _check_pods(pod_sets)
+        _check_pod_set_count(len(pod_sets))
+    _check_pod_total(pod_sets)
     scheduling = spec.scheduling_spec
     workload = workload.with_request(
         items=tuple(items),
@@ -167,8 +172,8 @@ def _check_numbers(spec: WrapperSpec) -> None:
     bounded(scheduling.min_available, f"{where}.minAvailable", MIN_INT)
 
 
-def _check_count(pod_sets: int) -> None:
-    """Each pass of the dispatcher tries to place them all, and everybody waits for that pass."""
+def _check_pod_set_count(pod_sets: int) -> None:
+    """Refuse too many, since each pass tries to place them all and everybody waits for it."""
     if pod_sets > MAX_POD_SETS:
         raise FormatError(
             "spec.resources.GenericItems has too many pod templates or custompodresources "
@@ -176,7 +181,7 @@ def _check_count(pod_sets: int) -> None:
         )
 
 
-def _check_pods(pod_sets: list[PodSet]) -> None:
+def _check_pod_total(pod_sets: list[PodSet]) -> None:
     if (pods := sum(pod_set.count for pod_set in pod_sets)) > MAX_REPLICAS:
         raise FormatError(
             f"spec.resources.GenericItems has {pods:,} pods in all. Use at most "
@@ -211,13 +216,13 @@ def _item(entry: _Item, where: str) -> Item:
         namespace=manifest.metadata.namespace,
         done_when=tuple(filter(None, conditions)),
         cleans_up="ttlSecondsAfterFinished" in manifest.spec,
-        fault=bad_limit(Part(without_blanks(entry.generictemplate), where)),
-        credentials=tuple(credentials_in(entry.generictemplate).items()),
+        fault=_bad_limit(Part(without_blanks(entry.generictemplate), where)),
+        credentials=tuple(dict(_credentials(entry.generictemplate)).items()),
     )
 
 
 def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resources, bool]:
-    """An item's first pods, its demand at its largest, and whether its kind's rules gave those.
+    """Return an item's first pods, its largest demand, and whether its kind's rules gave those.
 
     The demand is the larger of what it declares and what its own fields show.
     """
@@ -260,24 +265,19 @@ def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resour
     return shown, demand, exact
 
 
-# WAS The API server's rules for requests and limits, applied before an object takes any room.
-def bad_limit(manifest: Part) -> str:
-    """Why the API server would reject its pods, or nothing."""
+def _bad_limit(manifest: Part) -> str:
+    """Return why the API server would reject its pods' requests and limits, or an empty string."""
     try:
-        _check_all(manifest)
+        for template, _ in pod_templates.find(manifest):
+            for key in ("initContainers", "containers"):
+                for container in (template / "spec").each(key):
+                    _check_limits(container / "resources")
     except FormatError as error:
         return str(error)
     return ""
 
 
-def _check_all(manifest: Part) -> None:
-    for template, _ in pod_templates.find(manifest):
-        for key in ("initContainers", "containers"):
-            for container in (template / "spec").each(key):
-                _check(container / "resources")
-
-
-def _check(resources: Part) -> None:
+def _check_limits(resources: Part) -> None:
     where = resources.path
     found = convert(resources.fields, Requirements, where)
     limits = found.limited(where)
@@ -301,45 +301,26 @@ def _cannot_overcommit(name: str) -> bool:
     return name.startswith("hugepages-") or (is_extended(name) and "kubernetes.io/" not in name)
 
 
-# WAS The service accounts and Secrets that an object's pods would hold.
-_ACCOUNT_FIELDS = ("serviceAccountName", "serviceAccount")
-# A Secret is named by a field `secretName`, or by the `name` under one of these.
-_SECRET_PARENTS = ("secret", "secretRef", "secretKeyRef", "nodePublishSecretRef")
+def _credentials(manifest: Json) -> Iterator[tuple[str, str]]:
+    """Yield each service account and Secret that its pods would hold, and the field that names it.
 
-
-def credentials_in(manifest: Json) -> dict[str, str]:
-    """Each as "Kind/name", with a field that names it. Image pull Secrets never reach a pod."""
-    return dict(_walk(manifest, ""))
-
-
-def _walk(node: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(node, list):
-        for index, item in enumerate(node):
-            yield from _walk(item, f"{path}[{index}]")
-    elif isinstance(node, dict):
-        if "containers" in node:
-            yield from _account(node, path)
-        for key, value in node.items():
-            if isinstance(value, dict | list):
-                yield from _walk(value, f"{path}.{key}")
-            elif key == "secretName" or (key == "name" and path.endswith(_SECRET_PARENTS)):
-                yield f"Secret/{value}", f"{path}.{key}"
-
-
-def _account(spec: Json, path: str) -> Iterator[tuple[str, str]]:
-    field = next(filter(spec.get, _ACCOUNT_FIELDS), _ACCOUNT_FIELDS[0])
-    name = spec.get(field) or "default"
-    # Every pod has an account. KubeSpawner leaves it at `default` and turns its token off.
-    if name != "default" or _has_token(spec):
-        yield f"ServiceAccount/{name}", f"{path}.{field}"
+    Each is written as "Kind/name". Image pull Secrets are left out, as they never reach a pod.
+    """
+    for part, _ in Part(manifest).walk():
+        fields = part.fields
+        if "containers" in fields:
+            field = next(filter(fields.get, _ACCOUNT_FIELDS), _ACCOUNT_FIELDS[0])
+            name = fields.get(field) or "default"
+            # Every pod has an account. KubeSpawner leaves it at `default` and turns its token off.
+            if name != "default" or _has_token(fields):
+                yield f"ServiceAccount/{name}", f"{part.path}.{field}"
+        is_reference = part.path.endswith(_SECRET_PARENTS)
+        for key in ("secretName", "name") if is_reference else ("secretName",):
+            if key in fields and not isinstance(fields[key], dict | list):
+                yield f"Secret/{fields[key]}", f"{part.path}.{key}"
 
 
 def _has_token(spec: Json) -> bool:
-    mounted = spec.get("automountServiceAccountToken") is not False
-    return mounted or _has_key(spec.get("volumes"), "serviceAccountToken")
-
-
-def _has_key(node: Any, key: str) -> bool:
-    if isinstance(node, dict):
-        return key in node or _has_key(list(node.values()), key)
-    return isinstance(node, list) and any(_has_key(item, key) for item in node)
+    volumes = Part({"volumes": spec.get("volumes")}).walk()
+    projected = any("serviceAccountToken" in part.fields for part, _ in volumes)
+    return projected or spec.get("automountServiceAccountToken") is not False

@@ -21,14 +21,23 @@ from gpu_spawner.formats.kind import (
     seconds,
 )
 
-# WAS What a wrapper was admitted with. It is kept in the status, where an edit cannot reach it.
+PENDING = "Pending"
+RUNNING = "Running"
+COMPLETED = "Completed"
+FAILED = "Failed"
+
+# Values of `reason`, beside the outcomes and the causes.
+SUBMITTER_AWAY = "submitter-away"
+OFFER_HELD = "turn-held"
+HELD = "held"  # by an admin
+
 _Int = Annotated[int, msgspec.Meta(ge=0, le=MAX_INT)]
 _Term = tuple[tuple[str, str, tuple[str, ...]], ...]  # each key, operator and values
 StoredSelector = tuple[_Term, ...]
 
 
 class _Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """These are a stored format, so they do not follow the records in `core` when those change."""
+    """The base of our stored formats, which do not follow the records in `core` as those change."""
 
 
 class _Pods(_Stored, frozen=True):
@@ -63,7 +72,7 @@ class _StoredItem(_Stored, frozen=True):
 
 
 class Until(_Stored, frozen=True):
-    """Why its time limit is less than it asked for: it is to end before a window."""
+    """Why a time limit is less than was asked for: the work is to end before a window."""
 
     reservation: str
     maintenance: bool = False
@@ -71,6 +80,8 @@ class Until(_Stored, frozen=True):
 
 
 class Terms(_Stored, frozen=True):
+    """What a wrapper was admitted with. It is kept in the status, where an edit cannot reach it."""
+
     items: tuple[_StoredItem, ...] = ()
     pod_sets: tuple[_Pods, ...] = ()
     labels: dict[str, str] = {}  # they name its team in a tree that is added later
@@ -179,8 +190,9 @@ def read_selector(terms: StoredSelector) -> Selector:
     return Selector(tuple(tuple(Requirement(*one) for one in term) for term in terms))
 
 
-# WAS What admins have done to a wrapper. It is kept in the status, which its author cannot write.
-class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+class Controls(_Stored, frozen=True):
+    """What admins have done to a wrapper. It is in the status, which its author cannot write."""
+
     promoted_at: datetime | None = None
     promoted_for: dict[str, int] = {}  # its demand at that time
     held_since: datetime | None = None
@@ -199,28 +211,7 @@ class Controls(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
         return workload.with_admission(shortened=self.shortened)
 
 
-PENDING = "Pending"
-RUNNING = "Running"
-COMPLETED = "Completed"
-FAILED = "Failed"
-
-SUBMITTER_AWAY = "submitter-away"  # as a reason, beside the outcomes and the causes
-OFFER_HELD = "turn-held"  # likewise
-HELD = "held"  # likewise: by an admin
-
-_TIMES = (
-    "controllerfirsttimestamp",
-    "admittedat",
-    "startedat",
-    "notbefore",
-    "requeuedat",
-    "offered_at",
-    "held_until",
-    "evictat",
-)
-
-
-class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+class Condition(_Stored, frozen=True):
     type: str
     status: str
     reason: str = ""
@@ -229,8 +220,8 @@ class Condition(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     last_transition_micro_time: str = ""
 
 
-class Extension(msgspec.Struct, frozen=True, omit_defaults=True):
-    """To a request for more time."""
+class Extension(_Stored, frozen=True):
+    """The answer to a request for more time."""
 
     request: str = ""
     added: int = 0  # seconds, which `terms` includes
@@ -238,8 +229,7 @@ class Extension(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Status(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A field is stored under its own name, or its `name`. As in MCAD,
-    zero and false values are left out."""
+    """Each field is stored under its own name or its `name`. As in MCAD, zeros are left out."""
 
     state: str = ""
     queuejobstate: str = ""
@@ -274,35 +264,37 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None
     placed: bool = False  # every pod has a node
-    released: bool = False
+    released: bool = False  # it was admitted with no room in sight
     startedat: datetime | None = None  # when work that was admitted with no room first got a node
-    # the newest node that could hold it, when no more were found to be coming
+    # The newest node that could hold it, when no more were found to be coming.
     max_size_node: str = msgspec.field(default="", name="ceiling")
     finisheditems: tuple[str, ...] = ()
     notbefore: datetime | None = None
     requeuedat: datetime | None = None
     offered_at: datetime | None = msgspec.field(default=None, name="invitedat")
-    # the invitation went unanswered
-    away: bool = msgspec.field(default=False, name="absent")
-    # the end of a turn that a person is asked to take
+    away: bool = msgspec.field(default=False, name="absent")  # the offer went unanswered
+    # The end of an offer that is held while a person decides.
     held_until: datetime | None = msgspec.field(default=None, name="helduntil")
-    missed: int = 0  # how many such turns have passed
+    missed: int = 0  # how many such offers have lapsed
     evictat: datetime | None = None
     evicted: bool = False
     reclaiming: bool = False
     forfeited: bool = False  # it was reclaiming, and then did not answer
-    extension: Extension | None = None  # the last
+    extension: Extension | None = None  # the answer to the last request for more time
     controls: Controls | None = None  # the one field that admins write
 
     def but(self, **changes: object) -> "Status":
         return msgspec.structs.replace(self, **changes)
 
     def in_range(self, earliest: float = 0) -> "Status":
-        """A tenant can write a gated pod's status, and a wrapper's under MCAD's oldest CRD."""
+        """Return it with its times and numbers clamped.
+
+        A tenant can write a gated pod's status, and a wrapper's under MCAD's oldest CRD.
+        """
         times = {
             field: moment(min(max(at, earliest), END_OF_TIME))
-            for field in _TIMES
-            if (found := getattr(self, field))
+            for field in self.__struct_fields__
+            if isinstance(found := getattr(self, field), datetime)
             and not earliest <= (at := seconds(found)) <= END_OF_TIME
         }
         priority = clamped(self.systempriority, MIN_INT)
@@ -311,7 +303,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     def with_condition(
         self, type_: str, now: float, reason: str = "", message: str = ""
     ) -> "Status":
-        """With this as the latest condition. There is one of each type, so they stay bounded."""
+        """Return it with this as its latest condition. It keeps one of each type."""
         stamp = micro_time(now)
         old = next((found for found in self.conditions if found.type == type_), None)
         latest = self.queuejobstate == type_

@@ -1,4 +1,4 @@
-"""AppWrappers, version v1beta1."""
+"""AppWrappers, version v1beta1: their annotations, their phase, and the objects that they made."""
 
 import math
 from contextlib import suppress
@@ -47,20 +47,28 @@ from gpu_spawner.formats.kind import (
 )
 
 REQUEUE = "gpu-spawner/requeue"
-# Present on work that may start only while its submitter is there. The value is the last
-# invitation (status.invitedat) that the submitter has answered.
+# Present on work that starts only once its submitter confirms. The value is the last offer
+# (`Wrapper.offer_id`) that the submitter has answered.
 CONFIRMATION = "gpu-spawner/attended"
 AWAY = "away"  # as its value: the submitter is known not to be there
 # Each new value asks for more time, and is answered in status.extension.
 EXTEND = "gpu-spawner/extend"
 _LONGEST_REQUEST = 64
-# Present while a person, and not a program, is to say whether attended work starts. The value is
+# Present while a person, and not a program, is to confirm the start. The value is
 # how many seconds they need. Such work is never admitted: its submitter removes this first.
 HOLD = "gpu-spawner/hold"
 # Anybody who can write a wrapper can ask for a hold, and the GPUs are idle while it lasts.
 LONGEST_HOLD = 15 * 60
 MOST_OFFERS = 10
+# These two say which GPUs would do.
+GPU_MEMORY = "gpu-spawner/gpu-memory"
+GPU_MODEL = "gpu-spawner/gpu-model"
+
+_MIB = 2**20
+_MOST_MODELS = 32
 _LONGEST_TEAM = 512
+# A Volcano Job's conditions have no type. It has a phase instead.
+_VOLCANO_PHASES = {"Completed": "complete", "Failed": "failed"}
 
 
 class _Wrapper(Object):
@@ -95,19 +103,9 @@ class Wrapper:
         return "" if answer and answer.request == request else request
 
     def with_status(self, status: Status) -> Json:
-        """For the status subresource, which ignores everything else."""
-        meta, resource = self.meta, WRAPPERS.resource
-        return {
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {
-                "namespace": meta.namespace,
-                "name": meta.name,
-                "resourceVersion": meta.resource_version,
-            },
-            "spec": {"resources": {}},
-            "status": status.to_json(),
-        }
+        """Return a manifest for the status subresource, which ignores all but the status."""
+        meta = self.meta.for_update
+        return WRAPPERS.resource.manifest(meta, spec={"resources": {}}, status=status.to_json())
 
     def objects(self) -> list[Json]:
         return msgspec.json.decode(self.manifests, type=list[Json])
@@ -121,7 +119,8 @@ def _answered(meta: Meta, status: Status) -> bool:
     return bool(status.offered_at) and meta.annotation(CONFIRMATION) == _offer_id(status)
 
 
-def _turn(meta: Meta, status: Status) -> int:
+def _offer_hold(meta: Meta, status: Status) -> int:
+    """Return the seconds for which the next offer is to be held for a person, or 0."""
     asked = meta.annotation(HOLD).strip()
     there = CONFIRMATION in meta.annotations and meta.annotation(CONFIRMATION) != AWAY
     valid = there and asked.isdecimal() and status.missed < MOST_OFFERS
@@ -129,7 +128,7 @@ def _turn(meta: Meta, status: Status) -> int:
 
 
 def phase_of(meta: Meta, status: Status) -> Phase:
-    """A status stores its phase as several fields. This is the one place that combines them."""
+    """Return the phase, which a status stores as several fields. Only this combines them."""
     if status.state in (COMPLETED, FAILED, "Deleted") or meta.deletion_timestamp:
         return Phase.ENDED
     if status.canrun or status.state not in ("", PENDING):
@@ -138,12 +137,12 @@ def phase_of(meta: Meta, status: Status) -> Phase:
         return Phase.UNSCHEDULED if status.released else Phase.STARTING
     if status.controls and status.controls.held_since:
         return Phase.HELD
-    answered, turn = _answered(meta, status), _turn(meta, status)
+    answered, hold = _answered(meta, status), _offer_hold(meta, status)
     if meta.annotation(CONFIRMATION) == AWAY or (status.away and not answered):
-        return Phase.MISSED_OFFER if turn else Phase.AWAY
+        return Phase.MISSED_OFFER if hold else Phase.AWAY
     if status.reclaiming:
         return Phase.PREEMPTING
-    wanted = answered or turn or CONFIRMATION not in meta.annotations
+    wanted = answered or hold or CONFIRMATION not in meta.annotations
     if status.reason == Outcome.NEEDS_SCALE_UP and wanted:
         return Phase.PROVISIONING
     # A submitter is also asked before a node is bought or work is evicted, but then has no room.
@@ -156,37 +155,32 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     meta.namespace = meta.namespace or "default"
     # This annotation repeats the whole spec, which would double the memory of the cache.
     meta.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    found = _as_written(as_recorded(meta, status), wrapper, status)
-    if status.controls:
-        found = replace(found, workload=status.controls.applied_to(found.workload))
-    if not (terms := status.terms):
-        return found
-    return replace(
-        found, workload=terms.applied_to(found.workload), max_requeues=terms.max_requeues
-    )
-
-
-def _as_written(workload: Workload, wrapper: _Wrapper, status: Status) -> Wrapper:
+    workload, manifests, max_requeues = as_recorded(meta, status), [], 0
     try:
         spec = read_spec(wrapper.spec)
         workload = as_specified(workload, spec, status)
         # An edit after admission changes nothing, so a mistake in one is no fault.
-        if workload.phase.in_line and (need := read_need(wrapper.metadata)):
-            workload = with_need(workload, need)
+        if workload.phase.in_line and (need := _read_need(meta)):
+            workload = _with_need(workload, need)
+        manifests = [item.generictemplate for item in spec.resources.items]
+        max_requeues = clamped(spec.scheduling_spec.requeuing.max_num_requeuings)
     except FormatError as error:
-        return Wrapper(workload.with_request(fault=str(error)), wrapper.metadata, status)
-    manifests = msgspec.json.encode([item.generictemplate for item in spec.resources.items])
-    limit = clamped(spec.scheduling_spec.requeuing.max_num_requeuings)
-    return Wrapper(workload, wrapper.metadata, status, manifests, limit)
+        workload = workload.with_request(fault=str(error))
+    if status.controls:
+        workload = status.controls.applied_to(workload)
+    if status.terms:
+        workload, max_requeues = status.terms.applied_to(workload), status.terms.max_requeues
+    return Wrapper(workload, meta, status, msgspec.json.encode(manifests), max_requeues)
 
 
 def _labels(meta: Meta) -> dict[str, str]:
-    """A team whose name no label can hold is in the annotation of the same key."""
+    """Return its labels. A team whose name no label can hold is in an annotation of that key."""
     team = meta.annotation(TEAM_LABEL).strip()[:_LONGEST_TEAM]
     return texts(meta.labels) | ({TEAM_LABEL: team} if team else {})
 
 
 def as_recorded(meta: Meta, status: Status) -> Workload:
+    """Return the workload as far as its metadata and status describe it, without its spec."""
     phase, version = phase_of(meta, status), str(meta.resource_version)
     first_seen = seconds(status.controllerfirsttimestamp)
     return Workload(
@@ -200,7 +194,9 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
             user=user_named_in(meta) if status.user is None else status.user,
             labels=_labels(meta),
             needs_confirmation=CONFIRMATION in meta.annotations,
-            offer_hold=_turn(meta, status) if phase.in_line and phase is not Phase.HELD else 0,
+            offer_hold=_offer_hold(meta, status)
+            if phase.in_line and phase is not Phase.HELD
+            else 0,
             requeues=meta.annotation(REQUEUE).strip().lower() != "false",
         ),
         phase,
@@ -229,42 +225,17 @@ def as_recorded(meta: Meta, status: Status) -> Workload:
     )
 
 
-def _salvage(document: Json, _: str) -> Wrapper:
-    """Another controller may have left a status in a form that we do not know."""
-    state = str(without_blanks(document).get("status", {}).get("state", ""))
-    return WRAPPERS.from_json({**document, "status": {"state": state}})
-
-
-WRAPPERS: Kind[Wrapper] = Kind(
-    Resource("mcad.ibm.com/v1beta1", "AppWrapper", "appwrappers"), _Wrapper, _read, _salvage
-)
-# MCAD's later releases kept the format and changed the group.
-LATER_WRAPPERS = replace(
-    WRAPPERS,
-    resource=replace(WRAPPERS.resource, api_version="workload.codeflare.dev/v1beta1"),
-    optional=True,
-)
-
-
-# WAS The annotations by which a wrapper says which GPUs would do.
-GPU_MEMORY = "gpu-spawner/gpu-memory"
-GPU_MODEL = "gpu-spawner/gpu-model"
-
-_MIB = 2**20
-_MOST_MODELS = 32
-
-
-def read_need(meta: Meta) -> GpuNeed:
+def _read_need(meta: Meta) -> GpuNeed:
     names = (name.strip() for name in meta.annotation(GPU_MODEL).replace("|", ",").split(","))
     models = tuple(dict.fromkeys(filter(None, names)))
     if len(models) > _MOST_MODELS:
         raise FormatError(
             f"annotation {GPU_MODEL} is too long. Name at most {_MOST_MODELS} models."
         )
-    return GpuNeed(models, _memory(meta.annotation(GPU_MEMORY).strip()))
+    return GpuNeed(models, _gpu_memory(meta.annotation(GPU_MEMORY).strip()))
 
 
-def with_need(workload: Workload, need: GpuNeed) -> Workload:
+def _with_need(workload: Workload, need: GpuNeed) -> Workload:
     for pods in workload.request.pod_sets:
         if not pods.takes_affinity and any(map(is_extended, pods.requests)):
             raise FormatError(
@@ -276,7 +247,7 @@ def with_need(workload: Workload, need: GpuNeed) -> Workload:
     )
 
 
-def _memory(written: str) -> int:
+def _gpu_memory(written: str) -> int:
     try:
         amount = parse_amount(MEMORY, written or 0)
     except ValueError:
@@ -296,23 +267,33 @@ def annotations_for(need: GpuNeed) -> dict[str, str]:
     return {key: value for key, value in found.items() if value}
 
 
-# WAS Any object that a wrapper created, reduced to its owner, its conditions and its size.
-# A Volcano Job's conditions have no type. It has a phase instead.
-_PHASES = {"Completed": "complete", "Failed": "failed"}
+def _salvage(document: Json, _: str) -> Wrapper:
+    """Keep a wrapper whose status another controller left in a form that we do not know."""
+    state = str(without_blanks(document).get("status", {}).get("state", ""))
+    return WRAPPERS.from_json({**document, "status": {"state": state}})
 
 
-class _Status(Fields):
+WRAPPERS: Kind[Wrapper] = Kind(
+    Resource("mcad.ibm.com/v1beta1", "AppWrapper"), _Wrapper, _read, _salvage
+)
+# MCAD's later releases kept the format and changed the group.
+LATER_WRAPPERS = WRAPPERS.also_in("workload.codeflare.dev/v1beta1")
+
+
+class _ItemStatus(Fields):
     conditions: list[Condition] = []
     state: Any = None
 
 
 class _Item(Object):
     spec: Any = None
-    status: _Status = msgspec.field(default_factory=_Status)
+    status: _ItemStatus = msgspec.field(default_factory=_ItemStatus)
 
 
 @dataclass(frozen=True, slots=True)
 class CreatedObject:
+    """Any object that a wrapper created, reduced to its owner, its conditions and its size."""
+
     owner: str  # its wrapper's key
     wrapper_uid: str
     conditions: frozenset[str]  # the types of those that are true, in lower case
@@ -325,7 +306,7 @@ def _read_created(resource: Resource, item: _Item) -> CreatedObject:
     meta, state = item.metadata, item.status.state
     true = {found.type.lower() for found in item.status.conditions if found.true}
     if resource.group == "batch.volcano.sh" and isinstance(state, dict):
-        true.add(_PHASES.get(str(state.get("phase")), ""))
+        true.add(_VOLCANO_PHASES.get(str(state.get("phase")), ""))
     manifest = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": item.spec}
     largest = None
     with suppress(FormatError):

@@ -17,9 +17,9 @@ from gpu_spawner.formats.k8s.dra_devices import API, DeviceSelector, read_filter
 from gpu_spawner.formats.k8s.pod_edits import containers, gpus_of, model_in, set_gpus
 from gpu_spawner.formats.kind import MAX_INT, Fields, FormatError, Json, Kind, Object, Resource
 
-# WAS ResourceClaims and ResourceClaimTemplates.
 # The scheduler makes such a claim for a pod's limits, and those are counted already.
 _FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+_NAME = "gpu-spawner"  # of the claim in a pod, and the start of its template's
 _AT_MOST_32 = msgspec.Meta(max_length=32)  # as in the API
 
 
@@ -110,24 +110,15 @@ def _read_template(template: _Template) -> Claim:
     return Claim(meta.namespace or "default", meta.name, template.spec.spec.read("spec.spec"))
 
 
-RESOURCE_CLAIMS = Kind(
-    Resource(API, "ResourceClaim", "resourceclaims"), _Claim, _read_claim, optional=True
-)
+RESOURCE_CLAIMS = Kind(Resource(API, "ResourceClaim"), _Claim, _read_claim, optional=True)
 CLAIM_TEMPLATES = Kind(
-    Resource(API, "ResourceClaimTemplate", "resourceclaimtemplates"),
-    _Template,
-    _read_template,
-    optional=True,
+    Resource(API, "ResourceClaimTemplate"), _Template, _read_template, optional=True
 )
-
-
-# WAS Giving a pod its GPUs through a claim, for the nodes on which a limit would get it none.
-_NAME = "gpu-spawner"
 
 
 @dataclass(frozen=True, slots=True)
 class GpuSource:
-    """One way for a pod to get the GPUs that its limits ask for. With no template, as limits."""
+    """Where a pod gets the GPUs in its limits: by a claim from `template`, or else as limits."""
 
     template: Json | None = None
     picks_model: bool = False  # the template does, so the pod need not select a node for it
@@ -147,13 +138,13 @@ class GpuSource:
             spec["nodeSelector"] = {k: v for k, v in selector.items() if k not in MODEL_LABELS}
 
     def with_template(self, workload: Workload) -> Workload:
-        """The workload of such a pod, to be judged before the template exists."""
+        """Return the workload of such a pod, so that it is judged before the template exists."""
         made = [CLAIM_TEMPLATES.from_json(self.template)] if self.template else []
         return with_own_claims(workload, {}, {template.name: template for template in made})
 
 
 def gpu_sources(spec: Json, settings: Settings, inventory: Inventory) -> list[GpuSource]:
-    """As limits first, and then as a claim if some node gives these GPUs so."""
+    """Return the sources that a pod could use: limits, then a claim if a node needs one."""
     asked = [pair for one in containers(spec) for pair in gpus_of(one, settings).items()]
     model = model_in(spec)
     found = inventory.request_for(asked[0][0], model) if len(asked) == 1 else None
@@ -171,16 +162,12 @@ def gpu_sources(spec: Json, settings: Settings, inventory: Inventory) -> list[Gp
 
 
 def _template(device_class: str, count: int, expressions: list[str]) -> Json:
-    """It is named for its content, so all the pods in a namespace that ask alike share one."""
+    """Return a template that is named for its content, so pods that ask alike share one."""
     exactly = {
         "deviceClassName": device_class,
         "count": count,
         "selectors": [{"cel": {"expression": expression}} for expression in expressions],
     }
     digest = sha256(json.dumps(exactly).encode()).hexdigest()[:10]
-    return {
-        "apiVersion": API,
-        "kind": CLAIM_TEMPLATES.resource.kind,
-        "metadata": {"name": f"{_NAME}-{count}-{digest}"},
-        "spec": {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}}},
-    }
+    spec = {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}}}
+    return CLAIM_TEMPLATES.resource.manifest({"name": f"{_NAME}-{count}-{digest}"}, spec=spec)

@@ -21,7 +21,10 @@ from gpu_spawner.core.model.dra import (
 from gpu_spawner.core.model.resources import MEMORY, parse_amount
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, amounts
 
-# WAS The CEL selectors of DeviceClasses and claims, as far as they are comparisons joined by &&.
+API = "resource.k8s.io/v1"
+_MODEL_ATTRIBUTES = ("productName", "model")  # NVIDIA's and AMD's; Intel's
+
+# Of CEL, we read comparisons that are joined by &&.
 _TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _FACT = rf"device\.(?P<part>attributes|capacity)\[(?P<domain>{_TEXT})\]\.(?P<name>\w+)"
 _OPERATOR = r"\s*(?P<operator>==|!=|>=|<=|>|<)\s*"
@@ -75,10 +78,6 @@ def _fact(found: re.Match[str]) -> str:
     return f"{found['part']}/{found['domain'][1:-1]}/{found['name']}" if found["part"] else DRIVER
 
 
-# WAS DeviceClasses.
-API = "resource.k8s.io/v1"
-
-
 class _ClassSpec(Fields):
     selectors: list[DeviceSelector] = []
     extended_resource_name: str = ""
@@ -96,14 +95,10 @@ def _read_device_class(found: _DeviceClass) -> DeviceClass:
 
 
 DEVICE_CLASSES = Kind(
-    Resource(API, "DeviceClass", "deviceclasses", namespaced=False),
+    Resource(API, "DeviceClass", namespaced=False),
     _DeviceClass,
     _read_device_class,
 )
-
-
-# WAS ResourceSlices, and what NVIDIA's, AMD's and Intel's drivers write in them.
-_MODEL_ATTRIBUTES = ("productName", "model")  # NVIDIA's and AMD's; Intel's
 
 
 class _Attribute(Fields):
@@ -186,7 +181,7 @@ def _device(device: _Device, spec: _SliceSpec, where: str) -> Device:
 
 
 def _resource(driver: str, attributes: Mapping[str, Value | None]) -> str:
-    """Each of these vendors gives its driver and its main class the same name."""
+    """Return a device's resource name. These vendors name their driver and main class alike."""
     if driver == "gpu.nvidia.com" and attributes["type"] == "mig":
         return f"nvidia.com/mig-{attributes['profile']}".replace("+", ".")
     if driver == "gpu.intel.com" and attributes["driver"] == "xe":
@@ -195,7 +190,7 @@ def _resource(driver: str, attributes: Mapping[str, Value | None]) -> str:
 
 
 RESOURCE_SLICES = Kind(
-    Resource(API, "ResourceSlice", "resourceslices", namespaced=False),
+    Resource(API, "ResourceSlice", namespaced=False),
     _Slice,
     _read_resource_slice,
     optional=True,

@@ -4,16 +4,16 @@ from hashlib import sha256
 
 from gpu_spawner.formats.kind import Json, Resource, micro_time
 
-EVENTS = Resource("v1", "Event", "events")
+EVENTS = Resource("v1", "Event")
 
 
 def warning(about: Json, reason: str, message: str, now: float) -> Json:
-    """Its name follows from what it says, so that saying it twice leaves one Event."""
+    """Return a warning. It is named for what it says, so saying it twice leaves one Event."""
     return _event(about, "Warning", reason, message, now, message)
 
 
 def normal(about: Json, reason: str, message: str, now: float) -> Json:
-    """The record of something that was done, which may be done again."""
+    """Return an Event that records an action. Each repeat gets an Event of its own."""
     return _event(about, "Normal", reason, message, now, f"{message}{now}")
 
 

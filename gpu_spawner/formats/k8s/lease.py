@@ -29,6 +29,8 @@ _SINCE = "gpu-spawner/condition-since"
 
 @dataclass(frozen=True, slots=True)
 class DispatcherScope:
+    """The namespaces that a dispatcher serves, and what it may do there."""
+
     namespaces: tuple[str, ...] = ("*",)  # patterns
     reclaim: bool = False
     scale_up: bool = False
@@ -57,7 +59,7 @@ class Condition(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    """A fault stays on the Lease, whoever holds it, until a leader finishes a pass."""
+    """How the leader is. A fault stays, whoever holds the Lease, until a pass is finished."""
 
     condition: Condition = Condition.WORKING
     since: float = 0  # no pass has finished since then
@@ -91,22 +93,14 @@ class Lease:
         if self.health.condition:
             annotations[_CONDITION] = self.health.condition.value
             annotations[_SINCE] = micro_time(self.health.since)
-        return {
-            "apiVersion": LEASES.resource.api_version,
-            "kind": "Lease",
-            "metadata": {
-                "name": NAME,
-                "namespace": self.namespace,
-                "resourceVersion": self.version,
-                "labels": {LABEL: "true"},
-                "annotations": annotations,
-            },
-            "spec": {
-                "holderIdentity": self.holder,
-                "renewTime": micro_time(self.renewed),
-                "leaseDurationSeconds": int(self.duration),
-            },
+        meta = {"name": NAME, "namespace": self.namespace, "resourceVersion": self.version}
+        spec = {
+            "holderIdentity": self.holder,
+            "renewTime": micro_time(self.renewed),
+            "leaseDurationSeconds": int(self.duration),
         }
+        marks = {"labels": {LABEL: "true"}, "annotations": annotations}
+        return _LEASE.manifest(meta | marks, spec=spec)
 
 
 class _Spec(Fields):
@@ -142,7 +136,7 @@ def _read(name: str, lease: _Lease) -> Lease | None:
 
 
 def _health(condition: str, since: str) -> Health:
-    """One that cannot be read, such as a later release's, says nothing against the holder."""
+    """Return the health in these annotations. One that cannot be read counts as working."""
     with suppress(ValueError, OverflowError):
         at = seconds(datetime.fromisoformat(since))
         if condition and 0 < at < time.time() + _MAX_CLOCK_SKEW:
@@ -150,12 +144,12 @@ def _health(condition: str, since: str) -> Health:
     return Health()
 
 
-_LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
+_LEASE = Resource("coordination.k8s.io/v1", "Lease")
 LEASES = Kind(_LEASE, _Lease, partial(_read, NAME), label=LABEL)
 
 
 def leases_named(name: str) -> Kind[Lease]:
-    """Those with which another controller elects its leader."""
+    """Return the kind for the Leases with which another controller elects its leader."""
     return Kind(
         _LEASE, _Lease, partial(_read, name), selector=f"metadata.name={name}", optional=True
     )

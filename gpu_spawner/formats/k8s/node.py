@@ -78,11 +78,11 @@ def _read(node: _Node) -> Node:
 
 
 def leaving_patch(leaving: bool) -> Json:
-    """Cordon a node, or undo that. The annotation tells our cordon from an admin's."""
+    """Return a patch to cordon or uncordon a node. The annotation marks the cordon as ours."""
     return {
         "metadata": {"annotations": {LEAVING: "true" if leaving else None}},
         "spec": {"unschedulable": leaving},
     }
 
 
-NODES = Kind(Resource("v1", "Node", "nodes", namespaced=False), _Node, _read)
+NODES = Kind(Resource("v1", "Node", namespaced=False), _Node, _read)

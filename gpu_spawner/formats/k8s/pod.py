@@ -1,4 +1,4 @@
-"""Pods."""
+"""Pods, and the labels and annotations that say whose work each is."""
 
 from sys import intern
 from urllib.parse import unquote
@@ -17,6 +17,8 @@ GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 UID_ANNOTATION = "gpu-spawner/wrapper-uid"
 ITEM_ANNOTATION = "gpu-spawner/item"
 TEAMS_ANNOTATION = "gpu-spawner/teams"
+USER = "gpu-spawner/user"
+HUB_USER = "hub.jupyter.org/username"  # KubeSpawner's, which a hub has always written
 _LONGEST_MESSAGE = 1000
 _ESCAPES = str.maketrans({"%": "%25", ",": "%2C"})
 
@@ -92,23 +94,18 @@ def membership(meta: Meta) -> Membership | None:
     )
 
 
+def user_named_in(meta: Meta) -> str:
+    return meta.annotation(USER).strip() or meta.annotation(HUB_USER)
+
+
 def read_teams(pairs: str) -> Teams:
     split = (pair.partition("=") for pair in pairs.split(",") if pair)
     return tuple((tree, unquote(leaf)) for tree, _, leaf in split)
 
 
 def write_teams(teams: Teams) -> str:
-    """A team's name may have a comma in it."""
+    """Return `tree=leaf` pairs, escaped, since a team's name may have a comma in it."""
     return ",".join(f"{tree}={leaf.translate(_ESCAPES)}" for tree, leaf in teams)
 
 
-PODS = Kind(Resource("v1", "Pod", "pods"), PodObject, _read)
-
-
-# WAS The annotations that say whose work a request is.
-USER = "gpu-spawner/user"
-HUB_USER = "hub.jupyter.org/username"  # KubeSpawner's, which a hub has always written
-
-
-def user_named_in(meta: Meta) -> str:
-    return meta.annotation(USER).strip() or meta.annotation(HUB_USER)
+PODS = Kind(Resource("v1", "Pod"), PodObject, _read)

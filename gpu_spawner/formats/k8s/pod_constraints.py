@@ -9,7 +9,6 @@ from gpu_spawner.core.quota.ledger import NamespaceQuota, counted_as
 from gpu_spawner.formats.k8s.pod_spec import NodeSelector
 from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Quantities, Resource, amounts
 
-# WAS PersistentVolumes: which claim each is bound to, and which nodes can mount it.
 _ZONE = "topology.kubernetes.io/zone"
 _OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
@@ -38,6 +37,7 @@ class _Volume(Object):
 
 
 def _read_volume(volume: _Volume) -> tuple[str, Volume] | None:
+    """Return its claim's namespace and the nodes that can mount it, unless any node can."""
     claim, required = volume.spec.claim_ref, volume.spec.node_affinity.required
     # A released volume still names its old claim, which may since have been made again elsewhere.
     if not claim or volume.status.phase in ("Released", "Failed"):
@@ -53,12 +53,9 @@ def _read_volume(volume: _Volume) -> tuple[str, Volume] | None:
     return None
 
 
-VOLUMES = Kind(
-    Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False), _Volume, _read_volume
-)
+VOLUMES = Kind(Resource("v1", "PersistentVolume", namespaced=False), _Volume, _read_volume)
 
 
-# WAS ResourceQuotas.
 class _QuotaSpec(Fields):
     hard: Quantities = {}
     scopes: list[str] = []
@@ -92,12 +89,9 @@ def _by_key(quantities: Quantities, where: str) -> Resources:
     return Resources(found)
 
 
-RESOURCE_QUOTAS = Kind(
-    Resource("v1", "ResourceQuota", "resourcequotas"), _ResourceQuota, _read_resource_quota
-)
+RESOURCE_QUOTAS = Kind(Resource("v1", "ResourceQuota"), _ResourceQuota, _read_resource_quota)
 
 
-# WAS PriorityClasses.
 class _PriorityClass(Object):
     value: int = 0
     preemption_policy: str = ""
@@ -110,7 +104,7 @@ def _read_priority_class(found: _PriorityClass) -> PriorityClass:
 
 
 PRIORITY_CLASSES = Kind(
-    Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False),
+    Resource("scheduling.k8s.io/v1", "PriorityClass", namespaced=False),
     _PriorityClass,
     _read_priority_class,
 )

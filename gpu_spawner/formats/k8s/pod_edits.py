@@ -11,7 +11,6 @@ from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.k8s.pod_spec import Toleration as TolerationFields
 from gpu_spawner.formats.kind import Json, convert
 
-# WAS Making a pod's spec say one thing about GPUs, however they were put there.
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # Projects that share out GPUs have resource names of their own, such as aliyun.com/gpu-mem,
 # volcano.sh/vgpu-number and tencent.com/vcuda-core. KAI Scheduler reads annotations instead.
@@ -24,7 +23,10 @@ def containers(spec: Json) -> list[Json]:
 
 
 def normalize_gpus(spec: Json, settings: Settings, annotations: Iterable[str] = ()) -> None:
-    """With GPUs: an equal request and limit, tolerations and the runtime. Without: no trace."""
+    """Make a pod's spec say one thing about GPUs, however they were put there.
+
+    With GPUs it gets an equal request and limit, tolerations and the runtime. Else it sees none.
+    """
     has_fraction = not SHARE_ANNOTATIONS.isdisjoint(annotations)
     wanted: dict[str, int] = {}
     for container in containers(spec):
@@ -63,7 +65,7 @@ def set_runtime(spec: Json, gpus: Iterable[str], settings: Settings) -> None:
 
 
 def names_gpus(spec: Json, settings: Settings) -> bool:
-    """Whether any container has a GPU key, even one of zero."""
+    """Return whether any container has a GPU key, even one of zero."""
     return any(
         settings.is_gpu(resource)
         for container in containers(spec)
@@ -91,6 +93,25 @@ def set_gpus(container: Json, gpus: dict[str, int], settings: Settings) -> None:
             resources[side] = others | {resource: str(count) for resource, count in gpus.items()}
     if resources:
         container["resources"] = resources
+
+
+def tolerate(spec: Json, tolerations: list[Toleration]) -> None:
+    written = spec.get("tolerations") or []
+    present = {one.read() for one in convert(written, list[TolerationFields], "tolerations")}
+    spec["tolerations"] = [*written, *(_written(one) for one in tolerations if one not in present)]
+
+
+def untolerate(spec: Json, tolerations: list[Toleration]) -> None:
+    keys = {toleration.key for toleration in tolerations}
+    if kept := [one for one in spec.get("tolerations", ()) if one.get("key") not in keys]:
+        spec["tolerations"] = kept
+    else:
+        spec.pop("tolerations", None)
+
+
+def _written(toleration: Toleration) -> Json:
+    fields = ("key", "operator", "value", "effect")
+    return {field: getattr(toleration, field) for field in fields if getattr(toleration, field)}
 
 
 def avoid_labels(spec: Json, labels: Iterable[str]) -> None:
@@ -122,37 +143,19 @@ def _narrowed(term: Json, requirements: Iterable[Requirement]) -> Json:
     return term
 
 
-def tolerate(spec: Json, tolerations: list[Toleration]) -> None:
-    written = spec.get("tolerations") or []
-    present = {one.read() for one in convert(written, list[TolerationFields], "tolerations")}
-    spec["tolerations"] = [*written, *(_written(one) for one in tolerations if one not in present)]
-
-
-def untolerate(spec: Json, tolerations: list[Toleration]) -> None:
-    keys = {toleration.key for toleration in tolerations}
-    if kept := [one for one in spec.get("tolerations", ()) if one.get("key") not in keys]:
-        spec["tolerations"] = kept
-    else:
-        spec.pop("tolerations", None)
-
-
-def _written(toleration: Toleration) -> Json:
-    fields = ("key", "operator", "value", "effect")
-    return {field: getattr(toleration, field) for field in fields if getattr(toleration, field)}
-
-
-# WAS Steering a pod to the nodes where we expect it, without ever holding it back.
 def prefer_nodes(spec: Json, nodes: Sequence[str]) -> None:
+    """Steer the pod to these nodes, without ever holding it back."""
     for name in nodes:
-        _add_term(spec, "In", [name])
+        _prefer(spec, "In", [name])
 
 
 def avoid_nodes(spec: Json, nodes: Sequence[str]) -> None:
-    _add_term(spec, "NotIn", nodes)
+    """Steer the pod away from these nodes, without ever holding it back."""
+    _prefer(spec, "NotIn", nodes)
 
 
-def _add_term(spec: Json, operator: str, nodes: Sequence[str]) -> None:
-    """The API server allows one name in each field, and all the fields of a term must match."""
+def _prefer(spec: Json, operator: str, nodes: Sequence[str]) -> None:
+    """Add one preferred term. The API server allows one name a field, and all must match."""
     fields = [{"key": NODE_NAME, "operator": operator, "values": [name]} for name in nodes]
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])

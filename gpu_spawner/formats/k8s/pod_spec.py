@@ -22,7 +22,7 @@ class Requirements(Fields):
     limits: Quantities = {}
 
     def requested(self, where: str) -> Resources:
-        """A limit with no request is copied to the request when the pod is created."""
+        """Return the requests. As in the API server, a limit stands in for a missing one."""
         limits = amounts(self.limits, f"{where}.limits")
         return Resources({**limits, **amounts(self.requests, f"{where}.requests")})
 
@@ -107,7 +107,7 @@ class _Amounts(msgspec.Struct):
     resources: Requirements | None
 
     def requests(self, where: str) -> Resources:
-        """The effective request, as kube-scheduler sums it, with the pod's own slot."""
+        """Return the effective request, as kube-scheduler sums it, with the pod's own slot."""
         found = self._sum(where, limits=False)
         if self.resources:
             # At pod level, a lone limit stands in only for what no container requests, and for
@@ -121,7 +121,7 @@ class _Amounts(msgspec.Struct):
         return (found + POD_SLOT).positive()
 
     def limits(self, where: str) -> Resources:
-        """The limits as a ResourceQuota sums them. Overhead adds only to those that are set."""
+        """Return the limits as a ResourceQuota sums them. Overhead adds only to those set."""
         found = self._sum(where, limits=True).positive()
         if self.resources:
             found = Resources({**found, **_pod_level(self.resources.limited(f"{where}.resources"))})
@@ -196,7 +196,7 @@ class PodSpec(Fields):
         return tuple(sorted({r for own in asked for r in own if own[r] > 1 and is_extended(r)}))
 
     def device_claims(self, made: Mapping[str, str] | None = None) -> tuple[ClaimUse, ...]:
-        """`made` has the claims that were made from templates, by the pod's names for them."""
+        """Return its DRA claims. `made` has those made from templates, by the pod's names."""
         uses = [
             ClaimUse(
                 one.resource_claim_name or (made or {}).get(one.name, ""),
@@ -235,5 +235,5 @@ def _pod_level(found: Resources) -> dict[str, int]:
 
 @lru_cache(maxsize=1024)
 def _shared_requests(encoded: bytes) -> Resources:
-    """Thousands of pods ask for the same few things. They share one sum, and one object."""
+    """Return one shared sum, since thousands of pods ask for the same few things."""
     return msgspec.json.decode(encoded, type=_Amounts).requests("spec")

@@ -72,7 +72,11 @@ class Component:
 
     @property
     def where(self) -> str:
-        return "spec" + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)
+        return _where(self.path)
+
+
+def _where(path: tuple[str | int, ...]) -> str:
+    return "spec" + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +154,7 @@ def _overlay(base: Json, over: Json) -> Json:
 
 
 def _component(path: tuple[str | int, ...], block: Json, default_replicas: int) -> Component:
-    where = Component(path, ComponentSpec(), 0).where
+    where = _where(path)
     spec = convert(block, ComponentSpec, where)
     spec.pod_set(where)
     if spec.worker_spec:
@@ -175,6 +179,4 @@ def _predictor(path: tuple[str | int, ...], block: Json, default_replicas: int) 
     return Component(path, component.spec, component.replicas, model, key)
 
 
-SERVICES = Kind(
-    Resource("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices"), _Service, _read
-)
+SERVICES = Kind(Resource("serving.kserve.io/v1beta1", "InferenceService"), _Service, _read)

@@ -45,7 +45,7 @@ class Stage(Fields):
 
     @property
     def least(self) -> int:
-        """Even one that is scaled to zero needs a replica to answer at all."""
+        """Its fewest replicas. Even one that is scaled to zero needs one to answer at all."""
         return max(1, self.scaling.min_replicas if self.replicas is None else self.replicas)
 
     @property
@@ -81,7 +81,7 @@ class LlmSpec(Stage):
 
     @property
     def stages(self) -> dict[str, Stage]:
-        """By the path of each."""
+        """Each stage, by the path of its fields."""
         return {"spec": self} | ({"spec.prefill": self.prefill} if self.prefill else {})
 
 
@@ -128,18 +128,13 @@ def _read_config(found: _Written) -> LlmConfig:
 
 
 def _salvage_config(document: Json, _: str) -> LlmConfig:
-    """Dropping an unreadable config would drop its ceiling."""
+    """Dropping an unreadable config would drop its GPU limit."""
     return _read_config(_Written(metadata=convert(document, Object).metadata))
 
 
-LLM_SERVICES = Kind(
-    Resource(_API, "LLMInferenceService", "llminferenceservices"),
-    _Written,
-    _read_service,
-    optional=True,
-)
+LLM_SERVICES = Kind(Resource(_API, "LLMInferenceService"), _Written, _read_service, optional=True)
 LLM_CONFIGS = Kind(
-    Resource(_API, "LLMInferenceServiceConfig", "llminferenceserviceconfigs"),
+    Resource(_API, "LLMInferenceServiceConfig"),
     _Written,
     _read_config,
     _salvage_config,

@@ -117,12 +117,8 @@ def runtime_of(kind: str, meta: Meta, spec: Json, template_in: str = "") -> Runt
         "labels": texts(meta.labels),
         "annotations": annotations,
     }
-    manifest = {
-        "apiVersion": _API,
-        "kind": kind,
-        "metadata": {field: value for field, value in kept.items() if value},
-        "spec": without_blanks(spec),
-    }
+    metadata = {field: value for field, value in kept.items() if value}
+    manifest = Resource(_API, kind).manifest(metadata, spec=without_blanks(spec))
     setting = GpuSetting.parse(annotations.get(GPU_SETTING))
     created = seconds(meta.creation_timestamp)
     return Runtime(kind, namespace, meta.name, setting, typed, manifest, created, template_in)
@@ -133,10 +129,10 @@ def _kind(kind: str, namespaced: bool) -> Kind[Runtime]:
         return runtime_of(kind, found.metadata, found.spec)
 
     def salvage(document: Json, _: str) -> Runtime:
-        """Dropping an unreadable runtime would drop its ceiling."""
+        """Dropping an unreadable runtime would drop its GPU limit."""
         return runtime_of(kind, convert(document, Object).metadata, {})
 
-    resource = Resource(_API, kind, f"{kind.lower()}s", namespaced)
+    resource = Resource(_API, kind, namespaced=namespaced)
     return Kind(resource, _Runtime, read, salvage)
 
 
@@ -148,7 +144,7 @@ class Template:
 
 
 def _read_template(config_map: ConfigMap) -> Template | None:
-    """A non-empty override replaces the default entirely."""
+    """Read Open Data Hub's template, where a non-empty override replaces the whole default."""
     meta = config_map.metadata
     for key in ("override-config", "default-config"):
         try:

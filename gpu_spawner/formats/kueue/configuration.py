@@ -1,6 +1,8 @@
 """What an admin sets up in Kueue: its queues, cohorts and flavors, and its controller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
@@ -23,9 +25,15 @@ from gpu_spawner.formats.kind import (
     texts,
 )
 
-# WAS Kueue's LocalQueues, ClusterQueues, Cohorts and ResourceFlavors.
 KUEUE = "kueue.x-k8s.io/v1beta2"
+# The names that Kueue's manifests and its chart give.
+KUEUE_NAMESPACE = "kueue-system"
+KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
+KUEUE_LEASES = leases_named(KUEUE_LEASE)
+_CONFIG_MAP = "kueue-manager-config"
+_FILE = "controller_manager_config.yaml"
 
+R = TypeVar("R")
 _Quantity = str | int | float
 
 
@@ -77,7 +85,7 @@ class _Object(Object):
     status: _Status = msgspec.field(default_factory=_Status)
 
     def stopped(self, kind: str) -> str:
-        """One with no status yet has simply not been looked at."""
+        """Return why the queue takes no work, if so. One with no status yet is not stopped."""
         name = f"{kind} {self.metadata.key}"
         if self.spec.stop_policy != "None":
             return f"{name} is stopped. Set its spec.stopPolicy to None."
@@ -136,25 +144,16 @@ def _flavor(found: _Object) -> Flavor:
     return Flavor(found.metadata.name, texts(spec.node_labels), tuple(taints), tuple(tolerations))
 
 
-def _resource(kind: str, namespaced: bool = False) -> Resource:
-    return Resource(KUEUE, kind, f"{kind.lower()}s", namespaced)
+def _cluster_wide(kind: str, read: Callable[[_Object], R]) -> Kind[R]:
+    return Kind(Resource(KUEUE, kind, namespaced=False), _Object, read, optional=True)
 
 
 LOCAL_QUEUES = Kind(
-    _resource("LocalQueue", True), _Object, _local_queue, optional=True, narrows=True
+    Resource(KUEUE, "LocalQueue"), _Object, _local_queue, optional=True, narrows=True
 )
-CLUSTER_QUEUES = Kind(_resource("ClusterQueue"), _Object, _member, optional=True)
-COHORTS = Kind(_resource("Cohort"), _Object, _member, optional=True)
-FLAVORS = Kind(_resource("ResourceFlavor"), _Object, _flavor, optional=True)
-
-
-# WAS Kueue itself: the Lease that shows it to be running, and how it is configured.
-# The names that Kueue's manifests and its chart give.
-KUEUE_NAMESPACE = "kueue-system"
-KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
-KUEUE_LEASES = leases_named(KUEUE_LEASE)
-_CONFIG_MAP = "kueue-manager-config"
-_FILE = "controller_manager_config.yaml"
+CLUSTER_QUEUES = _cluster_wide("ClusterQueue", _member)
+COHORTS = _cluster_wide("Cohort", _member)
+FLAVORS = _cluster_wide("ResourceFlavor", _flavor)
 
 
 class _Transformation(Fields):

@@ -1,4 +1,4 @@
-"""Kueue's Workloads, in which it says how work stands, and their places in its line."""
+"""Work under Kueue: what we submit, and the Workloads in which Kueue says how that stands."""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,7 +17,8 @@ from gpu_spawner.core.model.workload import (
 )
 from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.formats.appwrapper import pod_counts
-from gpu_spawner.formats.appwrapper.pod_templates import Part, Pods, Uncounted
+from gpu_spawner.formats.appwrapper.pod_counts import Pods, Uncounted
+from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
 from gpu_spawner.formats.k8s.pod import PODS, PodObject, user_named_in
 from gpu_spawner.formats.kind import (
@@ -34,6 +35,13 @@ from gpu_spawner.formats.kind import (
     without_blanks,
 )
 from gpu_spawner.formats.kueue.configuration import KUEUE
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
+TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+# On all that we submit and on its pods, so that these can be watched apart from everybody else's.
+REQUEST_LABEL = "gpu-spawner/request"
+WRAPPER_SETTING = "workload.codeflare.dev.appwrapper/"
 
 # What Kueue says of work that its queue will never take, however much quota comes free.
 _MISMATCHES = (
@@ -83,7 +91,7 @@ class KueueWorkload:
 
 
 def away_patch(away: bool) -> Json:
-    """A patch. Kueue passes over an inactive Workload, and later queues it by its age as before."""
+    """Return a patch for a Workload. Kueue skips an inactive one, which keeps its age."""
     annotations = {CONFIRMATION: AWAY if away else "true"}
     return {"metadata": {"annotations": annotations}, "spec": {"active": not away}}
 
@@ -132,7 +140,7 @@ def _read_workload(workload: _Workload) -> KueueWorkload:
 
 
 def _outcome(reserved: Condition) -> Outcome:
-    """Unless a feature gate is on, the reason is only "Pending", and the message must be read."""
+    """Return why it is not admitted. Without a feature gate, only the message says."""
     message = reserved.message
     if reserved.reason in ("Inadmissible", "Misconfigured"):
         return Outcome.INVALID
@@ -147,7 +155,7 @@ def _outcome(reserved: Condition) -> Outcome:
 
 
 def eviction(condition: Condition) -> Ending:
-    """From a Workload's `Evicted`, or from the `TerminationTarget` that repeats it on a pod."""
+    """Return the ending in a Workload's `Evicted`, or in a pod's `TerminationTarget`."""
     reason, message = condition.reason, condition.message
     if "Preempted" in f"{reason} {message}":
         return Ending(Cause.RECLAIMED, detail=message)
@@ -165,29 +173,18 @@ class _PendingList(Fields):
 
 
 def pending_path(namespace: str, queue: str) -> list[str]:
-    return Resource(f"visibility.{KUEUE}", "LocalQueue", "localqueues").path(
-        namespace, queue, "pendingworkloads"
-    )
+    return Resource(f"visibility.{KUEUE}", "LocalQueue").path(namespace, queue, "pendingworkloads")
 
 
 def read_positions(body: bytes) -> dict[str, int]:
-    """From the visibility API: each Workload's place, from 1."""
+    """Return each Workload's place, from 1, from an answer of the visibility API."""
     pending = msgspec.json.decode(body, type=_PendingList).items
     return {one.metadata.name: one.position_in_cluster_queue + 1 for one in pending}
 
 
 WORKLOADS = Kind(
-    Resource(KUEUE, "Workload", "workloads"), _Workload, _read_workload, optional=True, narrows=True
+    Resource(KUEUE, "Workload"), _Workload, _read_workload, optional=True, narrows=True
 )
-
-
-# WAS What we submit under Kueue: a v1beta2 AppWrapper, or a labelled pod.
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-ADMISSION_GATE = "kueue.x-k8s.io/admission"
-TIME_LIMIT_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
-# On all that we submit and on its pods, so that these can be watched apart from everybody else's.
-REQUEST_LABEL = "gpu-spawner/request"
-WRAPPER_SETTING = "workload.codeflare.dev.appwrapper/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,7 +245,7 @@ def _read_wrapper(wrapper: _Wrapper) -> Submitted:
 
 
 def _pods(template: Part) -> list[Pods]:
-    """Kueue does the charging, so an object that we cannot count is no fault here."""
+    """Return its pods. Kueue does the charging, so one that we cannot count is no fault."""
     try:
         return pod_counts.pods_of(template)
     except Uncounted:
@@ -262,7 +259,7 @@ def _read_pod(pod: PodObject) -> Submitted:
     return Submitted(pod.metadata, workload, pod.status.phase, pod=PODS.read(pod), eviction=evicted)
 
 
-_WRAPPER = Resource("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers")
+_WRAPPER = Resource("workload.codeflare.dev/v1beta2", "AppWrapper")
 KUEUE_WRAPPERS = Kind(
     _WRAPPER, _Wrapper, _read_wrapper, label=REQUEST_LABEL, optional=True, narrows=True
 )
