@@ -1,44 +1,49 @@
 """The `gpu-spawner` command."""
 
 import logging
+from importlib import import_module
+from typing import Any
 
 import click
 
-from gpu_spawner.cli.controls import extend, hold, promote, resume
-from gpu_spawner.cli.crds import crds
-from gpu_spawner.cli.demo import demo
-from gpu_spawner.cli.dispatcher import dispatcher
-from gpu_spawner.cli.doctor import doctor
-from gpu_spawner.cli.history import erase, usage
-from gpu_spawner.cli.output import escape_standard_streams
-from gpu_spawner.cli.reserve import reserve
-from gpu_spawner.cli.serving import serving
-from gpu_spawner.cli.simulate import replay, simulate
-from gpu_spawner.cli.status import explain, status
+from gpu_spawner.cli.output import BadInput, escape_standard_streams
+from gpu_spawner.formats.kind import FormatError
+
+# The module in this package that defines each command.
+_MODULES = {
+    "crds": "crds",
+    "demo": "demo",
+    "dispatcher": "dispatcher",
+    "doctor": "doctor",
+    "serving": "serving",
+    **dict.fromkeys(["status", "explain"], "status"),
+    **dict.fromkeys(["promote", "hold", "resume", "extend", "reserve"], "controls"),
+    **dict.fromkeys(["simulate", "replay"], "simulate"),
+    **dict.fromkeys(["usage", "erase"], "history"),
+}
 
 
-@click.group(
-    commands=[
-        crds,
-        demo,
-        dispatcher,
-        doctor,
-        erase,
-        explain,
-        extend,
-        hold,
-        promote,
-        replay,
-        reserve,
-        resume,
-        serving,
-        simulate,
-        status,
-        usage,
-    ],
-    # Or, in a pipe, click would drop a name's escape sequences before they can be shown.
-    context_settings={"color": True},
-)
+class _LazyGroup(click.Group):
+    """Imports a command when it is asked for, so that none pays for the others' libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a mistyped name, click makes its suggestion from the commands that it has been given.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FormatError as error:
+            raise BadInput(str(error)) from None
+
+
+# Without `color`, click would drop a name's escape sequences in a pipe before they can be shown.
+@click.group(cls=_LazyGroup, context_settings={"color": True})
 @click.version_option(package_name="gpu-spawner")
 def main() -> None:
     """GPU capacity checks, a queue and team quotas for JupyterHub and KServe."""

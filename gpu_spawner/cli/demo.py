@@ -172,7 +172,7 @@ def _serve(
 
 
 def _zone() -> tzinfo:
-    """This machine's time zone, or UTC if it has no name that a reservation could use."""
+    """Return this machine's time zone, or UTC if it has no name that a reservation could use."""
     try:
         return parse_zone(own_zone())
     except ValueError:

@@ -1,6 +1,5 @@
 """`gpu-spawner dispatcher`."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from gpu_spawner.cli.connection import cannot_listen, one_line_errors
+from gpu_spawner.cli.connection import run_server
 from gpu_spawner.cli.output import log_as
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.process import Overlap, run
@@ -101,15 +100,12 @@ def dispatcher(
             _exit_now(0)
 
     try:
-        with one_line_errors():
-            asyncio.run(serve())
-    except OSError as error:
-        raise cannot_listen(host, port, error) from None
+        run_server(serve(), host, port)
     except Overlap as error:
         raise click.ClickException(str(error)) from None
 
 
 def _exit_now(status: int) -> NoReturn:
-    """An ordinary exit waits for every thread, and one that is stuck cannot be stopped."""
+    # An ordinary exit waits for every thread, and one that is stuck cannot be stopped.
     logging.shutdown()
     os._exit(status)

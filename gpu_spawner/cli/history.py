@@ -1,4 +1,4 @@
-"""How `usage` and `erase` find the hub's history."""
+"""`gpu-spawner usage` and `erase`, and how they find the hub's history."""
 
 import io
 import time
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from gpu_spawner.cli.connection import one_line_errors
-from gpu_spawner.cli.output import draw, table
+from gpu_spawner.cli.output import note, warn
+from gpu_spawner.cli.tables import draw, table
 from gpu_spawner.core.messages.phrases import exact_duration, plural
 from gpu_spawner.formats.spreadsheet import as_csv
 from gpu_spawner.history import database, gaps, report, store
@@ -19,14 +19,13 @@ from gpu_spawner.history.database import FILE_NAME, Address, HistoryError
 from gpu_spawner.history.gaps import Receipt
 from gpu_spawner.history.report import Period, Prices, Usage
 
-# WAS How `usage` and `erase` find the hub's history.
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 # JupyterHub's default, the place that its docs advise, and Zero to JupyterHub's.
 _CONFIG_DIRECTORIES = (".", "/etc/jupyterhub", "/usr/local/etc/jupyterhub")
 
 
-def history_options(command: Command) -> Command:
+def _history_options(command: Command) -> Command:
     db = click.option("--db", metavar="URL", help="The history's file or URL.")
     hub_config = click.option(
         "--hub-config",
@@ -37,8 +36,8 @@ def history_options(command: Command) -> Command:
 
 
 @contextmanager
-def located(db: str | None, hub_config: Path | None) -> Iterator[Address]:
-    """The history that these options mean. A failure to use it ends the command with one line."""
+def _located(db: str | None, hub_config: Path | None) -> Iterator[Address]:
+    """Find the history that these options mean. A failure to use it ends the command."""
     if db is not None and hub_config:
         raise click.UsageError("Give --db or --hub-config, not both.")
     is_here = Path(FILE_NAME).exists() and not gaps.read_receipt(Path()).unimported
@@ -55,14 +54,14 @@ def located(db: str | None, hub_config: Path | None) -> Iterator[Address]:
         raise click.ClickException(str(error)) from None
 
 
-def receipt_for(address: Address) -> Receipt:
-    """The hub's receipt for this history, if that is beside its file or in this directory."""
+def _receipt_for(address: Address) -> Receipt:
+    """Return the hub's receipt for this history, from beside its file or this directory."""
     found = map(gaps.read_receipt, (Path(), *([address.file.parent] if address.file else ())))
     return next((one for one in found if one.history == address.title), Receipt())
 
 
 def _configured_in(file: Path) -> Address:
-    """Zero to JupyterHub's config reads the password from a Secret, so it has to be run."""
+    """Run a hub's config to find its history. Zero to JupyterHub's reads it from a Secret."""
     # JupyterHub is slow to import, and the other commands do without it.
     from gpu_spawner.hub import GPUSpawner
     from gpu_spawner.hub.configured import trait_value
@@ -84,7 +83,6 @@ def _configured_in(file: Path) -> Address:
     raise click.ClickException(f'This hub keeps no history: {file} sets history_db_url to "off".')
 
 
-# WAS `gpu-spawner usage`.
 def _prices(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Prices:
     by_model = {}
     for one in given:
@@ -100,7 +98,7 @@ def _prices(_context: click.Context, _option: click.Parameter, given: Sequence[s
 
 
 @click.command()
-@history_options
+@_history_options
 @click.option("--by", type=click.Choice(report.GROUPINGS), default="team", show_default=True)
 @click.option("--since", default="", metavar="TIME", help="Such as 2026-03-01 (UTC), or 30d ago.")
 @click.option("--until", default="", metavar="TIME", help="The first moment that is left out.")
@@ -134,10 +132,9 @@ def usage(
     """Report GPU-hours and waits from the hub's history, by default for all of it."""
     if runs and unmet:
         raise click.UsageError("Give --runs or --unmet, not both.")
-    with one_line_errors():
-        period = Period.parse(since, until, time.time())
-    with located(db, hub_config) as address:
-        receipt = receipt_for(address)
+    period = Period.parse(since, until, time.time())
+    with _located(db, hub_config) as address:
+        receipt = _receipt_for(address)
         with store.open(address).reading() as connection:
             lacks = gaps.caveat(connection, period, receipt)
             if runs or unmet:
@@ -145,13 +142,13 @@ def usage(
             else:
                 tallies = report.tally(connection, period)
     if lacks:
-        click.echo(f"Warning: This report is incomplete. {lacks}", err=True)
+        warn(f"This report is incomplete. {lacks}")
     if runs or unmet:
         columns = report.RUN_COLUMNS if runs else report.UNMET_COLUMNS
         _print(records, columns, output or "csv")
         return
     if caveat := prices.caveat(tallies):
-        click.echo(f"Note: {caveat}", err=True)
+        note(caveat)
     rows = report.grouped(tallies, by, prices)
     if output in ("json", "csv"):
         _print(report.as_records(rows, prices, bool(lacks)), report.columns(prices), output)
@@ -164,7 +161,7 @@ def usage(
 
 
 def _print(records: Iterable[Mapping[str, object]], columns: Sequence[str], output: str) -> None:
-    """JSON and CSV go out as bytes, because they are UTF-8 whatever the locale is."""
+    # JSON and CSV go out as bytes, because they are UTF-8 whatever the locale is.
     if output == "csv":
         click.echo(as_csv(records, columns), nl=False)
     elif output == "json":
@@ -190,15 +187,14 @@ def _row(by: str, one: Usage, prices: Prices) -> dict[str, object]:
     return row | ({"cost": "-" if one.cost is None else f"{one.cost:.2f}"} if prices else {})
 
 
-# WAS `gpu-spawner erase`.
 @click.command()
 @click.argument("user")
-@history_options
+@_history_options
 def erase(user: str, db: str | None, hub_config: Path | None) -> None:
     """Delete one user's runs from the history, for good."""
     if not user:
         raise click.UsageError("USER is empty. Give a name that `usage --by user` shows.")
-    with located(db, hub_config) as address:
+    with _located(db, hub_config) as address:
         count = store.open(address).erase(user)
     hint = "" if count else " `gpu-spawner usage --by user` shows the names that it has."
     click.echo(f'Erased {plural(count, "run")} of "{user}" from the history.{hint}')

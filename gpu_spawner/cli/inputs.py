@@ -1,14 +1,14 @@
 """The options that commands share, and reading the files that they name."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar
 
 import click
 
-from gpu_spawner.cli.connection import one_line_errors
+from gpu_spawner.cli.output import note, warn
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.scheduling.queries.explain import quota_problems
 from gpu_spawner.core.scheduling.reservations.limits import Reservable, refusal
@@ -17,17 +17,9 @@ from gpu_spawner.formats.files import Document, Files, read_documents
 from gpu_spawner.formats.reservation import RESERVATIONS, ReservationState
 from gpu_spawner.formats.snapshot import build_snapshot
 
-files_option = click.option(
-    "--filename",
-    "-f",
-    "files",
-    type=click.File("rb"),
-    multiple=True,
-    metavar="FILE",
-    help="YAML or JSON objects, or - for standard input. May be repeated, or followed by more.",
-)
-# So that `-f a.yaml b.yaml` and `-f *.yaml` work.
-more_files_argument = click.argument("more", nargs=-1, type=click.File("rb"), metavar="[FILE]...")
+Command = TypeVar("Command", bound=Callable[..., Any])
+OpenFiles = tuple[IO[bytes], ...]
+
 namespace_option = click.option(
     "--namespace",
     "-n",
@@ -42,28 +34,42 @@ reclaim_option = click.option(
 )
 
 
+def files_option(command: Command) -> Command:
+    """Add `-f`, as `files`. So that `-f a.yaml b.yaml` works, what follows it comes as `more`."""
+    option = click.option(
+        "--filename",
+        "-f",
+        "files",
+        type=click.File("rb"),
+        multiple=True,
+        metavar="FILE",
+        help="YAML or JSON objects, or - for standard input. May be repeated, or followed by more.",
+    )
+    more = click.argument("more", nargs=-1, type=click.File("rb"), metavar="[FILE]...")
+    return option(more(command))
+
+
 def snapshot_in(files: Sequence[IO[bytes]]) -> Snapshot:
-    """The cluster that these files describe. What is amiss in it goes to standard error."""
+    """Return the cluster that these files describe, and warn of what is amiss in it."""
     if not files:
         raise click.UsageError("Name at least one file with -f.")
-    with one_line_errors():
-        source = Files(documents_in(files))
+    source = Files(documents_in(files))
     note_passed_over(source.passed_over)
     snapshot = build_snapshot(source)
     for problem in quota_problems(snapshot):
-        click.echo(f"Warning: {problem.message}", err=True)
+        warn(problem.message)
     return _with_reservations(snapshot, source)
 
 
 def _with_reservations(snapshot: Snapshot, source: Files) -> Snapshot:
-    """Those that no dispatcher has judged are checked here, in order, as if made long ago."""
+    """Add the reservations that no dispatcher has judged, checking each as if made long ago."""
     reservable = Reservable(replace(snapshot, scale_up=True))
     for one in source.records(RESERVATIONS):
         if one.status.state != ReservationState.PENDING or not (record := one.reservation):
             continue
         if why := refusal(record, snapshot, 0, reservable):
             problem = reserving.refused(record, why)
-            click.echo(f"Warning: Reservation {record.name} is refused. {problem}", err=True)
+            warn(f"Reservation {record.name} is refused. {problem}")
         else:
             snapshot = replace(snapshot, reservations=[*snapshot.reservations, record])
     return snapshot
@@ -75,7 +81,7 @@ def documents_in(files: Sequence[IO[bytes]]) -> list[Document]:
 
 def note_passed_over(kinds: Collection[str]) -> None:
     if kinds:
-        click.echo(f"Note: these kinds were passed over: {', '.join(sorted(kinds))}", err=True)
+        note(f"these kinds were passed over: {', '.join(sorted(kinds))}")
 
 
 def name_of(file: IO[bytes]) -> str:
@@ -84,6 +90,6 @@ def name_of(file: IO[bytes]) -> str:
 
 
 def own_zone() -> str:
-    """The name of this machine's time zone. The standard library gives only today's offset."""
+    """Return the name of this machine's time zone. The standard library gives only its offset."""
     linked = str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2]
     return os.environ.get("TZ", linked).removeprefix(":")

@@ -1,20 +1,20 @@
-"""`gpu-spawner serving options`, `render` and `check`."""
+"""`gpu-spawner serving`: the webhook, and the commands that apply its policy by hand."""
 
-import asyncio
 import base64
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import click
 import yaml
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.connection import BadInput, cannot_listen, one_line_errors
-from gpu_spawner.cli.output import escaped, log_as, show
+from gpu_spawner.cli.connection import run_server, run_with_queue
+from gpu_spawner.cli.inputs import OpenFiles
+from gpu_spawner.cli.output import BadInput, escaped, log_as, warn
+from gpu_spawner.cli.tables import show
 from gpu_spawner.core.messages.phrases import capitalised
 from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE, MOST_GPUS
 from gpu_spawner.core.model.settings import Mode
@@ -24,7 +24,7 @@ from gpu_spawner.formats.kind import FormatError, Json, without_blanks
 from gpu_spawner.formats.kserve.inference_service import SERVICES
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES, LlmService
 from gpu_spawner.formats.kserve.serving_runtime import RUNTIMES, Runtime
-from gpu_spawner.queue import QueueError, connect
+from gpu_spawner.queue import Queue, QueueError
 from gpu_spawner.serving import manifests
 from gpu_spawner.serving.capacity import CapacityCheck
 from gpu_spawner.serving.gpu_limit import meaningless
@@ -32,11 +32,15 @@ from gpu_spawner.serving.policy import KINDS, Finding, Policy, policy_for_all, w
 from gpu_spawner.serving.registration import configurations
 from gpu_spawner.serving.webhook import Certificate, serve
 
-# WAS `gpu-spawner serving webhook`, and the configuration that points the API server at it.
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.group()
+def serving() -> None:
+    """The GPU policy for KServe model servers. Without -f, these read the live cluster."""
+
+
+@serving.command()
 @click.option("--cert", type=_FILE, required=True, help="PEM. It is reloaded when it changes.")
 @click.option("--key", type=_FILE, required=True)
 @click.option("--host", default="127.0.0.1", show_default=True)
@@ -50,14 +54,10 @@ def webhook(cert: Path, key: Path, host: str, port: int) -> None:
         raise BadInput(
             f"{cert} and {key} are not a PEM certificate and its key ({error})."
         ) from None
-    try:
-        with one_line_errors():
-            asyncio.run(serve(host, port, certificate))
-    except OSError as error:
-        raise cannot_listen(host, port, error) from None
+    run_server(serve(host, port, certificate), host, port)
 
 
-@click.command("webhook-config")
+@serving.command("webhook-config")
 @click.option("--namespace", required=True, help="The webhook's own, which is never reviewed.")
 @click.option("--ca", type=click.File("rb"), required=True, help="What signed its certificate.")
 @click.option("--url", help="Where it is, if not behind the Service gpu-spawner-webhook.")
@@ -84,42 +84,30 @@ def webhook_config(
     )
 
 
-Inputs = tuple[IO[bytes], ...]
-
-
-@click.group(commands=[webhook, webhook_config])
-def serving() -> None:
-    """The GPU policy for KServe model servers. Without -f, these read the live cluster."""
-
-
-def _reads_files(command: Callable[..., Any]) -> Callable[..., Any]:
-    return inputs.files_option(inputs.more_files_argument(command))
-
-
 @serving.command()
-@_reads_files
+@inputs.files_option
 @inputs.output_option
-def options(files: Inputs, more: Inputs, output: str) -> None:
+def options(files: OpenFiles, more: OpenFiles, output: str) -> None:
     """List the GPU counts that each runtime offers."""
     policy, _ = _load(files + more)
     _warn_if_no_runtime(policy)
     rows = []
     for runtime in _runtimes(policy):
         if warning := meaningless(runtime):
-            click.echo(f"Warning: {warning}", err=True)
+            warn(warning)
         if runtime.setting.mode is Mode.AUTODETECT and not policy.capacity:
-            click.echo(f"Warning: {runtime.title} autodetects. Pass the Nodes too.", err=True)
+            warn(f"{runtime.title} autodetects. Pass the Nodes too.")
         choices = policy.gpu_limit_of(runtime).choices(LARGEST_USUAL_NODE if policy.capacity else 0)
         rows.append({"runtime": runtime.name, "namespace": runtime.namespace, "choices": choices})
     show(rows, ["runtime", "namespace", "choices"], output)
 
 
 @serving.command()
-@_reads_files
+@inputs.files_option
 @click.option("--gpus", type=click.IntRange(0, MOST_GPUS), required=True, help="For each pod.")
 @click.option("--runtime", "name", default="", help="[NAMESPACE/]NAME, if there are several.")
 @click.option("--resource", default="", help="By default the runtime's own, else nvidia.com/gpu.")
-def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> None:
+def render(files: OpenFiles, more: OpenFiles, gpus: int, name: str, resource: str) -> None:
     """Print a runtime with this many GPUs, ready to apply."""
     policy, _ = _load(files + more)
     if resource and not policy.settings.is_gpu(resource):
@@ -129,14 +117,16 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
     finding = policy.judge_runtime(
         replace(runtime, spec=RUNTIMES.from_json(manifest).spec, manifest=manifest)
     )
-    # The ceiling is that of the runtime as it was, or `hidden` would allow whatever was rendered.
+    # The GPU limit is that of the runtime as it was, or `hidden` would allow whatever was rendered.
     finding.refusal = policy.gpu_limit_of(runtime).objection(gpus) or finding.refusal
     finding.title = runtime.name
-    _warn(finding)
+    for warning in finding.warnings:
+        if warning not in finding.refusal:
+            warn(warning)
     if finding.refusal:
         raise click.ClickException(finding.message)
     if warning := manifests.flags_warning(manifest["spec"]):
-        click.echo(f"Warning: {warning}", err=True)
+        warn(warning)
     rendered = yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)
     if escaped(rendered) != rendered:
         # An escape keeps its value only in double quotes, which YAML uses for its own escapes.
@@ -146,25 +136,24 @@ def render(files: Inputs, more: Inputs, gpus: int, name: str, resource: str) -> 
 
 
 @serving.command()
-@_reads_files
+@inputs.files_option
 @inputs.output_option
-def check(files: Inputs, more: Inputs, output: str) -> None:
+def check(files: OpenFiles, more: OpenFiles, output: str) -> None:
     """Judge InferenceServices and LLMInferenceServices, as the webhook would."""
     policy, documents = _load(files + more)
     llms = policy.source.records(LLM_SERVICES)
     if policy.source.records(SERVICES):
         _warn_if_no_runtime(policy)
     elif not (_runtimes(policy) or llms):
-        click.echo("Warning: there is no runtime and no InferenceService to check.", err=True)
+        warn("there is no runtime and no InferenceService to check.")
     findings = [_check_runtime(policy, runtime) for runtime in _runtimes(policy)]
     findings = [finding for finding in findings if finding.refusal or finding.warnings]
-    with one_line_errors():
-        findings += (
-            _check_service(policy, d) for d in documents if d.kind.lower() == "inferenceservice"
-        )
-        if not documents:
-            findings += map(policy.judge_service, policy.source.records(SERVICES))
-        findings += (_check_llm(policy, service) for service in llms)
+    findings += (
+        _check_service(policy, d) for d in documents if d.kind.lower() == "inferenceservice"
+    )
+    if not documents:
+        findings += map(policy.judge_service, policy.source.records(SERVICES))
+    findings += (_check_llm(policy, service) for service in llms)
     rows = [
         {
             "name": finding.title,
@@ -200,27 +189,25 @@ def _check_llm(policy: Policy, service: LlmService) -> Finding:
         raise FormatError(f"{service.title}, merged with its configs: {error}") from None
 
 
-def _load(files: Inputs) -> tuple[Policy, list[Document]]:
-    with one_line_errors():
-        if not files:
-            return asyncio.run(_from_cluster()), []
-        documents = inputs.documents_in(files)
-        source = Files(documents, (*snapshot.KINDS, *KINDS))
+def _load(files: OpenFiles) -> tuple[Policy, list[Document]]:
+    if not files:
+        return run_with_queue(_from_cluster), []
+    documents = inputs.documents_in(files)
+    source = Files(documents, (*snapshot.KINDS, *KINDS))
     inputs.note_passed_over(source.passed_over)
     cluster = replace(snapshot.build_snapshot(source), scale_up=True)
     capacity = CapacityCheck.of(cluster, time.time()) if cluster.nodes or cluster.pools else None
     return Policy(source, capacity), documents
 
 
-async def _from_cluster() -> Policy:
-    async with connect() as queue:
-        await watch_serving(queue.cluster)
-        policy = await policy_for_all(queue)
-        if policy.trouble:
-            raise QueueError(capitalised(policy.trouble))
-        if unread := queue.cluster.trouble(LLM_SERVICES):
-            click.echo(f"Warning: {unread}", err=True)
-        return policy
+async def _from_cluster(queue: Queue) -> Policy:
+    await watch_serving(queue.cluster)
+    policy = await policy_for_all(queue)
+    if policy.trouble:
+        raise QueueError(capitalised(policy.trouble))
+    if unread := queue.cluster.trouble(LLM_SERVICES):
+        warn(unread)
+    return policy
 
 
 def _runtimes(policy: Policy) -> list[Runtime]:
@@ -229,7 +216,7 @@ def _runtimes(policy: Policy) -> list[Runtime]:
 
 
 def _the_runtime(policy: Policy, name: str) -> Runtime:
-    """The tenant's own comes before the template, and that before the cluster's."""
+    """Return the runtime of this name: a tenant's own, else a template, else the cluster's."""
     found = policy.runtimes(namespace="")
     for group in (found.own, found.templates, found.cluster):
         matches = [r for r in group if name in ("", r.name, f"{r.namespace}/{r.name}")]
@@ -243,10 +230,4 @@ def _the_runtime(policy: Policy, name: str) -> Runtime:
 
 def _warn_if_no_runtime(policy: Policy) -> None:
     if not _runtimes(policy):
-        click.echo("Warning: there is no runtime. Apply one, or pass it with -f.", err=True)
-
-
-def _warn(finding: Finding) -> None:
-    for warning in finding.warnings:
-        if warning not in finding.refusal:
-            click.echo(f"Warning: {warning}", err=True)
+        warn("there is no runtime. Apply one, or pass it with -f.")

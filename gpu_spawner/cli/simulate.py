@@ -1,4 +1,4 @@
-"""`gpu-spawner simulate`."""
+"""`gpu-spawner simulate` and `replay`, which run the scheduler on files, with no cluster."""
 
 import json
 import time
@@ -10,8 +10,9 @@ from typing import IO
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.connection import one_line_errors
-from gpu_spawner.cli.output import draw, progress, show, table
+from gpu_spawner.cli.inputs import OpenFiles
+from gpu_spawner.cli.output import note, warn
+from gpu_spawner.cli.tables import draw, progress, show, table
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.messages.phrases import exact_duration, plural, rough_duration
 from gpu_spawner.core.model.cluster import Pool
@@ -22,59 +23,51 @@ from gpu_spawner.core.scheduling.replay import Figures, Report, Result, lasting_
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.run_list import read_runs
 
+_LONG_LIST = 1000
+_REASONS_IN_TABLE = 10
+
 
 @click.command()
 @inputs.files_option
-@inputs.more_files_argument
 @inputs.output_option
 @click.option("--scale-up", is_flag=True, help="As if the dispatcher ran with --scale-up.")
 @inputs.reclaim_option
-def simulate(
-    files: tuple[IO[bytes], ...],
-    more: tuple[IO[bytes], ...],
-    output: str,
-    scale_up: bool,
-    reclaim: bool,
-) -> None:
+def simulate(files: OpenFiles, more: OpenFiles, output: str, scale_up: bool, reclaim: bool) -> None:
     """Say what would become of the AppWrappers in these files, submitted in order.
 
     The Nodes, Pods, quota and settings come from the files too. No cluster is needed.
     """
     snapshot = inputs.snapshot_in(files + more)
-    fates = preview.simulate(replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time())
-    if not fates:
-        click.echo("Warning: these files hold no AppWrapper to submit.", err=True)
-    pools = {pool.key: pool for pool in snapshot.pools}
-    show(
-        [_fate_row(fate, pools) for fate in fates.values()], ["name", "outcome", "message"], output
+    predictions = preview.simulate(
+        replace(snapshot, reclaim=reclaim, scale_up=scale_up), time.time()
     )
+    if not predictions:
+        warn("these files hold no AppWrapper to submit.")
+    pools = {pool.key: pool for pool in snapshot.pools}
+    rows = [_prediction_row(one, pools) for one in predictions.values()]
+    show(rows, ["name", "outcome", "message"], output)
     if output == "table":
-        for key, count in sum((fate.adds for fate in fates.values()), Counter[str]()).items():
+        for key, count in sum((one.adds for one in predictions.values()), Counter[str]()).items():
             pool = pools[key]
             click.echo(f"Pool {pool.name} grows from {pool.size} to {pool.size + count} nodes.")
 
 
-def _fate_row(fate: preview.Prediction, pools: dict[str, Pool]) -> dict[str, object]:
-    message = admins.explain(fate.verdict)
-    if fate.evicted_for:
-        message = f"It is evicted for {fate.evicted_for}. {message}"
-    elif fate.workload.phase.admitted:
+def _prediction_row(one: preview.Prediction, pools: dict[str, Pool]) -> dict[str, object]:
+    message = admins.explain(one.verdict)
+    if one.evicted_for:
+        message = f"It is evicted for {one.evicted_for}. {message}"
+    elif one.workload.phase.admitted:
         message = "It is already admitted."
-    if fate.evicts:
-        message += f" It evicts {', '.join(fate.evicts)}."
+    if one.evicts:
+        message += f" It evicts {', '.join(one.evicts)}."
     row: dict[str, object] = {
-        "name": fate.workload.name,
-        "outcome": fate.verdict.outcome.value,
+        "name": one.workload.name,
+        "outcome": one.verdict.outcome.value,
         "message": message,
     }
-    if fate.adds:
-        row["adds"] = {pools[key].name: count for key, count in fate.adds.items()}
+    if one.adds:
+        row["adds"] = {pools[key].name: count for key, count in one.adds.items()}
     return row
-
-
-# WAS `gpu-spawner replay`.
-_LONG_LIST = 1000
-_REASONS_IN_TABLE = 10
 
 
 @click.command()
@@ -87,29 +80,23 @@ _REASONS_IN_TABLE = 10
     help="One row for each run, with the columns name, submitted, duration and gpus.",
 )
 @inputs.files_option
-@inputs.more_files_argument
 @inputs.output_option
 @inputs.reclaim_option
 def replay(
-    run_list: IO[bytes],
-    files: tuple[IO[bytes], ...],
-    more: tuple[IO[bytes], ...],
-    output: str,
-    reclaim: bool,
+    run_list: IO[bytes], files: OpenFiles, more: OpenFiles, output: str, reclaim: bool
 ) -> None:
     """Say how long past runs would have waited on the cluster in these files.
 
     The Nodes, quota and settings come from the files. No cluster is needed.
     """
     snapshot = replace(inputs.snapshot_in(files + more), reclaim=reclaim)
-    with one_line_errors():
-        runs, passed_over = read_runs(inputs.name_of(run_list), run_list)
+    runs, passed_over = read_runs(inputs.name_of(run_list), run_list)
     if passed_over:
-        click.echo(f"Note: these columns were passed over: {', '.join(passed_over)}", err=True)
-    for note in _notes(snapshot):
-        click.echo(f"Note: {note}", err=True)
+        note(f"these columns were passed over: {', '.join(passed_over)}")
+    for message in _notes(snapshot):
+        note(message)
     if not runs:
-        click.echo("Warning: the list holds no run.", err=True)
+        warn("the list holds no run.")
     with progress("Runs started", len(runs), shown=len(runs) >= _LONG_LIST) as reached:
         results = replaying.replay(snapshot, runs, progress=reached)
     report, reasons = replaying.report(snapshot, results), _reasons(results)
@@ -122,7 +109,7 @@ def replay(
 
 
 def _notes(snapshot: Snapshot) -> Iterator[str]:
-    """What the files hold that does not count as their reader might expect."""
+    """Yield a note on each thing in the files that does not count as their reader might expect."""
     if snapshot.pools or snapshot.may_grow_unseen:
         yield "a replay has only the Nodes in these files. No pool grows."
     if snapshot.workloads:
@@ -135,7 +122,7 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _roots_below_capacity(snapshot: Snapshot) -> Iterator[str]:
-    """Whoever adds a Node to see what more cards would do may forget to raise the quota."""
+    # Whoever adds a Node to see what more cards would do may forget to raise the quota.
     present = snapshot.settings.gpus(total(node.allocatable for node in snapshot.nodes))
     for tree in snapshot.forest.trees.values():
         root = tree.nodes.get(tree.root)
@@ -148,7 +135,7 @@ def _roots_below_capacity(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
-    """Why runs never started, the commonest reason first."""
+    """Return why runs never started, the commonest reason first."""
     names: dict[tuple[str, str], list[str]] = {}
     for result in results:
         if verdict := result.verdict:

@@ -1,4 +1,4 @@
-"""`gpu-spawner status`."""
+"""`gpu-spawner status` and `explain`, which show the live queue."""
 
 import asyncio
 import sys
@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.text import Text
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.connection import one_line_errors, submissions_called
-from gpu_spawner.cli.output import console, draw, show, table
+from gpu_spawner.cli.connection import run_with_queue, submissions_called
+from gpu_spawner.cli.tables import console, draw, table
 from gpu_spawner.core.messages import admins, controls
 from gpu_spawner.core.messages.phrases import capitalised, rough_duration
 from gpu_spawner.core.model.resources import format_amount
@@ -25,11 +25,12 @@ from gpu_spawner.core.scheduling.queries.explain import (
     who_must_leave,
 )
 from gpu_spawner.kube.cluster import next_change
-from gpu_spawner.queue import Queue, QueueError, Usage, connect
+from gpu_spawner.queue import Queue, QueueError, Usage
 from gpu_spawner.queue.backends.base import Capability, Submission
 from gpu_spawner.queue.overview import Overview, Work, overview
 
 _BAR = 12
+_NODES_NAMED = 3
 _REDRAW_AT_MOST_EVERY = 0.2
 _REDRAW_AT_LEAST_EVERY = 10
 
@@ -40,21 +41,21 @@ _REDRAW_AT_LEAST_EVERY = 10
 @click.option("--watch", "-w", is_flag=True, help="Keep it up to date. As JSON, one line a change.")
 def status(namespace: str, output: str, watch: bool) -> None:
     """Show the GPUs, each team's quota, who holds what, and the line."""
-    with one_line_errors(), suppress(KeyboardInterrupt):
-        asyncio.run(_show(namespace, output, watch))
+    with suppress(KeyboardInterrupt):
+        run_with_queue(lambda queue: _show(queue, namespace, output, watch))
 
 
-async def _show(namespace: str, output: str, watch: bool) -> None:
-    async with connect() as queue:
-        namespace = namespace or queue.cluster.client.namespace
-        if unseen := queue.cluster.snapshot().capacity_unseen:
-            raise QueueError(capitalised(unseen))
-        if watch:
-            await _watch(queue, namespace, output)
-        elif output == "json":
-            click.echo(msgspec.json.format(_json(await overview(queue, namespace))))
-        else:
-            draw(_tables(await overview(queue, namespace)))
+async def _show(queue: Queue, namespace: str, output: str, watch: bool) -> None:
+    namespace = namespace or queue.cluster.client.namespace
+    if unseen := queue.cluster.snapshot().capacity_unseen:
+        raise QueueError(capitalised(unseen))
+    # JSON goes out as bytes, because it is UTF-8 whatever the locale is.
+    if watch:
+        await _watch(queue, namespace, output)
+    elif output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(await overview(queue, namespace))))
+    else:
+        draw(_tables(await overview(queue, namespace)))
 
 
 async def _watch(queue: Queue, namespace: str, output: str) -> None:
@@ -72,14 +73,9 @@ async def _watch(queue: Queue, namespace: str, output: str) -> None:
             if live:
                 live.update(_tables(seen), refresh=True)
             elif seen != last:
-                click.echo(_json(last := seen))
+                click.echo(msgspec.json.encode(last := seen))
             await next_change(changed, _REDRAW_AT_LEAST_EVERY)
             await asyncio.sleep(_REDRAW_AT_MOST_EVERY)
-
-
-def _json(seen: Overview) -> bytes:
-    """As bytes, because JSON is UTF-8 whatever the locale is."""
-    return msgspec.json.encode(seen)
 
 
 def _tables(seen: Overview) -> RenderableType:
@@ -159,35 +155,27 @@ def _bar(used: int, total: int) -> str:
     return full * filled + empty * (_BAR - filled)
 
 
-# WAS `gpu-spawner explain`.
-_NODES_NAMED = 3
-
-
 @click.command()
 @click.argument("name")
 @inputs.namespace_option
 def explain(name: str, namespace: str) -> None:
     """Say why a wrapper, or a hub user, waits: node by node, and what would unblock it."""
-    with one_line_errors():
-        asyncio.run(_explain(name, namespace))
 
-
-async def _explain(name: str, namespace: str) -> None:
-    async with connect() as queue:
+    async def explain_all(queue: Queue) -> None:
         for submission in await submissions_called(queue, name, namespace):
-            await _explain_submission(submission)
+            await _explain(submission)
+
+    run_with_queue(explain_all)
 
 
-async def _explain_submission(submission: Submission) -> None:
+async def _explain(submission: Submission) -> None:
     workload, backend, progress = submission.workload, submission.backend, submission.progress
     click.echo(f"{workload.key} is {progress.state}.")
     if not workload.phase.in_line:
         click.echo(progress.message, nl=bool(progress.message))
         return
-    state, places = (
-        await backend.state(workload.namespace),
-        await backend.places(workload.namespace),
-    )
+    state = await backend.state(workload.namespace)
+    places = await backend.places(workload.namespace)
     place = places.of(workload)
     # Kueue has no line of ours, and gives its own reason. A wrapper that has only just come has
     # no place yet.
@@ -202,11 +190,8 @@ async def _explain_submission(submission: Submission) -> None:
     by_reason: dict[str, list[str]] = {}
     for node, obstacle in node_by_node(state.snapshot, workload).items():
         by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
-    show(
-        [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()],
-        ["node", "for its largest pod"],
-        "table",
-    )
+    rows = [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()]
+    draw(table(rows, ["node", "for its largest pod"]))
 
     if backend.stalled(workload.namespace):
         none = "Start `gpu-spawner dispatcher`: none serves this namespace."

@@ -1,17 +1,14 @@
 """The queue client: preview, submit, follow, cancel and usage."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from gpu_spawner.core.model.verdict import Verdict
-from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.credentials import Kubeconfig, NoCluster
-from gpu_spawner.queue.backends.base import Submission, Undecided
-from gpu_spawner.queue.backends.builtin import Builtin
-from gpu_spawner.queue.backends.kueue import Kueue
+from gpu_spawner.queue.backends.base import Prepare, Submission
 from gpu_spawner.queue.backends.selection import Selection
 from gpu_spawner.queue.records import DELETED, Progress, QueueError, Request, State, Usage
 from gpu_spawner.queue.worker import Worker
@@ -24,19 +21,19 @@ _LOOK_AGAIN = 2
 
 @asynccontextmanager
 async def connect(kubeconfig: Kubeconfig = None) -> AsyncIterator["Queue"]:
-    """A queue client, with in-cluster credentials or else those of a kubeconfig."""
-    with _plainly():
+    """Open a queue client, with in-cluster credentials or else those of a kubeconfig."""
+    with _as_queue_error():
         client = await Client.connect(kubeconfig)
     async with client, Cluster(client) as cluster:
         queue = Queue(cluster)
         await cluster.answered()
-        with _plainly():
+        with _as_queue_error():
             await queue.selection.refresh()
         yield queue
 
 
 class Queue:
-    """Get one from `connect`."""
+    """The client of whichever back end serves each namespace. Get one from `connect`."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -44,9 +41,9 @@ class Queue:
         self.selection = Selection(cluster, self.worker)
 
     async def preview(self, request: Request) -> Verdict:
-        """What would happen if it were submitted now. Nothing is created."""
+        """Return what would happen if the request were submitted now. Nothing is created."""
         backend = await self.selection.choose(request.namespace)
-        with _plainly():
+        with _as_queue_error():
             self.worker.drop_stale_results()
             return await backend.judge(self.cluster.counted(backend.workload(request)))
 
@@ -57,20 +54,19 @@ class Queue:
         # each run the same request.
         earlier = self.find(request.name, request.namespace)
         if earlier and earlier.backend is not backend:
-            usable = backend.queues and not isinstance(backend, Undecided)
-            if usable and earlier.progress.state is State.WAITING:
+            if backend.usable and earlier.progress.state is State.WAITING:
                 await self.cancel(request.name, request.namespace)
             else:
                 backend = earlier.backend
-        with _plainly():
+        with _as_queue_error():
             await backend.submit(request)
 
     async def follow(
-        self, name: str, namespace: str, prepare: Callable[[], Awaitable[None]] | None = None
+        self, name: str, namespace: str, prepare: Prepare | None = None
     ) -> AsyncGenerator[Progress, None]:
-        """Its progress now and at each change, until it has ended.
+        """Yield the request's progress now and at each change, until it has ended.
 
-        When an attended request's turn comes, `prepare` is awaited before that turn is taken.
+        When an `attended` request is offered admission, `prepare` is awaited before it accepts.
         """
         first = self.find(name, namespace)
         if first is None:
@@ -86,21 +82,8 @@ class Queue:
                 if trouble := backend.trouble or ("" if answering else _SILENT):
                     progress = Progress(State.WAITING, "unknown", trouble, _UNSEEN)
                 elif submission and submission.meta.uid == first.meta.uid:
-                    if isinstance(backend, Builtin) and (offer_id := backend.offer_id(submission)):
-                        if prepare:
-                            await prepare()
-                        await backend.accept(submission, offer_id)
-                        submission = backend.find(name, namespace) or submission
-                    elif (
-                        prepare
-                        and isinstance(backend, Kueue)
-                        and submission.workload.phase is Phase.AWAY
-                    ):
-                        # Kueue may admit it at once, and will not ask first.
-                        await prepare()
-                        await backend.come_back(submission)
-                        submission = backend.find(name, namespace) or submission
-                    progress = await backend.progress(submission)
+                    await backend.confirm(submission, prepare)
+                    progress = await backend.progress(backend.find(name, namespace) or submission)
                 else:
                     progress = self.eviction(name, namespace) or DELETED
                 if progress != last:
@@ -117,7 +100,7 @@ class Queue:
             return
         backend, meta = submission.backend, submission.meta
         with (
-            _plainly(),
+            _as_queue_error(),
             self.cluster.changes(lambda found: backend.concerns(found, name)) as changed,
         ):
             await self.cluster.client.delete(submission.resource, namespace, meta.name, meta.uid)
@@ -129,7 +112,7 @@ class Queue:
                 await next_change(changed, _LOOK_AGAIN)
 
     async def usage(self, namespace: str = "") -> list[Usage]:
-        """Every resource at every quota node of the back end that serves this namespace."""
+        """Return the use of every resource at every quota node of this namespace's back end."""
         namespace = namespace or self.cluster.client.namespace
         backend = await self.selection.choose(namespace)
         self.worker.drop_stale_results()
@@ -140,14 +123,12 @@ class Queue:
         return next(filter(None, found), None)
 
     def eviction(self, name: str, namespace: str) -> Progress | None:
-        """How a request ended that has gone, if that was by Kueue's deleting its pod."""
-        kueues = (backend for backend in self.selection.all if isinstance(backend, Kueue))
-        return next(filter(None, (kueue.eviction(name, namespace) for kueue in kueues)), None)
+        """Return how a request ended, if its back end evicted it and deleted its object."""
+        found = (backend.eviction(name, namespace) for backend in self.selection.all)
+        return next(filter(None, found), None)
 
     def submissions(self) -> list[Submission]:
-        return [
-            submission for backend in self.selection.all for submission in backend.submissions()
-        ]
+        return [one for backend in self.selection.all for one in backend.submissions()]
 
     @property
     def trouble(self) -> str:
@@ -157,7 +138,8 @@ class Queue:
 
 
 @contextmanager
-def _plainly() -> Iterator[None]:
+def _as_queue_error() -> Iterator[None]:
+    """Turn the errors of the layers below into the one that callers are promised."""
     try:
         yield
     except ApiError as error:

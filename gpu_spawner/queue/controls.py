@@ -24,14 +24,14 @@ from gpu_spawner.formats.k8s import event
 from gpu_spawner.formats.k8s.event import EVENTS
 from gpu_spawner.formats.kind import MAX_INT, Json, Resource, seconds
 from gpu_spawner.formats.reservation import RESERVATIONS
-from gpu_spawner.kube.client import ApiError, Client
-from gpu_spawner.queue.backends.base import Submission
-from gpu_spawner.queue.backends.builtin import Builtin
+from gpu_spawner.kube.client import ApiError, Client, retry_on_conflict
+from gpu_spawner.queue.backends.base import Capability, Submission
 from gpu_spawner.queue.records import QueueError
 
 
-# WAS The rights that an admin's controls and reservations need, and which of them we lack.
 class Right(NamedTuple):
+    """An RBAC permission that an admin's action needs."""
+
     verb: str
     resource: Resource
     part: str = ""
@@ -68,24 +68,28 @@ class _Change(NamedTuple):
 
 
 def offered(submission: Submission) -> list[Control]:
-    """The controls that apply to it now."""
+    """Return the controls that apply to it now."""
     return [control for control in Control if not refusal(submission, control)]
 
 
 def refusal(submission: Submission, control: Control) -> str:
-    """Why this control does not apply to it, or nothing."""
-    if not isinstance(submission.backend, Builtin):
+    """Return why this control does not apply to the submission, or the empty string."""
+    workload, backend = submission.workload, submission.backend
+    if not backend.can(Capability.CONTROLS):
         return (
-            f"{submission.workload.key} is queued by {submission.backend.title}, and only the built-in "
-            f"dispatcher can {control} work. Use that queue's own tools."
+            f"{workload.key} is queued by {backend.title}, and only the built-in dispatcher can "
+            f"{control} work. Use that queue's own tools."
         )
-    return _unfit(submission.workload, control)
+    return _unfit(workload, control)
 
 
 async def apply(submission: Submission, control: Control, who: str, by: int = 0) -> str:
-    """Carry it out, and say what was done. `by` is the seconds to extend by, or to shorten by if
-    negative. Raises QueueError if it does not apply, and ApiError if the cluster refuses."""
-    if not isinstance(submission.backend, Builtin):
+    """Carry out a control, and return a sentence that says what was done.
+
+    `by` is the seconds to extend by, or to shorten by if negative. Raise QueueError if the control
+    does not apply, and ApiError if the cluster refuses.
+    """
+    if not submission.backend.can(Capability.CONTROLS):
         raise QueueError(refusal(submission, control))
     cluster, meta = submission.backend.cluster, submission.meta
     client, resource = cluster.client, WRAPPERS.resource
@@ -95,32 +99,29 @@ async def apply(submission: Submission, control: Control, who: str, by: int = 0)
         Control.RESUME: _resume,
         Control.EXTEND: partial(_extend, by),
     }
-    # All are checked first, so that nothing is changed that could not be put on record.
-    if lacks := await missing_rights(client, RIGHTS_TO_CONTROL, meta.namespace):
-        raise ApiError(403, f"this needs the right to {lacks[0]}")
-    breaks = await _breaks(submission, by) if by > 0 else ""
-    while True:
+
+    @retry_on_conflict
+    async def write() -> tuple[Json, _Change]:
         found = await client.get(resource, meta.namespace, meta.name)
         if not found or found["metadata"]["uid"] != meta.uid:
             raise QueueError(f"{meta.key} has just been deleted.")
-        wrapper, now = WRAPPERS.from_json(found), time.time()
+        wrapper = WRAPPERS.from_json(found)
         if why := _unfit(wrapper.workload, control):
             raise QueueError(why)
-        change = changes[control](wrapper, now)
-        try:
-            written = await client.replace_status(resource, wrapper.with_status(change.status))
-        except ApiError as error:
-            if error.status != 409:
-                raise
-        else:
-            cluster.watch(WRAPPERS).assume(written)
-            return await _record(
-                client, written, change.reason, f"{change.done} {breaks}".strip(), who
-            )
+        change = changes[control](wrapper, time.time())
+        return await client.replace_status(resource, wrapper.with_status(change.status)), change
+
+    # All are checked first, so that nothing is changed that could not be put on record.
+    if lacks := await missing_rights(client, RIGHTS_TO_CONTROL, meta.namespace):
+        raise ApiError(403, f"this needs the right to {lacks[0]}")
+    warning = await _overrun_warning(submission, by) if by > 0 else ""
+    written, change = await write()
+    cluster.watch(WRAPPERS).assume(written)
+    return await _record(client, written, change.reason, f"{change.done} {warning}".strip(), who)
 
 
-async def _breaks(submission: Submission, by: int) -> str:
-    """An admin may overrule a reservation, but is told so."""
+async def _overrun_warning(submission: Submission, by: int) -> str:
+    """Return a warning if the added time runs into a reservation, which an admin may overrule."""
     backend, workload = submission.backend, submission.workload
     state = await backend.state(workload.namespace)
     found = await backend.worker.run(window_in_the_way, state, time.time(), workload.key, by)
@@ -130,7 +131,7 @@ async def _breaks(submission: Submission, by: int) -> str:
 async def _record(client: Client, wrapper: Json, reason: str, done: str, who: str) -> str:
     told = event.normal(wrapper, reason, f"{who} {done}", time.time())
     try:
-        await client.create(event.EVENTS, told)
+        await client.create(EVENTS, told)
     except ApiError as error:
         # The change has been made. An error would have the admin make it again.
         return f"{capitalised(done)} No Event records this: {error.message}"
@@ -154,7 +155,7 @@ def _unfit(workload: Workload, control: Control) -> str:
     return ""
 
 
-def _noting(status: Status, now: float, notice: str, **changes: object) -> Status:
+def _with_controls(status: Status, now: float, notice: str, **changes: object) -> Status:
     controls = status.controls or Controls()
     return status.but(controls=controls.but(last_at=moment(now), notice=notice, **changes))
 
@@ -162,7 +163,7 @@ def _noting(status: Status, now: float, notice: str, **changes: object) -> Statu
 def _promote(claims: ResourceClaims, wrapper: Wrapper, now: float) -> _Change:
     workload = claims.counted(wrapper.workload)
     promotion = {"promoted_at": moment(now), "promoted_for": dict(workload.request.demand)}
-    status = _noting(wrapper.status, now, words.YOU_ARE_PROMOTED, **promotion)
+    status = _with_controls(wrapper.status, now, words.YOU_ARE_PROMOTED, **promotion)
     done = f"moved {workload.key} to the front of the line."
     return _Change(
         status, "Promoted", f"{done} It is still on hold." if workload.phase is Phase.HELD else done
@@ -170,8 +171,8 @@ def _promote(claims: ResourceClaims, wrapper: Wrapper, now: float) -> _Change:
 
 
 def _hold(wrapper: Wrapper, now: float) -> _Change:
-    """It gives up any room that was being held or freed for it."""
-    status = _noting(wrapper.status, now, words.YOU_ARE_HELD, held_since=moment(now)).but(
+    # It gives up any room that was being held or freed for it.
+    status = _with_controls(wrapper.status, now, words.YOU_ARE_HELD, held_since=moment(now)).but(
         reason=HELD,
         message=words.HELD,
         notice=words.YOU_ARE_HELD,
@@ -189,7 +190,9 @@ def _hold(wrapper: Wrapper, now: float) -> _Change:
 def _resume(wrapper: Wrapper, now: float) -> _Change:
     was = wrapper.status.controls or Controls()
     held_for = was.held_for + max(0, round(now - seconds(was.held_since)))
-    status = _noting(wrapper.status, now, words.YOU_ARE_RESUMED, held_since=None, held_for=held_for)
+    status = _with_controls(
+        wrapper.status, now, words.YOU_ARE_RESUMED, held_since=None, held_for=held_for
+    )
     done = f"resumed {wrapper.workload.key}, at the place that it kept."
     return _Change(status.but(reason="", message="", notice=""), "Resumed", done)
 
@@ -203,7 +206,9 @@ def _extend(asked: int, wrapper: Wrapper, now: float) -> _Change:
         raise QueueError(f"{key} is so near its end that its user's warning would be cut short.")
     if terms.time_limit + added > MAX_INT:
         raise QueueError(f"{key} cannot run for more than {MAX_INT // 86400} days. Add less.")
-    status = _noting(wrapper.status, now, words.your_time_changed(added), shortened=added < 0)
+    status = _with_controls(
+        wrapper.status, now, words.your_time_changed(added), shortened=added < 0
+    )
     return _Change(
         status.but(terms=msgspec.structs.replace(terms, time_limit=terms.time_limit + added)),
         "Extended" if added > 0 else "Shortened",

@@ -1,4 +1,4 @@
-"""The Prometheus gauges that the hub and the dispatcher both publish. No label names a user."""
+"""The Prometheus metrics that the hub and the dispatcher both publish. No label names a user."""
 
 import math
 import threading
@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-import prometheus_client
+from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -17,9 +17,8 @@ from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
-from gpu_spawner.queue.overview import WorkModels, pods_with_gpus, team_of
+from gpu_spawner.queue.overview import GpusOfWork, team_of
 
-# WAS The Prometheus gauges that the hub and the dispatcher both publish. No label names a user.
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
 
 # Its sample is when that wait began, since a quiet cluster is not sampled again as the wait grows.
@@ -42,6 +41,8 @@ Sample = tuple[str, list[str], float]  # a gauge, its labels' values and its own
 
 
 class Gauges(Collector):
+    """The state of GPUs, quota, pools and the line, from `samples` taken ahead of a scrape."""
+
     def __init__(self, latest: Callable[[], Iterable[Sample]]) -> None:
         self._latest = latest
 
@@ -70,9 +71,9 @@ def samples(state: ClusterState, places: Mapping[str, Place]) -> list[Sample]:
 def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[Sample]:
     snapshot = allocations.snapshot
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
-    for offer in availability(allocations) if not snapshot.capacity_unseen else ():
-        yield "gpus", [offer.model.id], offer.total
-        yield "gpus_free", [offer.model.id], offer.free
+    for one in availability(allocations) if not snapshot.capacity_unseen else ():
+        yield "gpus", [one.model.id], one.total
+        yield "gpus_free", [one.model.id], one.free
     for tree in snapshot.forest.trees.values():
         for node in tree.nodes.values():
             for resource in tree.counted_at(node):
@@ -93,22 +94,21 @@ def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[
 
 
 def _kept_waiting(workload: Workload, place: Place | None) -> bool:
-    """Whether it waits for the queue, and not for an admin, its submitter or an edit."""
+    """Return whether it waits for the queue, and not for an admin, its submitter or an edit."""
     in_line = place and place.uid == workload.uid and place.reason not in _REFUSALS
     return bool(in_line) and workload.phase.in_line and not workload.phase.lets_others_pass
 
 
-# WAS Waits, GPUs held and GPU-seconds by team and model, for the hub and the dispatcher alike.
 _LABELS = ("team", "model")
 _Series = tuple[str, str]
 
 
 class TeamMetrics(Collector):
-    """`note` may be called in one thread while another collects."""
+    """Waits, GPUs held and GPU-seconds by team and model. Any thread may collect them."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock, self._lock = clock, threading.Lock()
-        self._waits = prometheus_client.Histogram(
+        self._waits = Histogram(
             "gpu_spawner_wait_seconds",
             "From a workload's creation to its admission, by the GPUs that it got",
             _LABELS,
@@ -122,37 +122,31 @@ class TeamMetrics(Collector):
         self._runs: set[tuple[str, float]] = set()  # whose waits have been counted
 
     def note(self, state: ClusterState, workloads: Iterable[Workload]) -> None:
-        """These hold until the next call. GPU pods of no workload have the empty team."""
+        """Record who holds what until the next call. Pods of no workload have the empty team."""
         if state.snapshot.capacity_unseen:
             self._hold({})
             return
         # Work that was admitted before this was counted by another process.
         if self._watching_since is None:
             self._watching_since = self._clock()
-        models, held = WorkModels(state), Counter[_Series]()
-        unclaimed = {(pod.namespace, pod.name): pod for pod in pods_with_gpus(state.snapshot)}
+        gpus, held = GpusOfWork(state), Counter[_Series]()
         runs: set[tuple[str, float]] = set()
         waiting: set[_Series] = set()
         for workload in workloads:
             team = team_of(workload, state.snapshot)
             if workload.phase.in_line:
-                waiting.update((team, model) for model in models.suited_to(workload))
+                waiting.update((team, model) for model in gpus.suited_to(workload))
                 continue
-            names = [workload.name, *(pod.name for pod in state.pods_of(workload))]
-            pods = (unclaimed.pop((workload.namespace, name), None) for name in names)
-            counts = models.held_by(filter(None, pods))
+            counts = gpus.held_by(gpus.take_pods(workload))
             held.update({(team, model): count for model, count in counts.items()})
-            run = workload.uid, workload.admission.admitted_at
-            if (
-                counts
-                and run not in self._runs
-                and workload.admission.admitted_at >= self._watching_since
-            ):
-                waited = max(0, workload.admission.admitted_at - workload.queueing.created)
+            admitted_at = workload.admission.admitted_at
+            run = workload.uid, admitted_at
+            if counts and run not in self._runs and admitted_at >= self._watching_since:
+                waited = max(0, admitted_at - workload.queueing.created)
                 self._waits.labels(team, max(counts, key=counts.__getitem__)).observe(waited)
             if counts or run in self._runs:
                 runs.add(run)
-        held.update({("", model): n for model, n in models.held_by(unclaimed.values()).items()})
+        held.update({("", model): n for model, n in gpus.held_by(gpus.other_pods.values()).items()})
         # Start these at 0. Prometheus would see no increase in a series that first appeared at 1.
         for series in waiting:
             self._waits.labels(*series)

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -20,49 +20,18 @@ from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.status import HELD, OFFER_HELD, SUBMITTER_AWAY
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
-from gpu_spawner.queue.backends.base import Backend, Capability, Places, Submission
+from gpu_spawner.queue.backends.base import Backend, Capability, Places, Submission, waiting_at
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.records import Progress, QueueError, State, Usage
 from gpu_spawner.queue.reservations import ReservationSummary, summaries
 
-
-# WAS Which GPU models each piece of work has, or could have.
-class WorkModels:
-    """Models are given by id."""
-
-    def __init__(self, state: ClusterState) -> None:
-        self._state = state
-        self._gpus = state.snapshot.settings.gpus
-        self._labels = {node.name: node.labels for node in state.snapshot.nodes}
-        self._suited_to = cache(self._suiting)
-
-    def held_by(self, pods: Iterable[Pod]) -> dict[str, int]:
-        held: Counter[str] = Counter()
-        for pod in pods:
-            for resource, count in self._gpus(pod.requests).items():
-                held[model_on(self._labels.get(pod.node, {}), resource).id] += count
-        return dict(held)
-
-    def suited_to(self, workload: Workload) -> list[str]:
-        """Those of the nodes in service that could hold it."""
-        return self._suited_to(self._state.shape_of(workload))
-
-    def _suiting(self, shape: Shape) -> list[str]:
-        found = {
-            model_on(self._labels[node], resource).id
-            for pods in shape.pod_sets
-            for resource in self._gpus(pods.requests)
-            for node in self._state.vacant.able_nodes((pods,))
-        }
-        return sorted(found)
-
-
-# WAS Each piece of work that holds GPUs or waits for them, as an overview lists it.
 SERVER = "hub.jupyter.org/servername"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
+    """One row of the overview. The field names here and below are the keys of its JSON."""
+
     namespace: str
     name: str
     gpus: int
@@ -91,137 +60,6 @@ class Waiter(Work):
     starts_by: float | None
     expected: bool = False  # `starts_by` is no bound
     promoted: bool = False
-
-
-class _Waiting(NamedTuple):
-    workload: Workload
-    submission: Submission | None  # a gated pod has none
-    progress: Progress
-    order: float
-
-
-def pods_with_gpus(snapshot: Snapshot) -> list[Pod]:
-    gpus = snapshot.settings.gpus
-    return [pod for pod in snapshot.pods if pod.node and not pod.finished and gpus(pod.requests)]
-
-
-def _all_work(
-    state: ClusterState, submissions: list[Submission], *, admitted: bool
-) -> Iterator[tuple[Workload, Submission | None]]:
-    gated = ((workload, None) for workload in state.snapshot.workloads if workload.exists)
-    for workload, submission in (
-        *((submission.workload, submission) for submission in submissions),
-        *gated,
-    ):
-        if workload.phase.admitted if admitted else workload.phase.in_line:
-            yield workload, submission
-
-
-def _described(
-    state: ClusterState, workload: Workload, submission: Submission | None
-) -> dict[str, Any]:
-    return {
-        "namespace": workload.namespace,
-        "name": workload.object_name,
-        "gpus": state.snapshot.settings.gpu_count(workload.request.demand),
-        "user": submission.workload.submitter.user if submission else "",
-        "server": submission.meta.annotation(SERVER) if submission else "",
-        "team": team_of(workload, state.snapshot),
-    }
-
-
-def team_of(workload: Workload, snapshot: Snapshot) -> str:
-    owner = owner_of(workload, snapshot.forest, snapshot.settings)
-    return workload.submitter.labels.get(QUEUE_LABEL) or owner.quota_team
-
-
-def holders_in(state: ClusterState, submissions: list[Submission]) -> Iterator[Holder]:
-    snapshot, models = state.snapshot, WorkModels(state)
-    unclaimed = {(pod.namespace, pod.name): pod for pod in pods_with_gpus(snapshot)}
-    for workload, submission in _all_work(state, submissions, admitted=True):
-        # Under Kueue a notebook pod has no AppWrapper, so match it by the workload's name.
-        names = [workload.name, *(pod.name for pod in state.pods_of(workload))]
-        pods = [unclaimed.pop((workload.namespace, name), None) for name in names]
-        yield Holder(
-            **_described(state, workload, submission),
-            since=workload.admission.admitted_at or None,
-            nodes=sorted({pod.node for pod in pods if pod}),
-            pods=sorted(pod.name for pod in pods if pod),
-            models=models.held_by(filter(None, pods)),
-            ends_at=workload.ends_at,
-        )
-    for pod in unclaimed.values():
-        yield Holder(
-            namespace=pod.namespace,
-            name=pod.name,
-            gpus=snapshot.settings.gpu_count(pod.requests),
-            nodes=[pod.node],
-            pods=[pod.name],
-            models=models.held_by([pod]),
-            queued=bool(pod.member),
-        )
-
-
-async def progress_of_waiters(
-    backend: Backend, state: ClusterState, submissions: list[Submission]
-) -> list[_Waiting]:
-    found: list[_Waiting] = []
-    lines: dict[tuple[Backend, str], Places] = {}
-    for workload, submission in _all_work(state, submissions, admitted=False):
-        owner = submission.backend if submission else backend
-        if submission and not owner.can(Capability.LINE):
-            found.append(_Waiting(workload, submission, await owner.progress(submission), math.inf))
-            continue
-        if (places := lines.get((owner, workload.namespace))) is None:
-            places = lines[owner, workload.namespace] = await owner.places(workload.namespace)
-        progress = submission.progress if submission else Progress(State.WAITING)
-        if (place := places.of(workload)) and progress.reason != OFFER_HELD:
-            starts_by = place.starts_by if owner.can(Capability.ESTIMATES) else None
-            progress = Progress(
-                State.WAITING,
-                place.reason,
-                place.message,
-                place.notice,
-                place.position,
-                starts_by,
-                expected=place.expected,
-            )
-        found.append(
-            _Waiting(workload, submission, progress, places.order.get(workload.key, math.inf))
-        )
-    return found
-
-
-def waiters_in(state: ClusterState, waiting: list[_Waiting]) -> list[Waiter]:
-    models = WorkModels(state)
-    return [
-        Waiter(
-            **_described(state, workload, submission),
-            since=workload.queueing.created,
-            position=progress.position,
-            reason=reason,
-            message=message,
-            promoted=bool(workload.queueing.promoted),
-            notice="" if workload.phase is Phase.AWAY else progress.notice,
-            models=models.suited_to(workload),
-            starts_by=progress.starts_by,
-            expected=progress.expected,
-        )
-        for workload, submission, progress, _ in sorted(
-            waiting, key=lambda w: (w.order, w.workload.rank)
-        )
-        for reason, message in [_why(workload, progress)]
-    ]
-
-
-def _why(workload: Workload, progress: Progress) -> tuple[str, str]:
-    if workload.phase is Phase.HELD:
-        return HELD, controls.HELD
-    return (
-        (SUBMITTER_AWAY, admins.AWAY)
-        if workload.phase is Phase.AWAY
-        else (progress.reason, progress.message)
-    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,34 +94,43 @@ class Overview:
     reservations: list[ReservationSummary] = field(default_factory=list)
 
 
+_Queued = tuple[Workload, Submission | None]  # a gated pod has no submission
+
+
+class _Waiting(NamedTuple):
+    workload: Workload
+    submission: Submission | None
+    progress: Progress
+    order: float = math.inf  # its index in its back end's line
+
+
 async def overview(queue: Queue, namespace: str) -> Overview:
-    """All who ask between one change and the next share one."""
+    """Return the overview, which all who ask between one change and the next share."""
     backend = await queue.selection.choose(namespace)
-    stalled = backend.stalled(namespace)
-    key = "overview", backend, backend.scope(namespace), stalled and namespace
+    key = "overview", backend, backend.scope(namespace), backend.stalled(namespace) and namespace
     return await queue.worker.shared(key, partial(_overview, queue, backend, namespace))
 
 
 async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
     submissions, state = queue.submissions(), await backend.state(namespace)
+    work: list[_Queued] = [(one.workload, one) for one in submissions]
+    work += ((gated, None) for gated in state.snapshot.workloads if gated.exists)
     unseen, as_of = state.snapshot.capacity_unseen, (await backend.places(namespace)).as_of
     problem = backend.refusal or (unseen and f"Capacity is unknown: {unseen}")
-    if backend.stalled(namespace):
-        problem = (
-            problem
-            or backend.fault(namespace)
-            or (
-                f"No dispatcher serves namespace {namespace}, so nothing is admitted. If one is "
-                f"running, set GPU_SPAWNER_NAMESPACE to its namespace."
-            )
+    if not problem and backend.stalled(namespace):
+        problem = backend.fault(namespace) or (
+            f"No dispatcher serves namespace {namespace}, so nothing is admitted. If one is "
+            f"running, set GPU_SPAWNER_NAMESPACE to its namespace."
         )
     try:
         quotas = await backend.usage(namespace)
     except QueueError as error:
         quotas, problem = [], problem or str(error)
-    waiting, reserved = await progress_of_waiters(backend, state, submissions), summaries(queue)
+    waiting, reservations = await _waiting(backend, work), summaries(queue)
 
     def assembled() -> Overview:
+        gpus = GpusOfWork(state)
+        waiting.sort(key=lambda one: (one.order, one.workload.rank))
         found = () if unseen else availability(Allocations(state, time.time()))
         return Overview(
             backend=backend.name,
@@ -291,20 +138,67 @@ async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
             models=[Model(o.model.id, o.model.title, o.total, o.free, o.grows) for o in found],
             nodes=sorted(() if unseen else _nodes(state.snapshot), key=lambda node: node.name),
             quotas=quotas,
-            holders=sorted(
-                holders_in(state, submissions), key=lambda h: (not h.queued, h.since or 0)
-            ),
-            line=waiters_in(state, waiting),
+            holders=sorted(_holders(gpus, work), key=lambda h: (not h.queued, h.since or 0)),
+            line=[_waiter(gpus, one) for one in waiting],
             line_as_of=as_of,
-            reservations=reserved,
+            reservations=reservations,
         )
 
     return await queue.worker.run(assembled)
 
 
+class GpusOfWork:
+    """Which GPUs each workload has, or could have. Models are given by id."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self.snapshot = state, state.snapshot
+        self._gpus = state.snapshot.settings.gpus
+        self._labels = {node.name: node.labels for node in state.snapshot.nodes}
+        self._suited_to = cache(self._suiting)
+        # The GPU pods that `take_pods` has not given to a workload.
+        self.other_pods = {(pod.namespace, pod.name): pod for pod in _gpu_pods(state.snapshot)}
+
+    def take_pods(self, workload: Workload) -> list[Pod]:
+        """Return the workload's GPU pods, and remove them from `other_pods`."""
+        # Under Kueue a notebook pod has no AppWrapper, so match it by the workload's name.
+        names = [workload.name, *(pod.name for pod in self._state.pods_of(workload))]
+        found = (self.other_pods.pop((workload.namespace, name), None) for name in names)
+        return list(filter(None, found))
+
+    def held_by(self, pods: Iterable[Pod]) -> dict[str, int]:
+        held: Counter[str] = Counter()
+        for pod in pods:
+            for resource, count in self._gpus(pod.requests).items():
+                held[model_on(self._labels.get(pod.node, {}), resource).id] += count
+        return dict(held)
+
+    def suited_to(self, workload: Workload) -> list[str]:
+        """Return the models on the nodes in service that could hold the workload."""
+        return self._suited_to(self._state.shape_of(workload))
+
+    def _suiting(self, shape: Shape) -> list[str]:
+        found = {
+            model_on(self._labels[node], resource).id
+            for pods in shape.pod_sets
+            for resource in self._gpus(pods.requests)
+            for node in self._state.vacant.able_nodes((pods,))
+        }
+        return sorted(found)
+
+
+def team_of(workload: Workload, snapshot: Snapshot) -> str:
+    owner = owner_of(workload, snapshot.forest, snapshot.settings)
+    return workload.submitter.labels.get(QUEUE_LABEL) or owner.quota_team
+
+
+def _gpu_pods(snapshot: Snapshot) -> list[Pod]:
+    gpus = snapshot.settings.gpus
+    return [pod for pod in snapshot.pods if pod.node and not pod.finished and gpus(pod.requests)]
+
+
 def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
     used: Counter[tuple[str, str]] = Counter()
-    for pod in pods_with_gpus(snapshot):
+    for pod in _gpu_pods(snapshot):
         for resource, count in snapshot.settings.gpus(pod.requests).items():
             used[pod.node, resource] += count
     for node in snapshot.nodes:
@@ -312,3 +206,80 @@ def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
         for resource, total in snapshot.settings.gpus(at_best.allocatable).items():
             model, in_use = model_on(node.labels, resource), used[node.name, resource]
             yield GpuNode(node.name, model.id, model.title, total, in_use, at_best is node)
+
+
+def _work_fields(
+    snapshot: Snapshot, workload: Workload, found: Submission | None
+) -> dict[str, Any]:
+    return {
+        "namespace": workload.namespace,
+        "name": workload.object_name,
+        "gpus": snapshot.settings.gpu_count(workload.request.demand),
+        "user": workload.submitter.user if found else "",
+        "server": found.meta.annotation(SERVER) if found else "",
+        "team": team_of(workload, snapshot),
+    }
+
+
+def _holders(gpus: GpusOfWork, work: list[_Queued]) -> Iterator[Holder]:
+    for workload, submission in work:
+        if workload.phase.admitted:
+            pods = gpus.take_pods(workload)
+            yield Holder(
+                **_work_fields(gpus.snapshot, workload, submission),
+                since=workload.admission.admitted_at or None,
+                nodes=sorted({pod.node for pod in pods}),
+                pods=sorted(pod.name for pod in pods),
+                models=gpus.held_by(pods),
+                ends_at=workload.ends_at,
+            )
+    for pod in gpus.other_pods.values():
+        yield Holder(
+            namespace=pod.namespace,
+            name=pod.name,
+            gpus=gpus.snapshot.settings.gpu_count(pod.requests),
+            nodes=[pod.node],
+            pods=[pod.name],
+            models=gpus.held_by([pod]),
+            queued=bool(pod.member),
+        )
+
+
+async def _waiting(default: Backend, work: list[_Queued]) -> list[_Waiting]:
+    found: list[_Waiting] = []
+    lines: dict[tuple[Backend, str], Places] = {}
+    for workload, submission in work:
+        if not workload.phase.in_line:
+            continue
+        backend = submission.backend if submission else default
+        if submission and not backend.can(Capability.LINE):
+            found.append(_Waiting(workload, submission, await backend.progress(submission)))
+            continue
+        if (places := lines.get((backend, workload.namespace))) is None:
+            places = lines[backend, workload.namespace] = await backend.places(workload.namespace)
+        progress = submission.progress if submission else Progress(State.WAITING)
+        if (place := places.of(workload)) and progress.reason != OFFER_HELD:
+            progress = backend.with_place(waiting_at(place), place)
+        order = places.order.get(workload.key, math.inf)
+        found.append(_Waiting(workload, submission, progress, order))
+    return found
+
+
+def _waiter(gpus: GpusOfWork, waiting: _Waiting) -> Waiter:
+    workload, submission, progress, _ = waiting
+    if workload.phase is Phase.HELD:
+        progress = replace(progress, reason=HELD, message=controls.HELD)
+    elif workload.phase is Phase.AWAY:
+        progress = replace(progress, reason=SUBMITTER_AWAY, message=admins.AWAY, notice="")
+    return Waiter(
+        **_work_fields(gpus.snapshot, workload, submission),
+        since=workload.queueing.created,
+        position=progress.position,
+        reason=progress.reason,
+        message=progress.message,
+        notice=progress.notice,
+        models=gpus.suited_to(workload),
+        starts_by=progress.starts_by,
+        expected=progress.expected,
+        promoted=bool(workload.queueing.promoted),
+    )

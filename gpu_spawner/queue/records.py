@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Any
 
 
-# WAS What is asked of the queue.
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
     """Kubernetes objects that are to start together."""
@@ -26,7 +25,6 @@ class Request:
     annotations: Mapping[str, str] = field(default_factory=dict)
 
 
-# WAS What the queue reports.
 class QueueError(Exception):
     """The queue cannot do what was asked. The message says why, and what to do."""
 

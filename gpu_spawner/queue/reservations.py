@@ -21,12 +21,13 @@ from gpu_spawner.formats.reservation import (
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.records import QueueError
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _ANSWER_WITHIN = 10
-_STANDS = (ReservationState.PENDING, ReservationState.ACCEPTED)
+_IN_FORCE = (ReservationState.PENDING, ReservationState.ACCEPTED)
 
 
 class Refused(QueueError):
@@ -55,8 +56,10 @@ class ReservationSummary:
 async def reserve(
     queue: Queue, namespace: str, name: str, spec: Json, *, dry_run: bool = False
 ) -> ReservationSummary:
-    """Check a reservation and make it. `namespace` is the hub's, and `spec` is the resource's,
-    in which `from` may also be relative. Raises FormatError, Refused or another QueueError."""
+    """Check a reservation and make it, or raise FormatError, Refused or another QueueError.
+
+    `namespace` is the hub's. `spec` is the resource's, in which `from` may also be relative.
+    """
     if not _NAME.fullmatch(name):
         raise FormatError(
             f'"{name}" cannot name a reservation. Use up to 63 lower-case letters, digits and '
@@ -66,13 +69,13 @@ async def reserve(
     document = manifest(name, client.namespace, spec, now)
     state = await _state(queue, namespace)
     new, old = RESERVATIONS.from_json(document), _find(queue, name)
-    if old and old.spec != new.spec and _summary(old, now).state in _STANDS:
+    if old and old.spec != new.spec and _summary(old, now).state in _IN_FORCE:
         raise Refused(f'There is a reservation "{name}" already. Cancel it, or use another name.')
     summary = await queue.worker.run(lambda: _checked(new, state, now))
     if dry_run:
         return summary
     try:
-        if old and (old.spec != new.spec or old.status.state not in _STANDS):
+        if old and (old.spec != new.spec or old.status.state not in _IN_FORCE):
             await client.delete(RESERVATIONS.resource, client.namespace, name, old.meta.uid)
             old = None
         if not old:
@@ -91,7 +94,7 @@ async def reserve(
 
 
 async def cancel(queue: Queue, name: str) -> None:
-    _insist_on_resource(queue)
+    _require_crd(queue)
     if not (found := _find(queue, name)):
         names = (one.meta.name for one in queue.cluster.records(RESERVATIONS))
         hint = suggest(name, names) or " `gpu-spawner status` lists them."
@@ -108,7 +111,7 @@ async def cancel(queue: Queue, name: str) -> None:
 
 
 def summaries(queue: Queue) -> list[ReservationSummary]:
-    """Soonest first, and then those that have no window to come."""
+    """Return all reservations, soonest first, and then those that have no window to come."""
     now = time.time()
     found = (_summary(one, now) for one in queue.cluster.records(RESERVATIONS))
     return sorted(found, key=lambda one: (one.starts_at is None, one.starts_at, one.name))
@@ -116,9 +119,9 @@ def summaries(queue: Queue) -> list[ReservationSummary]:
 
 async def _state(queue: Queue, namespace: str) -> ClusterState:
     backend = await queue.selection.choose(namespace)
-    if backend.name in ("kueue", "mcad"):
+    if backend.lacks(Capability.RESERVATIONS):
         raise Refused(f"Reservations need the built-in queue, and {backend.title} is in use.")
-    _insist_on_resource(queue)
+    _require_crd(queue)
     state = await backend.state(namespace)
     snapshot = state.snapshot
     if unseen := snapshot.outage or snapshot.capacity_unseen or snapshot.quota_unseen:
@@ -126,7 +129,7 @@ async def _state(queue: Queue, namespace: str) -> ClusterState:
     return state
 
 
-def _insist_on_resource(queue: Queue) -> None:
+def _require_crd(queue: Queue) -> None:
     cache = queue.cluster.watch(RESERVATIONS)
     if cache.state is State.ABSENT:
         raise QueueError(
@@ -152,7 +155,7 @@ def _checked(new: ReservationObject, state: ClusterState, now: float) -> Reserva
 
 
 async def _answer(queue: Queue, namespace: str, name: str) -> ReservationObject | None:
-    """The object once the dispatcher has checked it, or None if none does."""
+    """Return the object once the dispatcher has checked it, or None if none does."""
     deadline = time.monotonic() + _ANSWER_WITHIN
     with queue.cluster.changes(lambda record: isinstance(record, ReservationObject)) as changed:
         while (found := _find(queue, name)) and not found.checked:
@@ -172,11 +175,10 @@ def _summary(found: ReservationObject, now: float) -> ReservationSummary:
     if not record:
         return ReservationSummary(name, ReservationState.REFUSED, found.fault, [])
     window = record.window(now)
+    is_over = not window and status.state != ReservationState.REFUSED
     return ReservationSummary(
         name,
-        status.state
-        if window or status.state == ReservationState.REFUSED
-        else ReservationState.ENDED,
+        ReservationState.ENDED if is_over else status.state,
         status.message or reserving.UNCHECKED,
         list(status.in_the_way),
         team=record.team,

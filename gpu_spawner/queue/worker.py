@@ -1,4 +1,4 @@
-"""What this process works out for itself from its view of the cluster, away from its event loop."""
+"""The thread in which a client runs the scheduler, and the results that its callers share."""
 
 import asyncio
 import time
@@ -37,18 +37,18 @@ class Worker:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._feed = ChangeTracker(cluster)
+        self._changes = ChangeTracker(cluster)
         self._thread = ThreadPoolExecutor(1, "gpu-spawner")
         self._answers: dict[Hashable, _Answer] = {}
         self._updates: deque[Update] = deque()
         self._state: ClusterState | None = None
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """`work` must read nothing that the event loop changes, such as a cache's records."""
+        """Call `work` in the thread. It must not read what the event loop changes, like caches."""
         return await in_executor(self._thread, work, *args, **kwargs)
 
     async def shared(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
-        """The result of `work`, which all who ask with this key share until something changes."""
+        """Return the result of `work`, which all with this key share until something changes."""
         now, cluster = time.monotonic(), self._cluster
         answer = self._answers.get(key)
         outdated = answer and answer.version != cluster.version
@@ -67,8 +67,8 @@ class Worker:
         self._answers = {key: one for key, one in self._answers.items() if one.version == version}
 
     async def state(self, scope: DispatcherScope | None) -> ClusterState:
-        """The cluster as a dispatcher of this scope sees it. With None, without our quota."""
-        self._updates.append(self._feed.take())
+        """Return the cluster as a dispatcher of this scope sees it, or else without our quota."""
+        self._updates.append(self._changes.take())
         return await self.run(self._catch_up, scope)
 
     def _catch_up(self, scope: DispatcherScope | None) -> ClusterState:

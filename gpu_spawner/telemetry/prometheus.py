@@ -1,4 +1,9 @@
-"""The one request that we make of Prometheus, or of anything that has its HTTP API."""
+"""Each pod's use of its GPUs, read from Prometheus.
+
+From the top down: the HTTP request, the query and what its series mean, the use that is built up
+from their samples, and the reader that polls. Only an unbroken run of samples that show no work
+counts as idle time. A GPU about which nothing was recorded for a while may have been working.
+"""
 
 import math
 import time
@@ -23,7 +28,7 @@ _LONGEST_ERROR = 300
 
 
 class PrometheusError(Exception):
-    """Its text says what went wrong and what to do, and holds no password."""
+    """A failure to read Prometheus. Its text says what to do, and holds no password."""
 
 
 class Series(msgspec.Struct, gc=False):
@@ -41,7 +46,7 @@ class _Answer(msgspec.Struct):
 
 
 def address(url: str) -> URL:
-    """Raises ValueError for anything but a web address."""
+    """Parse a URL, and raise ValueError for anything but a web address."""
     parsed = URL(url.strip())
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise ValueError('it must be an address such as "http://prometheus.monitoring:9090"')
@@ -49,6 +54,8 @@ def address(url: str) -> URL:
 
 
 class Prometheus:
+    """A client of Prometheus, or of anything that has its HTTP API."""
+
     def __init__(self, url: str, token_file: str = "", timeout: float = TIMEOUT) -> None:
         self._url = address(url)
         self._token_file = token_file
@@ -56,7 +63,7 @@ class Prometheus:
         self.title = f"Prometheus at {self._url.with_user(None).with_query(None)}"
 
     async def samples(self, query: str, at: float) -> list[Series]:
-        """The result of a query for a range vector, such as `up[5m]`."""
+        """Return the result of a query for a range vector, such as `up[5m]`."""
         form = {"query": query, "time": f"{at:.3f}", "timeout": f"{self._timeout:g}"}
         status, body = await self._post(form)
         try:
@@ -101,7 +108,7 @@ class Prometheus:
             ) from error
 
     def _authorization(self) -> dict[str, str]:
-        """Read for each request, since Kubernetes rotates a service account's token."""
+        # The file is read for each request, since Kubernetes rotates a service account's token.
         if not self._token_file:
             return {}
         try:
@@ -113,7 +120,6 @@ class Prometheus:
             ) from error
 
 
-# WAS What to ask Prometheus, and what each series in its answer stands for.
 class Reading(StrEnum):
     BUSY = "busy"  # from 0 to 1
     MEMORY_USED = "memory_used"  # in bytes, like the rest
@@ -147,7 +153,7 @@ _STEP_SECONDS = 5
 
 
 def check_queries(replacements: Mapping[str, str]) -> None:
-    """Raises ValueError unless these could replace the default."""
+    """Raise ValueError unless these queries could replace the default."""
     if unknown := sorted(set(replacements) - set(Reading)):
         raise ValueError(f'"{unknown[0]}" is not one of its keys, which are {", ".join(Reading)}')
     if replacements and not replacements.get(Reading.BUSY, "").strip():
@@ -155,7 +161,7 @@ def check_queries(replacements: Mapping[str, str]) -> None:
 
 
 def range_query(replacements: Mapping[str, str], seconds: float) -> str:
-    """One query for all pods' samples of the last `seconds`.
+    """Return one query for all pods' samples of the last `seconds`.
 
     It asks for every sample, since the latest value would miss a burst of work between two polls.
     """
@@ -172,7 +178,7 @@ def range_query(replacements: Mapping[str, str], seconds: float) -> str:
 
 
 def source_of(labels: Mapping[str, str]) -> Source | None:
-    """None for a series that names no pod, such as that of a free GPU."""
+    """Return what a series measures, or None if it names no pod, as for a free GPU."""
     namespace, pod = _first(labels, _NAMESPACE_LABELS), _first(labels, _POD_LABELS)
     if not (namespace and pod):
         return None
@@ -190,22 +196,12 @@ def _first(labels: Mapping[str, str], names: tuple[str, ...]) -> str:
 
 # Below 1%, which is the least that GPU_UTIL can show, and above the profiler's noise at rest.
 _LEAST_WORK = 0.005
-
-
 # Far above a whole GPU. DCGM gives a huge number where it has no value.
 _MOST_BUSY = 2
-
-
 _MOST_BYTES = 2**50
-
-
 # Samples are missing once this many scrapes in a row have brought none.
 _SCRAPES_MISSED = 2
-
-
 _SLACK_SECONDS = 2
-
-
 _LONGEST_SILENCE = 150
 
 
@@ -254,7 +250,7 @@ class Uses:
     _pods: Mapping[str, _Tracks] = field(default_factory=dict)
 
     def after(self, answer: Iterable[Series], until: float) -> "Uses":
-        """With these samples too. Those that it already has are skipped."""
+        """Return the uses with these samples added. Those that it already has are skipped."""
         forgotten = until - RECENT_MINUTES * 60
         pods = {
             pod: kept
@@ -268,7 +264,7 @@ class Uses:
         return Uses(until, pods)
 
     def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
-        """None unless each of its `gpus` has current samples. `pod` is its namespace/name.
+        """Return the use of the pod namespace/name, if each of its `gpus` has current samples.
 
         Samples from before `since` are those of an earlier pod of the same name.
         """
@@ -299,22 +295,21 @@ class Uses:
         )
 
     def worked_at(self, pod: str) -> float:
-        """The time of the last sample that showed work on any of its GPUs, or 0."""
+        """Return the time of the last sample that showed work on any of its GPUs, or 0."""
         return max((one.worked_at for one in self._pods.get(pod, {}).values()), default=0)
 
 
 def _longest_silence(spacing: float) -> float:
-    """It follows the series' own scrape interval, so that a site need not tell us that."""
+    # It follows the series' own scrape interval, so that a site need not tell us that.
     return min((_SCRAPES_MISSED + 1) * spacing + _SLACK_SECONDS, _LONGEST_SILENCE)
 
 
 def _by_device(tracks: list[_Track], reading: Reading) -> dict[tuple[str, ...], float]:
-    """The highest value for each GPU, which may be in two metrics, or be scraped twice."""
+    """Return the highest value for each GPU, which may be in two metrics, or be scraped twice."""
     wanted = (one for one in tracks if one.source.reading is reading)
     return {one.source.device: one.value for one in sorted(wanted, key=lambda one: one.value)}
 
 
-# WAS Keeping every pod's use up to date, with one query for each poll.
 # A sample may reach Prometheus some time after it was taken, so each query repeats a little.
 _OVERLAP = 45
 # The past is read in pieces, so that no one answer is large or slow.
@@ -323,7 +318,10 @@ _MOST_NAMES = 5
 
 
 class PrometheusReader:
-    """It first reads `look_back` seconds of the past, so a restart does not reset idle times."""
+    """Keeps every pod's use up to date, with one query for each poll.
+
+    It first reads `look_back` seconds of the past, so that a restart does not reset idle times.
+    """
 
     def __init__(
         self, prometheus: Prometheus, replacements: Mapping[str, str], look_back: float = 0
@@ -348,14 +346,14 @@ class PrometheusReader:
             self._current = current
 
     def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
-        """As of the last poll. See `Uses.of`."""
+        """Return `Uses.of` as of the last poll, or None if that failed."""
         return self._current(pod, since, gpus, shared) if self._current else None
 
     def worked_at(self, pod: str) -> float:
         return self._uses.worked_at(pod)
 
     async def _read_next(self) -> bool:
-        """Returns whether that reached the present."""
+        """Read the next range of samples, and return whether it reached the present."""
         now = time.time()
         start = max(min(self._uses.until, now) - _OVERLAP, now - self._look_back)
         end = min(start + _LONGEST_RANGE, now)
@@ -365,7 +363,7 @@ class PrometheusReader:
 
 
 def use_report(reader: PrometheusReader | None, pods: int, unknown: Mapping[str, str]) -> UseReport:
-    """Of so many running GPU `pods`, `unknown` has the reason for each that is not measured."""
+    """Return a report on so many GPU `pods`. `unknown` says why each unmeasured one is so."""
     return UseReport(
         source=reader.prometheus.title if reader else "",
         problem=reader.problem if reader else "",

@@ -48,7 +48,7 @@ class GpuReport(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Its times are on a clock of the server's own, which need not agree with the hub's."""
+    """What a server sends. Its times are on its own clock, which need not agree with the hub's."""
 
     gpus: Annotated[list[GpuReport], Meta(max_length=256)]
     problem: Annotated[str, Meta(max_length=64)] = ""  # why not all of them can be read
@@ -96,7 +96,7 @@ class ReceivedReport:
         return now - self.received <= _LASTS
 
     def problem(self, now: float, held: PodGpus) -> str:
-        """Why this is no measure of the server's GPUs, if it is not."""
+        """Return why this is no measure of the server's GPUs, if it is not."""
         report = self.report
         if not self.is_current(now):
             return SILENT
@@ -107,7 +107,7 @@ class ReceivedReport:
         return _NOT_ITS_OWN if too_many or too_few else ""
 
     def use(self, now: float, held: PodGpus, since: float = 0) -> Use | None:
-        """A report from before `since` is that of an earlier pod of the same name."""
+        """Return its use, if known. A report from before `since` is from an earlier pod."""
         if self.received <= since or self.problem(now, held):
             return None
         report, busy = self.report, _busy(self.report)
@@ -124,6 +124,6 @@ class ReceivedReport:
 
 
 def _busy(report: Report) -> list[float]:
-    """Each GPU's activity, or nothing unless all are known."""
+    """Return each GPU's activity, or nothing unless all are known."""
     known = [gpu.busy for gpu in report.gpus if gpu.busy is not None]
     return known if len(known) == len(report.gpus) else []

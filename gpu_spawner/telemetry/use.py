@@ -1,8 +1,4 @@
-"""Each pod's use of its GPUs, built up from samples as they arrive. It reads no clock.
-
-Only an unbroken run of samples that show no work counts as idle time. A GPU about which nothing
-was recorded for a while may have been working.
-"""
+"""A pod's use of its GPUs, whichever source measured it, and the chart of its last minutes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,14 +17,14 @@ Minutes = Mapping[int, tuple[float, int]]  # the sum and the count of each minut
 
 
 class PodGpus(NamedTuple):
-    """What a measure of one pod has to cover."""
+    """The GPUs that one pod was given, all of which a measurement has to cover."""
 
     gpus: int = 0  # 0 if that is unknown
     shared: bool = False  # whether several of them may be shares of one card
 
 
 def gpus_by_pod(snapshot: Snapshot) -> dict[str, PodGpus]:
-    """The running pods that have GPUs."""
+    """Return the GPUs of each running pod that has any."""
     labels = {node.name: node.labels for node in snapshot.nodes}
     return {
         pod.key: PodGpus(
@@ -59,13 +55,13 @@ class Use:
 
 
 def combine_sources(scraped: Use, own: Use) -> Use:
-    """The figures are Prometheus's, which no user can write. Work that either saw is work."""
+    """Return Prometheus's figures, which no user can write, but idle only if both sources agree."""
     idle_since = scraped.idle_since and own.idle_since and max(scraped.idle_since, own.idle_since)
     return replace(scraped, idle_since=idle_since, as_of=min(scraped.as_of, own.as_of))
 
 
 def combine_pods(uses: Sequence[Use]) -> Use:
-    """The use of a workload that has several pods."""
+    """Return the use of a workload that has several pods."""
     if len(uses) == 1:
         return uses[0]
     minutes = zip(*(use.recent for use in uses), strict=True)
@@ -91,7 +87,7 @@ def _minute(time: float) -> int:
 
 
 def add_to_minutes(minutes: Minutes, samples: Sequence[tuple[float, float]]) -> Minutes:
-    """With these times and values too, and without the minutes that no chart would show."""
+    """Return the minutes with these samples added, less those that no chart would show."""
     if not samples:
         return minutes
     sums = dict(minutes)
@@ -103,7 +99,7 @@ def add_to_minutes(minutes: Minutes, samples: Sequence[tuple[float, float]]) -> 
 
 
 def chart_of(series: Iterable[tuple[tuple[str, ...], Minutes]], since: float, now: float) -> Chart:
-    """Each of `series` is a device and its samples."""
+    """Return the mean activity in each recent minute. Each series is a device and its samples."""
     means: dict[int, dict[tuple[str, ...], float]] = {}
     for device, sums in series:
         for minute, (summed, count) in sums.items():

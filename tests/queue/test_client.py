@@ -1,13 +1,17 @@
 import asyncio
 import re
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
-from gpu_spawner.queue import worker as forecast
+from gpu_spawner.core.messages.places import Place
+from gpu_spawner.formats.dispatcher_state import line_manifest
+from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
+from gpu_spawner.queue import Outcome, Progress, QueueError, Request, State, connect, worker
+from gpu_spawner.queue.overview import overview
 from tests.support.dispatcher import finish, reaches
 from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
@@ -59,16 +63,33 @@ async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the
         async def waiting():
             return len((await backend.places(cluster.namespace)).by_key)
 
-        monkeypatch.setattr(forecast, "_SHARED_WHEN_LARGE", 3600)
+        monkeypatch.setattr(worker, "_SHARED_WHEN_LARGE", 3600)
         await queue.submit(request(cluster, "a"))
         assert await waiting() == 1
 
-        monkeypatch.setattr(forecast, "_LARGE", 1)
+        monkeypatch.setattr(worker, "_LARGE", 1)
         await queue.submit(request(cluster, "b"))
         assert await waiting() == 1
 
         queue.worker.drop_stale_results()
         assert await waiting() == 2
+
+
+async def test_under_a_leader_the_line_is_only_what_was_last_published(cluster):
+    cluster.add_node("gpu", gpus=1)
+    namespace = cluster.namespace
+    cluster.create(Lease(namespace, "leader", time.time(), 3600, DispatcherScope()).manifest())
+    async with connect(cluster.kubeconfig) as queue:
+        await queue.submit(request(cluster, "work"))
+        updates = queue.follow("work", namespace)
+        assert await anext(updates) == Progress(State.WAITING)
+        assert [one.position for one in (await overview(queue, namespace)).line] == [None]
+
+        place = Place(queue.find("work", namespace).meta.uid, "waits-for-quota", "", "", 7)
+        line = line_manifest(namespace, "the leader before", {f"{namespace}/work": place})
+        cluster.create({"apiVersion": "v1", "kind": "ConfigMap"} | line)
+
+        await until(updates, State.WAITING, position=7)
 
 
 async def test_attended_work_keeps_its_place_while_nobody_follows(cluster, start_dispatcher):

@@ -1,19 +1,27 @@
-"""`gpu-spawner doctor`. Each module here has the checks of one subject."""
+"""`gpu-spawner doctor`. Each module beside this one has the checks of one subject."""
 
-import asyncio
 import sys
 
 import click
 
 from gpu_spawner.cli import inputs
-from gpu_spawner.cli.connection import one_line_errors
-from gpu_spawner.cli.doctor import access, backend, capacity, history, kueue, quota, use, webhook
+from gpu_spawner.cli.connection import run_with_queue
+from gpu_spawner.cli.doctor import backend, capacity, installation, monitoring
 from gpu_spawner.cli.doctor.site import FAILED, Finding, Site
-from gpu_spawner.cli.output import show
-from gpu_spawner.queue import connect
+from gpu_spawner.cli.tables import show
+from gpu_spawner.queue import Queue
 from gpu_spawner.telemetry.prometheus import Prometheus
 
-_SUBJECTS = access, backend, kueue, capacity, quota, use, history, webhook
+_CHECKS = (
+    installation.check_access,
+    backend.check_backend,
+    backend.check_kueue,
+    capacity.check_gpus,
+    capacity.check_quota,
+    monitoring.check_gpu_use,
+    monitoring.check_history,
+    installation.check_webhook,
+)
 
 
 @click.command()
@@ -28,17 +36,14 @@ _SUBJECTS = access, backend, kueue, capacity, quota, use, history, webhook
 )
 def doctor(namespace: str, output: str, prometheus: Prometheus | None) -> None:
     """Check an installation, and say how to fix what is wrong."""
-    with one_line_errors():
-        results = asyncio.run(_examine(namespace, prometheus))
+
+    async def examine(queue: Queue) -> list[Finding]:
+        site = await Site.read(queue, namespace, prometheus)
+        return [finding for check in _CHECKS for finding in await check(site)]
+
     rows = [
         {"check": check, "result": result, "message": message}
-        for check, (result, message) in results
+        for check, (result, message) in run_with_queue(examine)
     ]
     show(rows, ["check", "result", "message"], output)
     sys.exit(any(row["result"] == FAILED for row in rows))
-
-
-async def _examine(namespace: str, prometheus: Prometheus | None) -> list[Finding]:
-    async with connect() as queue:
-        site = await Site.read(queue, namespace, prometheus)
-        return [finding for subject in _SUBJECTS for finding in await subject.check(site)]

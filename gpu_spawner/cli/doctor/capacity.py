@@ -1,24 +1,38 @@
-"""Whether there are GPUs, and pools that can add more."""
+"""Checks of what work can be given: GPU nodes, pools, quota trees and reservations."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
+from gpu_spawner.core.messages import reserving
+from gpu_spawner.core.messages.phrases import plural
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.queries.availability import availability
+from gpu_spawner.core.scheduling.queries.explain import quota_problems
+from gpu_spawner.core.scheduling.reservations.limits import Over, Reservable, refusal
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.kueue.configuration import LOCAL_QUEUES
+from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.formats.node_pools import MACHINE_APIS, MACHINE_OF_NODE
+from gpu_spawner.formats.reservation import RESERVATIONS, ReservationState
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.queue import Queue
+from gpu_spawner.queue.backends.base import Backend, Capability
 
+_LISTED = 5
 _INSTEAD = "Run cluster-autoscaler, and declare the pools in the setting `pools`."
 
 
-async def check(site: Site) -> list[Finding]:
-    pools = await _pools(site.queue)
+async def check_gpus(site: Site) -> list[Finding]:
+    pools = await _pools(site.cluster)
     return [("gpu-nodes", _gpu_nodes(site.state)), *(("pools", result) for result in pools)]
 
 
@@ -27,7 +41,7 @@ def _gpu_nodes(state: ClusterState) -> Result:
     if snapshot.capacity_unseen:
         return FAILED, "Nodes or pods cannot be read. See the check of access."
     if found := availability(Allocations(state)):
-        return OK, ", ".join(f"{offer.total} {offer.model.title}" for offer in found) + "."
+        return OK, ", ".join(f"{one.total} {one.model.title}" for one in found) + "."
     if snapshot.may_grow_unseen or snapshot.dra_resources:
         return (
             WARNING,
@@ -39,11 +53,11 @@ def _gpu_nodes(state: ClusterState) -> Result:
     )
 
 
-async def _pools(queue: Queue) -> list[Result]:
-    snapshot = queue.cluster.snapshot()
+async def _pools(cluster: Cluster) -> list[Result]:
+    snapshot = cluster.snapshot()
     found = [(FAILED, pool.fault) for pool in snapshot.pools if pool.fault]
     found += [(WARNING, message) for message in _of_other_clusters(snapshot)]
-    if message := await _managed_elsewhere(queue.cluster):
+    if message := await _managed_elsewhere(cluster):
         found.append((WARNING, message))
     if snapshot.pools and not found:
         return [(OK, f"Pools: {', '.join(pool.name for pool in snapshot.pools)}.")]
@@ -51,7 +65,7 @@ async def _pools(queue: Queue) -> list[Result]:
 
 
 def _of_other_clusters(snapshot: Snapshot) -> Iterator[str]:
-    """A management cluster holds the pools of every cluster that it manages."""
+    # A management cluster holds the pools of every cluster that it manages.
     for pool in () if snapshot.capacity_unseen else snapshot.pools:
         if pool.ours and not pool.nodes and any(machine.node for machine in pool.machines):
             yield (
@@ -61,7 +75,7 @@ def _of_other_clusters(snapshot: Snapshot) -> Iterator[str]:
 
 
 async def _managed_elsewhere(cluster: Cluster) -> str:
-    """Why Cluster API's pools cannot be resized from here, if that is so."""
+    """Return why Cluster API's pools cannot be resized from here, if that is so."""
     kinds = [family.machines for family in MACHINE_APIS]
     if cluster.snapshot().pools or any(cluster.records(k) or cluster.trouble(k) for k in kinds):
         return ""
@@ -74,3 +88,93 @@ async def _managed_elsewhere(cluster: Cluster) -> str:
                     f"separate management cluster, which --scale-up does not support. {_INSTEAD}"
                 )
     return ""
+
+
+async def check_quota(site: Site) -> list[Finding]:
+    warnings = _reservation_warnings(site.cluster, site.backend, site.state.snapshot)
+    return [
+        *(("quota", result) for result in _quota(site.cluster, site.backend)),
+        *(("quota", (FAILED, text)) for text in _deleted_teams(site)),
+        *(("reservations", (WARNING, text)) for text in warnings),
+    ]
+
+
+def _quota(cluster: Cluster, backend: Backend) -> Iterator[Result]:
+    if backend.can(Capability.LOCAL_QUEUES):
+        yield OK, "Kueue keeps the quota. See the check `queues`."
+        return
+    snapshot = cluster.snapshot()
+    if trouble := cluster.trouble(QUOTA_SUBTREES):
+        yield WARNING, f"Our dispatcher admits nothing while {trouble}"
+        return
+    forest, problems = snapshot.forest, quota_problems(snapshot)
+    for problem in problems:
+        yield WARNING if problem.warning else FAILED, problem.message
+    if fault := backend.team_fault(sorted(forest.teams)):
+        yield FAILED, fault
+    for tree in forest.binding:
+        if DEFAULT_TEAM not in tree.leaves:
+            yield (
+                WARNING,
+                f'Tree "{tree.name}" has no leaf "{DEFAULT_TEAM}", '
+                "so work with no team is refused. Add one.",
+            )
+    if not forest.trees:
+        yield OK, "No quota tree, so only capacity limits."
+    elif not problems:
+        yield OK, f"Teams: {', '.join(sorted(forest.teams))}."
+
+
+def _deleted_teams(site: Site) -> Iterator[str]:
+    """Report each team that no longer exists, though its admitted work still has GPUs."""
+    kueue, cluster = site.backend.can(Capability.LOCAL_QUEUES), site.cluster
+    if cluster.trouble(LOCAL_QUEUES) if kueue else cluster.trouble(QUOTA_SUBTREES):
+        return
+    held: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for team, workload, amounts in _without_a_queue(site) if kueue else _without_a_leaf(site.state):
+        if gpus := cluster.settings.gpu_count(amounts):
+            held[team][workload.key] = gpus
+    what = "a LocalQueue" if kueue else "a leaf of the quota tree"
+    for team, work in sorted(held.items()):
+        more = f" and {len(work) - _LISTED} more" if len(work) > _LISTED else ""
+        yield (
+            f'Team "{team}" is not {what}, but holds {plural(sum(work.values()), "GPU")}: '
+            f"{', '.join(sorted(work)[:_LISTED])}{more}. Put the team back, or stop that work."
+        )
+
+
+def _without_a_leaf(state: ClusterState) -> Iterator[tuple[str, Workload, Resources]]:
+    forest = state.snapshot.forest
+    for one in state.allocations.values():
+        gone = {leaf for tree, leaf in one.owner.leaves if leaf not in forest.trees[tree].leaves}
+        # Its whole tree may have gone with it.
+        gone |= {leaf for _, leaf in one.workload.admission.teams if leaf not in forest.teams}
+        yield from ((team, one.workload, one.charge) for team in gone)
+
+
+def _without_a_queue(site: Site) -> Iterator[tuple[str, Workload, Resources]]:
+    for workload in (submission.workload for submission in site.backend.submissions()):
+        team = workload.submitter.labels.get(QUEUE_LABEL)
+        if team and workload.phase.admitted and team not in site.backend.teams(workload.namespace):
+            yield team, workload, workload.request.demand
+
+
+def _reservation_warnings(cluster: Cluster, backend: Backend, snapshot: Snapshot) -> Iterator[str]:
+    now, reservable = time.time(), Reservable(snapshot)
+    for one in cluster.records(RESERVATIONS):
+        title, record = f"Reservation {one.meta.name}", one.reservation
+        if backend.lacks(Capability.RESERVATIONS):
+            yield f"{title} is ignored under {backend.title}. Delete it, or set `backend: builtin`."
+        elif one.status.state == ReservationState.REFUSED:
+            yield f"{title} is refused. {one.status.message}"
+        elif not one.checked:
+            yield (
+                f"{title}: {reserving.UNCHECKED} Let the dispatcher read reservations and "
+                f"update their status, as the chart does."
+            )
+        elif (
+            record
+            and (why := refusal(record, snapshot, now, reservable))
+            and not isinstance(why, Over)
+        ):
+            yield f"{title} can no longer be kept. {reserving.refused(record, why)}"

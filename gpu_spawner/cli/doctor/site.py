@@ -9,6 +9,7 @@ from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.kube import hub_reports
 from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.kube.hub_reports import Entry, HubReport
 from gpu_spawner.queue import Queue
@@ -30,6 +31,10 @@ class Site:
     had_a_hub: bool  # whether any hub has ever reported in this namespace
     prometheus: Prometheus | None  # to be asked from here
 
+    @property
+    def cluster(self) -> Cluster:
+        return self.queue.cluster
+
     @classmethod
     async def read(cls, queue: Queue, namespace: str, prometheus: Prometheus | None) -> Self:
         client = queue.cluster.client
@@ -50,6 +55,6 @@ class Site:
 
 
 def _has_gone(hub: HubReport, queue: Queue) -> bool:
-    """An upgrade replaces a hub's pod well before its last report runs out."""
+    # An upgrade replaces a hub's pod well before its last report runs out.
     pods = queue.cluster.watch(PODS)
     return bool(hub.pod and not pods.trouble and hub.pod not in pods.records)

@@ -1,17 +1,19 @@
-"""What every back end does. On its own, this is the absence of one."""
+"""The interface of a back end, and the capabilities that one may declare."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 
+from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.messages.places import Place
-from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
+from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.quota.tree import Forest
 from gpu_spawner.core.scheduling.admission.judge import judge_room
+from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.queries.availability import Availability, availability
 from gpu_spawner.core.scheduling.scheduling_pass import Line
@@ -23,8 +25,7 @@ from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.kind import Json, Meta, Resource, is_label_value
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
-from gpu_spawner.kube.credentials import pod_namespace
-from gpu_spawner.queue.records import Progress, QueueError, Request, Usage
+from gpu_spawner.queue.records import Progress, QueueError, Request, State, Usage
 from gpu_spawner.queue.worker import Worker
 
 NO_QUEUE = (
@@ -32,21 +33,33 @@ NO_QUEUE = (
     "`gpu-spawner crds | kubectl apply -f -` and grant the permissions in docs/hub-admins.md."
 )
 
+
 Judge = Callable[[Workload], Verdict]
+Prepare = Callable[[], Awaitable[None]]
 
 
 class Capability(Enum):
-    """Something that one back end can do and another cannot."""
+    """Something that one back end can do and another cannot.
 
+    Pages hide what a back end lacks, and `doctor` names the settings that are then ignored.
+    `python -m tests.docs.back_ends` writes the table in docs/back-ends.md from these.
+    """
+
+    DISPATCHER = auto()  # our dispatcher admits the work, so our CRDs and its Lease are needed
+    LOCAL_QUEUES = auto()  # teams are Kueue's LocalQueues, and not the leaves of a quota tree
     LINE = auto()  # `places` and `line` have those who wait
     ESTIMATES = auto()  # it sees to it that start estimates hold
     PRIORITY = auto()  # it orders work by `Request.priority`
+    FAIR_SHARE = auto()
+    MODEL_QUOTA = auto()
+    PLACEMENT = auto()
+    BATCH_LIMITS = auto()  # it gives batch work a default time limit, and a longest one
+    RESERVATIONS = auto()
     CONFIRMATION = auto()  # it admits work only once its submitter confirms, if that is asked for
     PASSES_OVER = auto()  # `set_away` keeps a place while others pass
     HELD_OFFERS = auto()  # `ask_to_hold` has it hold an offer while a person decides
     EXTEND = auto()  # `extend` adds to a time limit
     CONTROLS = auto()  # an admin can promote, hold and extend work
-    RESERVATIONS = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +91,11 @@ class Places:
 
 
 class Backend:
+    """What admits work in a namespace. This class itself stands for a site with no queue."""
+
     name = "none"
     title = "no queue"
-    queues = False
+    queues = False  # whether GPU work has to go through it
     capabilities: frozenset[Capability] = frozenset()
     refusal = ""  # why nothing can be submitted, whatever it asks for
 
@@ -88,23 +103,57 @@ class Backend:
         self.cluster = cluster
         self.worker = worker
 
+    # What it can do, and whether it is well.
+
+    @property
+    def usable(self) -> bool:
+        """Whether this is a real queue, and not a placeholder for one that we cannot use."""
+        return bool(self.capabilities)
+
     def can(self, capability: Capability) -> bool:
         return capability in self.capabilities
 
+    def lacks(self, capability: Capability) -> bool:
+        """Return whether this is a real queue without that capability."""
+        return self.usable and not self.can(capability)
+
     @property
     def trouble(self) -> str:
-        """Why what we know of its submissions cannot be trusted."""
+        """Why our cache of its submissions cannot be trusted, or the empty string."""
         return ""
+
+    def stalled(self, namespace: str) -> bool:
+        """Return whether there is provably nothing to move the line."""
+        return bool(self.fault(namespace))
+
+    def fault(self, namespace: str) -> str:
+        """Return, for admins, what is known to be wrong with the process that admits work."""
+        return ""
+
+    # Teams and quota.
 
     def teams(self, namespace: str) -> set[str]:
         return set()
+
+    def team_fault(self, teams: Iterable[str]) -> str:
+        """Return why it cannot be given work for one of these teams, or the empty string."""
+        return ""
 
     def quota_nodes(self, namespace: str, teams: Iterable[str]) -> set[str]:
         """Return the names under which `usage` lists these teams' quotas."""
         return set(teams)
 
+    def flavor_labels(self) -> frozenset[str]:
+        """Return the node labels that it reads in a pod's selector, to choose a quota to charge."""
+        return frozenset()
+
+    async def usage(self, namespace: str) -> list[Usage]:
+        return []
+
+    # Predictions.
+
     def scope(self, namespace: str) -> DispatcherScope | None:
-        """What whoever admits work in this namespace may do. None where the quota is not ours."""
+        """Return the rules by which work is admitted here, or None if the quota is not ours."""
         return None
 
     async def state(self, namespace: str) -> ClusterState:
@@ -112,13 +161,13 @@ class Backend:
         return await self.worker.shared(("state", scope), partial(self.worker.state, scope))
 
     async def places(self, namespace: str) -> Places:
-        """The order, reasons and estimates of those who wait."""
+        """Return the order, reasons and estimates of those who wait."""
         return Places()
 
     async def line(self, namespace: str, request: Workload | None = None) -> Line:
-        """For a preview: what is left once those ahead of a newcomer have had their turn.
+        """Return a pass over the work that is ahead of `request`, or else over all that waits.
 
-        Ask it questions only through `worker.run`. Here nobody is ahead.
+        Ask it questions only through `worker.run`. Without `Capability.LINE`, nobody is ahead.
         """
 
         async def nobody_ahead() -> Line:
@@ -127,39 +176,40 @@ class Backend:
         return await self.worker.shared("nodes alone", nobody_ahead)
 
     async def availability(self, namespace: str, priority: int = 0) -> list[Availability]:
-        """The GPU models, and how many of each are left for a newcomer's pod of this priority."""
+        """Return the GPU models, and how many of each are left for a new pod of this priority."""
         line = await self.line(namespace)
         counted = partial(self.worker.run, availability, line.allocations, priority)
-        return await self.worker.shared(("offers", line, priority), counted)
+        return await self.worker.shared(("availability", line, priority), counted)
 
     async def model_labels(self, namespace: str) -> ModelLabels:
-        """How a pod asks for each of those models."""
+        """Return the node labels by which a pod asks for each GPU model."""
         line, flavors = await self.line(namespace), self.flavor_labels()
         chosen = partial(self.worker.run, ModelLabels, line.state.snapshot, flavors)
         return await self.worker.shared(("model labels", line, flavors), chosen)
-
-    def flavor_labels(self) -> frozenset[str]:
-        """The node labels that it reads in a pod's selector, to choose which quota to charge."""
-        return frozenset()
-
-    def stalled(self, namespace: str) -> bool:
-        """Whether there is provably nothing to move the line."""
-        return False
-
-    def fault(self, namespace: str) -> str:
-        """For admins: what has gone wrong in whatever moves the line, if it has said so."""
-        return ""
 
     def workload(self, request: Request) -> Workload:
         return WRAPPERS.from_json(wrap(request, self.cluster.snapshot().forest)).workload
 
     async def judge(self, workload: Workload) -> Verdict:
-        """What would happen if it were submitted now."""
+        """Return what would happen if the workload were submitted now."""
         line = await self.line(workload.namespace, workload)
         return await self.worker.run(self.judge_on(line), workload)
 
+    async def judge_room(self, workload: Workload) -> Verdict:
+        """Return what would happen to a pod that does not go through the queue."""
+        line = await self.line(workload.namespace)
+        return await self.worker.run(judge_room, line.allocations, workload)
+
+    def judge_on(self, line: Line) -> Judge:
+        """Return a function that reads no cache, and so may be called in another thread."""
+        return partial(judge_room, line.allocations)
+
+    def judge_pods_on(self, line: Line) -> Judge:
+        """Return the same for pods that somebody else creates, such as a model server's."""
+        return self.judge_on(line)
+
     async def place_for(self, request: Workload) -> tuple[int, Estimate | None]:
-        """Its position if it had to wait, which may be one that it has kept, and its estimate."""
+        """Return the request's position and estimate if it had to wait. It may have kept one."""
         line = await self.line(request.namespace, request)
         kept = (await self.places(request.namespace)).by_key.get(request.key)
 
@@ -170,55 +220,13 @@ class Backend:
 
         return await self.worker.run(place)
 
-    async def judge_room(self, workload: Workload) -> Verdict:
-        """The same for a pod that goes round the queue."""
-        line = await self.line(workload.namespace)
-        return await self.worker.run(judge_room, line.allocations, workload)
-
-    def judge_on(self, line: Line) -> Judge:
-        """A function that reads no cache, and so may be called in another thread."""
-        return partial(judge_room, line.allocations)
-
-    def judge_pods_on(self, line: Line) -> Judge:
-        """The same for pods that somebody else creates, such as a model server's."""
-        return self.judge_on(line)
-
-    def find(self, name: str, namespace: str) -> Submission | None:
-        return None
-
-    def submissions(self) -> Iterator[Submission]:
-        yield from ()
-
-    def concerns(self, record: object, name: str) -> bool:
-        """Whether a change to this record may change the progress of the request of this name."""
-        return False
+    # Submitting work, and following it.
 
     async def submit(self, request: Request) -> None:
-        raise QueueError(NO_QUEUE)
-
-    async def progress(self, submission: Submission) -> Progress:
-        return submission.progress
-
-    async def set_away(self, submission: Submission) -> None:
-        """Keep a waiter's place and let others pass, until it is submitted or followed again."""
-
-    async def accept(self, submission: Submission, offer_id: str) -> None:
-        """Confirm that the submitter still wants it. It needs `Capability.CONFIRMATION`."""
-        raise NotImplementedError
-
-    async def ask_to_hold(self, submission: Submission, seconds: int) -> bool:
-        """It needs `Capability.HELD_OFFERS`."""
-        raise NotImplementedError
-
-    async def extend(self, submission: Submission) -> Extension | None:
-        """It needs `Capability.EXTEND`."""
-        raise NotImplementedError
-
-    async def usage(self, namespace: str) -> list[Usage]:
-        return []
+        raise QueueError(self.refusal or NO_QUEUE)
 
     async def create(self, resource: Resource, manifest: Json) -> tuple[Json, bool]:
-        """The object of that name, and whether this call created it."""
+        """Return the object of that name, and whether this call created it."""
         meta, client = manifest["metadata"], self.cluster.client
         while True:
             try:
@@ -229,50 +237,68 @@ class Backend:
             if existing := await client.get(resource, meta["namespace"], meta["name"]):
                 return existing, False
 
+    def find(self, name: str, namespace: str) -> Submission | None:
+        return None
 
-class Undecided(Backend):
-    """The API server has not said which back ends it has. Work waits, rather than go unqueued."""
+    def submissions(self) -> Iterator[Submission]:
+        yield from ()
 
-    name = "undecided"
-    queues = True
+    def eviction(self, name: str, namespace: str) -> Progress | None:
+        """Return how a request ended, if this back end evicted it and deleted its object."""
+        return None
 
-    async def submit(self, request: Request) -> None:
-        raise ApiError(0, "the API server did not say which queue it has")
+    def concerns(self, record: object, name: str) -> bool:
+        """Return whether a change to this record may change the named request's progress."""
+        return False
 
+    async def progress(self, submission: Submission) -> Progress:
+        """Return the submission's progress, with its place in line."""
+        return submission.progress
 
-class Unavailable(Undecided):
-    """The settings name a back end that cannot be used. That is no way round the queue either."""
-
-    async def submit(self, request: Request) -> None:
-        named = self.cluster.settings.backend
-        raise QueueError(
-            f'The back end "{named}" is not installed, or these credentials may not use it.'
+    def with_place(self, progress: Progress, place: Place) -> Progress:
+        return replace(
+            progress,
+            position=place.position,
+            starts_by=place.starts_by if self.can(Capability.ESTIMATES) else None,
+            overtaken=place.overtaken,
+            moved=place.moved,
+            expected=place.expected,
         )
 
+    async def confirm(self, submission: Submission, prepare: Prepare | None) -> None:
+        """If admission waits for word from the submitter, await `prepare` and then give it."""
 
-class Unpermitted(Undecided):
-    """A queue is installed, and our account may not use it. Nor is that a way round it."""
+    async def set_away(self, submission: Submission) -> None:
+        """Keep a waiter's place and let others pass, until it is submitted or followed again."""
 
-    def __init__(self, cluster: Cluster, worker: Worker, user: str, namespace: str) -> None:
-        super().__init__(cluster, worker)
-        prefix, _, account = user.rpartition(":")
-        entry = f"serviceAccount: {account}" if "serviceaccount" in prefix else f"user: {user}"
-        fix = (
-            f"If it is a hub's, give `{entry}` in that hub's entry of `hubs` in the gpu-spawner "
-            f"chart."
-        )
-        # In a hub's pod, a command's default is the queue's namespace, where no hub needs rights.
-        if namespace == cluster.client.namespace and pod_namespace() not in ("", namespace):
-            fix = f"That is the queue's own. For this pod's, give `--namespace {pod_namespace()}`."
-        self.refusal = (
-            f"The account {user} may not use the GPU queue in namespace {namespace}. {fix}"
-        )
+    async def accept(self, submission: Submission, offer_id: str) -> None:
+        """Accept one offer of admission. This needs `Capability.CONFIRMATION`."""
+        raise NotImplementedError
 
-    def judge_on(self, line: Line) -> Judge:
-        return lambda _: Verdict(Outcome.INVALID, Fault(self.refusal))
+    async def ask_to_hold(self, submission: Submission, seconds: int) -> bool:
+        """Have each offer held for this long, and not taken. Return False if it is too late.
 
-    async def submit(self, request: Request) -> None:
-        raise QueueError(self.refusal)
+        Submitting it again ends this, and takes the offer that is being held. This needs
+        `Capability.HELD_OFFERS`.
+        """
+        raise NotImplementedError
+
+    async def extend(self, submission: Submission) -> Extension | None:
+        """Ask for more time, and return the answer, or None if the workload ends first.
+
+        This needs `Capability.EXTEND`.
+        """
+        raise NotImplementedError
+
+
+def waiting_at(place: Place) -> Progress:
+    return Progress(State.WAITING, place.reason, place.message, place.notice)
+
+
+def ended(ending: Ending, message: str = "") -> Progress:
+    state = State.COMPLETED if ending.cause is Cause.COMPLETED else State.FAILED
+    message = message or admins.explain_ending(ending)
+    return Progress(state, ending.cause.value, message, users.explain_ending(ending))
 
 
 def already_started(name: str) -> QueueError:
@@ -281,8 +307,8 @@ def already_started(name: str) -> QueueError:
     )
 
 
-# WAS A request as an AppWrapper.
 def wrap(request: Request, forest: Forest) -> Json:
+    """Return the request as a v1beta1 AppWrapper."""
     labels, annotations = dict(request.labels), dict(request.annotations)
     if not is_label_value(request.team):
         annotations[TEAM_LABEL] = request.team
@@ -293,10 +319,8 @@ def wrap(request: Request, forest: Forest) -> Json:
         annotations[REQUEUE] = "false"
     if request.attended:
         annotations[CONFIRMATION] = ""
-    spec: Json = {
-        "priority": request.priority,
-        "resources": {"GenericItems": [_item(manifest) for manifest in request.objects]},
-    }
+    items = [{"replicas": 1, "generictemplate": dict(manifest)} for manifest in request.objects]
+    spec: Json = {"priority": request.priority, "resources": {"GenericItems": items}}
     if request.time_limit:
         spec["schedulingSpec"] = {"dispatchDuration": {"limit": request.time_limit}}
     return {
@@ -310,7 +334,3 @@ def wrap(request: Request, forest: Forest) -> Json:
         },
         "spec": spec,
     }
-
-
-def _item(manifest: Mapping[str, object]) -> Json:
-    return {"replicas": 1, "generictemplate": dict(manifest)}

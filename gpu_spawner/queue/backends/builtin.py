@@ -1,4 +1,4 @@
-"""Our own dispatcher."""
+"""The built-in back end: reading what our dispatcher publishes, and answering its offers."""
 
 import time
 from contextlib import suppress
@@ -12,9 +12,9 @@ from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION, EXTEND, H
 from gpu_spawner.formats.dispatcher_state import LINES
 from gpu_spawner.formats.k8s.lease import LEASES, Condition, DispatcherScope
 from gpu_spawner.formats.kind import Json, micro_time
-from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.client import ApiError, retry_on_conflict
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Capability, Places, Submission
+from gpu_spawner.queue.backends.base import Capability, Places, Prepare, Submission, waiting_at
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.records import Progress, State
 from gpu_spawner.queue.worker import Worker
@@ -41,7 +41,7 @@ _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 class Builtin(Wrappers):
     name = "builtin"
     title = "the built-in dispatcher"
-    capabilities = frozenset(Capability)
+    capabilities = frozenset(Capability) - {Capability.LOCAL_QUEUES}
 
     def __init__(self, cluster: Cluster, worker: Worker) -> None:
         super().__init__(cluster, worker)
@@ -75,49 +75,66 @@ class Builtin(Wrappers):
         )
 
     def published(self, namespace: str) -> Places | None:
-        """None if the last dispatcher has published no line, as the first release does not."""
+        """Return the line that the namespace's dispatcher last published.
+
+        None means that there will be none to read: no dispatcher has run, we may not read its
+        line, or it has emptied the line because it cannot keep it up to date.
+        """
         lease = self.cluster.lease(namespace)
         if not (lease and self.cluster.trusts(lease)):
             return None
         line = self._lines.records.get(f"{lease.namespace}/{LINES.name}")
-        # A dispatcher that stops cleanly takes its name off the Lease. After a fault the last line
-        # will do, whoever wrote it: to work it out here would be to run the pass that failed.
-        faulty = lease.health.faulty
-        if not (line and (faulty or lease.holder in ("", line.holder))) or line.places is None:
+        live = lease.live(time.time())
+        if line is None:
+            return Places() if live and not self._lines.trouble else None
+        if line.places is None:
             return None
-        as_of = lease.health.since if faulty else None if lease.live(time.time()) else lease.renewed
+        as_of = lease.health.since if lease.health.faulty else None if live else lease.renewed
         known = self._read.get(lease.namespace)
         if not (known and known.by_key is line.places and known.as_of == as_of):
             known = self._read[lease.namespace] = Places(line.places, as_of)
         return known
 
+    async def places(self, namespace: str) -> Places:
+        return self.published(namespace) or await super().places(namespace)
+
+    def concerns(self, record: object, name: str) -> bool:
+        # Another wrapper's change moves this one's place, but a published line says so itself.
+        if isinstance(record, Wrapper) and self.published(record.meta.namespace):
+            return record.meta.name == name
+        return super().concerns(record, name)
+
     async def progress(self, submission: Submission) -> Progress:
-        if submission.progress.state is not State.WAITING:
-            return submission.progress
-        wrapper, namespace = self._cache.records.get(submission.meta.key), submission.meta.namespace
-        if self.stalled(namespace) and submission.workload.phase is not Phase.HELD:
+        progress, workload = submission.progress, submission.workload
+        if progress.state is not State.WAITING:
+            return progress
+        namespace = workload.namespace
+        if self.stalled(namespace) and workload.phase is not Phase.HELD:
             return replace(NO_DISPATCHER, message=self.fault(namespace) or NO_DISPATCHER.message)
         # That status is from before its submitter came back, and is about to be replaced.
-        progress = (
-            Progress(State.WAITING) if not wrapper or wrapper.status.away else submission.progress
-        )
-        if not (place := (await self.places(namespace)).of(submission.workload)):
-            # A newcomer's status can be a second ahead of the line. Tell it both in one message.
-            new = time.time() < submission.workload.queueing.first_seen + _PUBLISHED_WITHIN
+        if submission.wrapper and submission.wrapper.status.away:
+            progress = Progress(State.WAITING)
+        if not (place := (await self.places(namespace)).of(workload)):
+            # New work's status can be a second ahead of the line. Tell it both in one message.
+            new = time.time() < workload.queueing.first_seen + _PUBLISHED_WITHIN
             return Progress(State.WAITING) if new and progress.reason not in _REFUSALS else progress
-        if submission.workload.phase is Phase.HELD:
+        if workload.phase is Phase.HELD:
             return progress
-        if _is_news(place, progress, submission.workload):
-            progress = Progress(State.WAITING, place.reason, place.message, place.notice)
+        if _says_more(place, progress, workload):
+            progress = waiting_at(place)
         # Others pass it until it has answered, so its number would be somebody else's too.
-        away = submission.workload.phase is Phase.AWAY
-        return self.in_line(progress, replace(place, position=None) if away else place)
+        away = workload.phase is Phase.AWAY
+        return self.with_place(progress, replace(place, position=None) if away else place)
 
-    def offer_id(self, submission: Submission) -> str:
-        """The dispatcher's invitation to take a turn, if there is one still to be accepted."""
-        wrapper = self.wrapper(submission)
-        waits = submission.progress.state is State.WAITING and HOLD not in wrapper.meta.annotations
-        return wrapper.offer_id if waits and not wrapper.answered else ""
+    async def confirm(self, submission: Submission, prepare: Prepare | None) -> None:
+        wrapper = submission.wrapper
+        waits = (
+            submission.progress.state is State.WAITING and HOLD not in submission.meta.annotations
+        )
+        if waits and wrapper and wrapper.offer_id and not wrapper.answered:
+            if prepare:
+                await prepare()
+            await self.accept(submission, wrapper.offer_id)
 
     async def accept(self, submission: Submission, offer_id: str) -> None:
         """Tell the dispatcher that we are here. If this fails, the next look tries again."""
@@ -125,39 +142,28 @@ class Builtin(Wrappers):
             await self._annotate(submission, {CONFIRMATION: offer_id})
 
     async def set_away(self, submission: Submission) -> None:
-        """Otherwise the dispatcher would hold GPUs for it, awaiting an answer that cannot come."""
+        # Otherwise the dispatcher would hold GPUs for it, awaiting an answer that cannot come.
         if submission.meta.annotations.get(CONFIRMATION, AWAY) != AWAY:
             version = submission.meta.resource_version
             await self._annotate(submission, {CONFIRMATION: AWAY}, resourceVersion=version)
 
     async def ask_to_hold(self, submission: Submission, seconds: int) -> bool:
-        """Have each of its turns held for this long, instead of started. False if it is too late.
+        meta = submission.meta
 
-        Submitting it again ends this, and takes the turn that is being held.
-        """
-        meta, annotations = submission.meta, {HOLD: str(seconds), CONFIRMATION: ""}
-        while found := await self.cluster.client.get(
-            submission.resource, meta.namespace, meta.name
-        ):
-            wrapper = self.kind.from_json(found)
-            if not wrapper.workload.phase.in_line:
-                break
-            try:
-                # Naming the version makes this fail if the dispatcher has admitted it since.
-                version = wrapper.meta.resource_version
-                await self._annotate(submission, annotations, resourceVersion=version)
-                return True
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-        return False
+        @retry_on_conflict
+        async def ask() -> bool:
+            found = await self.cluster.client.get(submission.resource, meta.namespace, meta.name)
+            if not (found and self.kind.from_json(found).workload.phase.in_line):
+                return False
+            # Naming the version makes this fail if the dispatcher has admitted it since.
+            version = found["metadata"]["resourceVersion"]
+            annotations = {HOLD: str(seconds), CONFIRMATION: ""}
+            await self._annotate(submission, annotations, resourceVersion=version)
+            return True
 
-    def wrapper(self, submission: Submission) -> Wrapper:
-        """Call this before any `await` that follows the finding of the submission."""
-        return self._cache.records[submission.meta.key]
+        return await ask()
 
     async def extend(self, submission: Submission) -> Extension | None:
-        """Ask for more time, and wait for the answer. None if the workload ends first."""
         meta = submission.meta
         with self.cluster.changes(lambda record: self.concerns(record, meta.name)) as changed:
             # A second press while the first is unanswered is the same request.
@@ -179,8 +185,8 @@ class Builtin(Wrappers):
         self._cache.assume(await client.patch(self.kind.resource, meta.namespace, meta.name, patch))
 
 
-def _is_news(place: Place, status: Progress, workload: Workload) -> bool:
-    """Whether the line says more than the wrapper's status, which may have no figures."""
+def _says_more(place: Place, status: Progress, workload: Workload) -> bool:
+    """Return whether the line says more than the wrapper's status, which may have no figures."""
     # During back-off, the status says why the workload was requeued.
     if workload.queueing.not_before > time.time() or workload.phase.lets_others_pass:
         return False

@@ -1,4 +1,4 @@
-"""Kueue, with the AppWrapper controller or without it. Kueue admits; we are its front end."""
+"""The back end for Kueue, with its AppWrapper controller or without. We are only its front end."""
 
 import logging
 import time
@@ -49,15 +49,25 @@ from gpu_spawner.formats.kueue.workload import (
 )
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster, next_change
-from gpu_spawner.queue.backends.base import Backend, Capability, Judge, Submission, already_started
+from gpu_spawner.queue.backends.base import (
+    Backend,
+    Capability,
+    Judge,
+    Prepare,
+    Submission,
+    already_started,
+)
 from gpu_spawner.queue.backends.builtin import NO_DISPATCHER
 from gpu_spawner.queue.backends.kueue_quota import KueueQuota, local_queue
-from gpu_spawner.queue.backends.kueue_workloads import KueueIndex, state_of
+from gpu_spawner.queue.backends.kueue_workloads import KueueIndex, progress_of
 from gpu_spawner.queue.records import Progress, QueueError, Request, State, Usage
 from gpu_spawner.queue.worker import Worker
 
 log = logging.getLogger(__name__)
 
+# What we submit cannot be edited once it is queued, and the API server fills it in with defaults.
+# So this annotation tells whether a request has changed.
+DIGEST = "gpu-spawner/digest"
 # For the image to be pulled, once the machine has come.
 _PULL_ALLOWANCE = 15 * 60
 _TRY_AGAIN = 1
@@ -72,7 +82,7 @@ _QUOTA: tuple[Kind[Any], ...] = (LOCAL_QUEUES, CLUSTER_QUEUES, COHORTS, FLAVORS)
 class Kueue(Backend):
     name = "kueue"
     queues = True
-    capabilities = frozenset({Capability.PASSES_OVER})
+    capabilities = frozenset({Capability.LOCAL_QUEUES, Capability.PASSES_OVER})
 
     def __init__(self, cluster: Cluster, worker: Worker, kind: Kind[Submitted]) -> None:
         super().__init__(cluster, worker)
@@ -94,7 +104,7 @@ class Kueue(Backend):
 
     @property
     def lease(self) -> Lease | None:
-        """Any tenant can make a Lease of that name, so one elsewhere counts only if it is alone."""
+        """Kueue's Lease. Any tenant can make one of that name, so elsewhere it must be alone."""
         found = {one.namespace: one for one in self.cluster.records(KUEUE_LEASES)}
         return next(iter(found.values())) if len(found) == 1 else found.get(KUEUE_NAMESPACE)
 
@@ -102,9 +112,6 @@ class Kueue(Backend):
     def config(self) -> KueueConfig | None:
         home = lease.namespace if (lease := self.lease) else KUEUE_NAMESPACE
         return self.cluster.watch(KUEUE_CONFIGS).records.get(f"{home}/{KUEUE_CONFIGS.name}")
-
-    def stalled(self, namespace: str) -> bool:
-        return bool(self.fault(namespace))
 
     def fault(self, namespace: str) -> str:
         lease = self.lease
@@ -171,15 +178,14 @@ class Kueue(Backend):
         if self.kind is KUEUE_WRAPPERS:
             found = self._cache.records.get(f"{namespace}/{name}")
         else:
-            found = next(filter(_queued_itself, self._index.pods(namespace, name)), None)
+            found = next(filter(_is_ours, self._index.pods(namespace, name)), None)
         return self._submission(found) if found else None
 
     def eviction(self, name: str, namespace: str) -> Progress | None:
-        """How a request ended that can no longer be found, if Kueue evicted it."""
         return self._index.eviction(namespace, name)
 
     def submissions(self) -> Iterator[Submission]:
-        return map(self._submission, filter(_queued_itself, list(self._cache.records.values())))
+        return map(self._submission, filter(_is_ours, list(self._cache.records.values())))
 
     def concerns(self, record: object, name: str) -> bool:
         return isinstance(record, KueueWorkload | LocalQueue) or (
@@ -187,13 +193,13 @@ class Kueue(Backend):
         )
 
     def _submission(self, found: Submitted) -> Submission:
-        admission = self._index.admission(found.meta.uid)
+        queued = self._index.workload_of(found.meta.uid)
         pods = None if self.cluster.trouble(KUEUE_PODS) else self._index.pods_of(found)
-        progress = state_of(found, admission, pods, self._index.had_pods(found.meta.uid))
-        in_line = Phase.AWAY if admission and admission.away else Phase.WAITING
+        progress = progress_of(found, queued, pods, self._index.had_pods(found.meta.uid))
+        in_line = Phase.AWAY if queued and queued.away else Phase.WAITING
         phase = in_line if progress.state is State.WAITING else Phase.STARTING
         workload = replace(
-            found.workload.with_admission(admitted_at=admission.admitted_at if admission else 0),
+            found.workload.with_admission(admitted_at=queued.admitted_at if queued else 0),
             phase=Phase.ENDED if progress.state.final else phase,
         )
         return Submission(self, self.kind.resource, found.meta, workload, progress)
@@ -201,10 +207,9 @@ class Kueue(Backend):
     async def progress(self, submission: Submission) -> Progress:
         if submission.progress.reason == Cause.ITEM_DELETED:
             # Kueue records an eviction before it deletes the pod, but we may hear of the pod first.
-            await self._index.catch_up(submission.meta.uid)
-            submission = (
-                self.find(submission.workload.name, submission.meta.namespace) or submission
-            )
+            meta = submission.meta
+            await self._index.catch_up(meta.uid)
+            submission = self.find(submission.workload.name, meta.namespace) or submission
         match submission.progress.state:
             case State.WAITING:
                 return await self._waiting(submission)
@@ -218,61 +223,60 @@ class Kueue(Backend):
         if submission.workload.phase is Phase.AWAY:
             return _AWAY
         ours = await self.judge(submission.workload)
-        admission = self._index.admission(submission.meta.uid)
+        queued = self._index.workload_of(submission.meta.uid)
         # Kueue calls a stopped queue "inactive", and does not say how to start it.
         if ours.outcome is Outcome.INVALID:
             return _as_progress(State.WAITING, ours)
-        if not admission or admission.reserved:
+        if not queued or queued.reserved:
             return _DECIDING
-        if not admission.outcome:
-            return await self._unexplained(admission, ours)
+        if not queued.outcome:
+            return await self._unexplained(queued, ours)
         local = self._local_queue(submission.workload)
         # Kueue turns work away from a queue that it has yet to look at, and then thinks again.
-        if admission.outcome is Outcome.INVALID and local and not local.has_status:
+        if queued.outcome is Outcome.INVALID and local and not local.has_status:
             return _DECIDING
         notice = (
             users.explain(ours)
-            if ours.outcome is admission.outcome
-            else users.as_kueue_says(admission.outcome, admission.message)
+            if ours.outcome is queued.outcome
+            else users.as_kueue_says(queued.outcome, queued.message)
         )
-        position = None if admission.outcome.refused else await self._index.position(admission)
-        return Progress(State.WAITING, admission.outcome.value, admission.message, notice, position)
+        position = None if queued.outcome.refused else await self._index.position(queued)
+        return Progress(State.WAITING, queued.outcome.value, queued.message, notice, position)
 
-    async def _unexplained(self, admission: KueueWorkload, ours: Verdict) -> Progress:
-        """Kueue gives a reason only to the first of like Workloads, or of a StrictFIFO queue."""
+    async def _unexplained(self, queued: KueueWorkload, ours: Verdict) -> Progress:
+        # Kueue gives a reason only to the first of like Workloads, or of a StrictFIFO queue.
         if ours.outcome is Outcome.OVER_QUOTA:
             return _as_progress(State.WAITING, ours)
-        position = await self._index.position(admission)
+        position = await self._index.position(queued)
         if ours.outcome is Outcome.WAITS_FOR_QUOTA:
             return replace(_as_progress(State.WAITING, ours), position=position)
         return _DECIDING if position == 1 else replace(_DECIDING, position=position)
 
     async def set_away(self, submission: Submission) -> None:
-        """Keep a waiter's place, and have Kueue pass it over until `come_back`."""
-        admission = self._index.admission(submission.meta.uid)
-        if (
-            not admission
-            or admission.reserved
-            or admission.away
-            or time.monotonic() < self._may_deactivate_at
-        ):
+        """Deactivate its Workload, which Kueue then passes over."""
+        queued = self._index.workload_of(submission.meta.uid)
+        if not queued or queued.reserved or queued.away:
             return
         try:
-            await self._set_presence(admission, away=True)
+            if time.monotonic() >= self._may_deactivate_at:
+                await self._set_presence(queued, away=True)
         except ApiError as error:
             if error.status != 403:
                 raise
             self._may_deactivate_at = time.monotonic() + _AFTER_A_REFUSAL
             log.warning("A place is kept only until Kueue admits it. %s", error.advice)
 
-    async def come_back(self, submission: Submission) -> None:
-        """It stays away if this fails, so the caller sees that it must try again."""
-        if admission := self._index.admission(submission.meta.uid):
-            with suppress(ApiError):
-                await self._set_presence(admission, away=False)
+    async def confirm(self, submission: Submission, prepare: Prepare | None) -> None:
+        """Reactivate its Workload. If that fails it stays away, and the next look tries again."""
+        if prepare and submission.workload.phase is Phase.AWAY:
+            # Kueue may admit it at once, and will not ask first.
+            await prepare()
+            if queued := self._index.workload_of(submission.meta.uid):
+                with suppress(ApiError):
+                    await self._set_presence(queued, away=False)
 
-    async def _set_presence(self, admission: KueueWorkload, away: bool) -> None:
-        client, namespace, name = self.cluster.client, admission.namespace, admission.name
+    async def _set_presence(self, queued: KueueWorkload, away: bool) -> None:
+        client, namespace, name = self.cluster.client, queued.namespace, queued.name
         for found in await client.select(WORKLOADS.resource, namespace, f"metadata.name={name}"):
             # To deactivate a Workload that Kueue has just admitted would evict it.
             if not (away and WORKLOADS.from_json(found).reserved):
@@ -282,7 +286,7 @@ class Kueue(Backend):
                 self.cluster.watch(WORKLOADS).assume(patched)
 
     async def _seeking_a_node(self, submission: Submission) -> Progress:
-        """Kueue will admit a pod that no node can hold, so the nodes are ours to judge."""
+        # Kueue will admit a pod that no node can hold, so the nodes are ours to judge.
         pods = self._index.pods(submission.meta.namespace, submission.workload.name)
         stuck = next((one for one in pods if one.pod and one.pod.unschedulable), None)
         verdict = await self.judge_room(stuck.workload) if stuck else None
@@ -297,7 +301,7 @@ class Kueue(Backend):
                 await next_change(changed, _TRY_AGAIN)
 
     async def _put(self, manifest: Json) -> bool:
-        """False while an earlier object of that name has yet to go."""
+        """Create the object. Return False while an earlier one of that name has yet to go."""
         found, _ = await self.create(self.kind.resource, manifest)
         submission = self._submission(self.kind.from_json(found))
         meta, resource = submission.meta, submission.resource
@@ -319,22 +323,17 @@ class Kueue(Backend):
     async def usage(self, namespace: str) -> list[Usage]:
         if trouble := self.cluster.trouble(CLUSTER_QUEUES):
             raise QueueError(f"Quota is unknown: {trouble}")
-        return [
-            Usage(
-                slot[0],
-                queue.name,
-                slot[1],
-                queue.used.get(slot, 0),
-                share.nominal,
-                not queue.parent or share.borrowing_limit == 0,
-            )
-            for queue in self.cluster.records(CLUSTER_QUEUES)
-            for slot, share in queue.shares.items()
-        ]
+        found = []
+        for queue in self.cluster.records(CLUSTER_QUEUES):
+            for (flavor, resource), share in queue.shares.items():
+                used = queue.used.get((flavor, resource), 0)
+                hard = not queue.parent or share.borrowing_limit == 0
+                found.append(Usage(flavor, queue.name, resource, used, share.nominal, hard))
+        return found
 
 
-def _queued_itself(found: Submitted) -> bool:
-    """A wrapper's pod has our label too, but only what we submitted has the digest."""
+def _is_ours(found: Submitted) -> bool:
+    # A wrapper's pod has our label too, but only what we submitted has the digest.
     return DIGEST in found.meta.annotations
 
 
@@ -342,12 +341,8 @@ def _as_progress(state: State, verdict: Verdict) -> Progress:
     return Progress(state, verdict.outcome.value, admins.explain(verdict), users.explain(verdict))
 
 
-# WAS A request as Kueue wants it: a v1beta2 AppWrapper, or a pod with the queue's label.
-# Neither object can be edited once it is queued, and the API server fills both in with defaults.
-DIGEST = "gpu-spawner/digest"
-
-
 def as_wrapper(request: Request, queue: str, warm_up: float) -> Json:
+    """Return the request as a v1beta2 AppWrapper."""
     objects = [deepcopy(dict(manifest)) for manifest in request.objects]
     for manifest in objects:
         pod_templates.mark(manifest, {REQUEST_LABEL: request.name}, {})
@@ -367,6 +362,7 @@ def as_wrapper(request: Request, queue: str, warm_up: float) -> Json:
 
 
 def as_pod(request: Request, queue: str) -> Json:
+    """Return the request's one pod, labelled for the queue."""
     if [manifest.get("kind") for manifest in request.objects] != ["Pod"]:
         raise QueueError(
             f"{request.name}: with Kueue alone, a request must be one Pod. Install the AppWrapper "

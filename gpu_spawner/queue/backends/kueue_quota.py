@@ -70,7 +70,7 @@ class KueueQuota:
 
 
 def _requested(workload: Workload) -> set[str]:
-    """We count claimed GPUs among a pod's requests, but Kueue has its own names for those."""
+    """Return the resources that it requests, without DRA's GPUs, which Kueue names otherwise."""
     has_claims = any(pods.device_claims for pods in workload.request.pod_sets)
     names = workload.request.demand.positive().keys() - {PODS}
     return {name for name in names if not (has_claims and is_extended(name))}
@@ -107,5 +107,5 @@ def no_local_queue(namespace: str, team: str, others: Iterable[str]) -> str:
 
 
 def local_queue(settings: Settings, namespace: str, team: str = "") -> str:
-    """A team's LocalQueue has its name. Work that names no team is its namespace's team's."""
+    """Return the name of a team's LocalQueue. With no team, that of the namespace's first."""
     return team or next(iter(settings.rule_for(namespace).teams), DEFAULT_TEAM)

@@ -1,4 +1,4 @@
-"""Looking up Kueue's Workloads and our pods, without a scan or a request for each question."""
+"""How work under Kueue stands, from what we submitted, its Workload and its pods."""
 
 import asyncio
 import time
@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.formats.appwrapper.wrapper import REQUEUE
@@ -23,15 +22,17 @@ from gpu_spawner.formats.kueue.workload import (
 )
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.queue.backends.base import ended
 from gpu_spawner.queue.records import DELETED, Progress, State
 
-# WAS Looking up Kueue's Workloads and our pods, without a scan or a request for each question.
 # A place also moves with the Workloads of namespaces that we may not watch.
 _FRESH_FOR = 10
 _EVICTIONS_KEPT_FOR = 600
 
 
 class KueueIndex:
+    """Looks up Workloads and our pods, without a scan or a request for each question."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._client = cluster.client
         self._workloads, self._pod_cache = cluster.watch(WORKLOADS), cluster.watch(KUEUE_PODS)
@@ -45,26 +46,26 @@ class KueueIndex:
         cluster.subscribe(self._note_eviction)
 
     def eviction(self, namespace: str, request: str) -> Progress | None:
-        """How the last pod of this request ended, if Kueue has lately evicted it."""
+        """Return how the last pod of this request ended, if Kueue has lately evicted it."""
         until, evicted = self._evictions.get((namespace, request), (0, None))
         return evicted if time.monotonic() < until else None
 
     def _note_eviction(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        """Kueue deletes a plain pod that it evicts, and the Workload with the cause goes too."""
+        # Kueue deletes a plain pod that it evicts, and the Workload with the cause goes too.
         if kind is not KUEUE_PODS or not (pod := new or old):
             return
         key, now = (pod.meta.namespace, pod.workload.name), time.monotonic()
         self._evictions.pop(key, None)
-        if new is None and (evicted := final_eviction(pod, self.admission(pod.meta.uid))):
+        if new is None and (evicted := final_eviction(pod, self.workload_of(pod.meta.uid))):
             self._evictions = {k: kept for k, kept in self._evictions.items() if now < kept[0]}
             self._evictions[key] = now + _EVICTIONS_KEPT_FOR, evicted
 
     def uncovered(self) -> frozenset[str]:
-        """The resources for whose lack in its ClusterQueue Kueue is refusing some Workload."""
+        """Return the resources that Kueue is refusing work for, as no ClusterQueue covers them."""
         self._build()
         return self._uncovered
 
-    def admission(self, owner_uid: str) -> KueueWorkload | None:
+    def workload_of(self, owner_uid: str) -> KueueWorkload | None:
         self._build()
         return self._by_owner.get(owner_uid)
 
@@ -73,18 +74,18 @@ class KueueIndex:
         return self._pods.get((namespace, request), [])
 
     def pods_of(self, owner: Submitted) -> list[Pod]:
-        """Not those that are left from an earlier wrapper of the same name."""
+        """Return its pods, without any that are left from an earlier wrapper of that name."""
         named = self.pods(owner.meta.namespace, owner.workload.name)
         return [one.pod for one in named if one.pod and _wrapper_of(one) in ("", owner.meta.uid)]
 
     def had_pods(self, wrapper_uid: str) -> bool:
-        """Whether we have seen it with a pod since it was last admitted."""
+        """Return whether we have seen the wrapper with a pod since it was last admitted."""
         self._build()
         return wrapper_uid in self._had_pods
 
     async def catch_up(self, owner_uid: str) -> None:
         """Read its Workload from the API server, in case the watch is behind."""
-        if known := self.admission(owner_uid):
+        if known := self.workload_of(owner_uid):
             name = f"metadata.name={known.name}"
             with suppress(ApiError):
                 for found in await self._client.select(WORKLOADS.resource, known.namespace, name):
@@ -102,16 +103,16 @@ class KueueIndex:
                 uid for uid, one in self._by_owner.items() if one.admitted_at and not one.evicted
             }
 
-    async def position(self, admission: KueueWorkload) -> int | None:
-        """All who wait in a queue share one request."""
-        queue = admission.namespace, admission.queue
+    async def position(self, queued: KueueWorkload) -> int | None:
+        """Return its position in its queue. All who wait there share one API request."""
+        queue = queued.namespace, queued.queue
         moment = self._workloads.changes, time.monotonic() // _FRESH_FOR
         if self._places.get(queue, (None,))[0] != moment:
             self._places[queue] = moment, asyncio.create_task(self._ask(*queue))
-        return (await asyncio.shield(self._places[queue][1])).get(admission.name)
+        return (await asyncio.shield(self._places[queue][1])).get(queued.name)
 
     async def _ask(self, namespace: str, queue: str) -> dict[str, int]:
-        """Where the visibility API is not served, the order within this LocalQueue stands in."""
+        """Return positions from the visibility API, or else the order within this LocalQueue."""
         pending = [
             one
             for one in self._workloads.records.values()
@@ -133,12 +134,11 @@ def _wrapper_of(pod: Submitted) -> str:
     return next((one.uid for one in pod.meta.owner_references if one.kind == "AppWrapper"), "")
 
 
-# WAS How work under Kueue stands, from what we submitted, its Workload and its pods.
-def state_of(
-    found: Submitted, admission: KueueWorkload | None, pods: Sequence[Pod] | None, had_pods: bool
+def progress_of(
+    found: Submitted, queued: KueueWorkload | None, pods: Sequence[Pod] | None, had_pods: bool
 ) -> Progress:
-    """`pods` is None where they may not be read."""
-    if evicted := final_eviction(found, admission):
+    """Return its progress, with no reason for a wait. `pods` is None if they may not be read."""
+    if evicted := final_eviction(found, queued):
         return evicted
     if found.meta.deletion_timestamp:
         return DELETED
@@ -147,12 +147,12 @@ def state_of(
     if found.phase == "Failed":
         return _ended(Ending(Cause.ITEM_FAILED, detail=found.detail or found.meta.name))
     # Its Workload reads Admitted until its pods have gone, and their going is not its end.
-    if admission and admission.evicted:
+    if queued and queued.evicted:
         return Progress(State.WAITING)
     live = [pod for pod in pods or () if not pod.terminating]
     if (live and all(pod.node for pod in live)) or (pods is None and found.pods_ran):
         return Progress(State.RUNNING)
-    if not (admission and admission.admitted_at):
+    if not (queued and queued.admitted_at):
         return Progress(State.WAITING)
     # The wrapper goes on reading Running for a minute after its pod has been deleted.
     bare = all(pod_set.item == "Pod" for pod_set in found.workload.request.pod_sets)
@@ -161,16 +161,15 @@ def state_of(
     return Progress(State.ADMITTED)
 
 
-def final_eviction(found: Submitted, admission: KueueWorkload | None) -> Progress | None:
-    """Kueue would run a wrapper again, unless it is deactivated. A pod it only deletes."""
-    if admission and admission.eviction:
-        once = found.pod or found.meta.annotation(REQUEUE) == "false" or not admission.active
+def final_eviction(found: Submitted, queued: KueueWorkload | None) -> Progress | None:
+    """Return the eviction that has ended it, if any. Kueue runs an active wrapper again."""
+    if queued and queued.eviction:
+        once = found.pod or found.meta.annotation(REQUEUE) == "false" or not queued.active
         if once:
-            return _ended(Ending(admission.eviction, detail=admission.eviction_message))
+            return _ended(Ending(queued.eviction, detail=queued.eviction_message))
     return _ended(found.eviction) if found.eviction else None
 
 
 def _ended(ending: Ending) -> Progress:
-    state = State.COMPLETED if ending.cause is Cause.COMPLETED else State.FAILED
-    message = ending.detail if ending.cause is Cause.RECLAIMED else admins.explain_ending(ending)
-    return Progress(state, ending.cause.value, message, users.explain_ending(ending))
+    # For a preemption, admins get Kueue's own message.
+    return ended(ending, ending.detail if ending.cause is Cause.RECLAIMED else "")

@@ -1,11 +1,11 @@
-"""An existing MCAD, in any of its API groups."""
+"""The back end for an existing MCAD, in any of its API groups. We predict its line."""
 
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
-from gpu_spawner.core.messages import admins, users
+from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.owner import owner_of
@@ -17,7 +17,7 @@ from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Json, is_label_value
-from gpu_spawner.queue.backends.base import Capability, Judge, Submission
+from gpu_spawner.queue.backends.base import Capability, Judge, Submission, ended, waiting_at
 from gpu_spawner.queue.backends.wrappers import Wrappers
 from gpu_spawner.queue.records import Progress, QueueError, Request, State
 
@@ -34,8 +34,7 @@ class Mcad(Wrappers):
             replace(request, objects=deepcopy(request.objects), attended=False)
         )
         # MCAD knows a team only by each tree's own label, and has none of our defaults.
-        forest, workload = self.cluster.snapshot().forest, self.workload(request)
-        manifest["metadata"]["labels"] |= owner_of(workload, forest, self.cluster.settings).leaves
+        manifest["metadata"]["labels"] |= self._leaves(request)
         for item in manifest["spec"]["resources"]["GenericItems"]:
             template = item["generictemplate"]
             # MCAD counts pods by this label, and passes it on only to a template that has labels.
@@ -48,71 +47,67 @@ class Mcad(Wrappers):
         return manifest
 
     def scope(self, namespace: str) -> DispatcherScope:
-        return DispatcherScope(sets_model_affinity=False, shares_fairly=False, limits_batch=False)
+        return DispatcherScope(
+            sets_model_affinity=self.can(Capability.MODEL_QUOTA),
+            shares_fairly=self.can(Capability.FAIR_SHARE),
+            limits_batch=self.can(Capability.BATCH_LIMITS),
+        )
+
+    def team_fault(self, teams: Iterable[str]) -> str:
+        team = next((team for team in teams if not is_label_value(team)), "")
+        return team and (
+            f'MCAD reads a team from a label, and no label can hold "{team}". Rename that quota '
+            f"node with at most 63 letters, digits and dashes, and give it to its members with the "
+            f"hub's `GPUSpawner.teams`."
+        )
 
     def judge_on(self, line: Line) -> Judge:
         def judge(workload: Workload) -> Verdict:
-            fault = unnameable(leaf for _, leaf in line.state.owner_of(workload).leaves)
+            fault = self.team_fault(leaf for _, leaf in line.state.owner_of(workload).leaves)
             return Verdict(Outcome.INVALID, Fault(fault)) if fault else line.judge(workload)
 
         return judge
 
     async def submit(self, request: Request) -> None:
-        forest = self.cluster.snapshot().forest
-        owner = owner_of(self.workload(request), forest, self.cluster.settings)
-        if fault := unnameable(leaf for _, leaf in owner.leaves):
+        if fault := self.team_fault(self._leaves(request).values()):
             raise QueueError(f"{request.name}: {fault}")
         await super().submit(request)
 
+    def _leaves(self, request: Request) -> dict[str, str]:
+        """Return the request's team in each quota tree."""
+        forest = self.cluster.snapshot().forest
+        return dict(owner_of(self.workload(request), forest, self.cluster.settings).leaves)
+
     def judge_pods_on(self, line: Line) -> Judge:
-        """MCAD admits only wrappers, so no quota applies to other pods."""
+        # MCAD admits only wrappers, so no quota applies to other pods.
         return partial(judge_room, line.allocations)
 
     def _submission(self, wrapper: Wrapper) -> Submission:
-        submission = super()._submission(wrapper)
-        if submission.progress.state is State.FAILED:
-            return replace(
-                submission, progress=replace(submission.progress, notice=users.ENDED_BY_QUEUE)
-            )
+        found = super()._submission(wrapper)
+        if found.progress.state is State.FAILED:
+            return replace(found, progress=replace(found.progress, notice=users.ENDED_BY_QUEUE))
         # MCAD runs all that it evicts again, so `requeue=False` is ours to keep.
-        if (
-            submission.progress.state.final
-            or wrapper.workload.submitter.requeues
-            or not _was_evicted(wrapper)
-        ):
-            return submission
-        ending = Ending(Cause.EVICTED, detail="MCAD took back its quota or its room.")
-        words = ending.cause.value, admins.explain_ending(ending), users.explain_ending(ending)
-        ended = replace(submission.workload, phase=Phase.ENDED)
-        return replace(submission, workload=ended, progress=Progress(State.FAILED, *words))
+        may_run_again = wrapper.workload.submitter.requeues
+        if found.progress.state.final or may_run_again or not _was_evicted(wrapper):
+            return found
+        evicted = ended(Ending(Cause.EVICTED, detail="MCAD took back its quota or its room."))
+        return replace(found, workload=replace(found.workload, phase=Phase.ENDED), progress=evicted)
 
     async def progress(self, submission: Submission) -> Progress:
-        """MCAD's messages mix quota up with room, so the reason is our own verdict."""
         if submission.progress.state is not State.WAITING:
             return submission.progress
+        # MCAD's messages mix quota up with room, so the reason is our own verdict.
         place = (await self.places(submission.meta.namespace)).of(submission.workload)
         if place and Outcome(place.reason).refused:
             self.worker.drop_stale_results()
             place = (await self.places(submission.meta.namespace)).of(submission.workload)
         if place is None or not (place.position or Outcome(place.reason).refused):
             return _DECIDING
-        return self.in_line(
-            Progress(State.WAITING, place.reason, place.message, place.notice), place
-        )
-
-
-def unnameable(teams: Iterable[str]) -> str:
-    """Why MCAD cannot be told of one of these teams, or nothing."""
-    team = next((team for team in teams if not is_label_value(team)), "")
-    return team and (
-        f'MCAD reads a team from a label, and no label can hold "{team}". Rename that quota node '
-        f"with at most 63 letters, digits and dashes, and give it to its members with the hub's "
-        f"`GPUSpawner.teams`."
-    )
+        return self.with_place(waiting_at(place), place)
 
 
 def _was_evicted(wrapper: Wrapper) -> bool:
-    """MCAD's conditions are a history, from which nothing is removed."""
+    # MCAD's conditions are a history, from which nothing is removed.
     waiting = wrapper.workload.phase.in_line
     return any(
         one.reason == "PreemptionTriggered" or (waiting and one.type == "Dispatched")

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
-from gpu_spawner.core.messages.places import Place, places_in
+from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.resources import model_of
 from gpu_spawner.core.model.workload import Phase, Workload
@@ -17,11 +16,10 @@ from gpu_spawner.formats.dispatcher_state import PublishedLine
 from gpu_spawner.formats.k8s.lease import Lease
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
-from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.client import retry_on_conflict
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue.backends.base import (
     Backend,
-    Capability,
     Judge,
     Places,
     Submission,
@@ -47,52 +45,40 @@ class Wrappers(Backend):
     def teams(self, namespace: str) -> set[str]:
         return set(self.cluster.snapshot().forest.teams)
 
-    def published(self, namespace: str) -> Places | None:
-        return None
-
     async def places(self, namespace: str) -> Places:
-        """As published. Where nobody publishes them, they are worked out here."""
-        if published := self.published(namespace):
-            return published
+        """Predict the line, by running the dispatcher's pass in this process."""
         line = await self.line(namespace)
 
-        async def worked_out() -> Places:
+        async def predicted() -> Places:
             return Places(await self.worker.run(places_in, line))
 
-        return await self.worker.shared(("places", line), worked_out)
+        return await self.worker.shared(("places", line), predicted)
 
     async def line(self, namespace: str, request: Workload | None = None) -> Line:
         state, shared, run = await self.state(namespace), self.worker.shared, self.worker.run
 
-        def whole() -> Line:
-            return Line(state, time.time()).finish()
+        async def whole() -> Line:
+            finished = partial(run, lambda: Line(state, time.time()).finish())
+            return await shared(("line", state), finished)
 
         if request is None:
-            return await shared(("line", state), partial(run, whole))
+            return await whole()
         waiter = await run(state.waiter, request)
 
-        async def joined() -> Line:
-            joining = await run(NewRequest, request, state, time.time())
-            ahead = await run(joining.ahead)
+        async def up_to_request() -> Line:
+            new = await run(NewRequest, request, state, time.time())
+            ahead = await run(new.ahead)
             # Most requests have the whole line ahead of them, so they share one pass.
             if len(ahead) == len(state.served):
-                return await shared(("line", state), partial(run, whole))
-            return await shared(("line", state, ahead), partial(run, joining.line))
+                return await whole()
+            return await shared(("line", state, ahead), partial(run, new.line))
 
-        return await shared(("joined", state, request.key, waiter.owner, waiter.shape), joined)
+        return await shared(
+            ("up to", state, request.key, waiter.owner, waiter.shape), up_to_request
+        )
 
     def judge_on(self, line: Line) -> Judge:
         return line.judge
-
-    def in_line(self, progress: Progress, place: Place) -> Progress:
-        return replace(
-            progress,
-            position=place.position,
-            starts_by=place.starts_by if self.can(Capability.ESTIMATES) else None,
-            overtaken=place.overtaken,
-            moved=place.moved,
-            expected=place.expected,
-        )
 
     def find(self, name: str, namespace: str) -> Submission | None:
         wrapper = self._cache.records.get(f"{namespace}/{name}")
@@ -104,10 +90,8 @@ class Wrappers(Backend):
     def concerns(self, record: object, name: str) -> bool:
         if isinstance(record, Pod):
             return record.member is not None and record.member.workload == name
-        if isinstance(record, Wrapper):
-            # Another's change moves this one's place, but a published line brings that news itself.
-            return record.meta.name == name or not self.published(record.meta.namespace)
-        return isinstance(record, Lease | PublishedLine)
+        # Another wrapper's change may move this one's place.
+        return isinstance(record, Wrapper | Lease | PublishedLine)
 
     def _submission(self, wrapper: Wrapper) -> Submission:
         status, phase = wrapper.status, wrapper.workload.phase
@@ -123,7 +107,7 @@ class Wrappers(Backend):
         return Submission(self, self.kind.resource, wrapper.meta, workload, progress, wrapper)
 
     def _placed(self, wrapper: Wrapper) -> bool:
-        """A bare pod is seen in our own cache sooner than a controller reports on it."""
+        """Return whether its pods have nodes. We see a bare pod before the status reports it."""
         records, meta = self.cluster.watch(PODS).records, wrapper.meta
         items = wrapper.workload.request.items
         pods = [
@@ -138,25 +122,25 @@ class Wrappers(Backend):
         return wrapped | {"apiVersion": self.kind.resource.api_version}
 
     async def submit(self, request: Request) -> None:
-        manifest, resource = self.manifest(request), self.kind.resource
-        wanted = self.kind.from_json(manifest)
-        if wanted.fault:
-            raise QueueError(f"{request.name}: {wanted.fault}")
-        while True:
-            found, created = await self.create(resource, manifest)
-            if not created and self.kind.from_json(found).workload.phase.in_line:
-                version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-                # The oldest CRD has no status subresource, so the status must be written back.
-                update = found | manifest | {"metadata": manifest["metadata"] | version}
-                try:
-                    found = await self.cluster.client.replace(resource, update)
-                except ApiError as error:
-                    if error.status != 409:
-                        raise
-                    continue
-            elif not created and _objects(self.kind.from_json(found)) != _objects(wanted):
-                raise already_started(request.name)
-            return self._cache.assume(found)
+        manifest = self.manifest(request)
+        if fault := self.kind.from_json(manifest).fault:
+            raise QueueError(f"{request.name}: {fault}")
+        self._cache.assume(await self._create_or_update(manifest))
+
+    @retry_on_conflict
+    async def _create_or_update(self, manifest: Json) -> Json:
+        found, created = await self.create(self.kind.resource, manifest)
+        if created:
+            return found
+        existing = self.kind.from_json(found)
+        if existing.workload.phase.in_line:
+            meta = manifest["metadata"] | {"resourceVersion": existing.meta.resource_version}
+            # The oldest CRD has no status subresource, so the status must be written back.
+            update = found | manifest | {"metadata": meta}
+            return await self.cluster.client.replace(self.kind.resource, update)
+        if _objects(existing) != _objects(self.kind.from_json(manifest)):
+            raise already_started(existing.meta.name)
+        return found
 
     async def usage(self, namespace: str) -> list[Usage]:
         state = await self.state(namespace)
@@ -173,7 +157,7 @@ class Wrappers(Backend):
 
 
 def _objects(wrapper: Wrapper) -> list[Json]:
-    """As the API server stores them, which is without the empty parts of their metadata."""
+    """Return its objects as the API server stores them, with no empty parts of metadata."""
     return [
         one | {"metadata": {key: value for key, value in one["metadata"].items() if value}}
         for one in wrapper.objects()

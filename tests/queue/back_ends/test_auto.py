@@ -1,6 +1,7 @@
 """Which back end is chosen, and what becomes of work when the choice changes."""
 
 import logging
+import math
 import socket
 
 import pytest
@@ -46,6 +47,28 @@ async def test_it_takes_the_first_that_it_may_use_and_says_why_once(cluster, cap
         "the built-in dispatcher, because the AppWrapper CRD is ours.",
         f"no queue, because of missing rights. {refusal}",
     ]
+
+
+async def test_a_refusal_is_made_once_and_costs_other_namespaces_nothing(cluster, monkeypatch):
+    monkeypatch.setattr("gpu_spawner.queue.backends.selection._PROBES_LAST", math.inf)
+    account = cluster.kubeconfig_for(may_create("mcad.ibm.com"), [READ])
+    async with connect(account) as queue:
+        choose, client, asked = queue.selection.choose, queue.cluster.client, []
+        may = client.may
+
+        async def counting(verb, resource, namespace):
+            asked.append(namespace)
+            return await may(verb, resource, namespace)
+
+        monkeypatch.setattr(client, "may", counting)
+        assert (await choose(cluster.namespace)).usable
+        refused = await choose("default")
+
+        assert refused.refusal
+        assert await choose("default") is refused
+        assert (await choose(cluster.namespace)).usable
+        # Only the refused one is asked about again, so that a right counts once it is granted.
+        assert asked == [cluster.namespace, "default", "default"]
 
 
 async def test_a_command_in_the_hubs_pod_is_told_to_name_the_hubs_namespace(

@@ -6,8 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
-from gpu_spawner.queue import Request, State, connect
-from gpu_spawner.queue import worker as forecast
+from gpu_spawner.queue import Request, State, connect, worker
 from tests.support import mcad
 from tests.support.following import until
 from tests.support.manifests import GPU, job, pod, settings, wrapper
@@ -45,7 +44,7 @@ async def test_reasons_are_ours_and_an_eviction_ends_what_may_not_requeue(cluste
 
 @under_2023
 async def test_a_request_is_not_refused_for_what_its_namesake_asked(cluster, monkeypatch):
-    monkeypatch.setattr(forecast, "_LARGE", 0)
+    monkeypatch.setattr(worker, "_LARGE", 0)
     cluster.add_node("gpu", gpus=1)
     namespace = cluster.namespace
     async with connect(cluster.kubeconfig) as queue:

@@ -1,4 +1,4 @@
-"""Whether the GPUs' use is measured, and for which pods it is not."""
+"""Checks of what is recorded: whose GPU use is measured, and whether hubs save their runs."""
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
 from gpu_spawner.core.messages.phrases import plural
@@ -12,15 +12,17 @@ _CHECK_THE_EXPORTER = (
     "names pods: DCGM_EXPORTER_KUBERNETES=true, with KUBERNETES_VIRTUAL_GPUS=true for shared GPUs "
     "and KUBERNETES_ENABLE_DRA=true for DRA."
 )
+_UNSAVED = "Mend that, or set GPUSpawner.history_db_url. Until then, reports lack runs."
+_LOST = "Reports on that time are incomplete. Restore a backup of the history if you have one."
 _WHAT_FOLLOWS = (
     "Such a server is never stopped for `gpu_idle_timeout`, but jupyterhub-idle-culler may stop it "
     "while its GPU works."
 )
 
 
-async def check(site: Site) -> list[Finding]:
+async def check_gpu_use(site: Site) -> list[Finding]:
     if site.prometheus:
-        return [("prometheus", await _from_here(site.queue.cluster, site.prometheus))]
+        return [("prometheus", await _from_here(site.cluster, site.prometheus))]
     reports = [hub.use for hub in site.hubs if hub.use]
     return [("prometheus" if one.source else "gpu-use", _by_the_hub(one)) for one in reports]
 
@@ -74,3 +76,9 @@ def _lacks_samples(found: UseReport) -> str:
 
 def _examples(found: UseReport) -> str:
     return ", ".join(found.examples) + (", ..." if found.unknown > len(found.examples) else "")
+
+
+async def check_history(site: Site) -> list[Finding]:
+    unsaved = [(FAILED, f"{hub.history} {_UNSAVED}") for hub in site.hubs if hub.history]
+    lost = [(WARNING, f"{hub.gaps} {_LOST}") for hub in site.hubs if hub.gaps]
+    return [("history", result) for result in (*unsaved, *lost)]
