@@ -67,7 +67,7 @@ def test_rendering_again_changes_nothing(gpus):
 
 
 @pytest.mark.parametrize("setting", ["1", "0", "hidden", "two"])
-def test_nothing_is_rendered_above_the_ceiling(setting):
+def test_nothing_is_rendered_above_the_gpu_limit(setting):
     result = run("render", [runtime(setting)], "--gpus=2")
 
     assert (result.exit_code, result.stdout) == (1, "")

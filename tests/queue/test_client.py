@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from gpu_spawner.core.messages.places import Place
-from gpu_spawner.formats.dispatcher_state import line_manifest
+from gpu_spawner.formats.dispatcher_state import LINES, line_manifest
 from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
-from gpu_spawner.queue import Outcome, Progress, QueueError, Request, State, connect, worker
+from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, worker
 from gpu_spawner.queue.overview import overview
 from tests.support.dispatcher import finish, reaches
 from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
+from tests.support.waiting import soon
 
 
 def request(cluster, name, gpus=1, **fields):
@@ -75,21 +76,21 @@ async def test_on_a_large_cluster_a_change_does_not_have_every_follower_walk_the
         assert await waiting() == 2
 
 
-async def test_under_a_leader_the_line_is_only_what_was_last_published(cluster):
+async def test_a_line_is_believed_only_if_the_leader_wrote_it(cluster):
     cluster.add_node("gpu", gpus=1)
     namespace = cluster.namespace
     cluster.create(Lease(namespace, "leader", time.time(), 3600, DispatcherScope()).manifest())
     async with connect(cluster.kubeconfig) as queue:
         await queue.submit(request(cluster, "work"))
-        updates = queue.follow("work", namespace)
-        assert await anext(updates) == Progress(State.WAITING)
-        assert [one.position for one in (await overview(queue, namespace)).line] == [None]
-
         place = Place(queue.find("work", namespace).meta.uid, "waits-for-quota", "", "", 7)
         line = line_manifest(namespace, "the leader before", {f"{namespace}/work": place})
         cluster.create({"apiVersion": "v1", "kind": "ConfigMap"} | line)
+        await soon(lambda: queue.cluster.records(LINES))
+        assert (await overview(queue, namespace)).line[0].position != 7
 
-        await until(updates, State.WAITING, position=7)
+        cluster.patch("ConfigMap", LINES.name, {"data": {"holder": "leader"}})
+
+        await until(queue.follow("work", namespace), State.WAITING, position=7)
 
 
 async def test_attended_work_keeps_its_place_while_nobody_follows(cluster, start_dispatcher):

@@ -75,21 +75,21 @@ class Builtin(Wrappers):
         )
 
     def published(self, namespace: str) -> Places | None:
-        """Return the line that the namespace's dispatcher last published.
+        """Return the line that the namespace's dispatcher has published.
 
-        None means that there will be none to read: no dispatcher has run, we may not read its
-        line, or it has emptied the line because it cannot keep it up to date.
+        There is none if no dispatcher has run, if it may not write the line or we may not read it,
+        or if it has withdrawn the line because it cannot see the cluster.
         """
         lease = self.cluster.lease(namespace)
         if not (lease and self.cluster.trusts(lease)):
             return None
         line = self._lines.records.get(f"{lease.namespace}/{LINES.name}")
-        live = lease.live(time.time())
-        if line is None:
-            return Places() if live and not self._lines.trouble else None
-        if line.places is None:
+        # A dispatcher that stops cleanly takes its name off the Lease. After a fault the last line
+        # will do, whoever wrote it: to predict it here would be to run the pass that failed.
+        faulty = lease.health.faulty
+        if not (line and (faulty or lease.holder in ("", line.holder))) or line.places is None:
             return None
-        as_of = lease.health.since if lease.health.faulty else None if live else lease.renewed
+        as_of = lease.health.since if faulty else None if lease.live(time.time()) else lease.renewed
         known = self._read.get(lease.namespace)
         if not (known and known.by_key is line.places and known.as_of == as_of):
             known = self._read[lease.namespace] = Places(line.places, as_of)
