@@ -1,7 +1,7 @@
 """What capacity and quota have to say about a model server's pods."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
@@ -17,40 +17,34 @@ from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert, without_blanks
+from gpu_spawner.queue import Queue
 from gpu_spawner.serving.pods import Pods
 
-
-def most_gpus(snapshot: Snapshot, offered: Iterable[Availability]) -> int | None:
-    """That one node has or can have. None where there may be nodes that we cannot see."""
-    if snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources:
-        return None
-    return max((offer.most for offer in offered), default=0)
+Judge = Callable[[Workload], Verdict]
 
 
 @dataclass(frozen=True)
 class CapacityCheck:
-    judge: Callable[[Workload], Verdict]
-    most_gpus: int | None
-    shared: bool  # whether any node gives out shares of a GPU
-    snapshot: Snapshot = field(default_factory=Snapshot)
+    """The line as of one moment, against which a model's pods are judged."""
 
-    @classmethod
-    def offering(
-        cls,
-        judge: Callable[[Workload], Verdict],
-        snapshot: Snapshot,
-        offered: Sequence[Availability],
-    ) -> Self:
-        shared = any(one.model.shared for one in offered)
-        return cls(judge, most_gpus(snapshot, offered), shared, snapshot)
+    judge: Judge
+    most_gpus: int | None  # that one node has or can have; None if there may be nodes unseen
+    shared: bool  # whether any node gives out shares of a GPU
+    snapshot: Snapshot
 
     @classmethod
     def of(cls, snapshot: Snapshot, now: float) -> Self:
-        """For objects from files, which are judged as the built-in dispatcher would judge them."""
+        """Return the check for objects from files, as the built-in dispatcher would judge them."""
         line = whole_pass(snapshot, now)
-        return cls.offering(line.judge, snapshot, availability(line.allocations))
+        return cls.build(line.judge, snapshot, availability(line.allocations))
 
-    def on(
+    @classmethod
+    def build(cls, judge: Judge, snapshot: Snapshot, models: Sequence[Availability]) -> Self:
+        unseen = snapshot.capacity_unseen or snapshot.may_grow_unseen or snapshot.dra_resources
+        most = None if unseen else max((one.most for one in models), default=0)
+        return cls(judge, most, any(one.model.shared for one in models), snapshot)
+
+    def review(
         self,
         namespace: str,
         pods: list[Pods],
@@ -58,7 +52,10 @@ class CapacityCheck:
         settings: Settings,
         knative: bool = False,
     ) -> tuple[str, str]:
-        """A refusal and a warning, of which at most one is not empty."""
+        """Return a refusal and a warning, of which at most one is not empty.
+
+        `before` has the pods as they were, if this is an edit.
+        """
         verdict = self._verdict(namespace, pods)
         if verdict.outcome.refused:
             return explain(verdict), ""
@@ -81,8 +78,11 @@ class CapacityCheck:
     def _beside_old_revision(
         self, namespace: str, pods: list[Pods], old: list[Pods], alone: Verdict, settings: Settings
     ) -> str:
-        """Knative makes a revision of any edit, even to the replicas, and starts all of its pods
-        before the old ones stop."""
+        """Return any warning about a rollout under Knative.
+
+        Knative makes a revision of any edit, even to the replicas, and starts all of its pods
+        before the old ones stop.
+        """
         needs, holds = (sum(p.count * p.gpus(settings) for p in side) for side in (pods, old))
         both = (
             f"The new revision needs {plural(needs, 'GPU')} while the old one holds {holds}. "
@@ -99,32 +99,39 @@ class CapacityCheck:
         return f"{both}, and too few are free, so it waits for them. {explain(alone)}"
 
     def _verdict(self, namespace: str, pods: list[Pods]) -> Verdict:
-        return self._judged(namespace, [(one, self.way_for(namespace, one)) for one in pods])
+        return self._judged(namespace, [(one, self.source_for(namespace, one)) for one in pods])
 
-    def way_for(self, namespace: str, pods: Pods) -> GpuSource:
-        """Whichever way of giving such a pod its GPUs would start it soonest."""
+    def source_for(self, namespace: str, pods: Pods) -> GpuSource:
+        """Return the source of GPUs, a device plugin or DRA, that starts such a pod soonest."""
         settings, inventory = self.snapshot.settings, self.snapshot.claims.inventory
         if not inventory.resources:
             return GpuSource()
-        ways = gpu_sources(without_blanks(msgspec.to_builtins(pods.spec)), settings, inventory)
+        sources = gpu_sources(without_blanks(msgspec.to_builtins(pods.spec)), settings, inventory)
 
-        def rank(way: GpuSource) -> int:
-            return self._judged(namespace, [(replace(pods, count=1), way)]).outcome.rank
-
-        return min(ways, key=rank)
+        one = replace(pods, count=1)
+        return min(
+            sources, key=lambda source: self._judged(namespace, [(one, source)]).outcome.rank
+        )
 
     def _judged(self, namespace: str, given: list[tuple[Pods, GpuSource]]) -> Verdict:
         pod_sets = []
-        for pods, way in given:
+        for pods, source in given:
             spec: PodSpec = pods.spec
-            if way.template:
+            if source.template:
                 written = without_blanks(msgspec.to_builtins(spec))
-                way.give(written, self.snapshot.settings)
+                source.give(written, self.snapshot.settings)
                 spec = convert(written, PodSpec)
             pod_sets.append(replace(spec.pod_set(pods.where), count=pods.count))
         workload = Workload(
             namespace or "default", "", Request(tuple(pod_sets), demand_of(pod_sets))
         )
-        for _, way in given:
-            workload = way.with_template(workload)
+        for _, source in given:
+            workload = source.with_template(workload)
         return self.judge(self.snapshot.claims.counted(workload))
+
+
+async def capacity_in(queue: Queue, namespace: str) -> CapacityCheck:
+    """Return the check as of this call, by whichever back end admits that namespace's pods."""
+    backend = queue.selection.for_pods(namespace)
+    line, models = await backend.line(namespace), await backend.availability(namespace)
+    return CapacityCheck.build(backend.judge_pods_on(line), line.state.snapshot, models)

@@ -1,7 +1,11 @@
-"""Giving runtimes and InferenceServices the right resources."""
+"""The edits that we make to runtimes, models and their pods: GPU requests, and placement.
+
+Tolerations and node affinity go on the pod, since Knative rejects them on its parents.
+"""
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
+from typing import Any, cast
 
 from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.gpus import NVIDIA
@@ -9,14 +13,20 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.k8s.pod_edits import gpus_of, model_in, set_gpus, tolerate, untolerate
 from gpu_spawner.formats.k8s.pod_spec import Requirements, Toleration
 from gpu_spawner.formats.kind import Json, convert
-from gpu_spawner.formats.kserve.inference_service import PROGRESS_DEADLINE, Component
 from gpu_spawner.formats.kserve.serving_runtime import Runtime, model_index
-from gpu_spawner.serving.pods import Pods
+from gpu_spawner.serving.pods import Pods, Resolved, of_runtime
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_WITHOUT_GPUS = {
+    "weight": 1,
+    "preference": {
+        "matchExpressions": [{"key": f"{NVIDIA}.present", "operator": "NotIn", "values": ["true"]}]
+    },
+}
 
 
-# WAS Giving runtimes and InferenceServices the right resources.
 def render(runtime: Runtime, count: int, resource: str, settings: Settings) -> Json:
-    """The runtime with this many GPUs on its model container, and none anywhere else.
+    """Return the runtime with this many GPUs on its model container, and none anywhere else.
 
     It may be applied where no webhook will place its pods, so it carries their placement.
     """
@@ -35,35 +45,49 @@ def render(runtime: Runtime, count: int, resource: str, settings: Settings) -> J
     return manifest
 
 
+def flags_warning(spec: Json) -> str:
+    """Return the flags that a runtime needs of Knative. ModelMesh and multi-node need none."""
+    used = [field for field in ("affinity", "nodeSelector", "tolerations") if spec.get(field)]
+    if not used or spec.get("multiModel") or "workerSpec" in spec:
+        return ""
+    flags = " and ".join(f"kubernetes.podspec-{field.lower()}" for field in used)
+    return (
+        f"Knative, KServe's default mode, rejects this runtime's {' and '.join(used)} unless you "
+        f'set {flags} to "enabled" in the ConfigMap knative-serving/config-features.'
+    )
+
+
 def complete_runtime(spec: Json, settings: Settings) -> None:
     """Give each GPU an equal request and limit. A runtime that names none is left alone."""
-    for pod in _pods_in(spec):
-        for container in pod.get("containers", ()):
-            _complete(container, settings, keep_zero=False)
+    for container in _containers_in(spec):
+        _complete(container, settings, keep_zero=False)
 
 
-def complete_block(block: Json, component: Component, inherits: bool, settings: Settings) -> None:
-    """The same for a component's containers."""
-    model = [block[component.model_key]] if component.model_key in block else []
-    for container in (*model, *(c for pod in _pods_in(block) for c in pod.get("containers", ()))):
+def complete_service(spec: Json, resolved: Sequence[Resolved], settings: Settings) -> None:
+    """Give each GPU of an InferenceService an equal request and limit."""
+    for one in resolved:
+        component, block = one.component, _block_of(spec, one)
+        of_its_runtime = of_runtime(one.runtime) if one.runtime else []
         # Only a written zero overrides GPUs that it would otherwise inherit.
-        _complete(container, settings, keep_zero=inherits)
+        inherits = component.is_canary or any(pods.gpus(settings) for pods in of_its_runtime)
+        model = [block[component.model_key]] if component.model_key in block else []
+        for container in (*model, *_containers_in(block)):
+            _complete(container, settings, keep_zero=inherits)
 
 
-def carry_placement(
-    old: tuple[Json, list[Pods]],
-    new: tuple[Json, list[Pods]],
-    settings: Settings,
-    bases: Sequence[Json] = (),
-    ready: bool = False,
-) -> None:
-    """For an edited block and its pods. `bases` are the specs that it inherits, nearest first."""
-    before, after = (zip(_pods_in(block), pods, strict=False) for block, pods in (old, new))
-    for index, ((was, had), (pod, has)) in enumerate(zip(before, after, strict=False)):
-        alike = (one for base in bases for one in _pods_in(base)[index : index + 1])
-        inherited: list[Json] = next(filter(None, (one.get("tolerations") for one in alike)), [])
-        gpus = had.gpus_by_resource(settings), has.gpus_by_resource(settings)
-        carry_over(was, pod, *gpus, settings, inherited=inherited, ready=ready)
+def _complete(container: Json, settings: Settings, keep_zero: bool) -> None:
+    """Copy a lone limit or request to the other side. Two that differ are left to be refused."""
+    resources = container.get("resources", {})
+    sides = [resources.get(side, {}) for side in ("requests", "limits")]
+    named = {
+        name: amount for side in sides for name, amount in side.items() if settings.is_gpu(name)
+    }
+    if named and not (keep_zero or gpus_of(container, settings)):
+        # Even a limit of zero makes KServe pick its GPU image.
+        set_gpus(container, {}, settings)
+    elif named:
+        for side in ("requests", "limits"):
+            resources[side] = named | resources.get(side, {})
 
 
 def follow_lowered_limits(old: object, new: object, settings: Settings) -> None:
@@ -93,45 +117,52 @@ def _follow(old: Json, new: Json, settings: Settings) -> None:
             new["requests"][name] = now.limits[name]
 
 
-def _pods_in(spec: Json) -> list[Json]:
-    return [spec, spec["workerSpec"]] if "workerSpec" in spec else [spec]
-
-
-def _complete(container: Json, settings: Settings, keep_zero: bool) -> None:
-    """Copy a lone limit or request to the other side. Two that differ are left to be refused."""
-    resources = container.get("resources", {})
-    sides = [resources.get(side, {}) for side in ("requests", "limits")]
-    named = {
-        name: amount for side in sides for name, amount in side.items() if settings.is_gpu(name)
-    }
-    if named and not (keep_zero or gpus_of(container, settings)):
-        # Even a limit of zero makes KServe pick its GPU image.
-        set_gpus(container, {}, settings)
-    elif named:
-        for side in ("requests", "limits"):
-            resources[side] = named | resources.get(side, {})
-
-
-# WAS Tolerations and node affinity. They go on the pod, since Knative rejects them on its parents.
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_WITHOUT_GPUS = {
-    "weight": 1,
-    "preference": {
-        "matchExpressions": [{"key": f"{NVIDIA}.present", "operator": "NotIn", "values": ["true"]}]
-    },
-}
-
-
 def place(pod: Json, gpus: Collection[str], had: Collection[str], settings: Settings) -> None:
-    """Let it onto the nodes with its `gpus`. With none, steer it away from those that it `had`."""
+    """Let a pod onto the nodes with its `gpus`. With none, steer it off those that it `had`."""
     for resource in gpus:
         tolerate(pod, tolerations_for(settings, resource, model_in(pod)))
     if not gpus:
         _untolerate(pod, had, settings)
-    _prefer(pod, _own_terms(pod) if gpus else [*_own_terms(pod), deepcopy(_WITHOUT_GPUS)])
+    _prefer_no_gpus(pod, not gpus)
 
 
-def carry_over(
+def carry_service_placement(
+    old: tuple[Json, Sequence[Resolved]],
+    new: tuple[Json, Sequence[Resolved]],
+    settings: Settings,
+    ready: bool,
+) -> None:
+    """Apply `carry_placement` to each component of an InferenceService's old and new spec."""
+    (old_spec, before), (spec, after) = old, new
+    earlier = {one.component.path: one for one in before}
+    for one in after:
+        if was := earlier.get(one.component.path):
+            bases = [spec["predictor"]] if one.component.is_canary else []
+            bases += [one.runtime.manifest["spec"]] if one.runtime else []
+            edit = (_block_of(old_spec, was), was.pods), (_block_of(spec, one), one.pods)
+            carry_placement(*edit, settings, bases, ready)
+
+
+def carry_placement(
+    old: tuple[Json, list[Pods]],
+    new: tuple[Json, list[Pods]],
+    settings: Settings,
+    bases: Sequence[Json] = (),
+    ready: bool = False,
+) -> None:
+    """Keep, across an edit, the placement that earlier releases wrote into a runtime or a model.
+
+    `old` and `new` are a spec with its pods. `bases` are the specs that it inherits, nearest first.
+    """
+    before, after = (zip(_pods_in(block), pods, strict=False) for block, pods in (old, new))
+    for index, ((was, had), (pod, has)) in enumerate(zip(before, after, strict=False)):
+        alike = (one for base in bases for one in _pods_in(base)[index : index + 1])
+        inherited: list[Json] = next(filter(None, (one.get("tolerations") for one in alike)), [])
+        gpus = had.gpus_by_resource(settings), has.gpus_by_resource(settings)
+        _carry_over(was, pod, *gpus, settings, inherited=inherited, ready=ready)
+
+
+def _carry_over(
     old: Json,
     new: Json,
     had: Collection[str],
@@ -141,7 +172,7 @@ def carry_over(
     inherited: list[Json],
     ready: bool,
 ) -> None:
-    """Look after the placement that earlier releases wrote into a runtime or a model.
+    """Restore our placement in one pod's spec, or clear it if its GPUs have come or gone.
 
     Applying an unchanged file overwrites the lists that we added to, and KServe would roll the pods
     for that. So our entries are put back, but only where Knative cannot be objecting to them: the
@@ -150,7 +181,7 @@ def carry_over(
     if had and not gpus:
         _untolerate(new, had, settings)
     elif gpus and not had:
-        _prefer(new, _own_terms(new))
+        _prefer_no_gpus(new, False)
     elif gpus:
         was, written = old.get("tolerations", []), new.get("tolerations", [])
         ours = {one for name in gpus for one in tolerations_for(settings, name, model_in(new))}
@@ -165,7 +196,7 @@ def carry_over(
         and _WITHOUT_GPUS in _terms(old)
         and _WITHOUT_GPUS not in _terms(new)
     ):
-        _prefer(new, [*_terms(new), deepcopy(_WITHOUT_GPUS)])
+        _prefer_no_gpus(new, True)
 
 
 def _untolerate(pod: Json, resources: Collection[str], settings: Settings) -> None:
@@ -176,38 +207,27 @@ def _terms(pod: Json) -> list[Json]:
     return list(pod.get("affinity", {}).get("nodeAffinity", {}).get(_PREFERRED, ()))
 
 
-def _own_terms(pod: Json) -> list[Json]:
-    return [term for term in _terms(pod) if term != _WITHOUT_GPUS]
-
-
-def _prefer(pod: Json, terms: list[Json]) -> None:
-    affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    affinity[_PREFERRED] = terms
-    for holder, key in (
-        (affinity, _PREFERRED),
-        (pod["affinity"], "nodeAffinity"),
-        (pod, "affinity"),
-    ):
+def _prefer_no_gpus(pod: Json, wanted: bool) -> None:
+    """Add or remove our preference for nodes without GPUs, and leave no empty field behind."""
+    terms = [term for term in _terms(pod) if term != _WITHOUT_GPUS]
+    affinity = pod.setdefault("affinity", {})
+    of_nodes = affinity.setdefault("nodeAffinity", {})
+    of_nodes[_PREFERRED] = [*terms, deepcopy(_WITHOUT_GPUS)] if wanted else terms
+    for holder, key in ((of_nodes, _PREFERRED), (affinity, "nodeAffinity"), (pod, "affinity")):
         if not holder[key]:
             del holder[key]
 
 
-# WAS What people must be told about Knative, which is how KServe runs models by default.
-_POD_FIELDS = ("affinity", "nodeSelector", "tolerations")
-
-DEADLINE_WARNING = (
-    "Knative fails a revision whose pods wait longer than its progress deadline, which is "
-    f'10 minutes by default. To wait longer, add the annotation {PROGRESS_DEADLINE}: "24h".'
-)
+def _block_of(spec: Json, resolved: Resolved) -> Json:
+    block: Any = spec
+    for step in resolved.component.path:
+        block = block.setdefault(step, {}) if isinstance(block, dict) else block[step]
+    return cast(Json, block)
 
 
-def flags_warning(spec: Json) -> str:
-    """For a runtime. ModelMesh and multi-node models never run on Knative."""
-    used = [field for field in _POD_FIELDS if spec.get(field)]
-    if not used or spec.get("multiModel") or "workerSpec" in spec:
-        return ""
-    flags = " and ".join(f"kubernetes.podspec-{field.lower()}" for field in used)
-    return (
-        f"Knative, KServe's default mode, rejects this runtime's {' and '.join(used)} unless you "
-        f'set {flags} to "enabled" in the ConfigMap knative-serving/config-features.'
-    )
+def _containers_in(spec: Json) -> list[Json]:
+    return [container for pod in _pods_in(spec) for container in pod.get("containers", ())]
+
+
+def _pods_in(spec: Json) -> list[Json]:
+    return [spec, spec["workerSpec"]] if "workerSpec" in spec else [spec]

@@ -1,6 +1,10 @@
-"""The GPU policy for model servers. The commands and the webhook all ask it."""
+"""Whether a runtime, a model or a model's pod is allowed. The commands and the webhook ask it.
 
-from collections.abc import Collection, Sequence
+Each is judged in the same three steps: work out the pods that would run, hold them to their GPU
+limit, and then ask capacity and quota.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,10 +38,16 @@ from gpu_spawner.formats.snapshot import Source, claims_of, settings_of
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Queue
 from gpu_spawner.serving import manifests
-from gpu_spawner.serving import pods as merging
-from gpu_spawner.serving.capacity import CapacityCheck
+from gpu_spawner.serving.capacity import CapacityCheck, capacity_in
 from gpu_spawner.serving.gpu_limit import GpuLimit, Runtimes, meaningless
-from gpu_spawner.serving.pods import Merged, Pods, of_llm_service
+from gpu_spawner.serving.pods import (
+    MergedLlm,
+    Pods,
+    Resolved,
+    of_component,
+    of_llm_service,
+    of_runtime,
+)
 
 KINDS: tuple[Kind[Any], ...] = (
     RUNTIMES,
@@ -47,13 +57,19 @@ KINDS: tuple[Kind[Any], ...] = (
     LLM_SERVICES,
     LLM_CONFIGS,
 )
+_DEADLINE_WARNING = (
+    "Knative fails a revision whose pods wait longer than its progress deadline, which is "
+    f'10 minutes by default. To wait longer, add the annotation {PROGRESS_DEADLINE}: "24h".'
+)
 
 
 @dataclass(slots=True)
 class Finding:
+    """What the policy says of one object. It is allowed if `refusal` is empty."""
+
     title: str
     refusal: str = ""
-    runtime: str = ""
+    runtime: str = ""  # the title of the first runtime that limits it
     warnings: list[str] = field(default_factory=list)
     waits: bool = False  # its pods may have to wait for room or quota
 
@@ -75,134 +91,42 @@ class Policy:
 
     @property
     def trouble(self) -> str:
-        """Why ceilings cannot be checked. An older role, which omits a later kind, still works."""
+        """Why limits cannot be checked. An older role, which omits a later kind, still works."""
         needed = (kind for kind in KINDS if not kind.optional)
         return next(filter(None, map(self.source.trouble, needed)), "")
 
-    def runtimes(self, namespace: str) -> Runtimes:
-        templates = self.source.records(TEMPLATES)
-        return Runtimes(
-            # In a file, an object with no namespace goes wherever it is applied.
-            tuple(
-                r
-                for r in self.source.records(RUNTIMES)
-                if not (namespace and r.namespace) or r.namespace == namespace
-            ),
-            tuple(self.source.records(CLUSTER_RUNTIMES)),
-            tuple(
-                t.runtime for t in templates if self.trusted is None or t.namespace in self.trusted
-            ),
-        )
-
-    def gpu_limit_of(self, runtime: Runtime) -> GpuLimit:
-        multi_node = runtime.spec.worker_spec is not None
-        displaced = self.runtimes(runtime.namespace).displaced(runtime, None, multi_node)
-        return self._ceiling([runtime, *displaced])
-
-    def _ceiling(self, runtimes: Sequence[Runtime]) -> GpuLimit:
-        if not self.capacity:
-            return GpuLimit(runtimes, self.settings, None)
-        return GpuLimit(runtimes, self.settings, self.capacity.most_gpus, self.capacity.shared)
-
-    def _resolve(self, service: Service, component: Component) -> tuple[Runtime | None, GpuLimit]:
-        """A component with no runtime of its own is held to its predictor's ceiling."""
-        predictor = component if component.model else service.components[0]
-        if not predictor.model:
-            return None, self._ceiling([])
-        runtimes, multi_node = (
-            self.runtimes(service.namespace),
-            predictor.spec.worker_spec is not None,
-        )
-        runtime = runtimes.select(predictor.model, multi_node)
-        displaced = runtimes.displaced(runtime, predictor.model, multi_node)
-        ceiling = self._ceiling([runtime, *displaced] if runtime else displaced)
-        return runtime if component.model else None, ceiling
-
-    def _deployed(self, service: Service) -> list[Component]:
-        """Under ModelMesh a predictor has no pods of its own. But the annotation that says so is
-        the tenant's, so one that asks for GPUs is judged all the same."""
-        return [
-            component
-            for component in service.components
-            if not (service.model_mesh and component.model)
-            or merging.of_component(component, None, self.settings)[0].gpus(self.settings)
-        ]
-
-    def counted(self, namespace: str, pods: Pods) -> Pods:
-        """With the GPUs that they claim."""
-        if not (uses := pods.spec.pod_set(pods.where).device_claims):
-            return pods
-        return replace(pods, claimed=claims_of(self.source).need(namespace or "default", uses))
-
-    def pods_of(self, service: Service) -> list[Pods]:
-        return [
-            self.counted(service.namespace, pods)
-            for component in self._deployed(service)
-            for pods in merging.of_component(
-                component, self._resolve(service, component)[0], self.settings
-            )
-        ]
-
-    def complete(self, manifest: Json) -> None:
-        """Give each GPU of an InferenceService an equal request and limit."""
-        settings, service = self.settings, SERVICES.from_json(manifest)
-        for component in self._deployed(service):
-            runtime = self._resolve(service, component)[0]
-            inherits = component.is_canary or bool(
-                runtime and any(pods.gpus(settings) for pods in merging.of_runtime(runtime))
-            )
-            manifests.complete_block(
-                _at(manifest["spec"], component.path), component, inherits, settings
-            )
-
-    def carry_placement(self, old: Json, new: Json) -> None:
-        """Across an edit to an InferenceService, which has been completed."""
-        before, after = SERVICES.from_json(old), SERVICES.from_json(new)
-        earlier = {component.path: component for component in self._deployed(before)}
-
-        def block(
-            manifest: Json, service: Service, component: Component
-        ) -> tuple[Json, list[Pods]]:
-            runtime = self._resolve(service, component)[0]
-            pods = merging.of_component(component, runtime, self.settings)
-            return _at(manifest["spec"], component.path), pods
-
-        for component in self._deployed(after):
-            if was := earlier.get(component.path):
-                runtime = self._resolve(after, component)[0]
-                bases = [new["spec"]["predictor"]] if component.is_canary else []
-                bases += [runtime.manifest["spec"]] if runtime else []
-                edit = block(old, before, was), block(new, after, component)
-                manifests.carry_placement(*edit, self.settings, bases, before.ready)
+    def judge_runtime(self, runtime: Runtime, before: Runtime | None = None) -> Finding:
+        finding, pods = Finding(runtime.title), of_runtime(runtime)
+        self._hold_to(self.gpu_limit_of(runtime), pods, finding)
+        # A cluster runtime has no team, and may well be installed before its nodes are.
+        namespace = runtime.namespace if runtime.kind == "ServingRuntime" else None
+        return self._conclude(finding, namespace, pods, of_runtime(before) if before else None)
 
     def judge_service(self, service: Service, before: Service | None = None) -> Finding:
-        finding, settings = Finding(service.title), self.settings
+        finding, has_deadline = Finding(service.title), True
         all_pods: list[Pods] = []
-        has_deadline = True
-        for component in self._deployed(service):
-            runtime, ceiling = self._resolve(service, component)
-            pods = merging.of_component(component, runtime, settings)
-            pods = [self.counted(service.namespace, one) for one in pods]
+        for one in self.resolve(service):
+            component, runtime = one.component, one.runtime
+            pods = [self.with_claims(service.namespace, each) for each in one.pods]
             all_pods += pods
-            self._hold_to(ceiling, pods, finding, component, runtime)
-            if any(one.gpus(settings) for one in pods) and not service.has_deadline:
+            self._hold_to(self._limit_of_component(service, component), pods, finding, one)
+            if any(each.gpus(self.settings) for each in pods):
                 inherited = runtime.spec.annotations if runtime else {}
                 has_deadline &= PROGRESS_DEADLINE in inherited | component.spec.annotations
-            if component.model and not runtime and any(one.gpus(settings) for one in pods):
-                wanted = component.model.runtime or f"for {component.model.model_format.name}"
-                finding.warnings.append(f"There is no runtime {wanted}, so it cannot run yet.")
+                if component.model and not runtime:
+                    wanted = component.model.runtime or f"for {component.model.model_format.name}"
+                    finding.warnings.append(f"There is no runtime {wanted}, so it cannot run yet.")
         old = self.pods_of(before) if before else None
-        self._concluded(finding, service.namespace, all_pods, old, service.knative)
-        if finding.waits and service.knative and not has_deadline:
-            finding.warnings.append(manifests.DEADLINE_WARNING)
+        self._conclude(finding, service.namespace, all_pods, old, service.knative)
+        if finding.waits and service.knative and not (has_deadline or service.has_deadline):
+            finding.warnings.append(_DEADLINE_WARNING)
         return finding
 
     def judge_llm(self, service: LlmService, before: LlmService | None = None) -> Finding:
         finding, merged = Finding(service.title), self._merged_llm(service)
-        ceiling = replace(self._ceiling(merged.ceilings), source="a config under spec.baseRefs")
-        self._hold_to(ceiling, merged.pods, finding)
-        unread = self.source.trouble(LLM_CONFIGS)
-        if unread:
+        limit = replace(self._limit(merged.configs), source="a config under spec.baseRefs")
+        self._hold_to(limit, merged.pods, finding)
+        if unread := self.source.trouble(LLM_CONFIGS):
             finding.warnings.append(f"It was judged without its configs: {unread}")
         elif merged.missing and self.settings.strict_serving:
             finding.refusal = finding.refusal or (
@@ -214,102 +138,54 @@ class Policy:
                 f"There is no LLMInferenceServiceConfig {merged.missing[0]}, so it cannot run yet."
             )
         old = self._merged_llm(before).pods if before else None
-        return self._concluded(finding, service.namespace, merged.pods, old)
-
-    def _merged_llm(self, service: LlmService) -> Merged:
-        return of_llm_service(service, self.source.records(LLM_CONFIGS), self.trusted)
-
-    def judge_runtime(self, runtime: Runtime, before: Runtime | None = None) -> Finding:
-        finding, pods = Finding(runtime.title), merging.of_runtime(runtime)
-        self._hold_to(self.gpu_limit_of(runtime), pods, finding)
-        # A cluster runtime has no team, and may well be installed before its nodes are.
-        namespace = runtime.namespace if runtime.kind == "ServingRuntime" else None
-        return self._concluded(
-            finding, namespace, pods, merging.of_runtime(before) if before else None
-        )
+        return self._conclude(finding, service.namespace, merged.pods, old)
 
     def judge_pod(self, meta: Meta, pods: Pods) -> Finding:
-        """Its ceiling comes from the runtime behind it, never from its own annotations."""
-        finding = Finding("This GPU pod")
-        # A tenant can add either label, so a pod with both must satisfy both.
-        claims = [self._service_ceilings(meta)] if SERVICE_LABEL in meta.labels else []
-        claims += [[self._mesh_ceiling(meta)]] if MESH_LABEL in meta.labels else []
-        claims += [[ceiling] for ceiling in self._llm_ceilings(meta)]
-        for ceilings in claims:
-            objections = [self._objection(ceiling, pods) for ceiling in ceilings]
+        """Judge a new pod by the runtime behind it, and never by its own annotations."""
+        finding, owners = Finding("This GPU pod"), list(self._limits_by_owner(meta))
+        # A tenant can add any owner's label, so a pod with several must satisfy each.
+        for limits in owners:
+            objections = [self._objection(limit, pods) for limit in limits]
             # Nothing on a pod says reliably which component it is, so any one may vouch for it.
             if all(objections):
                 finding.refusal = objections[0]
-        return self._concluded(finding, meta.namespace, [pods], None) if claims else finding
-
-    def _objection(self, ceiling: GpuLimit, pods: Pods) -> str:
-        if pods.claimed.uncounted and ceiling.limits:
-            return f"resourceClaims cannot be counted against the ceiling: {pods.claimed.uncounted}"
-        return ceiling.objection(pods.gpus(self.settings))
-
-    def _service_ceilings(self, pod: Meta) -> list[GpuLimit]:
-        owner = pod.namespace, pod.label(SERVICE_LABEL)
-        for service in self.source.records(SERVICES):
-            if (service.namespace, service.name) == owner:
-                return [self._resolve(service, component)[1] for component in service.components]
-        return [self._ceiling([])]
-
-    def _llm_ceilings(self, pod: Meta) -> list[GpuLimit]:
-        """Only a config's own setting counts here, so strict mode stops no model that runs."""
-        owner = pod.namespace, pod.label(NAME_LABEL)
-        return [
-            self._ceiling(ceilings)
-            for service in self.source.records(LLM_SERVICES)
-            if pod.label(PART_OF_LABEL) == PART_OF
-            and (service.namespace, service.name) == owner
-            and (ceilings := self._merged_llm(service).ceilings)
-        ]
-
-    def _mesh_ceiling(self, pod: Meta) -> GpuLimit:
-        runtimes = self.runtimes(pod.namespace)
-        name = pod.label("name").removeprefix(f"{pod.label(MESH_LABEL)}-")
-        for runtime in (*runtimes.own, *runtimes.cluster):
-            if runtime.name == name and runtime.spec.multi_model:
-                return self.gpu_limit_of(runtime)
-        return self._ceiling(runtimes.templates)
+        return self._conclude(finding, meta.namespace, [pods], None) if owners else finding
 
     def _hold_to(
-        self,
-        ceiling: GpuLimit,
-        all_pods: list[Pods],
-        finding: Finding,
-        component: Component | None = None,
-        runtime: Runtime | None = None,
+        self, limit: GpuLimit, all_pods: list[Pods], finding: Finding, of: Resolved | None = None
     ) -> None:
+        """Add to the finding the first fault in how these pods ask for GPUs, or in how many."""
         for pods in all_pods:
-            excess = self._objection(ceiling, pods)
-            miswritten = next(merging.misplaced(pods, self.settings), "")
-            mixed = merging.mixed(pods, component, runtime, self.settings)
-            finding.refusal = (
-                finding.refusal or miswritten or mixed or (excess and f"{pods.where}: {excess}")
-            )
-        for warning in filter(None, map(meaningless, ceiling.runtimes)):
+            excess = self._objection(limit, pods)
+            miswritten = _misplaced(pods, self.settings) or _mixed(pods, of, self.settings)
+            if fault := miswritten or excess:
+                finding.refusal = finding.refusal or f"{pods.where}: {fault}"
+        for warning in filter(None, map(meaningless, limit.runtimes)):
             if warning not in finding.warnings and warning not in finding.refusal:
                 finding.warnings.append(warning)
-        finding.runtime = finding.runtime or next((r.title for r in ceiling.runtimes), "")
+        finding.runtime = finding.runtime or next((r.title for r in limit.runtimes), "")
 
-    def _concluded(
+    def _objection(self, limit: GpuLimit, pods: Pods) -> str:
+        if pods.claimed.uncounted and limit.applies:
+            return f"resourceClaims cannot be counted against the ceiling: {pods.claimed.uncounted}"
+        return limit.objection(pods.gpus(self.settings))
+
+    def _conclude(
         self,
         finding: Finding,
         namespace: str | None,
         pods: list[Pods],
         before: list[Pods] | None,
-        revisions: bool = False,
+        knative: bool = False,
     ) -> Finding:
+        """Add what capacity and quota say, and let an edit through if it adds no GPU."""
         settings = self.settings
         with_gpus = [one for one in pods if one.gpus(settings)]
         if with_gpus and not finding.refusal and self.capacity and namespace is not None:
-            refusal, warning = self.capacity.on(namespace, with_gpus, before, settings, revisions)
-            via = (
-                f" It uses {finding.runtime}." if finding.runtime not in ("", finding.title) else ""
-            )
-            finding.refusal = refusal and refusal + via
-            finding.waits = bool(warning)
+            refusal, warning = self.capacity.review(namespace, with_gpus, before, settings, knative)
+            if refusal and finding.runtime not in ("", finding.title):
+                refusal += f" It uses {finding.runtime}."
+            finding.refusal, finding.waits = refusal, bool(warning)
             finding.warnings += filter(None, [warning])
         # An edit that adds no GPU is how a tenant gets back within the rules, so it always passes.
         if finding.refusal and before is not None and not _adds_gpus(before, pods, settings):
@@ -317,51 +193,153 @@ class Policy:
             finding.refusal = ""
         return finding
 
+    def resolve(self, service: Service) -> list[Resolved]:
+        """Return the components that have pods of their own, each with its runtime and pods."""
+        found, settings = [], self.settings
+        for component in service.components:
+            # Under ModelMesh a predictor has no pods of its own. But the annotation that says so is
+            # the tenant's, so one that asks for GPUs is judged all the same.
+            meshed = service.model_mesh and component.model
+            if meshed and not of_component(component, None, settings)[0].gpus(settings):
+                continue
+            runtime = self.runtimes(service.namespace).select(component)
+            found.append(Resolved(component, runtime, of_component(component, runtime, settings)))
+        return found
+
+    def pods_of(self, service: Service) -> list[Pods]:
+        all_pods = (pods for one in self.resolve(service) for pods in one.pods)
+        return [self.with_claims(service.namespace, pods) for pods in all_pods]
+
+    def with_claims(self, namespace: str, pods: Pods) -> Pods:
+        """Return these pods with the GPUs of their DRA claims counted in."""
+        if not (uses := pods.spec.pod_set(pods.where).device_claims):
+            return pods
+        return replace(pods, claimed=claims_of(self.source).need(namespace or "default", uses))
+
+    def complete(self, manifest: Json) -> None:
+        """Give each GPU of an InferenceService an equal request and limit."""
+        resolved = self.resolve(SERVICES.from_json(manifest))
+        manifests.complete_service(manifest["spec"], resolved, self.settings)
+
+    def _merged_llm(self, service: LlmService) -> MergedLlm:
+        return of_llm_service(service, self.source.records(LLM_CONFIGS), self.trusted)
+
+    def runtimes(self, namespace: str) -> Runtimes:
+        records, trusted = self.source.records, self.trusted
+        return Runtimes(
+            # In a file, an object with no namespace goes wherever it is applied.
+            [r for r in records(RUNTIMES) if not namespace or r.namespace in ("", namespace)],
+            list(records(CLUSTER_RUNTIMES)),
+            [t.runtime for t in records(TEMPLATES) if trusted is None or t.namespace in trusted],
+        )
+
+    def gpu_limit_of(self, runtime: Runtime) -> GpuLimit:
+        multi_node = runtime.spec.worker_spec is not None
+        displaced = self.runtimes(runtime.namespace).displaced(runtime, None, multi_node)
+        return self._limit([runtime, *displaced])
+
+    def _limit_of_component(self, service: Service, component: Component) -> GpuLimit:
+        """Return a component's limit. One with no runtime of its own has its predictor's."""
+        predictor = component if component.model else service.components[0]
+        if not predictor.model:
+            return self._limit([])
+        runtimes = self.runtimes(service.namespace)
+        runtime, multi_node = runtimes.select(predictor), predictor.spec.worker_spec is not None
+        displaced = runtimes.displaced(runtime, predictor.model, multi_node)
+        return self._limit([runtime, *displaced] if runtime else displaced)
+
+    def _limits_by_owner(self, pod: Meta) -> Iterator[list[GpuLimit]]:
+        """Yield, for each owner that a pod's labels name, the limits of that owner's components."""
+        if SERVICE_LABEL in pod.labels:
+            owner = pod.namespace, pod.label(SERVICE_LABEL)
+            services = (s for s in self.source.records(SERVICES) if (s.namespace, s.name) == owner)
+            if service := next(services, None):
+                yield [self._limit_of_component(service, one) for one in service.components]
+            else:
+                yield [self._limit([])]
+        if MESH_LABEL in pod.labels:
+            runtimes = self.runtimes(pod.namespace)
+            name = pod.label("name").removeprefix(f"{pod.label(MESH_LABEL)}-")
+            named = (r for r in (*runtimes.own, *runtimes.cluster) if r.name == name)
+            mesh = next((runtime for runtime in named if runtime.spec.multi_model), None)
+            yield [self.gpu_limit_of(mesh) if mesh else self._limit(runtimes.templates)]
+        if pod.label(PART_OF_LABEL) == PART_OF:
+            for llm in self.source.records(LLM_SERVICES):
+                is_owner = (llm.namespace, llm.name) == (pod.namespace, pod.label(NAME_LABEL))
+                # Only a config's own setting counts here, so strict mode stops no model that runs.
+                if is_owner and (configs := self._merged_llm(llm).configs):
+                    yield [self._limit(configs)]
+
+    def _limit(self, runtimes: Sequence[Runtime]) -> GpuLimit:
+        if not self.capacity:
+            return GpuLimit(runtimes, self.settings, None)
+        return GpuLimit(runtimes, self.settings, self.capacity.most_gpus, self.capacity.shared)
+
+
+def _misplaced(pods: Pods, settings: Settings) -> str:
+    """Return why the GPUs are on the wrong container or have a request unlike their limit."""
+    spec = pods.spec
+    named = [(one.name or f"containers[{i}]", one) for i, one in enumerate(spec.containers)]
+    model_name, model = named[spec.model_index] if named else ("the model container", None)
+    for name, container in [*named, *(("an init container", c) for c in spec.init_containers)]:
+        requests, limits = container.resources.requested(name), container.resources.limited(name)
+        for resource in settings.gpus(requests.at_least(limits)):
+            if container is not model:
+                return f"{name} asks for {resource}. Give GPUs to {model_name} alone."
+            if requests[resource] != limits[resource]:
+                return (
+                    f"{name} has a request of {requests[resource]} {resource} and a limit of "
+                    f"{limits[resource]}. Kubernetes needs them equal, so set both to one number."
+                )
+    return ""
+
+
+def _mixed(pods: Pods, of: Resolved | None, settings: Settings) -> str:
+    """Return why these pods may not have the several types of GPU that they ask for."""
+    types = sorted(pods.gpus_by_resource(settings))
+    if len(types) > 1 and of and of.runtime:
+        # A type that a model asks for is added to its runtime's, and does not replace it.
+        alone = of_component(of.component, None, settings)
+        own = {name for one in alone for name in one.gpus_by_resource(settings)}
+        asked = [name for name in types if name in own]
+        if asked and (inherited := [name for name in types if name not in own]):
+            return (
+                f"it asks for {asked[0]}, but {of.runtime.title} has {inherited[0]} written in, "
+                f"and the pod would need both. Add {inherited[0]}: 0 to its limits, "
+                f"or name a runtime for {asked[0]}."
+            )
+    if len({name.partition("/")[0] for name in types}) > 1:
+        return (
+            f"it asks for {' and '.join(types)}, but a model server runs on one vendor's GPUs. "
+            f"Keep one."
+        )
+    return ""
+
 
 def _adds_gpus(before: list[Pods], after: list[Pods], settings: Settings) -> bool:
-    was = {pods.where: pods for pods in before}
+    """Return whether an edit adds GPUs to any one pod, or to all the replicas of one together."""
+    was = {pods.where: (pods.gpus(settings), pods.count) for pods in before}
     for pods in after:
-        old = was.get(pods.where)
-        if not (gpus := pods.gpus(settings)):
-            continue
-        if (
-            not old
-            or gpus > old.gpus(settings)
-            or gpus * pods.count > old.gpus(settings) * old.count
-        ):
+        gpus, (had, count) = pods.gpus(settings), was.get(pods.where, (0, 0))
+        if gpus > had or gpus * pods.count > had * count:
             return True
     return False
 
 
-def _at(spec: Any, path: Sequence[str | int]) -> Json:
-    for step in path:
-        spec = spec.setdefault(step, {}) if isinstance(spec, dict) else spec[step]
-    block: Json = spec
-    return block
-
-
-# WAS The policy over a live cluster, with capacity and quota from the queue client.
 async def watch_serving(cluster: Cluster) -> None:
     for kind in KINDS:
         cluster.watch(kind)
     await cluster.answered()
 
 
-async def capacity_in(queue: Queue, namespace: str) -> CapacityCheck:
-    """As of this call, by whichever back end admits that namespace's pods."""
-    backend = queue.selection.for_pods(namespace)
-    line, offers = await backend.line(namespace), await backend.availability(namespace)
-    return CapacityCheck.offering(backend.judge_pods_on(line), line.state.snapshot, offers)
-
-
 def live_policy(cluster: Cluster, capacity: CapacityCheck) -> Policy:
-    """Its runtimes are always current."""
+    """Return the policy over a live cluster, whose runtimes are always current."""
     trusted = {cluster.client.namespace, *cluster.settings.dashboard_namespaces}
     return Policy(cluster, capacity, trusted)
 
 
 async def policy_for_all(queue: Queue) -> Policy:
-    """One that can judge every model and runtime that the cluster has now."""
+    """Return a policy that can judge every model and runtime that the cluster has now."""
     cluster, own = queue.cluster, queue.cluster.client.namespace
     namespaces = {one.namespace for one in cluster.records(SERVICES)}
     namespaces |= {one.namespace for one in cluster.records(RUNTIMES)}

@@ -1,5 +1,10 @@
-"""Putting a GPU pod behind the scheduling gate, and keeping it there."""
+"""Putting a GPU pod in the queue, and keeping it there.
 
+For our dispatcher the pod gets a scheduling gate, and for Kueue the label of its namespace's queue.
+MCAD admits only wrappers, and nobody would lift a gate there, so the pod is left alone.
+"""
+
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.appwrapper.gated_pod import STATUS_ANNOTATION
 from gpu_spawner.formats.k8s.pod import (
     GATE,
@@ -11,69 +16,71 @@ from gpu_spawner.formats.k8s.pod import (
 )
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
+from gpu_spawner.queue.backends.kueue_quota import local_queue
 
-# WAS Putting a GPU pod behind the scheduling gate, and keeping it there.
 # The ledger reads these, so only the dispatcher may change them.
-LABELS = (GATED_LABEL, WRAPPER_LABEL)
-ANNOTATIONS = (STATUS_ANNOTATION, TEAMS_ANNOTATION, UID_ANNOTATION, ITEM_ANNOTATION)
+GUARDED = {
+    "labels": (GATED_LABEL, WRAPPER_LABEL),
+    "annotations": (STATUS_ANNOTATION, TEAMS_ANNOTATION, UID_ANNOTATION, ITEM_ANNOTATION),
+}
+_EXEMPT = "Exempt this pod from that one."
 
 
-def is_closed(pod: Json) -> bool:
-    return {"name": GATE} in (pod["spec"].get("schedulingGates") or ())
+def enqueue(pod: Json, backend: str, namespace: str, settings: Settings) -> None:
+    """Edit a new GPU pod so that it waits for the back end of this name."""
+    meta, spec, labels = pod["metadata"], pod["spec"], _labels(pod)
+    if backend == "kueue":
+        meta["labels"] = labels | {QUEUE_LABEL: local_queue(settings, namespace)}
+    elif backend == "builtin":
+        meta["labels"] = labels | {GATED_LABEL: "true"}
+        forged = [STATUS_ANNOTATION] if WRAPPER_LABEL in labels else GUARDED["annotations"]
+        annotations = meta.get("annotations") or {}
+        meta["annotations"] = {k: v for k, v in annotations.items() if k not in forged}
+        # The API server rejects a gate beside nodeName. Such a pod gets a clearer refusal from us.
+        if not _is_gated(pod) and not spec.get("nodeName"):
+            spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
 
 
-def close(pod: Json) -> None:
-    meta, spec = pod["metadata"], pod["spec"]
-    meta["labels"] = (meta.get("labels") or {}) | {GATED_LABEL: "true"}
-    forged = [STATUS_ANNOTATION] if WRAPPER_LABEL in meta["labels"] else ANNOTATIONS
-    meta["annotations"] = {
-        k: v for k, v in (meta.get("annotations") or {}).items() if k not in forged
-    }
-    # The API server rejects a gate beside nodeName. Such a pod gets a clearer refusal from us.
-    if not is_closed(pod) and not spec.get("nodeName"):
-        spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
-
-
-def objection_to_new(pod: Json) -> str:
-    if pod["spec"].get("nodeName"):
-        return "spec.nodeName would take it round the GPU queue. Use a nodeSelector instead."
-    if not (is_closed(pod) and GATED_LABEL in (pod["metadata"].get("labels") or ())):
-        return f"another webhook removed its scheduling gate {GATE}. Exempt this pod from that one."
+def objection_to_new(pod: Json, backend: str, namespace: str, settings: Settings) -> str:
+    """Return why a new GPU pod would not wait for its back end, or nothing if it would."""
+    match backend:
+        case "builtin" if pod["spec"].get("nodeName"):
+            return "spec.nodeName would take it round the GPU queue. Use a nodeSelector instead."
+        case "builtin" if not (_is_gated(pod) and GATED_LABEL in _labels(pod)):
+            return f"another webhook removed its scheduling gate {GATE}. {_EXEMPT}"
+        case "kueue" if fault := settings.faults.get("namespaces"):
+            # Its team is unknown, and `default` may be a queue that it is not meant to use.
+            return fault
+        case "kueue" if _labels(pod).get(QUEUE_LABEL) != local_queue(settings, namespace):
+            return f"another webhook changed its label {QUEUE_LABEL}. {_EXEMPT}"
+        case "undecided":
+            return "the API server has not said which queue it has. Try again."
     return ""
 
 
-def objection_to_edit(old: Json, new: Json) -> str:
-    if is_closed(old) and not is_closed(new):
+def objection_to_edit(old: Json, new: Json, backend: str) -> str:
+    """Return why an edit would take a pod out of its queue or its quota, or nothing."""
+    if _is_gated(old) and not _is_gated(new):
         return (
             f"only the dispatcher may lift the gate {GATE}, which it does once quota admits the "
             f"pod. Its annotation {STATUS_ANNOTATION} says why it waits."
         )
-    for field, keys in (("labels", LABELS), ("annotations", ANNOTATIONS)):
+    for field, keys in GUARDED.items():
         before, after = (pod["metadata"].get(field) or {} for pod in (old, new))
         for key in keys:
             if before.get(key) != after.get(key):
                 return f"metadata.{field}: only the dispatcher may change {key}. Leave it as it is."
-    return ""
-
-
-# WAS Under Kueue, a GPU pod carries the label of its namespace's queue, and keeps it.
-def _of(pod: Json) -> object:
-    return (pod["metadata"].get("labels") or {}).get(QUEUE_LABEL)
-
-
-def put(pod: Json, queue: str) -> None:
-    pod["metadata"]["labels"] = (pod["metadata"].get("labels") or {}) | {QUEUE_LABEL: queue}
-
-
-def objection_to_new_label(pod: Json, queue: str) -> str:
-    if _of(pod) != queue:
-        return f"another webhook changed its label {QUEUE_LABEL}. Exempt this pod from that one."
-    return ""
-
-
-def objection_to_relabelling(old: Json, new: Json) -> str:
-    if _of(old) != _of(new):
+    relabelled = _labels(old).get(QUEUE_LABEL) != _labels(new).get(QUEUE_LABEL)
+    if relabelled and backend in ("kueue", "undecided"):
         return (
             f"metadata.labels: {QUEUE_LABEL} follows from the namespace's team. Leave it as it is."
         )
     return ""
+
+
+def _is_gated(pod: Json) -> bool:
+    return {"name": GATE} in (pod["spec"].get("schedulingGates") or ())
+
+
+def _labels(pod: Json) -> Json:
+    return pod["metadata"].get("labels") or {}

@@ -10,7 +10,7 @@ from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, MODEL_KEYS, SERVICE_LABEL
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
-from gpu_spawner.serving import queueing
+from gpu_spawner.serving.queueing import GUARDED
 
 NAMESPACE_LABEL = "gpu-spawner/serving"
 
@@ -23,7 +23,7 @@ _SERVING = [
 
 
 def _device_in(container: str) -> str:
-    """Any device, since the names that count as GPUs can change while this stays installed."""
+    """Return CEL that matches any device, as the names of GPUs can change once it is installed."""
     sides = (f"{container}.?resources.?{side}.orValue({{}})" for side in ("limits", "requests"))
     return " || ".join(f"{side}.exists(name, name.contains('/'))" for side in sides)
 
@@ -49,24 +49,27 @@ _CHANGES_THE_QUEUE = " != ".join(
 )
 
 
-def _changes_the_record() -> str:
+def _changes_what_is_guarded() -> str:
     def gated(pod: str) -> str:
         return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GATE}')"
 
-    fields = {"labels": queueing.LABELS, "annotations": queueing.ANNOTATIONS}
     changes = [
         f"{list(keys)}.exists(key, "
         f"object.metadata.?{field}[?key] != oldObject.metadata.?{field}[?key])"
-        for field, keys in fields.items()
+        for field, keys in GUARDED.items()
     ]
     return " || ".join([f"{gated('oldObject')} != {gated('object')}", *changes])
 
 
 def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> list[Json]:
-    """`client` is a clientConfig without a path. `dispatchers` are user names."""
-    not_dispatcher = f"!(request.userInfo.username in {list(dispatchers)})"
+    """Return the mutating and the validating configuration, for a webhook in `namespace`.
 
-    def hook(name: str, path: str, rule: Json, fail: bool, *conditions: str) -> Json:
+    `client` is a clientConfig without a path. `dispatchers` are user names.
+    """
+    not_dispatcher = f"!(request.userInfo.username in {list(dispatchers)})"
+    new_pods, has_device = _rule("", ["pods"], "CREATE"), _device_in_pod("object.spec")
+
+    def hook(name: str, path: str, rule: Json, on_failure: str, *conditions: str) -> Json:
         if "url" in client:
             target = client | {"url": f"{client['url'].rstrip('/')}/{path}"}
         else:
@@ -76,8 +79,8 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
             "name": f"{name}.serving.gpu-spawner.internal",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "NoneOnDryRun" if (name, path) == ("gpu-pods", "mutate") else "None",
-            "timeoutSeconds": 10 if fail else 3,
-            "failurePolicy": "Fail" if fail else "Ignore",
+            "timeoutSeconds": 10 if on_failure == "Fail" else 3,
+            "failurePolicy": on_failure,
             "clientConfig": target,
             "rules": [rule],
             "namespaceSelector": {
@@ -93,34 +96,24 @@ def configurations(client: Json, namespace: str, dispatchers: Sequence[str]) -> 
     def hooks(path: str) -> list[Json]:
         models = _rule("serving.kserve.io", _SERVING, "CREATE", "UPDATE")
         return [
-            hook("gpu-models", path, models, True, _NEW_WITH_DEVICE),
+            hook("gpu-models", path, models, "Fail", _NEW_WITH_DEVICE),
             # These may inherit GPUs from a runtime, or add some in an edit.
-            hook("other-models", path, models, False, f"!({_NEW_WITH_DEVICE})"),
-            hook(
-                "gpu-pods",
-                path,
-                _rule("", ["pods"], "CREATE"),
-                True,
-                not_dispatcher,
-                _device_in_pod("object.spec"),
-            ),
+            hook("other-models", path, models, "Ignore", f"!({_NEW_WITH_DEVICE})"),
+            hook("gpu-pods", path, new_pods, "Fail", not_dispatcher, has_device),
         ]
 
     def guard(name: str, label: str, *conditions: str) -> Json:
         # A write to the status can change labels and annotations too.
         edits = _rule("", ["pods", "pods/status"], "UPDATE")
         labelled = {"matchExpressions": [{"key": label, "operator": "Exists"}]}
-        return hook(name, "validate", edits, True, *conditions) | {"objectSelector": labelled}
+        return hook(name, "validate", edits, "Fail", *conditions) | {"objectSelector": labelled}
 
     guards = [
-        guard("gate", GATED_LABEL, not_dispatcher, _changes_the_record()),
-        guard("queue", QUEUE_LABEL, _device_in_pod("object.spec"), _CHANGES_THE_QUEUE),
+        guard("gate", GATED_LABEL, not_dispatcher, _changes_what_is_guarded()),
+        guard("queue", QUEUE_LABEL, has_device, _CHANGES_THE_QUEUE),
     ]
     # These only gain a preference for nodes without GPUs, which they can do without.
-    no_device = f"!({_device_in_pod('object.spec')})"
-    cpu_pods = hook(
-        "cpu-pods", "mutate", _rule("", ["pods"], "CREATE"), False, _OF_A_MODEL, no_device
-    )
+    cpu_pods = hook("cpu-pods", "mutate", new_pods, "Ignore", _OF_A_MODEL, f"!({has_device})")
     mutating = [one | {"reinvocationPolicy": "IfNeeded"} for one in (*hooks("mutate"), cpu_pods)]
     return [
         {

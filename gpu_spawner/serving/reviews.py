@@ -31,7 +31,6 @@ from gpu_spawner.formats.kind import (
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, SERVICE_LABEL, SERVICES
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_SERVICES
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES, ServingPod
-from gpu_spawner.queue.backends.kueue_quota import local_queue
 from gpu_spawner.serving import manifests, queueing
 from gpu_spawner.serving.pods import Pods, of_runtime
 from gpu_spawner.serving.policy import Finding, Policy
@@ -60,6 +59,7 @@ class _Review(Fields):
 
 
 def read_request(body: bytes) -> Request:
+    """Return the request in an AdmissionReview, or raise `FormatError`."""
     try:
         request = msgspec.json.decode(body, type=_Review).request
     except (msgspec.DecodeError, RecursionError) as error:
@@ -80,27 +80,30 @@ def read_request(body: bytes) -> Request:
 
 @dataclass(frozen=True)
 class Reviewer:
+    """Answers the mutating and the validating review of one request."""
+
     policy: Policy
     backend_of: Callable[[str], str]  # the name of the one that admits GPU pods in a namespace
     templates: list[Json] = field(default_factory=list)  # that a pod now names, to be created
 
     def mutate(self, request: Request) -> Json:
-        """What cannot be read is left as it is, for `validate` to refuse."""
-        if not request.object or _is_none_of_ours(request):
-            return _answer(request)
+        """Answer with our edits. What cannot be read is left as it is, for `validate` to refuse."""
+        if not request.object or _needs_no_review(request):
+            return answer(request)
         try:
             before, after = self._completed(request, request.object)
         except FormatError:
-            return _answer(request)
+            return answer(request)
         patch = [
             {"op": "add", "path": f"/{field}", "value": after[field]}
             for field in ("metadata", "spec")
             if after[field] != before[field]
         ]
         encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
-        return _answer(request, {"patchType": "JSONPatch", "patch": encoded} if patch else {})
+        return answer(request, {"patchType": "JSONPatch", "patch": encoded} if patch else {})
 
     def _completed(self, request: Request, written: Json) -> tuple[Json, Json]:
+        """Return the object before and after our edits."""
         kind, settings = request.kind.kind, self.policy.settings
         before = written if kind == "Pod" else without_blanks(written)
         after = deepcopy(before)
@@ -114,12 +117,18 @@ class Reviewer:
                 edited = after["spec"], of_runtime(reader.from_json(after))
                 manifests.carry_placement((old["spec"], of_runtime(was)), edited, settings)
         elif kind == "InferenceService":
-            self.policy.complete(_in_namespace(after, request))
-            if old and _readable(SERVICES, old):
-                self.policy.carry_placement(old, _in_namespace(after, request))
+            self._complete_service(_in_namespace(after, request), old)
         elif kind == "Pod" and not old:
             self._complete_pod(after, request.namespace, request.dry_run)
         return before, after
+
+    def _complete_service(self, new: Json, old: Json | None) -> None:
+        policy = self.policy
+        policy.complete(new)
+        if old and (was := _readable(SERVICES, old)):
+            before, after = policy.resolve(was), policy.resolve(SERVICES.from_json(new))
+            edit = (old["spec"], before), (new["spec"], after)
+            manifests.carry_service_placement(*edit, policy.settings, was.ready)
 
     def _complete_pod(self, pod: Json, namespace: str, dry_run: bool) -> None:
         settings, pods = self.policy.settings, _pods(pod)
@@ -128,20 +137,16 @@ class Reviewer:
         # The API server refuses a request that differs from its limit, unless we paper over it.
         if names_gpus(pod["spec"], settings) and settings.gpus(requested) == settings.gpus(limited):
             normalize_gpus(pod["spec"], settings)
-        pods = self.policy.counted(namespace, pods)
+        pods = self.policy.with_claims(namespace, pods)
         for resource in settings.gpus(pods.claimed.amounts):
             tolerate(pod["spec"], tolerations_for(settings, resource, model_in(pod["spec"])))
         # A dry run may create no template, and would be refused for naming one that is missing.
         if self.policy.capacity and pods.gpus(settings) and not dry_run:
-            way = self.policy.capacity.way_for(namespace, _pods(pod))
-            way.give(pod["spec"], settings)
-            self.templates.extend(filter(None, [way.template]))
-        # MCAD admits only wrappers, and nobody would lift a gate of ours.
-        match self.backend_of(namespace) if self._takes_gpus(pods) else None:
-            case "builtin":
-                queueing.close(pod)
-            case "kueue":
-                queueing.put(pod, local_queue(settings, namespace))
+            source = self.policy.capacity.source_for(namespace, _pods(pod))
+            source.give(pod["spec"], settings)
+            self.templates.extend(filter(None, [source.template]))
+        if self._takes_gpus(pods):
+            queueing.enqueue(pod, self.backend_of(namespace), namespace, settings)
 
     def _place(self, pod: Json, pods: Pods) -> None:
         settings, spec = self.policy.settings, pod["spec"]
@@ -155,8 +160,8 @@ class Reviewer:
             manifests.place(spec, gpus, named, settings)
 
     def validate(self, request: Request) -> Json:
-        if not request.object or _is_none_of_ours(request):
-            return _answer(request)
+        if not request.object or _needs_no_review(request):
+            return answer(request)
         try:
             finding = self._judge(request, request.object)
         except FormatError as error:
@@ -165,9 +170,7 @@ class Reviewer:
             if self._was_unreadable(request):
                 finding = Finding(finding.title, warnings=[str(error)])
         response: Json = {"warnings": finding.warnings} if finding.warnings else {}
-        if finding.refusal:
-            response |= {"allowed": False, "status": {"code": 403, "message": finding.message}}
-        return _answer(request, response)
+        return answer(request, response, refusal=finding.message)
 
     def _judge(self, request: Request, written: Json) -> Finding:
         kind, policy = request.kind.kind, self.policy
@@ -193,39 +196,25 @@ class Reviewer:
         return False
 
     def _judge_pod(self, pod: Json, old: Json | None) -> Finding:
-        namespace = pod["metadata"]["namespace"]
+        policy, namespace = self.policy, pod["metadata"]["namespace"]
+        backend = self.backend_of(namespace)
         if old:
-            guarded = self.backend_of(namespace) in ("kueue", "undecided")
-            relabelled = queueing.objection_to_relabelling(old, pod) if guarded else ""
-            return Finding("This edit", queueing.objection_to_edit(old, pod) or relabelled)
-        pods = self.policy.counted(namespace, _pods(pod))
+            return Finding("This edit", queueing.objection_to_edit(old, pod, backend))
+        pods = policy.with_claims(namespace, _pods(pod))
         if not self._takes_gpus(pods):
             return Finding("This pod")
-        finding = self.policy.judge_pod(convert(pod, Object).metadata, pods)
-        if blind := self.policy.trouble:
-            finding.refusal = f"its ceiling cannot be checked: {blind}"
-        finding.refusal = finding.refusal or self._unqueued(pod, namespace)
+        finding = policy.judge_pod(convert(pod, Object).metadata, pods)
+        if policy.trouble:
+            finding.refusal = f"its ceiling cannot be checked: {policy.trouble}"
+        elif not finding.refusal:
+            finding.refusal = queueing.objection_to_new(pod, backend, namespace, policy.settings)
         return finding
 
     def _takes_gpus(self, pods: Pods) -> bool:
-        """A claim that cannot be counted yet may be for GPUs, unless the cluster has no class."""
+        """Return whether it may have GPUs. An uncounted claim may, if there is any DeviceClass."""
         source = self.policy.source
         may = source.records(DEVICE_CLASSES) or source.trouble(DEVICE_CLASSES)
         return bool(pods.gpus(self.policy.settings) or (pods.claimed.uncounted and may))
-
-    def _unqueued(self, pod: Json, namespace: str) -> str:
-        match self.backend_of(namespace):
-            case "builtin":
-                return queueing.objection_to_new(pod)
-            case "kueue":
-                settings = self.policy.settings
-                # Its team is unknown, and `default` may be a queue that it is not meant to use.
-                return settings.faults.get("namespaces") or queueing.objection_to_new_label(
-                    pod, local_queue(settings, namespace)
-                )
-            case "undecided":
-                return "the API server has not said which queue it has. Try again."
-        return ""
 
 
 def _pods(pod: Json) -> Pods:
@@ -236,8 +225,8 @@ def _in_namespace(manifest: Json, request: Request) -> Json:
     return manifest | {"metadata": manifest["metadata"] | {"namespace": request.namespace}}
 
 
-def _is_none_of_ours(request: Request) -> bool:
-    """Deletions, and edits to finalizers or labels alone. A patch there would start a rollout."""
+def _needs_no_review(request: Request) -> bool:
+    """Pass deletions and edits to finalizers or labels, where a patch would start a rollout."""
     old, new = request.old_object, request.object
     if request.operation != "UPDATE" or request.kind.kind == "Pod" or not (old and new):
         return request.operation not in ("CREATE", "UPDATE")
@@ -246,20 +235,16 @@ def _is_none_of_ours(request: Request) -> bool:
 
 
 def _readable(kind: Kind[R], manifest: Json | None) -> R | None:
-    """An object from before the webhook may be malformed. That must not block its repair."""
+    """Return the record, or None. An old object may be malformed, and must be open to repair."""
     try:
         return kind.from_json(manifest) if manifest else None
     except FormatError:
         return None
 
 
-def refused(request: Request, message: str) -> Json:
-    return _answer(request, {"allowed": False, "status": {"code": 403, "message": message}})
-
-
-def _answer(request: Request, response: Json | None = None) -> Json:
-    return {
-        "apiVersion": "admission.k8s.io/v1",
-        "kind": "AdmissionReview",
-        "response": {"uid": request.uid, "allowed": True, **(response or {})},
-    }
+def answer(request: Request, fields: Json | None = None, refusal: str = "") -> Json:
+    """Return the AdmissionReview that allows a request, unless there is a `refusal`."""
+    response = {"uid": request.uid, "allowed": not refusal, **(fields or {})}
+    if refusal:
+        response["status"] = {"code": 403, "message": refusal}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

@@ -1,26 +1,31 @@
-"""The admission webhook as a process: two routes, and a view that is kept ready."""
+"""The admission webhook as a process: its two routes, its metrics and its certificate."""
 
 import asyncio
 import logging
 import signal
 import ssl
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter
 
-from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import ensure_claim_template, next_change
 from gpu_spawner.kube.endpoints import listening
 from gpu_spawner.queue import Queue, connect
-from gpu_spawner.serving.capacity import CapacityCheck
-from gpu_spawner.serving.policy import capacity_in, live_policy, watch_serving
-from gpu_spawner.serving.reviews import Request, Reviewer, read_request, refused
+from gpu_spawner.serving.capacity import CapacityCheck, capacity_in
+from gpu_spawner.serving.policy import live_policy, watch_serving
+from gpu_spawner.serving.reviews import Reviewer, answer, read_request
 
-# WAS The webhook's metrics.
+log = logging.getLogger(__name__)
+
+# An update carries two objects, and the API server allows 3 MiB for each.
+MAX_BODY = 8 * 2**20
+_REFRESH_AT_MOST_EVERY = 0.2
+_REFRESH_AT_LEAST_EVERY = 5
+
 REGISTRY = CollectorRegistry()
 REVIEWS = Counter(
     "gpu_spawner_reviews", "Admission reviews that were answered", ["allowed"], registry=REGISTRY
@@ -31,12 +36,82 @@ for allowed in ("true", "false"):
     REVIEWS.labels(allowed)
 
 
-# WAS The webhook's TLS certificate, reloaded whenever its files change.
-log = logging.getLogger(__name__)
+async def serve(host: str, port: int, certificate: "Certificate") -> None:
+    """Serve until SIGINT or SIGTERM. The port opens only once the cluster has been read."""
+    async with connect() as queue:
+        await watch_serving(queue.cluster)
+        webhook = Webhook(queue)
+        await webhook.reviewer(queue.cluster.client.namespace)
+        stop = asyncio.Event()
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+        routes = web.Application(client_max_size=MAX_BODY)
+        routes.add_routes(web.post(path, webhook.handle) for path in ("/mutate", "/validate"))
+        async with listening(host, port, REGISTRY, routes, certificate.context):
+            log.info("Serving on https://%s:%d", host, port)
+            async with asyncio.TaskGroup() as tasks:
+                upkeep = [tasks.create_task(one.keep_current()) for one in (webhook, certificate)]
+                await stop.wait()
+                for task in upkeep:
+                    task.cancel()
+
+
+class Webhook:
+    """Answers reviews over HTTP, from capacity checks that it keeps ready."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        # Namespaces that have the same back end and dispatcher share one, kept with its namespace.
+        self._checks: dict[object, tuple[str, CapacityCheck]] = {}
+
+    async def reviewer(self, namespace: str) -> Reviewer:
+        queue, key = self._queue, self._key(namespace)
+        known = self._checks.get(key)
+        capacity = known[1] if known else await capacity_in(queue, namespace)
+        self._checks.setdefault(key, (namespace, capacity))
+        policy = live_policy(queue.cluster, capacity)
+        return Reviewer(policy, lambda namespace: queue.selection.for_pods(namespace).name)
+
+    def _key(self, namespace: str) -> object:
+        backend = self._queue.selection.for_pods(namespace)
+        return backend, backend.scope(namespace)
+
+    async def keep_current(self) -> None:
+        """Count room between reviews, so that none has to. The dispatcher has the last word."""
+        with self._queue.cluster.changes() as changed:
+            while True:
+                await next_change(changed, _REFRESH_AT_LEAST_EVERY)
+                with suppress(ApiError):
+                    await self._queue.selection.refresh()
+                self._checks = {
+                    self._key(namespace): (namespace, await capacity_in(self._queue, namespace))
+                    for namespace, _ in list(self._checks.values())
+                }
+                await asyncio.sleep(_REFRESH_AT_MOST_EVERY)
+
+    async def handle(self, request: web.Request) -> web.Response:
+        try:
+            review = read_request(await request.read())
+        except FormatError as error:
+            return web.Response(status=400, text=str(error))
+        except web.HTTPRequestEntityTooLarge:
+            return web.Response(status=413, text=f"A review may be at most {MAX_BODY >> 20} MiB.")
+        reviewer = await self.reviewer(review.namespace)
+        if request.path == "/validate":
+            answered = reviewer.validate(review)
+            REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
+            return web.json_response(answered)
+        answered = reviewer.mutate(review)
+        try:
+            for template in reviewer.templates:
+                await ensure_claim_template(self._queue.cluster, review.namespace, template)
+        except ApiError as error:
+            answered = answer(review, refusal=f"Its GPUs cannot be claimed: {error.advice}")
+        return web.json_response(answered)
 
 
 class Certificate:
-    """Each new connection gets the last pair that could be loaded."""
+    """A TLS certificate that follows its files. A connection gets the last pair that loaded."""
 
     def __init__(self, cert: Path, key: Path) -> None:
         self._files = cert, key
@@ -70,90 +145,3 @@ class Certificate:
                     self._current = self._load()
                 except OSError as error:
                     log.warning("Keeping the old certificate. The new one is unusable: %s", error)
-
-
-# An update carries two objects, and the API server allows 3 MiB for each.
-MAX_BODY = 8 * 2**20
-_REFRESH_AT_MOST_EVERY = 0.2
-_REFRESH_AT_LEAST_EVERY = 5
-
-
-class Webhook:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        # Namespaces that have the same back end and dispatcher share one, kept with its namespace.
-        self._checks: dict[object, tuple[str, CapacityCheck]] = {}
-
-    async def reviewer(self, namespace: str) -> Reviewer:
-        queue, key = self._queue, self._key(namespace)
-        known = self._checks.get(key)
-        capacity = known[1] if known else await capacity_in(queue, namespace)
-        self._checks.setdefault(key, (namespace, capacity))
-        policy = live_policy(queue.cluster, capacity)
-        return Reviewer(policy, lambda namespace: queue.selection.for_pods(namespace).name)
-
-    def _key(self, namespace: str) -> object:
-        backend = self._queue.selection.for_pods(namespace)
-        return backend, backend.scope(namespace)
-
-    async def keep_current(self) -> None:
-        """Count room between reviews, so that none has to. The dispatcher has the last word."""
-        with self._queue.cluster.changes() as changed:
-            while True:
-                await next_change(changed, _REFRESH_AT_LEAST_EVERY)
-                with suppress(ApiError):
-                    await self._queue.selection.refresh()
-                self._checks = {
-                    self._key(namespace): (namespace, await capacity_in(self._queue, namespace))
-                    for namespace, _ in list(self._checks.values())
-                }
-                await asyncio.sleep(_REFRESH_AT_MOST_EVERY)
-
-    def application(self) -> web.Application:
-        application = web.Application(client_max_size=MAX_BODY)
-        application.router.add_post("/mutate", self._route(Reviewer.mutate))
-        application.router.add_post("/validate", self._route(Reviewer.validate))
-        return application
-
-    def _route(
-        self, answer: Callable[[Reviewer, Request], Json]
-    ) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def handle(request: web.Request) -> web.Response:
-            try:
-                review = read_request(await request.read())
-            except FormatError as error:
-                return web.Response(status=400, text=str(error))
-            except web.HTTPRequestEntityTooLarge:
-                limit = f"A review may be at most {MAX_BODY >> 20} MiB."
-                return web.Response(status=413, text=limit)
-            reviewer = await self.reviewer(review.namespace)
-            answered = answer(reviewer, review)
-            for template in reviewer.templates:
-                try:
-                    await ensure_claim_template(self._queue.cluster, review.namespace, template)
-                except ApiError as error:
-                    answered = refused(review, f"Its GPUs cannot be claimed: {error.advice}")
-            if answer is Reviewer.validate:
-                REVIEWS.labels(str(answered["response"]["allowed"]).lower()).inc()
-            return web.json_response(answered)
-
-        return handle
-
-
-async def serve(host: str, port: int, certificate: Certificate) -> None:
-    """Until SIGINT or SIGTERM. The port opens only once the cluster has been read."""
-    async with connect() as queue:
-        await watch_serving(queue.cluster)
-        webhook = Webhook(queue)
-        await webhook.reviewer(queue.cluster.client.namespace)
-        stop = asyncio.Event()
-        for signum in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(signum, stop.set)
-        routes = webhook.application()
-        async with listening(host, port, REGISTRY, routes, certificate.context):
-            log.info("Serving on https://%s:%d", host, port)
-            async with asyncio.TaskGroup() as tasks:
-                upkeep = [tasks.create_task(one.keep_current()) for one in (webhook, certificate)]
-                await stop.wait()
-                for task in upkeep:
-                    task.cancel()

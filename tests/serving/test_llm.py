@@ -1,4 +1,4 @@
-"""An LLMInferenceService: the pods that KServe would make of it, and the ceilings on them."""
+"""An LLMInferenceService: the pods that KServe would make of it, and the GPU limits on them."""
 
 import pytest
 

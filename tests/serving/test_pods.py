@@ -20,8 +20,7 @@ from tests.support.serving import (
 
 def selected(runtimes, manifest):
     predictor = SERVICES.from_json(manifest).components[0]
-    multi_node = predictor.spec.worker_spec is not None
-    found = policy(*runtimes).runtimes("").select(predictor.model, multi_node)
+    found = policy(*runtimes).runtimes("").select(predictor)
     return found and found.name
 
 

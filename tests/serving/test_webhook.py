@@ -106,7 +106,7 @@ def test_models_are_refused_completed_and_warned(cluster, serving):
     eventually(lambda: "may have to wait" in tenant.apply(onnx(1, name="next"), dry_run)[1])
     assert "needs spare GPUs" in tenant.apply(onnx(2, annotations={"version": "2"}))[1]
 
-    # Once the admin lowers the ceiling, every way back within it stays open.
+    # Once the admin lowers the GPU limit, every way back within it stays open.
     cluster.patch(
         "ClusterServingRuntime", "triton", {"metadata": {"annotations": {GPU_SETTING: "0"}}}
     )
