@@ -57,7 +57,7 @@ class Address:
 
 
 def parse(text: str) -> Address:
-    """A database URL, or the path of an SQLite file."""
+    """Return the address in a database URL, or in the path of an SQLite file."""
     text = text.strip()
     try:
         url = _usual(make_url(text)) if "://" in text else URL.create("sqlite", database=text)
@@ -80,7 +80,7 @@ def parse(text: str) -> Address:
 
 
 def default_for(hub_url: URL, hub_options: Mapping[str, Any]) -> Address:
-    """The hub's own database if that is on a server, and otherwise a file beside it."""
+    """Return the hub's own database if that is on a server, and otherwise a file beside it."""
     url = _usual(hub_url)
     if url.get_backend_name() not in _DRIVERS:
         return parse(str(directory_of(hub_url) / FILE_NAME))
@@ -88,7 +88,7 @@ def default_for(hub_url: URL, hub_options: Mapping[str, Any]) -> Address:
 
 
 def directory_of(hub_url: URL) -> Path:
-    """Where a hub with this database keeps our files."""
+    """Return where a hub with this database keeps our files."""
     file = sqlite_file(hub_url)
     return file.parent if file else Path.cwd()
 
@@ -99,14 +99,14 @@ def sqlite_file(url: URL) -> Path | None:
 
 
 def _usual(url: URL) -> URL:
-    """SQLAlchemy's dialect for MySQL serves MariaDB too."""
+    """Return the URL under SQLAlchemy's name for its dialect. MySQL's serves MariaDB too."""
     backend, plus, driver = url.drivername.partition("+")
     backend = {"postgres": "postgresql", "mariadb": "mysql"}.get(backend, backend)
     return url.set(drivername=backend + plus + driver)
 
 
 def title(url: URL) -> str:
-    """Where it is, with no password. The query could hold one too."""
+    """Return where a database is, without the password or the query, which could hold one."""
     if url.drivername == "sqlite":
         return str(url.database)
     parts = url.username, None, url.host, url.port, url.database
@@ -114,7 +114,7 @@ def title(url: URL) -> str:
 
 
 def connect(address: Address) -> Engine:
-    """It keeps no connection open, so a server that restarts or a file that moves is no trouble."""
+    """Return an engine that keeps no connection, so a server may restart or a file move."""
     url, backend = address.url, address.url.get_backend_name()
     try:
         given = address.options.get("connect_args", {})
@@ -180,7 +180,7 @@ def _unusable(engine: Engine, cause: str) -> HistoryError:
 
 
 def revision(connection: Connection) -> str:
-    """The version of its tables, or nothing if it has none."""
+    """Return the version of the history's tables, or nothing if it has none."""
     if not inspect(connection).has_table(VERSION_TABLE):
         return ""
     found = connection.scalar(sql_table(VERSION_TABLE, sql_column("version_num")).select()) or ""

@@ -1,10 +1,16 @@
-"""Which runs a report lacks, and the sentences that say so to anybody who reads it."""
+"""Noticing which runs the history lacks, and saying so to anybody who reads a report.
+
+A history that has been deleted cannot say so itself, and neither can one on a full disk. So the hub
+keeps a receipt apart from it, twice: in a file, which the commands read, and in a ConfigMap, which
+outlasts the hub's pod and its disk.
+"""
 
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -16,25 +22,36 @@ from gpu_spawner.history.schema import Cause, Gap, runs
 from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError, Client, retry_through_outage
 
-# WAS The hub's own note of what its history should hold, by which a loss is noticed.
-# WAS A history that has been deleted cannot say so itself, and neither can one on a full disk. So the
-# WAS receipt is kept apart from it, twice: in a file, which the commands read, and in a ConfigMap, which
-# WAS outlasts the hub's pod and its disk.
 RECEIPT_FILE = "gpu-history-receipt.json"
 CONFIG_MAP = "gpu-spawner-history"
 _FILE_SIZE = 4096
 
 
+_MOST_NAMED = 5
+_SENTENCES: dict[str, str] = {
+    Cause.LOST: (
+        "Runs from {since} to {until} are missing, because the history was deleted, emptied or "
+        "replaced."
+    ),
+    Cause.DROPPED: (
+        "Runs from {since} to {until} may be missing, because the hub restarted before it could "
+        "save them."
+    ),
+    Cause.UNSAVED: "Runs since {since} are missing, because the hub has not saved them yet.",
+    Cause.UNIMPORTED: "Earlier runs are missing, because their file has not been brought in yet.",
+}
+
+
 class Receipt(msgspec.Struct, frozen=True):
-    """A time is 0 where there is nothing of its kind."""
+    """The hub's note of what its history should hold. A time is 0 where there is none."""
 
     written: float = 0
     history: str = ""  # its title
     first: float = 0  # the earliest moment that the history accounts for
     latest: float = 0  # and the latest
     erased: float = 0  # when a user was last erased
-    unsaved_since: float = 0  # the earliest sighting that the history would not take
-    spooled: bool = False  # whether all such sightings are in the spool
+    unsaved_since: float = 0  # the earliest observation that the history would not take
+    spooled: bool = False  # whether all such observations are in the spool
     dropped: Gap | None = None  # what an earlier process left unsaved, until the history is told
     unimported: bool = False  # whether a file is still to be brought in
 
@@ -47,7 +64,7 @@ def read_receipt(directory: Path) -> Receipt:
 
 
 def write_receipt(directory: Path, receipt: Receipt) -> None:
-    """The file keeps its size and is overwritten in place, which a full disk still allows."""
+    """Overwrite the file in place and at the same size, which a full disk still allows."""
     with suppress(OSError):
         descriptor = os.open(directory / RECEIPT_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
         with os.fdopen(descriptor, "wb") as file:
@@ -63,7 +80,7 @@ class ReceiptInCluster:
     hub: str
 
     async def read(self) -> Receipt:
-        """This waits out an outage, since a write to the history first would hide a loss."""
+        """Return the receipt, waiting out any outage: a write before this would hide a loss."""
         try:
             get = retry_through_outage(self.client.get)
             found = await get(CONFIG_MAPS, self.namespace, CONFIG_MAP) or {}
@@ -83,28 +100,48 @@ def _decode(text: bytes | str) -> Receipt:
         return Receipt()
 
 
-_MOST_NAMED = 5
-_SENTENCES: dict[str, str] = {
-    Cause.LOST: (
-        "Runs from {since} to {until} are missing, because the history was deleted, emptied or "
-        "replaced."
-    ),
-    Cause.DROPPED: (
-        "Runs from {since} to {until} may be missing, because the hub restarted before it could "
-        "save them."
-    ),
-    Cause.UNSAVED: "Runs since {since} are missing, because the hub has not saved them yet.",
-    Cause.UNIMPORTED: "Earlier runs are missing, because their file has not been brought in yet.",
-}
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """How far a history reaches, and the gaps that it has on record."""
+
+    last_seen: float
+    gaps: list[Gap]
+
+    @classmethod
+    def read(cls, connection: Connection) -> Self:
+        return cls(store.last_seen(connection), store.gaps_in(connection))
+
+    @property
+    def latest(self) -> float:
+        """The latest moment that it accounts for. Only erasing and pruning make that fall."""
+        return max([self.last_seen, *(gap.until for gap in self.gaps)])
+
+    def first(self, connection: Connection) -> float:
+        """Return the earliest moment that it accounts for. No index makes this quick."""
+        times = [store.first_submitted(connection), *(gap.since for gap in self.gaps)]
+        return min(filter(None, times), default=0)
+
+    def loss(self, connection: Connection, receipt: Receipt) -> Gap | None:
+        """Return what the history held when the receipt was written, and no longer accounts for."""
+        if self.latest >= receipt.latest:
+            return None
+        # This is read last, so that an erasure which has just landed explains the fall.
+        if (erased := store.last_erasure(connection)) > receipt.erased and erased >= receipt.latest:
+            return None
+        return Gap(Cause.LOST, self.last_seen or receipt.first, receipt.latest)
 
 
 def caveat(connection: Connection, period: Period, receipt: Receipt) -> str:
-    """What a report on this period lacks, if anything.
+    """Return the sentences that say what a report on this period lacks, if anything.
 
     `receipt` must be from before the transaction began, or it could be ahead of the history.
     """
-    found = [*store.gaps_in(connection), loss(connection, receipt), receipt.dropped]
-    if since := receipt.unsaved_since or _silent_since(connection, period.now):
+    held = Coverage.read(connection)
+    found = [*held.gaps, held.loss(connection, receipt), receipt.dropped]
+    # A hub that records notes its open runs again and again, so silence shows without a receipt.
+    has_open = connection.scalar(select(runs.c.id).where(runs.c.ended.is_(None)).limit(1))
+    is_silent = has_open and held.last_seen < period.now - STILL_WATCHED
+    if since := receipt.unsaved_since or (held.last_seen if is_silent else 0):
         found.append(Gap(Cause.UNSAVED, since, period.now))
     if receipt.unimported:
         found.append(Gap(Cause.UNIMPORTED, 0, period.now))
@@ -120,33 +157,3 @@ def describe(found: Iterable[Gap]) -> str:
     if len(latest_first) > _MOST_NAMED:
         sentences.append("There are earlier gaps too.")
     return " ".join(sentences)
-
-
-def latest(connection: Connection) -> float:
-    """The latest moment that the history accounts for. Only erasing and pruning make it fall."""
-    return max([store.last_seen(connection), *(gap.until for gap in store.gaps_in(connection))])
-
-
-def first(connection: Connection) -> float:
-    times = [store.first_submitted(connection), *(gap.since for gap in store.gaps_in(connection))]
-    return min(filter(None, times), default=0)
-
-
-def last_erasure(connection: Connection) -> float:
-    return max(store.erasures_in(connection).values(), default=0)
-
-
-def loss(connection: Connection, receipt: Receipt) -> Gap | None:
-    """What the history held when the receipt was written, and now neither holds nor mentions."""
-    if latest(connection) >= receipt.latest:
-        return None
-    if (erased := last_erasure(connection)) > receipt.erased and erased >= receipt.latest:
-        return None
-    return Gap(Cause.LOST, store.last_seen(connection) or receipt.first, receipt.latest)
-
-
-def _silent_since(connection: Connection, now: float) -> float:
-    """A hub that records notes its open runs again and again. This shows without its receipt."""
-    has_open = connection.scalar(select(runs.c.id).where(runs.c.ended.is_(None)).limit(1))
-    last_seen = store.last_seen(connection)
-    return last_seen if has_open and last_seen < now - STILL_WATCHED else 0

@@ -48,7 +48,7 @@ def _changes(target: Connection, batch: list[Run]) -> Iterator[Run]:
 
 
 def _joined(earlier: Run, later: Run) -> list[Run]:
-    """The rows of work that the hub has seen in the cluster again, before its file came."""
+    """Return the rows of work that the hub saw in the cluster again before its file came."""
     if later.submitted > earlier.submitted:  # it has been joined, and has run again since
         return []
     later = replace(later, submitted=earlier.submitted)
@@ -82,7 +82,7 @@ def _copy_capacity(source: Connection, target: Connection) -> None:
 
 
 def _copy_gaps(source: Connection, target: Connection) -> None:
-    """A file that is a backup closes as much of a gap as it covers, from the gap's start."""
+    """Copy the file's gaps. A backup also closes as much of a gap as it covers, from its start."""
     first, last = store.first_submitted(source), store.last_seen(source)
     for gap in store.gaps_in(target):
         if first <= gap.since <= last:

@@ -1,7 +1,7 @@
-"""How what is seen in the cluster becomes rows. It reads no clock and no database.
+"""Observations of work, the rows that they become, and the backlog in which they wait.
 
 The latest row of a piece of work has its uid as its id. So a hub that restarts goes on with that
-row, and a sighting that is applied twice changes nothing.
+row, and an observation that is applied twice changes nothing.
 """
 
 import json
@@ -12,17 +12,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from gpu_spawner.formats.kind import clamped
 from gpu_spawner.history.schema import LONGEST_NAME, End, Run, runs
-from gpu_spawner.history.store import Store
+from gpu_spawner.history.store import IDS_AT_ONCE, Store
 
-# WAS How what is seen in the cluster becomes rows. It reads no clock and no database.
-# WAS The latest row of a piece of work has its uid as its id. So a hub that restarts goes on with that
-# WAS row, and a sighting that is applied twice changes nothing.
+log = logging.getLogger(__name__)
+
+SPOOL_FILE = "gpu-history-unsaved.json"
 _BACK_TOGETHER = 10  # seconds by which a dispatcher may be back sooner than the hub
+_LARGEST_AMOUNT = 2**62
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,25 +46,24 @@ class Observation:
     def at(self) -> float:
         return self.run.last_seen
 
+    def with_run(self, **changes: Any) -> "Observation":
+        return replace(self, run=replace(self.run, **changes))
+
     def is_like(self, other: "Observation") -> bool:
-        """Whether they differ only by the time that has passed."""
-        run = replace(self.run, last_seen=other.at, busy_seconds=other.run.busy_seconds)
-        return replace(self, run=run) == other
+        """Return whether the two differ only by the time that has passed."""
+        return self.with_run(last_seen=other.at, busy_seconds=other.run.busy_seconds) == other
 
     def with_busy(self, seconds: float | None) -> "Observation":
-        return replace(
-            self, run=replace(self.run, busy_seconds=plus(self.run.busy_seconds, seconds))
-        )
+        return self.with_run(busy_seconds=plus(self.run.busy_seconds, seconds))
 
     def gone(self, at: float, cause: str = "") -> "Observation":
-        """The sighting of its having been deleted."""
+        """Return the observation that this work has been deleted."""
         ending = cause or self.cause or End.STOPPED
-        run = replace(self.run, last_seen=at, ending=ending, busy_seconds=None)
-        return replace(self, run=run, in_line=False)
+        return replace(self, in_line=False).with_run(last_seen=at, ending=ending, busy_seconds=None)
 
 
 def rows_after(latest: Run | None, observations: Iterable[Observation]) -> list[Run]:
-    """The rows that these sightings of one piece of work add or change."""
+    """Return the rows that these observations of one piece of work add or change."""
     earlier = []
     for seen in observations:
         if latest is None:
@@ -79,17 +81,13 @@ def rows_after(latest: Run | None, observations: Iterable[Observation]) -> list[
 
 
 def lost(run: Run) -> Run:
-    """It was deleted while nothing was watching."""
+    """Return the row of work that was deleted while nothing was watching."""
     return replace(run, ended=run.last_seen, ending=End.UNKNOWN, estimated=True)
 
 
 def set_aside(run: Run) -> Run:
-    """A row that is over gives up the uid to the next row of the same work."""
+    """Return a row that is over under a new id, so that the work's next row can have its uid."""
     return replace(run, id=f"{run.id}/{run.last_seen:.6f}")
-
-
-def plus(one: float | None, other: float | None) -> float | None:
-    return other if one is None else one + (other or 0)
 
 
 def _begins_again(latest: Run, seen: Observation) -> bool:
@@ -99,6 +97,7 @@ def _begins_again(latest: Run, seen: Observation) -> bool:
 
 
 def _sent_back(latest: Run, seen: Observation) -> Run:
+    """Return the row of a run that ended because its work went back to the line."""
     watched = latest.last_seen >= seen.watched_since
     ended = min(seen.at, seen.run.started or seen.at) if watched else latest.last_seen
     ending = seen.cause if seen.cause not in ("", End.REFUSED) else End.EVICTED
@@ -106,6 +105,7 @@ def _sent_back(latest: Run, seen: Observation) -> Run:
 
 
 def _continued(latest: Run, seen: Observation) -> Run:
+    """Return the latest row, brought up to date with an observation of the same run."""
     now, started = seen.run, latest.started
     if started is None and now.started is not None:
         # Work may be admitted long before it has a node, and holds no GPU until then.
@@ -133,6 +133,7 @@ def _continued(latest: Run, seen: Observation) -> Run:
 
 
 def _ended(run: Run, latest: Run, seen: Observation) -> Run:
+    """Return the row with its ending, and its end: exact if that was seen or stamped in time."""
     stamp, ending = seen.run.ended, seen.run.ending
     seen_running = latest.last_seen if latest.last_seen < seen.at else run.started or seen.at
     # A dispatcher that was away with the hub stamps an end only when it comes back.
@@ -147,19 +148,19 @@ def _ended(run: Run, latest: Run, seen: Observation) -> Run:
     return replace(run, ended=ended, ending=ending, estimated=not exact)
 
 
-# WAS What has been seen and is still to be saved, and the saving of it.
-_AT_ONCE = 500
-_LARGEST_AMOUNT = 2**62
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+def plus(one: float | None, other: float | None) -> float | None:
+    """Add two amounts of busy time, where None means that it was not measured."""
+    return other if one is None else one + (other or 0)
 
 
-class Backlog(msgspec.Struct):
-    """It grows with the changes in the cluster, and not with the time that passes."""
+class Backlog(msgspec.Struct, rename={"observations": "sightings"}):
+    """What has been observed and is still to be saved. Its fields are the spool's format.
 
-    observations: dict[str, list[Observation]] = msgspec.field(
-        default_factory=dict, name="sightings"
-    )
-    capacity: list[tuple[float, dict[str, int]]] = msgspec.field(default_factory=list)
+    It grows with the changes in the cluster, and not with the time that passes.
+    """
+
+    observations: dict[str, list[Observation]] = {}  # by uid
+    capacity: list[tuple[float, dict[str, int]]] = []
     # When watching began, and the uids that were there then.
     census: tuple[float, Set[str]] | None = None
 
@@ -168,7 +169,7 @@ class Backlog(msgspec.Struct):
 
     @property
     def since(self) -> float:
-        """The time of its earliest sighting, or 0."""
+        """The time of its earliest observation, or 0."""
         return min((some[0].at for some in self.observations.values()), default=0)
 
     def add(self, seen: Observation) -> None:
@@ -185,8 +186,8 @@ class Backlog(msgspec.Struct):
         self.census = later.census or self.census
 
     def save(self, store: Store) -> None:
-        """Each part is dropped once it is in the store, so after a failure the rest is left."""
-        while uids := list(islice(self.observations, _AT_ONCE)):
+        """Write it to the store. Each part is dropped once saved, so a failure leaves the rest."""
+        while uids := list(islice(self.observations, IDS_AT_ONCE)):
             latest = {run.id: run for run in store.runs(runs.c.id.in_(uids))}
             rows = (rows_after(latest.get(uid), self.observations[uid]) for uid in uids)
             changed = [_storable(run) for some in rows for run in some if run != latest.get(run.id)]
@@ -205,7 +206,7 @@ class Backlog(msgspec.Struct):
 
 
 def _storable(run: Run) -> Run:
-    """Users write these values. One that the database refused would hold up every later run."""
+    """Bound the values that users write. One that the database refused would block later runs."""
     return replace(
         run,
         user=_text(run.user),
@@ -222,14 +223,11 @@ def _text(text: str) -> str:
     return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text[:LONGEST_NAME])
 
 
-# WAS A copy of the backlog on the hub's disk, so that it outlasts a restart during an outage.
-# WAS What a copy holds may be in the database already. Saving it again changes nothing.
-log = logging.getLogger(__name__)
-
-SPOOL_FILE = "gpu-history-unsaved.json"
-
-
 def read_spool(file: Path) -> Backlog:
+    """Return the backlog that an earlier process left on disk during an outage.
+
+    Some of it may be in the database already. Saving that again changes nothing.
+    """
     try:
         return msgspec.convert(json.loads(file.read_bytes()), Backlog)
     except FileNotFoundError:
@@ -240,7 +238,7 @@ def read_spool(file: Path) -> Backlog:
 
 
 def write_spool(file: Path, backlog: Backlog) -> bool:
-    """Return whether it was written. The disk may be what is wrong with the database."""
+    """Copy the backlog to disk, and return whether that worked. The disk may be what is wrong."""
     draft = file.with_suffix(".new")
     try:
         if backlog:

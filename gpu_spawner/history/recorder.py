@@ -11,10 +11,16 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from gpu_spawner.history import gaps, importing, observations, store
+from gpu_spawner.history import gaps, importing, store
 from gpu_spawner.history.database import FILE_NAME, Address, HistoryError
-from gpu_spawner.history.gaps import Receipt
-from gpu_spawner.history.observations import Backlog, Observation
+from gpu_spawner.history.gaps import Coverage, Receipt
+from gpu_spawner.history.observations import (
+    SPOOL_FILE,
+    Backlog,
+    Observation,
+    read_spool,
+    write_spool,
+)
 from gpu_spawner.history.schema import Cause, Gap, Run
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.kube.client import ApiError
@@ -46,10 +52,9 @@ class Writer:
         self.needs_everything = False  # whether the history has changed behind the watcher's back
         self._address, self._retention, self._directory = address, retention, directory
         self._store: store.Store | None = None
-        self._lock, self._unsaved = (
-            threading.Lock(),
-            observations.read_spool(directory / observations.SPOOL_FILE),
-        )
+        self._lock = threading.Lock()
+        self._spool = directory / SPOOL_FILE
+        self._unsaved = read_spool(self._spool)
         self._prune_at = self._import_at = 0.0
 
     def resume(self, in_cluster: Receipt) -> None:
@@ -57,9 +62,8 @@ class Writer:
         last = self.receipt = max(self.receipt, in_cluster, key=lambda one: one.written)
         dropped = last.dropped
         if last.unsaved_since and not (last.spooled and self._unsaved):
-            dropped = Gap(
-                Cause.DROPPED, dropped.since if dropped else last.unsaved_since, time.time()
-            )
+            since = dropped.since if dropped else last.unsaved_since
+            dropped = Gap(Cause.DROPPED, since, time.time())
             log.error("%s", gaps.describe([dropped]))
         self._note(
             history=self._address.title,
@@ -69,20 +73,19 @@ class Writer:
         )
 
     def save(self, new: Backlog) -> None:
+        """Save this and any earlier backlog. After a failure, the rest is kept in the spool."""
         with self._lock:
             self._unsaved.extend(new)
             try:
                 self._catch_up()
             finally:
-                file, since = self._directory / observations.SPOOL_FILE, self._unsaved.since
                 if not self._unsaved:
                     # In this order, or a kill between the two would look like a lost spool.
                     self._note(unsaved_since=0)
-                    observations.write_spool(file, self._unsaved)
+                    write_spool(self._spool, self._unsaved)
                 elif new or not self.receipt.spooled:
-                    self._note(
-                        unsaved_since=since, spooled=observations.write_spool(file, self._unsaved)
-                    )
+                    spooled = write_spool(self._spool, self._unsaved)
+                    self._note(unsaved_since=self._unsaved.since, spooled=spooled)
 
     def _catch_up(self) -> None:
         history = self._store = self._store or store.Store(self._address)
@@ -96,14 +99,15 @@ class Writer:
                 history.prune(now - self._retention)
             first, self._prune_at = 0, now + min(_PRUNE_EVERY, self._retention or _PRUNE_EVERY)
         with history.reading() as connection:
-            self.gaps = store.gaps_in(connection)
             # Erasures are read first, so that one which lands just now still explains a fall.
-            erased, latest = gaps.last_erasure(connection), gaps.latest(connection)
-            if not self._loss(connection):  # or it has just been emptied, which the next save notes
-                self._note(first=first or gaps.first(connection), latest=latest, erased=erased)
+            erased, held = store.last_erasure(connection), Coverage.read(connection)
+            self.gaps = held.gaps
+            # If it has just been emptied, the receipt stays as it is for the next save to notice.
+            if not self._loss(connection, held):
+                self._note(first=first or held.first(connection), latest=held.latest, erased=erased)
 
     def _bring_in_file(self, history: store.Store) -> None:
-        """A file that cannot be brought in does not hold up the recording."""
+        """Import any history file into the server. A failure does not hold up the recording."""
         file = self._directory / FILE_NAME
         if self._address.file or not os.access(file, os.F_OK):
             self.import_problem, self._import_at = "", 0
@@ -122,9 +126,9 @@ class Writer:
         self._note(unimported=bool(self.import_problem))
 
     def _note_gaps(self, history: store.Store) -> None:
-        """This comes before any run is written, which would make the history look up to date."""
+        """Record any loss, before a new run is written and makes the history look up to date."""
         with history.reading() as connection:
-            lost = self._loss(connection)
+            lost = self._loss(connection, Coverage.read(connection))
         if found := [gap for gap in (lost, self.receipt.dropped) if gap]:
             with history.writing() as connection:
                 for gap in found:
@@ -134,18 +138,21 @@ class Writer:
             log.error("%s The history is %s.", gaps.describe([lost]), self._address.title)
             self.needs_everything = True
 
-    def _loss(self, connection: Connection) -> Gap | None:
-        lost = gaps.loss(connection, self.receipt)
+    def _loss(self, connection: Connection, held: Coverage) -> Gap | None:
+        lost = held.loss(connection, self.receipt)
         is_pruned = lost and self._retention and lost.until < time.time() - self._retention
         return None if is_pruned else lost
 
     def _note(self, **changes: object) -> None:
+        """Change these fields of the receipt, and write its file."""
         if (receipt := replace(self.receipt, **changes)) != self.receipt:
             self.receipt = replace(receipt, written=max(time.time(), receipt.written + 1e-3))
             gaps.write_receipt(self._directory, self.receipt)
 
 
 class Recorder:
+    """Runs three loops in the hub: looking for runs, saving them, and publishing the receipt."""
+
     def __init__(self, watcher: Watcher, writer: Writer, in_cluster: gaps.ReceiptInCluster) -> None:
         self.watcher, self.writer = watcher, writer
         self._in_cluster, self._published = in_cluster, Receipt()
@@ -226,9 +233,8 @@ class Recorder:
             try:
                 await self._publish()
             except ApiError as error:
-                await asyncio.sleep(
-                    _RETRY if error.transient or error.status == 409 else _PUBLISH_EVERY
-                )
+                may_pass = error.transient or error.status == 409
+                await asyncio.sleep(_RETRY if may_pass else _PUBLISH_EVERY)
 
     async def _publish(self) -> None:
         if (receipt := self.writer.receipt) != self._published:

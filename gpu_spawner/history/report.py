@@ -1,4 +1,9 @@
-"""GPU-hours, waits and unmet requests over a period, by team, user or model."""
+"""The three reports on a period of the history.
+
+`tally` and `grouped` give GPU-hours, waits and costs by team, user or model. `list_runs` and
+`list_unmet` give a row for each request. `demand` sets the GPUs held and waited for against
+capacity.
+"""
 
 import math
 import re
@@ -33,14 +38,29 @@ from gpu_spawner.formats.run_list import RECORDED
 from gpu_spawner.formats.times import DateColumn, parse_duration
 from gpu_spawner.history.schema import IS_LONG, LONG_RUN, End, capacity, runs
 
-# WAS The stretch of time that a report covers, and the part of a run that lies in it.
 # The recorder notes only now and then that a run goes on. After this many seconds it has stopped.
 STILL_WATCHED = 180
 
 
+GROUPINGS = ("team", "user", "model")
+STEPS = 120  # in the chart of demand
+
+_REQUEST = ("gpus", "user", "team", "models", "cpu", "memory")
+RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED)
+UNMET_COLUMNS = ("name", "submitted", "wait", *_REQUEST, "kind", "ending", "estimated")
+
+_HOUR = 3600
+# As a sum, to keep SQLite from the index `by_time`, with which it would have to sort the rows.
+_ENDED = runs.c.ended + 0
+
+_Filters = Sequence[ColumnElement[bool]]
+_Rows = Iterable[Sequence[Any]]
+Records = Iterator[dict[str, object]]
+
+
 @dataclass(frozen=True, slots=True)
 class Period:
-    """From `since`, up to but not including `until`."""
+    """The time that a report covers: from `since`, up to but not including `until`."""
 
     since: float
     until: float
@@ -48,10 +68,8 @@ class Period:
 
     @classmethod
     def parse(cls, since: str, until: str, now: float) -> "Period":
-        """An edge that is left empty is open."""
-        period = cls(
-            _moment("since", since, now, 0), _moment("until", until, now, END_OF_TIME), now
-        )
+        """Return the period between two times as a person wrote them. An empty edge is open."""
+        period = cls(_edge("since", since, now, 0), _edge("until", until, now, END_OF_TIME), now)
         if period.since >= period.until:
             raise FormatError(
                 f"until ({iso(period.until)}) must be later than since ({iso(period.since)}). "
@@ -61,7 +79,7 @@ class Period:
 
     @property
     def end_of_run(self) -> ColumnElement[float]:
-        """An open run lasts until now, unless nothing is watching it any more."""
+        """SQL for a run's end. An open run lasts until now, unless nothing watches it any more."""
         return case(
             (runs.c.ended.is_not(None), runs.c.ended),
             (runs.c.last_seen > self.now - STILL_WATCHED, self.now),
@@ -82,11 +100,11 @@ def iso(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _moment(edge: str, text: str, now: float, default: float) -> float:
+def _edge(edge: str, text: str, now: float, default: float) -> float:
     if not (text := text.strip()):
         return default
     try:
-        moment = _read(text, now)
+        moment = _seconds_in(text, now)
         if 0 <= moment <= END_OF_TIME:
             return moment
     except ValueError:
@@ -97,7 +115,7 @@ def _moment(edge: str, text: str, now: float, default: float) -> float:
     )
 
 
-def _read(text: str, now: float) -> float:
+def _seconds_in(text: str, now: float) -> float:
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
     if re.fullmatch(r"\d{4}-\d\d", text):
@@ -105,15 +123,6 @@ def _read(text: str, now: float) -> float:
     if text[-1].lower() in "dhms":
         return max(0, now - parse_duration(text))
     return DateColumn([text]).seconds(text)
-
-
-GROUPINGS = ("team", "user", "model")
-_HOUR = 3600
-# As a sum, to keep SQLite from the index `by_time`, with which it would have to sort the rows.
-_ENDED = runs.c.ended + 0
-
-_Filters = Sequence[ColumnElement[bool]]
-_Rows = Iterable[Sequence[Any]]
 
 
 class Tally(NamedTuple):
@@ -164,20 +173,20 @@ class Prices:
         return round(sum(costs), 4) if costs or not used else None
 
     def caveat(self, tallies: Iterable[Tally]) -> str:
-        """A sentence, if the costs of these leave something out."""
+        """Return a sentence if the costs of these leave something out."""
         models = {one.model for one in tallies if one.held} if self else set()
         missing = sorted(one or "(unknown)" for one in models if one.lower() not in self._by_model)
         return f"Costs leave out models with no price: {', '.join(missing)}." if missing else ""
 
 
 def tally(connection: Connection, period: Period, *only: ColumnElement[bool]) -> list[Tally]:
-    """All that happened in the period, from which each grouping can be summed."""
+    """Return all that happened in the period, from which each grouping can be summed."""
     parts = _within, _at_the_edges, _unmet
     return [one for part in parts for one in part(connection, period, only)]
 
 
 def grouped(tallies: Iterable[Tally], by: str, prices: Prices) -> list[Usage]:
-    """The heaviest use first."""
+    """Return a row for each team, user or model, the heaviest use first."""
     groups: defaultdict[str, list[Tally]] = defaultdict(list)
     for one in tallies:
         groups[getattr(one, by)].append(one)
@@ -213,7 +222,7 @@ def columns(prices: Prices) -> list[str]:
 
 
 def _within(connection: Connection, period: Period, only: _Filters) -> Iterable[Tally]:
-    """Nearly every run. The database sums them in one pass over the index `by_owner`."""
+    """Tally the runs inside the period, which is nearly all, in one pass over `by_owner`."""
     held, busy, wait = runs.c["gpu_seconds", "busy_gpu_seconds", "wait"]
     # A million rows would take Python seconds to fetch, so the waits come as one text.
     on_postgres = connection.dialect.name == "postgresql"
@@ -232,7 +241,7 @@ def _within(connection: Connection, period: Period, only: _Filters) -> Iterable[
 
 
 def _unmet(connection: Connection, period: Period, only: _Filters) -> Iterable[Tally]:
-    """A request that never ran counts when it ended, and under the models that it asked for."""
+    """Tally the requests that never ran, by when they ended and the models they asked for."""
     owner = runs.c["team", "user", "models"]
     refusals = func.count(case((runs.c.ending == End.REFUSED.value, 1)))
     query = select(*owner, refusals, func.count()).where(
@@ -244,7 +253,7 @@ def _unmet(connection: Connection, period: Period, only: _Filters) -> Iterable[T
 
 
 def _at_the_edges(connection: Connection, period: Period, only: _Filters) -> Iterable[Tally]:
-    """The runs that cross an edge or are still open. Busy time is spread evenly over a run."""
+    """Tally the runs that cross an edge or are open. Busy time is spread evenly over a run."""
     query = select(
         *runs.c[*GROUPINGS, "gpus", "wait", "started", "busy_seconds"], period.end_of_run
     )
@@ -266,7 +275,7 @@ def _at_the_edges(connection: Connection, period: Period, only: _Filters) -> Ite
 
 
 def _nth(waits: Collection[Sequence[int]], rank: int) -> int:
-    """The wait at this rank, from 1, in these sorted lists. Searching beats merging them."""
+    """Return the wait at this rank, from 1, in these sorted lists. Searching beats merging."""
     longest = max((one[-1] for one in waits), default=0)
     return bisect_left(
         range(longest), rank, key=lambda wait: sum(map(bisect_right, waits, repeat(wait)))
@@ -277,16 +286,11 @@ def _hours(seconds: float) -> float:
     return round(seconds / _HOUR, 6)
 
 
-# WAS One row for each run, as `replay` reads it, or for each request that never ran.
-_REQUEST = ("gpus", "user", "team", "models", "cpu", "memory")
-RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED)
-UNMET_COLUMNS = ("name", "submitted", "wait", *_REQUEST, "kind", "ending", "estimated")
-
-Records = Iterator[dict[str, object]]
-
-
 def list_runs(connection: Connection, period: Period) -> Records:
-    """Each run's part in the period. One that was running as it began is submitted just then."""
+    """Return each run's part in the period, as `replay` reads it.
+
+    A run that was under way as the period began is submitted just then.
+    """
     query = select(runs, period.end_of_run.label("end")).where(period.has_run)
     # All are fetched at once, because a slow reader would otherwise lock the recorder out.
     rows = connection.execute(query.order_by(runs.c.submitted, runs.c.id)).all()
@@ -294,6 +298,7 @@ def list_runs(connection: Connection, period: Period) -> Records:
 
 
 def list_unmet(connection: Connection, period: Period) -> Records:
+    """Return each request that ended in the period without having run."""
     query = select(runs).where(
         runs.c.started.is_(None), runs.c.ended >= period.since, runs.c.ended < period.until
     )
@@ -338,13 +343,9 @@ def _seconds(length: float) -> float:
     return rounded if rounded % 1 else int(rounded)
 
 
-# WAS Demand against capacity: how many GPUs were held, waited for and there, step by step.
-STEPS = 120
-
-
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """Each list has the mean number of GPUs in each of the equal steps from `start` to `end`."""
+    """The mean number of GPUs in each of the equal steps from `start` to `end`."""
 
     start: float
     end: float
@@ -376,7 +377,7 @@ class _Curve:
 
 
 def demand(connection: Connection, period: Period, *only: ColumnElement[bool]) -> Demand | None:
-    """Over the part of the period that the history covers, if any."""
+    """Return the demand over the part of the period that the history covers, if any."""
     first = connection.scalar(select(func.min(runs.c.submitted)))
     if first is None:
         return None

@@ -97,7 +97,7 @@ class Gap:
 
 
 def unchecked(user: str, namespace: str) -> str:
-    """A name that nothing vouches for. No hub user's has a slash, so none is charged for it."""
+    """Mark a name that nothing vouches for. No hub user's has a slash, so none is charged."""
     return f"{namespace}/{user}"
 
 

@@ -19,7 +19,7 @@ FIELDS = [column for column in runs.c if not column.computed]
 
 
 def open(where: Address | str, *, create: bool = False) -> "Store":
-    """The history at this address, URL or path.
+    """Return the history at this address, URL or path.
 
     Only `create` changes its tables, so that a command upsets neither a backup nor an older hub.
     """
@@ -35,7 +35,7 @@ def open(where: Address | str, *, create: bool = False) -> "Store":
 
 
 class Store:
-    """Any failure of the database is raised as a `HistoryError`."""
+    """One history. Any failure of its database is raised as a `HistoryError`."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -144,9 +144,22 @@ def erasures_in(connection: Connection) -> dict[str, float]:
     return {row.user_hash: row.time for row in connection.execute(select(erasures))}
 
 
+def last_erasure(connection: Connection) -> float:
+    return connection.scalar(select(func.max(erasures.c.time))) or 0
+
+
 def note_erasure(connection: Connection, user_hash: str, at: float) -> None:
     connection.execute(erasures.delete().where(erasures.c.user_hash == user_hash))
     connection.execute(erasures.insert().values(user_hash=user_hash, time=at))
+
+
+def erased_at(user: str, erased: Mapping[str, float]) -> float:
+    """Return when a user was erased, or -1. That also covers their name where `unchecked`."""
+    return max(erased.get(_hash(name), -1) for name in {user, user.rpartition("/")[2]})
+
+
+def _hash(user: str) -> str:
+    return sha256(user.encode()).hexdigest()
 
 
 def _exists(file: Path) -> bool:
@@ -165,12 +178,3 @@ def _capacity_at(connection: Connection, at: float) -> dict[str, int]:
     )
     same = (capacity.c.model == latest.c.model) & (capacity.c.time == latest.c.time)
     return {row.model: row.gpus for row in connection.execute(select(capacity).join(latest, same))}
-
-
-def erased_at(user: str, erased: Mapping[str, float]) -> float:
-    """An erasure also covers the name where it is `unchecked`."""
-    return max(erased.get(_hash(name), -1) for name in {user, user.rpartition("/")[2]})
-
-
-def _hash(user: str) -> str:
-    return sha256(user.encode()).hexdigest()

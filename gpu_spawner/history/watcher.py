@@ -1,4 +1,4 @@
-"""Following the cluster's caches, and turning their changes into sightings."""
+"""Following the cluster's caches, and turning their changes into observations."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.kueue.workload import KUEUE_PODS, WORKLOADS, Submitted
 from gpu_spawner.history.observations import Backlog, Observation, plus
 from gpu_spawner.history.schema import RunKind, unchecked
-from gpu_spawner.history.work import LONE_PODS, LonePod, Queued, View, Work
+from gpu_spawner.history.work import LONE_PODS, LonePod, View, Work
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.threads import in_thread
@@ -41,7 +41,7 @@ class _Followed:
 
 
 class Watcher:
-    """`notebooks_in` is the pattern of this hub's namespaces."""
+    """Observes all GPU work. `notebooks_in` is the pattern of this hub's namespaces."""
 
     def __init__(self, queue: Queue, notebooks_in: str, at_work: AtWork) -> None:
         self._queue, self._cluster = queue, queue.cluster
@@ -51,7 +51,7 @@ class Watcher:
         # A wrapper can come, run and go between two looks, so each change is kept until the next.
         self._changes: list[tuple[float, Work]] = []
         self._deleted: dict[str, float] = {}
-        self._since = self._looked_at = 0.0
+        self._since = self._looked_at = 0.0  # no change has been missed since the first of these
         self._version = -1
         self._capacity: dict[str, int] | None = None
         self._starts_over = False
@@ -68,7 +68,7 @@ class Watcher:
         self._starts_over = True
 
     async def look(self) -> Backlog:
-        """What is new since the last look."""
+        """Return what is new since the last look."""
         found, cluster, now = Backlog(), self._cluster, time.time()
         kinds: tuple[Kind[Any], ...] = (PODS, GATED_PODS, *LONE_PODS)
         if self._queue.trouble or any(map(cluster.stale, kinds)):
@@ -89,13 +89,14 @@ class Watcher:
             changes, self._changes = [*self._changes, *((now, work) for work in present)], []
             deleted, self._deleted = self._deleted, {}
             lists = list(cluster.records(WORKLOADS)), list(cluster.records(KUEUE_PODS))
-            snapshot = cluster.snapshot()
-            view = await in_thread(View, snapshot, *lists)
+            view = await in_thread(View, cluster.snapshot(), *lists)
             await in_thread(self._take_in, view, changes, found)
             for uid in self._followed.keys() - uids:
                 self._close(uid, deleted.get(uid, now), found)
             self._causes = {uid: cause for uid, cause in self._causes.items() if uid in uids}
-            self._note_capacity(view, now, found)
+            if not cluster.trouble(NODES) and (gpus := view.capacity()) != self._capacity:
+                self._capacity = gpus
+                found.capacity.append((now, gpus))
             found.census = (self._since, uids) if resumes else None
         self._repeat(now, found)
         return found
@@ -106,31 +107,27 @@ class Watcher:
             self._changes.append((now, new))
         elif isinstance(new, Wrapper | Submitted):
             if submission := self._queue.find(new.workload.name, new.workload.namespace):
-                self._changes.append((now, self._submission(submission)))
+                self._changes.append((now, submission))
         elif isinstance(old, Wrapper | Submitted | LonePod):
             self._deleted[old.meta.uid] = now
 
     def _present(self) -> Iterator[Work]:
-        yield from map(self._submission, self._queue.submissions())
+        yield from self._queue.submissions()
         yield from self._cluster.records(GATED_PODS)
         yield from {p.meta.uid: p for k in LONE_PODS for p in self._cluster.records(k)}.values()
-
-    def _submission(self, submission: Submission) -> Queued:
-        return Queued(submission, submission.wrapper.status if submission.wrapper else None)
 
     def _take_in(self, view: View, changes: list[tuple[float, Work]], found: Backlog) -> None:
         for at, work in changes:
             if self._waits_as_before(work) or self._is_another_hubs(work):
                 continue
-            if not (seen := view.sighting(work, at)):
+            if not (seen := view.observe(work, at)):
                 continue
             uid, pods = seen.run.id, view.pods_of(work)
             seen = replace(seen, watched_since=self._since)
             if seen.run.user and not self._believes(view, seen, work.meta.namespace):
-                claimed = unchecked(seen.run.user, work.meta.namespace)
-                seen = replace(seen, run=replace(seen.run, user=claimed))
+                seen = seen.with_run(user=unchecked(seen.run.user, work.meta.namespace))
             if seen.run.ending and uid in self._causes:
-                seen = replace(seen, run=replace(seen.run, ending=self._causes[uid]))
+                seen = seen.with_run(ending=self._causes[uid])
             followed = self._followed.get(uid)
             if followed is None or followed.doubted:
                 if self._may_have_ended(seen, pods):
@@ -144,24 +141,27 @@ class Watcher:
             followed.pods, followed.version = pods, work.meta.resource_version
 
     def _believes(self, view: View, seen: Observation, namespace: str) -> bool:
-        """Whoever can run a pod among all of a hub's servers can act as any of its users anyway."""
+        """Return whether the user that this work names can be trusted.
+
+        Whoever can run a pod among all of a hub's servers can act as any of its users anyway.
+        """
         if namespace == self._notebooks_in or view.settings.trusts_users_in(namespace):
             return True
         return seen.run.kind == RunKind.NOTEBOOK and covers(self._notebooks_in, namespace)
 
     def _waits_as_before(self, work: Work) -> bool:
-        """Most of a long line does. Under Kueue it is another object that would say otherwise."""
+        """Return whether a waiting wrapper is unchanged. Under Kueue, another object would say."""
         followed = self._followed.get(work.meta.uid)
-        if not (followed and followed.seen.in_line and isinstance(work, Queued)):
+        if not (followed and followed.seen.in_line and isinstance(work, Submission)):
             return False
-        return work.status is not None and followed.version == work.meta.resource_version
+        return work.wrapper is not None and followed.version == work.meta.resource_version
 
     def _is_another_hubs(self, work: Work) -> bool:
         is_notebook = isinstance(work, LonePod) and work.kind is RunKind.NOTEBOOK
         return is_notebook and not covers(self._notebooks_in, work.meta.namespace)
 
     def _may_have_ended(self, seen: Observation, pods: Sequence[Pod]) -> bool:
-        """Whether it is said to be running only because its controller has been away too."""
+        """Return whether work may seem to run only because its controller has been away too."""
         from_before = 0 < (seen.run.started or 0) < self._since
         if not from_before or seen.run.ending or self._cluster.trouble(PODS):
             return False
@@ -170,7 +170,7 @@ class Watcher:
     def _close(self, uid: str, at: float, found: Backlog) -> None:
         followed, cause = self._followed.pop(uid), self._causes.get(uid, "")
         if not followed.seen.run.ending:
-            # A sighting counts only if it is later than the last.
+            # An observation counts only if it is later than the last.
             gone = followed.seen.gone(max(at, followed.seen.at + 1e-3), cause)
             found.add(gone.with_busy(followed.busy))
 
@@ -182,16 +182,12 @@ class Watcher:
                     followed.busy = plus(followed.busy, seconds * fmean(known))
 
     def _repeat(self, now: float, found: Backlog) -> None:
+        """Observe again the work that has not changed, to show that it goes on."""
         for followed in self._followed.values():
             seen = followed.seen
             every = _IN_LINE_EVERY if seen.in_line else _ADMITTED_EVERY
             # By the clock, so that all of them go into one write.
             if not (seen.run.ending or followed.doubted) and now // every > seen.at // every:
-                followed.seen = replace(seen, run=replace(seen.run, last_seen=now))
+                followed.seen = seen.with_run(last_seen=now)
                 found.add(followed.seen.with_busy(followed.busy))
                 followed.busy = None
-
-    def _note_capacity(self, view: View, now: float, found: Backlog) -> None:
-        if not self._cluster.trouble(NODES) and (gpus := view.capacity()) != self._capacity:
-            self._capacity = gpus
-            found.capacity.append((now, gpus))

@@ -1,8 +1,4 @@
-"""GPU pods that are a run by themselves, because no request of our queue stands for them.
-
-These are notebooks on a cluster with no queue, model servers under Kueue or MCAD, and the pods of
-AppWrappers that others submit to Kueue. Each sort is watched by its label.
-"""
+"""What the cluster says of a piece of work, as an observation that is alike for every back end."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -45,10 +41,20 @@ from gpu_spawner.history.schema import End, Run, RunKind
 from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.queue.records import State
 
-# WAS GPU pods that are a run by themselves, because no request of our queue stands for them.
-# WAS These are notebooks on a cluster with no queue, model servers under Kueue or MCAD, and the pods of
-# WAS AppWrappers that others submit to Kueue. Each sort is watched by its label.
-_SORTS = {
+_CAUSES: dict[str, str] = {
+    **dict.fromkeys(Cause, End.FAILED),
+    **{outcome.value: End.REFUSED for outcome in Outcome if outcome.refused},
+    Cause.COMPLETED: End.FINISHED,
+    Cause.ITEM_DELETED: End.STOPPED,
+    Cause.TIME_LIMIT: End.TIME_LIMIT,
+    Cause.RECLAIMED: End.RECLAIMED,
+    Cause.RESERVED: End.RESERVED,
+    Cause.MAINTENANCE: End.MAINTENANCE,
+    Cause.EVICTED: End.EVICTED,
+    Cause.REJECTED: End.REFUSED,
+}
+_POD_ENDINGS = {"Succeeded": End.FINISHED, "Failed": End.FAILED}
+_KIND_BY_LABEL = {
     HUB_USER: RunKind.NOTEBOOK,
     SERVICE_LABEL: RunKind.MODEL,
     MESH_LABEL: RunKind.MODEL,
@@ -59,6 +65,12 @@ _SORTS = {
 
 @dataclass(frozen=True, slots=True)
 class LonePod:
+    """A GPU pod that is a run by itself, because no request of our queue stands for it.
+
+    These are notebooks on a cluster with no queue, model servers under Kueue or MCAD, and the pods
+    of AppWrappers that others submit to Kueue. Each sort is watched by its label.
+    """
+
     kind: RunKind
     meta: Meta
     workload: Workload
@@ -68,7 +80,7 @@ class LonePod:
     unready_at: float  # for a pod that has finished, when it did
 
 
-def _read(kind: RunKind, pod: PodObject) -> LonePod | None:
+def _read_lone_pod(kind: RunKind, pod: PodObject) -> LonePod | None:
     meta, pods = pod.metadata, pod.spec.pod_set(made=pod.status.made_claims)
     queued = not meta.labels.keys().isdisjoint((WRAPPER_LABEL, GATED_LABEL, REQUEST_LABEL))
     if queued or not (pods.device_claims or any(map(is_extended, pods.requests))):
@@ -93,103 +105,82 @@ def _read(kind: RunKind, pod: PodObject) -> LonePod | None:
 
 
 LONE_PODS = tuple(
-    Kind(PODS.resource, PodObject, partial(_read, kind), label=label, optional=True, narrows=True)
-    for label, kind in _SORTS.items()
+    Kind(
+        PODS.resource,
+        PodObject,
+        partial(_read_lone_pod, kind),
+        label=label,
+        optional=True,
+        narrows=True,
+    )
+    for label, kind in _KIND_BY_LABEL.items()
 )
 
 
-# WAS What the cluster's records say of a piece of work, whichever back end has it.
-_CAUSES: dict[str, str] = {
-    **dict.fromkeys(Cause, End.FAILED),
-    **{outcome.value: End.REFUSED for outcome in Outcome if outcome.refused},
-    Cause.COMPLETED: End.FINISHED,
-    Cause.ITEM_DELETED: End.STOPPED,
-    Cause.TIME_LIMIT: End.TIME_LIMIT,
-    Cause.RECLAIMED: End.RECLAIMED,
-    Cause.RESERVED: End.RESERVED,
-    Cause.MAINTENANCE: End.MAINTENANCE,
-    Cause.EVICTED: End.EVICTED,
-    Cause.REJECTED: End.REFUSED,
-}
-_POD_ENDINGS = {"Succeeded": End.FINISHED, "Failed": End.FAILED}
-
-
-@dataclass(frozen=True, slots=True)
-class Queued:
-    submission: Submission
-    status: Status | None  # None under Kueue
-
-    @property
-    def meta(self) -> Meta:
-        return self.submission.meta
-
-
-Work = Queued | GatedPod | LonePod
+Work = Submission | GatedPod | LonePod
 
 
 class View:
-    """It holds no cache, so it may be used in another thread."""
+    """The cluster at one moment. It holds no cache, so it may be used in another thread."""
 
     def __init__(
         self,
         snapshot: Snapshot,
-        admissions: Iterable[KueueWorkload],
+        kueue_workloads: Iterable[KueueWorkload],
         kueue_pods: Iterable[Submitted],
     ) -> None:
         self._snapshot, self.settings = snapshot, snapshot.settings
-        self._admissions = {one.owner_uid: one for one in admissions}
+        self._kueue_workloads = {one.owner_uid: one for one in kueue_workloads}
         self._pods: dict[str, list[Pod]] = {}
+        gpus = self.settings.gpus
         owned = [(pod.owner, pod) for pod in snapshot.pods if pod.member]
         for owner, pod in (*owned, *((one.workload.key, one.pod) for one in kueue_pods if one.pod)):
-            if pod.node and not pod.finished and self._may_have_gpus(pod):
+            if pod.node and not pod.finished and (pod.device_claims or gpus(pod.requests)):
                 self._pods.setdefault(owner, []).append(pod)
 
     def pods_of(self, work: Work) -> Sequence[Pod]:
-        """Those that hold its GPUs now."""
+        """Return the pods that hold this work's GPUs now."""
         if isinstance(work, LonePod):
             pod = Pod(work.meta.namespace, work.meta.name, work.workload.request.demand, work.node)
             return [pod] if work.node and work.phase not in _POD_ENDINGS else []
-        workload = work.submission.workload if isinstance(work, Queued) else work.workload
-        pods = self._pods.get(workload.key, ())
-        return [pod for pod in pods if not pod.member or pod.member.uid in ("", workload.uid)]
+        pods = self._pods.get(work.workload.key, ())
+        return [pod for pod in pods if not pod.member or pod.member.uid in ("", work.workload.uid)]
 
-    def sighting(self, work: Work, at: float) -> Observation | None:
-        """None for work that has no GPUs."""
-        if isinstance(work, Queued):
+    def observe(self, work: Work, at: float) -> Observation | None:
+        """Return the state of this work, or None if it has no GPUs or is part of other work."""
+        if isinstance(work, Submission):
             kind = RunKind.NOTEBOOK if work.meta.annotation(HUB_USER) else RunKind.WRAPPER
-            seen = self._asked(kind, work.submission.workload, work, at)
+            seen = self._request(kind, work, at)
             return seen and self._submission(seen, work)
         if isinstance(work, GatedPod):
-            seen = None if work.parent else self._asked(RunKind.MODEL, work.workload, work, at)
+            seen = None if work.parent else self._request(RunKind.MODEL, work, at)
             return seen and self._gated(seen, work)
-        seen = self._asked(work.kind, work.workload, work, at)
+        seen = self._request(work.kind, work, at)
         return seen and _lone(seen, work)
 
     def capacity(self) -> dict[str, int]:
+        """Return how many GPUs of each model there are."""
         counts: Counter[str] = Counter()
         for node in self._snapshot.nodes:
             for resource, count in self.settings.gpus(node.in_service().allocatable).items():
                 counts[model_on(node.labels, resource).id] += count
         return dict(counts)
 
-    def _may_have_gpus(self, pod: Pod) -> bool:
-        return bool(pod.device_claims or self.settings.gpus(pod.requests))
-
-    def _asked(
-        self, kind: RunKind, workload: Workload, work: Work, at: float
-    ) -> Observation | None:
-        workload = self._snapshot.claims.counted(workload)
+    def _request(self, kind: RunKind, work: Work, at: float) -> Observation | None:
+        """Return what the work asks for and whose it is, with nothing of its progress yet."""
+        workload = self._snapshot.claims.counted(work.workload)
         demand = workload.request.demand.at_least(demand_of(workload.request.pod_sets))
         if not (gpus := self.settings.gpus(demand)):
             return None
         resource = max(gpus, key=gpus.__getitem__)
         models = (model for pods in workload.request.pod_sets for model in pods.need.models)
+        owner = owner_of(workload, self._snapshot.forest, self.settings)
         run = Run(
             id=workload.uid,
             kind=kind,
             name=f"{workload.namespace}/{workload.object_name}",
             user=workload.submitter.user,
-            team=self._team(workload),
+            team=workload.submitter.labels.get(QUEUE_LABEL) or owner.team,
             gpus=sum(gpus.values()),
             submitted=min(workload.queueing.created, at),
             last_seen=at,
@@ -200,36 +191,29 @@ class View:
         )
         return Observation(run, resource=resource)
 
-    def _team(self, workload: Workload) -> str:
-        owner = owner_of(workload, self._snapshot.forest, self.settings)
-        return workload.submitter.labels.get(QUEUE_LABEL) or owner.team
-
     def _model(self, pods: Sequence[Pod], resource: str) -> str:
-        """Work that spans several models is put down to the one that most of its pods have."""
+        """Return the GPU model that most of these pods have."""
         nodes = filter(None, (self._snapshot.nodes_by_name.get(pod.node) for pod in pods))
         models = sorted(model_on(node.labels, resource).id for node in nodes)
         return max(models, key=models.count, default="")
 
-    def _submission(self, seen: Observation, work: Queued) -> Observation:
-        workload, progress, status = work.submission.workload, work.submission.progress, work.status
-        state, cause = progress.state, _CAUSES.get(progress.reason, "")
-        ran, admitted, stamp = (
-            state in (State.RUNNING, State.COMPLETED),
-            workload.admission.admitted_at,
-            0.0,
-        )
+    def _submission(self, seen: Observation, work: Submission) -> Observation:
+        workload, status = work.workload, work.wrapper.status if work.wrapper else None
+        state, cause = work.progress.state, _CAUSES.get(work.progress.reason, "")
+        ran = state in (State.RUNNING, State.COMPLETED)
+        admitted, ended = workload.admission.admitted_at, 0.0
         if status:
             ran |= status.placed or bool(status.startedat or _when(status, "Running"))
             # MCAD has only its conditions.
             admitted = admitted or _when(status, "Dispatched")
-            cause, stamp = cause or _CAUSES.get(status.reason, ""), _when(status, status.state)
-        elif admission := self._admissions.get(workload.uid):
+            cause, ended = cause or _CAUSES.get(status.reason, ""), _when(status, status.state)
+        elif in_kueue := self._kueue_workloads.get(workload.uid):
             ran |= state is State.FAILED and bool(admitted)
-            if admission.evicted and admission.eviction:
-                cause = cause or _CAUSES[admission.eviction]
-            elif admission.outcome and admission.outcome.refused:
+            if in_kueue.evicted and in_kueue.eviction:
+                cause = cause or _CAUSES[in_kueue.eviction]
+            elif in_kueue.outcome and in_kueue.outcome.refused:
                 cause = cause or End.REFUSED
-            stamp = admission.ended_at
+            ended = in_kueue.ended_at
         in_line = state is State.WAITING or workload.phase.in_line
         run = replace(
             seen.run,
@@ -240,33 +224,29 @@ class View:
             run = replace(run, ending=cause or End.STOPPED)
         elif state.final:
             ending = End.FINISHED if state is State.COMPLETED else cause or End.FAILED
-            run = replace(run, ending=ending, ended=min(stamp, seen.at) or None)
+            run = replace(run, ending=ending, ended=min(ended, seen.at) or None)
         return replace(seen, run=run, in_line=in_line and not state.final, cause=cause)
 
     def _gated(self, seen: Observation, pod: GatedPod) -> Observation:
         workload, cause = pod.workload, _CAUSES.get(pod.status.reason, "")
-        started = (
-            (workload.admission.admitted_at or workload.queueing.created)
-            if self.pods_of(pod)
-            else None
+        admitted = workload.admission.admitted_at or workload.queueing.created
+        return replace(seen, cause=cause).with_run(
+            started=admitted if self.pods_of(pod) else None,
+            ending=(cause or End.STOPPED) if workload.phase is Phase.ENDED else "",
         )
-        ending = (cause or End.STOPPED) if workload.phase is Phase.ENDED else ""
-        return replace(seen, run=replace(seen.run, started=started, ending=ending), cause=cause)
 
 
 def _lone(seen: Observation, pod: LonePod) -> Observation:
     ending = _POD_ENDINGS.get(pod.phase, "")
-    run = replace(
-        seen.run,
+    return seen.with_run(
         started=pod.placed_at if pod.node else None,
         ended=min(pod.unready_at, seen.at) or None if ending else None,
         ending=End.STOPPED if pod.meta.deletion_timestamp else ending,
     )
-    return replace(seen, run=run)
 
 
 def _when(status: Status, condition: str) -> float:
-    """When it last came to be in this condition, or 0. MCAD keeps one for each time."""
+    """Return when a wrapper last came to be in this condition, or 0. MCAD keeps each time."""
     times = (one.last_transition_micro_time for one in status.conditions if one.type == condition)
     return max(map(_stamp, times), default=0)
 

@@ -1,3 +1,4 @@
+import json
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -96,6 +97,7 @@ def test_a_backlog_comes_back_whole_from_its_spool(tmp_path):
     observations.write_spool(file := tmp_path / observations.SPOOL_FILE, backlog)
 
     assert (observations.read_spool(file), file.stat().st_mode & 0o077) == (backlog, 0)
+    assert json.loads(file.read_text()).keys() == {"sightings", "capacity", "census"}
     file.write_text('{"sightings": ')
     assert not observations.read_spool(file)
 
