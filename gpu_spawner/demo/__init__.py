@@ -1,1 +1,1 @@
-"""A real control plane and hub on one machine. The tests use them too."""
+"""A real control plane and hub on one machine, with stand-ins for the rest. Tests use them too."""

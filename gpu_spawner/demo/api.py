@@ -89,8 +89,8 @@ class Api:
         )
 
 
-# WAS CRDs for the kinds whose real controllers the demo does not run.
 def schemaless_crd(resource: Resource, **version_fields: object) -> Json:
+    """Return a CRD that accepts any fields, for a kind whose controller the demo does not run."""
     version = {
         "name": resource.api_version.rpartition("/")[2],
         "served": True,

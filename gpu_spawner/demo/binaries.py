@@ -1,4 +1,8 @@
-"""The programs that the demo runs, installed once per user from conda-forge."""
+"""The programs that the demo runs, installed once per user from conda-forge.
+
+`python -m gpu_spawner.demo.binaries COMMAND...` runs a command with them first on its PATH. The
+Makefile gets Node.js this way.
+"""
 
 import asyncio
 import fcntl
@@ -86,7 +90,6 @@ async def _download(channel: str, packages: Sequence[str], prefix: Path, downloa
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
 
 
-# WAS Runs a command with the demo's programs first on its PATH. The Makefile gets Node.js this way.
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:

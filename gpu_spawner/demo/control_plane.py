@@ -2,14 +2,12 @@
 
 import base64
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
 
-import psutil
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.api import Api
-from gpu_spawner.demo.process import LOOPBACK, Process, free_ports, is_listening
+from gpu_spawner.demo.process import LOOPBACK, Component, Process, free_ports, is_listening
 from gpu_spawner.formats.kind import Json
 
 #: A second cluster admin, so that admission can tell our own processes from a person.
@@ -26,7 +24,7 @@ PRODUCT_USER = "gpu-spawner"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
-class ControlPlane:
+class ControlPlane(Component):
     """etcd, kube-apiserver, kube-scheduler and kube-controller-manager, for one `with` block.
 
     State and logs go in `directory`, which should be new or empty.
@@ -36,7 +34,7 @@ class ControlPlane:
     api: Api
 
     def __init__(self, directory: Path, crds: Iterable[Json] = ()) -> None:
-        self.directory = directory.absolute()
+        super().__init__(directory)
         self.kubeconfig = self.directory / "kubeconfig"
         self._crds = list(crds)
         self._bin = binaries.install()
@@ -48,28 +46,23 @@ class ControlPlane:
         self._authority = self.directory / "apiserver.crt"
         self._signing_key = self.directory / "service-accounts.key"
         self._processes: dict[str, Process] = {}
-        self._stack = ExitStack()
-
-    def __enter__(self) -> Self:
-        with self._stack:
-            self._start()
-            self._stack = self._stack.pop_all()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._stack.close()
 
     def write_kubeconfig(
         self, path: Path, *, token: str | None = None, namespace: str = "default"
     ) -> Path:
         """Write a kubeconfig for the bearer of `token`, by default the admin."""
-        return write_kubeconfig(
-            path,
-            server=self.url,
-            authority=self._authority,
-            token=token or self.tokens["admin"],
-            namespace=namespace,
-        )
+        authority = base64.b64encode(self._authority.read_bytes()).decode()
+        cluster = {"server": self.url, "certificate-authority-data": authority}
+        context = {"cluster": "local", "user": "local", "namespace": namespace}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "local", "user": {"token": token or self.tokens["admin"]}}],
+            "contexts": [{"name": "local", "context": context}],
+            "current-context": "local",
+        }
+        return write_private(path, yaml.safe_dump(kubeconfig))
 
     def stop_api_server(self) -> None:
         """Begin an outage. Open connections break, as they do in a crash."""
@@ -85,35 +78,25 @@ class ControlPlane:
             self._run_controller("kube-scheduler")
             self._run_controller_manager()
 
-    @contextmanager
-    def api_server_hung(self) -> Iterator[None]:
-        """Pause the API server. Its connections stay open, and it answers on none of them."""
-        program = str(self._bin / "kube-apiserver")
-        (server,) = (
-            child
-            for tether in psutil.Process().children()
-            if f"--secure-port={self._port}" in tether.cmdline() and program in tether.cmdline()
-            for child in tether.children()
-        )
-        server.suspend()
-        try:
-            yield
-        finally:
-            server.resume()
+    def api_server_hung(self) -> AbstractContextManager[None]:
+        """Pause the API server for a `with` block."""
+        return self._processes["kube-apiserver"].paused()
 
     def check(self) -> None:
         """Raise `DemoError` if a component has ended by itself."""
         for process in self._processes.values():
             process.check()
 
-    def _start(self) -> None:
-        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_signing_key(self._signing_key)
-        write_token_file(self.directory / "tokens.csv", self.tokens)
+    def _launch(self) -> None:
+        _write_new_key(self._signing_key)
+        admins = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
+        write_private(self.directory / "tokens.csv", "".join(admins))
         self._run_etcd().wait_until(lambda: is_listening(self._etcd_port))
 
         api_server = self._run_api_server()
-        api_server.wait_until(lambda: is_listening(self._port) and self._has_certificate())
+        # Its key is written after its certificate, so the certificate is whole by then.
+        key = self._authority.with_suffix(".key")
+        api_server.wait_until(lambda: is_listening(self._port) and key.exists())
         self.api = self._stack.enter_context(Api(self.write_kubeconfig(self.kubeconfig)))
         api_server.wait_until(self.api.is_ready)
 
@@ -129,10 +112,6 @@ class ControlPlane:
         )
         self.check()
 
-    def _has_certificate(self) -> bool:
-        # The key is written after the certificate, so the certificate is whole by then.
-        return self._authority.with_suffix(".key").exists()
-
     def _crds_are_established(self) -> bool:
         return all(
             any(
@@ -145,7 +124,7 @@ class ControlPlane:
     def _run_etcd(self) -> Process:
         clients = f"http://{LOOPBACK}:{self._etcd_port}"
         peers = f"http://{LOOPBACK}:{self._etcd_peer_port}"
-        return self._run(
+        return self._run_program(
             "etcd",
             "--data-dir=etcd",
             f"--listen-client-urls={clients}",
@@ -158,7 +137,7 @@ class ControlPlane:
         )
 
     def _run_api_server(self) -> Process:
-        return self._run(
+        return self._run_program(
             "kube-apiserver",
             f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
             f"--bind-address={LOOPBACK}",
@@ -190,7 +169,7 @@ class ControlPlane:
         )
 
     def _run_controller(self, program: str, *flags: str) -> Process:
-        return self._run(
+        return self._run_program(
             program,
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
@@ -201,14 +180,12 @@ class ControlPlane:
             *flags,
         )
 
-    def _run(self, program: str, *flags: str) -> Process:
-        log = self.directory / f"{program}.log"
-        process = Process(program, [self._bin / program, *flags], log=log)
-        self._processes[program] = self._stack.enter_context(process)
+    def _run_program(self, program: str, *flags: str) -> Process:
+        process = self._run(program, [self._bin / program, *flags], f"{program}.log")
+        self._processes[program] = process
         return process
 
 
-# WAS The keys, tokens and kubeconfigs of a local control plane.
 def write_private(path: Path, text: str) -> Path:
     """Write a file that only its owner can read."""
     path.touch(mode=0o600)
@@ -216,14 +193,10 @@ def write_private(path: Path, text: str) -> Path:
     return path
 
 
-def write_signing_key(path: Path) -> Path:
-    """Write a new key for signing service account tokens."""
-    return _write_key(path, ec.generate_private_key(ec.SECP256R1()))
-
-
 def write_loopback_certificate(directory: Path) -> tuple[Path, Path]:
     """Write a new self-signed certificate for a server on loopback, and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    path, key_path = directory / "tls.crt", directory / "tls.key"
+    key, now = _write_new_key(key_path), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, LOOPBACK)])
     address = x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK))])
     certificate = (
@@ -237,40 +210,16 @@ def write_loopback_certificate(directory: Path) -> tuple[Path, Path]:
         .add_extension(address, critical=False)
         .sign(key, hashes.SHA256())
     )
-    path = directory / "tls.crt"
     path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-    return path, _write_key(directory / "tls.key", key)
+    return path, key_path
 
 
-def _write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> Path:
+def _write_new_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP256R1())
     pem = key.private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.TraditionalOpenSSL,
         serialization.NoEncryption(),
     )
-    return write_private(path, pem.decode())
-
-
-def write_token_file(path: Path, tokens: Mapping[str, str]) -> Path:
-    """Write the API server's list of static tokens, by user. Each user is a cluster admin."""
-    lines = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
-    return write_private(path, "".join(lines))
-
-
-def write_kubeconfig(
-    path: Path, *, server: str, authority: Path, token: str, namespace: str
-) -> Path:
-    cluster = {
-        "server": server,
-        "certificate-authority-data": base64.b64encode(authority.read_bytes()).decode(),
-    }
-    context = {"cluster": "local", "user": "local", "namespace": namespace}
-    kubeconfig = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "local", "cluster": cluster}],
-        "users": [{"name": "local", "user": {"token": token}}],
-        "contexts": [{"name": "local", "context": context}],
-        "current-context": "local",
-    }
-    return write_private(path, yaml.safe_dump(kubeconfig))
+    write_private(path, pem.decode())
+    return key

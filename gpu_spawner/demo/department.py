@@ -190,7 +190,7 @@ def _subtree(name: str, gpus: Mapping[str, int], parent: str = "") -> Json:
 
 
 def _wait_for_state(api: Api, paths: Iterable[str], state: str) -> None:
-    """Warn if it does not come, and go on: a user's own config may have no dispatcher."""
+    """Wait for each object, or warn and go on: a user's own config may have no dispatcher."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for path in paths:
         while (found := api.get(path)).get("status", {}).get("state") != state:

@@ -1,7 +1,12 @@
-"""Failures that the person running the demo can act on."""
+"""Failures that the person running the demo can act on, and the checks of their machine.
+
+Unlike the demo's other modules, this one can be imported without the demo's extra.
+"""
 
 import platform
 from importlib.util import find_spec
+
+_EXTRA_MODULES = ("cryptography", "jupyterlab", "kubernetes", "platformdirs", "psutil", "rattler")
 
 
 class DemoError(Exception):
@@ -10,10 +15,6 @@ class DemoError(Exception):
 
 class BadInputError(DemoError):
     """The demo cannot run with the options it was given."""
-
-
-# WAS What the demo needs of this machine. Unlike its other modules, this one imports anywhere.
-_EXTRA_MODULES = ("cryptography", "jupyterlab", "kubernetes", "platformdirs", "psutil", "rattler")
 
 
 def require_linux() -> None:

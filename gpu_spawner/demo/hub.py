@@ -4,15 +4,13 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
-from typing import Self
 
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.control_plane import write_private
 from gpu_spawner.demo.errors import DemoError
-from gpu_spawner.demo.process import LOOPBACK, Process, answers, free_ports, is_listening
+from gpu_spawner.demo.process import LOOPBACK, Component, Process, answers, free_ports, is_listening
 
 ADMIN = "admin"
 
@@ -26,7 +24,7 @@ for drop_in in sorted(Path({directory!r}).glob("*.py")):
 """
 
 
-class Hub:
+class Hub(Component):
     """Runs for one `with` block. Any name may log in with `password`; `token` is the admin's.
 
     `config` is Python that runs after the drop-in files, and `env` adds to its environment.
@@ -46,7 +44,7 @@ class Hub:
         drop_ins: Path | None = None,
         python: Path = Path(sys.executable),
     ) -> None:
-        self.directory = directory.absolute()
+        super().__init__(directory)
         self.config = config
         self.env = env or {}
         self.drop_ins = drop_ins
@@ -65,20 +63,6 @@ class Hub:
         }
         self._proxy_token = secrets.token_hex(16)
         self._hub: Process | None = None
-        self._stack = ExitStack()
-
-    def __enter__(self) -> Self:
-        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._stack:
-            self._proxy = self._stack.enter_context(self._run_proxy())
-            self._proxy.wait_until(lambda: is_listening(self._proxy_api_port))
-            self._stack.callback(self.kill)
-            self.start()
-            self._stack = self._stack.pop_all()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._stack.close()
 
     def start(self) -> None:
         """Start a stopped hub on the same database and ports. It reads its attributes afresh."""
@@ -87,7 +71,8 @@ class Hub:
         command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
         env = {**self._base_env, **self.env}
         self._hub = Process("JupyterHub", command, log=self.log, env=env)
-        self._hub.wait_until(self._answers)
+        # Through the proxy, so that the hub's route is known to be in place too.
+        self._hub.wait_until(lambda: answers(self._port, "/hub/health"))
 
     def stop(self) -> None:
         """Let the hub shut down, with SIGTERM."""
@@ -107,7 +92,7 @@ class Hub:
         if self._hub:
             self._hub.check()
 
-    def _run_proxy(self) -> Process:
+    def _launch(self) -> None:
         programs = binaries.install()
         command: list[str | Path] = [
             programs / "node",
@@ -119,7 +104,10 @@ class Hub:
             f"--error-target=http://{LOOPBACK}:{self._hub_port}/hub/error",
         ]
         env = {"CONFIGPROXY_AUTH_TOKEN": self._proxy_token}
-        return Process("The hub's proxy", command, log=self.directory / "proxy.log", env=env)
+        self._proxy = self._run("The hub's proxy", command, "proxy.log", **env)
+        self._proxy.wait_until(lambda: is_listening(self._proxy_api_port))
+        self._stack.callback(self.kill)
+        self.start()
 
     def _config_text(self) -> str:
         settings = {
@@ -146,10 +134,6 @@ class Hub:
                 self.config,
             ]
         )
-
-    def _answers(self) -> bool:
-        # Through the proxy, so that the hub's route is known to be in place too.
-        return answers(self._port, "/hub/health")
 
 
 def _drop_in_directory() -> Path:

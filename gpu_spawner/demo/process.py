@@ -1,19 +1,22 @@
-"""A child process that logs to a file and cannot outlive this one."""
+"""Child processes that cannot outlive this one, and the loopback ports that they listen on."""
 
-import contextlib
 import http.client
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from gpu_spawner.demo import tether
 from gpu_spawner.demo.errors import BadInputError, DemoError
 
+LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.05
 
 
@@ -72,11 +75,21 @@ class Process:
         """Wait for the process and its descendants to end, and return its exit status."""
         return self._tether.wait()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Suspend the process for the block. Its connections stay open, and it answers on none."""
+        [child] = psutil.Process(self._tether.pid).children()
+        child.suspend()
+        try:
+            yield
+        finally:
+            child.resume()
+
     def stop(self, grace: float) -> None:
         """Send SIGTERM, and SIGKILL after `grace` seconds."""
         try:
             self._tether.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with suppress(subprocess.TimeoutExpired):
                 self._tether.wait(grace)
         finally:
             self.kill()
@@ -88,8 +101,31 @@ class Process:
         self._tether.wait()
 
 
-# WAS TCP ports on the loopback interface.
-LOOPBACK = "127.0.0.1"
+class Component(ABC):
+    """A part of the demo whose processes run for one `with` block, with its files in `directory`.
+
+    If it fails to start, whatever it had started is killed.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.absolute()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._stack:
+            self._launch()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stack.close()
+
+    @abstractmethod
+    def _launch(self) -> None: ...
+
+    def _run(self, name: str, command: Sequence[str | Path], log: str, **env: str) -> Process:
+        return self._stack.enter_context(Process(name, command, log=self.directory / log, env=env))
 
 
 def free_ports(count: int) -> list[int]:
@@ -118,7 +154,7 @@ def is_listening(port: int) -> bool:
 
 
 def answers(port: int, path: str) -> bool:
-    """Whether an HTTP server there answers a GET of `path` with 200."""
+    """Return whether an HTTP server on this port answers a GET of `path` with 200."""
     with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
         try:
             connection.request("GET", path)

@@ -4,13 +4,12 @@ import base64
 import sys
 from importlib import resources
 from pathlib import Path
-from typing import Self
 
 import yaml
 
-from gpu_spawner.demo import control_plane
 from gpu_spawner.demo.api import Api, schemaless_crd
-from gpu_spawner.demo.process import LOOPBACK, Process, free_ports, is_listening
+from gpu_spawner.demo.control_plane import write_loopback_certificate
+from gpu_spawner.demo.process import LOOPBACK, Component, free_ports, is_listening
 from gpu_spawner.demo.stand_ins.nodes import GPU
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kserve.inference_service import SERVICES
@@ -18,13 +17,13 @@ from gpu_spawner.formats.kserve.llm_inference_service import LLM_CONFIGS, LLM_SE
 from gpu_spawner.formats.kserve.serving_runtime import CLUSTER_RUNTIMES, RUNTIMES
 from gpu_spawner.serving.registration import NAMESPACE_LABEL, configurations
 
-# WAS KServe's kinds with no schema, and the examples from the serving admin's guide.
 CRDS = tuple(
     schemaless_crd(kind.resource)
     for kind in (RUNTIMES, CLUSTER_RUNTIMES, SERVICES, LLM_SERVICES, LLM_CONFIGS)
 )
 
 _MODELS = {"too-large": 3, "fits": 1}
+_REGISTRY = "/apis/admissionregistration.k8s.io/v1"
 
 
 def add_examples(api: Api, namespace: str, directory: Path) -> None:
@@ -45,31 +44,22 @@ def _example(name: str) -> list[Json]:
     return list(yaml.safe_load_all((resources.files(__package__) / "examples" / name).read_text()))
 
 
-# WAS The real `gpu-spawner serving webhook` on loopback.
-_REGISTRY = "/apis/admissionregistration.k8s.io/v1"
-
-
-class Webhook:
-    """Starts at once, so that other things can start meanwhile. Leaving the context kills it."""
+class Webhook(Component):
+    """The real `gpu-spawner serving webhook`. Entering does not wait for it to be ready."""
 
     def __init__(self, directory: Path, kubeconfig: Path) -> None:
-        directory.mkdir(mode=0o700, exist_ok=True)
-        self.cert, self.key = control_plane.write_loopback_certificate(directory)
+        super().__init__(directory)
+        self._kubeconfig = str(kubeconfig)
         [self.port] = free_ports(1)
         self.url = f"https://{LOOPBACK}:{self.port}"
+
+    def _launch(self) -> None:
+        self.cert, self.key = write_loopback_certificate(self.directory)
         command = [sys.executable, "-m", "gpu_spawner.cli", "serving", "webhook"]
-        self.process = Process(
-            "The serving webhook",
-            [*command, f"--cert={self.cert}", f"--key={self.key}", f"--port={self.port}"],
-            log=directory / "webhook.log",
-            env={"KUBECONFIG": str(kubeconfig)},
+        command += [f"--cert={self.cert}", f"--key={self.key}", f"--port={self.port}"]
+        self.process = self._run(
+            "The serving webhook", command, "webhook.log", KUBECONFIG=self._kubeconfig
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.process.kill()
 
     def wait_until_ready(self) -> None:
         self.process.wait_until(lambda: is_listening(self.port))

@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""What the demo only pretends to have: nodes, their kubelets and GPUs, and a cloud's machines."""

@@ -1,4 +1,4 @@
-"""A notebook pod's container, run as a local process."""
+"""A pod's container, run as a local process with the environment that Kubernetes would give it."""
 
 import base64
 import os
@@ -13,10 +13,9 @@ from urllib.parse import urlsplit
 
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.process import Process
-from gpu_spawner.demo.stand_ins import gpus
+from gpu_spawner.demo.stand_ins.gpus import driver_environment
 from gpu_spawner.formats.kind import Json
 
-# WAS A notebook pod's container, run as a local process.
 _SERVICE_URL = "JUPYTERHUB_SERVICE_URL"
 _SINGLE_USER = "jupyterhub-singleuser"
 # By default JupyterLab asks the internet for updates, extensions and news.
@@ -27,8 +26,12 @@ _OFFLINE = (
 )
 
 
-def container_of(pod: Json) -> Json | None:
-    """The container that JupyterHub expects to serve a user, if the pod has one."""
+class MissingReferenceError(Exception):
+    """A Secret, a ConfigMap or a key that the container needs does not exist yet."""
+
+
+def container_to_run(pod: Json) -> Json | None:
+    """Return the container that really runs, if any: the one that is to serve a hub's user."""
     containers: list[Json] = pod["spec"]["containers"]
     for container in containers:
         if any(variable["name"] == _SERVICE_URL for variable in container.get("env", ())):
@@ -36,7 +39,13 @@ def container_of(pod: Json) -> Json | None:
     return None
 
 
-class Notebook:
+def address(pod: Json) -> str:
+    """Return a loopback address of the pod's own, so that every notebook can use the same port."""
+    first, second, third = uuid.UUID(pod["metadata"]["uid"]).bytes[:3]
+    return f"127.{first % 254 + 1}.{second}.{third % 254 + 1}"
+
+
+class Container:
     """Starts the container's command at once, and calls `on_exit` from a thread when it ends.
 
     The home directory is `directory/NAMESPACE/POD`, and the log is `POD.log` beside it.
@@ -45,7 +54,7 @@ class Notebook:
     def __init__(
         self, api: Api, pod: Json, container: Json, directory: Path, on_exit: Callable[[], None]
     ) -> None:
-        env = resolve(api, pod, container)
+        env = _environment(api, pod, container)
         name = pod["metadata"]["name"]
         home = directory / pod["metadata"]["namespace"] / name
         home.mkdir(parents=True, exist_ok=True)
@@ -59,7 +68,7 @@ class Notebook:
             env={
                 "LANG": "C.UTF-8",
                 **env,
-                **gpus.driver_environment(api, pod, env),
+                **driver_environment(api, pod, env),
                 # This Python environment stands in for the image.
                 "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
                 "HOME": str(home),
@@ -105,13 +114,9 @@ def _on_host(url: str, host: str) -> str:
     return parts._replace(netloc=f"{host}:{parts.port}" if parts.port else host).geturl()
 
 
-# WAS A container's environment, with its references to other objects resolved.
-class MissingReferenceError(Exception):
-    """A Secret, a ConfigMap or a key that the container needs does not exist yet."""
-
-
-def resolve(api: Api, pod: Json, container: Json) -> dict[str, str]:
-    env = variables(api, pod)
+def _environment(api: Api, pod: Json, container: Json) -> dict[str, str]:
+    """Return a container's variables, with their references to other objects resolved."""
+    env = _service_variables(api, pod)
     for source in container.get("envFrom", ()):
         if "secretRef" in source:
             data = _data(api, pod, "secret", source["secretRef"])
@@ -171,14 +176,8 @@ def _field(pod: Json, path: str) -> str:
     return str(pod[section].get(field, ""))
 
 
-def address(pod: Json) -> str:
-    """A loopback address of the pod's own, so that every notebook can use the same port."""
-    first, second, third = uuid.UUID(pod["metadata"]["uid"]).bytes[:3]
-    return f"127.{first % 254 + 1}.{second}.{third % 254 + 1}"
-
-
-# WAS The variables by which a container finds the Services of its namespace, and the API server.
-def variables(api: Api, pod: Json) -> dict[str, str]:
+def _service_variables(api: Api, pod: Json) -> dict[str, str]:
+    """Return the variables by which a container finds the API server and its own Services."""
     found = api.get("/api/v1/namespaces/default/services", fieldSelector="metadata.name=kubernetes")
     services = found["items"]
     if pod["spec"].get("enableServiceLinks", True):

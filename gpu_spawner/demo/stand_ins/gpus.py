@@ -1,4 +1,7 @@
-"""A pod's made-up GPUs, and the stand-in for their driver that its processes are given."""
+"""A pod's made-up GPUs, as its kubelet, its own processes and NVIDIA's DCGM exporter see them.
+
+The GPUs are busy while the pod's home has the file `gpu-busy`.
+"""
 
 import json
 import os
@@ -22,22 +25,19 @@ from gpu_spawner.demo.stand_ins.nvml.sitecustomize import (
 from gpu_spawner.formats.k8s.dra_devices import API
 from gpu_spawner.formats.kind import Json
 
-# WAS A pod's made-up GPUs, and the stand-in for their driver that its processes are given.
 _USUAL_MEMORY_MIB = 24576
 _MIG = "nvidia.com/mig-"
+_METRICS = (
+    "DCGM_FI_DEV_GPU_UTIL",
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
+    "DCGM_FI_DEV_FB_USED",
+    "DCGM_FI_DEV_FB_FREE",
+)
 
 
 class Gpu(NamedTuple):
     mig_profile: str  # empty for a whole card
     memory_mib: int
-
-
-def driver_environment(api: Api, pod: Json, env: Mapping[str, str]) -> dict[str, str]:
-    """What to add to `env`. As with NVIDIA's runtime, only a pod with GPUs gets the library."""
-    if not (gpus := gpus_of(api, pod)):
-        return {}
-    path = filter(None, [str(Path(__file__).parent / "nvml"), env.get("PYTHONPATH")])
-    return {"PYTHONPATH": os.pathsep.join(path), GPUS_VARIABLE: json.dumps(gpus)}
 
 
 def gpus_of(api: Api, pod: Json) -> list[Gpu]:
@@ -48,11 +48,8 @@ def gpus_of(api: Api, pod: Json) -> list[Gpu]:
         if resource.startswith((GPU, _MIG)) and count.isdecimal()
         for _ in range(int(count))
     ]
-    claims = f"/apis/{API}/namespaces/{pod['metadata']['namespace']}/resourceclaims"
-    for made in pod["status"].get("resourceClaimStatuses", ()):
-        claim = api.find(f"{claims}/{made.get('resourceClaimName')}") or {}
-        devices = claim.get("status", {}).get("allocation", {}).get("devices", {})
-        profiles += [""] * len(devices.get("results", ()))
+    for status in _claim_statuses(api, pod):
+        profiles += [""] * len(status.get("allocation", {}).get("devices", {}).get("results", ()))
     if not profiles:
         return []
     node = api.find(f"/api/v1/nodes/{pod['spec']['nodeName']}") or {"metadata": {}}
@@ -60,9 +57,8 @@ def gpus_of(api: Api, pod: Json) -> list[Gpu]:
     return [Gpu(one, int(memory) if memory.isdecimal() else _USUAL_MEMORY_MIB) for one in profiles]
 
 
-# WAS What a kubelet and NVIDIA's device plugin check before they let a pod have GPUs.
 def allocation_error(api: Api, pod: Json) -> str:
-    """Why the GPUs cannot be allocated, or nothing. The scheduler checks only their number."""
+    """Return why the device plugin would refuse a pod. The scheduler checks only the number."""
     spec = pod["spec"]
     containers = (*spec.get("initContainers", ()), *spec["containers"])
     limits = (container["resources"].get("limits", {}) for container in containers)
@@ -78,49 +74,34 @@ def allocation_error(api: Api, pod: Json) -> str:
 
 
 def has_its_claims(api: Api, pod: Json) -> bool:
-    """Whether each of its claims is reserved for it, which a scheduler does as it allocates one."""
-    meta, statuses = pod["metadata"], pod["status"].get("resourceClaimStatuses", ())
+    """Return whether each of a pod's claims is reserved for it, as a scheduler would see to."""
+    return all(
+        any(one["uid"] == pod["metadata"]["uid"] for one in status.get("reservedFor", ()))
+        for status in _claim_statuses(api, pod)
+    )
+
+
+def _claim_statuses(api: Api, pod: Json) -> Iterator[Json]:
+    """Yield the status of each claim that a pod names or has had made, empty if there is none."""
+    claims = f"/apis/{API}/namespaces/{pod['metadata']['namespace']}/resourceclaims"
+    statuses = pod["status"].get("resourceClaimStatuses", ())
     made = {one["name"]: one.get("resourceClaimName") for one in statuses}
     for use in pod["spec"].get("resourceClaims", ()):
         name = use.get("resourceClaimName") or made.get(use["name"])
-        claims = f"/apis/{API}/namespaces/{meta['namespace']}/resourceclaims"
-        claim = (name and api.find(f"{claims}/{name}")) or {}
-        if meta["uid"] not in (
-            one["uid"] for one in claim.get("status", {}).get("reservedFor", ())
-        ):
-            return False
-    return True
+        claim = api.find(f"{claims}/{name}") if name else None
+        yield (claim or {}).get("status", {})
 
 
-# WAS A stand-in for NVIDIA's DCGM exporter. A pod's GPUs are busy while its home has `gpu-busy`.
-_METRICS = (
-    "DCGM_FI_DEV_GPU_UTIL",
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
-    "DCGM_FI_DEV_FB_USED",
-    "DCGM_FI_DEV_FB_FREE",
-)
-
-
-@contextmanager
-def serving(collector: Collector) -> Iterator[Json]:
-    """Serve its metrics on loopback. Yields the job that has Prometheus scrape them."""
-    registry = CollectorRegistry()
-    registry.register(collector)
-    server, thread = start_http_server(0, LOOPBACK, registry)
-    # A ServiceMonitor adds these, so Prometheus renames the exporter's own to `exported_pod` and
-    # `exported_namespace`, as it does under NVIDIA's GPU Operator.
-    labels = {"pod": "nvidia-dcgm-exporter", "namespace": "gpu-operator"}
-    target = {"targets": [f"{LOOPBACK}:{server.server_port}"], "labels": labels}
-    try:
-        yield {"job_name": "dcgm", "static_configs": [target]}
-    finally:
-        server.shutdown()
-        server.server_close()
-        thread.join()
+def driver_environment(api: Api, pod: Json, env: Mapping[str, str]) -> dict[str, str]:
+    """Return what to add to `env`. As with NVIDIA's runtime, only a GPU pod gets the library."""
+    if not (gpus := gpus_of(api, pod)):
+        return {}
+    path = filter(None, [str(Path(__file__).parent / "nvml"), env.get("PYTHONPATH")])
+    return {"PYTHONPATH": os.pathsep.join(path), GPUS_VARIABLE: json.dumps(gpus)}
 
 
 class Exporter(Collector):
-    """It reports the GPUs of every running pod. `homes` is the stand-in kubelet's directory."""
+    """Reports the GPUs of every running pod. `homes` is the stand-in kubelet's directory."""
 
     def __init__(self, api: Api, homes: Path) -> None:
         self._api = api
@@ -155,3 +136,21 @@ class Exporter(Collector):
                 labels |= {"GPU_I_ID": str(index), "GPU_I_PROFILE": mig_profile}
             used = memory_used(total, percent)
             yield labels, [None if mig_profile else percent, percent / 100, used, total - used]
+
+
+@contextmanager
+def serving(collector: Collector) -> Iterator[Json]:
+    """Serve a collector's metrics on loopback, and yield the job for Prometheus to scrape them."""
+    registry = CollectorRegistry()
+    registry.register(collector)
+    server, thread = start_http_server(0, LOOPBACK, registry)
+    # A ServiceMonitor adds these, so Prometheus renames the exporter's own to `exported_pod` and
+    # `exported_namespace`, as it does under NVIDIA's GPU Operator.
+    labels = {"pod": "nvidia-dcgm-exporter", "namespace": "gpu-operator"}
+    target = {"targets": [f"{LOOPBACK}:{server.server_port}"], "labels": labels}
+    try:
+        yield {"job_name": "dcgm", "static_configs": [target]}
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()

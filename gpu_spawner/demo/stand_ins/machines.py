@@ -1,4 +1,7 @@
-"""Stand-ins for OpenShift's machine API and a cloud's autoscaler."""
+"""A stand-in for OpenShift's machine API: MachineSets whose Machines boot into made-up nodes.
+
+The objects have only the fields that scaling reads.
+"""
 
 import logging
 import threading
@@ -17,41 +20,8 @@ from gpu_spawner.formats.k8s.pod_constraints import VOLUMES
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.formats.node_pools import MAX_REPLICAS_ANNOTATION
 
-# WAS The loop that each stand-in for a cloud runs.
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
-
-
-class Polling(ABC):
-    """Runs for one `with` block. It acts on the latest state, so any step can be tried again."""
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._stopping = threading.Event()
-        self._worker = threading.Thread(target=self._work, name=type(self).__name__, daemon=True)
-
-    def __enter__(self) -> Self:
-        self._worker.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._stopping.set()
-        self._worker.join()
-
-    def _work(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
-            try:
-                self._step()
-            except (*REQUEST_ERRORS, KeyError, ValueError) as error:
-                # The dispatcher reports a MachineSet that has been edited into nonsense.
-                log.debug("Will try the pools again: %r", error)
-
-    @abstractmethod
-    def _step(self) -> None: ...
-
-
-# WAS MachineSets, their Machines and their Nodes, with only the fields that scaling reads.
 GROUP = "machine.openshift.io"
 API_VERSION = f"{GROUP}/v1beta1"
 OWNER = f"{GROUP}/cluster-api-machineset"
@@ -61,6 +31,8 @@ BOOT_SECONDS = "demo.gpu-spawner/boot-seconds"
 
 # As on a real node, the system keeps some of the machine for itself.
 _RESERVED_MIB = 1024
+_DEVICE_PLUGIN_SECONDS = 1
+_POLL_SECONDS = 0.25
 
 
 def path(plural: str, namespace: str = "", name: str = "") -> str:
@@ -98,7 +70,7 @@ def pool_manifest(
     labels: Mapping[str, str] | None = None,
     boot_seconds: float | None = 5,
 ) -> Json:
-    """A MachineSet of 8-core machines. With `boot_seconds` of None, no machine ever comes."""
+    """Return a MachineSet of 8-core machines. With `boot_seconds` of None, none ever comes."""
     annotations = {
         MAX_REPLICAS_ANNOTATION: str(maximum),
         f"{GROUP}/vCPU": "8",
@@ -116,38 +88,37 @@ def pool_manifest(
     }
 
 
-def machine_manifest(pool: Json) -> Json:
-    name = pool["metadata"]["name"]
-    metadata = {"generateName": f"{name}-", "labels": {OWNER: name}}
-    return {"apiVersion": API_VERSION, "kind": "Machine", "metadata": metadata}
+class Polling(ABC):
+    """Repeats `_step` for one `with` block. A step acts on the latest state, so it may fail."""
 
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._stopping = threading.Event()
+        self._worker = threading.Thread(target=self._work, name=type(self).__name__, daemon=True)
 
-def node_manifest(pool: Json, machine: Json) -> Json:
-    """The node as it first joins: Ready, with no GPUs yet."""
-    shape, spec = pool["metadata"]["annotations"], pool["spec"]["template"]["spec"]
-    namespace, name = machine["metadata"]["namespace"], machine["metadata"]["name"]
-    node = nodes.manifest(
-        name,
-        cpu=shape[f"{GROUP}/vCPU"],
-        memory=f"{int(shape[f'{GROUP}/memoryMb']) - _RESERVED_MIB}Mi",
-        labels=spec.get("metadata", {}).get("labels"),
-        taints=spec.get("taints"),
-    )
-    node["metadata"]["annotations"] = {f"{GROUP}/machine": f"{namespace}/{name}"}
-    return node
+    def __enter__(self) -> Self:
+        self._worker.start()
+        return self
 
+    def __exit__(self, *exc_info: object) -> None:
+        self._stopping.set()
+        self._worker.join()
 
-def gpus_patch(pool: Json) -> Json:
-    """What a device plugin adds to a node's status."""
-    gpus = {nodes.GPU: pool["metadata"]["annotations"].get(f"{GROUP}/GPU", "0")}
-    return {"status": {"capacity": gpus, "allocatable": gpus}}
+    def _work(self) -> None:
+        while not self._stopping.wait(_POLL_SECONDS):
+            try:
+                self._step()
+            except (*REQUEST_ERRORS, KeyError, ValueError) as error:
+                # The dispatcher reports a MachineSet that has been edited into nonsense.
+                log.debug("Will try the pools again: %r", error)
 
-
-# WAS Keep each MachineSet's Machines at its size, and boot a Node for each.
-_DEVICE_PLUGIN_SECONDS = 1
+    @abstractmethod
+    def _step(self) -> None: ...
 
 
 class MachineController(Polling):
+    """Keeps each MachineSet's Machines at its size, and boots a Node for each."""
+
     def __init__(self, api: Api) -> None:
         super().__init__(api)
         self._first_seen: dict[str, float] = {}
@@ -166,14 +137,16 @@ class MachineController(Polling):
             self._api.delete(f"/api/v1/nodes/{machine['metadata']['name']}")
             self._api.delete(f"{collection}/{machine['metadata']['name']}")
         for _ in range(size - len(machines)):
-            self._api.create(collection, machine_manifest(pool))
+            meta = {"generateName": f"{name}-", "labels": {OWNER: name}}
+            new = {"apiVersion": API_VERSION, "kind": "Machine", "metadata": meta}
+            self._api.create(collection, new)
         ready = sum(self._boot(pool, machine) for machine in machines[:size])
         status = {"replicas": size, "readyReplicas": ready}
         if pool.get("status") != status:
             self._api.patch(f"{path('machinesets', namespace, name)}/status", {"status": status})
 
     def _boot(self, pool: Json, machine: Json) -> bool:
-        """Take the machine one step on. The result is whether it has finished."""
+        """Take the machine one step on, and return whether it has finished booting."""
         meta, status = machine["metadata"], machine.get("status", {})
         if status.get("phase") == "Running":
             return True
@@ -182,23 +155,38 @@ class MachineController(Polling):
         age = time.monotonic() - self._first_seen.setdefault(meta["uid"], time.monotonic())
         boot = float(pool["metadata"]["annotations"][BOOT_SECONDS])
         if "nodeRef" not in status and age >= boot:
-            node = node_manifest(pool, machine)
+            node = _node_manifest(pool, machine)
             node = self._api.find(node_path) or self._api.create("/api/v1/nodes", node)
             nodes.untaint(self._api, node)
             self._api.patch(status_path, {"status": {"nodeRef": {"name": meta["name"]}}})
         elif age >= boot + _DEVICE_PLUGIN_SECONDS:
-            self._api.patch(f"{node_path}/status", gpus_patch(pool))
+            gpus = pool["metadata"]["annotations"].get(f"{GROUP}/GPU", "0")
+            nodes.report_gpus(self._api, meta["name"], int(gpus))
             self._api.patch(status_path, {"status": {"phase": "Running"}})
         return False
 
 
+def _node_manifest(pool: Json, machine: Json) -> Json:
+    """Return the node as it first joins: Ready, with no GPUs yet."""
+    shape, spec = pool["metadata"]["annotations"], pool["spec"]["template"]["spec"]
+    namespace, name = machine["metadata"]["namespace"], machine["metadata"]["name"]
+    node = nodes.manifest(
+        name,
+        cpu=shape[f"{GROUP}/vCPU"],
+        memory=f"{int(shape[f'{GROUP}/memoryMb']) - _RESERVED_MIB}Mi",
+        labels=spec.get("metadata", {}).get("labels"),
+        taints=spec.get("taints"),
+    )
+    node["metadata"]["annotations"] = {f"{GROUP}/machine": f"{namespace}/{name}"}
+    return node
+
+
 def _kept_first(machine: Json) -> tuple[bool, bool, str]:
-    """OpenShift's order: marked machines go first, then those with no node."""
+    """Sort machines as OpenShift does, which deletes marked ones, then those with no node."""
     marked = DELETE_FIRST in machine["metadata"].get("annotations", {})
     return marked, "nodeRef" not in machine.get("status", {}), machine["metadata"]["name"]
 
 
-# WAS A stand-in for GKE's cluster-autoscaler, with one pool of T4 machines.
 POOL_LABELS = {
     "cloud.google.com/gke-nodepool": "t4",
     "cloud.google.com/gke-accelerator": "nvidia-tesla-t4",
@@ -271,6 +259,3 @@ class Autoscaler(Polling):
     def _boot(self, node: Json) -> None:
         node["metadata"]["labels"] |= nodes.gpu_labels(1, "Tesla-T4", 15360)
         nodes.add(self._api, node)
-
-
-# WAS Stand-ins for OpenShift's machine API and a cloud's autoscaler, whose machines are made up.

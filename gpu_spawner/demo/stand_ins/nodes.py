@@ -1,4 +1,4 @@
-"""Made-up nodes: API objects with no machine behind them."""
+"""Made-up nodes and their devices: API objects with no machine behind them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,10 +6,20 @@ from gpu_spawner.demo.api import Api
 from gpu_spawner.formats.k8s.dra_devices import API
 from gpu_spawner.formats.kind import Json
 
-# WAS Made-up nodes: API objects with no machine behind them.
 GPU = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
 _NOT_READY = "node.kubernetes.io/not-ready"
+
+
+# What NVIDIA's DRA driver would publish.
+DRIVER = "gpu.nvidia.com"
+_WHOLE_GPUS = f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'gpu'"
+DEVICE_CLASS: Json = {
+    "apiVersion": API,
+    "kind": "DeviceClass",
+    "metadata": {"name": DRIVER},
+    "spec": {"selectors": [{"cel": {"expression": _WHOLE_GPUS}}]},
+}
 
 
 def manifest(
@@ -22,7 +32,7 @@ def manifest(
     taints: Iterable[Json] | None = None,
     resources: Mapping[str, str] | None = None,
 ) -> Json:
-    """A Ready node. `resources` adds to its capacity, or overrides it."""
+    """Return a Ready node. `resources` adds to its capacity, or overrides it."""
     capacity = {"cpu": cpu, "memory": memory, "pods": "110", "ephemeral-storage": "100Gi"}
     if gpus:
         capacity[GPU] = str(gpus)
@@ -50,7 +60,7 @@ def manifest(
 def gpu_manifest(
     name: str, *, cpu: str, memory: str, gpus: int, product: str, gpu_memory_mib: int
 ) -> Json:
-    """A node labelled as NVIDIA's GPU Operator would, and tainted as clouds do."""
+    """Return a node labelled as NVIDIA's GPU Operator would, and tainted as clouds do."""
     labels = gpu_labels(gpus, product, gpu_memory_mib)
     return manifest(name, cpu=cpu, memory=memory, gpus=gpus, labels=labels, taints=[GPU_TAINT])
 
@@ -64,38 +74,10 @@ def gpu_labels(gpus: int, product: str, gpu_memory_mib: int) -> dict[str, str]:
     }
 
 
-def add(api: Api, node: Json) -> Json:
-    """Create a node that pods can be scheduled on."""
-    return untaint(api, api.create("/api/v1/nodes", node))
-
-
-def untaint(api: Api, node: Json) -> Json:
-    """Lift the taint that a new node is given, as the node lifecycle controller would."""
-    taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != _NOT_READY]
-    return api.patch(f"/api/v1/nodes/{node['metadata']['name']}", {"spec": {"taints": taints}})
-
-
-def report_gpus(api: Api, name: str, gpus: int) -> Json:
-    """A kubelet whose device plugin is away reports 0, and keeps the resource's name."""
-    amounts = {GPU: str(gpus)}
-    status = {"capacity": amounts, "allocatable": amounts}
-    return api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
-
-
-# WAS What NVIDIA's DRA driver would publish for made-up GPUs.
-DRIVER = "gpu.nvidia.com"
-_WHOLE_GPUS = f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'gpu'"
-DEVICE_CLASS: Json = {
-    "apiVersion": API,
-    "kind": "DeviceClass",
-    "metadata": {"name": DRIVER},
-    "spec": {"selectors": [{"cel": {"expression": _WHOLE_GPUS}}]},
-}
-
-
 def slice_manifest(
     node: str, gpus: int, product: str = "NVIDIA L4", memory: str = "24Gi", generation: int = 1
 ) -> Json:
+    """Return the ResourceSlice in which the DRA driver would list a node's GPUs."""
     device = {
         "attributes": {"type": {"string": "gpu"}, "productName": {"string": product}},
         "capacity": {"memory": {"value": memory}},
@@ -111,3 +93,21 @@ def slice_manifest(
             "devices": [{"name": f"gpu-{index}", **device} for index in range(gpus)],
         },
     }
+
+
+def add(api: Api, node: Json) -> Json:
+    """Create a node that pods can be scheduled on."""
+    return untaint(api, api.create("/api/v1/nodes", node))
+
+
+def untaint(api: Api, node: Json) -> Json:
+    """Lift the taint that a new node is given, as the node lifecycle controller would."""
+    taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != _NOT_READY]
+    return api.patch(f"/api/v1/nodes/{node['metadata']['name']}", {"spec": {"taints": taints}})
+
+
+def report_gpus(api: Api, name: str, gpus: int) -> Json:
+    """Set a node's GPUs as its device plugin would. One that is away reports 0."""
+    amounts = {GPU: str(gpus)}
+    status = {"capacity": amounts, "allocatable": amounts}
+    return api.patch(f"/api/v1/nodes/{name}/status", {"status": status})

@@ -1,1 +1,1 @@
-"""TODO: say what this folder is about."""
+"""This folder goes on a GPU pod's PYTHONPATH, so it must hold nothing but `sitecustomize`."""
