@@ -29,6 +29,15 @@ metadata:
 {{ .user | default (printf "system:serviceaccount:%s:%s" .namespace (.serviceAccount | default "hub")) }}
 {{- end }}
 
+{{/* The user names of all the hubs, as a JSON list. */}}
+{{- define "gpu-spawner.hubUsers" -}}
+{{- $users := list }}
+{{- range .Values.hubs }}
+{{- $users = append $users (include "gpu-spawner.hubUser" .) }}
+{{- end }}
+{{- $users | uniq | toJson }}
+{{- end }}
+
 {{/* The user name of whichever process dispatches. */}}
 {{- define "gpu-spawner.dispatcherUser" -}}
 {{- if .Values.dispatcher.enabled -}}

@@ -52,11 +52,5 @@ spec:
         spec.resources.GenericItems holds a {{ $kind }}, and you may not create {{ $resource }} in
         this namespace. Remove it, or ask an admin for that permission.
     {{- end }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "gpu-spawner.metadata" (list . "gpu-spawner-authors" "") }}
-spec:
-  policyName: gpu-spawner-authors
-  validationActions: [Deny]
+{{ include "gpu-spawner.enforce" (list . "gpu-spawner-authors") }}
 {{- end }}

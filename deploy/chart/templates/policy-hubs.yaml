@@ -1,9 +1,5 @@
 {{- if and .Values.hubs (include "gpu-spawner.dispatches" .) (ne (toString .Values.policy.checkAuthors) "false") }}
-{{- $amongServers := include "gpu-spawner.hubNamespaces" . | include "gpu-spawner.isIn" }}
-{{- $hubs := list }}
-{{- range .Values.hubs }}
-{{- $hubs = append $hubs (include "gpu-spawner.hubUser" .) }}
-{{- end -}}
+{{- $amongServers := include "gpu-spawner.hubNamespaces" . | include "gpu-spawner.isIn" -}}
 # Where a hub's servers run, the dispatcher believes a wrapper that has a hub's label about its
 # team, its priority, its user and its time limit. So only a hub may write one.
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,7 +22,7 @@ spec:
         {{ $amongServers }}
     - name: not-from-a-hub
       expression: >-
-        !(request.userInfo.username in {{ toJson (uniq $hubs) }})
+        !(request.userInfo.username in {{ include "gpu-spawner.hubUsers" . }})
   validations:
     - expression: >-
         oldObject != null && object.spec == oldObject.spec &&
@@ -37,13 +33,7 @@ spec:
         metadata.labels: only a hub may write a wrapper that has the label gpu-spawner/hub. Leave
         the label out of your own. If you are a hub, an admin must list your account in the
         chart's `hubs`.
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "gpu-spawner.metadata" (list . "gpu-spawner-hubs" "") }}
-spec:
-  policyName: gpu-spawner-hubs
-  validationActions: [Deny]
+{{ include "gpu-spawner.enforce" (list . "gpu-spawner-hubs") }}
 ---
 # A server's pod outlives its wrapper, and is then charged to the teams in its own annotation.
 apiVersion: admissionregistration.k8s.io/v1
@@ -81,11 +71,5 @@ spec:
       message: >-
         metadata.annotations: only the dispatcher may write gpu-spawner/teams and gpu-spawner/item.
         Leave them, and the label appwrapper.mcad.ibm.com, as they are, or out of a new pod.
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "gpu-spawner.metadata" (list . "gpu-spawner-teams" "") }}
-spec:
-  policyName: gpu-spawner-teams
-  validationActions: [Deny]
+{{ include "gpu-spawner.enforce" (list . "gpu-spawner-teams") }}
 {{- end }}

@@ -1,9 +1,7 @@
 {{- if include "gpu-spawner.checksUsers" . }}
 {{- $dispatcher := include "gpu-spawner.dispatcherUser" . }}
-{{- $trusted := concat (list $dispatcher) (.Values.policy.submitters | default list) }}
-{{- range .Values.hubs }}
-{{- $trusted = append $trusted (include "gpu-spawner.hubUser" .) }}
-{{- end }}
+{{- $hubs := include "gpu-spawner.hubUsers" . | fromJsonArray }}
+{{- $trusted := concat (list $dispatcher) (.Values.policy.submitters | default list) $hubs }}
 # Fair share goes by the user that a wrapper names, so only a hub may name somebody else.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -45,11 +43,5 @@ spec:
       messageExpression: >-
         "metadata.annotations: you may write only wrappers that name you or nobody. Set " +
         "gpu-spawner/user to " + request.userInfo.username + ", and leave out hub.jupyter.org/username."
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "gpu-spawner.metadata" (list . "gpu-spawner-users" "") }}
-spec:
-  policyName: gpu-spawner-users
-  validationActions: [Deny]
+{{ include "gpu-spawner.enforce" (list . "gpu-spawner-users") }}
 {{- end }}

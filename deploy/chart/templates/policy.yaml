@@ -1,8 +1,4 @@
 {{- if and .Values.policy.enabled (include "gpu-spawner.dispatches" .) }}
-{{- $hubs := list }}
-{{- range .Values.hubs }}
-{{- $hubs = append $hubs (include "gpu-spawner.hubUser" .) }}
-{{- end }}
 {{- $ownGpus := .Values.settings.gpuResources | default list }}
 {{- if kindIs "string" $ownGpus }}
 {{- $ownGpus = regexFindAll "[\\w./-]+" $ownGpus -1 }}
@@ -44,7 +40,7 @@ spec:
     # A hub tries its pod before queueing it, so that other policies' refusals come at once.
     - name: not-a-hubs-dry-run
       expression: >-
-        !(request.dryRun && request.userInfo.username in {{ toJson $hubs }})
+        !(request.dryRun && request.userInfo.username in {{ include "gpu-spawner.hubUsers" . }})
     - name: new-or-changed
       expression: oldObject == null || object.spec != oldObject.spec
   variables:
@@ -83,13 +79,7 @@ spec:
           name.startsWith("deviceclass.resource.kubernetes.io/")))
       reason: Forbidden
       message: *refusal
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "gpu-spawner.metadata" (list . "gpu-spawner" "") }}
-spec:
-  policyName: gpu-spawner
-  validationActions: [Deny]
+{{ include "gpu-spawner.enforce" (list . "gpu-spawner") }}
   matchResources:
     namespaceSelector:
       matchLabels:

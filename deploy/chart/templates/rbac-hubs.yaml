@@ -51,10 +51,9 @@ rules:
   - apiGroups: [gpu-spawner.internal]
     resources: [reservations]
     verbs: [create, delete]
-{{- $users := list }}
+{{- $users := include "gpu-spawner.hubUsers" . | fromJsonArray }}
 {{- range $hub := .Values.hubs }}
 {{- $user := include "gpu-spawner.hubUser" $hub }}
-{{- $users = append $users $user }}
 {{- $scopes := dict "servers" ($hub.userNamespaces | default $hub.namespace) "profiles" $hub.namespace }}
 {{- range $role, $scope := $scopes }}
 {{- $name := printf "gpu-spawner-%s-%s" $role (sha256sum $user | trunc 8) }}

@@ -1,7 +1,5 @@
-{{- $users := list (include "gpu-spawner.dispatcherUser" .) }}
-{{- range .Values.hubs }}
-{{- $users = append $users (include "gpu-spawner.hubUser" .) }}
-{{- end }}
+{{- $hubs := include "gpu-spawner.hubUsers" . | fromJsonArray }}
+{{- $users := prepend $hubs (include "gpu-spawner.dispatcherUser" .) }}
 {{- if .Values.webhook.enabled }}
 {{- $users = append $users (printf "system:serviceaccount:%s:gpu-spawner-webhook" .Release.Namespace) }}
 {{- end -}}

@@ -2,27 +2,13 @@
 {{- if not .Values.dispatcher.namespaces }}
 {{- fail "The webhook gates pods for the dispatcher to admit. List the models' namespaces in dispatcher.namespaces." }}
 {{- end }}
-{{- $component := list . "webhook" }}
 {{- $metadata := include "gpu-spawner.metadata" (list . "gpu-spawner-webhook" .Release.Namespace) -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ $metadata }}
 ---
-apiVersion: apps/v1
-kind: Deployment
-{{ $metadata }}
-spec:
-  replicas: {{ .Values.webhook.replicas }}
-  selector:
-    matchLabels:
-      {{- include "gpu-spawner.selector" "webhook" | nindent 6 }}
-  template:
-    metadata:
-      {{- include "gpu-spawner.podMetadata" $component | nindent 6 }}
-    spec:
-      {{- include "gpu-spawner.pod" $component | nindent 6 }}
-      containers:
-        - args:
+{{ include "gpu-spawner.deployment" (list . "webhook" (dict "path" "/healthz" "port" "https" "scheme" "HTTPS")) }}
+          args:
             - serving
             - webhook
             - --host=0.0.0.0
@@ -37,8 +23,6 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: 5}
-          {{- include "gpu-spawner.container" $component | nindent 10 }}
-          {{- include "gpu-spawner.probes" (dict "path" "/healthz" "port" "https" "scheme" "HTTPS") | nindent 10 }}
       volumes:
         - name: tls
           secret: {secretName: gpu-spawner-webhook}

@@ -29,3 +29,14 @@ subjects:
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Takes (list $ name), and puts the admission policy of that name in force. More of `spec` may follow. */}}
+{{- define "gpu-spawner.enforce" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "gpu-spawner.metadata" (list (first .) (last .) "") }}
+spec:
+  policyName: {{ last . }}
+  validationActions: [Deny]
+{{- end }}
