@@ -131,12 +131,12 @@ def test_a_refusal_names_the_runtime_the_limit_and_the_fix(objects, expected):
         [service(2, model={"runtime": "not-there-yet"})],
     ],
 )
-def test_a_tenant_cannot_lift_a_cluster_runtimes_ceiling(objects):
+def test_a_tenant_cannot_lift_a_cluster_runtimes_gpu_limit(objects):
     admins = runtime("1", protocolVersions=["v1"])
     assert "ClusterServingRuntime server allows at most 1" in refusal(admins, *objects)
 
 
-def test_a_tenant_cannot_lift_a_multi_model_ceiling(template):
+def test_a_tenant_cannot_lift_a_multi_model_gpu_limit(template):
     mesh = runtime("8", 2, own=True, name="mine", multiModel=True)
     copy = runtime("8", 2, own=True, name="model-server")
     assert "servingruntimes-config allows at most 1" in refusal(template("1"), mesh)
@@ -144,7 +144,7 @@ def test_a_tenant_cannot_lift_a_multi_model_ceiling(template):
     assert "server allows at most 1" in refusal(runtime("1", multiModel=True), mesh)
 
 
-def test_a_tenant_may_lower_a_ceiling():
+def test_a_tenant_may_lower_a_gpu_limit():
     assert choices(runtime("1", own=True), runtime("4")) == [0, 1]
 
 
@@ -191,7 +191,7 @@ def test_many_shares_are_refused_because_the_gpu_is_shared():
     assert choices(runtime("autodetect"), node) == [0, 1]
 
 
-def test_under_mps_a_ceiling_does_not_allow_a_second_share():
+def test_under_mps_a_gpu_limit_does_not_allow_a_second_share():
     node = nodes.manifest("gpu", gpus=4)
     node["metadata"]["labels"] |= {f"{GPU}.sharing-strategy": "mps"}
 
@@ -210,7 +210,7 @@ def test_no_list_of_choices_is_longer_than_a_setting_can_ask_for():
     assert choices(runtime("autodetect"), nodes.manifest("gpu", gpus=16384))[-1] == 1024
 
 
-def test_a_custom_predictor_has_a_ceiling_only_in_strict_mode():
+def test_a_custom_predictor_has_a_gpu_limit_only_in_strict_mode():
     custom = service() | {"spec": {"predictor": {"containers": [container(gpus=4)]}}}
     assert not refusal(runtime("1"), custom)
     assert "uses no runtime" in refusal(runtime("1"), custom, STRICT)
