@@ -421,11 +421,15 @@ class FreeGpus:
 
     def _measure(self, node: str, card: Card, free: Mapping[str, int]) -> tuple[int, int]:
         """Return the node's free GPUs, and how many have an equal share of its CPU and memory."""
-        if (gpus := free.get(card.resource, 0)) <= 0:
-            return 0, 0
-        whole, equipped = self._capacity.whole(node), gpus
-        for resource in (CPU, MEMORY):
-            if (amount := whole.get(resource, 0)) > 0:
-                shares = free.get(resource, 0) * max(gpus, whole.get(card.resource, 0)) // amount
-                equipped = min(equipped, max(0, shares))
-        return gpus, equipped
+        gpus = max(0, free.get(card.resource, 0))
+        return gpus, gpus and equipped_gpus(self._capacity.whole(node), card, free)
+
+
+def equipped_gpus(whole: Mapping[str, int], card: Card, free: Mapping[str, int]) -> int:
+    """Return how many of a node's free GPUs have an equal share of its CPU and memory left."""
+    gpus = equipped = max(0, free.get(card.resource, 0))
+    for resource in (CPU, MEMORY):
+        if (amount := whole.get(resource, 0)) > 0:
+            shares = free.get(resource, 0) * max(gpus, whole.get(card.resource, 0)) // amount
+            equipped = min(equipped, max(0, shares))
+    return equipped

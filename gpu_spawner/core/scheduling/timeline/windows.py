@@ -16,11 +16,12 @@ from gpu_spawner.core.fit.nodes import Card
 from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.resources import model_of
+from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.core.scheduling.reservations.calendar import LEEWAY, Occurrence, Period
 from gpu_spawner.core.scheduling.reservations.limits import Limit, Quota
 from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
 from gpu_spawner.core.scheduling.time_limits import end_of
-from gpu_spawner.core.scheduling.timeline.capacity import Capacity, FreeGpus
+from gpu_spawner.core.scheduling.timeline.capacity import Capacity, FreeGpus, equipped_gpus
 
 # Counting goes on to this many GPUs more than are reserved, so that one count serves many changes.
 _PLENTY = 64
@@ -188,12 +189,34 @@ class Windows:
     def leave_no_gap_for(self, shape: Shape) -> bool:
         """Return whether the shape is too long for the time between windows, now and ever after."""
         start, repeats_from = self._now, math.inf
-        while conflict := self.always_in_conflict(shape, start):
+        while conflict := self.always_in_conflict(shape, start) or self._crowded_out(shape, start):
             if conflict.occurrence.reservation.weekly:
                 repeats_from = min(repeats_from, conflict.end)
             if (start := conflict.end) >= repeats_from + WEEK:
                 return True
         return False
+
+    def _crowded_out(self, shape: Shape, start: float) -> Conflict | None:
+        """Return a window whose GPUs need the CPU or memory of every node that suits the shape."""
+        reservable, whole = self._feasible.reservable, self._capacity.whole
+        nodes = [*self._feasible.nodes(shape), *reservable.pools]
+
+        def lost_on(node: str, pods: PodSet) -> Counter[Card]:
+            left = {name: amount - pods.requests[name] for name, amount in whole(node).items()}
+            cards = reservable.cards.get(node, {}).items()
+            return Counter({c: n - equipped_gpus(whole(node), c, left) for c, n in cards})
+
+        losses = [[lost_on(node, pods) for node in nodes] for pods in shape.pod_sets if nodes]
+        for period in self._calendar.periods(start, end_of(start + shape.delay, shape.time_limit)):
+            for limit in (one for one in self._limits(period) if not one.quota):
+                others = [period.occurrences[n] for n in limit.members]
+                others = [o for o in others if o.reservation.team not in shape.reserving_teams]
+                size = limit.size(reservable.totals, attrgetter("amount"))
+                spare = max(0, size - sum(map(self._reserved, others)))
+                least = (min(sum(lost[c] for c in limit.cards) for lost in one) for one in losses)
+                if others and max(least, default=0) > spare:
+                    return Conflict(others[0], period.start, period.end)
+        return None
 
     def _tight_periods(
         self, start: float, end: float, gpus: int, run: TrialRun | None = None
