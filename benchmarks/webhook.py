@@ -10,6 +10,7 @@ from gpu_spawner.demo.stand_ins.nodes import GPU
 from gpu_spawner.formats import snapshot
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.kind import Json
+from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.serving.capacity import CapacityCheck
 from gpu_spawner.serving.policy import KINDS, Policy
 from gpu_spawner.serving.reviews import Reviewer, read_request
@@ -33,7 +34,7 @@ def main() -> None:
         start = time.process_time()
         capacity = CapacityCheck.of(snapshot.build_snapshot(source), time.time())
         samples.add("a recount, between reviews (CPU ms)", (time.process_time() - start) * 1000)
-        reviewer = Reviewer(Policy(source, capacity), lambda _: "builtin")
+        reviewer = Reviewer(Policy(source, capacity), lambda _: Builtin.capabilities)
         for body in reviews:
             for answer in (Reviewer.mutate, Reviewer.validate):
                 start = time.process_time()

@@ -95,7 +95,7 @@ def _meant(found: list[Submission], name: str, control: Control) -> list[Submiss
     "--stop-running", "stopRunning", is_flag=True, help="Warn, then stop, work that is in the way."
 )
 @click.option(
-    "--grace", metavar="DURATION", help="How long unclaimed GPUs stay reserved. By default, 15m."
+    "--grace", metavar="DURATION", help="How long unused GPUs stay reserved. By default, 15m."
 )
 @click.option("--dry-run", is_flag=True, help="Check it and name the work in its way, only.")
 @click.option("--cancel", is_flag=True, help="End the reservation of this name.")

@@ -167,7 +167,8 @@ class Policy:
 
     def _objection(self, limit: GpuLimit, pods: Pods) -> str:
         if pods.claimed.uncounted and limit.applies:
-            return f"resourceClaims cannot be counted against the ceiling: {pods.claimed.uncounted}"
+            why = pods.claimed.uncounted
+            return f"resourceClaims cannot be counted against the GPU limit: {why}"
         return limit.objection(pods.gpus(self.settings))
 
     def _conclude(

@@ -16,6 +16,7 @@ from gpu_spawner.formats.k8s.pod import (
 )
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
+from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.backends.kueue_quota import local_queue
 
 # The ledger reads these, so only the dispatcher may change them.
@@ -23,15 +24,18 @@ GUARDED = {
     "labels": (GATED_LABEL, WRAPPER_LABEL),
     "annotations": (STATUS_ANNOTATION, TEAMS_ANNOTATION, UID_ANNOTATION, ITEM_ANNOTATION),
 }
+# What the back end can do, or None while the API server has not said which back end it has.
+Capabilities = frozenset[Capability] | None
+
 _EXEMPT = "Exempt this pod from that one."
 
 
-def enqueue(pod: Json, backend: str, namespace: str, settings: Settings) -> None:
-    """Edit a new GPU pod so that it waits for the back end of this name."""
+def enqueue(pod: Json, backend: Capabilities, namespace: str, settings: Settings) -> None:
+    """Edit a new GPU pod so that it waits for its back end."""
     meta, spec, labels = pod["metadata"], pod["spec"], _labels(pod)
-    if backend == "kueue":
+    if backend and Capability.LOCAL_QUEUES in backend:
         meta["labels"] = labels | {QUEUE_LABEL: local_queue(settings, namespace)}
-    elif backend == "builtin":
+    elif backend and Capability.DISPATCHER in backend:
         meta["labels"] = labels | {GATED_LABEL: "true"}
         forged = [STATUS_ANNOTATION] if WRAPPER_LABEL in labels else GUARDED["annotations"]
         annotations = meta.get("annotations") or {}
@@ -41,24 +45,25 @@ def enqueue(pod: Json, backend: str, namespace: str, settings: Settings) -> None
             spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
 
 
-def objection_to_new(pod: Json, backend: str, namespace: str, settings: Settings) -> str:
+def objection_to_new(pod: Json, backend: Capabilities, namespace: str, settings: Settings) -> str:
     """Return why a new GPU pod would not wait for its back end, or nothing if it would."""
-    match backend:
-        case "builtin" if pod["spec"].get("nodeName"):
+    if backend is None:
+        return "the API server has not said which queue it has. Try again."
+    if Capability.DISPATCHER in backend:
+        if pod["spec"].get("nodeName"):
             return "spec.nodeName would take it round the GPU queue. Use a nodeSelector instead."
-        case "builtin" if not (_is_gated(pod) and GATED_LABEL in _labels(pod)):
+        if not (_is_gated(pod) and GATED_LABEL in _labels(pod)):
             return f"another webhook removed its scheduling gate {GATE}. {_EXEMPT}"
-        case "kueue" if fault := settings.faults.get("namespaces"):
+    elif Capability.LOCAL_QUEUES in backend:
+        if fault := settings.faults.get("namespaces"):
             # Its team is unknown, and `default` may be a queue that it is not meant to use.
             return fault
-        case "kueue" if _labels(pod).get(QUEUE_LABEL) != local_queue(settings, namespace):
+        if _labels(pod).get(QUEUE_LABEL) != local_queue(settings, namespace):
             return f"another webhook changed its label {QUEUE_LABEL}. {_EXEMPT}"
-        case "undecided":
-            return "the API server has not said which queue it has. Try again."
     return ""
 
 
-def objection_to_edit(old: Json, new: Json, backend: str) -> str:
+def objection_to_edit(old: Json, new: Json, backend: Capabilities) -> str:
     """Return why an edit would take a pod out of its queue or its quota, or nothing."""
     if _is_gated(old) and not _is_gated(new):
         return (
@@ -71,7 +76,7 @@ def objection_to_edit(old: Json, new: Json, backend: str) -> str:
             if before.get(key) != after.get(key):
                 return f"metadata.{field}: only the dispatcher may change {key}. Leave it as it is."
     relabelled = _labels(old).get(QUEUE_LABEL) != _labels(new).get(QUEUE_LABEL)
-    if relabelled and backend in ("kueue", "undecided"):
+    if relabelled and (backend is None or Capability.LOCAL_QUEUES in backend):
         return (
             f"metadata.labels: {QUEUE_LABEL} follows from the namespace's team. Leave it as it is."
         )

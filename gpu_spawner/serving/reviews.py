@@ -83,7 +83,7 @@ class Reviewer:
     """Answers the mutating and the validating review of one request."""
 
     policy: Policy
-    backend_of: Callable[[str], str]  # the name of the one that admits GPU pods in a namespace
+    backend_of: Callable[[str], queueing.Capabilities]  # of what admits GPU pods in a namespace
     templates: list[Json] = field(default_factory=list)  # that a pod now names, to be created
 
     def mutate(self, request: Request) -> Json:
@@ -205,7 +205,7 @@ class Reviewer:
             return Finding("This pod")
         finding = policy.judge_pod(convert(pod, Object).metadata, pods)
         if policy.trouble:
-            finding.refusal = f"its ceiling cannot be checked: {policy.trouble}"
+            finding.refusal = f"its GPU limit cannot be checked: {policy.trouble}"
         elif not finding.refusal:
             finding.refusal = queueing.objection_to_new(pod, backend, namespace, policy.settings)
         return finding

@@ -17,6 +17,7 @@ from gpu_spawner.kube.endpoints import listening
 from gpu_spawner.queue import Queue, connect
 from gpu_spawner.serving.capacity import CapacityCheck, capacity_in
 from gpu_spawner.serving.policy import live_policy, watch_serving
+from gpu_spawner.serving.queueing import Capabilities
 from gpu_spawner.serving.reviews import Reviewer, answer, read_request
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,11 @@ class Webhook:
         capacity = known[1] if known else await capacity_in(queue, namespace)
         self._checks.setdefault(key, (namespace, capacity))
         policy = live_policy(queue.cluster, capacity)
-        return Reviewer(policy, lambda namespace: queue.selection.for_pods(namespace).name)
+        return Reviewer(policy, self._capabilities)
+
+    def _capabilities(self, namespace: str) -> Capabilities:
+        backend = self._queue.selection.for_pods(namespace)
+        return None if backend.queues and not backend.usable else backend.capabilities
 
     def _key(self, namespace: str) -> object:
         backend = self._queue.selection.for_pods(namespace)

@@ -40,7 +40,8 @@ def test_the_table_of_a_servers_phases_has_exactly_its_transitions():
     table = PAGE.partition("| Phase of a server")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", table, re.MULTILINE)
     assert {phase: set(re.findall(r"`(\w+)`", after)) for phase, after in rows} == {
-        phase.name: {one.name for one in after} for phase, after in server_record.TRANSITIONS.items()
+        phase.name: {one.name for one in after}
+        for phase, after in server_record.TRANSITIONS.items()
     }
 
 

@@ -9,6 +9,7 @@ import pytest
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.kserve.inference_service import PROGRESS_DEADLINE, SERVICES
 from gpu_spawner.formats.snapshot import build_snapshot
+from gpu_spawner.queue.backends.builtin import Builtin
 from gpu_spawner.serving.capacity import CapacityCheck
 from gpu_spawner.serving.reviews import Reviewer, read_request
 from tests.support.manifests import GPU, pod
@@ -36,7 +37,9 @@ def mutated(new, old=None, runtimes=()):
         "oldObject": old,
     }
     review = read_request(json.dumps({"request": request}).encode())
-    response = Reviewer(policy(*runtimes), lambda _: "builtin").mutate(review)["response"]
+    response = Reviewer(policy(*runtimes), lambda _: Builtin.capabilities).mutate(review)[
+        "response"
+    ]
     patch = json.loads(base64.b64decode(response["patch"])) if "patch" in response else []
     return next((step["value"] for step in patch if step["path"] == "/spec"), new["spec"])
 
