@@ -51,7 +51,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
         super().__init__(*args, **kwargs)
         self.configured_profiles = _copied(self.profile_list)  # before any hook could change it
         if isinstance(self.user_options, dict):
-            self._record = self._record.remembering(self.user_options)
+            self._record = self._record.with_accepted_options(self.user_options)
 
     @property
     def record(self) -> ServerRecord:
@@ -70,10 +70,10 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     def load_state(self, state: Json) -> None:
         super().load_state(state)
         saved = ServerRecord.from_state(state, active=bool(self.server))
-        self._record = saved.remembering(self._record.accepted_options)
+        self._record = saved.with_accepted_options(self._record.accepted_options)
 
     def clear_state(self) -> None:
-        self._record = self._record.stopped()
+        self._record = self._record.stop()
         self.overrides.undo()
         super().clear_state()
 

@@ -1,7 +1,7 @@
 """A server's progress: one immutable record with a phase, and the transitions that change it.
 
-The record is saved as the spawner's state. Each transition is a method that returns the next
-record, which the caller gives to `spawner.advance`.
+The record is saved as the spawner's state. Each method returns the next record, which the caller
+gives to `spawner.advance`. Those that begin `with_` leave the phase as it is.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ class ServerPhase(Enum):
     RUNNING_IN_LINE = auto()
     # It is being stopped in order to start again with the GPUs that are offered to it.
     SWITCHING = auto()
-    # It was waiting when the hub went down, and may or may not have been admitted since.
+    # It was WAITING or ADMITTED when the hub went down, and may or may not have come up since.
     INTERRUPTED = auto()
 
     @property
@@ -80,7 +80,7 @@ class ServerRecord:
     # These outlast a stop.
     run_id: str = ""  # tells the present or the last start from every other
     accepted_options: Json = field(default_factory=dict)  # of the last start that was not refused
-    options_in_line: Json = field(default_factory=dict)  # of a start whose wait has not ended
+    options_in_line: Json = field(default_factory=dict)  # of a queued start, until it is up
     last_ending: str = ""  # why it last stopped, until the next start is accepted
     cancellation: str = ""  # confirms that its user gave up the last start, until the next begins
     left_line: bool = False  # whether it gave up a place that may still have to be deleted
@@ -131,40 +131,38 @@ class ServerRecord:
     # A start
 
     def begin(self, run_id: str) -> Self:
-        return replace(self.stopped(), phase=ServerPhase.STARTING, run_id=run_id, cancellation="")
+        return self.stop()._to(ServerPhase.STARTING, run_id=run_id, cancellation="")
 
-    def checked(self, workload: Workload) -> Self:
+    def with_workload(self, workload: Workload) -> Self:
         return replace(self, workload=workload)
 
-    def accepted(self, options: Json) -> Self:
+    def with_start_accepted(self, options: Json) -> Self:
         """Its start was not refused, so what became of the last one is no longer of interest."""
         return replace(self, accepted_options=options, last_ending="", left_line=False)
 
-    def remembering(self, options: Json) -> Self:
+    def with_accepted_options(self, options: Json) -> Self:
         return replace(self, accepted_options=options)
 
-    def joined_line(self, options: Json) -> Self:
+    def join_line(self, options: Json) -> Self:
         return self._to(ServerPhase.WAITING, queued=True, options_in_line=options)
 
-    def admitted(self, waited_until: float, ends_at: float) -> Self:
-        return self._to(
-            ServerPhase.ADMITTED, options_in_line={}, waited_until=waited_until, ends_at=ends_at
-        )
+    def admit(self, waited_until: float, ends_at: float) -> Self:
+        return self._to(ServerPhase.ADMITTED, waited_until=waited_until, ends_at=ends_at)
 
-    def given(self, gpus: str) -> Self:
+    def with_gpus_given(self, gpus: str) -> Self:
         return replace(self, gpus_given=gpus)
 
-    def gave_up_gpus(self) -> Self:
+    def give_up_gpus(self) -> Self:
         """No machine came, so it leaves the line and begins again without GPUs."""
         return self._to(ServerPhase.STARTING, workload=None, queued=False, options_in_line={})
 
-    def started(self) -> Self:
+    def finish_start(self) -> Self:
         phase = ServerPhase.RUNNING_IN_LINE if self.kept_place else ServerPhase.RUNNING
         return self._to(phase, options_in_line={})
 
     # Working without GPUs while it waits for them
 
-    def keeping_place(self, since: float) -> Self:
+    def keep_place(self, since: float) -> Self:
         return self._to(
             ServerPhase.STARTING_IN_LINE,
             kept_place=KeptPlace(self.options_in_line, since),
@@ -173,55 +171,55 @@ class ServerRecord:
             options_in_line={},
         )
 
-    def place_lost(self, why: str) -> Self:
+    def with_place_lost(self, why: str) -> Self:
         """The first reason stands."""
         place = self.kept_place
         return replace(self, kept_place=place and replace(place, lost=place.lost or why))
 
-    def switching(self) -> Self:
+    def begin_switch(self) -> Self:
         return self._to(ServerPhase.SWITCHING)
 
-    def switch_called_off(self) -> Self:
+    def call_off_switch(self) -> Self:
         return self._to(ServerPhase.RUNNING_IN_LINE)
 
     # A run
 
-    def gpus_worked(self, at: float) -> Self:
+    def with_gpu_work(self, at: float) -> Self:
         return replace(self, gpu_worked_at=at)
 
-    def watched(self, watch: IdleWatch) -> Self:
+    def with_idle_watch(self, watch: IdleWatch) -> Self:
         return replace(self, idle_watch=watch)
 
-    def idle_spell_ended(self) -> Self:
+    def with_idle_spell_ended(self) -> Self:
         """The last idle warning has been dealt with, so the next is sent however soon it comes."""
         return replace(self, warned={k: at for k, at in self.warned.items() if k != "idle"})
 
-    def warned_of(self, cause: str, at: float) -> Self:
+    def with_warning(self, cause: str, at: float) -> Self:
         return replace(self, warned={**self.warned, cause: at})
 
-    def sent(self, notification_id: str) -> Self:
+    def with_notification(self, notification_id: str) -> Self:
         return replace(self, notified=[*self.notified, notification_id][-_IDS_REMEMBERED:])
 
     # A stop
 
-    def ending(self, why: str) -> Self:
+    def with_ending(self, why: str) -> Self:
         return replace(self, last_ending=why)
 
-    def cancelled(self, confirmation: str) -> Self:
+    def with_cancellation(self, confirmation: str) -> Self:
         return replace(self, cancellation=confirmation)
 
-    def leaving_line(self, still_to_delete: bool) -> Self:
+    def with_line_left(self, still_to_delete: bool) -> Self:
         return replace(self, left_line=still_to_delete)
 
-    def wait_lapsed(self, why: str) -> Self:
+    def with_wait_lapsed(self, why: str) -> Self:
         """The place that was kept for it across a restart of the hub has gone."""
         return replace(self, last_ending=why, options_in_line={})
 
-    def stopped(self) -> Self:
+    def stop(self) -> Self:
         return type(self)(
             run_id=self.run_id,
             accepted_options=self.accepted_options,
-            options_in_line=self.options_in_line,
+            options_in_line={} if self.phase is ServerPhase.ADMITTED else self.options_in_line,
             last_ending=self.last_ending,
             cancellation=self.cancellation,
             left_line=self.left_line,
@@ -229,9 +227,9 @@ class ServerRecord:
         )
 
     def _to(self, phase: ServerPhase, **changes: Any) -> Self:
+        if phase in TRANSITIONS[self.phase]:
+            return replace(self, phase=phase, **changes)
         # The hub may stop a server while its start, or its switch, is still winding down.
         if self.phase is ServerPhase.STOPPED:
             return self
-        if phase not in TRANSITIONS[self.phase]:
-            raise RuntimeError(f"A server cannot go from {self.phase.name} to {phase.name}")
-        return replace(self, phase=phase, **changes)
+        raise RuntimeError(f"A server cannot go from {self.phase.name} to {phase.name}")

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.kube.client import Client, retry_on_conflict
+from gpu_spawner.kube.client import ApiError, Client, retry_on_conflict
 
 
 @retry_on_conflict
@@ -16,14 +16,20 @@ async def write(
     `edit` is for a ConfigMap that has other writers. It is given the present `data` and returns
     the new, and is called again if somebody else writes first.
     """
-    meta = manifest["metadata"]
-    found = await client.get(CONFIG_MAPS, meta["namespace"], meta["name"])
     if edit:
+        meta = manifest["metadata"]
+        found = await client.get(CONFIG_MAPS, meta["namespace"], meta["name"])
         data = (found or {}).get("data") or {}
         manifest = (found or manifest) | {"data": await edit(dict(data))}
         if manifest["data"] == data:
             return manifest
-    return await (client.replace if found else client.create)(CONFIG_MAPS, manifest)
+        return await (client.replace if found else client.create)(CONFIG_MAPS, manifest)
+    try:
+        return await client.replace(CONFIG_MAPS, manifest)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    return await client.create(CONFIG_MAPS, manifest)
 
 
 async def write_key(client: Client, namespace: str, name: str, key: str, value: str) -> None:

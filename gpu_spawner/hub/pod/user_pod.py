@@ -18,7 +18,6 @@ from gpu_spawner.hub.pod import secret
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Queue, QueueError, Request
 from gpu_spawner.queue.backends.base import Submission
-from gpu_spawner.queue.overview import SERVER
 
 # Kueue adds a suffix to a wrapper's name, and the result must fit a DNS label's 63 characters.
 _MAX_NAME = 61
@@ -70,7 +69,9 @@ class UserPod:
         has_gpus = any(gpus_of(container, settings) for container in containers(manifest["spec"]))
         has_gpus = has_gpus or self.claims_gpus(manifest)
         limits = filter(None, [terms.duration, settings.time_limit_for(terms.team)])
-        owner = {USER: self.user, HUB_USER: self.user}
+        names = {USER: self.user, HUB_USER: self.user, **self.annotations}
+        # KubeSpawner has made these names fit for labels.
+        escaped = {key: labels[key] for key in (HUB_USER, *self.annotations) if key in labels}
         return Request(
             name=self.wrapper_name,
             namespace=self.namespace,
@@ -81,8 +82,8 @@ class UserPod:
             # A new pod would have an address that the hub's proxy does not know.
             requeue=False,
             attended=True,
-            labels={**self.labels, **{k: labels[k] for k in (HUB_USER, SERVER) if k in labels}},
-            annotations={**owner, **self.annotations, **annotations_for(terms.need)},
+            labels={**self.labels, **escaped},
+            annotations=names | annotations_for(terms.need),
         )
 
     def claims_gpus(self, manifest: Json) -> bool:

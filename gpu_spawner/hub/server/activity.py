@@ -60,7 +60,7 @@ def _active_at(spawner: SpawnerBase, use: GpuUse) -> float:
     latest = worked_at if in_a_run else 0
     # The time need only be rough, so it is seldom saved.
     if (in_a_run or is_seen) and abs(latest - spawner.record.gpu_worked_at) > _PAUSE_IN_A_RUN:
-        spawner.advance(spawner.record.gpus_worked(latest))
+        spawner.advance(spawner.record.with_gpu_work(latest))
     return now if not is_seen and _may_go_on(spawner.record) else min(worked_at, now)
 
 

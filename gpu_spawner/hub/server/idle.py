@@ -36,7 +36,7 @@ def keep(spawner: SpawnerBase) -> str:
     watch = spawner.record.idle_watch
     if not may_keep(spawner):
         raise Declined(running.kept_enough(watch.keeps) if watch.warned_at else running.NOT_WARNED)
-    spawner.advance(spawner.record.idle_spell_ended())
+    spawner.advance(spawner.record.with_idle_spell_ended())
     _save(spawner, IdleWatch(kept_at=time.time(), keeps=watch.keeps + 1))
     return running.kept(spawner.gpu_idle_timeout, spawner.gpu_idle_keeps - watch.keeps - 1)
 
@@ -78,7 +78,7 @@ class IdleServers:
             _save(spawner, watch := replace(watch, kept_at=0, keeps=0))
         # Its user is told that they have more time, so the warning must not run out.
         if 0 < watch.warned_at < _extended_by_an_admin_at(submission):
-            spawner.advance(spawner.record.idle_spell_ended())
+            spawner.advance(spawner.record.with_idle_spell_ended())
             _save(spawner, watch := IdleWatch(kept_at=now, keeps=watch.keeps))
         if 0 < watch.stops_at < self._began:
             grace = min(_AFTER_AN_OUTAGE, _warning_lasts(spawner))
@@ -94,7 +94,7 @@ class IdleServers:
                 _withdraw(spawner)
             return False
         if not (is_idle := _is_idle(spawner)):
-            spawner.advance(spawner.record.idle_spell_ended())
+            spawner.advance(spawner.record.with_idle_spell_ended())
             _withdraw(spawner)
         return is_idle
 
@@ -114,7 +114,7 @@ class IdleServers:
             # Its user may have come back, or stopped it, while that was being worked out.
             elif spawner.ready and _has_run_out(spawner):
                 why = running.idle_ending(spawner.gpu_idle_timeout)
-                spawner.advance(spawner.record.ending(users.stopped(why)))
+                spawner.advance(spawner.record.with_ending(users.stopped(why)))
                 stops.append(spawner)
         return stops
 
@@ -182,4 +182,4 @@ def _withdraw(spawner: SpawnerBase) -> None:
 def _save(spawner: SpawnerBase, watch: IdleWatch) -> None:
     # The server may have stopped while it was being judged.
     if spawner.ready:
-        spawner.advance(spawner.record.watched(watch))
+        spawner.advance(spawner.record.with_idle_watch(watch))

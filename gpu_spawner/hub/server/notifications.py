@@ -71,7 +71,7 @@ async def send(spawners: Iterable[SpawnerBase]) -> None:
 def _send_unsent(spawner: SpawnerBase, status: ServerStatus) -> None:
     for one in status.notifications:
         if one.id not in spawner.record.notified:
-            spawner.advance(spawner.record.sent(one.id))
+            spawner.advance(spawner.record.with_notification(one.id))
             spawner.context.hub.run_in_background(_send(spawner, _message(spawner, status, one)))
 
 

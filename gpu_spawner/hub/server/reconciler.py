@@ -66,7 +66,7 @@ class Reconciler:
                 self._stop(spawner)
             elif spawner.ready and spawner.record.phase is ServerPhase.INTERRUPTED:
                 # It was admitted while the hub was down, and came up by itself.
-                spawner.advance(spawner.record.started())
+                spawner.advance(spawner.record.finish_start())
         await self._stop_ended_and_idle(active)
         await notifications.send(spawner for _, spawner in active)
         for submission, names in forgotten:
@@ -104,7 +104,7 @@ class Reconciler:
             spawner = self._hub.spawner(*names)
             if spawner and spawner.user_pod.is_wrapped_by(submission) and still_forgotten():
                 if ending:
-                    spawner.advance(spawner.record.wait_lapsed(ending))
+                    spawner.advance(spawner.record.with_wait_lapsed(ending))
                 await notifications.send([spawner])
 
         since = self._forgotten_since[meta.uid]

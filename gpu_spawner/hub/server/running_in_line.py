@@ -43,13 +43,13 @@ async def switch(handler: Any, spawner: SpawnerBase) -> None:
         raise Declined(running.NOT_WAITING)
     if spawner.record.phase is not ServerPhase.RUNNING_IN_LINE or not spawner.ready:
         raise Declined(running.BUSY)
-    spawner.advance(spawner.record.switching())
+    spawner.advance(spawner.record.begin_switch())
     try:
         await _accept_offer(spawner)
         await restart(handler, spawner, place.options)
-    finally:
-        # This changes nothing once the server has stopped.
-        spawner.advance(spawner.record.switch_called_off())
+    except BaseException:
+        spawner.advance(spawner.record.call_off_switch())
+        raise
 
 
 async def _accept_offer(spawner: SpawnerBase) -> None:
@@ -93,5 +93,5 @@ async def enforce_limits(spawner: SpawnerBase) -> None:
 
 async def give_up_place(spawner: SpawnerBase, why: str) -> None:
     """The server goes on running. If the cluster does not answer, `enforce_limits` tries again."""
-    spawner.advance(spawner.record.place_lost(why))
+    spawner.advance(spawner.record.with_place_lost(why))
     await spawner.user_pod.delete()

@@ -40,7 +40,7 @@ from gpu_spawner.hub.pod import admission
 from gpu_spawner.hub.pod.user_pod import Terms
 from gpu_spawner.hub.server import stop
 from gpu_spawner.hub.server.wait import Wait
-from gpu_spawner.hub.server_record import ServerRecord
+from gpu_spawner.hub.server_record import ServerPhase, ServerRecord
 from gpu_spawner.hub.spawn_page import form
 from gpu_spawner.hub.upstream.handlers import (
     HubLimits,
@@ -126,7 +126,7 @@ class Launch:
         try:
             async with self.failures.recorded(), self.deadline.enforced():
                 yield
-            self._spawner.advance(self._spawner.record.started())
+            self._spawner.advance(self._spawner.record.finish_start())
             self._tell_gpus()
         finally:
             self._events.end()
@@ -187,7 +187,7 @@ class Launch:
             verdict = Verdict(Outcome.INVALID, Fault(backend.refusal))
             raise Refusal(users.explain(verdict), verdict.outcome.value)
         trial = await self._builder.check(pod, await self._dry_run(pod), terms)
-        spawner.advance(spawner.record.checked(trial.workload))
+        spawner.advance(spawner.record.with_workload(trial.workload))
         await admission.give_gpus(self._choices.queue.cluster, pod, trial.source)
         if not backend.queues and trial.verdict.obstacle:
             self.failures.may_find_no_room = True
@@ -211,7 +211,10 @@ class Launch:
     async def _queue(self, pod: Json, terms: Terms, without_gpus: Json) -> bool:
         """Wait in line. Returns False if the server is to start without its GPUs instead."""
         spawner = self._spawner
-        self._accept(spawner.record.joined_line(spawner.user_options))
+        if spawner.record.phase is ServerPhase.STOPPED:
+            raise Refusal(users.LEFT)  # it was cancelled while its pod was being checked
+        self._accept(spawner.record.join_line(spawner.user_options))
+        joined = time.monotonic()
         self.deadline.suspend()
         self._wait = wait = Wait(self._choices, without_gpus, self._works_in_line)
         with self._hub_limits.not_counted():
@@ -220,16 +223,16 @@ class Launch:
         # The server's age begins now, so that a culler ignores the wait.
         spawner.mark_started_now()
         if not placed:
-            spawner.advance(spawner.record.keeping_place(wait.began))
+            spawner.advance(spawner.record.keep_place(wait.began))
             if self._choices.chosen_gpus(spawner.user_options)[0]:
                 spawner.user_options = spawner.user_options | {GPU: 0}
             self._builder.forget_gpus()
             self._events.notice(running.STARTING_WITHOUT_GPUS)
             return False
-        metrics.WAIT.observe(time.time() - wait.began)
+        metrics.WAIT.observe(time.monotonic() - joined)
         self._watching = asyncio.create_task(wait.watch_for_loss(self.interrupt))
         ends_at = self._ends_at()
-        spawner.advance(spawner.record.admitted(time.time() if wait.was_long else 0, ends_at))
+        spawner.advance(spawner.record.admit(time.time() if wait.was_long else 0, ends_at))
         self._tell_gpus()
         if ends_at:
             self._events.notice(Markup(users.ends_at(time_tag(ends_at))))
@@ -246,11 +249,11 @@ class Launch:
         self._builder.forget_gpus()
         spawner.user_options, self._resolved.scale_up = spawner.user_options | {GPU: 0}, None
         spawner.mark_started_now()
-        spawner.advance(spawner.record.gave_up_gpus())
+        spawner.advance(spawner.record.give_up_gpus())
 
     def _accept(self, record: ServerRecord) -> None:
         """Remember options that were not refused. The stored profile is saved in the background."""
-        self._spawner.advance(record.accepted(self._spawner.saved_options or {}))
+        self._spawner.advance(record.with_start_accepted(self._spawner.saved_options or {}))
         # The hub finds a server's pod by KubeSpawner's own state, which may have changed too.
         self._spawner.save_state()
         self._saving = self._saving or asyncio.create_task(
@@ -272,7 +275,7 @@ class Launch:
         if record.workload and not record.gpus_given:
             gpus = spawner.user_pod.gpus(record.workload).items()
             if given := " ".join(gpu_choice.given(n, model) for model, n in gpus if model.name):
-                spawner.advance(record.given(given))
+                spawner.advance(record.with_gpus_given(given))
                 self._events.notice(given)
 
 
@@ -382,7 +385,7 @@ class Failures:
     def _forget_typed(self) -> None:
         spawner, accepted = self._spawner, self._spawner.record.accepted_options
         options = {k: v for k, v in accepted.items() if (k, v) not in self.typed.items()}
-        spawner.advance(spawner.record.remembering(options))
+        spawner.advance(spawner.record.with_accepted_options(options))
         spawner.saved_options = options
 
     def _as_run(self) -> Run:

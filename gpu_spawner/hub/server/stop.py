@@ -47,10 +47,10 @@ async def poll(spawner: SpawnerBase, poll_pod: Callable[[], Awaitable[int | None
             await remove_wrapper(spawner)
     elif status and not (record.last_ending or record.cancellation):
         if why := why_evicted(spawner):
-            spawner.advance(record.ending(users.stopped(why)))
+            spawner.advance(record.with_ending(users.stopped(why)))
         elif record.workload or record.gpus_given or record.ends_at:
             deleted = users.explain_ending(Ending(Cause.ITEM_DELETED))
-            spawner.advance(record.ending(users.stopped(deleted)))
+            spawner.advance(record.with_ending(users.stopped(deleted)))
     return status
 
 
@@ -105,14 +105,14 @@ async def remove_wrapper(spawner: SpawnerBase) -> bool:
     if record.phase.starts_through_queue:
         # Nothing runs yet, so a user who leaves the line need not wait for an outage to end.
         deleted = await pod.delete()
-        spawner.advance(spawner.record.leaving_line(still_to_delete=not deleted))
+        spawner.advance(spawner.record.with_line_left(still_to_delete=not deleted))
         return deleted
     if submission := pod.find():
         if submission.progress.state is State.FAILED:
-            spawner.advance(record.ending(users.stopped(submission.progress.notice)))
+            spawner.advance(record.with_ending(users.stopped(submission.progress.notice)))
         elif submission.workload.phase.admitted and record.phase is ServerPhase.INTERRUPTED:
             # It was admitted while the hub was down, and did not come up in time to be taken over.
-            spawner.advance(record.wait_lapsed(running.OFFER_MISSED))
+            spawner.advance(record.with_wait_lapsed(running.OFFER_MISSED))
         # If an outage outlasts this, the reconciler deletes the wrapper afterwards.
         await exponential_backoff(
             pod.delete,
@@ -120,7 +120,7 @@ async def remove_wrapper(spawner: SpawnerBase) -> bool:
             timeout=spawner.k8s_api_request_retry_timeout,
         )
     if why := why_evicted(spawner):
-        spawner.advance(spawner.record.ending(users.stopped(why)))
+        spawner.advance(spawner.record.with_ending(users.stopped(why)))
     return True
 
 
@@ -159,7 +159,7 @@ async def _cancel(handler: Any, spawner: SpawnerBase) -> None:
 async def give_up_interrupted_wait(spawner: SpawnerBase, caller: Any) -> None:
     if not spawner.active and spawner.place_in_line:
         note_stop(spawner, caller)
-        spawner.advance(spawner.record.leaving_line(still_to_delete=True))
+        spawner.advance(spawner.record.with_line_left(still_to_delete=True))
         await spawner.user_pod.delete()
 
 
@@ -170,9 +170,9 @@ def note_stop(spawner: SpawnerBase, caller: Any) -> None:
         return
     waits = bool(spawner.place_in_line) and not record.kept_place
     if told := _by_admin(spawner, caller, waits):
-        spawner.advance(record.ending(told))
+        spawner.advance(record.with_ending(told))
     elif not spawner.ready:
-        spawner.advance(record.cancelled(users.LEFT if waits else running.CANCELLED))
+        spawner.advance(record.with_cancellation(users.LEFT if waits else running.CANCELLED))
 
 
 def _by_admin(spawner: SpawnerBase, caller: Any, waits: bool) -> str:

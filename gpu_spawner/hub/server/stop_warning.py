@@ -44,7 +44,7 @@ def first(
         # A warning with an earlier mark is no repeat: its user would be counting on too much time.
         if 0 <= mark - (last := record.warned.get(warning.cause, 0)) < _SAME_WITHIN:
             mark = last
-        spawner.advance(record.warned_of(warning.cause, mark))
+        spawner.advance(record.with_warning(warning.cause, mark))
     return warning, f"{warning.cause}:{record.run_id}:{mark:.3f}"
 
 

@@ -76,6 +76,11 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
     @property
     def attached(self) -> Any:
         """What was given to `HubApp.attach`."""
+        if ATTACHED not in self.user.settings:
+            raise RuntimeError(
+                f"{type(self).__name__} cannot run inside another spawner. "
+                "Make it the hub's own c.JupyterHub.spawner_class."
+            )
         return self.user.settings[ATTACHED]
 
     @property

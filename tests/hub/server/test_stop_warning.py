@@ -40,7 +40,7 @@ def on_notice(server, minute, cause="reclaimed"):
 
 def found_idle(server, minute):
     at = NOW + minute * MINUTE
-    server.advance(server.record.watched(IdleWatch(warned_at=at, stops_at=at + MINUTE)))
+    server.advance(server.record.with_idle_watch(IdleWatch(warned_at=at, stops_at=at + MINUTE)))
     return id_of(server, at + MINUTE)
 
 
