@@ -38,7 +38,7 @@ Log in as each of these, in a private window or after logging out:
   admin      Open GPUs to see the labs' jobs, who borrows, who waits, and the reservation.
              The jobs that are in its way are stopped just before {opens:%H:%M}, and queued again.
   student1   From {opens:%H:%M}, choose 1 A10 and press Start. You go ahead of the labs' jobs.
-             The class is student1 to student{class_size}. Unclaimed A10s go back after 15 minutes.
+             The class is student1 to student{class_size}. Unused A10s go back after 15 minutes.
   vision1    During the lesson, ask for 1 A100. Robotics has borrowed some, so one of its jobs
              is warned, and you start a minute later. speech1 and robotics1 are in the other labs.
   any name   During the lesson, start on a T4, or on an L40S and watch a machine come for it.

@@ -44,6 +44,9 @@ def _seconds_in(term: str) -> float | None:
     # A length has no sign, and 1:30 could be in hours or in minutes.
     if not re.match("[0-9]", term) or term.count(":") == 1:
         return None
+    # pytimeparse would take these slips: 25:61:61, and a point with no digit after it.
+    if re.search(r":[6-9]|\.(?!\d)", term):
+        return None
     # pytimeparse rounds down unless it is given a fraction of a second.
     return timeparse(f"{term} 0.0s") or timeparse(term)
 

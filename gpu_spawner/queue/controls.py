@@ -200,7 +200,7 @@ def _resume(wrapper: Wrapper, now: float) -> _Change:
 def _extend(asked: int, wrapper: Wrapper, now: float) -> _Change:
     key, terms = wrapper.workload.key, wrapper.status.terms
     if terms is None:
-        raise QueueError(f"{key} was admitted by an older dispatcher. Upgrade that first.")
+        raise QueueError(f"{key} has no record of its admission yet. Try again in a moment.")
     left = (wrapper.workload.ends_at or now) - now
     if not (added := allowed_change(asked, terms.time_limit, left)):
         raise QueueError(f"{key} is so near its end that its user's warning would be cut short.")

@@ -29,7 +29,21 @@ def test_a_length_of_time(written, seconds):
 
 @pytest.mark.parametrize(
     "written",
-    ["", "h", "1:30", "1h 1:30", "2 hours 30", "-5m", "1h-30m", "1,5h", "1y", "nan", "9" * 5000],
+    [
+        "",
+        "h",
+        "1:30",
+        "25:61:61",
+        "1.h",
+        "1h 1:30",
+        "2 hours 30",
+        "-5m",
+        "1h-30m",
+        "1,5h",
+        "1y",
+        "nan",
+        "9" * 5000,
+    ],
     ids=lambda written: written[:10],
 )
 def test_a_length_that_is_ambiguous_or_malformed_is_refused(written):
