@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Runs a command with the demo's own Node.js, from conda-forge, on its PATH.
 WITH_NODE := $(BIN)/python -m gpu_spawner.demo.binaries
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 LAB_PACKAGES := lab/node_modules/.package-lock.json
 LAB_WHEEL := dist/gpu_spawner_lab-*.whl
 
@@ -28,12 +29,12 @@ lab: $(LAB_PACKAGES)
 	@rm -rf lab/labextension $(LAB_WHEEL)
 	@$(WITH_NODE) $(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist ./lab
 
-# Tests spend much of their time waiting, so three workers suit two cores.
+# Tests spend much of their time waiting, so four workers suit two cores. tests/conftest.py sets the order.
 test: $(VENV)/.installed-test $(VENV)/.installed-lab
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not soak' $(ARGS)
+	$(PYTEST) --numprocesses 4 -m 'not soak' $(ARGS)
 
 soak: $(VENV)/.installed-test $(VENV)/.installed-lab
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m soak $(ARGS)
+	$(PYTEST) --numprocesses 2 -m soak $(ARGS)
 
 lint: $(VENV)/.installed-test $(LAB_PACKAGES)
 	$(BIN)/ruff check

@@ -1,12 +1,13 @@
 """Fixtures for every test. Nothing is started until a test asks for it."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import Browser, Page
+from playwright.sync_api import Browser, Page, expect
 
 from gpu_spawner.demo import serving
 from gpu_spawner.demo.control_plane import ControlPlane
@@ -14,6 +15,7 @@ from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.stand_ins import machines
 from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from gpu_spawner.formats.appwrapper import crds
+from tests.support.audit import Audit
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import SHARED, DispatcherProcess
@@ -22,10 +24,28 @@ from tests.support.hub import HubDriver, hub_config
 from tests.support.mysql import MySQL
 from tests.support.postgres import Postgres
 from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE
 
 # The same examples on every run, and no deadline for a busy machine to miss.
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None)
 settings.load_profile("quick")
+expect.set_options(timeout=PATIENCE * 1000)
+
+_LONGEST_FIRST = ("journeys", "lab", "simulation", "hub", "queue", "dispatch")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Run the folders with long files first, so that no worker is left to finish one alone.
+
+    A folder's files stay together, so its own control plane is started only once.
+    """
+    ranks = {f"tests/{folder}": rank for rank, folder in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get("/".join(item.nodeid.split("/")[:2]), len(ranks)))
+
+
+def pytest_collection_finish() -> None:
+    # All that has been imported stays, so the garbage collector need not keep walking through it.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -78,6 +98,12 @@ def relay(cluster: Cluster) -> Iterator[Relay]:
     """Whoever uses `relay.kubeconfig` reaches the API server over a network that can misbehave."""
     with Relay(cluster).running() as relay:
         yield relay
+
+
+@pytest.fixture
+def audit(cluster: Cluster) -> Audit:
+    """It follows the namespace's pods from now on. End a trial of a fault with `audit.passes`."""
+    return Audit(cluster)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.soak.audit import Audit
 from tests.soak.builds import Build
 from tests.support import release
 from tests.support.versions import start_either_hub
@@ -12,11 +11,6 @@ __all__ = ["start_either_hub"]
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.soak)
-
-
-@pytest.fixture
-def audit(cluster):
-    return Audit(cluster)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 ALL_NAMESPACES = ""
 
 _RBAC = "rbac.authorization.k8s.io"
+_PREFERRED_GROUPS = {"", *(crd["spec"]["group"] for crd in crds.manifests())}
 
 
 class Cluster:
@@ -177,8 +178,7 @@ class Cluster:
             self._resources = self._discover()
             return None
 
-        return eventually(find, timeout=5)
+        return eventually(find)
 
     def _discover(self) -> builtins.list[Resource]:
-        preferred = {"", *(crd["spec"]["group"] for crd in crds.manifests())}
-        return sorted(discover(self._api), key=lambda resource: resource.group not in preferred)
+        return sorted(discover(self._api), key=lambda one: one.group not in _PREFERRED_GROUPS)

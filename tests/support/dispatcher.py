@@ -5,8 +5,10 @@ import gzip
 import json
 import subprocess
 import sys
+import time
+from datetime import UTC, datetime
 
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 
 # A test has one namespace, for its work and for the settings and the Lease alike.
 SHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "true"}
@@ -39,7 +41,7 @@ def status(cluster, name, namespace=None):
     return cluster.get("AppWrapper", name, namespace).get("status", {})
 
 
-def reaches(cluster, name, namespace=None, timeout=30, **fields):
+def reaches(cluster, name, namespace=None, timeout=PATIENCE, **fields):
     """Wait until the wrapper's status has these values, and return it."""
     seen = {}
 
@@ -76,6 +78,13 @@ def published(cluster, names):
 
 def condition(found, type_):
     return next(one for one in found["conditions"] if one["type"] == type_)
+
+
+def leave_time(cluster, name, seconds):
+    """Move the admission of running work into the past, so that its time limit is this near."""
+    limit = reaches(cluster, name, running=1)["terms"]["timeLimit"]
+    began = datetime.fromtimestamp(time.time() - limit + seconds, UTC).isoformat()
+    cluster.patch("AppWrapper", name, {"status": {"admittedat": began}}, None, "status")
 
 
 def finish(cluster, name, phase="Succeeded"):

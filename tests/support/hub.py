@@ -74,12 +74,12 @@ class HubDriver:
         self.create_user(user)
         return self.api("POST", _server_path(user, server), json=options)
 
-    def refusal(self, user: str, options: Json | None = None) -> str:
+    def refusal(self, user: str, options: Json | None = None, server: str = "") -> str:
         """Why a start is refused, whether the hub's answer or the progress stream says it."""
-        response = self.start(user, options)
+        response = self.start(user, options, server)
         # While it clears up after a failed start, the hub answers 201 and has no progress to give.
         if response.ok:
-            last = eventually(lambda: list(self.progress(user)))[-1]
+            last = eventually(lambda: list(self.progress(user, server)))[-1]
             assert last.get("failed"), last
             return last["message"].removeprefix("Spawn failed: ")
         assert response.status_code == 400, response.text

@@ -1,4 +1,4 @@
-"""Allocations in for a controller: a thread that writes what that controller is known to write."""
+"""Stands in for a controller: a thread that writes what that controller is known to write."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gpu_spawner.core.model.resources import parse_amount
 from gpu_spawner.demo.api import ApiError
 
-_EVERY = 0.05
+_EVERY = 0.15
 
 
 class Player:

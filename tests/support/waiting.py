@@ -3,38 +3,52 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.02
+#: How many seconds a wait may take. Only a test that fails waits so long, even on a busy machine.
+PATIENCE = 60
+
+# Each look takes CPU from the hub or the API server that the test is waiting for.
+_FIRST_PAUSE, _GROWTH, _LONGEST_PAUSE = 0.02, 1.5, 0.3
 
 
-def eventually(condition: Callable[[], T | None], timeout: float = 30) -> T:
+def eventually(condition: Callable[[], T | None], timeout: float = PATIENCE) -> T:
     """Return the first truthy result of `condition()`."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    pauses = _pauses(until=time.monotonic() + timeout)
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (pause := next(pauses, None)) is None:
             raise _timed_out(condition, timeout, result)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
     return result
 
 
-async def soon(condition: Callable[[], Awaitable[T | None] | T | None], timeout: float = 30) -> T:  # noqa: ASYNC109
+async def soon(
+    condition: Callable[[], Awaitable[T | None] | T | None],
+    timeout: float = PATIENCE,  # noqa: ASYNC109
+) -> T:
     """Like `eventually`, but lets the event loop run. `condition` may be async."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    pauses = _pauses(until=time.monotonic() + timeout)
     while True:
         result = condition()
         if inspect.isawaitable(result):
             result = await result
         if result:
             return result
-        if time.monotonic() > deadline:
+        if (pause := next(pauses, None)) is None:
             raise _timed_out(condition, timeout, result)
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(pause)
+
+
+def _pauses(until: float) -> Iterator[float]:
+    pause = _FIRST_PAUSE
+    while time.monotonic() < until:
+        yield pause
+        pause = min(pause * _GROWTH, _LONGEST_PAUSE)
 
 
 def _timed_out(condition: Callable[[], object], timeout: float, last: object) -> AssertionError:
