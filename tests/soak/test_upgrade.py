@@ -80,14 +80,22 @@ def leader(cluster):
     return cluster.get("Lease", "gpu-spawner")["spec"].get("holderIdentity")
 
 
-@pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
+# A hub's own dispatcher is replaced with it. The chart's may be replaced before the hub, or after.
+@pytest.mark.parametrize("how", ["stop the hub", "kill the hub", "dispatcher first", "hub first"])
 def test_nothing_restarts_or_loses_its_place(
-    cluster, start_released_hub, released, today, audit, kill
+    cluster, start_released_hub, start_dispatcher, released, today, audit, how
 ):
+    def upgrade_the_charts_dispatcher():
+        # As in a rolling update, the old one is stopped once the new one is up.
+        new = start_dispatcher(env=today.env).says("Standing by")
+        of_the_chart.process.terminate()
+        new.says("Dispatching")
+
     # The node has room to spare, so only a quota that is still charged keeps the rest waiting.
     cluster.add_node("gpu", gpus=8)
     cluster.create_all(*quota(3, {"default": 3}), wrapper("batch"), gated("model"))
-    hub = start_released_hub()
+    of_the_chart = start_dispatcher(env=released.env) if how.endswith("first") else None
+    hub = start_released_hub(NO_DISPATCHER if of_the_chart else "")
     hub.start("holder", ONE)
     started = hub.wait_until_ready("holder")["started"]
     holders = {"jupyter-holder", "batch", "model"}
@@ -106,9 +114,13 @@ def test_nothing_restarts_or_loses_its_place(
     assert released.ran("hub")
     assert released.ran("dispatcher")
 
-    upgrade(hub, today, kill=kill)
+    if how == "dispatcher first":
+        upgrade_the_charts_dispatcher()
+    upgrade(hub, today, kill=how == "kill the hub")
+    if how == "hub first":
+        upgrade_the_charts_dispatcher()
 
-    eventually(lambda: leader(cluster) not in (old_leader, "", None), timeout=60)
+    eventually(lambda: leader(cluster) not in (old_leader, "", None))
     assert today.ran("hub")
     assert today.ran("dispatcher")
     assert hub.wait_until_ready("holder")["started"] == started
@@ -133,35 +145,3 @@ def test_nothing_restarts_or_loses_its_place(
     hub.wait_until_ready("ada")
     # The audit counts a pod's GPU even while the pod is gated.
     audit.passes(most_gpus=3 + 1, pods=[*holders, *line])
-
-
-@pytest.mark.parametrize("first", ["hub", "dispatcher"])
-def test_a_hub_and_a_dispatcher_one_release_apart_work_together(
-    cluster, start_released_hub, start_dispatcher, released, today, audit, first
-):
-    cluster.add_node("gpu", gpus=2)
-    cluster.create_all(*quota(1, {"default": 1}))
-    dispatcher = start_dispatcher(env=released.env)
-    hub = start_released_hub(NO_DISPATCHER)
-    hub.start("holder", ONE)
-    hub.wait_until_ready("holder")
-
-    if first == "hub":
-        upgrade(hub, today)
-    else:
-        dispatcher.process.terminate()
-        dispatcher.process.wait()
-        start_dispatcher(env=today.env)
-
-    join(hub, "zoe", 1)
-    join(hub, "ada", 2)
-    hub.stop("holder")
-    hub.wait_until_ready("zoe")
-    told(hub, "ada", 1)
-    hub.stop("zoe")
-    hub.wait_until_ready("ada")
-
-    programs = ("hub", "dispatcher")
-    assert all(map(released.ran, programs))
-    assert list(filter(today.ran, programs)) == [first]
-    audit.passes(most_gpus=1, pods=["jupyter-holder", "jupyter-zoe", "jupyter-ada"])

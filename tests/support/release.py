@@ -2,6 +2,7 @@
 
 import configparser
 import io
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -35,14 +36,14 @@ def environment(directory: Path) -> dict[str, str]:
 
 def _archive(commit: str) -> bytes:
     paths = ("gpu_spawner", "jupyterhub_config.d", "setup.cfg", "deploy")
-    command = ["git", "-C", str(_REPOSITORY), "archive", commit, *paths]
-    try:
-        return subprocess.run(command, capture_output=True, check=True).stdout
-    except (FileNotFoundError, subprocess.CalledProcessError) as error:
+    git = ["git", "-C", str(_REPOSITORY)]
+    lookup = [*git, "cat-file", "-e", f"{commit}^{{commit}}"]
+    if not shutil.which("git") or subprocess.run(lookup, capture_output=True).returncode:
         raise NotInHistory(
             f"needs git, and commit {commit} in the history. In a shallow clone, run "
             f"`git fetch --unshallow`."
-        ) from error
+        )
+    return subprocess.check_output([*git, "archive", commit, *paths])
 
 
 def _write_metadata(directory: Path) -> None:
