@@ -1,5 +1,6 @@
 """One dispatcher leads at a time, and the next picks up where it left off."""
 
+import signal
 import subprocess
 import sys
 
@@ -11,25 +12,39 @@ from tests.support.manifests import quota, settings, wrapper
 from tests.support.waiting import eventually
 
 
-@pytest.mark.soak
-def test_a_standby_takes_over_with_the_same_ledger(cluster, start_dispatcher):
+def test_a_standby_takes_over_from_a_leader_that_stops_or_goes_silent(
+    cluster, start_dispatcher, relay, audit
+):
+    def holder():
+        return cluster.get("Lease", "gpu-spawner")["spec"].get("holderIdentity")
+
     cluster.add_node("gpu", gpus=8)
     cluster.create_all(*quota(1, {"a": 1}), *(wrapper(name, team="a") for name in "cba"))
     first = start_dispatcher()
     reaches(cluster, "a", reason="waits-for-quota")
-    second = start_dispatcher().says("Standing by")
+    second = start_dispatcher(kubeconfig=relay.kubeconfig).says("Standing by")
 
+    # One that is stopped hands the Lease over, and does not leave it to run out.
+    first_holder = holder()
     first.process.terminate()
     assert first.process.wait() == 0
-    # Handed over, not run out: the Lease would otherwise last well past this wait.
-    second.says("Dispatching", timeout=10)
-    third = start_dispatcher().says("Standing by")
-    second.kill()
-    cluster.delete("AppWrapper", "c")
+    assert holder() != first_holder
+    second.says("Dispatching")
 
+    # To a standby, one that is paused is the same as one that was killed.
+    third = start_dispatcher().says("Standing by")
+    second.process.send_signal(signal.SIGSTOP)
+    cluster.delete("AppWrapper", "c")
     third.says("Dispatching")
     reaches(cluster, "b", running=1)
     assert status(cluster, "a")["state"] == "Pending"
+
+    writes = []
+    relay.after = lambda request: writes.append(request.path) if request.method != "GET" else None
+    second.process.send_signal(signal.SIGCONT)
+    eventually(lambda: second.log().count("Standing by: ") > 1)
+    audit.passes(most_gpus=1, pods="cb", team="a")
+    assert writes == []
 
 
 @pytest.mark.soak

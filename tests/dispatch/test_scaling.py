@@ -1,13 +1,12 @@
 """Pools grow for a real shortage and shrink again, on a real control plane."""
 
 import json
+import time
 from datetime import datetime
 
 import pytest
 import yaml
-from click.testing import CliRunner
 
-from gpu_spawner.cli import main
 from gpu_spawner.demo.stand_ins import machines, nodes
 from gpu_spawner.demo.stand_ins.machines import (
     BOOT_SECONDS,
@@ -16,8 +15,10 @@ from gpu_spawner.demo.stand_ins.machines import (
     Autoscaler,
     pool_manifest,
 )
+from tests.compatibility.commands import on_cluster
 from tests.support.dispatcher import condition, finish, reaches, status
 from tests.support.manifests import GPU, pod, quota, settings, wrapper
+from tests.support.reserving import event
 from tests.support.waiting import eventually
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
@@ -33,10 +34,6 @@ def work(name, gpus=1, team=None, **fields):
 def sizes(cluster, kind="MachineSet", namespace=None):
     pools = cluster.list(kind, namespace)
     return {pool["metadata"]["name"]: pool["spec"].get("replicas") for pool in pools}
-
-
-def event(cluster, reason):
-    return eventually(lambda: [e for e in cluster.list("Event") if e["reason"] == reason])[0]
 
 
 def after_a_pass(cluster, name):
@@ -160,8 +157,7 @@ def test_only_idle_nodes_that_we_added_are_given_back(
 
 
 def pool_checks(cluster):
-    env = {"KUBECONFIG": str(cluster.kubeconfig)}
-    rows = json.loads(CliRunner().invoke(main, ["doctor", "-o", "json"], env=env).stdout)
+    rows = on_cluster("doctor", cluster)
     return {row["result"]: row["message"] for row in rows if row["check"] == "pools"}
 
 
@@ -279,13 +275,16 @@ def test_a_declared_pool_starts_a_machine_by_a_volume_and_its_boot_is_not_on_the
     labels = POOL_LABELS | {"topology.kubernetes.io/zone": "b"}
     pool = {"name": "t4", "maxNodes": 1, "resources": resources, "labels": labels}
     job = work("job", volumes=home_in(cluster, "b"))
-    job["spec"]["schedulingSpec"] = {"dispatchDuration": {"limit": 2}}
+    job["spec"]["schedulingSpec"] = {"dispatchDuration": {"limit": 3600}}
     cluster.create_all(settings(pools=yaml.safe_dump([pool]), poolsComplete="true"), job)
-    with Autoscaler(cluster.plane.api, maximum=1, boot_seconds=3):
+    with Autoscaler(cluster.plane.api, maximum=1, boot_seconds=3600) as autoscaler:
         start_dispatcher()
-        ended = reaches(cluster, "job", reason="time-limit")
+        event(cluster, "TriggeredScaleUp")
+        assert "startedat" not in reaches(cluster, "job", canrun=True, pending=1)
+        booted, autoscaler.boot_seconds = time.time(), 0
+        started = datetime.fromisoformat(reaches(cluster, "job", running=1)["startedat"])
+
     assert cluster.get("Node", "t4-0")["metadata"]["labels"][CSI_ZONE] == "b"
-    admitted, started = (datetime.fromisoformat(ended[at]) for at in ("admittedat", "startedat"))
-    stopped = datetime.fromisoformat(condition(ended, "Failed")["lastUpdateMicroTime"])
-    assert (started - admitted).total_seconds() >= 3
-    assert (stopped - started).total_seconds() >= 2
+    assert started.timestamp() >= booted
+    [holder] = on_cluster("status", cluster)["holders"]
+    assert holder["ends_at"] == pytest.approx(started.timestamp() + 3600, abs=0.01)

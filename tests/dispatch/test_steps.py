@@ -17,7 +17,7 @@ from tests.support.records import NAMESPACE, node, pod, snapshot
 LATER = 100_000
 
 
-def next_status(*records, now=LATER, status=(), **fields):
+def next_status(*records, now=LATER, status=(), own_node="", **fields):
     manifest = wrapper(
         "first", schedulingSpec={"minAvailable": 1, "dispatchDuration": {"limit": 5000}}
     )
@@ -26,11 +26,11 @@ def next_status(*records, now=LATER, status=(), **fields):
     manifest["status"] = {"state": "Running", "canrun": True} | waiting | dict(status)
     first = WRAPPERS.from_json(manifest)
     member = Membership("first", item="Pod/first")
-    pending = pod(
-        gpus=1, phase="Pending", member=member, unschedulable="full", unschedulable_since=1
-    )
+    own = pod(gpus=1, phase="Pending", member=member, unschedulable="full", unschedulable_since=1)
+    if own_node:
+        records, own = (node(own_node, gpus=1),), pod(own_node, gpus=1, member=member)
     full = node("old", gpus=1), pod("old", gpus=1)
-    cluster = replace(snapshot(*full, first.workload, pending, *records), autoscaler=True, **fields)
+    cluster = replace(snapshot(*full, first.workload, own, *records), autoscaler=True, **fields)
     return Transitions(whole_pass(cluster, now), 60, Arrivals(), {}).admitted(first, {})
 
 
@@ -48,3 +48,10 @@ def test_when_its_machine_comes_the_usual_timeouts_start_afresh():
     assert (
         next_status(new, now=LATER + 1000, status=status.to_json() | {"ceiling": ""}).requeues == 1
     )
+
+
+@pytest.mark.parametrize(("after", "reason"), [(4999, ""), (5000, "time-limit")])
+def test_its_time_limit_counts_from_when_it_got_a_node(after, reason):
+    started = {"reason": "", "startedat": moment(LATER)}
+    status = next_status(now=LATER + after, status=started, own_node="new")
+    assert status.reason == reason

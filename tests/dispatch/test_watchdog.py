@@ -1,5 +1,6 @@
 """A dispatcher whose passes fail or do not end tries again, says so, and at last makes way."""
 
+import asyncio
 import json
 
 import pytest
@@ -8,11 +9,13 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpu_spawner.demo.process import LOOPBACK, free_ports
+from gpu_spawner.queue import State, connect
 from tests.cli.test_live_commands import checks, run
 from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, await_renewals, join, told
 from tests.support.browser import launch, log_in
 from tests.support.dispatcher import published, reaches, status
 from tests.support.faulty_dispatcher import Faults
+from tests.support.following import until
 from tests.support.manifests import wrapper
 from tests.support.relay import HANG, is_write
 from tests.support.waiting import eventually
@@ -76,6 +79,11 @@ def condition_is(cluster, expected):
     eventually(matches)
 
 
+async def is_told_of_no_dispatcher(cluster, name):
+    async with connect(cluster.kubeconfig) as queue:
+        await until(queue.follow(name, cluster.namespace), State.WAITING, reason="no-dispatcher")
+
+
 def test_after_any_exception_the_same_leader_tries_again(cluster, faults, start, subtests):
     faults.set(_PAUSES=[0.05] * 9)
     dispatcher = start()
@@ -124,6 +132,7 @@ def test_passes_that_keep_failing_are_reported_and_end_the_process(cluster, faul
     assert "passes keep failing" in checks(cluster.kubeconfig)["dispatcher"]
     for command in (["status"], ["explain", "work"]):
         assert "passes keep failing" in run(cluster.kubeconfig, *command).stdout
+    asyncio.run(is_told_of_no_dispatcher(cluster, "work"))
 
     faults.set("decide", "error", _PAUSES=[0.05])
     second = start().says("Standing by")
@@ -201,7 +210,6 @@ def test_a_process_whose_event_loop_cannot_run_exits_and_the_next_says_so(
     assert "died before" in checks(cluster.kubeconfig)["dispatcher"]
 
 
-@soak
 def test_a_slow_api_server_a_quiet_cluster_and_a_standby_are_not_stuck(
     cluster, faults, start, relay
 ):
@@ -247,7 +255,7 @@ def test_users_are_told_while_a_hubs_dispatcher_gets_stuck_again_and_again(
     faults.set("decide", "block", **SOON_STUCK, _GIVE_UP_AFTER=1)
     command = f"c.JupyterHub.services[-1]['command'][:3] = {faults.launcher!r}"
     hub = start_hub(NO_WAIT_FOR_AN_ANSWER + command)
-    eventually(lambda: hub.log().count("Leading as") > 1, timeout=60)
+    eventually(lambda: hub.log().count("Leading as") > 1)
 
     # The next one holds a fresh Lease, and has found nothing wrong with itself.
     faults.set("decide", "block", _STUCK_AFTER=600, _GIVE_UP_AFTER=600)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.dispatcher import condition, finish, reaches, status
+from tests.support.dispatcher import condition, finish, leave_time, reaches, status
 from tests.support.manifests import config_map, deployment, job, pod, settings, wrapper
 from tests.support.waiting import eventually
 
@@ -90,7 +90,7 @@ def test_deadlines(cluster):
 
 
 def test_editing_a_running_wrapper_changes_nothing(cluster):
-    limit = {"dispatchDuration": {"limit": 4}}
+    limit = {"dispatchDuration": {"limit": 3600}}
     cluster.create(wrapper("edited", job("edited", 1), schedulingSpec=limit))
     reaches(cluster, "edited", running=1)
     larger = wrapper("edited", job("other", 1, parallelism=2))["spec"]
@@ -100,6 +100,7 @@ def test_editing_a_running_wrapper_changes_nothing(cluster):
     reaches(cluster, "next", running=1)
     assert status(cluster, "edited")["state"] == "Running"
     cluster.patch("Job", "edited", {"metadata": {"ownerReferences": None}})
+    leave_time(cluster, "edited", 0)
     reaches(cluster, "edited", state="Failed", reason="time-limit")
     eventually(lambda: not cluster.get("Job", "edited"))
 

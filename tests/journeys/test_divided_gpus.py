@@ -47,9 +47,11 @@ def test_a_user_gets_what_the_page_says(cluster, start_hub, page, subtests):
         assert node_of("ada") == "whole"
 
 
-def test_a_user_is_told_when_the_machine_cannot_give_the_gpu(cluster, start_hub):
+def test_a_user_is_told_when_the_machine_cannot_give_the_gpu(cluster, start_either_hub):
     cluster.add_node("gpu", gpus=2)
-    hub = start_hub("c.KubeSpawner.extra_pod_config = {'schedulingGates': [{'name': 'a.io/b'}]}")
+    hub = start_either_hub(
+        "c.KubeSpawner.extra_pod_config = {'schedulingGates': [{'name': 'a.io/b'}]}"
+    )
     hub.start("ada", {"gpu": 2})
     eventually(lambda: cluster.get("Pod", "jupyter-ada"))
     events = hub.progress("ada")

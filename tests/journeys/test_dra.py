@@ -18,13 +18,13 @@ def with_claim(name, source):
     return made | {"spec": claiming(made["spec"], source)}
 
 
-def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
+def test_a_notebook_and_a_job_claim_gpus(cluster, start_either_hub):
     cluster.add_node("plugin", gpus=1, labels=model("Tesla-T4"))
     cluster.add_node("dra", taints=[GPU_TAINT])
     cluster.create_all(
         DEVICE_CLASS, slice_manifest("dra", 4), *quota(3, {"default": 3}), settings(timeLimit="1h")
     )
-    hub = start_hub()
+    hub = start_either_hub()
 
     hub.start("ada", {"gpu": 2, "gpu_model": "NVIDIA-L4"})
     hub.wait_until_ready("ada")
@@ -49,9 +49,9 @@ def test_a_notebook_and_a_job_claim_gpus(cluster, start_hub):
     assert reaches(cluster, "own", running=1)["charged"][GPU] == 2
 
 
-def test_a_claim_that_the_hub_may_not_read_is_no_way_round_the_queue(cluster, start_hub):
+def test_a_claim_that_the_hub_may_not_read_is_no_way_round_the_queue(cluster, start_either_hub):
     claims = claiming(pod("any")["spec"], "gpu")["resourceClaims"]
-    hub = start_hub(
+    hub = start_either_hub(
         f"c.KubeSpawner.extra_pod_config = {{'resourceClaims': {claims}}}",
         kubeconfig=cluster.kubeconfig_for(STOCK_RULES),
     )

@@ -13,9 +13,9 @@ def start_with_one_gpu(page, hub, user):
     page.get_by_role("button", name="Start", exact=True).click()
 
 
-def test_two_users_take_turns_on_one_gpu(cluster, start_hub, browser):
+def test_two_users_take_turns_on_one_gpu(cluster, start_either_hub, browser):
     cluster.add_node("gpu", gpus=1, labels=model("Tesla-T4"), taints=[GPU_TAINT])
-    hub = start_hub(lab=True)
+    hub = start_either_hub(lab=True)
     first, second = browser.new_page(), browser.new_page()
 
     start_with_one_gpu(first, hub, "first")
@@ -23,7 +23,7 @@ def test_two_users_take_turns_on_one_gpu(cluster, start_hub, browser):
     first.get_by_text("| Idle").wait_for(timeout=60_000)
     first.locator(".jp-Cell .cm-content").first.fill("6 * 7")
     first.keyboard.press("Shift+Enter")
-    expect(first.locator(".jp-OutputArea-output")).to_have_text("42", timeout=60_000)
+    expect(first.locator(".jp-OutputArea-output")).to_have_text("42")
 
     pod = cluster.get("Pod", "jupyter-first")
     assert pod["metadata"]["ownerReferences"][0]["kind"] == "AppWrapper"
@@ -31,13 +31,14 @@ def test_two_users_take_turns_on_one_gpu(cluster, start_hub, browser):
     assert pod["spec"]["containers"][0]["resources"]["limits"][GPU] == "1"
 
     start_with_one_gpu(second, hub, "second")
-    expect(second.locator("#progress-message")).to_contain_text("Waiting for a GPU", timeout=30_000)
+    expect(second.locator("#progress-message")).to_contain_text("Waiting for a GPU")
     assert cluster.get("Pod", "jupyter-second") is None
 
     first.close()
     hub.stop("first")
-    second.locator(".jp-LauncherCard").first.wait_for(timeout=120_000)
-
+    second.wait_for_url("**/user/second/**", wait_until="commit", timeout=120_000)
     second.close()
+    hub.wait_until_ready("second")
+
     hub.stop("second")
     eventually(lambda: not any(cluster.list(kind) for kind in ("AppWrapper", "Pod", "Secret")))

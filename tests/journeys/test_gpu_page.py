@@ -9,10 +9,12 @@ from tests.support.waiting import eventually
 MARKUP = "<i>x<img src=x onerror=alert(1)>"
 
 
-def test_users_see_their_place_and_admins_see_and_stop_everything(cluster, start_hub, browser):
+def test_users_see_their_place_and_admins_see_and_stop_everything(
+    cluster, start_either_hub, browser
+):
     cluster.add_node("gpu", gpus=3, labels=model("Tesla-T4"))
     cluster.create_all(*quota(3, {"default": 1, "other": 2}), pod("squatter", 1, nodeName="gpu"))
-    hub = start_hub()
+    hub = start_either_hub()
     hub.start(MARKUP, {"gpu": 2})
     hub.wait_until_ready(MARKUP)
     hub.start("ada", {"gpu": 1})
@@ -22,7 +24,7 @@ def test_users_see_their_place_and_admins_see_and_stop_everything(cluster, start
     log_in(user, hub, "ada")
     user.get_by_role("link", name="GPUs").click()
     expect(user.locator("#gpus")).to_contain_text("0 of 3 free")
-    expect(user.locator("#gpus")).to_contain_text("You are 1st in line.", timeout=20_000)
+    expect(user.locator("#gpus")).to_contain_text("You are 1st in line.")
     assert not any(name in user.content() for name in ("onerror", "squatter", "Who holds"))
 
     def scraped():
@@ -46,4 +48,4 @@ def test_users_see_their_place_and_admins_see_and_stop_everything(cluster, start
     admin.locator("#holders tr", has_text=MARKUP).get_by_role("button").click()
 
     eventually(lambda: hub.server(MARKUP) is None)
-    expect(admin.locator("#holders")).to_contain_text("ada", timeout=20_000)
+    expect(admin.locator("#holders")).to_contain_text("ada")

@@ -14,10 +14,9 @@ from tests.support.manifests import model, wrapper
 from tests.support.waiting import eventually
 
 
-@pytest.mark.soak
-def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_hub, gpu_use, request):
+def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_either_hub, gpu_use):
     cluster.add_node("gpu", gpus=3, labels=model("Tesla-T4"))
-    hub = start_hub(
+    hub = start_either_hub(
         gpu_use.hub_config + "c.GPUSpawner.gpu_idle_timeout = c.GPUSpawner.gpu_idle_warning = 1"
     )
     gpu_use.make_busy(cluster.namespace, "jupyter-trainer", 60)
@@ -38,11 +37,7 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_hub, gpu_
 
     gpu_use.prometheus.process.kill()
     assert "cannot be reached" in doctor_says(cluster, "failed")
-    # Playwright's event loop would keep `doctor` from running in this thread, so it starts late.
-    page = request.getfixturevalue("page")
-    log_in(page, hub, "admin", to="/hub/gpus")
-    expect(page.locator("#gpus")).to_contain_text("and no other is stopped as idle.")
-    expect(page.locator("#holders tr", has_text="away")).to_contain_text("unknown")
+    assert "and no other is stopped as idle." in hub.page_as("admin", "/hub/gpus").text
     assert away.account()["state"] == "running"
 
     gpu_use.silent = False
@@ -57,12 +52,25 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_hub, gpu_
     reaches(cluster, "waiting", running=1)
     assert trainer.account()["state"] == "running"
 
+
+@pytest.mark.soak
+def test_the_gpu_page_shows_what_prometheus_measures(cluster, start_hub, gpu_use, browser):
+    cluster.add_node("gpu", gpus=3, labels=model("Tesla-T4"))
+    hub = start_hub(gpu_use.hub_config + "c.GPUSpawner.gpu_idle_timeout = 1")
+    gpu_use.make_busy(cluster.namespace, "jupyter-trainer", 60)
+    hub.start("trainer", {"gpu": 2})
+    hub.start("away", {"gpu": 1})
+    log_in(page := browser.new_page(), hub, "admin", to="/hub/gpus")
+
     summary = "3 GPUs held: 2 busy, 1 idle. Their average use is 40%."
-    expect(page.locator("#held-and-busy")).to_have_text(summary, timeout=20_000)
+    expect(page.locator("#held-and-busy")).to_have_text(summary)
     row = page.locator("#holders tr", has_text="trainer")
     expect(row).to_contain_text("60% 9.6 GB of 32 GB")
     expect(row.get_by_role("img", name="at most 60%")).to_be_visible()
 
-    own = request.getfixturevalue("browser").new_page()
+    own = browser.new_page()
     log_in(own, hub, "trainer", to="/hub/gpus")
     expect(own.locator(".gpu-chart")).to_have_accessible_name(re.compile("at most 60%"))
+
+    gpu_use.prometheus.process.kill()
+    expect(page.locator("#holders tr", has_text="away")).to_contain_text("unknown")

@@ -17,6 +17,7 @@ from tests.deploy.helm import (
 from tests.support.dispatcher import reaches
 from tests.support.manifests import pod, quota, subtree
 from tests.support.serving import EXAMPLES, load
+from tests.support.versions import on_jupyterhub_5
 from tests.support.waiting import eventually
 from tests.support.webhook import Tenant, models_namespace, replica, why_waiting
 
@@ -52,7 +53,8 @@ def test_the_chart_runs_a_hub_and_models_on_one_quota(cluster, machine_controlle
     with ExitStack() as stack:
         processes = [stack.enter_context(release.run(*one)) for one in ports.items()]
         stack.callback(lambda: print(*(process.log.read_text() for process in processes)))
-        hub = stack.enter_context(hub_on_our_image(cluster, tmp_path, account, env=release.env))
+        env = on_jupyterhub_5(release.env)
+        hub = stack.enter_context(hub_on_our_image(cluster, tmp_path, account, env=env))
         eventually(lambda: all(map(is_listening, ports.values())))
         assert all(map(answers_its_probe, ports))
         assert "gpu-dispatcher" not in hub.api("GET", "/services").json()

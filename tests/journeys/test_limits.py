@@ -3,16 +3,16 @@
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
-from tests.support.dispatcher import reaches
+from tests.support.dispatcher import leave_time, reaches
 from tests.support.gpu_use import REPORTING
 from tests.support.manifests import settings, wrapper
 from tests.support.waiting import eventually
 
 
-def test_time_idle_and_per_user_limits(cluster, start_hub, page):
+def test_time_idle_and_per_user_limits(cluster, start_either_hub, page):
     cluster.add_node("gpu", gpus=3)
-    cluster.create(settings(timeLimit="8h", teamTimeLimits="brief: 4s"))
-    hub = start_hub(f"""
+    cluster.create(settings(timeLimit="8h", teamTimeLimits="brief: 1h"))
+    hub = start_either_hub(f"""
         {REPORTING}
         c.GPUSpawner.gpu_idle_timeout = 1
         c.GPUSpawner.max_gpus_per_user = 2
@@ -34,6 +34,8 @@ def test_time_idle_and_per_user_limits(cluster, start_hub, page):
 
     hub.start("bo", {"gpu": 1})
     hub.wait_until_ready("bo")
+    assert reaches(cluster, "jupyter-bo", running=1)["terms"]["timeLimit"] == 3600
+    leave_time(cluster, "jupyter-bo", 0)
     eventually(lambda: hub.server("bo") is None)
     hub.start("bo", {"gpu": 0})
     assert "It reached its time limit." in str(list(hub.progress("bo")))

@@ -26,7 +26,7 @@ c.GPUSpawner.gpu_choice = True
 
 
 def sees(page, words):
-    expect(page.locator("body")).to_contain_text(words, use_inner_text=True, timeout=30_000)
+    expect(page.locator("body")).to_contain_text(words, use_inner_text=True)
 
 
 def button(page, name):
@@ -89,7 +89,7 @@ def follow_a_wait(cluster, start_hub, browser, subtests, server, viewport):
         wait_in_line(hub, page, "ada", server)
         cluster.delete("AppWrapper", "holder")
         sees(page, "reaches its time limit")
-        expect(stop).to_be_visible(timeout=30_000)
+        expect(stop).to_be_visible()
         ends = datetime.fromtimestamp(account(hub, "ada", server)["ends_at"], ZoneInfo(ZONE))
         expect(page.locator("#gpu-notices")).to_contain_text(
             f"{ends.hour}:{ends:%M} (in 4 minutes)"

@@ -1,16 +1,14 @@
 """Being told by e-mail, and answering a warning with "Extend"."""
 
-import time
-
 import pytest
 from playwright.sync_api import expect
 
-from gpu_spawner.formats.appwrapper.status import moment
 from tests.support.account import Tab
 from tests.support.browser import log_in
-from tests.support.dispatcher import reaches
+from tests.support.dispatcher import leave_time
 from tests.support.mail import mail_server, silent_server
 from tests.support.manifests import settings
+from tests.support.versions import newest_hub_first
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -30,16 +28,11 @@ def silent():
         yield address
 
 
-def leave_five_minutes(cluster, name):
-    limit = reaches(cluster, name, running=1)["terms"]["timeLimit"]
-    began = moment(time.time() - limit + 300).isoformat()
-    cluster.patch("AppWrapper", name, {"status": {"admittedat": began}}, None, "status")
-
-
-def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent, page):
+@newest_hub_first
+def test_users_are_told_once_and_may_extend(cluster, start_either_hub, mailbox, silent, page):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="8h"))
-    hub = start_hub(f"""
+    hub = start_either_hub(f"""
         c.GPUSpawner.notify_urls = [
             "json://{silent}/?rto=600",
             "json://hub:secret@{silent}/?rto=0.1",
@@ -64,7 +57,7 @@ def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent,
     eventually(lambda: "Dispatching" in hub.log())
     hub.start("ada", {"gpu": 1})
     tab = Tab(hub, "ada")
-    leave_five_minutes(cluster, "jupyter-ada")
+    leave_time(cluster, "jupyter-ada", 300)
     eventually(lambda: mailbox.subjects(ADA) == [WARNED])
     assert "time limit" in mailbox.received[0].text
     assert "It stops at" in mailbox.received[0].text
@@ -86,14 +79,12 @@ def test_users_are_told_once_and_may_extend(cluster, start_hub, mailbox, silent,
     hub.stop("bo", "thesis")
     log_in(page, hub, "ada")
     page.get_by_role("button", name="Extend").click()
-    expect(page.locator("#gpu-accounts")).to_contain_text(
-        "can run for 1 hour longer", timeout=30_000
-    )
+    expect(page.locator("#gpu-accounts")).to_contain_text("can run for 1 hour longer")
     after = tab.account()
     assert (after["state"], after["ends_at"]) == ("running", before["ends_at"] + HOUR)
 
     bo_waits()
-    leave_five_minutes(cluster, "jupyter-ada")
+    leave_time(cluster, "jupyter-ada", 300)
     eventually(lambda: len(mailbox.received) > 1)
     hub.stop("ada")
     eventually(lambda: mailbox.subjects(LOOKED_UP) == [STARTED])

@@ -40,7 +40,7 @@ def test_a_turn_is_missed_and_the_next_is_taken(cluster, start_either_hub, start
     assert actions(place(tab, position=1)) == ["leave"]
     assert gpus(cluster, "ada") == 0
     assert tab.post("switch").status_code == 409
-    assert "other servers have 1" in hub.start("ada", {"gpu": 1}, "other").json()["message"]
+    assert "other servers have 1" in hub.refusal("ada", {"gpu": 1}, "other")
 
     cluster.delete("AppWrapper", "holder")
     first = turn(tab)

@@ -14,7 +14,7 @@ c.JupyterHub.load_groups = {"vision": {"users": ["ada"]}}
 
 
 def test_a_model_and_a_notebook_wait_for_each_other(
-    cluster, machine_controller, start_dispatcher, start_hub, tmp_path
+    cluster, machine_controller, start_dispatcher, start_either_hub, tmp_path
 ):
     space = models_namespace(cluster)
     cluster.add_node("gpu", gpus=1)
@@ -42,7 +42,7 @@ def test_a_model_and_a_notebook_wait_for_each_other(
         labels = predictor["spec"]["template"]["metadata"]["labels"]
         labels["serving.kserve.io/inferenceservice"] = "classifier"
         tenant.apply(predictor)
-        hub = start_hub(HUB)
+        hub = start_either_hub(HUB)
 
         # The second replica gets a new node. The third is short of quota, so it gets none.
         eventually(lambda: replicas() == (2, 1))

@@ -13,7 +13,9 @@ def gated(name, **fields):
     return manifest
 
 
-def test_small_requests_leave_large_nodes_and_scarce_models_free(cluster, start_hub, subtests):
+def test_small_requests_leave_large_nodes_and_scarce_models_free(
+    cluster, start_either_hub, subtests
+):
     def bound(name):
         def spec():
             found = (cluster.get("Pod", name) or {}).get("spec", {})
@@ -31,7 +33,7 @@ def test_small_requests_leave_large_nodes_and_scarce_models_free(cluster, start_
 
     for name in ("a", "b"):
         cluster.add_node(name, gpus=4, labels=model("L4", 23034))
-    hub = start_hub("c.KubeSpawner.cpu_guarantee = 1.5")
+    hub = start_either_hub("c.KubeSpawner.cpu_guarantee = 1.5")
 
     with subtests.test("four small servers share a node, and a large one starts on the other"):
         small = serve(1, "ada", "bo", "cy", "di")

@@ -33,9 +33,7 @@ def test_a_pool_at_zero_keeps_a_remembered_gpu_and_starts_a_machine_for_it(
     expect(page.locator("#gpu-verdict")).to_contain_text("A machine must start first")
     expect(page.locator("[data-free]")).to_have_text("a machine must start first")
     page.get_by_role("button", name="Start", exact=True).click()
-    expect(page.locator("#progress-message")).to_contain_text(
-        "A machine is starting", timeout=30_000
-    )
+    expect(page.locator("#progress-message")).to_contain_text("A machine is starting")
 
     # Longer than `queue_timeout`, so the start lives only if its limit allows for a machine.
     boot_in("4")

@@ -4,7 +4,6 @@ import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpu_spawner.formats.k8s.lease import DURATION
 from tests.support.dispatcher import reaches
 from tests.support.manifests import quota, wrapper
 from tests.support.waiting import eventually
@@ -28,13 +27,15 @@ def by_team(hub, name):
     return {one.labels["team"]: one.value for one in samples if one.name == f"gpu_spawner_{name}"}
 
 
-def test_batch_work_is_limited_and_counted_through_the_death_of_the_dispatcher(cluster, start_hub):
+def test_batch_work_is_limited_and_counted_through_the_death_of_the_dispatcher(
+    cluster, start_either_hub
+):
     limits = {"batchTimeLimit": "1h", "maxBatchTimeLimit": "2h"}
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "gpu-spawner"}}
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*quota(1, {"default": 1}), settings | {"data": limits})
     others = dispatchers()
-    hub = start_hub()
+    hub = start_either_hub()
     too_long = wrapper("too-long", schedulingSpec={"dispatchDuration": {"limit": 7201}})
     cluster.create_all(too_long, wrapper("batch"))
     assert "Use 7200 or less" in reaches(cluster, "too-long", reason="invalid")["message"]
@@ -50,7 +51,7 @@ def test_batch_work_is_limited_and_counted_through_the_death_of_the_dispatcher(c
     dispatcher.kill()
     cluster.delete("AppWrapper", "batch")
 
-    eventually(lambda: holder() != first, timeout=DURATION)
+    eventually(lambda: holder() != first)
     assert "Standing by" not in hub.process.log.read_text()
     hub.wait_until_ready("ada")
     assert "timeLimit" not in reaches(cluster, "jupyter-ada", state="Running")["terms"]

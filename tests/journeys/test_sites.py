@@ -131,8 +131,8 @@ def test_two_hubs_share_a_gpu_and_one_uses_internal_ssl(cluster, start_hub, tmp_
             assert owned["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]
 
 
-def test_a_hub_whose_spawner_is_not_ours_says_so(start_hub):
-    hub = start_hub("""
+def test_a_hub_whose_spawner_is_not_ours_says_so(start_either_hub):
+    hub = start_either_hub("""
         c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
         c.JupyterHub.services = []
     """)

@@ -5,14 +5,15 @@ from playwright.sync_api import expect
 from gpu_spawner.formats.profile import object_name
 from tests.support.browser import log_in
 from tests.support.manifests import GPU_TAINT, config_map, model, pod
+from tests.support.versions import newest_hub_first
 
 
-def test_the_page_tells_the_truth_and_offers_a_way_out(cluster, start_hub, page):
+def test_the_page_tells_the_truth_and_offers_a_way_out(cluster, start_either_hub, page):
     cluster.add_node("cpu")
     cluster.add_node("t4", gpus=2, labels=model("Tesla-T4", 15360), taints=[GPU_TAINT])
     cluster.add_node("a100", gpus=4, labels=model("A100", 81920), taints=[GPU_TAINT])
     cluster.create(config_map(object_name("ada"), profile="last_selected_size: <img src=//x>"))
-    hub = start_hub("c.KubeSpawner.profile_list = [{'display_name': 'Small'}]")
+    hub = start_either_hub("c.KubeSpawner.profile_list = [{'display_name': 'Small'}]")
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.set_viewport_size({"width": 360, "height": 740})
@@ -35,7 +36,7 @@ def test_the_page_tells_the_truth_and_offers_a_way_out(cluster, start_hub, page)
     expect(verdict).to_have_text("This can start now.")
 
     cluster.create(pod("squatter", 4, nodeName="a100"))
-    expect(a100).to_contain_text("0 of 4 free", timeout=15_000)
+    expect(a100).to_contain_text("0 of 4 free")
     expect(verdict).to_contain_text("all that you could use are busy. You would be 1st in line.")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
@@ -45,10 +46,13 @@ def test_the_page_tells_the_truth_and_offers_a_way_out(cluster, start_hub, page)
     assert all(url.startswith(hub.url) for url in requested)
 
 
-def test_with_gpu_profiles_the_verdict_and_the_alternative_are_profiles(cluster, start_hub, page):
+@newest_hub_first
+def test_with_gpu_profiles_the_verdict_and_the_alternative_are_profiles(
+    cluster, start_either_hub, page
+):
     cluster.add_node("gpu", gpus=2)
     cluster.create(pod("squatter", 1, nodeName="gpu"))
-    hub = start_hub("""
+    hub = start_either_hub("""
         c.KubeSpawner.profile_list = [
             {
                 "display_name": name,

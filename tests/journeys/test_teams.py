@@ -14,10 +14,12 @@ from tests.support.waiting import eventually
 VISION = "vision & Co, <b>東京</b> " + "é" * 64
 
 
-def test_a_member_of_two_teams_chooses_borrows_and_is_told_of_a_reclaim(cluster, start_hub, page):
+def test_a_member_of_two_teams_chooses_borrows_and_is_told_of_a_reclaim(
+    cluster, start_either_hub, page
+):
     cluster.add_node("gpu", gpus=4)
     cluster.create_all(*quota(3, {"speech": 1, VISION: 1, "other": 1}, hard=["speech"]))
-    hub = start_hub(
+    hub = start_either_hub(
         with_dispatcher_args("--reclaim", "--reclaim-notice=0")
         + f"""
 c.Spawner.poll_interval = 1
@@ -43,9 +45,9 @@ c.JupyterHub.load_groups = {{name: {{"users": ["ada"]}} for name in groups}}
     expect(page.get_by_label("Team")).to_have_value("speech")
 
 
-def test_what_admission_would_do_is_judged_at_start(cluster, start_hub):
+def test_what_admission_would_do_is_judged_at_start(cluster, start_either_hub):
     cluster.add_node("gpu", gpus=1, cpu="4")
-    hub = start_hub()
+    hub = start_either_hub()
     limits = [{"type": "Container", "default": {"cpu": "6"}, "max": {"cpu": "6"}}]
     meta = {"name": "defaults"}
     cluster.create(
@@ -60,14 +62,14 @@ def test_what_admission_would_do_is_judged_at_start(cluster, start_hub):
     assert cluster.list("AppWrapper") == []
 
 
-def test_a_copy_of_a_servers_metadata_cannot_have_that_server_stopped(cluster, start_hub):
+def test_a_copy_of_a_servers_metadata_cannot_have_that_server_stopped(cluster, start_either_hub):
     def copy_for(user, **spec):
         manifest = wrapper(f"as-{user}", annotations={"hub.jupyter.org/username": user}, **spec)
         manifest["metadata"]["labels"] = labels
         cluster.create(manifest)
 
     cluster.add_node("gpu", gpus=3)
-    hub = start_hub()
+    hub = start_either_hub()
     hub.start("ada", {"gpu": 1})
     hub.wait_until_ready("ada")
     labels = cluster.get("AppWrapper", "jupyter-ada")["metadata"]["labels"]

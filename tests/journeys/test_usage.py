@@ -1,5 +1,7 @@
 """The Usage page and the REST routes, as an admin, a user and a service see them."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -8,7 +10,8 @@ from gpu_spawner.history import store
 from tests.support.browser import log_in
 from tests.support.manifests import model, quota
 from tests.support.past_runs import HOUR, MARCH, past_run
-from tests.support.waiting import eventually
+from tests.support.versions import newest_hub_first
+from tests.support.waiting import PATIENCE, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 CONFIG = """
@@ -24,7 +27,8 @@ c.JupyterHub.load_roles.append(
 IN_MARCH = "since=2026-03-01&until=2026-04-01"
 
 
-def test_users_see_their_own_use_and_admins_see_all(cluster, start_hub, browser, tmp_path):
+@newest_hub_first
+def test_users_see_their_own_use_and_admins_see_all(cluster, start_either_hub, browser, tmp_path):
     history = store.open(path := str(tmp_path / "history.sqlite"), create=True)
     history.note_capacity(MARCH, {"T4": 4})
     history.write(
@@ -36,9 +40,13 @@ def test_users_see_their_own_use_and_admins_see_all(cluster, start_hub, browser,
     )
     cluster.add_node("gpu", gpus=1, labels=model("T4"))
     cluster.create_all(*quota(4, {"vision": 2, "speech": 2}))
-    hub = start_hub(CONFIG.format(path=path))
-    hub.start("bo", {"gpu": 1})
-    hub.wait_until_ready("bo")
+    hub = start_either_hub(CONFIG.format(path=path))
+    # A history that cannot be written holds up no server, and is caught up.
+    eventually(lambda: hub.api("GET", "/gpus/usage").ok)
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=PATIENCE)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        hub.start("bo", {"gpu": 1})
+        hub.wait_until_ready("bo")
     hub.start("ada", {"gpu": 1})
 
     def get(route, token=hub.process.token):

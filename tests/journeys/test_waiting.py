@@ -1,9 +1,9 @@
 """Waiting in line, on each major version of JupyterHub."""
 
 import base64
+import time
 from datetime import datetime
 
-import pytest
 import requests
 from playwright.sync_api import expect
 
@@ -11,6 +11,7 @@ from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
 from tests.support.manifests import settings, wrapper
 from tests.support.traffic import requests_served
+from tests.support.versions import newest_hub_first
 from tests.support.waiting import eventually
 
 ONE = {"gpu": 1}
@@ -60,7 +61,6 @@ def names(cluster, kind):
     return sorted(found["metadata"]["name"] for found in cluster.list(kind))
 
 
-@pytest.mark.soak
 def test_a_long_line_is_told_the_truth_and_harms_nobody(cluster, start_either_hub, subtests):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="1h"))
@@ -76,7 +76,7 @@ def limits(spawner):
     if spawner.user.name.startswith("hasty"):
         spawner.queue_timeout = 1
     if spawner.user.name == "ada":
-        spawner.start_timeout = 4
+        spawner.start_timeout = 20
 c.Spawner.pre_spawn_hook = limits
 c.GPUSpawner.gpu_choice = True
 """
@@ -85,6 +85,7 @@ c.GPUSpawner.gpu_choice = True
     hub.wait_until_ready("holder")
     admitted = datetime.fromisoformat(reaches(cluster, "jupyter-holder")["admittedat"]).timestamp()
     join(hub, cluster, "ada", "bo", "cy")
+    in_line_since = time.time()
 
     with subtests.test("each is told why, their place and a time, and no name"):
         for place, user in enumerate(["ada", "bo", "cy"], 1):
@@ -135,12 +136,14 @@ c.GPUSpawner.gpu_choice = True
 
     with subtests.test("the wait counts against neither start_timeout nor the server's age"):
         joined = hub.server("ada")["started"]
+        eventually(lambda: time.time() > in_line_since + 20)
         hub.stop("holder")
         assert hub.wait_until_ready("ada")["started"] > joined
         owner = cluster.get("Service", "jupyter-ada")["metadata"]["ownerReferences"][0]
         assert owner["uid"] == cluster.get("Pod", "jupyter-ada")["metadata"]["uid"]
 
 
+@newest_hub_first
 def test_a_named_server_leaves_the_line_and_starts_again(cluster, start_either_hub, page):
     cluster.add_node("gpu", gpus=1)
     hub = start_either_hub("c.JupyterHub.services = []")
@@ -188,7 +191,7 @@ def test_restarts_keep_servers_and_places(cluster, start_either_hub, start_dispa
     # SIGKILL, and the GPU comes free while the hub is down.
     hub.process.kill()
     cluster.delete("Pod", "jupyter-holder")
-    reaches(cluster, "jupyter-ada", timeout=60, reason="submitter-away")
+    reaches(cluster, "jupyter-ada", reason="submitter-away")
     assert cluster.list("Pod") == []
     hub.process.config += "c.GPUSpawner.place_timeout = 6\n"
     hub.process.start()

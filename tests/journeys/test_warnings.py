@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.account import Tab, actions, request
 from tests.support.browser import log_in, record_notifications
-from tests.support.dispatcher import reaches
+from tests.support.dispatcher import leave_time, reaches
 from tests.support.gpu_use import REPORTING, set_gpu
 from tests.support.manifests import settings, wrapper
 from tests.support.waiting import eventually
@@ -42,9 +42,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
 
     with subtests.test("the open page warns, and notifies once"):
         cluster.create(wrapper("first", gpus=1))
-        expect(card).to_contain_text(
-            re.compile(r"someone is waiting.* \(in 9 minutes\)"), timeout=30_000
-        )
+        expect(card).to_contain_text(re.compile(r"someone is waiting.* \(in 9 minutes\)"))
         page.reload()
         expect(card).to_contain_text("someone is waiting")
         assert notifications == [tab.account()["warning"]["message"]]
@@ -82,7 +80,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
     with subtests.test("the progress page notifies of a start that came after a wait"):
         page.get_by_role("button", name="Start", exact=True).click()
         assert tab.reaches("waiting")
-        expect(page.locator("#progress-message")).to_contain_text("1st in line", timeout=30_000)
+        expect(page.locator("#progress-message")).to_contain_text("1st in line")
         cluster.delete("AppWrapper", "second")
         page.wait_for_url("**/user/ada/**")
         assert notifications[-1] == "Your wait is over, and your server has started."
@@ -93,7 +91,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
 @pytest.mark.soak
 def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     cluster.add_node("gpu", gpus=2)
-    cluster.create(settings(teamTimeLimits="brief: 6s"))
+    cluster.create(settings(teamTimeLimits="brief: 5m"))
     hub = start_either_hub(f"""{PROFILES}
     c.JupyterHub.allow_named_servers = True
     c.GPUSpawner.teams = lambda spawner: ["brief"] if spawner.user.name == "bo" else []
@@ -111,9 +109,8 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
         expect(page.get_by_role("button", name="Notify me")).to_be_visible()
         assert warned["warning"]["cause"] == "time-limit"
         assert warned["warning"]["at"] == warned["ends_at"]
-        expect(page.locator("#gpu-accounts")).to_contain_text(
-            "was stopped. It reached its time", timeout=30_000
-        )
+        leave_time(cluster, "jupyter-bo", 0)
+        expect(page.locator("#gpu-accounts")).to_contain_text("was stopped. It reached its time")
         expect(page.locator("#stop")).to_have_count(0)
 
     with subtests.test("a guest sees the account, but has no buttons"):

@@ -11,6 +11,7 @@ from gpu_spawner.demo.process import free_ports
 from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from tests.deploy.helm import Release, hub_on_our_image, label
 from tests.support.manifests import GPU_TAINT, pod
+from tests.support.versions import on_jupyterhub_5
 from tests.support.waiting import eventually
 
 # What the chart's own config sets, of the things that bear on GPUs.
@@ -76,7 +77,7 @@ def test_no_slip_lets_a_gpu_server_round_the_queue(cluster, objects, account, tm
     release.install({"hubs": [{"namespace": cluster.namespace, "serviceAccount": "other"}]})
     label(cluster, cluster.namespace, {"gpu-spawner/queue": "required"})
     replace_hubs_pod("hub-1")
-    env = release.env | {"HOSTNAME": "hub-1"}
+    env = on_jupyterhub_5(release.env | {"HOSTNAME": "hub-1"})
     with (
         release.run("dispatcher", *free_ports(1)),
         hub_on_our_image(cluster, tmp_path, account, CONFIG, env) as hub,
@@ -93,8 +94,8 @@ def test_no_slip_lets_a_gpu_server_round_the_queue(cluster, objects, account, tm
 
         release.install({"hubs": [{"namespace": cluster.namespace}]})
         eventually(lambda: failures() == {}, timeout=90)
-        eventually(lambda: "may not use" not in hub.page_as("admin", "/hub/gpus").text, timeout=60)
-        eventually(lambda: "2 of 2 free" in hub.page_as("ada", "/hub/spawn").text, timeout=60)
+        eventually(lambda: "may not use" not in hub.page_as("admin", "/hub/gpus").text)
+        eventually(lambda: "2 of 2 free" in hub.page_as("ada", "/hub/spawn").text)
         hub.start("ada", {"gpu": 1})
         hub.wait_until_ready("ada")
         [claim] = cluster.list("ResourceClaim")

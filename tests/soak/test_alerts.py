@@ -55,7 +55,7 @@ def test_each_alert_fires_for_its_own_fault_and_each_panel_shows_something(
         fired = set()
 
         def fires(*alerts):
-            eventually(lambda: monitor.firing() == set(alerts), timeout=60)
+            eventually(lambda: monitor.firing() == set(alerts))
             fired.update(alerts)
 
         def shows(query):

@@ -35,7 +35,7 @@ def test_the_queues_image_runs_the_dispatcher(cluster, tmp_path):
     cluster.create(wrapper("job"))
     env = {"PATH": image.env["PATH"], "KUBECONFIG": str(cluster.kubeconfig), **SHARED}
     with Process("dispatcher", [*image.entrypoint, "dispatcher"], log=tmp_path / "log", env=env):
-        reaches(cluster, "job", timeout=60, running=1)
+        reaches(cluster, "job", running=1)
 
 
 @pytest.mark.parametrize("chart", HUB_IMAGES)

@@ -50,10 +50,10 @@ def test_a_starts_notice_is_shown_once(cluster, start_hub, page):
     cluster.create(config_map(object_name("ada"), profile="gpu: 4"))
     tab, _ = editing(start_hub(lab=True), page, None)
     notice = page.get_by_text("your server starts without")
-    expect(notice).to_be_visible(timeout=30_000)
+    expect(notice).to_be_visible()
     with page.expect_response("**/api/gpu/server/**", timeout=60_000):
         page.reload()
-    expect(tab.editor).to_be_visible(timeout=60_000)
+    expect(tab.editor).to_be_visible()
     expect(notice).to_be_hidden()
 
 
@@ -65,7 +65,7 @@ def test_a_time_limit_is_extended_until_somebody_waits(cluster, start_hub, page)
     shows(tab.card, "about to reach its time limit")
     tab.button("Extend").click()
     shows(tab.card, "longer")
-    expect(tab.card).not_to_contain_text("about to reach", timeout=30_000)
+    expect(tab.card).not_to_contain_text("about to reach")
 
     cluster.create(wrapper("waiting", gpus=1))
     tab.button("Close").click()
@@ -113,7 +113,7 @@ def test_a_hub_that_restarts_is_not_a_server_that_stopped(cluster, start_hub, br
     hub.process.kill()
     shows(tab.status, "out of date")
     hub.process.start()
-    expect(tab.status).not_to_contain_text("out of date", timeout=30_000)
+    expect(tab.status).not_to_contain_text("out of date")
 
     tab.type("not saved")
     cluster.delete("AppWrapper", "jupyter-ada")

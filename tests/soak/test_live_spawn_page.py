@@ -42,7 +42,7 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
     with subtests.test("GPUs that return are offered, but not taken"):
         expect(page.get_by_text("your server starts without")).to_be_visible()
         cluster.add_node("t4", gpus=2, labels=model("T4"))
-        expect(count).to_have_value("0", timeout=15_000)
+        expect(count).to_have_value("0")
         expect(page.get_by_text("your server starts without")).to_be_hidden()
         start.click()
         assert started()[0] == 0
@@ -100,9 +100,7 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
         expect(active).to_contain_text("already running")
         soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat(timespec="seconds")
         cluster.create(reservation("class", gpus=1, model="T4", **{"from": soon}))
-        expect(page.locator("[data-free=T4]")).to_have_text(
-            "1 of 2 free, 1 reserved", timeout=15_000
-        )
+        expect(page.locator("[data-free=T4]")).to_have_text("1 of 2 free, 1 reserved")
 
     with subtests.test("a reservation's times are in the browser's zone"):
         count.select_option("2")

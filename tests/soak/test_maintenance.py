@@ -25,7 +25,7 @@ def test_users_are_told_and_then_warned(cluster, start_hub, page):
     log_in(page, hub, "bob")
 
     reserve("fan --node gpu --from +3d")
-    expect(page.locator("#gpu-accounts")).to_contain_text("due for maintenance", timeout=30_000)
+    expect(page.locator("#gpu-accounts")).to_contain_text("due for maintenance")
     for tab in (ada, bob):
         assert "maintenance" in [news["kind"] for news in tab.account()["news"]]
         assert tab.account()["warning"] is None

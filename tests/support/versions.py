@@ -1,6 +1,7 @@
 """Running a test on each major version of JupyterHub that we support.
 
-`make test` takes the newest and `make soak` the other, unless the test names its versions.
+`start_hub` starts the installed JupyterHub 6. With `start_either_hub`, `make test` takes 5, which
+Zero to JupyterHub ships, and `make soak` takes 6.
 """
 
 import os
@@ -12,17 +13,28 @@ import pytest
 # `make test` puts JupyterHub 5 here, to be laid over the installed 6.
 _FIVE = Path(sys.prefix) / "jupyterhub5"
 
+#: For a test with `start_either_hub`: `make test` takes 6, and `make soak` takes 5.
+newest_hub_first = pytest.mark.parametrize(
+    "start_either_hub",
+    [6, pytest.param(5, marks=pytest.mark.soak)],
+    indirect=True,
+    ids="hub{}".format,
+)
 
-@pytest.fixture(params=[pytest.param(5, marks=pytest.mark.soak), 6], ids=["hub5", "hub6"])
-def start_either_hub(request, start_hub):
-    if request.param == 5 and not _FIVE.is_dir():
+
+def on_jupyterhub_5(env):
+    """Return `env`, changed so that a hub which is given it runs JupyterHub 5."""
+    if not _FIVE.is_dir():
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         missing("JupyterHub 5 is not installed. `make test` installs it.")
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [str(_FIVE), env.get("PYTHONPATH")]))}
 
+
+@pytest.fixture(params=[5, pytest.param(6, marks=pytest.mark.soak)], ids="hub{}".format)
+def start_either_hub(request, start_hub):
     def start(config="", env=None, **options):
-        env = dict(env or {})
         if request.param == 5:
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FIVE), env.get("PYTHONPATH")]))
+            env = on_jupyterhub_5(env or {})
         hub = start_hub(config, env=env, **options)
         assert hub.api("GET", "/").json()["version"].startswith(f"{request.param}.")
         return hub

@@ -2,20 +2,47 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, ONE, join, names, told
 from tests.support.browser import log_in
+from tests.support.meanwhile import occupy
 from tests.support.waiting import eventually
 
 HANG_SECONDS = 60
+# Less than the 35 s after which a request to the API server is given up.
+PROMPT_SECONDS = 25
 
 
-def test_pages_answer_and_the_line_survives(cluster, start_hub, start_dispatcher, audit, page):
+def test_pages_answer_and_those_who_wait_are_told(cluster, start_either_hub):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_either_hub(NO_WAIT_FOR_AN_ANSWER)
+    occupy(cluster, "holder")
+    join(hub, cluster, "leaver", "stayer")
+    told(hub, "stayer", "2nd in line")
+    events = hub.progress("stayer")
+    next(events)
+
+    with cluster.plane.api_server_hung():
+        assert any("not answering" in event["message"] for event in events)
+        assert "not answering" in hub.page_as("visitor", "/hub/gpus").text
+        hub.stop("leaver")
+
+    assert any("1st in line" in event["message"] for event in events)
+    cluster.delete("AppWrapper", "holder")
+    hub.wait_until_ready("stayer")
+    assert names(cluster, "AppWrapper") == ["jupyter-stayer"]
+
+
+@pytest.mark.soak
+def test_pages_answer_and_the_line_survives_for_a_minute(
+    cluster, start_hub, start_dispatcher, audit, page
+):
     def promptly(action, *args):
         began = time.monotonic()
         action(*args)
-        assert time.monotonic() - began < 10
+        assert time.monotonic() - began < PROMPT_SECONDS
 
     def leave():
         page.get_by_role("button", name="Leave the line").click()

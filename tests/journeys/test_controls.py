@@ -2,21 +2,25 @@
 
 import time
 
+import pytest
+
 from gpu_spawner.core.messages import controls
 from gpu_spawner.queue import connect
 from gpu_spawner.queue.controls import Control, apply
 from tests.deploy.helm import Release
+from tests.journeys.test_waiting import told
 from tests.support.account import Tab, actions, request
 from tests.support.mail import mail_server
 from tests.support.manifests import settings, wrapper
+from tests.support.meanwhile import occupy
 from tests.support.reserving import run
 from tests.support.waiting import eventually
 
 HOUR = 3600
-QUEUE_TIMEOUT = 8
+QUEUE_TIMEOUT = 30
 
 
-def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
+def test_admins_control_the_line_and_users_are_told(cluster, start_either_hub):
     def control(name, user, **options):
         return hub.api("POST", f"/gpus/{name}/{cluster.namespace}/jupyter-{user}", **options)
 
@@ -36,16 +40,8 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="1h"))
     with mail_server() as mailbox:
-        hub = start_hub(f"""
-            c.GPUSpawner.notify_urls = ["{mailbox.url}&to={{username}}@example.org"]
-
-            def before_start(spawner):
-                if spawner.user.name == "dee":
-                    spawner.queue_timeout = {QUEUE_TIMEOUT}
-
-            c.Spawner.pre_spawn_hook = before_start
-            c.GPUSpawner.gpu_choice = True
-        """)
+        url = f"{mailbox.url}&to={{username}}@example.org"
+        hub = start_either_hub(f"c.GPUSpawner.notify_urls = [{url!r}]")
         eventually(lambda: "Dispatching" in hub.log())
         hub.start("ada", {"gpu": 1})
         tab = Tab(hub, "ada")
@@ -53,7 +49,6 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
             hub.start(user, {"gpu": 1})
             is_told(user, f"{place} in line")
         assert control("hold", "dee").ok
-        held_at = time.time()
         is_told("dee", controls.YOU_ARE_HELD)
 
         token = hub.api("POST", "/users/cyd/tokens").json()["token"]
@@ -75,23 +70,40 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_hub):
         assert control("extend", "ada", json={"by": HOUR}).ok
         assert tab.account()["ends_at"] == ends_at + HOUR
         is_told("cyd", controls.LATER)
+        shortened_at = time.time()
         assert control("extend", "ada", json={"by": "-3h"}).ok
         warned = tab.reaches("warned")
-        assert 570 < warned["warning"]["at"] - warned["now"] <= 600
+        assert shortened_at + 599 <= warned["warning"]["at"] <= warned["now"] + 600
         assert "extend" not in actions(warned)
         is_mailed("ada", "shortened your server's time")
         is_told("cyd", controls.EARLIER)
 
-        eventually(lambda: time.time() > held_at + QUEUE_TIMEOUT + 1)
         assert controls.YOU_ARE_HELD in account("dee")["message"]
         assert control("resume", "dee").ok
-        is_told("dee", "Your turn did not come")
+        is_told("dee", "3rd in line")
 
     said = [one["message"] for one in cluster.list("Event") if one["reason"] == "Promoted"]
     assert len(said) == 1
     assert said[0].startswith("JupyterHub ")
 
 
+@pytest.mark.soak
+def test_a_request_does_not_time_out_while_it_is_held(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub(f"c.GPUSpawner.queue_timeout = {QUEUE_TIMEOUT}")
+    occupy(cluster, "holder")
+    hub.start("dee", {"gpu": 1})
+    told(hub, "dee", "1st in line")
+    assert hub.api("POST", f"/gpus/hold/{cluster.namespace}/jupyter-dee").ok
+    held_at = time.time()
+
+    eventually(lambda: time.time() > held_at + QUEUE_TIMEOUT + 1)
+    assert controls.YOU_ARE_HELD in hub.api("GET", "/gpu/server/dee/").json()["message"]
+    assert hub.api("POST", f"/gpus/resume/{cluster.namespace}/jupyter-dee").ok
+    told(hub, "dee", "Your turn did not come")
+
+
+@pytest.mark.soak
 def test_a_hold_keeps_the_place_of_somebody_who_works_meanwhile(cluster, start_hub):
     def control(name):
         assert hub.api("POST", f"/gpus/{name}/{cluster.namespace}/jupyter-bob").ok
@@ -127,6 +139,7 @@ async def test_the_chart_gives_a_hub_the_rights_for_controls(cluster, tmp_path):
     assert done == f"Put {cluster.namespace}/work on hold. It keeps its place."
 
 
+@pytest.mark.soak
 def test_doctor_names_the_rights_that_a_hub_lacks(cluster, start_hub):
     reads = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
     kinds = ["appwrappers", "configmaps", "events", "leases", "pods", "secrets"]

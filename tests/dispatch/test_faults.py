@@ -1,6 +1,6 @@
-"""A dispatcher that is killed, paused or robbed."""
+"""A dispatcher that is killed between two writes, or robbed of the room that it gave out."""
 
-import signal
+import pytest
 
 from gpu_spawner.demo.stand_ins.machines import pool_manifest
 from tests.support.dispatcher import reaches, status
@@ -13,8 +13,21 @@ def work(name, team):
     return wrapper(name, pod(name, 1, tolerations=[{"operator": "Exists"}]), team=team)
 
 
-def test_killed_after_every_write_of_a_scale_up_an_eviction_and_a_scale_down(
-    cluster, start_dispatcher, relay, audit, machine_controller
+def is_any_step(path):
+    # Each leader publishes the line under its own name, so that is never a step forward.
+    return not path.endswith("/gpu-spawner-line")
+
+
+def is_a_step_that_must_not_be_repeated(path):
+    return not {"pods", "machinesets", "nodes"}.isdisjoint(path.split("/"))
+
+
+@pytest.mark.parametrize(
+    "is_fatal",
+    [is_a_step_that_must_not_be_repeated, pytest.param(is_any_step, marks=pytest.mark.soak)],
+)
+def test_killed_after_each_write_of_a_scale_up_an_eviction_and_a_scale_down(
+    cluster, start_dispatcher, relay, audit, machine_controller, is_fatal
 ):
     cluster.add_node("gpu", gpus=1)
     cluster.create(pool_manifest("pool", maximum=2, gpus=1, boot_seconds=0.5))
@@ -29,17 +42,14 @@ def test_killed_after_every_write_of_a_scale_up_an_eviction_and_a_scale_down(
 
             def kill(request, process=process):
                 # A successor repeats the last create, and is refused. That changes nothing.
-                if not (is_write(request) and request[ACCEPTED]):
-                    return None
-                # Each one publishes the line under its own name, so that is never a step forward.
-                if request.path.endswith("/gpu-spawner-line"):
+                if not (is_write(request) and request[ACCEPTED] and is_fatal(request.path)):
                     return None
                 process.kill()
                 kills.append((request.method, *request.path.split("/")[-2:]))
                 return BREAK
 
             relay.after = kill
-            eventually(lambda process=process: process.poll() is not None or done(), timeout=60)
+            eventually(lambda process=process: process.poll() is not None or done())
             process.kill()
             assert len(kills) < 80
 
@@ -64,27 +74,6 @@ def test_killed_after_every_write_of_a_scale_up_an_eviction_and_a_scale_down(
     audit.passes(most_gpus=2, pods=["own", "borrower", "owner"], team="a")
 
 
-def test_a_leader_that_was_paused_writes_nothing_when_it_wakes(
-    cluster, start_dispatcher, relay, audit
-):
-    cluster.add_node("gpu", gpus=4)
-    cluster.create_all(*quota(1, {"a": 1}), *(work(name, "a") for name in "cba"))
-    paused = start_dispatcher(kubeconfig=relay.kubeconfig)
-    reaches(cluster, "c", running=1)
-
-    paused.process.send_signal(signal.SIGSTOP)
-    cluster.delete("AppWrapper", "c")
-    start_dispatcher()
-    reaches(cluster, "b", timeout=60, running=1)
-    writes = []
-    relay.after = lambda request: writes.append(request.path) if request.method != "GET" else None
-    paused.process.send_signal(signal.SIGCONT)
-
-    paused.says("Standing by: ")
-    audit.passes(most_gpus=1, pods="cb", team="a")
-    assert writes == []
-
-
 def test_room_that_is_taken_between_admission_and_binding(cluster, start_dispatcher, relay, audit):
     def steal(request):
         if request.method == "POST" and request.path.endswith("/pods"):
@@ -98,11 +87,13 @@ def test_room_that_is_taken_between_admission_and_binding(cluster, start_dispatc
 
     reaches(cluster, "robbed", reason="waits-for-capacity", numberOfRequeueings=1)
     assert cluster.get("Pod", "robbed") is None
+    cluster.delete("ConfigMap", "gpu-spawner")
     cluster.delete("Pod", "thief")
     reaches(cluster, "robbed", running=1)
     audit.passes(most_gpus=1, pods=["thief", "robbed", "robbed"])
 
 
+@pytest.mark.soak
 def test_a_quiet_line_of_two_thousand_causes_no_write(cluster, start_dispatcher, relay):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*(wrapper(f"waiting-{index}") for index in range(2001)))
@@ -115,7 +106,7 @@ def test_a_quiet_line_of_two_thousand_causes_no_write(cluster, start_dispatcher,
     relay.after = count
     start_dispatcher(kubeconfig=relay.kubeconfig)
     eventually(lambda: len(writes) > 2001, timeout=300)
-    eventually(lambda: all(one.get("status") for one in cluster.list("AppWrapper")), timeout=60)
+    eventually(lambda: all(one.get("status") for one in cluster.list("AppWrapper")))
     reaches(cluster, "waiting-0", running=1)
 
     before = len(writes), len(renewals)

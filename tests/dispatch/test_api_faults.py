@@ -44,7 +44,7 @@ def test_a_429_is_tried_again_no_sooner_than_it_says(relay, run_a_line):
         times = attempts[request.method, request.path]
         times.append(time.monotonic())
         if len(times) == 1:
-            return web.json_response({"message": "later"}, status=429, headers={"Retry-After": "2"})
+            return web.json_response({"message": "later"}, status=429, headers={"Retry-After": "1"})
         return None
 
     relay.before = throttle
@@ -56,7 +56,7 @@ def test_a_429_is_tried_again_no_sooner_than_it_says(relay, run_a_line):
         if method == "PUT"
     }
     assert puts.keys() == {*"abcd", "last", "gpu-spawner-line"}
-    assert all(next(after - at for at, after in pairwise(times)) >= 2 for times in puts.values())
+    assert all(next(after - at for at, after in pairwise(times)) >= 1 for times in puts.values())
 
 
 def test_watches_that_have_expired_are_listed_again(relay, run_a_line):
@@ -109,6 +109,7 @@ def test_writes_whose_answers_are_lost(relay, run_a_line):
     assert writes["POST"] >= 8
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("plural", "loss"), [("appwrappers", HANG), ("secrets", BREAK), ("pods", HANG)]
 )
@@ -187,7 +188,7 @@ async def test_a_token_that_is_rotated(cluster, start_dispatcher, audit, tmp_pat
         assert await in_a_pod.select(NODES.resource)
         hand_out(tokens.issue())
         tokens.revoke(1)
-        await soon(lambda: is_refused(old), timeout=60)
+        await soon(lambda: is_refused(old))
         assert await in_a_pod.select(NODES.resource)
 
     cluster.delete("AppWrapper", "before")
