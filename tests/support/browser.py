@@ -19,6 +19,28 @@ _OFFLINE = (
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+# Chromium heeds only one such list, so this replaces Playwright's, and repeats what we need of it.
+_FEATURES_OFF = (
+    # These draw the browser's own window, which costs more than most of our pages.
+    "InitialWebUI",
+    "PreloadTopChromeWebUI",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxPopup",
+    "WebUIReloadButton",
+    # These look for other machines.
+    "AimEnabled",
+    "DialMediaRouteProvider",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "Translate",
+    # These get in Playwright's way.
+    "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose",
+    "HttpsUpgrades",
+    "PaintHolding",
+)
 
 
 def find_chromium() -> str:
@@ -35,7 +57,8 @@ def find_chromium() -> str:
 def launch() -> Iterator[Browser]:
     path = find_chromium()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
+        args = [*_OFFLINE, f"--disable-features={','.join(_FEATURES_OFF)}"]
+        browser = playwright.chromium.launch(executable_path=path, args=args)
         with closing(browser):
             yield browser
 

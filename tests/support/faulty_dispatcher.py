@@ -50,7 +50,7 @@ def _launch(path, arguments):
     from gpu_spawner.cli import main
     from gpu_spawner.dispatch import watchdog
     from gpu_spawner.dispatch.dispatcher import Dispatcher
-    from gpu_spawner.formats import dispatcher_state as line
+    from gpu_spawner.formats import dispatcher_state
 
     tripped = []
 
@@ -99,7 +99,7 @@ def _launch(path, arguments):
     Dispatcher._pass = faulty_pass
     plant(Dispatcher, "_decide", "decide")
     plant(Dispatcher, "_next", "workload", lambda _, wrapper, *__: wrapper.meta.name == "cursed")
-    plant(line, "manifest", "publish")
+    plant(dispatcher_state, "line_manifest", "publish")
     read()
     threading.Thread(target=follow_limits, daemon=True).start()
     main(arguments, prog_name="gpu-spawner")
