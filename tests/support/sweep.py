@@ -49,6 +49,7 @@ _BUILT_IN = (
     "ClusterRole",
     "ServiceAccount",
 )
+_MADE_BY_CONTROLLERS = {"Job", "ReplicaSet", "Pod", "ResourceClaim", "PersistentVolumeClaim"}
 # The controller manager puts one of each in every namespace.
 _IN_EVERY_NAMESPACE = {"ConfigMap": "kube-root-ca.crt", "ServiceAccount": "default"}
 
@@ -56,8 +57,15 @@ _IN_EVERY_NAMESPACE = {"ConfigMap": "kube-root-ca.crt", "ServiceAccount": "defau
 def sweep(api: Api) -> None:
     """Delete what tests create, custom resources included, in every namespace."""
     resources = _in_deletion_order(api)
+
+    def finds_nothing() -> bool:
+        nonlocal resources
+        used = [resource for resource in resources if _delete_all(api, resource)]
+        resources = [one for one in resources if one in used or one.kind in _MADE_BY_CONTROLLERS]
+        return not used
+
     # A controller can create something behind us, so only a pass that finds nothing is the last.
-    eventually(lambda: sum(_delete_all(api, resource) for resource in resources) == 0, timeout=120)
+    eventually(finds_nothing, timeout=120)
 
 
 def _in_deletion_order(api: Api) -> list[Resource]:
