@@ -14,7 +14,7 @@ help:
 	@echo 'make demo   run three labs and a class on a local Kubernetes with made-up GPUs (ARGS=--empty)'
 	@echo 'make lab    build the JupyterLab extension as a wheel in dist/'
 	@echo 'make test   run the tests (ARGS="-k quota")'
-	@echo 'make soak   run the slow tests of faults, crowds, upgrades, alerts and images'
+	@echo 'make soak   run the long trials of outages, crowds, upgrades, alerts and images'
 	@echo 'make lint   check style, types and the import contracts'
 	@echo 'make bench  measure each part beside its floor or peer (ARGS="dispatch hub")'
 	@echo 'make screenshots  take the pictures in docs/images again, from the demo'
