@@ -30,11 +30,11 @@ def after_a_pass(grants, phase, *records, reclaim=True):
     return update.snapshot.workloads[0].phase
 
 
-@pytest.mark.parametrize("claimed", [Phase.PREEMPTING, Phase.PROVISIONING])
-def test_a_claim_that_no_pass_has_granted_is_ignored(claimed):
+@pytest.mark.parametrize("forged", [Phase.PREEMPTING, Phase.PROVISIONING])
+def test_a_phase_that_no_pass_has_granted_is_ignored(forged):
     grants = Grants()
     after_a_pass(grants, Phase.WAITING)
-    assert [after_a_pass(grants, claimed) for _ in range(2)] == [Phase.WAITING] * 2
+    assert [after_a_pass(grants, forged) for _ in range(2)] == [Phase.WAITING] * 2
 
 
 def test_room_that_was_cleared_for_it_stays_its_own():

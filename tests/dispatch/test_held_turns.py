@@ -1,4 +1,4 @@
-"""Turns that are held while a person decides: one GPU, and a clock that the test moves."""
+"""Offers that are held while a person decides: one GPU, and a clock that the test moves."""
 
 import pytest
 
@@ -21,7 +21,7 @@ from tests.support.records import NAMESPACE, node, snapshot
 ASKS = {CONFIRMATION: "", HOLD: "300"}
 
 
-class Turns:
+class Offers:
     def __init__(self, **annotations_by_name):
         self.now, self.manifests = 1000, {}
         for age, (name, annotations) in enumerate(annotations_by_name.items(), 1):
@@ -74,80 +74,80 @@ class Turns:
         return [name for name in self.manifests if self[name].status.held_until]
 
 
-def test_a_missed_turn_goes_to_the_next_and_the_place_is_kept():
-    turns = Turns(ada=ASKS, bo={}, cy={})
-    turns.after(299)
-    assert (turns.held, turns.running) == (["ada"], [])
+def test_a_missed_offer_goes_to_the_next_and_the_place_is_kept():
+    offers = Offers(ada=ASKS, bo={}, cy={})
+    offers.after(299)
+    assert (offers.held, offers.running) == (["ada"], [])
 
-    turns.after(1)
-    assert (turns.held, turns.running, turns["ada"].status.missed) == ([], ["bo"], 1)
-    assert turns.line.positions.by_key == {f"{NAMESPACE}/ada": 1, f"{NAMESPACE}/cy": 2}
+    offers.after(1)
+    assert (offers.held, offers.running, offers["ada"].status.missed) == ([], ["bo"], 1)
+    assert offers.line.positions.by_key == {f"{NAMESPACE}/ada": 1, f"{NAMESPACE}/cy": 2}
 
-    turns.end("bo")
-    assert (turns.held, turns.running) == (["ada"], [])
-
-
-def test_a_turn_that_is_taken_lasts_until_the_new_request_has_answered():
-    turns = Turns(ada=ASKS, bo={})
-    turns.after(299)
-    turns.take("ada")
-    turns.after(60)
-    assert (turns.held, turns.running) == (["ada"], [])
-
-    turns.annotate("ada", {CONFIRMATION: ""})
-    assert turns.running == []
-    turns.annotate("ada", {CONFIRMATION: turns["ada"].offer_id})
-    assert turns.running == ["ada"]
+    offers.end("bo")
+    assert (offers.held, offers.running) == (["ada"], [])
 
 
-def test_a_turn_that_is_taken_and_never_started_ends_too():
-    turns = Turns(ada=ASKS, bo={})
-    turns.take("ada")
-    turns.after(300 + SWITCH_WITHIN)
-    assert turns.running == ["bo"]
+def test_an_offer_that_is_taken_lasts_until_the_new_request_has_answered():
+    offers = Offers(ada=ASKS, bo={})
+    offers.after(299)
+    offers.take("ada")
+    offers.after(60)
+    assert (offers.held, offers.running) == (["ada"], [])
+
+    offers.annotate("ada", {CONFIRMATION: ""})
+    assert offers.running == []
+    offers.annotate("ada", {CONFIRMATION: offers["ada"].offer_id})
+    assert offers.running == ["ada"]
 
 
-def test_a_gpu_that_nobody_else_wants_costs_one_turn_and_can_still_be_taken():
-    turns = Turns(ada=ASKS)
+def test_an_offer_that_is_taken_and_never_started_ends_too():
+    offers = Offers(ada=ASKS, bo={})
+    offers.take("ada")
+    offers.after(300 + SWITCH_WITHIN)
+    assert offers.running == ["bo"]
+
+
+def test_a_gpu_that_nobody_else_wants_costs_one_offer_and_can_still_be_taken():
+    offers = Offers(ada=ASKS)
     for _ in range(3):
-        turns.after(1000)
-    assert (turns.held, turns["ada"].status.missed) == ([], 1)
+        offers.after(1000)
+    assert (offers.held, offers["ada"].status.missed) == ([], 1)
 
-    turns.take("ada")
-    assert turns.held == ["ada"]
+    offers.take("ada")
+    assert offers.held == ["ada"]
 
 
-def test_two_who_miss_their_turns_do_not_pass_the_gpu_back_and_forth():
-    turns = Turns(ada=ASKS, bo=ASKS, cy={})
-    turns.after(300)
-    assert turns.held == ["bo"]
-    turns.after(300)
-    assert turns.running == ["cy"]
-    assert [turns[name].workload.phase for name in ("ada", "bo")] == [Phase.WAITING] * 2
+def test_two_who_miss_their_offers_do_not_pass_the_gpu_back_and_forth():
+    offers = Offers(ada=ASKS, bo=ASKS, cy={})
+    offers.after(300)
+    assert offers.held == ["bo"]
+    offers.after(300)
+    assert offers.running == ["cy"]
+    assert [offers[name].workload.phase for name in ("ada", "bo")] == [Phase.WAITING] * 2
 
 
 def test_nothing_is_held_for_a_submitter_who_has_gone():
-    turns = Turns(ada=ASKS, bo={})
-    turns.annotate("ada", ASKS | {CONFIRMATION: AWAY})
-    assert turns.running == ["bo"]
+    offers = Offers(ada=ASKS, bo={})
+    offers.annotate("ada", ASKS | {CONFIRMATION: AWAY})
+    assert offers.running == ["bo"]
 
 
 def test_holds_are_capped_in_length_and_in_number():
-    turns = Turns(ada=ASKS | {HOLD: "9" * 5000})
-    assert seconds(turns["ada"].status.held_until) == turns.now + LONGEST_HOLD
+    offers = Offers(ada=ASKS | {HOLD: "9" * 5000})
+    assert seconds(offers["ada"].status.held_until) == offers.now + LONGEST_HOLD
     for _ in range(MOST_OFFERS):
-        turns.after(LONGEST_HOLD + SWITCH_WITHIN)
-        turns.take("ada")
-    assert (turns.held, turns.running) == ([], [])
+        offers.after(LONGEST_HOLD + SWITCH_WITHIN)
+        offers.take("ada")
+    assert (offers.held, offers.running) == ([], [])
 
 
 @pytest.mark.parametrize("value", ["", "soon", "-1", "1.5"])
 def test_a_hold_that_cannot_be_read_holds_up_nobody(value):
-    turns = Turns(ada=ASKS | {HOLD: value}, bo={})
-    turns.after(5)
-    assert turns.running == ["bo"]
+    offers = Offers(ada=ASKS | {HOLD: value}, bo={})
+    offers.after(5)
+    assert offers.running == ["bo"]
 
 
-def test_nobody_is_promised_a_time_behind_somebody_who_may_take_any_turn():
-    turns = Turns(holder={}, ada=ASKS, bo={})
-    assert [one.expected for one in turns.line.estimates.values()] == [False, True]
+def test_nobody_is_promised_a_time_behind_somebody_who_may_take_any_offer():
+    offers = Offers(holder={}, ada=ASKS, bo={})
+    assert [one.expected for one in offers.line.estimates.values()] == [False, True]

@@ -1,4 +1,4 @@
-"""The first in line at a cloud's ceiling, long after every timeout would have passed."""
+"""The first in line at a pool's largest size, long after every timeout would have passed."""
 
 from dataclasses import replace
 

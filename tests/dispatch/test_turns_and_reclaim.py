@@ -1,4 +1,4 @@
-"""Nothing is evicted for somebody who does not come, and a turn that is taken is kept."""
+"""Nothing is evicted for somebody who does not come, and an offer that is taken is kept."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_the_borrower_is_warned_and_evicted_once_for_one_who_answers(kind, answe
     assert (world.running, len(world.notices), len(world.stops)) == (["w1"], 1, 1)
 
 
-# The turn begins after ten minutes and is taken 5 s later. The server then takes 30 s to stop.
+# The offer is made after ten minutes and is taken 5 s later. The server then takes 30 s to stop.
 HOLDER = Work(runs=10 * MINUTE)
 SWITCHER = Work(at=MINUTE, team="speech", kind="meanwhile", answers_after=5, limit=HOUR)
 MID_SWITCH = 10 * MINUTE + 15

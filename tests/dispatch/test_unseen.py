@@ -57,7 +57,7 @@ def pods(cluster):
     return {found["metadata"]["name"] for found in cluster.list("Pod")}
 
 
-def test_a_cloud_at_its_ceiling_has_a_line(cluster, start_dispatcher):
+def test_a_cloud_at_its_max_size_has_a_line(cluster, start_dispatcher):
     cluster.add_node("gpu-1", gpus=1, labels=CLOUD)
     names = ["a", "b", "c", "d", "e"]
     limits = {"dispatchDuration": {"limit": 3600}, "requeuing": {"maxNumRequeuings": 1}}

@@ -24,7 +24,7 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_either_hub):
     def control(name, user, **options):
         return hub.api("POST", f"/gpus/{name}/{cluster.namespace}/jupyter-{user}", **options)
 
-    def account(user):
+    def status_of(user):
         return hub.api("GET", f"/gpu/server/{user}/").json()
 
     def is_told(user, words):
@@ -78,7 +78,7 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_either_hub):
         is_mailed("ada", "shortened your server's time")
         is_told("cyd", controls.EARLIER)
 
-        assert controls.YOU_ARE_HELD in account("dee")["message"]
+        assert controls.YOU_ARE_HELD in status_of("dee")["message"]
         assert control("resume", "dee").ok
         is_told("dee", "3rd in line")
 

@@ -1,4 +1,4 @@
-"""The home page and the progress page follow a server's account, with no reload."""
+"""The home page and the progress page follow a server's status, with no reload."""
 
 import re
 from datetime import datetime
@@ -33,7 +33,7 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-def account(hub, user, server=""):
+def status_of(hub, user, server=""):
     return hub.api("GET", f"/gpu/server/{user}/{server}").json()
 
 
@@ -90,7 +90,7 @@ def follow_a_wait(cluster, start_hub, browser, subtests, server, viewport):
         cluster.delete("AppWrapper", "holder")
         sees(page, "reaches its time limit")
         expect(stop).to_be_visible()
-        ends = datetime.fromtimestamp(account(hub, "ada", server)["ends_at"], ZoneInfo(ZONE))
+        ends = datetime.fromtimestamp(status_of(hub, "ada", server)["ends_at"], ZoneInfo(ZONE))
         expect(page.locator("#gpu-notices")).to_contain_text(
             f"{ends.hour}:{ends:%M} (in 4 minutes)"
         )
@@ -107,14 +107,14 @@ def follow_a_wait(cluster, start_hub, browser, subtests, server, viewport):
     with subtests.test("only the button of its own start stops a server that has come up"):
         occupy(cluster, "holder")
         hub.start("bo", {"gpu": 1}, server)
-        leave = eventually(lambda: account(hub, "bo", server)["actions"])[-1]["url"]
+        leave = eventually(lambda: status_of(hub, "bo", server)["actions"])[-1]["url"]
         cluster.delete("AppWrapper", "holder")
         hub.wait_until_ready("bo", server)
         assert hub.api("POST", f"/gpu/leave/bo/{server}").ok
         assert hub.server("bo", server)["ready"]
         assert hub.request("POST", leave).ok
         assert cluster.list("AppWrapper") == []
-        assert re.search("An admin.* stopped it", account(hub, "bo", server)["message"])
+        assert re.search("An admin.* stopped it", status_of(hub, "bo", server)["message"])
 
     with subtests.test("a start that follows a refused one is not answered as running"):
         occupy(cluster, "holder")

@@ -14,7 +14,7 @@ MEANWHILE = {"gpu": 1, "gpu_meanwhile": True}
 
 
 def place(tab, **fields):
-    """The account, once its place has these fields set."""
+    """Return the status, once its place has these fields set."""
 
     def matches():
         found = tab.account()

@@ -113,7 +113,7 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
         expect(page.locator("#gpu-accounts")).to_contain_text("was stopped. It reached its time")
         expect(page.locator("#stop")).to_have_count(0)
 
-    with subtests.test("a guest sees the account, but has no buttons"):
+    with subtests.test("a guest sees the status, but has no buttons"):
         guest = Tab(hub, "ada", "lab", caller="cy")
         assert (guest.account()["gpus"]["count"], guest.account()["actions"]) == (1, [])
         assert {guest.post(name).status_code for name in ("keep", "give-back", "leave")} == {403}

@@ -12,7 +12,7 @@ from tests.support.manifests import settings
 SECOND = "jupyter-ann--second"
 
 
-def test_a_newcomer_passes_a_flood_and_no_time_is_promised(cluster, start_hub, page):
+def test_a_new_user_passes_a_flood_and_no_time_is_promised(cluster, start_hub, page):
     def run(*args):
         # Playwright has this thread's event loop.
         command, env = (

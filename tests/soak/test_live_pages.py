@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from tests.journeys.test_live_pages import PHONE, account, button, follow_a_wait, sees
+from tests.journeys.test_live_pages import PHONE, button, follow_a_wait, sees, status_of
 from tests.support.browser import log_in
 from tests.support.mail import mail_server
 from tests.support.manifests import settings
@@ -57,7 +57,7 @@ def test_a_form_with_no_script_can_change_a_request(cluster, start_either_hub, b
     for page, count in ((first, "2"), (second, "1")):
         page.locator("#gpu-count").select_option(count)
         button(page, "Start").click()
-        eventually(lambda: account(hub, "ada")["state"] == "waiting")
+        eventually(lambda: status_of(hub, "ada")["state"] == "waiting")
     expect(second.get_by_role("heading", name="You are already waiting")).to_be_visible()
     button(second, "Change my request").click()
     hub.wait_until_ready("ada")

@@ -74,7 +74,7 @@ def test_those_in_the_way_stop_together_and_are_told_why(cluster, start_hub):
     reaches(cluster, "waiting", running=1)
 
 
-def test_a_reclaim_is_warned_of_until_the_newcomer_leaves(cluster, start_hub):
+def test_a_reclaim_is_warned_of_until_the_preemptor_leaves(cluster, start_hub):
     cluster.add_node("gpu", gpus=1)
     cluster.create_all(*quota(1, {"a": 0, "b": 1}))
     hub = start_hub(

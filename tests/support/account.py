@@ -1,4 +1,4 @@
-"""A server's account, read with no more rights than a JupyterLab tab has."""
+"""A server's status, read with no more rights than a JupyterLab tab has."""
 
 import requests
 
@@ -41,5 +41,5 @@ def request(
         return session.request(method, hub.url + path, headers=headers, timeout=120)
 
 
-def actions(account: Json) -> list[str]:
-    return [action["name"] for action in account["actions"]]
+def actions(status: Json) -> list[str]:
+    return [action["name"] for action in status["actions"]]

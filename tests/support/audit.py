@@ -47,7 +47,7 @@ class Audit:
         ]
 
     def _line_moves(self, team):
-        """A newcomer gets a GPU once the rest have left."""
+        """Check that new work gets a GPU once the rest have left."""
         cluster = self._cluster
         held = cluster.list("AppWrapper")
         # Those that wait go first, so that none of them starts in passing.
