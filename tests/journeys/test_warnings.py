@@ -91,7 +91,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
 @pytest.mark.soak
 def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
     cluster.add_node("gpu", gpus=2)
-    cluster.create(settings(teamTimeLimits="brief: 5m"))
+    cluster.create(settings(teamTimeLimits="brief: 1h"))
     hub = start_either_hub(f"""{PROFILES}
     c.JupyterHub.allow_named_servers = True
     c.GPUSpawner.teams = lambda spawner: ["brief"] if spawner.user.name == "bo" else []
@@ -105,6 +105,7 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
 
     with subtests.test("a time limit is warned of, and the open page says why it stopped"):
         page.reload()
+        leave_time(cluster, "jupyter-bo", 300)
         warned = bo.reaches("warned")
         expect(page.get_by_role("button", name="Notify me")).to_be_visible()
         assert warned["warning"]["cause"] == "time-limit"
