@@ -64,7 +64,8 @@ def test_what_admission_would_do_is_judged_at_start(cluster, start_either_hub):
 
 def test_a_copy_of_a_servers_metadata_cannot_have_that_server_stopped(cluster, start_either_hub):
     def copy_for(user, **spec):
-        manifest = wrapper(f"as-{user}", annotations={"hub.jupyter.org/username": user}, **spec)
+        names = {"hub.jupyter.org/username": user, "hub.jupyter.org/servername": ""}
+        manifest = wrapper(f"as-{user}", annotations=names, **spec)
         manifest["metadata"]["labels"] = labels
         cluster.create(manifest)
 
