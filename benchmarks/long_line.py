@@ -26,10 +26,9 @@ from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.kube.cache import Cache
 from gpu_spawner.kube.client import Client
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, requests_served
 from tests.support.dispatcher import SHARED
 from tests.support.manifests import pod, subtree, wrapper
-from tests.support.traffic import requests_served
 from tests.support.waiting import soon
 
 _NODES = 500

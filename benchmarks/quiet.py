@@ -6,8 +6,8 @@ import psutil
 
 from benchmarks.plane import dispatching, new_cluster
 from benchmarks.samples import Samples
+from tests.support.cluster import requests_served
 from tests.support.manifests import wrapper
-from tests.support.traffic import requests_served
 from tests.support.waiting import eventually
 
 _WAITING = 2000

@@ -18,11 +18,10 @@ from gpu_spawner.formats.appwrapper import crds
 from tests.support.audit import Audit
 from tests.support.browser import launch
 from tests.support.cluster import Cluster
+from tests.support.databases import MySQL, Postgres
 from tests.support.dispatcher import SHARED, DispatcherProcess
 from tests.support.gpu_use import GpuUse, measured
 from tests.support.hub import HubDriver, hub_config
-from tests.support.mysql import MySQL
-from tests.support.postgres import Postgres
 from tests.support.relay import Relay
 from tests.support.waiting import PATIENCE
 

@@ -22,7 +22,7 @@ async def test_what_asyncio_would_lose_reaches_the_caller_as_an_error(error):
     assert isinstance(raised.value.__cause__, error)
 
 
-async def test_a_forecast_that_raises_stop_iteration_fails_and_the_next_is_answered(cluster):
+async def test_a_worker_that_raises_stop_iteration_fails_and_the_next_is_answered(cluster):
     async with connect(cluster.kubeconfig) as queue:
         with pytest.raises(RuntimeError, match="StopIteration"):
             await asyncio.wait_for(queue.worker.run(next, iter(())), 30)

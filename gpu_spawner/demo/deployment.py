@@ -110,7 +110,7 @@ def run(
     extra = _config_that_loads(config_files)
     workspace = Workspace(directory)
     with ExitStack() as stack:
-        stack.enter_context(workspace.claim())
+        stack.enter_context(workspace.lock())
 
         kinds = [*crds.manifests(), *machines.CRDS, *serving.CRDS]
         plane = ControlPlane(workspace.state / "cluster", kinds)
@@ -212,7 +212,7 @@ class Workspace:
         self._marker = self.state / ".made-by-gpu-spawner"
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Keep other demos out, and clear what the last run left."""
         with ExitStack() as stack:
             try:

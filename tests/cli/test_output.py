@@ -18,8 +18,8 @@ from gpu_spawner.cli import main
 from gpu_spawner.history import store
 from tests.support import serving
 from tests.support.dispatcher import reaches
+from tests.support.history import past_run
 from tests.support.manifests import wrapper
-from tests.support.past_runs import past_run
 
 # It sets the window's title, clears the screen in two ways, and writes over and across its line.
 NAME = "é\x1b]0;x\x07\x1b[2J\x9b2J\r\x7f\u202e!"

@@ -16,7 +16,7 @@ from gpu_spawner.history import store
 from gpu_spawner.history.database import FILE_NAME
 from gpu_spawner.history.schema import Cause, Gap
 from tests.compatibility.shapes import missing_keys
-from tests.support.past_runs import HOUR, MARCH, a_busy_march, past_run
+from tests.support.history import HOUR, MARCH, a_busy_march, past_run
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "monthly-report.md"
 MISREAD = ["=cmd|'/c calc'!A0", "+1", "-1", "@sum", "007", "1e5", "3-4", "mar-1", "TRUE", "'tis"]

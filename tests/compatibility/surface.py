@@ -49,8 +49,10 @@ def _flags(command, path):
     for option in command.params:
         if isinstance(option, click.Option) and not option.hidden:
             yield from (f"{path} {flag}" for flag in option.opts + option.secondary_opts)
-    for name, inner in getattr(command, "commands", {}).items():
-        yield from _flags(inner, f"{path} {name}")
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from _flags(command.get_command(context, name), f"{path} {name}")
 
 
 def _python():

@@ -79,7 +79,7 @@ def test_serving_check():
 
 def test_the_demos_announcement(tmp_path):
     workspace = Workspace(tmp_path)
-    with workspace.claim(), workspace.announce(Connection("a", "b", "c", "d")):
+    with workspace.lock(), workspace.announce(Connection("a", "b", "c", "d")):
         announced = json.loads((tmp_path / "demo.json").read_text())
 
     assert missing_keys(announced, "url token kubeconfig namespace") == set()

@@ -8,8 +8,7 @@ from tests.compatibility.samples import stored
 from tests.compatibility.shapes import cut_to
 from tests.support import kueue, minimal_crds, upstream_crds
 from tests.support.cluster import Cluster
-from tests.support.following import until
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 CRDS = {"AppWrapper": minimal_crds.KUEUE + minimal_crds.APPWRAPPER, "Pod": minimal_crds.KUEUE}
 CONTAINER = {"name": "main", "image": "busybox", "resources": {"limits": {"nvidia.com/gpu": "1"}}}

@@ -9,8 +9,8 @@ from gpu_spawner.cli import main
 from gpu_spawner.dispatch.transitions import WITH_FIGURES
 from gpu_spawner.queue import State, connect
 from tests.support.dispatcher import published, reaches
-from tests.support.following import until
 from tests.support.manifests import GPU, quota, subtree, wrapper
+from tests.support.waiting import until
 from tests.support.webhook import READ, rule
 
 HOUR = {"dispatchDuration": {"limit": 3600}}

@@ -7,8 +7,8 @@ from gpu_spawner.formats import dispatcher_state
 from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
 from gpu_spawner.queue import Request, State, connect
 from tests.support.dispatcher import reaches
-from tests.support.following import until
 from tests.support.manifests import ALLOW_ANYTHING, job, pod, settings, wrapper
+from tests.support.waiting import until
 
 UNSHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "false"}
 

@@ -8,14 +8,9 @@ import pytest
 import yaml
 
 from gpu_spawner.demo.stand_ins import machines, nodes
-from gpu_spawner.demo.stand_ins.machines import (
-    BOOT_SECONDS,
-    CSI_ZONE,
-    POOL_LABELS,
-    Autoscaler,
-    pool_manifest,
-)
+from gpu_spawner.demo.stand_ins.machines import BOOT_SECONDS, pool_manifest
 from tests.compatibility.commands import on_cluster
+from tests.support.autoscaler import CSI_ZONE, POOL_LABELS, Autoscaler
 from tests.support.dispatcher import condition, finish, reaches, status
 from tests.support.manifests import GPU, pod, quota, settings, wrapper
 from tests.support.reserving import event

@@ -15,10 +15,9 @@ from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, await_renewals, j
 from tests.support.browser import launch, log_in
 from tests.support.dispatcher import published, reaches, status
 from tests.support.faulty_dispatcher import Faults
-from tests.support.following import until
 from tests.support.manifests import wrapper
 from tests.support.relay import HANG, is_write
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 soak = pytest.mark.soak
 PASS_ERRORS = "gpu_spawner_dispatcher_errors_total", "pass"

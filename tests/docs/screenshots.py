@@ -16,10 +16,10 @@ from gpu_spawner.history import store
 from tests.support import fake_notebook
 from tests.support.browser import launch, log_in
 from tests.support.cluster import Cluster
+from tests.support.history import HOUR, MARCH, past_run
 from tests.support.hub import HubDriver
 from tests.support.lab import PATIENCE, LabTab, shows, write
 from tests.support.manifests import quota
-from tests.support.past_runs import HOUR, MARCH, past_run
 from tests.support.waiting import eventually
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"

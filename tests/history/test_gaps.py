@@ -11,8 +11,7 @@ import pytest
 from gpu_spawner.history import observations, schema, store
 from gpu_spawner.history.database import FILE_NAME, HistoryError
 from gpu_spawner.history.report import iso
-from tests.support.history import Saving, drop, lost
-from tests.support.past_runs import HOUR, MARCH, past_run
+from tests.support.history import HOUR, MARCH, Saving, drop, lost, past_run
 
 
 @pytest.fixture

@@ -14,8 +14,7 @@ from gpu_spawner.history import database, importing, observations, schema, store
 from gpu_spawner.history.database import FILE_NAME
 from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.schema import Run
-from tests.support.history import Saving, drop, lost, revision_1
-from tests.support.past_runs import past_run
+from tests.support.history import Saving, drop, lost, past_run, revision_1
 
 PASSWORD_VARIABLES = {"postgresql": "PGPASSWORD", "mysql": "MYSQL_PWD"}
 

@@ -7,7 +7,7 @@ import pytest
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.history import report, store
 from gpu_spawner.history.report import STEPS, Period, Prices, demand
-from tests.support.past_runs import HOUR, MARCH, past_run
+from tests.support.history import HOUR, MARCH, past_run
 
 NOW = MARCH + 1000 * HOUR
 

@@ -2,9 +2,9 @@
 
 import json
 
+from tests.support.cluster import requests_served
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, GPU_TAINT, config_map
-from tests.support.traffic import requests_served
 from tests.support.waiting import eventually
 
 

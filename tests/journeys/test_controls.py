@@ -9,7 +9,7 @@ from gpu_spawner.queue import connect
 from gpu_spawner.queue.controls import Control, apply
 from tests.deploy.helm import Release
 from tests.journeys.test_waiting import told
-from tests.support.account import Tab, actions, request
+from tests.support.hub import Tab, actions, request
 from tests.support.mail import mail_server
 from tests.support.manifests import settings, wrapper
 from tests.support.meanwhile import occupy
@@ -66,9 +66,9 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_either_hub):
         is_mailed("bob", controls.LATER)
         is_mailed("cyd", controls.YOU_ARE_PROMOTED)
 
-        ends_at = tab.account()["ends_at"]
+        ends_at = tab.status()["ends_at"]
         assert control("extend", "ada", json={"by": HOUR}).ok
-        assert tab.account()["ends_at"] == ends_at + HOUR
+        assert tab.status()["ends_at"] == ends_at + HOUR
         is_told("cyd", controls.LATER)
         shortened_at = time.time()
         assert control("extend", "ada", json={"by": "-3h"}).ok
@@ -116,17 +116,17 @@ def test_a_hold_keeps_the_place_of_somebody_who_works_meanwhile(cluster, start_h
     hub.start("bob", {"gpu": 1, "gpu_meanwhile": True})
     tab = Tab(hub, "bob")
     hub.stop("ada")
-    eventually(lambda: "switch" in actions(tab.account()))
+    eventually(lambda: "switch" in actions(tab.status()))
 
     control("hold")
     hub.start("cyd", {"gpu": 1})
     hub.wait_until_ready("cyd")
     hub.stop("cyd")
-    assert controls.YOU_ARE_HELD in tab.account()["place"]["message"]
+    assert controls.YOU_ARE_HELD in tab.status()["place"]["message"]
     assert tab.post("switch").status_code == 409
 
     control("resume")
-    eventually(lambda: "switch" in actions(tab.account()))
+    eventually(lambda: "switch" in actions(tab.status()))
 
 
 async def test_the_chart_gives_a_hub_the_rights_for_controls(cluster, tmp_path):

@@ -29,7 +29,7 @@ from tests.support import fake_notebook
 from tests.support.cluster import Cluster
 from tests.support.dispatcher import reaches
 from tests.support.hub import HubDriver, hub_config, with_dispatcher_args
-from tests.support.kernel import execute, start_kernel
+from tests.support.lab import execute, start_kernel
 from tests.support.manifests import GPU, pod
 from tests.support.waiting import eventually
 

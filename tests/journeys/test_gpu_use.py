@@ -6,10 +6,10 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.account import Tab
 from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
 from tests.support.gpu_use import doctor_says
+from tests.support.hub import Tab
 from tests.support.manifests import model, wrapper
 from tests.support.waiting import eventually
 
@@ -23,13 +23,13 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_either_hu
     hub.start("trainer", {"gpu": 2})
     hub.start("away", {"gpu": 1})
     trainer, away = Tab(hub, "trainer"), Tab(hub, "away")
-    eventually(lambda: trainer.account()["use"] and away.account()["use"])
+    eventually(lambda: trainer.status()["use"] and away.status()["use"])
     eventually(lambda: "for every running GPU server (2)" in doctor_says(cluster, "ok"))
     at_first = hub.server("trainer")["last_activity"]
     eventually(lambda: hub.server("trainer")["last_activity"] > at_first)
 
     gpu_use.silent = True
-    eventually(lambda: not (trainer.account()["use"] or away.account()["use"]))
+    eventually(lambda: not (trainer.status()["use"] or away.status()["use"]))
     cluster.create(wrapper("waiting", gpus=1))
     assert f"{cluster.namespace}/jupyter-away" in doctor_says(cluster, "warning")
     asked_here = doctor_says(cluster, "warning", "--prometheus-url", gpu_use.prometheus.url)
@@ -38,7 +38,7 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_either_hu
     gpu_use.prometheus.process.kill()
     assert "cannot be reached" in doctor_says(cluster, "failed")
     assert "and no other is stopped as idle." in hub.page_as("admin", "/hub/gpus").text
-    assert away.account()["state"] == "running"
+    assert away.status()["state"] == "running"
 
     gpu_use.silent = False
     gpu_use.prometheus.start()
@@ -50,7 +50,7 @@ def test_only_a_gpu_that_is_seen_to_do_no_work_is_taken(cluster, start_either_hu
 
     eventually(stopped_despite_its_open_tab)
     reaches(cluster, "waiting", running=1)
-    assert trainer.account()["state"] == "running"
+    assert trainer.status()["state"] == "running"
 
 
 @pytest.mark.soak

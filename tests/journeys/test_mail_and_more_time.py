@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.account import Tab
 from tests.support.browser import log_in
 from tests.support.dispatcher import leave_time
+from tests.support.hub import Tab
 from tests.support.mail import mail_server, silent_server
 from tests.support.manifests import settings
 from tests.support.versions import newest_hub_first
@@ -69,18 +69,18 @@ def test_users_are_told_once_and_may_extend(cluster, start_either_hub, mailbox, 
     cluster.delete("Lease", "gpu-spawner")
     hub.process.start()
     bo_waits()
-    before = tab.account()
+    before = tab.status()
     assert before["state"] == "warned"
     refused = tab.post("extend")
     assert refused.status_code == 409
     assert "would delay somebody who is waiting" in refused.json()["message"]
-    assert tab.account()["ends_at"] == before["ends_at"]
+    assert tab.status()["ends_at"] == before["ends_at"]
 
     hub.stop("bo", "thesis")
     log_in(page, hub, "ada")
     page.get_by_role("button", name="Extend").click()
-    expect(page.locator("#gpu-accounts")).to_contain_text("can run for 1 hour longer")
-    after = tab.account()
+    expect(page.locator("#gpu-servers")).to_contain_text("can run for 1 hour longer")
+    after = tab.status()
     assert (after["state"], after["ends_at"]) == ("running", before["ends_at"] + HOUR)
 
     bo_waits()

@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.account import Tab, actions, request
 from tests.support.browser import log_in
 from tests.support.dispatcher import reaches
+from tests.support.hub import Tab, actions, request
 from tests.support.manifests import wrapper
 from tests.support.meanwhile import gpus, occupy, uid
 from tests.support.waiting import eventually
@@ -17,14 +17,14 @@ def place(tab, **fields):
     """Return the status, once its place has these fields set."""
 
     def matches():
-        found = tab.account()
+        found = tab.status()
         return all((found["place"] or {}).get(k) == v for k, v in fields.items()) and found
 
     return eventually(matches)
 
 
 def turn(tab):
-    return eventually(lambda: (found := tab.account())["news"] and found)
+    return eventually(lambda: (found := tab.status())["news"] and found)
 
 
 def test_a_turn_is_missed_and_the_next_is_taken(cluster, start_either_hub, start_dispatcher):
@@ -87,7 +87,7 @@ def test_the_spawn_page_and_the_progress_page_offer_it(cluster, start_hub, brows
             page.get_by_role("button", name=name, exact=True).click()
         page.wait_for_url(f"**/user/{user}/**")
         assert gpus(cluster, user) == 0
-        assert Tab(hub, user).account()["place"]
+        assert Tab(hub, user).status()["place"]
 
     hub.stop("ada")
     hub.start("ada")

@@ -99,7 +99,8 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
 
     with subtests.test("the choice is remembered, but not the offer that was taken"):
         hub.stop("bo")
-        assert (stored("bo")["gpu_model"], stored("bo")["gpu_models"]) == ("T4", ["T4", "A100"])
+        assert stored("bo")["gpu_model"] == ["T4", "A100"]
+        assert "gpu_models" not in stored("bo")
         page.goto(f"{hub.url}/hub/spawn")
         expect(page.get_by_role("checkbox", checked=True)).to_have_count(2)
         expect(page.get_by_label("How long")).to_have_value("")

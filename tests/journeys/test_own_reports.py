@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import fake_notebook
-from tests.support.account import Tab, actions, request
 from tests.support.browser import log_in
 from tests.support.gpu_use import REPORTING, doctor_says, environment_of, set_gpu
+from tests.support.hub import Tab, actions, request
 from tests.support.lab import needs_extension, write
 from tests.support.manifests import settings, wrapper
 from tests.support.waiting import eventually
@@ -50,7 +50,7 @@ def test_only_a_server_that_is_measured_to_be_idle_is_stopped(cluster, start_eit
     hub.start("trainer", {"gpu": 0}, "cpu")
     old, trainer, away = (Tab(hub, user) for user in ("old", "trainer", "away"))
     set_gpu(hub, "trainer", 60)
-    eventually(lambda: (trainer.account()["use"] or {}).get("busy") == 0.6)
+    eventually(lambda: (trainer.status()["use"] or {}).get("busy") == 0.6)
 
     with subtests.test("doctor names the server that is not measured, and none without a GPU"):
         expected = f"1 of 3 running GPU servers ({cluster.namespace}/jupyter-old)"
@@ -86,7 +86,7 @@ def test_only_a_server_that_is_measured_to_be_idle_is_stopped(cluster, start_eit
         assert actions(second) == ["give-back"]
         refused = away.post("extend")
         assert (refused.status_code, "Put it to work" in refused.json()["message"]) == (409, True)
-        assert away.account()["ends_at"] == first["ends_at"] + 3600
+        assert away.status()["ends_at"] == first["ends_at"] + 3600
 
     before = {user: hub.server(user)["last_activity"] for user in ("trainer", "away")}
     cluster.create_all(wrapper("second", gpus=1), wrapper("third", gpus=1))
@@ -97,8 +97,8 @@ def test_only_a_server_that_is_measured_to_be_idle_is_stopped(cluster, start_eit
         eventually(lambda: away.reaches("warned")["warning"]["at"] > second["warning"]["at"])
 
     with subtests.test("neither the busy server nor the unmeasured one is warned"):
-        assert (old.account()["state"], old.account()["use"]) == ("running", None)
-        assert trainer.account()["state"] == "running"
+        assert (old.status()["state"], old.status()["use"]) == ("running", None)
+        assert trainer.status()["state"] == "running"
 
     with subtests.test("only work on the GPU is activity"):
         eventually(lambda: hub.server("trainer")["last_activity"] > before["trainer"])
@@ -146,7 +146,7 @@ def test_the_culler_spares_work_under_default_settings(cluster, start_hub, reque
         back_at = time.time() + timeout + 5
         eventually(lambda: time.time() > back_at, 60)
         hub.process.start()
-        eventually(lambda: Tab(hub, "trainer").account()["use"])
+        eventually(lambda: Tab(hub, "trainer").status()["use"])
         assert hub.server("mig")["ready"]
 
     with subtests.test("the GPU page shows the use"):
@@ -185,8 +185,8 @@ def test_doctor_wants_no_samples_of_a_server_that_works_while_it_waits(cluster, 
     hub.start("bo", {"gpu": 1})
     bo = Tab(hub, "bo")
     hub.start("ada", {"gpu": 1, "gpu_meanwhile": True})
-    assert Tab(hub, "ada").account()["place"]
-    eventually(lambda: bo.account()["use"])
+    assert Tab(hub, "ada").status()["place"]
+    eventually(lambda: bo.status()["use"])
     hub.restart()
     eventually(lambda: "every running GPU server (1)" in doctor_says(cluster, "ok"))
     hub.stop("bo")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from gpu_spawner.demo.stand_ins.machines import Autoscaler
+from tests.support.autoscaler import Autoscaler
 from tests.support.browser import log_in
 from tests.support.dispatcher import status
 from tests.support.manifests import GPU, config_map, settings

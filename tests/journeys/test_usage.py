@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from gpu_spawner.history import store
 from tests.support.browser import log_in
+from tests.support.history import HOUR, MARCH, past_run
 from tests.support.manifests import model, quota
-from tests.support.past_runs import HOUR, MARCH, past_run
 from tests.support.versions import newest_hub_first
 from tests.support.waiting import PATIENCE, eventually
 

@@ -8,9 +8,9 @@ import requests
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
+from tests.support.cluster import requests_served
 from tests.support.dispatcher import reaches
 from tests.support.manifests import settings, wrapper
-from tests.support.traffic import requests_served
 from tests.support.versions import newest_hub_first
 from tests.support.waiting import eventually
 

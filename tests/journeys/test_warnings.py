@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.account import Tab, actions, request
 from tests.support.browser import log_in, record_notifications
 from tests.support.dispatcher import leave_time, reaches
 from tests.support.gpu_use import REPORTING, set_gpu
+from tests.support.hub import Tab, actions, request
 from tests.support.manifests import settings, wrapper
 from tests.support.waiting import eventually
 
@@ -33,11 +33,11 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
     tab = Tab(hub, "ada")
     notifications = record_notifications(page)
     log_in(page, hub, "ada")
-    card = page.locator("#gpu-accounts")
+    card = page.locator("#gpu-servers")
 
     with subtests.test("nobody is warned while nobody waits"):
         expect(card).to_contain_text("Your server has 1 GPU.")
-        assert actions(tab.account()) == ["give-back"]
+        assert actions(tab.status()) == ["give-back"]
         assert tab.post("keep").status_code == 409
 
     with subtests.test("the open page warns, and notifies once"):
@@ -45,7 +45,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
         expect(card).to_contain_text(re.compile(r"someone is waiting.* \(in 9 minutes\)"))
         page.reload()
         expect(card).to_contain_text("someone is waiting")
-        assert notifications == [tab.account()["warning"]["message"]]
+        assert notifications == [tab.status()["warning"]["message"]]
 
     with subtests.test("it is kept, but only so many times in a row"):
         page.get_by_role("button", name="Keep it").click()
@@ -60,7 +60,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
 
     with subtests.test("work starts the count again"):
         set_gpu(hub, "ada", 90)
-        eventually(lambda: tab.account()["use"]["busy"])
+        eventually(lambda: tab.status()["use"]["busy"])
         set_gpu(hub, "ada", 0)
         cluster.create(wrapper("second", gpus=1))
         assert "keep" in actions(tab.reaches("warned"))
@@ -70,7 +70,7 @@ def test_an_idle_server_is_warned_kept_and_given_back(cluster, start_hub, page, 
         page.get_by_role("button", name="Give back the GPU").click()
         page.wait_for_url("**/user/ada/**")
         reaches(cluster, "second", running=1)
-        assert tab.account()["gpus"] is None
+        assert tab.status()["gpus"] is None
         assert tab.post("give-back").status_code == 409
         assert "started again" in request(hub, warned["ending_url"]).json()["message"]
         hub.stop("ada")
@@ -111,16 +111,16 @@ def test_rights_limits_and_profiles(cluster, start_either_hub, page, subtests):
         assert warned["warning"]["cause"] == "time-limit"
         assert warned["warning"]["at"] == warned["ends_at"]
         leave_time(cluster, "jupyter-bo", 0)
-        expect(page.locator("#gpu-accounts")).to_contain_text("was stopped. It reached its time")
+        expect(page.locator("#gpu-servers")).to_contain_text("was stopped. It reached its time")
         expect(page.locator("#stop")).to_have_count(0)
 
     with subtests.test("a guest sees the status, but has no buttons"):
         guest = Tab(hub, "ada", "lab", caller="cy")
-        assert (guest.account()["gpus"]["count"], guest.account()["actions"]) == (1, [])
+        assert (guest.status()["gpus"]["count"], guest.status()["actions"]) == (1, [])
         assert {guest.post(name).status_code for name in ("keep", "give-back", "leave")} == {403}
 
     with subtests.test("only the signed address answers without a token"):
-        link = ada.account()["ending_url"]
+        link = ada.status()["ending_url"]
         assert request(hub, link).json().keys() == {"state", "message"}
         assert request(hub, link).headers["Access-Control-Allow-Origin"] == "*"
         assert request(hub, link.replace("/ada/lab", "/bo")).status_code == 404

@@ -13,9 +13,8 @@ from gpu_spawner.formats.k8s.lease import DispatcherScope, Lease
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, worker
 from gpu_spawner.queue.overview import overview
 from tests.support.dispatcher import finish, reaches
-from tests.support.following import until
 from tests.support.manifests import GPU, pod, quota
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 
 def request(cluster, name, gpus=1, **fields):

@@ -7,7 +7,7 @@ from gpu_spawner.core.model.constraints import NOT_READY
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.kind import seconds
 from tests.simulation.scenario import DAY, MINUTE
-from tests.simulation.world import BEGINNING, NOTICE, TURN, World
+from tests.simulation.world import BEGINNING, NOTICE, OFFER_HOLD, World
 from tests.support.manifests import GPU
 
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
@@ -132,7 +132,7 @@ class Promises:
         self.failed(world)
 
     def switching(self, world, one):
-        self._expect(one.key, world.now + TURN, "A confirmed switch is kept")
+        self._expect(one.key, world.now + OFFER_HOLD, "A confirmed switch is kept")
 
     def bought(self, node, buyers):
         self._bought_for[node] = buyers
@@ -227,7 +227,7 @@ def _could_start(world, one, ready, places):
     work = one.work
     if not work.gpus or work.pods > 1 or one.status.offered_at:
         return False
-    delay = 2 * TURN if work.kind == "meanwhile" else 0
+    delay = 2 * OFFER_HOLD if work.kind == "meanwhile" else 0
     ends = world.now + (work.limit or math.inf) + delay + 2 * MINUTE
     # Work with no time limit can be given an end, if that is a long way off.
     clear_until = (

@@ -42,12 +42,11 @@ from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert, micro_time, seconds
 from tests.simulation.scenario import DAY, HOUR, MINUTE, TEAMS, Work
 from tests.support import manifests
-from tests.support.pools import node_of, pool, with_nodes
-from tests.support.records import node, quota
+from tests.support.records import node, node_of, pool, quota, with_nodes
 
 BEGINNING = 1_799_107_200  # midnight, on Tuesday 5 January 2027 in UTC
 NOTICE = 60
-TURN = 5 * MINUTE
+OFFER_HOLD = 5 * MINUTE
 _GRACE = 20  # that a pod takes to shut down
 _BOOT = 3 * MINUTE
 _RESTART = 30  # that a server takes to stop, before it asks again with its GPUs
@@ -310,7 +309,7 @@ class World:
 
     def _stop_server(self, one):
         """Only once the dispatcher has answered by holding the offer for longer."""
-        if seconds(one.status.held_until) > seconds(one.status.offered_at) + TURN + 1:
+        if seconds(one.status.held_until) > seconds(one.status.offered_at) + OFFER_HOLD + 1:
             self.watch.switching(self, one)
             self._after(_RESTART, self._ask_again, one)
 
@@ -456,7 +455,7 @@ def _manifest(name, work, now, by_namespace):
     limit = {"schedulingSpec": {"dispatchDuration": {"limit": work.limit}}} if work.limit else {}
     annotations = {"gpu-spawner/user": work.user}
     annotations |= {CONFIRMATION: "", REQUEUE: "false"} if work.kind != "batch" else {}
-    annotations |= {HOLD: str(TURN)} if work.kind == "meanwhile" else {}
+    annotations |= {HOLD: str(OFFER_HOLD)} if work.kind == "meanwhile" else {}
     manifest = manifests.wrapper(
         name, one, annotations=annotations, priority=work.priority, **limit
     )

@@ -53,7 +53,7 @@ def test_start_does_what_the_page_says(cluster, start_hub, page, subtests):
         hub.start("ada")
         hub.wait_until_ready("ada")
         page.goto(f"{hub.url}/hub/home")
-        expect(page.locator("#gpu-accounts")).to_contain_text("can be found now")
+        expect(page.locator("#gpu-servers")).to_contain_text("can be found now")
 
     with subtests.test("a start while the model's nodes are away keeps the choice"):
         open_again()

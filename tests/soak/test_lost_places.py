@@ -1,7 +1,7 @@
 """Each way in which the place of a server that works without its GPU can end."""
 
-from tests.support.account import Tab
 from tests.support.dispatcher import reaches
+from tests.support.hub import Tab
 from tests.support.meanwhile import container, gpus, occupy, uid
 from tests.support.waiting import eventually
 
@@ -32,8 +32,8 @@ c.Spawner.pre_spawn_hook = limits
 
     def is_told(user, words):
         eventually(lambda: cluster.get("AppWrapper", f"jupyter-{user}") is None)
-        eventually(lambda: words in tabs[user].account()["message"])
-        found = tabs[user].account()
+        eventually(lambda: words in tabs[user].status()["message"])
+        found = tabs[user].status()
         assert (found["state"], found["place"], found["actions"]) == ("running", None, [])
         assert uid(cluster, "Pod", user) == pods[user]
 
@@ -61,6 +61,6 @@ c.Spawner.pre_spawn_hook = limits
         cluster.delete("AppWrapper", "holder")
         is_told("absent", "You missed 1 turn")
     with subtests.test("a GPU that nobody else took can be had after the turn"):
-        eventually(lambda: "has passed" in tabs["late"].account()["place"]["message"])
+        eventually(lambda: "has passed" in tabs["late"].status()["place"]["message"])
         assert tabs["late"].post("switch").ok
         assert tabs["late"].reaches("running")["gpus"]["count"] == 1

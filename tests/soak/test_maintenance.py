@@ -5,9 +5,9 @@ import sys
 
 from playwright.sync_api import expect
 
-from tests.support.account import Tab
 from tests.support.browser import log_in
 from tests.support.history import states_in
+from tests.support.hub import Tab
 from tests.support.waiting import eventually
 
 
@@ -25,17 +25,17 @@ def test_users_are_told_and_then_warned(cluster, start_hub, page):
     log_in(page, hub, "bob")
 
     reserve("fan --node gpu --from +3d")
-    expect(page.locator("#gpu-accounts")).to_contain_text("due for maintenance")
+    expect(page.locator("#gpu-servers")).to_contain_text("due for maintenance")
     for tab in (ada, bob):
-        assert "maintenance" in [news["kind"] for news in tab.account()["news"]]
-        assert tab.account()["warning"] is None
+        assert "maintenance" in [news["kind"] for news in tab.status()["news"]]
+        assert tab.status()["warning"] is None
     reserve("fan --cancel")
-    eventually(lambda: bob.account()["maintenance_at"] is None)
+    eventually(lambda: bob.status()["maintenance_at"] is None)
 
     reserve("class --team course --gpus 1 --from now --for 1h --stop-running")
     assert ada.reaches("warned")["warning"]["cause"] == "reserved"
-    ended = eventually(lambda: (found := ada.account())["state"] == "ended" and found, 400)
+    ended = eventually(lambda: (found := ada.status())["state"] == "ended" and found, 400)
     assert "reserved for another team" in ended["message"]
-    assert bob.account()["state"] == "running"
+    assert bob.status()["state"] == "running"
     history = hub.process.directory / "gpu-history.sqlite"
     eventually(lambda: states_in(history) == [("jupyter-ada", "reserved")])

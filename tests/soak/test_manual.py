@@ -11,8 +11,8 @@ from gpu_spawner.history import store
 from gpu_spawner.history.database import FILE_NAME
 from tests.docs.examples import NOT_RUN, ROOT, examples
 from tests.soak.reader import Reader
+from tests.support.history import a_busy_march
 from tests.support.hub import hub_config
-from tests.support.past_runs import a_busy_march
 
 RUN = [example for example in examples() if not example.is_in(NOT_RUN)]
 TRY_IT = "docs/guides/try-it.md"

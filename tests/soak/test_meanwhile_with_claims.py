@@ -1,8 +1,8 @@
 """Working meanwhile, switching and giving back, for a named server whose GPUs come from DRA."""
 
 from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
-from tests.support.account import Tab, actions
 from tests.support.dispatcher import reaches
+from tests.support.hub import Tab, actions
 from tests.support.manifests import GPU_TAINT, settings
 from tests.support.waiting import eventually
 
@@ -21,21 +21,21 @@ def test_the_claim_comes_and_goes_with_the_gpu(cluster, start_hub):
 
     hub.start("bo", L4)
     holder = Tab(hub, "bo")
-    assert holder.account()["gpus"] == {"count": 1, "model": "NVIDIA L4"}
+    assert holder.status()["gpus"] == {"count": 1, "model": "NVIDIA L4"}
     hub.start("ada", None)
     hub.start("ada", L4 | {"gpu_meanwhile": True}, "run-1")
     default, named = Tab(hub, "ada"), Tab(hub, "ada", "run-1")
     assert placed("jupyter-ada--run-1") == ("cpu", 0)
-    assert (actions(named.account()), actions(default.account())) == (["leave"], [])
+    assert (actions(named.status()), actions(default.status())) == (["leave"], [])
 
     assert holder.post("give-back").ok
     assert holder.reaches("running")["gpus"] is None
     assert placed("jupyter-bo") == ("cpu", 0)
 
-    eventually(lambda: "switch" in actions(named.account()))
+    eventually(lambda: "switch" in actions(named.status()))
     assert default.post("switch").status_code == 409
     assert named.post("switch").json()["next"].startswith("/hub/spawn-pending/ada/run-1")
     assert actions(named.reaches("running")) == ["extend", "give-back"]
     assert placed("jupyter-ada--run-1") == ("dra", 1)
     reaches(cluster, "jupyter-ada--run-1", running=1)
-    assert default.account()["state"] == "running"
+    assert default.status()["state"] == "running"

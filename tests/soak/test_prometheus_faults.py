@@ -2,8 +2,8 @@
 
 import psutil
 
-from tests.support.account import Tab
 from tests.support.dispatcher import reaches
+from tests.support.hub import Tab
 from tests.support.manifests import wrapper
 from tests.support.waiting import eventually
 
@@ -41,11 +41,11 @@ def test_idle_time_is_read_back_after_a_hub_restart(cluster, start_hub, gpu_use)
     hub.start("ada", {"gpu": 1})
     tab = Tab(hub, "ada")
     cluster.create(wrapper("waiting", gpus=1))
-    warning = eventually(lambda: tab.account()["warning"], timeout=90)
+    warning = eventually(lambda: tab.status()["warning"], timeout=90)
 
     hub.restart(kill=True)
-    eventually(lambda: tab.account()["use"])
+    eventually(lambda: tab.status()["use"])
     hub.start("bo", {"gpu": 0})
     hub.wait_until_ready("bo")
-    assert tab.account()["warning"] == warning
+    assert tab.status()["warning"] == warning
     assert "idle warning of jupyter-ada has ended" not in hub.log()

@@ -2,10 +2,9 @@
 
 import time
 
-from tests.support.account import Tab, actions, request
 from tests.support.dispatcher import reaches
 from tests.support.gpu_use import REPORTING
-from tests.support.hub import with_dispatcher_args
+from tests.support.hub import Tab, actions, request, with_dispatcher_args
 from tests.support.manifests import quota, wrapper
 from tests.support.waiting import eventually
 
@@ -26,7 +25,7 @@ def test_a_warning_and_the_count_of_keeps_survive_a_restart(cluster, start_hub):
     before = tab.reaches("warned")
 
     hub.restart(kill=True)
-    after = tab.account()
+    after = tab.status()
     for key in ("warning", "news", "actions", "ending_url"):
         assert after[key] == before[key]
     assert "keep" not in actions(after)
@@ -67,7 +66,7 @@ def test_those_in_the_way_stop_together_and_are_told_why(cluster, start_hub):
     cluster.create(wrapper("waiting", gpus=2))
     link, last = ada.reaches("warned")["ending_url"], bo.reaches("warned")["warning"]["at"]
     # Stopping ada alone would start nobody, and bo might yet keep his.
-    eventually(lambda: ada.account()["warning"]["at"] == last)
+    eventually(lambda: ada.status()["warning"]["at"] == last)
     eventually(lambda: request(hub, link).json()["state"] == "ended")
     assert time.time() >= last
     assert "someone was waiting for it." in request(hub, link).json()["message"]

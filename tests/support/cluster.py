@@ -9,12 +9,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.appwrapper import crds
 from gpu_spawner.formats.kind import Json
-from tests.support.discovery import Resource, discover
-from tests.support.sweep import sweep
+from tests.support.sweep import Resource, discover, sweep
 from tests.support.waiting import eventually
 
 #: Pass as `namespace` to list across the cluster.
@@ -182,3 +184,35 @@ class Cluster:
 
     def _discover(self) -> builtins.list[Resource]:
         return sorted(discover(self._api), key=lambda one: one.group not in _PREFERRED_GROUPS)
+
+
+class RealCluster(Cluster):
+    def __init__(self, kubeconfig):
+        self.namespace = f"test-{secrets.token_hex(4)}"
+        self.kubeconfig = kubeconfig
+        self._api = Api(kubeconfig)
+        self._resources = self._discover()
+        self._made = []
+
+    def __exit__(self, *exc_info):
+        with self._api:
+            for kind, meta in reversed(self._made):
+                self.delete(kind, meta["name"], meta.get("namespace"))
+
+    def create(self, manifest):
+        made = super().create(manifest)
+        group = made["apiVersion"].rpartition("/")[0]
+        self._made.append((f"{made['kind']}.{group}".rstrip("."), made["metadata"]))
+        return made
+
+
+def requests_served(cluster, counts):
+    """How many requests it has answered for which `counts(labels)` is true."""
+    lines = cluster.kubectl("get", "--raw", "/metrics").splitlines()
+    totals = "\n".join(line for line in lines if line.startswith("apiserver_request_total{"))
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(totals)
+        for sample in family.samples
+        if counts(sample.labels)
+    )

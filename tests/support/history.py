@@ -1,11 +1,13 @@
-"""Recording a test's cluster without a hub, and reading what was recorded."""
+"""Make up past runs, record a test's cluster without a hub, and read what was recorded."""
 
 import asyncio
 import shutil
 import sqlite3
 import time
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 from gpu_spawner.history import database, gaps, schema, store
 from gpu_spawner.history.database import HistoryError
@@ -13,10 +15,36 @@ from gpu_spawner.history.gaps import Receipt
 from gpu_spawner.history.observations import Backlog, Observation
 from gpu_spawner.history.recorder import Recorder, Writer
 from gpu_spawner.history.report import Period
-from gpu_spawner.history.schema import Cause, Gap
+from gpu_spawner.history.schema import Cause, Gap, Run
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.queue import connect
-from tests.support.past_runs import HOUR, MARCH, past_run
+
+HOUR = 3600
+MARCH = 1_772_323_200  # the first moment of March 2026
+
+
+def past_run(start: float = 1, hours: float = 1, wait: float = 0, **fields: object) -> Run:
+    """It starts `start` hours into March, after a wait in seconds."""
+    started = MARCH + start * HOUR
+    ended = started + hours * HOUR
+    run = Run(
+        uuid4().hex, "wrapper", "job", "ada", "vision", 1, started - wait, ended, started, ended
+    )
+    return replace(run, **{"ending": "finished", "model": "T4", **fields})
+
+
+def a_busy_march() -> list[Run]:
+    """The month in the guide to reports: on each weekday, speech waits for vision's 8 GPUs."""
+    runs = []
+    for day in (day for day in range(31) if day % 7 not in (0, 6)):
+        nine, speech = 24 * day + 9, {"team": "speech", "user": "bo", "gpus": 4}
+        runs += [
+            past_run(nine, 10, gpus=8, busy_seconds=8 * HOUR),
+            past_run(nine + 10, 2, wait=9 * HOUR, busy_seconds=HOUR, **speech),
+            past_run(nine + 10, 1, wait=8 * HOUR, busy_seconds=HOUR / 2, **speech),
+        ]
+    return runs
+
 
 REVISION_1 = Path(__file__).parents[1] / "compatibility" / "history-1.sql"
 

@@ -1,4 +1,4 @@
-"""Drive a real hub through its REST API, as its admin."""
+"""Drive a real hub through its REST API, as its admin or from a user's tab."""
 
 import json
 from collections.abc import Iterator
@@ -126,3 +126,41 @@ def _user_path(user: str) -> str:
 
 def _server_path(user: str, server: str) -> str:
     return _user_path(user) + (f"/servers/{quote(server, safe='')}" if server else "/server")
+
+
+class Tab:
+    """It waits until the server is ready. `caller` is whose tab it is, if not the owner's."""
+
+    def __init__(self, hub: HubDriver, user: str, server: str = "", caller: str = "") -> None:
+        hub.wait_until_ready(user, server)
+        self._hub, self._server = hub, f"{user}/{server}"
+        scopes = [f"access:servers!server={self._server}"]
+        made = hub.api("POST", f"/users/{caller or user}/tokens", json={"scopes": scopes})
+        assert made.ok, made.text
+        self._headers = {"Authorization": f"token {made.json()['token']}"}
+
+    def status(self) -> Json:
+        response = self._send("GET", "server")
+        assert response.ok, response.text
+        return response.json()
+
+    def reaches(self, state: str) -> Json:
+        return eventually(lambda: (found := self.status())["state"] == state and found)
+
+    def post(self, action: str) -> requests.Response:
+        return self._send("POST", action)
+
+    def _send(self, method: str, route: str) -> requests.Response:
+        return request(self._hub, f"/hub/api/gpu/{route}/{self._server}", method, self._headers)
+
+
+def request(
+    hub: HubDriver, path: str, method: str = "GET", headers: Json | None = None
+) -> requests.Response:
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, hub.url + path, headers=headers, timeout=120)
+
+
+def actions(status: Json) -> list[str]:
+    return [action["name"] for action in status["actions"]]

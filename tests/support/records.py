@@ -1,17 +1,15 @@
-"""Core records, each with only what a test has reason to vary.
-
-Amounts are Kubernetes quantities. Any other keyword sets the record's field of that name.
-"""
+"""Core's records, each with only what a test has reason to vary."""
 
 from dataclasses import replace
 from itertools import count
 
-from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.cluster import INSTANCE_TYPE, Machine, Node, Pod, Pool
 from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Volume
 from gpu_spawner.core.model.resources import POD_SLOT, Resources, parse_amount, total
 from gpu_spawner.core.model.workload import PodSet, Request, Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.quota.tree import QuotaNode, build_forest
+from gpu_spawner.core.scaling.pool_nodes import populate
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.admission.judge import judge
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
@@ -107,3 +105,25 @@ def starts_by(line):
 
 def promises(line):
     return {key: one.at for key, one in line.estimates.items() if not one.expected}
+
+
+def pool(name="pool", *, maximum=4, replicas=0, gpus=0, cpu=8, taints=(), **fields):
+    """Its instance type is its name. With `replicas` of None, an autoscaler resizes it."""
+    labels = {INSTANCE_TYPE: name}
+    shape = node(name, gpus=gpus, cpu=cpu, labels=labels, taints=taints)
+    return Pool(f"MachineSet/machines/{name}", name, shape, maximum, replicas, labels, **fields)
+
+
+def node_of(of, name, **fields):
+    return replace(of.shape, name=name, **fields)
+
+
+def with_nodes(of, *nodes, booting=(), machines=True):
+    """The pool with these nodes. `booting` maps machines that have no node to their creation."""
+    found = [Machine("machines", f"m-{n.name}", of.key, n.name, n.created) for n in nodes]
+    found += [Machine("machines", name, of.key, "", at) for name, at in dict(booting).items()]
+    return populate([of], nodes, found if machines else [])[0]
+
+
+def resized(of, resize):
+    return replace(of, replicas=resize.additions.replicas, additions=resize.additions)

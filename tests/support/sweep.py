@@ -1,12 +1,51 @@
-"""Empty the cluster between tests, which is far quicker than starting another.
+"""Find the kinds that the API server serves, and empty the cluster of them between tests.
 
-Namespaces and CRDs stay: each takes seconds to delete.
+That is far quicker than starting another. Namespaces and CRDs stay: each takes seconds to delete.
 """
+
+from dataclasses import dataclass
 
 from gpu_spawner.demo.api import Api, ApiError
 from gpu_spawner.formats.kind import Json
-from tests.support.discovery import Resource, discover
 from tests.support.waiting import eventually
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        scope = f"namespaces/{namespace}" if self.namespaced and namespace else None
+        parts = ("apis" if self.group else "api", self.api_version, scope, self.plural, name)
+        return "/" + "/".join(filter(None, parts))
+
+
+def discover(api: Api) -> list[Resource]:
+    """Every served resource: the core group first, and a group's preferred version first."""
+    return [
+        Resource(
+            group=group["metadata"].get("name", ""),
+            version=version["version"],
+            kind=resource["responseKind"]["kind"],
+            plural=resource["resource"],
+            namespaced=resource["scope"] == "Namespaced",
+        )
+        for root in ("/api", "/apis")
+        for group in api.get(root, accept=_AGGREGATED)["items"]
+        for version in group["versions"]
+        for resource in version.get("resources", ())
+    ]
+
 
 _METADATA_ONLY = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList"
 _AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}

@@ -6,7 +6,7 @@ import yaml
 
 from gpu_spawner.formats.appwrapper import crds
 from tests.support import minimal_crds
-from tests.support.discovery import discover
+from tests.support.sweep import discover
 from tests.support.waiting import eventually
 
 OURS = "ours"

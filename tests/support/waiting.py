@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -57,3 +58,16 @@ def _timed_out(condition: Callable[[], object], timeout: float, last: object) ->
     except (OSError, TypeError):
         source = repr(condition)
     return AssertionError(f"Still {last!r} after {timeout:g} s: {source}")
+
+
+async def until(updates, state, **fields):
+    """The first progress in this state that has these values."""
+    progress = None
+    with suppress(TimeoutError):
+        async with asyncio.timeout(PATIENCE):
+            async for progress in updates:
+                if progress.state is state and all(
+                    getattr(progress, field) == value for field, value in fields.items()
+                ):
+                    return progress
+    raise AssertionError(f"never {state} with {fields}. The last was {progress}")

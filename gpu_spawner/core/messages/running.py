@@ -87,9 +87,9 @@ def stopping(why: str = "") -> str:
     return f"Your server is stopping. {why}".strip()
 
 
-def place_kept(seconds: float, past_its_turn: bool) -> str:
-    """Tell a user to resume their wait. With `past_its_turn`, no offer can lapse in that time."""
-    until = "" if past_its_turn else "until your turn comes, "
+def place_kept(seconds: float, others_pass: bool) -> str:
+    """Tell a user to resume their wait. With `others_pass`, no offer can lapse in that time."""
+    until = "" if others_pass else "until your turn comes, "
     return (
         f"Your wait was interrupted, but your place is kept {until}for up to {duration(seconds)}. "
         f'Press "{RESUME}" on the home page, or your server will not start.'

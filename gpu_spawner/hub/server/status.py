@@ -273,7 +273,7 @@ class _StatusBuilder:
             submission.backend.can(Capability.CONFIRMATION)
             or submission.workload.phase is Phase.AWAY
         )
-        status.message = running.place_kept(self.spawner.place_timeout, past_its_turn=is_safe)
+        status.message = running.place_kept(self.spawner.place_timeout, others_pass=is_safe)
         status.place = PlaceInLine(status.message)
         self._button("resume", running.RESUME)
         self._button("leave", running.LEAVE)

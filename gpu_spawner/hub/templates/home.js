@@ -3,7 +3,7 @@
 const banner =
   document.querySelector(".announcement") ??
   element("div", { className: "container text-center announcement alert alert-warning" });
-const cards = document.getElementById("gpu-accounts") ?? element("div", { id: "gpu-accounts" });
+const cards = document.getElementById("gpu-servers") ?? element("div", { id: "gpu-servers" });
 const notify = notifyButton();
 
 function describeUse({ busy, memory_used: used, memory_total: total }) {

@@ -37,7 +37,7 @@ def extend(context: HubContext) -> None:
         site = own or (general if ours else None)
         site = site(user) if callable(site) else site
         lines = "<br>".join(map(escape, ours))
-        return f'{site or ""}<div id="gpu-accounts">{lines}</div>' if ours else site or None
+        return f'{site or ""}<div id="gpu-servers">{lines}</div>' if ours else site or None
 
     hub.set_template_variable(_HOME_SLOT, announcement)
 

@@ -11,16 +11,18 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
-from tests.support.pools import node_of, pool, with_nodes
 from tests.support.records import (
     allocations_in,
     amounts,
     node,
+    node_of,
     pod,
     pod_set,
+    pool,
     quota,
     snapshot,
     verdict,
+    with_nodes,
     workload,
 )
 

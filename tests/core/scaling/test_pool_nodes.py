@@ -14,8 +14,17 @@ from gpu_spawner.core.model.constraints import (
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome, RoomShortfall
 from gpu_spawner.core.scaling.pool_nodes import with_learning
-from tests.support.pools import node_of, pool, with_nodes
-from tests.support.records import ZONE, amounts, pod, pod_set, snapshot, verdict
+from tests.support.records import (
+    ZONE,
+    amounts,
+    node_of,
+    pod,
+    pod_set,
+    pool,
+    snapshot,
+    verdict,
+    with_nodes,
+)
 
 POOL = pool(gpus=1, taints=(Taint("team"),))
 NODE = node_of(POOL, "a", allocatable=amounts(1, "7500m", "30Gi", {"pods": 110}))

@@ -8,7 +8,7 @@ from gpu_spawner.core.model.cluster import Machine
 from gpu_spawner.core.model.constraints import NOT_READY
 from gpu_spawner.core.scaling.pool_nodes import populate
 from gpu_spawner.core.scaling.resizing import current_additions, give_back, grow, withdraw
-from tests.support.pools import node_of, pool, resized, with_nodes
+from tests.support.records import node_of, pool, resized, with_nodes
 
 ASKED, PATIENCE = 10_000, 900
 DEADLINE = ASKED + PATIENCE

@@ -13,11 +13,10 @@ from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.queue import Outcome, Queue, QueueError, Request, State, connect
 from tests.support import kueue
 from tests.support.dispatcher import finish, reaches, status
-from tests.support.following import until
 from tests.support.kueue_states import WAITING
 from tests.support.manifests import job, pod, settings, wrapper
 from tests.support.upstream_crds import KUEUE, MCAD_1_40, OURS
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 READ = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}
 

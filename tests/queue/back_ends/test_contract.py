@@ -12,11 +12,10 @@ import pytest
 
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect, controls
 from tests.support import kueue, mcad
-from tests.support.following import until
+from tests.support.cluster import RealCluster
 from tests.support.manifests import GPU
-from tests.support.real_cluster import RealCluster
 from tests.support.upstream_crds import APPWRAPPER, KUEUE, MCAD_1_40, MCAD_2023, OURS
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 REAL = os.environ.get("GPU_SPAWNER_TEST_KUBECONFIG")
 TEAM, QUOTA = "vision", "200m"

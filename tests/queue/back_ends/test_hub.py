@@ -10,8 +10,8 @@ from gpu_spawner.core.messages import running
 from gpu_spawner.demo.errors import DemoError
 from gpu_spawner.demo.hub import Hub
 from tests.support import kueue, mcad
-from tests.support.account import Tab, actions
 from tests.support.history import runs_in, states_in
+from tests.support.hub import Tab, actions
 from tests.support.kueue_states import ADMITTED, WAITING
 from tests.support.mail import mail_server
 from tests.support.manifests import GPU, settings
@@ -216,7 +216,7 @@ def test_a_labelled_pod_keeps_its_place_across_a_restart(cluster, start_hub, sta
     assert cluster.get("Pod", "jupyter-ann")["metadata"]["uid"] == waiting["metadata"]["uid"]
 
     kueue.play(cluster, states["running"], waiting)
-    assert actions(Tab(hub, "ann").account()) == ["give-back"]
+    assert actions(Tab(hub, "ann").status()) == ["give-back"]
     hub.stop("ann")
     assert cluster.list("Pod") == cluster.list("Secret") == []
 
@@ -232,7 +232,7 @@ def test_a_waiter_under_mcad_outlasts_a_taint_and_a_lost_secret(cluster, start_h
         hub.start("bob", ONE_GPU)
         told(hub, "bob", "1st in line")
         ann = Tab(hub, "ann")
-        assert actions(ann.account()) == ["give-back"]
+        assert actions(ann.status()) == ["give-back"]
         assert "cannot extend a time limit" in ann.post("extend").json()["message"]
         assert actions(hub.api("GET", "/gpu/server/bob/").json()) == ["leave"]
         hub.create_user("cy")

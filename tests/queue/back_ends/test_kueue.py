@@ -8,11 +8,10 @@ import pytest
 from gpu_spawner.formats.kueue.workload import pending_path, read_positions
 from gpu_spawner.queue import Outcome, QueueError, Request, State, connect
 from tests.support import kueue
-from tests.support.following import until
 from tests.support.kueue_states import ADMITTED, MINIMAL, POD_DELETED, POD_WAITS, WAITING
 from tests.support.manifests import job, pod, settings
 from tests.support.upstream_crds import KUEUE, OURS
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 GATE_OFF = " (UnadmittedWorkloadsObservability off)"
 # For work that may not requeue, as a notebook may not: its state, its reason and its user's words.

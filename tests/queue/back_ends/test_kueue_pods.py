@@ -8,10 +8,9 @@ import pytest
 from gpu_spawner.formats.kueue.configuration import KUEUE_CONFIGS
 from gpu_spawner.queue import Outcome, Request, State, connect
 from tests.support import kueue
-from tests.support.following import until
 from tests.support.manifests import GPU, pod
 from tests.support.upstream_crds import KUEUE, OURS
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from gpu_spawner.cli import main
 from gpu_spawner.queue import Request, State, connect, worker
 from tests.support import mcad
-from tests.support.following import until
 from tests.support.manifests import GPU, job, pod, settings, wrapper
 from tests.support.upstream_crds import KUEUE, MCAD_1_40, MCAD_2023
+from tests.support.waiting import until
 
 under_2023 = pytest.mark.parametrize("installed", [(MCAD_2023, KUEUE)], ids=["mcad-2023"])
 

@@ -3,8 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
-from tests.support.pools import pool
-from tests.support.records import node, snapshot
+from tests.support.records import node, pool, snapshot
 
 PRODUCT, GKE = "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"
 NAME, MEMORY = "karpenter.k8s.aws/instance-gpu-name", "karpenter.k8s.aws/instance-gpu-memory"

@@ -17,8 +17,17 @@ from gpu_spawner.core.scheduling.reservations.limits import refusal
 from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools, in_the_way
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.manifests import model
-from tests.support.pools import node_of, pool, with_nodes
-from tests.support.records import allocations_in, node, pod, quota, snapshot, workload
+from tests.support.records import (
+    allocations_in,
+    node,
+    node_of,
+    pod,
+    pool,
+    quota,
+    snapshot,
+    with_nodes,
+    workload,
+)
 
 HOUR = 3600
 START = datetime.fromisoformat("2027-03-02 14:00Z").timestamp()

@@ -15,8 +15,18 @@ from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
 from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from tests.support.manifests import model
-from tests.support.pools import node_of, pool, with_nodes
-from tests.support.records import NAMESPACE, allocations_in, node, pod, quota, snapshot, workload
+from tests.support.records import (
+    NAMESPACE,
+    allocations_in,
+    node,
+    node_of,
+    pod,
+    pool,
+    quota,
+    snapshot,
+    with_nodes,
+    workload,
+)
 
 HOUR = 3600
 NOW = 1_799_150_400

@@ -21,8 +21,17 @@ from gpu_spawner.core.scheduling.state.dra import ResourceClaims
 from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, DRIVER, slice_manifest
 from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES, RESOURCE_SLICES
 from tests.support.manifests import GPU, model
-from tests.support.pools import pool
-from tests.support.records import NAMESPACE, changed, node, pod, pod_set, quota, snapshot, workload
+from tests.support.records import (
+    NAMESPACE,
+    changed,
+    node,
+    pod,
+    pod_set,
+    pool,
+    quota,
+    snapshot,
+    workload,
+)
 
 NOW = 10_000
 

@@ -20,12 +20,12 @@ from gpu_spawner.core.scheduling.replay import Run, replay
 from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
 from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
-from tests.support.pools import pool
 from tests.support.records import (
     allocations_in,
     node,
     pod,
     pod_set,
+    pool,
     promises,
     quota,
     snapshot,

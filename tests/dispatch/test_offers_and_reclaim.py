@@ -4,7 +4,7 @@ import pytest
 
 from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
 from tests.simulation.scenario import DAY, HOUR, MINUTE, Event, Machine, Team, Window, Work
-from tests.simulation.world import TURN
+from tests.simulation.world import OFFER_HOLD
 from tests.support.stepped import Stepped
 
 BORROWER = Work(team="speech", runs=DAY)
@@ -22,7 +22,7 @@ def test_nobody_is_warned_or_evicted_for_a_user_who_never_answers(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "answers_after"), [("batch", 1), ("server", 1), ("meanwhile", TURN - 5)]
+    ("kind", "answers_after"), [("batch", 1), ("server", 1), ("meanwhile", OFFER_HOLD - 5)]
 )
 def test_the_borrower_is_warned_and_evicted_once_for_one_who_answers(kind, answers_after):
     world = reclaiming(Work(at=MINUTE, kind=kind, answers_after=answers_after)).until(15 * MINUTE)
