@@ -131,7 +131,7 @@ class ServerRecord:
     # A start
 
     def begin(self, run_id: str) -> Self:
-        return self.stop()._to(ServerPhase.STARTING, run_id=run_id, cancellation="")
+        return self._to(ServerPhase.STARTING, run_id=run_id, cancellation="")
 
     def with_workload(self, workload: Workload) -> Self:
         return replace(self, workload=workload)

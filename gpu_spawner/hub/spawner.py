@@ -56,7 +56,7 @@ class GPUSpawner(SpawnerBase):
     async def run_pre_spawn_hook(self) -> None:
         # We are not told when a site's hook changes one of these.
         self.overrides.protect((*SHAPING_TRAITS, "environment", "start_timeout"))
-        self.advance(self.record.begin(uuid4().hex))
+        self.advance(self.record.stop().begin(uuid4().hex))
         self.launch = Launch(self)
         async with self.launch.failures.recorded():
             await self.launch.resolve_options()
