@@ -121,7 +121,9 @@ class CapacityCheck:
                 written = without_blanks(msgspec.to_builtins(spec))
                 source.give(written, self.snapshot.settings)
                 spec = convert(written, PodSpec)
-            pod_sets.append(replace(spec.pod_set(pods.where), count=pods.count))
+            one = spec.pod_set(pods.where)
+            claims = one.device_claims + pods.added_claims
+            pod_sets.append(replace(one, count=pods.count, device_claims=claims))
         workload = Workload(
             namespace or "default", "", Request(tuple(pod_sets), demand_of(pod_sets))
         )

@@ -11,6 +11,7 @@ from functools import cached_property, reduce
 from msgspec.structs import replace
 
 from gpu_spawner.core.fit.dra_inventory import Need
+from gpu_spawner.core.model.dra import ClaimUse
 from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.settings import Mode, Settings
@@ -18,6 +19,7 @@ from gpu_spawner.formats.k8s.pod_spec import Requirements
 from gpu_spawner.formats.kind import MAX_REPLICAS, FormatError, Json, amounts
 from gpu_spawner.formats.kserve.inference_service import Component
 from gpu_spawner.formats.kserve.llm_inference_service import (
+    MANAGED_CLAIM,
     LlmConfig,
     LlmService,
     LlmSpec,
@@ -27,6 +29,7 @@ from gpu_spawner.formats.kserve.llm_inference_service import (
 from gpu_spawner.formats.kserve.serving_runtime import NamedContainer, Runtime, ServingPod, Workers
 
 _KSERVE_NAMESPACE = "kserve"
+_MERGED_BY_NAME = ("containers", "initContainers", "resourceClaims")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Pods:
     spec: ServingPod
     count: int
     claimed: Need = field(default_factory=Need)  # by one pod, once its claims have been looked up
+    added_claims: tuple[ClaimUse, ...] = ()  # that KServe will add to those in `spec`
 
     def gpus(self, settings: Settings) -> int:
         """Return one pod's GPUs. Where a request and its limit differ, the larger counts."""
@@ -188,7 +192,11 @@ def of_llm_service(
     stages = over(names).stages
     runtimes = {config.runtime.title: config.runtime for name in names for config in named(name)}
     return MergedLlm(
-        [pods for where, stage in stages.items() for pods in _of_stage(where, stage)],
+        [
+            pods
+            for where, stage in stages.items()
+            for pods in _of_stage(where, stage, service.managed_claim)
+        ],
         [runtime for runtime in runtimes.values() if runtime.setting.mode is not Mode.UNSET],
         [name for name in service.base_refs if not named(name)],
     )
@@ -203,13 +211,18 @@ def _presets(spec: LlmSpec) -> Iterator[str]:
         yield f"kserve-config-llm-{role}{shape}"
 
 
-def _of_stage(where: str, stage: Stage) -> Iterator[Pods]:
+def _of_stage(where: str, stage: Stage, managed: ClaimUse | None) -> Iterator[Pods]:
+    def pods(role: str, spec: ServingPod, count: int) -> Pods:
+        has_own = any(claim.name == MANAGED_CLAIM for claim in spec.resource_claims)
+        added = (managed,) if managed and not has_own else ()
+        return Pods(f"{where}.{role}", _model_first(spec), count, added_claims=added)
+
     leaders = 1 if stage.template else 0
-    if stage.template:
-        yield Pods(f"{where}.template", _model_first(stage.template), stage.least)
+    # With neither, its pod is all from a preset that we have not seen. It gets the claim too.
+    if stage.template or (managed and not stage.worker):
+        yield pods("template", stage.template or ServingPod(), stage.least)
     if stage.worker and stage.size > leaders:
-        count = stage.least * (stage.size - leaders)
-        yield Pods(f"{where}.worker", _model_first(stage.worker), count)
+        yield pods("worker", stage.worker, stage.least * (stage.size - leaders))
 
 
 def _model_first(pod: ServingPod) -> ServingPod:
@@ -217,13 +230,13 @@ def _model_first(pod: ServingPod) -> ServingPod:
 
 
 def _strategic_merge(base: Json, over: Json) -> Json:
-    """Merge as Kubernetes does, as far as it bears on GPUs: maps by key, containers by name."""
+    """Merge as Kubernetes does, as far as it bears on GPUs: maps by key, and lists by name."""
     result = base | over
     for key in base.keys() & over.keys():
         old, new = base[key], over[key]
         if isinstance(old, dict) and isinstance(new, dict):
             result[key] = _strategic_merge(old, new)
-        elif key in ("containers", "initContainers") and _are_objects(old) and _are_objects(new):
+        elif key in _MERGED_BY_NAME and _are_objects(old) and _are_objects(new):
             by_name = ({str(one.get("name")): one for one in listed} for listed in (old, new))
             result[key] = list(_strategic_merge(*by_name).values())
     return result

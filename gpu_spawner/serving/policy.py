@@ -125,7 +125,8 @@ class Policy:
     def judge_llm(self, service: LlmService, before: LlmService | None = None) -> Finding:
         finding, merged = Finding(service.title), self._merged_llm(service)
         limit = replace(self._limit(merged.configs), source="a config under spec.baseRefs")
-        self._hold_to(limit, merged.pods, finding)
+        pods = self._llm_pods(service, merged)
+        self._hold_to(limit, pods, finding)
         if unread := self.source.trouble(LLM_CONFIGS):
             finding.warnings.append(f"It was judged without its configs: {unread}")
         elif merged.missing and self.settings.strict_serving:
@@ -137,8 +138,8 @@ class Policy:
             finding.warnings.append(
                 f"There is no LLMInferenceServiceConfig {merged.missing[0]}, so it cannot run yet."
             )
-        old = self._merged_llm(before).pods if before else None
-        return self._conclude(finding, service.namespace, merged.pods, old)
+        old = self._llm_pods(before, self._merged_llm(before)) if before else None
+        return self._conclude(finding, service.namespace, pods, old)
 
     def judge_pod(self, meta: Meta, pods: Pods) -> Finding:
         """Judge a new pod by the runtime behind it, and never by its own annotations."""
@@ -213,7 +214,7 @@ class Policy:
 
     def with_claims(self, namespace: str, pods: Pods) -> Pods:
         """Return these pods with the GPUs of their DRA claims counted in."""
-        if not (uses := pods.spec.pod_set(pods.where).device_claims):
+        if not (uses := pods.spec.pod_set(pods.where).device_claims + pods.added_claims):
             return pods
         return replace(pods, claimed=claims_of(self.source).need(namespace or "default", uses))
 
@@ -224,6 +225,9 @@ class Policy:
 
     def _merged_llm(self, service: LlmService) -> MergedLlm:
         return of_llm_service(service, self.source.records(LLM_CONFIGS), self.trusted)
+
+    def _llm_pods(self, service: LlmService, merged: MergedLlm) -> list[Pods]:
+        return [self.with_claims(service.namespace, pods) for pods in merged.pods]
 
     def runtimes(self, namespace: str) -> Runtimes:
         records, trusted = self.source.records, self.trusted

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gpu_spawner.formats.k8s.pod import GATE, GATED_LABEL
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, MODEL_KEYS, SERVICE_LABEL
+from gpu_spawner.formats.kserve.llm_inference_service import DEVICE_CLASS
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.serving.queueing import GUARDED
 
@@ -41,6 +42,7 @@ _NEW_WITH_DEVICE = (
     f"{_device_in_pod('object.?spec[?part]')}) || "
     f"['template', 'worker'].exists(part, {_device_in_pod('object.?spec.?prefill[?part]')}) || "
     "object.?spec.?predictor.?workerSpec.hasValue() || "
+    f"object.metadata.?annotations[?'{DEVICE_CLASS}'].hasValue() || "
     f"{list(MODEL_KEYS)}.exists(key, {_device_in('object.?spec.?predictor[?key]')}))"
 )
 _OF_A_MODEL = f"{[SERVICE_LABEL, MESH_LABEL]}.exists(key, object.metadata.?labels[?key].hasValue())"

@@ -5,6 +5,7 @@ import pytest
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.formats.kserve.llm_inference_service import LLM_CONFIGS, LLM_SERVICES
 from gpu_spawner.serving.pods import of_llm_service
+from tests.support.claims import MEMORY, choice, claiming, template
 from tests.support.manifests import quota, settings
 from tests.support.serving import (
     assert_verdict,
@@ -20,6 +21,21 @@ from tests.support.serving import (
 
 PRESET = "kserve-config-llm-template"
 STRICT = settings(strictServing="true")
+
+DRA = [nodes.manifest("gpu"), nodes.slice_manifest("gpu", 4), nodes.DEVICE_CLASS]
+AT_MOST_2 = llm_config(PRESET, "2")
+
+
+def managed(count=None, selector=None, **spec):
+    """A model that has KServe write its claim."""
+    written = {"device-class": nodes.DRIVER, "device-count": count, "cel-selector": selector}
+    annotations = {f"serving.kserve.io/exp-dra-{key}": value for key, value in written.items()}
+    return llm(**spec) | {"metadata": {"name": "chat", "annotations": annotations}}
+
+
+def claims(name, called="gpus"):
+    spec = claiming(llm_pod(None), name)
+    return spec | {"resourceClaims": [{"name": called, "resourceClaimTemplateName": name}]}
 
 
 def pods(manifest, *configs):
@@ -85,8 +101,50 @@ def test_it_is_held_to_capacity_quota_and_its_configs(objects, expected):
 
 
 @pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([managed("2"), AT_MOST_2], ""),
+        ([managed(" +03 "), AT_MOST_2], "it asks for 3 GPUs in one pod"),
+        ([managed(), llm_config(PRESET, "0")], "it asks for 1 GPU in one pod"),
+        ([managed("3", template=None), AT_MOST_2], "it asks for 3"),
+        ([managed("8")], "has 4"),
+        ([managed("1", f"\n{MEMORY}.compareTo(quantity('20Gi')) >= 0\n")], ""),
+        ([managed("2", replicas=2), *quota(3, {"default": 3})], "allows 3"),
+        ([managed("2", prefill={"replicas": 1}), *quota(3, {"default": 3})], "allows 3"),
+        (
+            [managed("2", worker=llm_pod(0), parallelism={"data": 2}), *quota(3, {"default": 3})],
+            "allows 3",
+        ),
+        ([llm(template=claims("two")), AT_MOST_2], ""),
+        ([llm(template=claims("three")), AT_MOST_2], "it asks for 3"),
+        ([llm(template=claims("three"), replicas=2), *quota(4, {"default": 4})], "allows 4"),
+        ([llm(template=claims("absent")), AT_MOST_2], "absent does not exist"),
+        ([managed("1", template=claims("two")), AT_MOST_2], "it asks for 3"),
+        ([managed("4", template=claims("two", "managed-device")), AT_MOST_2], ""),
+        ([llm(template=claims("two")), llm_config(PRESET, "2", template=claims("three"))], ""),
+        (
+            [llm(template=claims("two")), llm_config(PRESET, "2", template=claims("two", "more"))],
+            "it asks for 4",
+        ),
+    ],
+)
+def test_claimed_gpus_count_against_its_gpu_limit_and_quota(objects, expected):
+    templates = template("two", choice(2)), template("three", choice(3))
+    assert_verdict(refusal(*objects, *DRA, *templates), expected)
+
+
+@pytest.mark.parametrize(("before", "after", "refused"), [("2", "3", True), ("4", "3", False)])
+def test_an_edit_of_the_annotation_is_refused_only_if_it_adds_gpus(before, after, refused):
+    new, old = (LLM_SERVICES.from_json(managed(count)) for count in (after, before))
+    assert bool(policy(*DRA, AT_MOST_2).judge_llm(new, old).refusal) is refused
+
+
+@pytest.mark.parametrize(
     ("manifest", "field"),
     [
+        (managed("0"), "exp-dra-device-count"),
+        (managed("two"), "exp-dra-device-count"),
+        (managed("1", "true\n" * 33), "exp-dra-cel-selector"),
         (llm("many"), "spec.template.containers[0].resources"),
         (llm(prefill={"replicas": -1}), "spec.prefill.replicas"),
         (llm(parallelism={"dataLocal": -1}), "spec.parallelism.dataLocal"),

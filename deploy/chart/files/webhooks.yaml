@@ -53,6 +53,7 @@
         || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
         || size(object.?spec.?prefill[?part].?resourceClaims.orValue([])) > 0) || object.?spec.?predictor.?workerSpec.hasValue()
+        || object.metadata.?annotations[?'serving.kserve.io/exp-dra-device-class'].hasValue()
         || ['model', 'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface',
         'pmml', 'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
@@ -107,9 +108,9 @@
         name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || size(object.?spec.?prefill[?part].?resourceClaims.orValue([]))
-        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'', ''sklearn'', ''xgboost'',
-        ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'', ''pmml'', ''lightgbm'',
-        ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || object.metadata.?annotations[?''serving.kserve.io/exp-dra-device-class''].hasValue()
+        || [''model'', ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'',
+        ''huggingface'', ''pmml'', ''lightgbm'', ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))))'
     reinvocationPolicy: IfNeeded
@@ -244,6 +245,7 @@
         || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c, c.?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || c.?resources.?requests.orValue({}).exists(name, name.contains('/')))
         || size(object.?spec.?prefill[?part].?resourceClaims.orValue([])) > 0) || object.?spec.?predictor.?workerSpec.hasValue()
+        || object.metadata.?annotations[?'serving.kserve.io/exp-dra-device-class'].hasValue()
         || ['model', 'sklearn', 'xgboost', 'tensorflow', 'pytorch', 'triton', 'onnx', 'huggingface',
         'pmml', 'lightgbm', 'paddle'].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains('/')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
@@ -297,9 +299,9 @@
         name.contains(''/''))) || object.?spec.?prefill[?part].?initContainers.orValue([]).exists(c,
         c.?resources.?limits.orValue({}).exists(name, name.contains(''/'')) || c.?resources.?requests.orValue({}).exists(name,
         name.contains(''/''))) || size(object.?spec.?prefill[?part].?resourceClaims.orValue([]))
-        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || [''model'', ''sklearn'', ''xgboost'',
-        ''tensorflow'', ''pytorch'', ''triton'', ''onnx'', ''huggingface'', ''pmml'', ''lightgbm'',
-        ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
+        > 0) || object.?spec.?predictor.?workerSpec.hasValue() || object.metadata.?annotations[?''serving.kserve.io/exp-dra-device-class''].hasValue()
+        || [''model'', ''sklearn'', ''xgboost'', ''tensorflow'', ''pytorch'', ''triton'', ''onnx'',
+        ''huggingface'', ''pmml'', ''lightgbm'', ''paddle''].exists(key, object.?spec.?predictor[?key].?resources.?limits.orValue({}).exists(name,
         name.contains(''/'')) || object.?spec.?predictor[?key].?resources.?requests.orValue({}).exists(name,
         name.contains(''/'')))))'
   - name: gpu-pods.serving.gpu-spawner.internal

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from gpu_spawner.core.model.cluster import Pod, Rejection
-from gpu_spawner.core.model.resources import PODS, Resources, is_extended
+from gpu_spawner.core.model.resources import PODS, Resources, is_extended, total
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item, Workload
 
@@ -88,6 +88,18 @@ def outgrows(item: Item, largest: Resources | None) -> bool:
     )
 
 
+def _has_extra_workers(item: Item, pods: Sequence[Pod]) -> bool:
+    """Return whether a Dask cluster runs on more devices than it was admitted with.
+
+    Dask's client scales a worker group that the operator made, so only the pods show this.
+    """
+    if not (item.largest and item.api_version.startswith("kubernetes.dask.org/")):
+        return False
+    own = (pod for pod in pods if pod.member and pod.member.item == item.key)
+    running = total(pod.requests for pod in own if pod.phase == "Running" and not pod.terminating)
+    return any(running[name] > most for name, most in item.largest.items() if is_extended(name))
+
+
 def next_ending(
     workload: Workload,
     pods: Sequence[Pod],
@@ -107,6 +119,8 @@ def next_ending(
     finite = [item for item in request.items if item.finite]
     if finite and all(items.get(item.key) is ItemState.SUCCEEDED for item in finite):
         return Ending(Cause.COMPLETED)
+    if grown := next((item for item in request.items if _has_extra_workers(item, pods)), None):
+        return Ending(Cause.OUTGROWN, detail=grown.key)
 
     endings, admitted_at = [], workload.admission.admitted_at
     if request.time_limit:

@@ -1,15 +1,14 @@
 """The pods that an object will run, counted as the controller of its kind makes them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from gpu_spawner.core.model.resources import CPU, MEMORY, PODS, Resources, is_extended, total
-from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.model.resources import CPU, MEMORY, Resources, total
 from gpu_spawner.core.model.workload import PodSet
-from gpu_spawner.formats.appwrapper import pod_templates
+from gpu_spawner.formats.appwrapper import pod_templates, uncounted
 from gpu_spawner.formats.appwrapper.pod_templates import Part
+from gpu_spawner.formats.appwrapper.uncounted import Uncounted, device_of
 from gpu_spawner.formats.kind import (
     MAX_INT,
     MAX_REPLICAS,
@@ -20,19 +19,29 @@ from gpu_spawner.formats.kind import (
 )
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
-# A GPU's name in one of these says where a pod goes, and asks for nothing.
-_NOT_REQUESTS = ("metadata", *_PLACEMENT)
-_is_gpu = Settings().is_gpu
+# These groups' kinds, such as ConfigMap and ResourceClaim, speak of GPUs and replicas but add none.
+_PASSIVE_GROUPS = ("", "autoscaling.k8s.io", "resource.k8s.io")
+_DASK = "kubernetes.dask.org"
+DASK_JOB = (_DASK, "DaskJob")
+# The fields that have the least and the most replicas.
+_AUTOSCALERS = {
+    ("autoscaling", "HorizontalPodAutoscaler"): ("minReplicas", "maxReplicas"),
+    ("keda.sh", "ScaledObject"): ("minReplicaCount", "maxReplicaCount"),
+    (_DASK, "DaskAutoscaler"): ("minimum", "maximum"),
+}
 _JVM_SIZE = re.compile(r"([0-9]{1,12})(?:([kmgt])i?b?)?")
 _LEAST_OVERHEAD = 384 * 2**20
 
 
-class Uncounted(FormatError):
-    """Raised for an object whose own fields do not say how much of `resource` it will take."""
+@dataclass(frozen=True, slots=True)
+class Autoscaler:
+    """An object that sets the replicas of another."""
 
-    def __init__(self, message: str, resource: str = PODS) -> None:
-        super().__init__(message)
-        self.resource = resource
+    path: str
+    target: str  # the path of that other object, or "" if the wrapper does not hold it
+    least: int
+    most: int | None  # None for no limit
+    field: str  # the path of `most`
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +51,7 @@ class Pods:
     first: PodSet  # those that it starts with
     most: int  # how many it may grow to by itself
     open_ended: Uncounted | None = None  # why there may be more than that
+    per_replica: int = 0  # how many of them each replica has, if an autoscaler can set the replicas
 
     def times(self, copies: int) -> "Pods":
         done = self.first.completions
@@ -56,64 +66,115 @@ class Pods:
             return replace(self, most=max(self.most, most))
         if not pod_templates.has_devices(self.first):
             return self
-        device = self.first.requests.scarcest_first()[0]
-        why = Uncounted(f"{field}: it could grow without limit. Write the most it needs", device)
+        problem = f"{field}: it could grow without limit"
+        why = Uncounted(problem, "Write the most it needs", device_of(self.first))
         return replace(self, open_ended=why)
 
+    def scaled_by(self, autoscaler: Autoscaler) -> "Pods":
+        if not self.per_replica:
+            return self
+        first = replace(
+            self.first, count=max(self.first.count, autoscaler.least * self.per_replica)
+        )
+        pods = replace(self, first=first, most=max(self.most, first.count))
+        return pods.up_to(autoscaler.most and autoscaler.most * self.per_replica, autoscaler.field)
 
-def _pods(template: Part, count: int, most: int = 0, completions: int | None = None) -> Pods:
-    return Pods(replace(template.pod_set(), count=count, completions=completions), max(count, most))
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """An object's pods, and each reason why it may take more than they show."""
+
+    pods: Sequence[Pods]
+    uncounted: Sequence[Uncounted] = ()
+    known: bool = False  # its kind's own rules gave them
+
+    @property
+    def exact(self) -> bool:
+        return self.known and not self.uncounted
+
+    @property
+    def largest(self) -> Resources:
+        return total(one.first.requests * one.most for one in self.pods)
 
 
-def pods_of(manifest: Part) -> list[Pods]:
-    """Return an object's pods. Raise Uncounted if it does not say how large it is."""
-    kind = pod_templates.group_kind(manifest.fields)
+def _pods(
+    template: Part, count: int, most: int = 0, completions: int | None = None, per_replica: int = 0
+) -> Pods:
+    first = replace(template.pod_set(), count=count, completions=completions)
+    return Pods(first, max(count, most), per_replica=per_replica)
+
+
+def count_of(manifest: Part, autoscalers: Sequence[Autoscaler] = ()) -> Count:
+    """Return an object's pods, as far as the autoscalers in its wrapper may take them."""
+    if own := next((one for one in autoscalers if one.path == manifest.path), None):
+        problem = f"{own.field} scales an object that is not in this wrapper"
+        return Count([], [] if own.target else [Uncounted(problem, "Put that object here")])
+    found = _unscaled(manifest)
+    pods, missed = found.pods, list(found.uncounted)
+    for autoscaler in (one for one in autoscalers if one.target == manifest.path):
+        pods = [one.scaled_by(autoscaler) for one in pods]
+        if not any(one.per_replica for one in pods):
+            missed.append(Uncounted(f"{autoscaler.field} scales pods that we cannot count"))
+    return Count(pods, [*(one.open_ended for one in pods if one.open_ended), *missed], found.known)
+
+
+def _unscaled(manifest: Part) -> Count:
+    kind, spec = pod_templates.group_kind(manifest.fields), manifest / "spec"
     if kind == ("", "Pod"):
-        return [_pods(manifest, 1, completions=1)]
-    if count := _COUNTS.get(kind):
-        return list(count(manifest / "spec"))
-    found = guess(manifest)
-    # Kinds of the core group, such as ConfigMap and ResourceQuota, name GPUs without using any.
-    for path, resource in _gpus_named(manifest.fields, manifest.path, not found) if kind[0] else ():
-        raise Uncounted(f"{path} asks for GPUs outside any pod template. Move them there", resource)
-    return found
-
-
-def is_known(manifest: Part) -> bool:
-    return pod_templates.group_kind(manifest.fields) in _COUNTS
-
-
-def largest(pods: Iterable[Pods]) -> Resources:
-    return total(one.first.requests * one.most for one in pods)
+        return Count([_pods(manifest, 1, completions=1)])
+    if kind in _WRAPPERS:
+        return _wrapper(spec)
+    if rules := _COUNTS.get(kind):
+        try:
+            pods = list(rules(spec))
+        except Uncounted as why:
+            return Count(guess(manifest), [why])
+        # The API server drops any other field of Kubernetes' own kinds.
+        missed = [] if kind[0] in ("apps", "batch") else list(uncounted.in_known_kind(manifest))
+        return Count(pods, missed, known=True)
+    pods = guess(manifest)
+    if kind[0] in _PASSIVE_GROUPS:
+        return Count(pods)
+    by_owner: dict[str, list[PodSet]] = {}
+    for (_, owner), one in zip(pod_templates.find(manifest), pods, strict=True):
+        by_owner.setdefault(owner.path, []).append(one.first)
+    return Count(pods, list(uncounted.in_unknown_kind(manifest, by_owner)))
 
 
 def guess(manifest: Part) -> list[Pods]:
     """Return the pods of an unknown kind: each template, times the number beside it."""
     return [
-        _pods(template, max(owner.count("replicas", 1), owner.count("parallelism", 0)))
-        for template, owner in pod_templates.find(manifest)
+        _pods(template, max(by.count("replicas", 1), by.count("parallelism", 0)), per_replica=1)
+        for template, by in pod_templates.find(manifest)
     ]
 
 
-def _gpus_named(node: Any, path: str, loosely: bool) -> Iterator[tuple[str, str]]:
-    """Yield where GPUs are asked for outside pod templates, and the resource to declare."""
-    if isinstance(node, list):
-        for index, entry in enumerate(node):
-            yield from _gpus_named(entry, f"{path}[{index}]", loosely)
-    elif isinstance(node, dict) and not pod_templates.is_template(node):
-        among_amounts = path.endswith((".limits", ".requests"))
-        for key, value in node.items():
-            if key in _NOT_REQUESTS or not value or value == "0":
-                continue
-            if _is_gpu(key) or (among_amounts and is_extended(key)):
-                yield f"{path}.{key}", key
-            elif loosely and (key.lower() in ("gpu", "gpus") or _is_gpu(str(value)[:64])):
-                yield f"{path}.{key}", PODS
-            yield from _gpus_named(value, f"{path}.{key}", loosely)
+def autoscalers_among(manifests: Sequence[Part]) -> list[Autoscaler]:
+    """Return those of a wrapper's objects that are autoscalers."""
+    found = []
+    for manifest in manifests:
+        if bounds := _AUTOSCALERS.get(pod_templates.group_kind(manifest.fields)):
+            spec, (low, high) = manifest / "spec", bounds
+            field, target = f"{spec.path}.{high}", _target(manifest, manifests)
+            most = bounded(spec.get(high, MAX_INT), field)
+            least, limit = min(spec.count(low, 0), most), most if most <= MAX_REPLICAS else None
+            found.append(Autoscaler(manifest.path, target, least, limit, field))
+    return found
+
+
+def _target(autoscaler: Part, manifests: Sequence[Part]) -> str:
+    """Return the path of the object that it scales, or "" if that is none of these."""
+    reference = autoscaler / "spec" / "scaleTargetRef"
+    kinds, name = [reference.get("kind", "Deployment")], reference.get("name", "")
+    if autoscaler.fields["kind"] == "DaskAutoscaler":
+        # A DaskJob gives its own name to its cluster.
+        kinds, name = ["DaskCluster", "DaskJob"], (autoscaler / "spec").get("cluster", "")
+    of_kind = (one for one in manifests if one.fields.get("kind") in kinds)
+    return next((one.path for one in of_kind if (one / "metadata").get("name", "") == name), "")
 
 
 def _replicated(spec: Part) -> Iterator[Pods]:
-    yield _pods(spec / "template", spec.count("replicas", 1))
+    yield _pods(spec / "template", spec.count("replicas", 1), per_replica=1)
 
 
 def _job(spec: Part) -> Iterator[Pods]:
@@ -140,8 +201,8 @@ def _leader_worker_set(spec: Part) -> Iterator[Pods]:
     workers = max(1, group.count("size", 1))  # the size includes the leader
     if leader := group / "leaderTemplate":
         workers -= 1
-        yield _pods(leader, groups)
-    yield _pods(group / "workerTemplate", groups * workers)
+        yield _pods(leader, groups, per_replica=1)
+    yield _pods(group / "workerTemplate", groups * workers, per_replica=workers)
 
 
 def _volcano_job(spec: Part) -> Iterator[Pods]:
@@ -155,22 +216,21 @@ def _training_job(spec: Part) -> Iterator[Pods]:
     for roles in (spec / key for key in spec.fields if key.endswith("ReplicaSpecs")):
         for name in roles.fields:
             role, grows = roles / name, name.lower() == "worker"
-            yield _pods(role / "template", role.count("replicas", 1), most if grows else 0)
+            count = role.count("replicas", 1)
+            yield _pods(role / "template", count, most if grows else 0, per_replica=int(grows))
 
 
 def _train_job(spec: Part) -> Iterator[Pods]:
     trainer = spec / "trainer"
     resources = trainer / "resourcesPerNode"
-    why = f"{trainer.path} leaves its size to its runtime. Write numNodes and resourcesPerNode"
+    why = f"{trainer.path} leaves its size to its runtime", "Write numNodes and resourcesPerNode"
     if not resources:
-        raise Uncounted(why)
+        raise Uncounted(*why)
     node = Part({"spec": {"containers": [{"resources": resources.fields}]}}, resources.path)
     pods = _pods(node, trainer.count("numNodes", 1))
     pods = replace(pods, first=replace(pods.first, takes_affinity=False))
-    scarcest = pods.first.requests.scarcest_first()[0]
-    yield (
-        pods if "numNodes" in trainer.fields else replace(pods, open_ended=Uncounted(why, scarcest))
-    )
+    unsized = None if "numNodes" in trainer.fields else Uncounted(*why, device_of(pods.first))
+    yield replace(pods, open_ended=unsized)
 
 
 def _ray_cluster(spec: Part) -> Iterator[Pods]:
@@ -239,14 +299,32 @@ def _jvm_size(role: Part, field: str, default: str) -> int:
     return int(match[1]) << 10 * " kmgt".index(match[2] or "m")
 
 
-def _wrapper(spec: Part) -> Iterator[Pods]:
-    """Yield the pods of a wrapper in either format: upstream's later one, or MCAD's."""
-    for component in spec.each("components"):
-        yield from pods_of(component / "template")
-    for item in (spec / "resources").each("GenericItems"):
-        yield from pods_of(item / "generictemplate")
+def _dask_workers(spec: Part) -> Iterator[Pods]:
+    worker = spec / "worker"  # a pod template, which has its own `replicas`
+    yield _pods(worker, worker.count("replicas", 1), per_replica=1)
 
 
+def _dask_cluster(spec: Part) -> Iterator[Pods]:
+    yield _pods(spec / "scheduler", 1)
+    yield from _dask_workers(spec)
+
+
+def _dask_job(spec: Part) -> Iterator[Pods]:
+    yield from _dask_cluster(spec / "cluster" / "spec")
+    yield _pods(spec / "job", 1, completions=1)
+
+
+def _wrapper(spec: Part) -> Count:
+    """Return the pods of a wrapper in either format: upstream's later one, or MCAD's."""
+    held = [component / "template" for component in spec.each("components")]
+    held += (item / "generictemplate" for item in (spec / "resources").each("GenericItems"))
+    autoscalers = autoscalers_among(held)
+    counts = [count_of(manifest, autoscalers) for manifest in held]
+    pods = [pods for count in counts for pods in count.pods]
+    return Count(pods, [why for count in counts for why in count.uncounted], known=True)
+
+
+_WRAPPERS = (("workload.codeflare.dev", "AppWrapper"), ("mcad.ibm.com", "AppWrapper"))
 _TRAINING_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MPIJob")
 _COUNTS: dict[tuple[str, str], Callable[[Part], Iterator[Pods]]] = {
     ("apps", "Deployment"): _replicated,
@@ -263,6 +341,7 @@ _COUNTS: dict[tuple[str, str], Callable[[Part], Iterator[Pods]]] = {
     ("ray.io", "RayJob"): _ray_job,
     ("ray.io", "RayService"): lambda spec: _ray_cluster(spec / "rayClusterConfig"),
     pod_templates.SPARK: _spark,
-    ("workload.codeflare.dev", "AppWrapper"): _wrapper,
-    ("mcad.ibm.com", "AppWrapper"): _wrapper,
+    (_DASK, "DaskCluster"): _dask_cluster,
+    (_DASK, "DaskWorkerGroup"): _dask_workers,
+    DASK_JOB: _dask_job,
 }

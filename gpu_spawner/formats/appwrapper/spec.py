@@ -1,17 +1,17 @@
 """An AppWrapper's spec: its objects, their pods and its demand, and what makes it invalid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from gpu_spawner.core.model.dra import Claim
-from gpu_spawner.core.model.resources import POD_SLOT, Resources, format_amount, is_extended
+from gpu_spawner.core.model.resources import POD_SLOT, PODS, Resources, format_amount, is_extended
 from gpu_spawner.core.model.workload import Item, PodSet, Workload, demand_of
 from gpu_spawner.core.scheduling.state.dra import with_own_claims
 from gpu_spawner.formats.appwrapper import pod_counts, pod_templates
-from gpu_spawner.formats.appwrapper.pod_counts import Uncounted
+from gpu_spawner.formats.appwrapper.pod_counts import Autoscaler, Count
 from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
@@ -117,13 +117,21 @@ def as_specified(workload: Workload, spec: WrapperSpec, status: Status) -> Workl
     demand = Resources()
     # InstaScale's label: an instance type for each set of pods, by item and then by entry.
     ordered = workload.submitter.labels.get("orderedinstance", "").split("_")
-    for index, entry in enumerate(spec.resources.items):
+    manifests = [
+        Part(
+            without_blanks(entry.generictemplate),
+            f"spec.resources.GenericItems[{index}].generictemplate",
+        )
+        for index, entry in enumerate(spec.resources.items)
+    ]
+    autoscalers = pod_counts.autoscalers_among(manifests) if waiting else []
+    for index, (entry, manifest) in enumerate(zip(spec.resources.items, manifests, strict=True)):
         where = f"spec.resources.GenericItems[{index}]"
-        item = _item(entry, f"{where}.generictemplate")
+        item = _item(entry, manifest.path)
         if any(item.key == other.key for other in items):
             raise FormatError(f"{where}: {item.key} is listed twice. Rename one.")
-        pods, needs, exact = _pods(entry, where, waiting)
-        items.append(replace(item, largest=needs) if exact and waiting else item)
+        pods, needs, exact = _pods(entry, manifest, autoscalers, waiting)
+        items.append(replace(item, largest=needs) if exact and (waiting or status.terms) else item)
         for position, pod_set in enumerate(pods, index):
             instance_type = "".join(ordered[position : position + 1])
             pod_sets.append(replace(pod_set, item=item.key, instance_type=instance_type))
@@ -208,7 +216,9 @@ def _item(entry: _Item, where: str) -> Item:
     manifest = convert(entry.generictemplate, _Manifest, where)
     if not manifest.metadata.name:
         raise FormatError(f"{where}.metadata.name is missing. Name the object.")
-    conditions = (word.strip().lower() for word in entry.completionstatus.split(","))
+    is_dask_job = pod_templates.group_kind(entry.generictemplate) == pod_counts.DASK_JOB
+    written = entry.completionstatus or ("complete" if is_dask_job else "")
+    conditions = (word.strip().lower() for word in written.split(","))
     return Item(
         api_version=manifest.api_version,
         kind=manifest.kind,
@@ -221,48 +231,45 @@ def _item(entry: _Item, where: str) -> Item:
     )
 
 
-def _pods(entry: _Item, where: str, waiting: bool) -> tuple[list[PodSet], Resources, bool]:
+def _pods(
+    entry: _Item, manifest: Part, autoscalers: Sequence[Autoscaler], waiting: bool
+) -> tuple[list[PodSet], Resources, bool]:
     """Return an item's first pods, its largest demand, and whether its kind's rules gave those.
 
     The demand is the larger of what it declares and what its own fields show.
     """
-    declared = []
+    declared, where = [], manifest.path.removesuffix(".generictemplate")
     for index, pods in enumerate(entry.custompodresources):
         path = f"{where}.custompodresources[{index}]"
         # MCAD reads a zero request as "use the limit".
         requests = {**pods.limited(path).positive(), **pods.requested(path).positive()}
         count = replicas(pods.replicas, f"{path}.replicas")
         declared.append(PodSet(Resources({**requests, **POD_SLOT}), count, takes_affinity=False))
-    manifest = Part(without_blanks(entry.generictemplate), f"{where}.generictemplate")
     try:
-        counted, exact = pod_counts.pods_of(manifest), pod_counts.is_known(manifest)
+        counted = pod_counts.count_of(manifest, autoscalers)
         _check_init_containers(manifest)
-        uncounted = [pods.open_ended for pods in counted if pods.open_ended]
-    except FormatError as error:
-        if waiting and not isinstance(error, Uncounted):
+    except FormatError:
+        if waiting:
             raise
-        counted, exact = pod_counts.guess(manifest), False
-        uncounted = [error] if isinstance(error, Uncounted) else []
-    for why in uncounted:
-        if waiting and not demand_of(declared)[why.resource]:
-            raise FormatError(f"{why}, or declare its pods in {where}.custompodresources.")
-    exact = exact and not uncounted
+        counted = Count(pod_counts.guess(manifest))
+    stated = demand_of(declared)
+    for why in counted.uncounted if waiting else ():
+        if not stated[why.resource]:
+            raise FormatError(why.fault(where))
     shown = [
         replace(pods.first, growth=pods.most - pods.first.count)
         if pods.first.device_claims
         else pods.first
-        for pods in counted
+        for pods in counted.pods
     ]
-    demand = pod_counts.largest(counted).at_least(demand_of(declared))
-    if not shown:
-        return declared, demand, exact
-    if len(shown) == 1 and sum(pods.count for pods in declared) >= shown[0].count > 0:
+    if len(shown) == 1 and stated[PODS] >= shown[0].count > 0:
         one = shown[0]
         shown = [
-            replace(one, requests=one.requests.at_least(pods.requests), count=pods.count)
+            replace(one, requests=one.requests.at_least(pods.requests), count=pods.count, growth=0)
             for pods in declared
         ]
-    return shown, demand, exact
+        shown[0] = replace(shown[0], growth=max(0, one.count + one.growth - stated[PODS]))
+    return shown or declared, counted.largest.at_least(stated), counted.exact
 
 
 def _bad_limit(manifest: Part) -> str:

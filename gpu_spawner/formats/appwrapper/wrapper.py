@@ -1,6 +1,7 @@
 """AppWrappers, version v1beta1: their annotations, their phase, and the objects that they made."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,15 @@ from gpu_spawner.core.model.resources import (
     parse_amount,
 )
 from gpu_spawner.core.model.verdict import Outcome
-from gpu_spawner.core.model.workload import Admission, Phase, Queueing, Request, Submitter, Workload
+from gpu_spawner.core.model.workload import (
+    Admission,
+    Item,
+    Phase,
+    Queueing,
+    Request,
+    Submitter,
+    Workload,
+)
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.formats.appwrapper import pod_counts, pod_templates
 from gpu_spawner.formats.appwrapper.pod_templates import Part
@@ -67,8 +76,8 @@ GPU_MODEL = "gpu-spawner/gpu-model"
 _MIB = 2**20
 _MOST_MODELS = 32
 _LONGEST_TEAM = 512
-# A Volcano Job's conditions have no type. It has a phase instead.
-_VOLCANO_PHASES = {"Completed": "complete", "Failed": "failed"}
+# A Volcano Job and a DaskJob say that they have ended in one word, and not by a condition.
+_PHASES = {"Completed": "complete", "Successful": "complete", "Failed": "failed"}
 
 
 class _Wrapper(Object):
@@ -169,8 +178,22 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     if status.controls:
         workload = status.controls.applied_to(workload)
     if status.terms:
+        unedited = workload.request.items if 0 < meta.generation == status.generation else ()
         workload, max_requeues = status.terms.applied_to(workload), status.terms.max_requeues
+        items = tuple(_recounted(item, unedited) for item in workload.request.items)
+        workload = workload.with_request(items=items)
     return Wrapper(workload, meta, status, msgspec.json.encode(manifests), max_requeues)
+
+
+def _recounted(admitted: Item, unedited: Sequence[Item]) -> Item:
+    """Return the item with room for all that we count in the spec that was admitted.
+
+    The release that admitted it may have counted less, and then the object has not grown.
+    """
+    now = next((item for item in unedited if item.key == admitted.key), admitted)
+    if admitted.largest is None or now.largest is None:
+        return replace(admitted, largest=None)
+    return replace(admitted, largest=admitted.largest.at_least(now.largest))
 
 
 def _labels(meta: Meta) -> dict[str, str]:
@@ -283,6 +306,7 @@ LATER_WRAPPERS = WRAPPERS.also_in("workload.codeflare.dev/v1beta1")
 class _ItemStatus(Fields):
     conditions: list[Condition] = []
     state: Any = None
+    job_status: Any = None
 
 
 class _Item(Object):
@@ -306,7 +330,9 @@ def _read_created(resource: Resource, item: _Item) -> CreatedObject:
     meta, state = item.metadata, item.status.state
     true = {found.type.lower() for found in item.status.conditions if found.true}
     if resource.group == "batch.volcano.sh" and isinstance(state, dict):
-        true.add(_VOLCANO_PHASES.get(str(state.get("phase")), ""))
+        true.add(_PHASES.get(str(state.get("phase")), ""))
+    elif (resource.group, resource.kind) == pod_counts.DASK_JOB:
+        true.add(_PHASES.get(str(item.status.job_status), ""))
     manifest = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": item.spec}
     largest = None
     with suppress(FormatError):
@@ -316,14 +342,15 @@ def _read_created(resource: Resource, item: _Item) -> CreatedObject:
 
 
 def _largest(manifest: Part, meta: Meta) -> Resources | None:
-    if not pod_counts.is_known(manifest) or pod_templates.confinement(manifest):
+    counted = pod_counts.count_of(manifest)
+    if not counted.exact or pod_templates.confinement(manifest):
         return None
     # Only Kubernetes' own kinds are sure to keep the metadata of their pod templates.
     if pod_templates.size_field(manifest.fields):
         pods = convert((manifest / "spec" / "template").fields, Object).metadata
         if _marks(pods) != _marks(meta):
             return None
-    return pod_counts.largest(pod_counts.pods_of(manifest))
+    return counted.largest
 
 
 def _marks(meta: Meta) -> tuple[str, ...]:

@@ -1,14 +1,19 @@
 """KServe's LLMInferenceServices, and the configs that they are merged over."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
 
+from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES
 from gpu_spawner.formats.kind import (
     Fields,
+    FormatError,
     Json,
     Kind,
+    Meta,
     Object,
     Resource,
     convert,
@@ -19,6 +24,11 @@ from gpu_spawner.formats.kserve.serving_runtime import AT_MOST_100, Runtime, Ser
 
 PART_OF_LABEL, PART_OF = "app.kubernetes.io/part-of", "llminferenceservice"
 NAME_LABEL = "app.kubernetes.io/name"
+MANAGED_CLAIM = "managed-device"  # the name, in a pod, of the claim that annotations ask for
+_DRA = "serving.kserve.io/exp-dra-"
+DEVICE_CLASS = f"{_DRA}device-class"  # the annotation that turns that claim on
+
+_MOST_SELECTORS = 32  # as in the API
 
 # Every KServe that has these kinds serves this version, and the later one has the same pods.
 _API = "serving.kserve.io/v1alpha1"
@@ -98,6 +108,7 @@ class LlmService:
     name: str
     spec: Json
     base_refs: tuple[str, ...]
+    managed_claim: ClaimUse | None = None  # KServe adds it to each of its pods
 
     @property
     def title(self) -> str:
@@ -117,7 +128,29 @@ class _Written(Object):
 def _read_service(found: _Written) -> LlmService:
     meta, spec = found.metadata, without_blanks(found.spec)
     names = tuple(reference.name for reference in read_spec(spec).base_refs)
-    return LlmService(meta.namespace, meta.name, spec, names)
+    return LlmService(meta.namespace, meta.name, spec, names, _managed_claim(meta))
+
+
+def _managed_claim(meta: Meta) -> ClaimUse | None:
+    """Return the claim whose template KServe would make from these annotations."""
+    if DEVICE_CLASS not in meta.annotations:
+        return None
+    count = meta.annotation(f"{_DRA}device-count").strip() or "1"
+    if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", count):
+        raise FormatError(
+            f'annotation {_DRA}device-count: "{count[:40]}" is not a number of devices. '
+            f"Write 1 or more."
+        )
+    lines = (line.strip() for line in meta.annotation(f"{_DRA}cel-selector").split("\n"))
+    selectors = [{"cel": {"expression": line}} for line in lines if line]
+    if len(selectors) > _MOST_SELECTORS:
+        raise FormatError(
+            f"annotation {_DRA}cel-selector is too long. Use at most {_MOST_SELECTORS} lines."
+        )
+    device_class = meta.annotation(DEVICE_CLASS).strip()
+    exactly = {"deviceClassName": device_class, "count": int(count), "selectors": selectors}
+    template = {"spec": {"spec": {"devices": {"requests": [{"exactly": exactly}]}}}}
+    return ClaimUse(requests=CLAIM_TEMPLATES.from_json(template).requests)
 
 
 def _read_config(found: _Written) -> LlmConfig:

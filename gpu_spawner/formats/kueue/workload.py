@@ -16,8 +16,7 @@ from gpu_spawner.core.model.workload import (
     demand_of,
 )
 from gpu_spawner.core.scheduling.endings import Cause, Ending
-from gpu_spawner.formats.appwrapper import pod_counts
-from gpu_spawner.formats.appwrapper.pod_counts import Pods, Uncounted
+from gpu_spawner.formats.appwrapper.pod_counts import count_of
 from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
 from gpu_spawner.formats.k8s.pod import PODS, PodObject, user_named_in
@@ -234,7 +233,8 @@ def _read_wrapper(wrapper: _Wrapper) -> Submitted:
     pod_sets = [
         replace(pods.first, item=str(template.get("kind")))
         for index, template in enumerate(without_blanks(c.template) for c in components)
-        for pods in _pods(Part(template, f"spec.components[{index}].template"))
+        # Kueue does the charging, so what we cannot count is no fault.
+        for pods in count_of(Part(template, f"spec.components[{index}].template")).pods
     ]
     status, unhealthy = wrapper.status, wrapper.status.condition("Unhealthy")
     detail = f"{unhealthy.reason}: {unhealthy.message}" if unhealthy.true else ""
@@ -242,14 +242,6 @@ def _read_wrapper(wrapper: _Wrapper) -> Submitted:
     return Submitted(
         wrapper.metadata, workload, status.phase, detail, status.condition("PodsReady").true
     )
-
-
-def _pods(template: Part) -> list[Pods]:
-    """Return its pods. Kueue does the charging, so one that we cannot count is no fault."""
-    try:
-        return pod_counts.pods_of(template)
-    except Uncounted:
-        return pod_counts.guess(template)
 
 
 def _read_pod(pod: PodObject) -> Submitted:

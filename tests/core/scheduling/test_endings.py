@@ -1,9 +1,10 @@
 import pytest
 
+from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Item
 from gpu_spawner.core.scheduling.endings import Cause, Ending, ItemState, item_state, next_ending
-from tests.support.records import pod, workload
+from tests.support.records import amounts, pod, workload
 
 SETTINGS = Settings(unschedulable_timeout=10, machine_timeout=50)
 JOB, OTHER_JOB = Item("batch/v1", "Job", "a"), Item("batch/v1", "Job", "b")
@@ -67,3 +68,23 @@ def test_the_earliest_deadline_ends_a_run(fields, pods, ending):
 
 def test_a_contested_pod_keeps_its_place_with_the_scheduler():
     assert next_ending(workload(items=(JOB,)), [STUCK], {}, SETTINGS, contested=True) is None
+
+
+@pytest.mark.parametrize(
+    ("admitted", "third", "cause"),
+    [
+        (2, {}, Cause.OUTGROWN),
+        (3, {}, None),
+        (None, {}, None),
+        (2, {"terminating": True}, None),
+        (2, {"phase": "Pending"}, None),
+        (2, {"member": Membership("w", item="DaskWorkerGroup/more")}, None),
+    ],
+)
+def test_a_dask_cluster_may_run_no_more_gpu_workers_than_were_admitted(admitted, third, cause):
+    largest = admitted and amounts(gpus=admitted)
+    cluster = Item("kubernetes.dask.org/v1", "DaskCluster", "d", largest=largest)
+    worker = {"gpus": 1, "phase": "Running", "member": Membership("w", item=cluster.key)}
+    pods = [pod("n", **worker), pod("n", **worker), pod("n", **worker | third)]
+    ending = next_ending(workload(items=(cluster,)), pods, {}, SETTINGS)
+    assert (ending and ending.cause) is cause

@@ -13,7 +13,7 @@ from gpu_spawner.formats.appwrapper.wrapper import REQUEUE, WRAPPERS, item_kind
 from gpu_spawner.formats.k8s.pod import WRAPPER_LABEL
 from gpu_spawner.formats.kind import Resource
 from tests.compatibility.samples import stored
-from tests.support.manifests import GPU_TAINT, config_map, job, pod, wrapper
+from tests.support.manifests import GPU, GPU_TAINT, config_map, job, pod, pod_spec, wrapper
 
 PLACED = {"tolerations": [GPU_TAINT], "nodeSelector": {"zone": "a"}, "priorityClassName": "low"}
 ORIGINAL = wrapper(
@@ -75,6 +75,35 @@ def test_what_the_first_release_admitted_is_fixed_as_it_stands_and_never_scaled_
     assert after.workload.request.pod_sets == before.workload.request.pod_sets
     assert after.workload.request.time_limit == 8 * 3600
     assert [item.largest for item in after.workload.request.items] == [None]
+
+
+DASK = {
+    "apiVersion": "kubernetes.dask.org/v1",
+    "kind": "DaskCluster",
+    "metadata": {"name": "d"},
+    "spec": {"worker": {"replicas": 8, "spec": pod_spec(1)}},
+}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "largest"),
+    [
+        (DASK, None),
+        (wrapper("inner", DASK), {GPU: 1}),
+        (wrapper("inner", DASK | {"apiVersion": "example.com/v1"}), {GPU: 1}),
+    ],
+)
+def test_work_that_an_earlier_release_counted_as_less_has_not_grown(manifest, largest):
+    stored_status = msgspec.to_builtins(admission(wrapper("w", pod("p", 1)))) | {"generation": 1}
+    name, kind = manifest["metadata"]["name"], Resource(manifest["apiVersion"], manifest["kind"])
+    stored_status["terms"]["items"] = [
+        {"apiVersion": kind.api_version, "kind": kind.kind, "name": name, "largest": largest}
+    ]
+    unedited = wrapper("w", manifest)
+    unedited["metadata"]["generation"] = 1
+    request = read(unedited, stored_status).workload.request
+    assert (request.fault, request.demand[GPU]) == ("", 1)
+    assert not outgrows(request.items[0], item_kind(kind).from_json(manifest).largest)
 
 
 @pytest.mark.parametrize(
