@@ -6,16 +6,12 @@ escape those, whoever writes to them. Only the styles of `tables.console` get th
 
 import io
 import logging
-import re
 import sys
 from typing import IO, Any
 
 import click
 
-# The C0 and C1 controls, and the characters that end a line or reverse its direction.
-_CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
-IN_A_LINE = re.compile(_CONTROL)
-_IN_A_STREAM = re.compile(rf"(?!\t|\r?\n){_CONTROL}")
+from gpu_spawner.core.messages.phrases import IN_A_LINE, escaped
 
 
 class BadInput(click.ClickException):
@@ -28,11 +24,6 @@ def warn(message: str) -> None:
 
 def note(message: str) -> None:
     click.echo(f"Note: {message}", err=True)
-
-
-def escaped(text: str, controls: re.Pattern[str] = _IN_A_STREAM) -> str:
-    """Write control characters in JSON's notation, so that JSON keeps its value."""
-    return controls.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class _EscapingStream:

@@ -13,9 +13,9 @@ import yaml
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.connection import run_server, run_with_queue
 from gpu_spawner.cli.inputs import OpenFiles
-from gpu_spawner.cli.output import BadInput, escaped, log_as, warn
+from gpu_spawner.cli.output import BadInput, log_as, warn
 from gpu_spawner.cli.tables import show
-from gpu_spawner.core.messages.phrases import capitalised
+from gpu_spawner.core.messages.phrases import capitalised, escaped
 from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE, MOST_GPUS
 from gpu_spawner.core.model.settings import Mode
 from gpu_spawner.formats import snapshot

@@ -12,7 +12,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from gpu_spawner.cli.output import IN_A_LINE, escaped
+from gpu_spawner.core.messages.phrases import IN_A_LINE, escaped
 
 _UNWRAPPED = 10_000
 _PROGRESS_LINES = 5

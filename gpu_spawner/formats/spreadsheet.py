@@ -1,9 +1,11 @@
-"""CSV in which a name stays text when a spreadsheet opens it."""
+"""CSV in which a name stays text when a spreadsheet opens it or a terminal shows it."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
+
+from gpu_spawner.core.messages.phrases import escaped
 
 _NAMES = frozenset({"name", "user", "team", "model", "models"})
 # A spreadsheet converts only these among the cells that begin with a letter: "true", "mar-1".
@@ -17,7 +19,7 @@ def as_csv(records: Iterable[Mapping[str, object]], columns: Sequence[str]) -> b
     writer = csv.writer(text)
     writer.writerow(columns)
     writer.writerows([_cell(column, record[column]) for column in columns] for record in records)
-    return text.getvalue().encode()
+    return escaped(text.getvalue()).encode()
 
 
 def _cell(column: str, value: object) -> object:

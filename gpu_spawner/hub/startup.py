@@ -24,6 +24,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     context = HubContext(hub)
     hub.attach(context)
     hub.add_routes(routes.ROUTES)
+    hub.escape_log()
     hub.log_as_no_error(users.LEFT)
     hub_pages.extend(context)
     activity.spare_interrupted_runs(hub)

@@ -14,6 +14,7 @@ from tests.support.versions import newest_hub_first
 from tests.support.waiting import PATIENCE, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
+CLEARS_THE_SCREEN, SHOWN = "cy\x1bc", r"cy\u001bc"
 CONFIG = """
 c.GPUSpawner.history_db_url = {path!r}
 c.GPUSpawner.history_retention_days = 0
@@ -35,6 +36,7 @@ def test_users_see_their_own_use_and_admins_see_all(cluster, start_either_hub, b
         [
             past_run(24, 100, wait=60, gpus=2, busy_seconds=25 * HOUR),
             past_run(100, 300, wait=50 * HOUR, user="bo", model="A100"),
+            past_run(800, 1, user=CLEARS_THE_SCREEN),
             past_run(400, 50, wait=200 * HOUR, gpus=4, user=MARKUP, team="speech"),
         ]
     )
@@ -65,6 +67,10 @@ def test_users_see_their_own_use_and_admins_see_all(cluster, start_either_hub, b
     assert hours(f"by=model&{IN_MARCH}", ada) == {"T4": 200}
     eventually(lambda: hours("by=user&since=10m").get("bo"))
     assert "vision,500.0,2," in get(f"/gpus/usage?format=csv&{IN_MARCH}").text
+    assert SHOWN in get("/gpus/usage?format=csv&by=user&since=2026-04-01").text
+    get("/gpus/usage", token_of(hub.api("POST", f"/users/{CLEARS_THE_SCREEN}").json()["name"]))
+    eventually(lambda: SHOWN in hub.log())
+    assert "\x1b" not in hub.log()
     assert '"100%s" is not a time' in get("/gpus/usage?since=100%25s").json()["message"]
     assert get("/gpus/usage?by=name").status_code == 400
     for token in ("", "n" * 32, token_of("ada", scopes=["read:users:name!user=ada"])):

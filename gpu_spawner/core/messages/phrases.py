@@ -1,7 +1,19 @@
-"""The small pieces that sentences are made of: numbers, amounts and lengths of time."""
+"""The small pieces that sentences are made of: names, numbers, amounts and lengths of time."""
+
+import re
 
 from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.resources import CPU, PODS, is_extended, model_of
+
+# The C0 and C1 controls, and the characters that end a line or reverse its direction.
+_CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+IN_A_LINE = re.compile(_CONTROL)
+_IN_A_STREAM = re.compile(rf"(?!\t|\r?\n){_CONTROL}")
+
+
+def escaped(text: str, controls: re.Pattern[str] = _IN_A_STREAM) -> str:
+    """Write control characters in JSON's notation, so that JSON keeps its value."""
+    return controls.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def ordinal(count: int) -> str:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from logging import INFO, Logger, LogRecord
+from logging import INFO, Formatter, Logger, LogRecord
 from typing import Any
 
 from jinja2 import BaseLoader
@@ -12,6 +13,7 @@ from jupyterhub.app import JupyterHub
 from tornado.log import app_log
 from traitlets.config import Config
 
+from gpu_spawner.core.messages.phrases import escaped
 from gpu_spawner.hub.upstream.database import Database
 
 ATTACHED = "gpu_spawner"
@@ -56,6 +58,23 @@ class HubApp:
 
         for log in (self.log, app_log):
             log.addFilter(demote)
+
+    def escape_log(self) -> None:
+        """Escape the control characters of users' names, whoever logs them.
+
+        Line breaks stay. The hub's formatter indents what follows one, so it cannot forge a record.
+        """
+
+        def escape(record: LogRecord) -> bool:
+            # A record that cannot be formatted is for the handler to report, and must not raise.
+            with suppress(Exception):
+                record.msg, record.args = escaped(record.getMessage()), ()
+                if record.exc_info:
+                    record.exc_text = escaped(Formatter().formatException(record.exc_info))
+            return True
+
+        for handler in self.log.handlers:
+            handler.addFilter(escape)
 
     def add_to_service_environment(self, name: str, variables: Mapping[str, str]) -> None:
         """Give a managed service these too. Unlike those in its config, they are not stored."""
