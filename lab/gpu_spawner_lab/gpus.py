@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ import pynvml
 LOOK_EVERY = 1
 # With no look for this long, the GPUs may have worked unseen.
 _LONGEST_GAP = 10
+# Far above a whole GPU. A driver may give a huge number where it has no value.
+_MOST_PERCENT = 200
+# A GPU cannot be read once this many looks in a row have given such a number.
+_LOOKS_KEPT = 3
 
 
 class Problem(NamedTuple):
@@ -49,6 +54,7 @@ class Nvml:
     def __init__(self) -> None:
         self._is_open = False
         self._last_sample: dict[int, int] = {}
+        self._looks: dict[int, deque[int]] = defaultdict(lambda: deque(maxlen=_LOOKS_KEPT))
 
     def read(self) -> list[Reading]:
         """A reading of each GPU. Raises `NVMLError` if they cannot even be listed."""
@@ -66,7 +72,10 @@ class Nvml:
             return Reading(problem=Problem("unsupported", f"NVML gives no use for GPU {index}"))
         except pynvml.NVMLError as error:
             return Reading(problem=Problem("unreadable", f"NVML cannot read GPU {index}: {error}"))
-        busy = min(max(percent, self._since_last_look(index, device)) / 100, 1)
+        self._looks[index].append(percent)
+        if not (valid := [one for one in self._looks[index] if one <= _MOST_PERCENT]):
+            return Reading(problem=Problem("unreadable", f"NVML gives no valid use of GPU {index}"))
+        busy = min(max(valid[-1], self._since_last_look(index, device)) / 100, 1)
         try:
             memory = pynvml.nvmlDeviceGetMemoryInfo(device)
         except pynvml.NVMLError:  # a GPU that shares the machine's memory has none to report
@@ -82,7 +91,8 @@ class Nvml:
             _, samples = pynvml.nvmlDeviceGetSamples(device, kind, last)
             if new := [sample for sample in samples if sample.timeStamp > last]:
                 self._last_sample[index] = max(sample.timeStamp for sample in new)
-                return fmean(sample.sampleValue.uiVal for sample in new)
+                percents = (sample.sampleValue.uiVal for sample in new)
+                return fmean([one for one in percents if one <= _MOST_PERCENT] or [0])
         return 0
 
 

@@ -63,6 +63,18 @@ def test_time_in_which_a_gpu_could_not_be_read_is_not_idle(server):
     assert (report.problem, report.quiet_since, report.worked_at) == ("", 4, None)
 
 
+def test_an_absurd_look_or_sample_is_neither_work_nor_rest(server):
+    server.has(CARD)
+    server.after(0, 0)
+    server.runs_at("blank")
+    server.driver.sample()
+    report = server.after("blank", 0)
+    assert (report.gpus[0].busy, report.worked_at, report.quiet_since) == (0, None, 1)
+    assert server.after(80, "blank").gpus[0].busy == 0.8
+    report = server.after("blank", "blank")
+    assert (report.problem, report.quiet_since) == ("unreadable", server.now)
+
+
 def test_a_driver_that_hangs_gives_no_measure(server):
     server.has(CARD)
     server.after(0, 0)

@@ -1,7 +1,8 @@
 """A stand-in for libnvidia-ml.so.1, which Python loads by itself in a demo pod that has GPUs.
 
 It has the library's C functions and return codes, so NVIDIA's own bindings run on top of it. The
-GPUs are busy while the pod's home has `gpu-busy`, and lost while that file says "lost".
+GPUs are busy while the pod's home has `gpu-busy`. While that file says "lost" they are lost, and
+while it says "blank" their use is the number that a driver gives where it has none.
 """
 
 import ctypes
@@ -20,6 +21,7 @@ GPUS_VARIABLE = "GPU_SPAWNER_DEMO_GPUS"
 LIBRARY = "libnvidia-ml.so.1"
 
 _USUAL_PERCENT = 90
+_BLANK = 2**32 - 1
 _MIB = 2**20
 _SAMPLES_KEPT = 100
 _SUCCESS, _INVALID_ARGUMENT, _NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _LOST = 0, 2, 3, 4, 6, 15
@@ -66,7 +68,7 @@ class Library:
 
     def sample(self) -> None:
         """Add the present use to the driver's buffer."""
-        self._samples.append((time.time_ns() // 1000, percent_in(self._busy_file)))
+        self._samples.append((time.time_ns() // 1000, self._percent()))
 
     def _count(self, count: Any) -> int:
         count[0] = len(self._gpus)
@@ -77,7 +79,7 @@ class Library:
         return _SUCCESS if index < len(self._gpus) else _INVALID_ARGUMENT
 
     def _utilization(self, handle: int, rates: Any) -> int:
-        rates[0] = rates[1] = percent_in(self._busy_file)
+        rates[0] = rates[1] = self._percent()
         return self._fault(handle, under_mig=_NOT_SUPPORTED)
 
     def _memory(self, handle: int, memory: Any) -> int:
@@ -96,13 +98,19 @@ class Library:
             samples[2 * at], samples[2 * at + 1] = taken, percent
         return self._fault(handle, under_mig=_NOT_SUPPORTED) or (_SUCCESS if new else _NOT_FOUND)
 
+    def _percent(self) -> int:
+        return _BLANK if self._says(b"blank") else percent_in(self._busy_file)
+
     def _fault(self, handle: int, under_mig: int) -> int:
-        try:
-            if b"lost" in self._busy_file.read_bytes():
-                return _LOST
-        except OSError:
-            pass
+        if self._says(b"lost"):
+            return _LOST
         return under_mig if self._gpus[handle - 1][0] else _SUCCESS
+
+    def _says(self, word: bytes) -> bool:
+        try:
+            return word in self._busy_file.read_bytes()
+        except OSError:
+            return False
 
 
 class _Loader(ctypes.CDLL):
