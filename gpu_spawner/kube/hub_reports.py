@@ -25,6 +25,7 @@ class UseReport(msgspec.Struct, frozen=True):
     examples: tuple[str, ...]  # the first few of those
     measured: int = 0  # how many are
     reasons: tuple[str, ...] = ()  # why the servers' own reports are no measure of the others
+    queries: dict[str, str] = {}  # its `prometheus_queries`
 
 
 class HubReport(msgspec.Struct, frozen=True):

@@ -1,13 +1,14 @@
 """Each pod's use of its GPUs, read from Prometheus.
 
-From the top down: the HTTP request, the query and what its series mean, the use that is built up
-from their samples, and the reader that polls. Only an unbroken run of samples that show no work
+From the top down: the HTTP request, the queries and what their series mean, the use that is built
+up from their samples, and the reader that polls. Only an unbroken run of samples that show no work
 counts as idle time. A GPU about which nothing was recorded for a while may have been working.
 """
 
+import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, partial
@@ -20,7 +21,14 @@ import msgspec
 from yarl import URL
 
 from gpu_spawner.kube.hub_reports import UseReport
-from gpu_spawner.telemetry.use import RECENT_MINUTES, Minutes, Use, add_to_minutes, chart_of
+from gpu_spawner.telemetry.use import (
+    MOST_BYTES,
+    RECENT_MINUTES,
+    Minutes,
+    Use,
+    add_to_minutes,
+    chart_of,
+)
 from gpu_spawner.threads import in_thread
 
 TIMEOUT = 10
@@ -127,27 +135,39 @@ class Reading(StrEnum):
 
 
 class Source(NamedTuple):
-    """One reading of one of a pod's GPUs."""
+    """One reading of one GPU."""
 
-    pod: str  # namespace/name
-    device: tuple[str, ...]
+    pod: str  # namespace/name, or "" if the series names none
+    device: tuple[str, ...]  # a card, a MIG instance or a partition
+    share: str  # which time slice or MPS share of that device, if any
     reading: Reading
     scale: float
 
 
 _MIB = 2**20
-_DCGM = {
+_AMD_CARD_ACTIVITY = "gpu_gfx_activity"
+_AMD = {
+    _AMD_CARD_ACTIVITY: (Reading.BUSY, 0.01),
+    # One series for each compute die. Only this measures a partition.
+    "gpu_gfx_busy_instantaneous": (Reading.BUSY, 0.01),
+    "gpu_used_vram": (Reading.MEMORY_USED, _MIB),
+    "gpu_free_vram": (Reading.MEMORY_FREE, _MIB),
+}
+_METRICS = {
     "DCGM_FI_DEV_GPU_UTIL": (Reading.BUSY, 0.01),
     # A MIG instance has no GPU_UTIL, and an older or a GeForce card has nothing else.
     "DCGM_FI_PROF_GR_ENGINE_ACTIVE": (Reading.BUSY, 1),
     "DCGM_FI_DEV_FB_USED": (Reading.MEMORY_USED, _MIB),
     "DCGM_FI_DEV_FB_FREE": (Reading.MEMORY_FREE, _MIB),
+    # AMD's exporter has no prefix until it is given a config, and its example config has this one.
+    **{prefix + name: meaning for prefix in ("", "amd_") for name, meaning in _AMD.items()},
 }
 # Where a series has several of these, the later ones name the exporter's own pod. Prometheus adds
 # "exported_" to a label that clashes with one of its own, and it may rename only one of a pair.
 _POD_LABELS = ("exported_pod", "pod_name", "pod")
 _NAMESPACE_LABELS = ("exported_namespace", "pod_namespace", "namespace")
-_DCGM_DEVICE_LABELS = ("UUID", "gpu", "GPU_I_ID")
+_UUID_LABELS = ("UUID", "uuid")
+_FIRST_PARTITION = ("", "NA", "0")
 _READING_LABEL = "gpu_spawner_reading"
 _STEP_SECONDS = 5
 
@@ -160,34 +180,39 @@ def check_queries(replacements: Mapping[str, str]) -> None:
         raise ValueError(f'it needs a query under the key "{Reading.BUSY}"')
 
 
-def range_query(replacements: Mapping[str, str], seconds: float) -> str:
-    """Return one query for all pods' samples of the last `seconds`.
+def range_queries(replacements: Mapping[str, str], seconds: float) -> list[str]:
+    """Return the queries for all pods' samples of the last `seconds`.
 
-    It asks for every sample, since the latest value would miss a burst of work between two polls.
+    They ask for every sample, since the latest value would miss a burst of work between two polls.
     """
     window = f"{math.ceil(seconds)}s"
     if not replacements:
-        return f'{{__name__=~"{"|".join(_DCGM)}"}}[{window}]'
+        # Google's managed Prometheus rejects a regex on `__name__`, so each metric has its own.
+        return [f"{name}[{window}]" for name in _METRICS]
     # The line break ends any comment in the site's query.
     labelled = (
         f'label_replace({expression}\n, "{_READING_LABEL}", "{reading}", "", "")'
         for reading, expression in replacements.items()
         if expression.strip()
     )
-    return f"({' or '.join(labelled)})[{window}:{_STEP_SECONDS}s]"
+    return [f"({' or '.join(labelled)})[{window}:{_STEP_SECONDS}s]"]
 
 
 def source_of(labels: Mapping[str, str]) -> Source | None:
-    """Return what a series measures, or None if it names no pod, as for a free GPU."""
-    namespace, pod = _first(labels, _NAMESPACE_LABELS), _first(labels, _POD_LABELS)
-    if not (namespace and pod):
-        return None
+    """Return what a series measures, if anything."""
+    namespace, name = _first(labels, _NAMESPACE_LABELS), _first(labels, _POD_LABELS)
+    pod, share = f"{namespace}/{name}" if namespace and name else "", labels.get("vgpu", "")
+    metric, uuid = labels.get("__name__", ""), _first(labels, _UUID_LABELS)
+    part = _first(labels, ("GPU_I_ID", "gpu_partition_id"))
     if reading := labels.get(_READING_LABEL):
-        rest = (value for name, value in labels.items() if name not in ("__name__", _READING_LABEL))
-        return Source(f"{namespace}/{pod}", tuple(rest), Reading(reading), 1)
-    known = _DCGM.get(labels.get("__name__", ""))
-    device = tuple(labels.get(name, "") for name in _DCGM_DEVICE_LABELS)
-    return Source(f"{namespace}/{pod}", device, *known) if known else None
+        rest = (value for key, value in labels.items() if key not in ("__name__", _READING_LABEL))
+        return Source(pod, (uuid, part) if uuid else tuple(rest), share, Reading(reading), 1)
+    # Only a card's first partition has its activity. Some releases write 0 for the others.
+    is_blank = metric.endswith(_AMD_CARD_ACTIVITY) and part not in _FIRST_PARTITION
+    if is_blank or metric not in _METRICS:
+        return None
+    device = (uuid, part) if uuid else (pod, _first(labels, ("gpu", "gpu_id")), part)
+    return Source(pod, device, share, *_METRICS[metric])
 
 
 def _first(labels: Mapping[str, str], names: tuple[str, ...]) -> str:
@@ -198,11 +223,39 @@ def _first(labels: Mapping[str, str], names: tuple[str, ...]) -> str:
 _LEAST_WORK = 0.005
 # Far above a whole GPU. DCGM gives a huge number where it has no value.
 _MOST_BUSY = 2
-_MOST_BYTES = 2**50
 # Samples are missing once this many scrapes in a row have brought none.
 _SCRAPES_MISSED = 2
 _SLACK_SECONDS = 2
 _LONGEST_SILENCE = 150
+
+_Labels = frozenset[tuple[str, str]]
+_Samples = list[tuple[float, float]]  # a time and a scaled value, oldest first
+
+
+def _attributed(answer: Iterable[Series]) -> Iterator[tuple[_Labels, Source, _Samples]]:
+    """Yield each pod's series. Use of a device that no share accounts for counts for all its pods.
+
+    With KUBERNETES_VIRTUAL_GPUS, the DCGM exporter sums each pod's processes, and gives the whole
+    device a series of its own. Without hostPID it finds no process, and writes 0 for every pod.
+    That series may name the exporter's pod, so it is known only by its having no share.
+    """
+    found = [
+        (series.metric, source, [(at, float(text) * source.scale) for at, text in series.values])
+        for series in answer
+        if (source := source_of(series.metric))
+    ]
+    whole: dict[object, dict[float, float]] = {}
+    # The shares come last, so that they cancel what they account for.
+    for labels, source, samples in sorted(found, key=lambda one: one[1].share):
+        unaccounted = whole.setdefault((labels.get("__name__"), source.reading, source.device), {})
+        for at, value in samples:
+            if value >= _LEAST_WORK:
+                unaccounted[at] = 0 if source.share else max(value, unaccounted.get(at, 0))
+    for labels, source, samples in found:
+        if source.pod:
+            unaccounted = whole[labels.get("__name__"), source.reading, source.device]
+            raised = [(at, unaccounted.get(at) or value) for at, value in samples]
+            yield frozenset(labels.items()), source, raised
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,17 +270,20 @@ class _Track:
     worked_at: float = 0
     minutes: Minutes = field(default_factory=dict)
 
-    def after(self, samples: Iterable[tuple[float, str]]) -> "_Track":
+    def after(self, samples: _Samples) -> "_Track":
         time, value, spacing, quiet_since = self.time, self.value, self.spacing, self.quiet_since
         worked_at, is_busy, new = self.worked_at, self.source.reading is Reading.BUSY, []
-        most = _MOST_BUSY if is_busy else _MOST_BYTES
-        for at, text in samples:
-            if at <= time or not 0 <= (number := float(text) * self.source.scale) <= most:
+        most = _MOST_BUSY if is_busy else MOST_BYTES
+        for at, number in samples:
+            if not 0 <= number <= most:
+                continue
+            # Also for an old sample, since a card's series may be stored later than its pods'.
+            if is_busy and number >= _LEAST_WORK:
+                quiet_since, worked_at = max(quiet_since, at), max(worked_at, at)
+            if at <= time:
                 continue
             value = min(number, 1) if is_busy else number
-            if is_busy and value >= _LEAST_WORK:
-                quiet_since = worked_at = at
-            elif at - time > _longest_silence(spacing):
+            if at - time > _longest_silence(spacing):
                 quiet_since = at
             time, spacing = at, at - time if time else 0
             if is_busy:
@@ -239,7 +295,7 @@ class _Track:
         return now - self.time <= _longest_silence(self.spacing)
 
 
-_Tracks = dict[frozenset[tuple[str, str]], _Track]
+_Tracks = dict[_Labels, _Track]
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,33 +313,29 @@ class Uses:
             for pod, tracks in self._pods.items()
             if (kept := {key: track for key, track in tracks.items() if track.time > forgotten})
         }
-        for series in answer:
-            if source := source_of(series.metric):
-                tracks, key = pods.setdefault(source.pod, {}), frozenset(series.metric.items())
-                tracks[key] = (tracks.get(key) or _Track(source)).after(series.values)
+        for labels, source, samples in _attributed(answer):
+            tracks = pods.setdefault(source.pod, {})
+            tracks[labels] = (tracks.get(labels) or _Track(source)).after(samples)
         return Uses(until, pods)
 
-    def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
+    def of(self, pod: str, since: float = 0, gpus: int = 1) -> Use | None:
         """Return the use of the pod namespace/name, if each of its `gpus` has current samples.
 
         Samples from before `since` are those of an earlier pod of the same name.
         """
         tracks = [one for one in self._pods.get(pod, {}).values() if one.time > since]
         current = [one for one in tracks if one.is_current(self.until)]
-        busy = _by_device(current, Reading.BUSY)
-        # Two shares of one card are one device, so ask for no more devices than were ever seen.
-        if shared:
-            gpus = min(gpus, len({one.source.device for one in tracks}))
-        if not busy or len(busy) < gpus:
-            return None
+        busy, used, free = (_by_device(current, reading) for reading in Reading)
         work = [one for one in tracks if one.source.reading is Reading.BUSY]
-        used, free = (
-            _by_device(current, reading).values()
-            for reading in (Reading.MEMORY_USED, Reading.MEMORY_FREE)
-        )
-        at_work = fmean(value >= _LEAST_WORK for value in busy.values())
+        # Two shares may be of one card or of two, so each must have a series.
+        measured = {
+            (one.source.device, one.source.share) for one in work if one.is_current(self.until)
+        }
+        if len(measured) < max(gpus, 1) or len(busy) < len(used):
+            return None
+        at_work = fmean(value >= _LEAST_WORK for value in busy)
         return Use(
-            busy=fmean(busy.values()),
+            busy=fmean(busy),
             at_work=at_work,
             memory_used=round(sum(used)) if used else None,
             memory_total=round(sum(used) + sum(free)) if used and free else None,
@@ -304,10 +356,11 @@ def _longest_silence(spacing: float) -> float:
     return min((_SCRAPES_MISSED + 1) * spacing + _SLACK_SECONDS, _LONGEST_SILENCE)
 
 
-def _by_device(tracks: list[_Track], reading: Reading) -> dict[tuple[str, ...], float]:
-    """Return the highest value for each GPU, which may be in two metrics, or be scraped twice."""
+def _by_device(tracks: list[_Track], reading: Reading) -> list[float]:
+    """Return the highest value for each GPU, which may be in several series."""
     wanted = (one for one in tracks if one.source.reading is reading)
-    return {one.source.device: one.value for one in sorted(wanted, key=lambda one: one.value)}
+    highest = {one.source.device: one.value for one in sorted(wanted, key=lambda one: one.value)}
+    return list(highest.values())
 
 
 # A sample may reach Prometheus some time after it was taken, so each query repeats a little.
@@ -318,7 +371,7 @@ _MOST_NAMES = 5
 
 
 class PrometheusReader:
-    """Keeps every pod's use up to date, with one query for each poll.
+    """Keeps every pod's use up to date. The number of queries does not grow with the pods.
 
     It first reads `look_back` seconds of the past, so that a restart does not reset idle times.
     """
@@ -328,10 +381,10 @@ class PrometheusReader:
     ) -> None:
         self.prometheus = prometheus
         self.problem = ""  # why the last poll failed
-        self._replacements = replacements
+        self.replacements = replacements
         self._look_back = max(look_back, RECENT_MINUTES * 60)
         self._uses = Uses()
-        self._current: Callable[[str, float, int, bool], Use | None] | None = None
+        self._current: Callable[[str, float, int], Use | None] | None = None
 
     async def poll(self) -> None:
         """Read up to the present. If that fails, no pod's use is known until the next poll."""
@@ -340,14 +393,14 @@ class PrometheusReader:
             while not await self._read_next():
                 pass
             current, self.problem = cache(self._uses.of), ""
-        except PrometheusError as error:
-            self.problem = str(error)
+        except* PrometheusError as errors:
+            self.problem = str(errors.exceptions[0])
         finally:
             self._current = current
 
-    def of(self, pod: str, since: float = 0, gpus: int = 1, shared: bool = False) -> Use | None:
+    def of(self, pod: str, since: float = 0, gpus: int = 1) -> Use | None:
         """Return `Uses.of` as of the last poll, or None if that failed."""
-        return self._current(pod, since, gpus, shared) if self._current else None
+        return self._current(pod, since, gpus) if self._current else None
 
     def worked_at(self, pod: str) -> float:
         return self._uses.worked_at(pod)
@@ -357,7 +410,12 @@ class PrometheusReader:
         now = time.time()
         start = max(min(self._uses.until, now) - _OVERLAP, now - self._look_back)
         end = min(start + _LONGEST_RANGE, now)
-        answer = await self.prometheus.samples(range_query(self._replacements, end - start), end)
+        async with asyncio.TaskGroup() as group:
+            answers = [
+                group.create_task(self.prometheus.samples(query, end))
+                for query in range_queries(self.replacements, end - start)
+            ]
+        answer = [series for one in answers for series in one.result()]
         self._uses = await in_thread(self._uses.after, answer, end)
         return end == now
 
@@ -371,4 +429,5 @@ def use_report(reader: PrometheusReader | None, pods: int, unknown: Mapping[str,
         examples=tuple(sorted(unknown)[:_MOST_NAMES]),
         measured=pods - len(unknown),
         reasons=tuple(sorted(set(filter(None, unknown.values())))),
+        queries=dict(reader.replacements) if reader else {},
     )

@@ -11,12 +11,19 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from gpu_spawner.telemetry.use import Minutes, PodGpus, Use, add_to_minutes, chart_of, total
+from gpu_spawner.telemetry.use import (
+    MOST_BYTES,
+    Minutes,
+    PodGpus,
+    Use,
+    add_to_minutes,
+    chart_of,
+    total,
+)
 
 # Three of the longest intervals between reports, and a little more.
 _LASTS = 35
 
-_Bytes = Annotated[int, Meta(ge=0, le=2**50)]
 _Time = Annotated[float, Meta(ge=0, le=1e10)]
 
 # Each of these is for admins, and completes "A server is not measured if".
@@ -43,8 +50,8 @@ _PROBLEMS = {
 
 class GpuReport(Struct, frozen=True):
     busy: Annotated[float, Meta(ge=0, le=1)] | None  # the mean since the last report
-    memory_used: _Bytes | None = None
-    memory_total: _Bytes | None = None
+    memory_used: int | None = None
+    memory_total: int | None = None
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -115,8 +122,8 @@ class ReceivedReport:
         return Use(
             busy=fmean(busy),
             at_work=at_work,
-            memory_used=total([gpu.memory_used for gpu in report.gpus]),
-            memory_total=total([gpu.memory_total for gpu in report.gpus]),
+            memory_used=_bytes([gpu.memory_used for gpu in report.gpus]),
+            memory_total=_bytes([gpu.memory_total for gpu in report.gpus]),
             idle_since=None if at_work else max(since, self.quiet_since),
             as_of=self.received - (report.now - report.looked_at),
             chart=partial(chart_of, [((), self.minutes)], since, now),
@@ -127,3 +134,8 @@ def _busy(report: Report) -> list[float]:
     """Return each GPU's activity, or nothing unless all are known."""
     known = [gpu.busy for gpu in report.gpus if gpu.busy is not None]
     return known if len(known) == len(report.gpus) else []
+
+
+def _bytes(amounts: list[int | None]) -> int | None:
+    """Return their sum, unless one is absurd. The rest of such a report may still show work."""
+    return total(amounts) if all(0 <= (one or 0) <= MOST_BYTES for one in amounts) else None

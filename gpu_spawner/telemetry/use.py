@@ -10,6 +10,8 @@ from gpu_spawner.core.model.gpus import is_shared
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
 RECENT_MINUTES = 30
+# Far above any GPU's memory. A driver gives a huge number where it has no value.
+MOST_BYTES = 2**44
 
 
 Chart = tuple[float | None, ...]
@@ -25,16 +27,19 @@ class PodGpus(NamedTuple):
 
 def gpus_by_pod(snapshot: Snapshot) -> dict[str, PodGpus]:
     """Return the GPUs of each running pod that has any."""
-    labels = {node.name: node.labels for node in snapshot.nodes}
-    return {
-        pod.key: PodGpus(
-            sum(gpus.values()),
-            any(is_shared(labels.get(pod.node, {}), resource) for resource in gpus),
-        )
-        for pod in snapshot.pods
-        if pod.phase == "Running" and not pod.terminating
-        if (gpus := snapshot.settings.gpus(pod.requests))
-    }
+    labels, held = {node.name: node.labels for node in snapshot.nodes}, {}
+    for pod in snapshot.pods:
+        # A name with a slash is no pod's. It stands for a ResourceClaim that no queued pod counts.
+        if pod.phase != "Running" or pod.terminating or "/" in pod.name:
+            continue
+        gpus = snapshot.settings.gpus(pod.requests)
+        if pod.device_claims and not gpus:
+            claimed = snapshot.claims.need(pod.namespace, pod.device_claims)
+            gpus = snapshot.settings.gpus(claimed.amounts)
+        if gpus:
+            shared = any(is_shared(labels.get(pod.node, {}), resource) for resource in gpus)
+            held[pod.key] = PodGpus(sum(gpus.values()), shared)
+    return held
 
 
 @dataclass(frozen=True)

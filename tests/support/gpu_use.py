@@ -1,14 +1,20 @@
 """The two sources of GPU use: a server's own reports, and a real Prometheus."""
 
 import json
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 
+import requests
 from click.testing import CliRunner
 
 from gpu_spawner.cli import main
 from gpu_spawner.demo.api import Api
+from gpu_spawner.demo.process import LOOPBACK
 from gpu_spawner.demo.prometheus import Prometheus
 from gpu_spawner.demo.stand_ins import gpus
 from gpu_spawner.demo.stand_ins.nvml.sitecustomize import BUSY_FILE
@@ -65,3 +71,34 @@ def measured(api: Api, directory: Path) -> Iterator[GpuUse]:
     use = GpuUse(api, directory / "homes")
     with gpus.serving(use) as job, Prometheus(directory, [job]) as use.prometheus:
         yield use
+
+
+@contextmanager
+def managed_prometheus(url: str, token: str) -> Iterator[str]:
+    """The Prometheus at `url` as Google's is: it wants a token, and no regex on `__name__`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+            if self.headers["Authorization"] != f"Bearer {token}":
+                status, body = 403, b""
+            elif re.search(r"__name__\s*[=!]~", form["query"]):
+                status, body = 400, b'{"error": "=~ is an unsupported matchtype for __name__"}'
+            else:
+                with requests.Session() as session:
+                    session.trust_env = False
+                    answer = session.post(url + self.path, form, timeout=30)
+                status, body = answer.status_code, answer.content
+            self.send_response_only(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server((LOOPBACK, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,31 +1,37 @@
 """Reading a real Prometheus, and what is said when that fails."""
 
 import socket
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from prometheus_client import Metric
 
 from gpu_spawner.demo.process import LOOPBACK, free_ports
 from gpu_spawner.demo.prometheus import Prometheus as Server
 from gpu_spawner.demo.stand_ins import gpus
+from gpu_spawner.demo.stand_ins.gpus import Gpu, amd_samples, dcgm_samples
 from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.telemetry.prometheus import Prometheus, PrometheusReader
-from tests.support.waiting import soon
+from tests.support.gpu_use import managed_prometheus
+from tests.support.prometheus import Prometheus as Client
+from tests.support.waiting import eventually, soon
 
 UTIL = "DCGM_FI_DEV_GPU_UTIL"
+CARD, SLICE = Gpu("", 5120), Gpu("1g.5gb", 5120)
 SAMPLES = [
-    (UTIL, {"namespace": "ns", "pod": "ada"}, 40),
-    ("DCGM_FI_DEV_FB_USED", {"namespace": "ns", "pod": "ada"}, 1024),
-    ("DCGM_FI_DEV_FB_FREE", {"namespace": "ns", "pod": "ada"}, 3072),
-    (UTIL, {"namespace": "other", "pod": "ada"}, 0),
-    (UTIL, {"pod_namespace": "ns", "pod_name": "old-exporter"}, 30),
-    ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", {"namespace": "ns", "pod": "mig", "GPU_I_ID": "3"}, 0.25),
-    (UTIL, {"gpu": "7"}, 0),
-    ("gpu_gfx_activity", {"namespace": "ns", "pod": "amd"}, 60),
-    ("gpu_used_vram", {"namespace": "ns", "pod": "amd"}, 2),
+    *dcgm_samples("GPU-a", CARD, {"ns/ada": 40}),
+    *dcgm_samples("GPU-b", CARD, {"other/ada": 0}),
+    *dcgm_samples("GPU-c", SLICE, {"ns/mig": 25}),
+    *dcgm_samples("GPU-d", CARD, {"ns/unseen": 80, "ns/beside-unseen": 0}, shared=True),
+    *dcgm_samples("GPU-e", CARD, {"ns/seen": 80, "ns/beside-seen": 0}, shared=True, host_pid=True),
+    *dcgm_samples("GPU-f", CARD, {"ns/resting": 0}, shared=True),
+    *dcgm_samples("GPU-g", CARD, {"ns/half-measured": 0}),
+    (UTIL, {"pod_namespace": "ns", "pod_name": "old-exporter", "uuid": "GPU-h"}, 30),
+    (UTIL, {"gpu": "7", "UUID": "GPU-free"}, 0),
+    (UTIL, {"namespace": "ns", "pod": "blank", "UUID": "GPU-i"}, 2**63 - 16),
+    ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", {"namespace": "ns", "pod": "blank", "UUID": "GPU-i"}, 0),
+    *amd_samples(0, "ns/amd", 50),
+    *amd_samples(1, "ns/amd", 0),
+    *amd_samples(2, "ns/amd-bare", 50, prefix=""),
+    *amd_samples(3, "ns/amd-partition", 70, partition=1),
 ]
 # How a site's scrape job may treat the exporter's labels.
 JOBS = {
@@ -37,10 +43,7 @@ JOBS = {
 
 class Fixed:
     def collect(self):
-        for name, labels, value in SAMPLES:
-            metric = Metric(name, "", "gauge")
-            metric.add_sample(name, labels, value)
-            yield metric
+        return gpus.as_metrics(SAMPLES)
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +67,8 @@ def url(tmp_path_factory):
             for name, options in JOBS.items()
         ]
         with Server(tmp_path_factory.mktemp("prometheus"), jobs) as server:
+            scraped_twice = "count_over_time(up[1m]) > 1"
+            eventually(lambda: len(Client(server.url).query(scraped_twice)) == len(JOBS))
             yield server.url
 
 
@@ -86,18 +91,48 @@ async def problem_at(url, queries=None, **options):
 async def test_each_spelling_of_the_labels_is_read(url, job):
     reader = PrometheusReader(Prometheus(f" {url}/ "), {})
     ada = await read(reader, f"{job}-ns/ada")
-    assert (ada.busy, ada.memory_used, ada.memory_total) == (0.4, 2**30, 2**32)
+    assert (ada.busy, ada.memory_used, ada.memory_total) == (0.4, 2**30, 5 * 2**30)
     assert reader.of(f"{job}-other/ada").idle_since
     assert reader.of(f"{job}-ns/old-exporter").busy == 0.3
     assert reader.of(f"{job}-ns/mig").busy == 0.25
-    assert reader.of(f"{job}-ns/amd") is None
+
+
+@pytest.mark.parametrize("queries", [{}, {"busy": f'{UTIL}{{job=~".+"}} / 100'}])
+@pytest.mark.parametrize("job", JOBS)
+async def test_a_busy_pod_is_not_idle_where_the_exporter_cannot_see_its_processes(
+    url, job, queries
+):
+    reader = PrometheusReader(Prometheus(url), queries)
+    await read(reader, f"{job}-ns/unseen")
+    expected = {"unseen": 0.8, "beside-unseen": 0.8, "seen": 0.8, "beside-seen": 0, "resting": 0}
+    uses = {pod: reader.of(f"{job}-ns/{pod}") for pod in expected}
+    assert {pod: use.busy for pod, use in uses.items()} == expected
+    assert {pod for pod, use in uses.items() if use.idle_since} == {"beside-seen", "resting"}
+    assert uses["unseen"].memory_used == (None if queries else 2**31)
+
+
+async def test_what_is_not_measured_is_neither_work_nor_rest(url):
+    reader = PrometheusReader(Prometheus(url), {})
+    assert (await read(reader, "renamed-ns/blank")).idle_since
+    assert reader.of("renamed-ns/half-measured").idle_since
+    assert reader.of("renamed-ns/half-measured", gpus=2) is None
+
+
+async def test_amds_exporter_is_read_with_or_without_its_prefix(url):
+    reader = PrometheusReader(Prometheus(url), {})
+    bare = await read(reader, "renamed-ns/amd-bare")
+    assert (bare.busy, bare.memory_used, bare.memory_total) == (0.5, 6 * 2**30, 24 * 2**30)
+    two_cards = reader.of("renamed-ns/amd", gpus=2)
+    assert (two_cards.busy, two_cards.at_work, two_cards.memory_total) == (0.25, 0.5, 48 * 2**30)
+    assert reader.of("renamed-ns/amd-partition").busy == pytest.approx(0.7)
+    assert reader.of("renamed-ns/amd-partition", gpus=2) is None
 
 
 async def test_the_queries_can_be_replaced(url):
     queries = {"busy": "gpu_gfx_activity / 100  # AMD", "memory_used": "gpu_used_vram * 2^20"}
     reader = PrometheusReader(Prometheus(url), queries)
-    amd = await read(reader, "renamed-ns/amd")
-    assert (amd.busy, amd.memory_used, amd.memory_total) == (0.6, 2**21, None)
+    amd = await read(reader, "renamed-ns/amd-bare")
+    assert (amd.busy, amd.memory_used, amd.memory_total) == (0.5, 6 * 2**30, None)
     assert reader.of("renamed-ns/ada") is None
 
 
@@ -119,33 +154,27 @@ async def test_a_server_that_never_answers_is_given_up():
         assert "did not answer within 0.1 s" in await problem_at(url, timeout=0.1)
 
 
-@contextmanager
-def refusing_proxy(seen):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            seen.append(self.headers["Authorization"])
-            self.send_error(403)
-
-    with HTTPServer((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://{LOOPBACK}:{server.server_port}"
-        finally:
-            server.shutdown()
+@pytest.mark.parametrize("queries", [{}, {"busy": f"{UTIL} / 100"}])
+async def test_googles_managed_prometheus_takes_the_queries(url, tmp_path, queries):
+    (token := tmp_path / "token").write_text("secret")
+    with managed_prometheus(url, "secret") as managed:
+        reader = PrometheusReader(Prometheus(managed, str(token)), queries)
+        assert (await read(reader, "renamed-ns/ada")).busy == 0.4
+        regex = {"busy": '{__name__=~"DCGM.*UTIL"}'}
+        assert "unsupported matchtype" in await problem_at(managed, regex, token_file=str(token))
 
 
-async def test_the_token_is_read_for_each_request(tmp_path):
-    token, seen = tmp_path / "token", []
-    with refusing_proxy(seen) as url:
-        reader = PrometheusReader(Prometheus(url, str(token)), {})
-        await reader.poll()
-        assert "No such file" in reader.problem
-        for text in ("first\n", "second"):
-            token.write_text(text)
+async def test_the_token_is_read_for_each_request(url, tmp_path):
+    token, problems = tmp_path / "token", []
+    with managed_prometheus(url, "second") as managed:
+        reader = PrometheusReader(Prometheus(managed, str(token)), {"busy": "up"})
+        for text in ("first", "second\n", ""):
             await reader.poll()
-    assert seen == ["Bearer first", "Bearer second"]
-    assert "(403). Check `prometheus_token_file`" in reader.problem
+            problems.append(reader.problem)
+            token.write_text(text)
+    assert "No such file" in problems[0]
+    assert "(403). Check `prometheus_token_file`" in problems[1]
+    assert not problems[2]
 
 
 @pytest.mark.parametrize(

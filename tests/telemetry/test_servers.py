@@ -62,6 +62,13 @@ def test_what_is_no_measure(sent, held, age, why):
     assert why in reported.problem(NOW + age, held)
 
 
+@pytest.mark.parametrize("absurd", [2**64 - 1, -1])
+def test_absurd_memory_is_dropped_and_the_work_beside_it_is_not(absurd):
+    sent = report(gpus=[{"busy": 0.5, "memory_used": absurd, "memory_total": 4}])
+    use = ReceivedReport.of(sent, NOW).use(NOW, ONE)
+    assert (use.busy, use.memory_used, use.memory_total) == (0.5, None, 4)
+
+
 def test_two_time_slices_may_be_one_card():
     assert ReceivedReport.of(report(0), NOW).use(NOW, PodGpus(2, shared=True)).idle_since
 

@@ -9,6 +9,7 @@ from gpu_spawner.telemetry.use import RECENT_MINUTES, combine_pods, combine_sour
 
 START = 600_000  # a whole minute
 POD = "ns/ada"
+MEMORY = "DCGM_FI_DEV_FB_USED"
 
 
 def series(values, name="DCGM_FI_DEV_GPU_UTIL", every=10, start=START, **labels):
@@ -45,7 +46,7 @@ def test_samples_go_stale_after_a_few_scrape_intervals(every, known_for):
 
 
 def test_memory_alone_says_nothing_about_work():
-    assert use(series([5, 5], "DCGM_FI_DEV_FB_USED"), at=10) is None
+    assert use(series([5, 5], MEMORY), at=10) is None
 
 
 def test_one_working_gpu_of_two_keeps_a_pod_from_being_idle():
@@ -57,15 +58,84 @@ def test_a_pod_is_unknown_while_one_of_its_gpus_is_silent():
     assert use(series([80, 80], gpu="0"), series([0] * 8, gpu="1"), at=70, gpus=2) is None
 
 
-def test_two_shares_of_one_card_are_one_device():
+def test_each_share_must_be_measured_though_two_may_be_of_one_card():
     shares = [series([0, 0], gpu="0", vgpu=share) for share in "01"]
-    assert use(*shares, at=10, gpus=2, shared=True).idle_since
+    assert use(*shares, at=10, gpus=2).idle_since
+    assert use(shares[0], at=10, gpus=2) is None
 
 
-def test_a_pod_is_unknown_if_one_of_its_gpus_has_never_been_measured():
-    memory = series([5, 5], "DCGM_FI_DEV_FB_USED", gpu="1")
-    assert use(series([0, 0], gpu="0"), at=10, gpus=2) is None
-    assert use(series([0, 0], gpu="0"), memory, at=10, gpus=2, shared=True) is None
+@pytest.mark.parametrize(
+    ("other", "gpus"),
+    [
+        pytest.param([], 2, id="no series"),
+        pytest.param([series([0, 0], gpu="0", job="b")], 2, id="the first is scraped twice"),
+        pytest.param([series([2**32 - 1] * 2, gpu="1")], 2, id="only absurd samples"),
+        pytest.param([series([5, 5], MEMORY, gpu="1")], 2, id="only memory"),
+        pytest.param([series([5, 5], MEMORY, gpu="0", GPU_I_ID="2")], 2, id="another MIG instance"),
+        pytest.param([series([5, 5], MEMORY, gpu="1")], 0, id="the count is unknown"),
+    ],
+)
+def test_a_pod_is_unknown_if_one_of_its_gpus_has_never_been_measured(other, gpus):
+    first = series([0, 0], gpu="0"), series([5, 5], MEMORY, gpu="0")
+    assert use(*first, at=10).idle_since
+    assert use(*first, *other, at=10, gpus=gpus) is None
+
+
+@pytest.mark.parametrize("absurd", [2**32 - 1, 2**31 - 16, 2**47, 2**63 - 16, -1, "NaN"])
+def test_an_absurd_sample_of_any_metric_is_dropped(absurd):
+    usual = {"DEV_GPU_UTIL": 0, "PROF_GR_ENGINE_ACTIVE": 0, "DEV_FB_USED": 1, "DEV_FB_FREE": 3}
+
+    def with_absurd(metric, where):
+        values = {name: [value] * 8 for name, value in usual.items()}
+        for index in where:
+            values[metric][index] = absurd
+        return use(*(series(values[name], f"DCGM_FI_{name}") for name in usual), at=70)
+
+    for metric in usual:
+        once, always = with_absurd(metric, [7]), with_absurd(metric, range(8))
+        assert (once.memory_used, once.memory_total) == (2**20, 4 * 2**20)
+        assert (once.busy, once.idle_since) == (always.busy, always.idle_since) == (0, START + 10)
+        assert always.memory_total == (None if "FB" in metric else 4 * 2**20)
+
+
+@pytest.mark.parametrize(
+    ("card", "own", "neighbour", "idle_from"),
+    [
+        pytest.param([0, 0, 80, 0], [0] * 4, [0] * 4, 20, id="no pod's work may be this pod's"),
+        pytest.param([0, 0, 80, 0], [0] * 4, [0, 0, 75, 0], 10, id="a neighbour's is not"),
+        pytest.param([0] * 4, [0, 0, 5, 0], [0] * 4, 20, id="its own is, whatever the card says"),
+    ],
+)
+def test_work_on_a_shared_card(card, own, neighbour, idle_from):
+    answer = (
+        series(own, UUID="a", vgpu="0"),
+        series(neighbour, UUID="a", vgpu="1", pod="bo"),
+        series(card, UUID="a", pod=""),
+        series([90] * 4, UUID="b", pod=""),
+    )
+    assert use(*answer, at=30).idle_since == START + idle_from
+
+
+def test_a_cards_work_counts_though_it_is_stored_after_its_pods_zeros():
+    own, card = series([0] * 4, UUID="a", vgpu="0"), series([0, 0, 80, 0], UUID="a", pod="")
+    uses = Uses().after([own], START + 30).after([own, card], START + 35)
+    assert uses.of(POD).idle_since == uses.worked_at(POD) == START + 20
+
+
+def test_a_pods_zero_is_no_measure_while_its_card_has_no_value():
+    card = series([2**32 - 1] * 4, UUID="a", pod="")
+    assert use(card, series([0] * 4, UUID="a", vgpu="0"), at=30) is None
+
+
+def test_a_cards_last_holder_does_not_work_for_the_next():
+    last = series([90, 90], UUID="a", pod="bo")
+    uses = Uses().after([last, series([None, None, 0, 0], UUID="a")], START + 30)
+    assert uses.worked_at(POD) == 0
+
+
+def test_an_amd_partition_is_not_measured_by_the_zero_for_its_cards_activity():
+    zero = series([0, 0], "gpu_gfx_activity", gpu_id="1", gpu_partition_id="1")
+    assert use(zero, at=10) is None
 
 
 def test_only_a_sample_that_shows_work_is_activity():
@@ -73,7 +143,7 @@ def test_only_a_sample_that_shows_work_is_activity():
         return Uses().after(answer, START + 70).worked_at(POD)
 
     assert worked_at(series([0, 0, 9, 0, None, None, None, 0])) == START + 20
-    assert worked_at(series([0, 0, 2**63]), series([5, 5], "DCGM_FI_DEV_FB_USED")) == 0
+    assert worked_at(series([0, 0, 2**63]), series([5, 5], MEMORY)) == 0
 
 
 def test_work_that_either_source_saw_is_work():

@@ -14,7 +14,7 @@ from gpu_spawner.kube.credentials import pod_namespace
 from gpu_spawner.kube.hub_reports import Entry, HubReport
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend
-from gpu_spawner.telemetry.prometheus import Prometheus
+from gpu_spawner.telemetry.prometheus import PrometheusReader
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 Result = tuple[str, str]  # one of those, and what was found or the fix
@@ -29,14 +29,14 @@ class Site:
     state: ClusterState  # as that back end sees it
     hubs: list[HubReport]  # of those that are running
     had_a_hub: bool  # whether any hub has ever reported in this namespace
-    prometheus: Prometheus | None  # to be asked from here
+    prometheus: PrometheusReader | None  # to be asked from here
 
     @property
     def cluster(self) -> Cluster:
         return self.queue.cluster
 
     @classmethod
-    async def read(cls, queue: Queue, namespace: str, prometheus: Prometheus | None) -> Self:
+    async def read(cls, queue: Queue, namespace: str, prometheus: PrometheusReader | None) -> Self:
         client = queue.cluster.client
         namespace, entries = namespace or client.namespace, dict[str, list[Entry]]()
         backend = await queue.selection.choose(namespace)

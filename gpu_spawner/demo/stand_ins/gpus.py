@@ -1,11 +1,11 @@
-"""A pod's made-up GPUs, as its kubelet, its own processes and NVIDIA's DCGM exporter see them.
+"""A pod's made-up GPUs, as its kubelet, its own processes and its vendor's exporter see them.
 
 The GPUs are busy while the pod's home has the file `gpu-busy`.
 """
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.registry import Collector
 
+from gpu_spawner.core.model.gpus import is_shared
 from gpu_spawner.demo.api import REQUEST_ERRORS, Api
 from gpu_spawner.demo.process import LOOPBACK
 from gpu_spawner.demo.stand_ins.nodes import GPU
@@ -27,12 +28,7 @@ from gpu_spawner.formats.kind import Json
 
 _USUAL_MEMORY_MIB = 24576
 _MIG = "nvidia.com/mig-"
-_METRICS = (
-    "DCGM_FI_DEV_GPU_UTIL",
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
-    "DCGM_FI_DEV_FB_USED",
-    "DCGM_FI_DEV_FB_FREE",
-)
+_AMD = "amd.com/gpu"
 
 
 class Gpu(NamedTuple):
@@ -100,6 +96,63 @@ def driver_environment(api: Api, pod: Json, env: Mapping[str, str]) -> dict[str,
     return {"PYTHONPATH": os.pathsep.join(path), GPUS_VARIABLE: json.dumps(gpus)}
 
 
+Sample = tuple[str, dict[str, str], float]  # a metric's name, its labels and its value
+
+
+def dcgm_samples(
+    uuid: str, gpu: Gpu, percents: Mapping[str, int], shared: bool = False, host_pid: bool = False
+) -> Iterator[Sample]:
+    """Yield what NVIDIA's exporter says of one device, given each pod's use by `namespace/name`.
+
+    A shared card is as with KUBERNETES_VIRTUAL_GPUS=true, and is one with no profiling counters.
+    """
+    device = {"gpu": "0", "UUID": uuid, "device": "nvidia0"}
+    if gpu.mig_profile:
+        device |= {"GPU_I_ID": "1", "GPU_I_PROFILE": gpu.mig_profile}
+    percent = sum(percents.values())
+
+    def by_process(labels: dict[str, str], percent: int) -> Iterator[Sample]:
+        yield "DCGM_FI_DEV_FB_USED", labels, memory_used(gpu.memory_mib, percent)
+        if not gpu.mig_profile:
+            yield "DCGM_FI_DEV_GPU_UTIL", labels, percent
+
+    if shared:
+        yield from by_process(device, percent)
+    for index, (pod, own) in enumerate(percents.items()):
+        labels = device | _pod_labels(pod) | ({"vgpu": str(index)} if shared else {})
+        # It finds no process of a pod unless it shares the host's PID namespace.
+        yield from by_process(labels, own if host_pid or not shared else 0)
+        yield "DCGM_FI_DEV_FB_FREE", labels, gpu.memory_mib - memory_used(gpu.memory_mib, percent)
+        if gpu.mig_profile or not shared:
+            yield "DCGM_FI_PROF_GR_ENGINE_ACTIVE", labels, percent / 100
+
+
+def amd_samples(
+    index: int, pod: str, percent: int, prefix: str = "amd_", partition: int = 0
+) -> Iterator[Sample]:
+    """Yield what AMD's device metrics exporter says of one card, or one partition, of two dies."""
+    labels = {"gpu_id": str(index), "gpu_partition_id": str(partition), **_pod_labels(pod)}
+    used = memory_used(_USUAL_MEMORY_MIB, percent)
+    if not partition:
+        yield f"{prefix}gpu_gfx_activity", labels, percent
+    for die in "01":
+        yield f"{prefix}gpu_gfx_busy_instantaneous", labels | {"xcc_index": die}, percent
+    yield f"{prefix}gpu_used_vram", labels, used
+    yield f"{prefix}gpu_free_vram", labels, _USUAL_MEMORY_MIB - used
+
+
+def _pod_labels(key: str) -> dict[str, str]:
+    namespace, name = key.split("/")
+    return {"namespace": namespace, "pod": name, "container": "main"}
+
+
+def as_metrics(samples: Iterable[Sample]) -> list[Metric]:
+    metrics: dict[str, Metric] = {}
+    for name, labels, value in samples:
+        metrics.setdefault(name, Metric(name, "", "gauge")).add_sample(name, labels, value)
+    return list(metrics.values())
+
+
 class Exporter(Collector):
     """Reports the GPUs of every running pod. `homes` is the stand-in kubelet's directory."""
 
@@ -111,31 +164,22 @@ class Exporter(Collector):
         return self._homes / namespace / pod_name / BUSY_FILE
 
     def collect(self) -> list[Metric]:
-        metrics = [Metric(name, "", "gauge") for name in _METRICS]
         with suppress(*REQUEST_ERRORS):
-            running = self._api.get("/api/v1/pods", fieldSelector="status.phase=Running")
-            for pod in running["items"]:
-                for labels, values in self._samples(pod):
-                    for metric, value in zip(metrics, values, strict=True):
-                        if value is not None:
-                            metric.add_sample(metric.name, labels, value)
-        return metrics
+            pods = self._api.get("/api/v1/pods", fieldSelector="status.phase=Running")["items"]
+            nodes = (node["metadata"] for node in self._api.get("/api/v1/nodes")["items"])
+            shared = {node["name"] for node in nodes if is_shared(node.get("labels", {}), GPU)}
+            return as_metrics(one for pod in pods for one in self._samples(pod, shared))
+        return []
 
-    def _samples(self, pod: Json) -> Iterator[tuple[dict[str, str], list[float | None]]]:
-        meta = pod["metadata"]
+    def _samples(self, pod: Json, shared_nodes: set[str]) -> Iterator[Sample]:
+        meta, spec = pod["metadata"], pod["spec"]
+        key, shared = f"{meta['namespace']}/{meta['name']}", spec["nodeName"] in shared_nodes
         percent = percent_in(self.busy_file(meta["namespace"], meta["name"]))
-        for index, (mig_profile, total) in enumerate(gpus_of(self._api, pod)):
-            labels = {
-                "gpu": str(index),
-                "UUID": f"GPU-{meta['uid']}-{index}",
-                "Hostname": pod["spec"]["nodeName"],
-                "namespace": meta["namespace"],
-                "pod": meta["name"],
-            }
-            if mig_profile:
-                labels |= {"GPU_I_ID": str(index), "GPU_I_PROFILE": mig_profile}
-            used = memory_used(total, percent)
-            yield labels, [None if mig_profile else percent, percent / 100, used, total - used]
+        for index, gpu in enumerate(gpus_of(self._api, pod)):
+            yield from dcgm_samples(f"GPU-{meta['uid']}-{index}", gpu, {key: percent}, shared)
+        limits = (container["resources"].get("limits", {}) for container in spec["containers"])
+        for index in range(sum(int(limit.get(_AMD, 0)) for limit in limits)):
+            yield from amd_samples(index, key, percent)
 
 
 @contextmanager

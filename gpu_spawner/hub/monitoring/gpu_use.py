@@ -67,7 +67,7 @@ class GpuUse:
                 submission.workload.admission.admitted_at or submission.workload.queueing.created
             )
         held, reported = self._held.get(key, PodGpus()), self.reported.get(key)
-        scraped = self.reader.of(key, since, *held) if self.reader else None
+        scraped = self.reader.of(key, since, held.gpus) if self.reader else None
         # A pod that was given no GPU may see its neighbours', whose rest says nothing of its own.
         if not reported or self.has_no_gpu(key):
             return scraped
