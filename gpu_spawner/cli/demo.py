@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import shlex
 import signal
@@ -14,7 +15,7 @@ import click
 
 from gpu_spawner.cli.inputs import own_zone
 from gpu_spawner.demo.errors import BadInputError, DemoError, require_extra, require_linux
-from gpu_spawner.formats.times import parse_zone
+from gpu_spawner.formats.times import check_zone, parse_seconds, parse_zone
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -86,10 +87,10 @@ Four things to try:
 )
 @click.option(
     "--idle-timeout",
-    type=click.IntRange(0),
+    type=lambda text: math.ceil(parse_seconds(text)),
     metavar="SECONDS",
-    help="Warn and then stop a server whose GPU is idle this long while somebody waits. "
-    "0 is never, which is the default except in the department.",
+    help="Warn and then stop a server whose GPU is idle this long, such as 10m, while somebody "
+    "waits. 0 is never, which is the default except in the department.",
 )
 @click.option(
     "--config",
@@ -174,9 +175,10 @@ def _serve(
 def _zone() -> tzinfo:
     """Return this machine's time zone, or UTC if it has no name that a reservation could use."""
     try:
-        return parse_zone(own_zone())
+        check_zone("now", zone := parse_zone(own_zone()), weekly=True, now=time.time())
     except ValueError:
         return UTC
+    return zone
 
 
 def _show_progress() -> None:

@@ -14,6 +14,7 @@ from gpu_spawner.dispatch import metrics
 from gpu_spawner.dispatch.process import Overlap, run
 from gpu_spawner.dispatch.watchdog import Unhealthy, Watchdog
 from gpu_spawner.formats.k8s.lease import DispatcherScope
+from gpu_spawner.formats.times import parse_seconds
 from gpu_spawner.kube.endpoints import listening
 
 log = logging.getLogger(__name__)
@@ -54,11 +55,11 @@ _START_AGAIN = (
 @click.option("--reclaim", is_flag=True, help="Evict borrowers when a team needs its quota back.")
 @click.option(
     "--reclaim-notice",
-    type=click.FloatRange(min=0),
+    type=parse_seconds,
     default=60,
     show_default=True,
     metavar="SECONDS",
-    help="How long a victim may go on running.",
+    help="How long a victim may go on running. A length such as 5m will do too.",
 )
 @click.option("--port", type=click.IntRange(1, 65535), help="Serve /metrics and /healthz here.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")

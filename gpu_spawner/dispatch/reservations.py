@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpu_spawner.core.messages import reserving
@@ -169,9 +170,11 @@ def _reports(
             reports.append(_Report(one, ended, None))
             continue
         found = in_the_way(allocations, record) if record.node or number < _KEPT_CURRENT else []
+        doubt = f" Check {one.doubt}" if one.doubt else ""
         status = Status(
             state=ReservationState.ACCEPTED,
-            message=reserving.summary(record, now, found),
+            message=reserving.summary(record, now, found) + doubt,
+            accepted_from=datetime.fromtimestamp(record.start, UTC),
             in_the_way=tuple(reserving.occupant(record, work, settings) for work in found[:_NAMED]),
         )
         reports.append(_Report(one, status, window, found))
@@ -179,12 +182,18 @@ def _reports(
 
 
 def _verdict(one: ReservationObject, snapshot: Snapshot, now: float) -> Status:
-    if not (record := one.reservation):
-        message = one.fault
+    if not (record := one.reservation) or one.doubt:
+        message = one.fault or one.doubt
     elif snapshot.settings.backend not in ("auto", "builtin"):
         message = reserving.NEEDS_BUILTIN
-    elif why := refusal(record, snapshot, now):
+    elif why := refusal(record, snapshot, now, not_before=one.not_before(now)):
         message = reserving.refused(record, why)
     else:
-        return Status(state=ReservationState.ACCEPTED, message=reserving.summary(record, now))
-    return Status(state=ReservationState.REFUSED, message=message)
+        return Status(
+            state=ReservationState.ACCEPTED,
+            message=reserving.summary(record, now),
+            accepted_from=datetime.fromtimestamp(record.start, UTC),
+        )
+    # Keep the accepted start, so that a bad edit to one that has begun can be put right.
+    kept = one.status.accepted_from
+    return Status(state=ReservationState.REFUSED, message=message, accepted_from=kept)

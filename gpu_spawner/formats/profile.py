@@ -11,6 +11,7 @@ import yaml
 from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.formats import yaml_text
 from gpu_spawner.formats.kind import MAX_INT, FormatError
+from gpu_spawner.formats.times import parse_seconds
 
 KEY = "profile"
 LABELS = {"app": "jupyterhub"}
@@ -24,7 +25,7 @@ GPU_MEMORY = "gpu_memory"
 DURATION = "gpu_duration"
 SIZE = "last_selected_size"
 IMAGE = "last_selected_image"
-UNITS = {GPU_MEMORY: "GB, such as 40", DURATION: "seconds, such as 3600"}
+UNITS = {GPU_MEMORY: "GB, such as 40", DURATION: "seconds, such as 3600, or a length such as 2h"}
 
 # The hub parses a profile for each spawn page, and a ConfigMap may hold a megabyte of dense YAML.
 MAX_BYTES = 64 * 1024
@@ -88,7 +89,8 @@ def read_profile(text: str) -> StoredProfile:
     if gpu and count is None:
         raise FormatError(f'{GPU}: "{gpu}" is not a whole number.')
     # Earlier releases let these keys hold anything, so a bad one does not make a profile corrupt.
-    numbers = {key: parse_whole(found[key]) for key in UNITS if found.get(key, "") not in _NULLS}
+    readers = {GPU_MEMORY: parse_whole, DURATION: parse_length}
+    numbers = {key: readers[key](found[key]) for key in UNITS if found.get(key, "") not in _NULLS}
     return StoredProfile(
         gpu=count,
         gpu_models=_models(found),
@@ -106,6 +108,14 @@ def parse_whole(value: object) -> int | None:
     text = str(value).strip().removesuffix(".0") if isinstance(value, str | int | float) else ""
     digits = text.isascii() and text.isdecimal() and len(text) <= len(str(MAX_INT))
     return int(text) if digits and int(text) <= MAX_INT else None
+
+
+def parse_length(value: object) -> int | None:
+    """Return whole seconds, from their number or from text such as `2h`, or None."""
+    try:
+        return parse_whole(round(parse_seconds(value), 3))
+    except ValueError:
+        return None
 
 
 def _models(found: Mapping[str, object]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -24,8 +25,10 @@ from gpu_spawner.formats.kind import (
     text,
 )
 from gpu_spawner.formats.times import (
+    check_zone,
     format_time,
     parse_duration,
+    parse_seconds,
     parse_time,
     parse_zone,
     split_zone,
@@ -67,9 +70,20 @@ class Status(Fields, omit_defaults=True):
     message: str = ""
     in_the_way: tuple[str, ...] = ()
     observed_generation: int = 0
+    accepted_from: datetime | None = None  # the start that was last accepted
+
+
+class _Write(Fields):
+    time: datetime | None = None
+    subresource: str = ""
+
+
+class _Meta(Meta):
+    managed_fields: list[_Write] = []
 
 
 class _Reservation(Object):
+    metadata: _Meta = msgspec.field(default_factory=_Meta)
     spec: Spec = msgspec.field(default_factory=Spec)
     status: Status = msgspec.field(default_factory=Status)
 
@@ -81,12 +95,30 @@ class ReservationObject:
     status: Status
     reservation: Reservation | None  # None if it has a fault
     fault: str = ""
+    doubt: str = ""  # what would be a fault in its wording, had it not been accepted already
+    written: float = 0  # when its spec was, or 0 if the API server does not say
 
     @property
     def checked(self) -> bool:
         """Whether its status is about its present spec."""
         judged = self.status.state != ReservationState.PENDING
         return judged and self.status.observed_generation == self.meta.generation
+
+    @property
+    def accepted_from(self) -> float:
+        """The start that was last accepted, or 0. The first release did not store it."""
+        is_accepted = self.status.state == ReservationState.ACCEPTED
+        own = self.reservation.start if self.reservation and is_accepted else 0
+        return seconds(self.status.accepted_from) or own
+
+    def not_before(self, now: float) -> float:
+        """Return the moment before which its start is in the past.
+
+        That is when it was written, however late it is judged. An edit to one that had begun may
+        keep its start, or move a weekly one within that week.
+        """
+        written, begun = self.written or now, self.accepted_from
+        return min(written, begun - WEEK * self.spec.weekly) if 0 < begun <= written else written
 
     def with_status(self, status: Status) -> Json:
         spec, written = msgspec.to_builtins(self.spec), msgspec.to_builtins(status)
@@ -111,21 +143,37 @@ def manifest(name: str, namespace: str, typed: Json, now: float) -> Json:
     spec = convert(typed, Spec, "spec")
     when, zone_name = split_zone(str(spec.start))
     zone = _field("timeZone", parse_zone, zone_name or spec.time_zone)
+    as_typed = msgspec.structs.replace(spec)
     if when:
         spec.start = format_time(_field("from", lambda one: parse_time(one, zone, now), when))
     spec.time_zone = str(zone)
-    _record(name, spec, now)
+    _check_wording(as_typed, _record(name, spec, now), now)
     meta = {"name": name, "namespace": namespace}
     return RESERVATIONS.resource.manifest(meta, spec=msgspec.to_builtins(spec))
 
 
 def _read(found: _Reservation) -> ReservationObject:
-    meta, spec = found.metadata, found.spec
+    meta, spec, status = found.metadata, found.spec, found.status
+    created, record, doubt = seconds(meta.creation_timestamp), None, ""
     try:
-        record = _record(meta.name, spec, seconds(meta.creation_timestamp))
+        record = _record(meta.name, spec, created)
+        _check_wording(spec, record)
     except FormatError as error:
-        return ReservationObject(meta, spec, found.status, None, str(error))
-    return ReservationObject(meta, spec, found.status, record)
+        if not record or status.state not in (ReservationState.ACCEPTED, ReservationState.ENDED):
+            return ReservationObject(meta, spec, status, None, str(error))
+        doubt = str(error)
+    edits = (seconds(one.time) for one in meta.managed_fields if not one.subresource)
+    written = max(edits, default=0) if meta.generation > 1 else created
+    return ReservationObject(meta, spec, status, record, doubt=doubt, written=written)
+
+
+def _check_wording(spec: Spec, record: Reservation, now: float | None = None) -> None:
+    """Raise FieldError for what can be read, but probably not as it was meant."""
+    for name, length in (("for", spec.length), ("grace", spec.grace)):
+        if length != "":
+            _field(name, parse_duration, length)
+    when, _ = split_zone(str(spec.start))
+    _field("timeZone", lambda one: check_zone(one, record.zone, spec.weekly, now), when)
 
 
 def _record(name: str, spec: Spec, created: float) -> Reservation:
@@ -151,7 +199,7 @@ def _record(name: str, spec: Spec, created: float) -> Reservation:
         weekly=spec.weekly,
         zone=zone,
         stops=spec.stop_running,
-        grace=DEFAULT_GRACE if spec.grace == "" else _field("grace", parse_duration, spec.grace),
+        grace=DEFAULT_GRACE if spec.grace == "" else _field("grace", parse_seconds, spec.grace),
         created=created,
     )
 
@@ -159,7 +207,7 @@ def _record(name: str, spec: Spec, created: float) -> Reservation:
 def _length(spec: Spec, endless: bool) -> float:
     if spec.length == "" and endless:
         return math.inf
-    if spec.length == "" or not (length := _field("for", parse_duration, spec.length)):
+    if spec.length == "" or not (length := _field("for", parse_seconds, spec.length)):
         raise FieldError("for", "say how long it lasts, such as 2h.")
     if spec.weekly and length >= WEEK:
         raise FieldError("for", "a weekly window must be shorter than 7d.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cache, lru_cache
+from itertools import product
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
@@ -18,19 +19,57 @@ from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.formats.kind import MAX_INT, seconds
 
 _LONGEST = 100
-_BETWEEN_TERMS = re.compile(r"(?<=[a-z]) ?(?=\d)")
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+# A smaller number may count hours or minutes, or be the 90 that YAML 1.1 makes of 1:30.
+_SURELY_SECONDS = 3600
+_BETWEEN_TERMS = re.compile(r"(?<=[a-z]),? ?(?:and )?(?=\d)")
+_LAST_UNIT_LEFT_OUT = re.compile(r"\d ?([wdhms])[a-z]* ?[\d.]*\d$")
+_SMALLER_UNIT = dict(zip("wdhms", "dhmss", strict=True))
+_SLURM_DAYS = re.compile(r"(\d+)-(\d\d?:\d\d)(:\d\d)?")
+_ISO_LENGTH = re.compile(r"p([\d.]+d)?(?:t([\d.hms]+))?")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"\d\d?(?:(?::\d\d(?::\d\d(?:\.\d+)?)?)(?: ?[ap]m)?| ?[ap]m)"
 _DAY_AND_CLOCK = re.compile(rf"(.*?)(?:^|,? (?:at )?)({_CLOCK})")
 _THREE_PARTS = re.compile(r"\w+([-./ ])\w+\1\w+")
 _YEAR_LAST = re.compile(r"(\d\d?)([./])(\d\d?)\2(?:[1-9]\d)?\d\d\b")
 
+_OFFSET = re.compile(r"(?:utc|gmt)?([+-])(\d\d?):?(\d\d)?")
+# The zone database has these names, but they never change to summer time.
+_FIXED_ZONE = re.compile(r"EST|MST|GMT|Etc/GMT[+-][1-9]\d?")
+# What to suggest for an abbreviation or an offset.
+_LARGE_ZONES = {
+    "America": "New_York Chicago Denver Phoenix Los_Angeles Anchorage Halifax St_Johns Sao_Paulo",
+    "Europe": "London Berlin Athens Moscow",
+    "Africa": "Lagos Johannesburg Nairobi",
+    "Asia": "Dubai Karachi Kolkata Dhaka Bangkok Shanghai Seoul Tokyo",
+    "Australia": "Perth Adelaide Sydney",
+    "Pacific": "Auckland Honolulu",
+}
+
 
 def parse_duration(value: object) -> float:
-    """Return seconds, from a number of them or from text such as `90s`, `1h30m` or `2 hours`."""
+    """Return seconds, from text such as `1h30m`, `2 hours` or Slurm's `1-02:00:00`."""
+    length = parse_seconds(value)
+    if _NUMBER.fullmatch(bare := str(value).strip()) and 0 < length < _SURELY_SECONDS:
+        raise ValueError(f'"{bare}" needs a unit. Write {bare}h, {bare}m or {bare}s.')
+    return length
+
+
+def parse_seconds(value: object) -> float:
+    """Return a length as `parse_duration` does, for a field in which any number is of seconds."""
     written = " ".join(str(value).lower().split())
-    if re.fullmatch(r"[\d. smhd]*\d", written):
+    if clock := re.fullmatch(r"(\d{1,4}):([0-5]\d)", written):
+        raise ValueError(
+            f'"{written}" needs a unit. Write {clock[1]}h{clock[2]}m or {clock[1]}m{clock[2]}s.'
+        )
+    if _NUMBER.fullmatch(written):
         written += "s"
+    elif days := _SLURM_DAYS.fullmatch(written):
+        written = f"{days[1]}d {days[2]}{days[3] or ':00'}"
+    elif iso := _ISO_LENGTH.fullmatch(written):
+        written = iso.expand(r"\1\2")
+    elif last := _LAST_UNIT_LEFT_OUT.search(written[-_LONGEST:]):
+        written += _SMALLER_UNIT[last[1]]  # 1h30 is an hour and a half
     terms = _BETWEEN_TERMS.split(written) if len(written) <= _LONGEST else [""]
     lengths = [length for length in map(_seconds_in, terms) if length is not None]
     if len(lengths) < len(terms):
@@ -41,7 +80,7 @@ def parse_duration(value: object) -> float:
 
 
 def _seconds_in(term: str) -> float | None:
-    # A length has no sign, and 1:30 could be in hours or in minutes.
+    # A length has no sign, and the 1:30 in "1d 1:30" could be in hours or in minutes.
     if not re.match("[0-9]", term) or term.count(":") == 1:
         return None
     # pytimeparse would take these slips: 25:61:61, and a point with no digit after it.
@@ -52,10 +91,14 @@ def _seconds_in(term: str) -> float | None:
 
 
 def parse_change(value: object) -> int:
-    """Return whole seconds to add to a time, from `2h` or `+2h`, or to take off, from `-30m`."""
+    """Return whole seconds to add to a time, from `2h` or `+2h`, or to take off, from `-30m`.
+
+    A number, as opposed to text, is of seconds.
+    """
     written = str(value).strip()
     sign = -1 if written.startswith("-") else 1
-    if not (found := round(parse_duration(re.sub(r"^[+-](?=[0-9])", "", written)))):
+    parse = parse_duration if isinstance(value, str) else parse_seconds
+    if not (found := round(parse(re.sub(r"^[+-](?=[0-9])", "", written)))):
         raise ValueError(f'"{value}" changes nothing. Write a change such as 2h or -30m.')
     return sign * found
 
@@ -65,10 +108,49 @@ def parse_zone(name: str) -> tzinfo:
     wanted = name.strip().lower().replace(" ", "_")
     if wanted in ("", "utc"):
         return UTC
-    if wanted not in _zones():
-        hint = suggest(name, _zones().values()) or " Write one such as Europe/Berlin."
-        raise ValueError(f'"{name}" is not a time zone.{hint}')
-    return ZoneInfo(_zones()[wanted])
+    if wanted in _zones():
+        return ZoneInfo(_zones()[wanted])
+    if offset := _OFFSET.fullmatch(wanted):
+        wanted = f"{offset[1]}{offset[2]:0>2}{offset[3] or '00'}"
+    misspelt = "/" in wanted and suggest(name, _zones().values())
+    raise ValueError(f'"{name}" is not a time zone.{misspelt or _name_a_zone(wanted)}')
+
+
+def check_zone(text: str, zone: tzinfo, weekly: bool, now: float | None = None) -> None:
+    """Raise ValueError if this time in this zone would part from its writer's own clocks."""
+    local = parse_time(text, zone, now)
+    written = _read_time(text, local)  # for its own offset, if it has one
+    if _FIXED_ZONE.fullmatch(name := str(zone)):
+        label = f"{local:%z}" if "/" in name else name.lower()
+        # People write EST all the year round.
+        is_summer = name == "EST" and local.astimezone(ZoneInfo("America/New_York")).dst()
+        if weekly or is_summer:
+            raise ValueError(f'"{name}" never changes to summer time.{_name_a_zone(label)}')
+    elif weekly and written.utcoffset() not in (None, timedelta(0), local.utcoffset()):
+        raise ValueError(
+            f"the offset {written:%z} does not say whose clocks a weekly window is to follow."
+            + _name_a_zone(f"{written:%z}")
+        )
+
+
+def _name_a_zone(label: str) -> str:
+    """Return advice with the zones that go by an abbreviation, or by an offset such as -0500."""
+    names = _zones_by_label().get(label) or [
+        name for city, name in _zones().items() if city.endswith(f"/{label}")
+    ]
+    return f" Name a zone, such as {' or '.join(names[:2]) or 'Europe/Berlin'}."
+
+
+@cache
+def _zones_by_label() -> dict[str, list[str]]:
+    names = [f"{area}/{city}" for area, cities in _LARGE_ZONES.items() for city in cities.split()]
+    found: dict[str, list[str]] = {}
+    for month, name in product((1, 7), names):
+        moment = datetime(2026, month, 1, tzinfo=ZoneInfo(name))
+        for label in (f"{moment:%Z}".lower(), f"{moment:%z}"):
+            if name not in found.setdefault(label, []):
+                found[label].append(name)
+    return found
 
 
 @cache
@@ -80,7 +162,10 @@ def _zones() -> dict[str, str]:
 def split_zone(text: str) -> tuple[str, str]:
     """Return the time, and the zone if any, from text such as "Tue 14:00 Europe/Berlin"."""
     rest, _, last = text.strip().rpartition(" ")
-    named = last.lower() in _zones() or ("/" in last and last[0].isalpha())
+    named = last.lower() in _zones() or (
+        last[:1].isalpha()
+        and ("/" in last or last.lower() in _zones_by_label() or _OFFSET.fullmatch(last.lower()))
+    )
     return (rest, last) if rest and named else (text, "")
 
 

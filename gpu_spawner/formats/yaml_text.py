@@ -29,6 +29,11 @@ class Loader(Composer, yaml.CSafeLoader):
         self._sizes: dict[yaml.Node, int] = {}  # of each anchor's value
         self._shared: dict[object, yaml.Node] = {}
 
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """Leave 1:30 as text, as kubectl does. YAML 1.1 reads it in base 60, as 90."""
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return _TAG + "str" if tag in (_TAG + "int", _TAG + "float") and ":" in value else tag
+
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event: Any = self.peek_event()
         before = self._values

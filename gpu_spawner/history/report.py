@@ -120,9 +120,12 @@ def _seconds_in(text: str, now: float) -> float:
         return float(text)
     if re.fullmatch(r"\d{4}-\d\d", text):
         text += "-01"
-    if text[-1].lower() in "dhms":
-        return max(0, now - parse_duration(text))
-    return DateColumn([text]).seconds(text)
+    try:
+        return DateColumn([text]).seconds(text)
+    except ValueError:
+        if re.fullmatch(r"[\d:]+", text):  # a time of day, with no day
+            raise
+    return max(0, now - parse_duration(text.lower().removesuffix(" ago")))
 
 
 class Tally(NamedTuple):

@@ -69,9 +69,14 @@ async def reserve(
     document = manifest(name, client.namespace, spec, now)
     state = await _state(queue, namespace)
     new, old = RESERVATIONS.from_json(document), _find(queue, name)
-    if old and old.spec != new.spec and _summary(old, now).state in _IN_FORCE:
-        raise Refused(f'There is a reservation "{name}" already. Cancel it, or use another name.')
-    summary = await queue.worker.run(lambda: _checked(new, state, now))
+    not_before = now
+    if old and _summary(old, now).state in _IN_FORCE:
+        if old.spec != new.spec:
+            raise Refused(
+                f'There is a reservation "{name}" already. Cancel it, or use another name.'
+            )
+        not_before = old.not_before(now)  # the same command, run again
+    summary = await queue.worker.run(lambda: _checked(new, state, now, not_before))
     if dry_run:
         return summary
     try:
@@ -139,10 +144,12 @@ def _require_crd(queue: Queue) -> None:
         raise QueueError(capitalised(cache.trouble))
 
 
-def _checked(new: ReservationObject, state: ClusterState, now: float) -> ReservationSummary:
+def _checked(
+    new: ReservationObject, state: ClusterState, now: float, not_before: float
+) -> ReservationSummary:
     assert new.reservation, "its manifest was checked"
     record = replace(new.reservation, created=now)
-    if why := refusal(record, state.snapshot, now, state.reservable):
+    if why := refusal(record, state.snapshot, now, state.reservable, not_before):
         raise Refused(reserving.refused(record, why))
     others = [one for one in state.snapshot.reservations if one.name != record.name]
     made = state.after(replace(state.snapshot, reservations=[*others, record]), Changes())

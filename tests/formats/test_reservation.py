@@ -1,7 +1,7 @@
 """A Reservation's fields as people type them, and its windows across changes of the clocks."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
@@ -72,6 +72,14 @@ def test_times_as_people_type_them(typed, meant):
         ({"team": " "}, "spec.team: it is missing"),
         ({"node": "gpu-1"}, "spec.node: maintenance takes a whole node"),
         ({"grace": "a bit"}, "spec.grace"),
+        ({"for": 2}, 'spec.for: "2" needs a unit'),
+        ({"for": "1:30"}, "spec.for: .*Write 1h30m"),
+        ({"grace": 15}, "spec.grace: .*needs a unit"),
+        ({"timeZone": "PST"}, "not a time zone. Name a zone, such as America/Los_Angeles"),
+        ({"timeZone": "Berlin"}, "such as Europe/Berlin"),
+        ({"timeZone": "UTC+5:30"}, "such as Asia/Kolkata"),
+        ({"from": "Tue 14:00 EDT"}, "such as America/New_York"),
+        ({"from": "2027-07-06 14:00 EST"}, "never changes to summer time.*America/New_York"),
         ({"weakly": True}, "unknown field `weakly`"),
     ],
 )
@@ -112,3 +120,92 @@ def test_an_edit_stays_in_force_but_stops_no_work_until_it_is_checked():
 
     assert [in_force("Accepted", 1), in_force("Accepted", 2)] == [[True], [False]]
     assert in_force("Refused", 1) == in_force("Pending", 1) == []
+
+
+def stored(spec, status=None, **metadata):
+    document = {"metadata": {"name": "r", "generation": 1} | metadata, "spec": SPEC | spec}
+    return RESERVATIONS.from_json(document | {"status": status})
+
+
+@pytest.mark.parametrize(
+    ("fields", "zone"),
+    [
+        ({"from": "2027-03-09 14:00 EST"}, "America/New_York"),
+        ({"timeZone": "mst"}, "America/Denver or America/Phoenix"),
+        ({"timeZone": "GMT"}, "Europe/London"),
+        ({"timeZone": "Etc/GMT+8"}, "America/Los_Angeles"),
+        ({"from": "2027-03-09T14:00-05:00", "timeZone": ""}, "America/New_York"),
+        ({"from": "2027-03-09T14:00-05:00"} | BERLIN, "America/New_York"),
+    ],
+)
+def test_a_weekly_window_at_a_fixed_offset_is_told_of_a_real_zone(fields, zone):
+    assert made(**fields)
+    assert zone in stored(fields | {"weekly": True}).fault
+    with pytest.raises(FormatError, match=f"spec.timeZone: .*{zone}"):
+        made(**fields, weekly=True)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"timeZone": "CET"},
+        {"timeZone": "Etc/UTC"},
+        {"timeZone": "Asia/Tokyo"},
+        {"from": "2027-03-09T14:00Z", "timeZone": ""},
+        {"from": "2027-03-09T14:00+01:00"} | BERLIN,
+    ],
+)
+def test_a_weekly_window_may_be_in_utc_or_at_its_zones_own_offset(fields):
+    assert made(**fields, weekly=True).weekly
+    assert not stored(fields | {"weekly": True}).fault
+
+
+def test_one_that_was_accepted_stays_in_force_though_its_wording_would_be_refused():
+    spec = {"from": "2027-03-02 14:00 EST", "for": 1800, "weekly": True, "stopRunning": True}
+    found = stored(spec, {"state": "Accepted", "observedGeneration": 1})
+
+    (record,) = accepted([found])
+    assert (record.start, record.length, record.stops) == (at("2027-03-02 19:00Z"), 1800, True)
+    assert (found.fault, found.doubt) == ("", stored(spec).fault)
+
+
+BEGUN = {"state": "Accepted", "observedGeneration": 1, "acceptedFrom": "2027-01-12T14:00:00Z"}
+EDITED = {
+    "generation": 2,
+    "managedFields": [
+        {"time": "2027-02-01T00:00:00Z"},
+        {"time": "2027-03-01T00:00:00Z", "subresource": "status"},
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "metadata", "not_before"),
+    [
+        ({}, None, {}, "2027-01-01"),
+        ({}, None, EDITED, "2027-02-01"),
+        ({}, None, {"generation": 2}, "2027-03-02 14:00"),
+        ({}, BEGUN, EDITED, "2027-01-12 14:00"),
+        ({}, BEGUN | {"state": "Refused"}, EDITED, "2027-01-12 14:00"),
+        ({"weekly": True}, BEGUN, EDITED, "2027-01-05 14:00"),
+        ({}, BEGUN | {"acceptedFrom": "2027-06-01T00:00:00Z"}, EDITED, "2027-02-01"),
+        ({"from": "2026-01-01"}, {"state": "Accepted"}, EDITED, "2026-01-01"),
+    ],
+    ids=[
+        "seen late",
+        "an edit that is seen late",
+        "an edit at an unknown time",
+        "under way",
+        "under way, after a bad edit",
+        "weekly and under way",
+        "accepted, but not begun",
+        "accepted by the first release",
+    ],
+)
+def test_a_start_is_past_by_when_it_was_written_unless_it_had_begun(
+    spec, status, metadata, not_before
+):
+    found = stored(spec, status, creationTimestamp="2027-01-01T00:00:00Z", **metadata)
+    assert (
+        found.not_before(NOW) == datetime.fromisoformat(not_before).replace(tzinfo=UTC).timestamp()
+    )

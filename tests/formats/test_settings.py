@@ -17,7 +17,13 @@ def read(**values):
         ({"placement": "Scheduler"}, {"placement": "scheduler"}),
         ({"modelOrder": "[Tesla-T4, 4090]"}, {"model_order": ("Tesla-T4", "4090")}),
         ({"modelOrder": "Tesla-T4, NVIDIA-L4"}, {"model_order": ("Tesla-T4", "NVIDIA-L4")}),
-        ({"unschedulableTimeout": "45"}, {"unschedulable_timeout": 45}),
+        ({"unschedulableTimeout": "45s"}, {"unschedulable_timeout": 45}),
+        ({"timeLimit": "28800"}, {"time_limit": 28800}),
+        ({"timeLimit": "0:30:00"}, {"time_limit": 1800}),
+        (
+            {"teamTimeLimits": "{a: 2 hours, b: 1-02:00:00, c: 0}"},
+            {"team_time_limits": {"a": 7200, "b": 93600, "c": 0}},
+        ),
         ({"allowedKinds": "[a.io/v1/Run]"}, {"allowed_kinds": WORKLOAD_KINDS | {"a.io/v1/Run"}}),
         (
             {"namespaces": "lab: {teams: [a, 7], maxPriority: 0}"},
@@ -38,6 +44,9 @@ def test_a_key_sets_its_own_field_alone(values, fields):
     [
         ("keepRoomAftr", "1m", 'Did you mean "keepRoomAfter"?'),
         ("keepRoomAfter", "soon", "not a length of time"),
+        ("timeLimit", "8", "Write 8h, 8m or 8s."),
+        ("timeLimit", "1:30", "Write 1h30m or 1m30s."),
+        ("teamTimeLimits", "{vision: 72:00}", "Write 72h00m"),
         ("placement", "schedular", 'Did you mean "scheduler"?'),
         ("placement", "off", "Use one of: pack, scheduler."),
         ("modelOrder", "[a, b, a]", '"a" is listed twice'),

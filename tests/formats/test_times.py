@@ -4,18 +4,33 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpu_spawner.formats.times import DateColumn, parse_duration, parse_time
+from gpu_spawner.formats.times import (
+    DateColumn,
+    parse_change,
+    parse_duration,
+    parse_seconds,
+    parse_time,
+)
 
 
 @pytest.mark.parametrize(
     ("written", "seconds"),
     [
-        (90, 90),
+        (0, 0),
+        (3600, 3600),
         ("0m", 0),
-        ("1.5", 1.5),
+        ("10m", 600),
         (" 1H 30 m ", 5400),
         ("30m1h", 5400),
-        ("1h30", 3630),
+        ("1h30", 5400),
+        ("2 hours 30", 9000),
+        ("1m30", 90),
+        ("1d12", 129_600),
+        ("1 hour, 30 minutes", 5400),
+        ("1 hour and 30 mins", 5400),
+        ("PT1H30M", 5400),
+        ("2 weeks", 1_209_600),
+        ("1-02:30", 95_400),
         ("1.234h", 4442.4),
         ("2 hours", 7200),
         ("90min", 5400),
@@ -24,7 +39,26 @@ from gpu_spawner.formats.times import DateColumn, parse_duration, parse_time
     ],
 )
 def test_a_length_of_time(written, seconds):
-    assert parse_duration(written) == pytest.approx(seconds)
+    assert parse_duration(written) == parse_seconds(written) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("written", [2, "2", " 1.5 ", 90, 2880])
+def test_a_small_number_needs_a_unit_unless_the_field_is_in_seconds(written):
+    assert parse_seconds(written) == float(written)
+    with pytest.raises(ValueError, match=f"needs a unit. Write {str(written).strip()}h, "):
+        parse_duration(written)
+
+
+@pytest.mark.parametrize("parse", [parse_duration, parse_seconds, parse_change])
+def test_hours_and_minutes_are_not_told_from_minutes_and_seconds(parse):
+    with pytest.raises(ValueError, match=r"needs a unit\. Write 1h30m or 1m30s"):
+        parse("1:30")
+
+
+def test_a_change_is_seconds_as_a_number_and_needs_a_unit_as_text():
+    assert [*map(parse_change, (600, -600, "+2 hours", "-90min"))] == [600, -600, 7200, -5400]
+    with pytest.raises(ValueError, match="needs a unit"):
+        parse_change("-2")
 
 
 @pytest.mark.parametrize(
@@ -32,11 +66,12 @@ def test_a_length_of_time(written, seconds):
     [
         "",
         "h",
-        "1:30",
+        "PT",
+        "1-2",
+        "1-02:61:00",
         "25:61:61",
         "1.h",
         "1h 1:30",
-        "2 hours 30",
         "-5m",
         "1h-30m",
         "1,5h",

@@ -11,7 +11,7 @@ from gpu_spawner.formats.kind import FormatError
 VALID = [
     "",
     "---\n---\na\n...\n",
-    "[yes, 'yes', No, off, ~, null, '', 010, 0x1f, 1_000, 1:30, 1e3, 1.0e+3, .inf, 8Gi, yes]",
+    "[yes, 'yes', No, off, ~, null, '', 010, 0x1f, 1_000, 1e3, 1.0e+3, .inf, 8Gi, yes]",
     "[2024-05-01, 2024-05-01T10:00:00Z, '2024-05-01', 2024-05-01 10:00:00.5 +02:00]",
     "[1, !!str 1, '1', !!int '1', !!float 1, ! 1, !!binary aGk=, 1]",
     "{1: a, true: b, ~: c, =: d, '<<': e, k: 1, k: 2}",
@@ -30,6 +30,10 @@ def test_values_and_their_order_are_pyyamls(text, as_text):
     expected = list(yaml.load_all(text, yaml.CBaseLoader if as_text else yaml.CSafeLoader))
     loader = yaml_text.TextLoader if as_text else yaml_text.Loader
     assert repr(yaml_text.load_all(text, loader)) == repr(expected)
+
+
+def test_a_time_is_text_as_it_is_to_kubectl_and_not_a_number_in_base_60():
+    assert yaml_text.load("[1:30, 0:30:00, 1:30.5]") == ["1:30", "0:30:00", "1:30.5"]
 
 
 @settings(derandomize=True, deadline=None)

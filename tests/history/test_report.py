@@ -126,13 +126,18 @@ def test_every_report_agrees_with_plain_arithmetic(history):
 
 @pytest.mark.parametrize(
     "text",
-    ["2026-03-01", " 2026-03 ", "2026-03-01T01:00+01:00", "2026-03-01 0:00", str(MARCH), "1000h"],
+    [
+        *("2026-03-01", " 2026-03 ", "2026-03-01T01:00+01:00", "2026-03-01 0:00", str(MARCH)),
+        *("1 March 2026 12am", "1000h", "60000min", "1000 hours ago", "41-16:00:00"),
+    ],
 )
 def test_an_edge_may_be_a_date_a_time_or_a_time_ago(text):
     assert Period.parse(text, "", NOW).since == MARCH
 
 
-@pytest.mark.parametrize("until", ["soon", "2026-13-01", "-5", "nan", "9" * 400, "2026-03-01"])
+@pytest.mark.parametrize(
+    "until", ["soon", "2026-13-01", "-5", "nan", "09:30:00", "9" * 400, "2026-03-01"]
+)
 def test_a_bad_edge_is_named(until):
     with pytest.raises(FormatError, match=r"^until"):
         Period.parse("2026-03-01", until, NOW)

@@ -1,4 +1,5 @@
 import pytest
+from traitlets import TraitError
 from traitlets.config import Config
 from traitlets.config.loader import KVArgParseConfigLoader
 
@@ -31,7 +32,21 @@ def test_a_trait_that_is_only_read_hides_nothing():
     assert trait_value(config, GPUSpawner, "start_timeout") == 7
 
 
-def test_a_trait_from_the_command_line():
-    config = KVArgParseConfigLoader(["--GPUSpawner.gpu_idle_timeout=60"]).load_config()
+@pytest.mark.parametrize("written", ["60", "1m"])
+def test_a_trait_from_the_command_line(written):
+    config = KVArgParseConfigLoader([f"--GPUSpawner.gpu_idle_timeout={written}"]).load_config()
 
     assert trait_value(config, GPUSpawner, "gpu_idle_timeout") == 60
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["queue_timeout", "place_timeout", "turn_timeout", "gpu_idle_timeout", "gpu_idle_warning"],
+)
+def test_a_trait_in_seconds_takes_a_length_too(name):
+    config = Config(GPUSpawnerTraits={name: "10 minutes"})
+
+    assert trait_value(config, GPUSpawner, name) == 600
+    assert getattr(GPUSpawnerTraits(config=config), name) == 600
+    with pytest.raises(TraitError, match=f"{name}: .* needs a unit"):
+        GPUSpawnerTraits(**{name: "1:30"})

@@ -57,7 +57,7 @@ def test_admins_control_the_line_and_users_are_told(cluster, start_either_hub):
         assert request(hub, path, "POST").status_code == 403
         assert control("promote", "nobody").status_code == 404
         assert "no longer in line" in control("promote", "ada").json()["message"]
-        for body in (None, [], {"by": "100%s"}, {"by": None}, {"by": 0}):
+        for body in (None, [], {"by": "100%s"}, {"by": None}, {"by": 0}, {"by": "2"}):
             assert control("extend", "ada", json=body).status_code == 400
 
         assert "front of the line" in control("promote", "cyd").json()["message"]

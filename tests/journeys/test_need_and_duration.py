@@ -36,7 +36,7 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         pod("on-a100", 1, nodeName="a100"),
         pod("on-h100", 1, nodeName="h100"),
         config_map(object_name("cy"), profile="gpu: 1\ngpu_model: [T4, V100]\ngpu_memory: 500"),
-        config_map(object_name("di"), profile="gpu: 1\ngpu_duration: 2h"),
+        config_map(object_name("di"), profile="gpu: 1\ngpu_duration: long"),
     )
     hub = start_hub()
     verdict = page.locator("#gpu-verdict")
@@ -47,6 +47,8 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
             ({"gpu_memory": 40, "gpu_model": "T4"}, "but T4 has 15 GB."),
             ({"gpu_model": ["T4", "V100"]}, "one or more of: T4, A100, H100"),
             ({"duration": 28801}, "at most 8 hours"),
+            ({"duration": "9 hours"}, "is 32400 seconds"),
+            ({"duration": "1:30"}, "with its unit, such as 90m"),
         ]:
             assert words in hub.refusal("ada", {"gpu": 1} | options)
 

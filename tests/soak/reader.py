@@ -100,6 +100,8 @@ class Reader:
         eventually(lambda: re.fullmatch(pattern, " ".join(self.run(command).split())))
 
     def _apply(self, manifests: str) -> None:
+        # A page's date will one day be past, and a reservation's start may not be.
+        manifests = re.sub(r'(from: ")\d{4}', r"\g<1>2200", manifests)
         self.run(f"kubectl apply -f - <<'END'\n{manifests}END")
         for one in yaml.safe_load_all(manifests):
             if state := {"AppWrapper": "Running", "Reservation": "Accepted"}.get(one["kind"]):

@@ -17,6 +17,7 @@ from gpu_spawner.core.scheduling.reservations.limits import (
     AlreadyClosed,
     Exceeds,
     Over,
+    Past,
     Refusal,
     TooMany,
     Unknown,
@@ -145,6 +146,12 @@ def refused(new: Reservation, why: Refusal) -> str:
     match why:
         case Over():
             return f"Its window closed on {when(new, new.start + new.length)}. Choose a later time."
+        case Past(next_start):
+            instead = f"begin on {when(new, next_start)}" if next_start else "give the present time"
+            return (
+                f"Its start, {when(new, new.start)}, is in the past. Check the date and its year, "
+                f"or {instead}."
+            )
         case TooMany(most):
             return f"There are {most:,} reservations already, which is the limit. Cancel one first."
         case Unknown(what, name, known):

@@ -9,7 +9,7 @@ from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
-from gpu_spawner.formats.profile import StoredProfile, Values, parse_whole
+from gpu_spawner.formats.profile import StoredProfile, Values, parse_length, parse_whole
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options import profile_list, site_rules
 from gpu_spawner.hub.options.gpus import GpuChoices
@@ -259,10 +259,10 @@ def resolve_duration(
 def _asked_duration(value: object, limit: int | None, enforced: bool) -> int:
     if value in (None, ""):
         return 0
-    if not (seconds := parse_whole(value)):
+    if not (seconds := parse_length(value)):
         raise Refusal(
-            f'The option "{DURATION}" must be a whole number of seconds above 0, such as 3600, '
-            f"not {str(value)[:40]!r}."
+            f'The option "{DURATION}" must be a length with its unit, such as 90m or 2h, or a '
+            f"whole number of seconds above 0, not {str(value)[:40]!r}."
         )
     if not enforced:
         raise Refusal(f'The option "{DURATION}" must be left out: this hub has no time limits.')

@@ -5,6 +5,7 @@ all that the cluster has, for the command, the page and the dispatcher alike. Th
 same limits against what will be free.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ MOST_RESERVATIONS = 2000
 # Weekly windows in different zones drift against each other, and after a year they repeat.
 _YEAR = 53 * WEEK
 _MOST_DRIFT = 3 * 3600
+# How long ago a start may be and still mean now.
+_JUST_PAST = 10 * 60
 _Unusable = frozenset[Literal["tainted", "sliced", "quota"]]
 
 
@@ -174,6 +177,13 @@ class Over:
 
 
 @dataclass(frozen=True, slots=True)
+class Past:
+    """The reservation's start has gone by, so its date is probably a slip."""
+
+    next_start: float | None  # of a weekly one
+
+
+@dataclass(frozen=True, slots=True)
 class TooMany:
     most: int
 
@@ -206,15 +216,21 @@ class AlreadyClosed:
     at: float
 
 
-Refusal = Over | TooMany | Unknown | Exceeds | AlreadyClosed
+Refusal = Over | Past | TooMany | Unknown | Exceeds | AlreadyClosed
 
 
 def refusal(
-    new: Reservation, snapshot: Snapshot, now: float, reservable: Reservable | None = None
+    new: Reservation,
+    snapshot: Snapshot,
+    now: float,
+    reservable: Reservable | None = None,
+    not_before: float = -math.inf,
 ) -> Refusal | None:
     """Return why `new` cannot join the snapshot's reservations. It replaces one of its name."""
     if not new.window(now):
         return Over()
+    if new.start < not_before - _JUST_PAST:
+        return Past(next((one.start for one in new.windows(now) if one.start > now), None))
     live = (one for one in snapshot.reservations if one.weekly or one.start + one.length > now)
     others = [one for one in live if one.name != new.name]
     if len(others) >= MOST_RESERVATIONS:
