@@ -16,7 +16,9 @@ from gpu_spawner.cli.tables import draw, progress, show, table
 from gpu_spawner.core.messages import admins
 from gpu_spawner.core.messages.phrases import exact_duration, plural, rough_duration
 from gpu_spawner.core.model.cluster import Pool
+from gpu_spawner.core.model.gpus import GpuModel, model_on
 from gpu_spawner.core.model.resources import total
+from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling import replay as replaying
 from gpu_spawner.core.scheduling.queries import preview
 from gpu_spawner.core.scheduling.replay import Figures, Report, Result, lasting_pods
@@ -77,7 +79,8 @@ def _prediction_row(one: preview.Prediction, pools: dict[str, Pool]) -> dict[str
     type=click.File("rb"),
     required=True,
     metavar="FILE.csv",
-    help="One row for each run, with the columns name, submitted, duration and gpus.",
+    help="One row for each run, with the columns name, submitted, duration and gpus. "
+    "Or the output of Slurm's `sacct -P`.",
 )
 @inputs.files_option
 @inputs.output_option
@@ -90,10 +93,8 @@ def replay(
     The Nodes, quota and settings come from the files. No cluster is needed.
     """
     snapshot = replace(inputs.snapshot_in(files + more), reclaim=reclaim)
-    runs, passed_over = read_runs(inputs.name_of(run_list), run_list)
-    if passed_over:
-        note(f"these columns were passed over: {', '.join(passed_over)}")
-    for message in _notes(snapshot):
+    runs, notes = read_runs(inputs.name_of(run_list), run_list, _teams(snapshot), _models(snapshot))
+    for message in (*notes, *_notes(snapshot)):
         note(message)
     if not runs:
         warn("the list holds no run.")
@@ -106,6 +107,16 @@ def replay(
         click.echo(json.dumps(found, indent=2))
     else:
         _draw(report, reasons)
+
+
+def _teams(snapshot: Snapshot) -> set[str]:
+    reserved = (one.team for one in snapshot.reservations)
+    return {DEFAULT_TEAM, *snapshot.forest.teams, *snapshot.settings.team_time_limits, *reserved}
+
+
+def _models(snapshot: Snapshot) -> set[GpuModel]:
+    gpus = snapshot.settings.gpus
+    return {model_on(node.labels, one) for node in snapshot.nodes for one in gpus(node.allocatable)}
 
 
 def _notes(snapshot: Snapshot) -> Iterator[str]:

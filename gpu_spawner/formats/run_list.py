@@ -1,19 +1,24 @@
-"""The CSV list of runs for `replay`, whether a program wrote it or a spreadsheet saved it."""
+"""The list of runs for `replay`, whether a program, a spreadsheet or Slurm wrote it."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import IO, TypeVar
 
+from gpu_spawner.core.model.gpus import GpuModel
 from gpu_spawner.core.model.resources import CPU, MEMORY, parse_amount
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.core.scheduling.replay import Run
+from gpu_spawner.formats import sacct
 from gpu_spawner.formats.files import read_content
 from gpu_spawner.formats.kind import MAX_INT, FormatError
-from gpu_spawner.formats.times import DateColumn, parse_duration
+from gpu_spawner.formats.times import DateColumn, parse_seconds
 
 T = TypeVar("T")
 
@@ -22,19 +27,21 @@ OPTIONAL = ("user", "team", "models", "cpu", "memory")
 # `usage --runs` adds these, which say what really happened. A replay works that out anew.
 RECORDED = ("kind", "model", "started", "ended", "ending", "estimated", "busy_seconds")
 
-_DELIMITERS = ",;\t"
+_DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows, since a title or a note may come before it
 _LONGEST_SHOWN = 60
+_LISTED = 10
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 # Digits in groups, where no mark could be a decimal one: 5 400,5 or 1,234,567 or 5,400.5.
 _GROUPED = re.compile(r"[1-9]\d{0,2}([\s,.])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_ISO_DURATION = re.compile(r"P([\d.]+D)?(?:T([\d.HMS]+))?")
 _DAY_NUMBERS = range(40_000, 60_000)  # from 2009 to 2064, in a spreadsheet's days since 1900
 
 
-def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
-    """Return the runs, and the names of the columns that were passed over."""
+def read_runs(
+    name: str, stream: IO[bytes], teams: Collection[str] = (), models: Collection[GpuModel] = ()
+) -> tuple[list[Run], list[str]]:
+    """Return the runs, and notes on how they were read. `teams` and `models` are the cluster's."""
     try:
         text = read_content(name, stream).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -42,16 +49,69 @@ def read_runs(name: str, stream: IO[bytes]) -> tuple[list[Run], list[str]]:
     try:
         delimiter, first, columns = _header(text)
         rows = [
-            _Row(number, columns, cells, delimiter)
+            (number, cells)
             for number, cells in _rows(text, delimiter)
             # Lists that were joined end to end repeat the header.
             if number > first and any(cells) and _as_columns(cells) != columns
         ]
-        runs = _runs(rows)
+        if _is_slurms(columns):
+            runs, notes = sacct.read_jobs(columns, rows)
+            runs = _with_models_for_types(runs, models, notes)
+        else:
+            runs = _runs([_Row(number, columns, cells, delimiter) for number, cells in rows])
+            expected = (*REQUIRED, *OPTIONAL, *(RECORDED if {*RECORDED} <= {*columns} else ()), "")
+            others = ", ".join(column for column in columns if column not in expected)
+            notes = [f"these columns were passed over: {others}"] if others else []
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
-    expected = (*REQUIRED, *OPTIONAL, *(RECORDED if {*RECORDED} <= {*columns} else ()), "")
-    return runs, [column for column in columns if column not in expected]
+    team = _spellings("team", (run.team for run in runs), teams, notes)
+    user = _spellings("user", (run.user for run in runs), (), notes)
+    return [replace(run, team=team[run.team], user=user[run.user]) for run in runs], notes
+
+
+def _spellings(
+    noun: str, names: Iterable[str], known: Collection[str], notes: list[str]
+) -> dict[str, str]:
+    """Return one spelling for names that differ only in letter case or Unicode form.
+
+    It is the cluster's, or else the commonest. Names that the cluster tells apart stay apart.
+    """
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+
+    used = [name for name, _ in Counter(names).most_common()]
+    first: dict[str, str] = {}
+    for name in (*sorted(known), *used):
+        first.setdefault(folded(name), name)
+    found = {name: name if name in known else first[folded(name)] for name in used}
+    if joined := [f'"{name}" as "{meant}"' for name, meant in found.items() if name != meant]:
+        more = f", and {len(joined) - _LISTED} more" if len(joined) > _LISTED else ""
+        notes.append(
+            f"{noun} names that differ only in letter case or Unicode form were joined: "
+            f"{', '.join(joined[:_LISTED])}{more}."
+        )
+    return found
+
+
+def _with_models_for_types(
+    runs: Sequence[Run], models: Collection[GpuModel], notes: list[str]
+) -> list[Run]:
+    """Put in place of each of Slurm's GPU types the models whose names have all its words."""
+
+    def words(name: str) -> set[str]:
+        return {*re.findall(r"[a-z]{2,}|[a-z]?\d+[a-z]*", name.lower())} - {"nvidia", "tesla"}
+
+    meant = {}
+    for kind in sorted({kind for run in runs for kind in run.models}):
+        alike = [one for one in models if words(kind) and words(kind) <= words(one.id)]
+        meant[kind] = sorted({one.id for one in [one for one in alike if one.whole] or alike})
+        taken_for = " or ".join(meant[kind]) or "any model, since no node's is named like it"
+        notes.append(f'the GPU type "{kind}" was taken for {taken_for}.')
+    return [
+        replace(run, models=tuple(name for kind in run.models for name in meant[kind]))
+        for run in runs
+    ]
 
 
 def _runs(rows: Sequence["_Row"]) -> list[Run]:
@@ -76,7 +136,13 @@ def _runs(rows: Sequence["_Row"]) -> list[Run]:
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's cells, with its number as a spreadsheet shows it."""
     lines, number = io.StringIO(text, newline=""), 0
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quotechar=None if delimiter == "|" else '"',  # sacct quotes nothing
+        skipinitialspace=True,
+        strict=strict,
+    )
     try:
         for number, cells in enumerate(reader, 1):
             # A leading apostrophe keeps a spreadsheet from taking text for a formula or a number.
@@ -92,10 +158,15 @@ def _header(text: str) -> tuple[str, int, list[str]]:
         for delimiter in _DELIMITERS
         for number, cells in islice(_rows(text, delimiter, strict=False), _HEADER_WITHIN)
     ]
-    found = max(candidates, key=lambda one: len({*one[2]} & {*REQUIRED}), default=(",", 1, []))
+    found = max(candidates, key=lambda one: _likeness(one[2]), default=(",", 1, []))
     _, number, columns = found
+    if _is_slurms(columns):
+        return found
     if {*columns}.isdisjoint(REQUIRED):
-        raise FormatError(f"it has no header. Begin it with the row {','.join(REQUIRED)}")
+        raise FormatError(
+            f"it has no header that can be read. Begin it with the row {','.join(REQUIRED)}, or "
+            f"export Slurm's jobs with: {sacct.COMMAND}"
+        )
     for column in (*REQUIRED, *OPTIONAL):
         if columns.count(column) > 1:
             raise FormatError(f'row {number}: two columns are called "{column}". Remove one.')
@@ -104,6 +175,16 @@ def _header(text: str) -> tuple[str, int, list[str]]:
             fix = f'Rename "{close}", or add it.' if close else "Add it."
             raise FormatError(f'row {number}: the header has no column "{column}". {fix}')
     return found
+
+
+def _likeness(columns: Sequence[str]) -> tuple[bool, int]:
+    """Return how like a header a row is. A job may be called "name", so Slurm's comes first."""
+    ours = len({*columns} & {*REQUIRED})
+    return ours > 1 or sacct.is_header(columns), ours
+
+
+def _is_slurms(columns: Sequence[str]) -> bool:
+    return sacct.is_header(columns) and len({*columns} & {*REQUIRED}) < 2
 
 
 def _as_columns(cells: Sequence[str]) -> list[str]:
@@ -170,11 +251,11 @@ class _Row:
 
     def _length(self, text: str) -> float:
         if (seconds := self.number(text)) is None:
-            iso = _ISO_DURATION.fullmatch(text.upper())  # such as PT1H30M
             try:
-                seconds = parse_duration(iso.expand(r"\1\2") if iso else text)
+                seconds = parse_seconds(text)
             except ValueError:
-                raise ValueError("is not a length of time. Write seconds, or 1h30m.") from None
+                fault = "needs a unit" if text.count(":") == 1 else "is not a length of time"
+                raise ValueError(f"{fault}. Write seconds, or 1h30m.") from None
         if not 0 <= seconds <= MAX_INT:
             raise ValueError(f"is out of range. Write 0 to {MAX_INT} seconds.")
         return seconds

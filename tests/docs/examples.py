@@ -20,6 +20,7 @@ NOT_RUN = {
     r"^docs/upgrading.md": "it needs an old release; tests/soak/test_upgrade_guide.py follows it",
     r"GPU_SPAWNER_TEST_KUBECONFIG": "it needs a cluster with a real Kueue",
     r"docs/(history|notifications).md: .*example\.org": "it names a database or mail server",
+    r"replay.md: .* sacct ": "it needs a Slurm cluster",
     r"webhook\.enabled=true|serving webhook": "the demo has no Services, and runs its own webhook",
     r"queue-client.md: import asyncio": "its Job must end; tests/queue/test_client.py runs it",
 }

@@ -19,8 +19,9 @@ RUNS = [
 ]
 
 
-def read(text):
-    return read_runs("runs.csv", io.BytesIO(text.encode() if isinstance(text, str) else text))
+def read(text, **cluster):
+    stream = io.BytesIO(text.encode() if isinstance(text, str) else text)
+    return read_runs("runs.csv", stream, **cluster)
 
 
 def refusal(text):
@@ -73,7 +74,30 @@ def test_one_date_settles_the_order_of_day_and_month_for_all(cells):
 
 
 def test_other_columns_are_passed_over_and_named():
-    assert read(f"{HEADER},Cost\na,0,1,1,9") == ([Run("a", 0, 1, 1)], ["cost"])
+    runs, notes = read(f"{HEADER},Cost,JobID\na,0,1,1,9,7")
+    assert (runs, notes) == ([Run("a", 0, 1, 1)], ["these columns were passed over: cost, jobid"])
+
+
+@pytest.mark.parametrize(
+    ("names", "known", "joined"),
+    [
+        (["Vision", "vision", "vision"], (), ["vision"] * 3),
+        (["zo\xeb", "zoe\u0308", "ZO\xcb"], (), ["zo\xeb"] * 3),
+        (["ml", "\uff4d\uff4c"], (), ["ml"] * 2),
+        (["vision", "vision"], {"Vision"}, ["Vision"] * 2),
+        (["ML", "ml", "zoe", "zo\xeb"], {"ML", "ml"}, ["ML", "ml", "zoe", "zo\xeb"]),
+    ],
+)
+def test_teams_that_differ_only_in_case_or_form_are_joined_with_a_note(names, known, joined):
+    text = f"{HEADER},team" + "".join(f"\na,0,1,1,{name}" for name in names)
+    runs, notes = read(text, teams=known)
+    assert ([run.team for run in runs], bool(notes)) == (joined, names != joined)
+
+
+def test_users_are_joined_too():
+    runs, (note,) = read(f"{HEADER},user\na,0,1,1,ada\nb,0,1,1,Ada")
+    assert [run.user for run in runs] == ["ada", "ada"]
+    assert note.endswith('"Ada" as "ada".')
 
 
 @pytest.mark.parametrize(
@@ -97,6 +121,7 @@ def test_other_columns_are_passed_over_and_named():
         ("duration", "1h30m", 5400),
         ("duration", "1:30:00", 5400),
         ("duration", "PT1H30M", 5400),
+        ("duration", "1-02:00:00", 93_600),
         ("duration", "5.4E+03", 5400),
         ("gpus", "2.0", 2),
         ("gpus", "0", 0),
@@ -118,6 +143,7 @@ def test_a_value_as_people_write_it(column, value, expected):
         ("submitted", "2026/03/02 25:00", "a date and time such as 2026-03-02 09:30."),
         ("submitted", "1772443800000", "Write seconds, or a date from 1970 to 2241."),
         ("duration", "long", "Write seconds, or 1h30m."),
+        ("duration", "1:30", "needs a unit. Write seconds, or 1h30m."),
         ("duration", "nan", "Write seconds, or 1h30m."),
         ("duration", "-5", "Write 0 to 2147483647 seconds."),
         ("duration", "5,400", "could mean 5400 or 5.4000. Write which."),
@@ -136,7 +162,7 @@ def test_a_bad_value_is_named_with_its_row_its_column_and_the_fix(column, value,
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,0,1,1", f"it has no header. Begin it with the row {HEADER}"),
+        ("a,0,1,1", f"it has no header that can be read. Begin it with the row {HEADER}"),
         ("name,submitted,duration", 'row 1: the header has no column "gpus". Add it.'),
         ("name,submitted,duration,gpu", 'no column "gpus". Rename "gpu", or add it.'),
         (f"{HEADER},GPUs", 'row 1: two columns are called "gpus". Remove one.'),

@@ -16,7 +16,7 @@ from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.gpus import NVIDIA, GpuNeed, names_on
 from gpu_spawner.core.model.reservation import WEEK
-from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources
+from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, POD_SLOT, PODS, Resources, total
 from gpu_spawner.core.model.verdict import Verdict
 from gpu_spawner.core.model.workload import (
     Admission,
@@ -53,13 +53,14 @@ class Run:
     models: tuple[str, ...] = ()  # any of these will do; empty allows every model
     cpu: int = 0  # millicores
     memory: int = 0  # bytes
+    pods: int = 1  # which share those amounts, and start together
 
 
 @dataclass(frozen=True, slots=True)
 class Stint:
     """A time for which a run had a node."""
 
-    node: str
+    node: str  # of its first pod
     start: float
     end: float
 
@@ -187,8 +188,8 @@ class _Engine:
         # In a cluster the line goes on without such a workload, but here that would skew figures.
         for error in line.errors.values():
             raise error
-        for allocation, spot in self._bindings(line):
-            self._start(allocation, spot, line.verdicts[allocation.workload.key])
+        for allocation, spots in self._bindings(line):
+            self._start(allocation, spots, line.verdicts[allocation.workload.key])
         for key in self._preempting ^ line.preempting:
             if (workload := self._cluster.workloads.get(key)) and workload.phase.in_line:
                 phase = Phase.PREEMPTING if key in line.preempting else Phase.WAITING
@@ -201,22 +202,29 @@ class _Engine:
         if self._ends or self._to_come or edge <= last_chance:
             self._wait_until(edge)
 
-    def _bindings(self, line: Line) -> Iterator[tuple[Allocation, Spot]]:
+    def _bindings(self, line: Line) -> Iterator[tuple[Allocation, Sequence[Spot]]]:
         """Yield where kube-scheduler puts each pod. One that it has no room for stays in line."""
         admitted = [line.allocations.by_key[workload.key] for workload in line.admitted]
         if line.state.snapshot.settings.steers or not admitted:
-            yield from ((one, one.spots[0]) for one in admitted)
+            yield from ((one, one.spots) for one in admitted)
             return
         room = line.state.room.copy()
         for one in admitted:
-            (pod,) = line.flavors[one.workload.key].pod_sets
-            if node := choose_node(room, pod, self._chance):
-                room.take([spot := Spot(node, pod.requests)])
-                yield one, spot
-            if node != one.spots[0].node:
+            pods = [
+                pod for pod in line.flavors[one.workload.key].pod_sets for _ in range(pod.count)
+            ]
+            left, spots = room.copy() if len(pods) > 1 else room, []
+            for pod in pods:
+                if node := choose_node(left, pod, self._chance):
+                    spots.append(Spot(node, pod.requests))
+                    left.take(spots[-1:])
+            if len(spots) == len(pods):
+                room = left
+                yield one, spots
+            if {spot.node for spot in spots} != {spot.node for spot in one.spots}:
                 self._due = self._now
 
-    def _start(self, allocation: Allocation, spot: Spot, verdict: Verdict) -> None:
+    def _start(self, allocation: Allocation, spots: Sequence[Spot], verdict: Verdict) -> None:
         # The allocation has it as it was admitted, with its model's affinity and quota.
         workload, result = allocation.workload, self._results[allocation.workload.key]
         if verdict.ends_before:
@@ -224,12 +232,12 @@ class _Engine:
         admission = Admission(allocation.owner.leaves, admitted_at=self._now)
         admitted = replace(workload, phase=Phase.RUNNING, admission=admission)
         self._cluster.write(admitted)
-        self._cluster.bind(admitted, *spot)
+        self._cluster.bind(admitted, spots)
         length = min(result.run.duration, workload.request.time_limit or math.inf)
         heappush(self._ends, (self._now + length, workload.key))
         self.started += not result.stints
         start = result.run.submitted + (self._now - workload.queueing.created)
-        result.stints.append(Stint(spot.node, start, start + length))
+        result.stints.append(Stint(spots[0].node, start, start + length))
         result.cut_short = length < result.run.duration
 
     def _give_notice(self, victims: Mapping[str, Workload]) -> None:
@@ -305,17 +313,26 @@ class _VirtualCluster:
         """Return a run as a workload. Names may repeat, so its number names it and breaks ties."""
         snapshot, known = self._state.snapshot, self._resources
         resource = next(filter(None, (known.get(one.lower()) for one in run.models)), known[""])
-        gpus = Resources({resource: run.gpus}).positive()
-        requests = gpus + Resources({CPU: run.cpu, MEMORY: run.memory}).positive() + POD_SLOT
+        need = GpuNeed(models=run.models if run.gpus else ())
+        rest = Resources({CPU: run.cpu // run.pods, MEMORY: run.memory // run.pods}).positive()
+        each, larger = divmod(run.gpus, run.pods)
+        shares = (
+            (Resources({resource: gpus}).positive(), count)
+            for gpus, count in ((each + 1, larger), (each, run.pods - larger))
+        )
         # As `claimed`, its GPUs may come from a DRA driver as well as from a device plugin.
-        pod_set = PodSet(requests, claimed=gpus, need=GpuNeed(models=run.models if gpus else ()))
+        pod_sets = tuple(
+            PodSet(gpus + rest + POD_SLOT, count, claimed=gpus, need=need)
+            for gpus, count in shares
+            if count
+        )
         return Workload(
             _NAMESPACE,
             str(number),
             Request(
-                (pod_set,),
-                requests,
-                time_limit=snapshot.settings.time_limit_for(run.team) if gpus else None,
+                pod_sets,
+                total(pods.requests * pods.count for pods in pod_sets),
+                time_limit=snapshot.settings.time_limit_for(run.team) if run.gpus else None,
             ),
             Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
             queueing=Queueing(created=created, arrival=number),
@@ -324,18 +341,27 @@ class _VirtualCluster:
     def write(self, workload: Workload) -> None:
         self.workloads[workload.key] = self._changed_workloads[workload.key] = workload
 
-    def bind(self, workload: Workload, node: str, requests: Resources) -> None:
-        """Give a workload its running pod."""
+    def bind(self, workload: Workload, spots: Sequence[Spot]) -> None:
+        """Give a workload its running pods."""
         member = Membership(workload.name, teams=workload.admission.teams)
-        pod = Pod(workload.namespace, workload.name, requests, node, member=member)
-        self._pods[pod.key] = self._changed_pods[pod.key] = pod
+        # Only their number and their sum matter, so the first on a node holds the room of all.
+        pods = (
+            (node, NOTHING if later else requests)
+            for node, requests in spots
+            for later in range(requests[PODS])
+        )
+        for number, (node, requests) in enumerate(pods):
+            pod = Pod(
+                workload.namespace, f"{workload.name}-{number}", requests, node, member=member
+            )
+            self._pods[pod.key] = self._changed_pods[pod.key] = pod
 
     def delete(self, key: str) -> None:
-        """Delete a workload and its pod."""
+        """Delete a workload and its pods."""
         del self.workloads[key]
-        self._changed_workloads[key] = None
-        if self._pods.pop(key, None):
-            self._changed_pods[key] = None
+        self._changed_workloads[key], number = None, 0
+        while self._pods.pop(pod := f"{key}-{number}", None):
+            self._changed_pods[pod], number = None, number + 1
 
     def meter(self, now: float, current: RecentUse | None) -> None:
         """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""

@@ -36,6 +36,20 @@ def test_small_runs_pass_a_large_one_only_until_room_is_kept_for_it(after, expec
     assert waits(cluster, run(0, 100), run(0, 50), run(10, 10, 2), run(60, 140)) == expected
 
 
+@pytest.mark.parametrize("placement", ["pack", "scheduler"])
+def test_a_run_of_several_pods_starts_when_all_fit_and_then_holds_just_its_gpus(placement):
+    nodes = node("a", gpus=4), node("b", gpus=4)
+    cluster = snapshot(*nodes, settings=Settings(placement=placement))
+    runs = (
+        run(0, 100, 2),
+        run(10, 50, 7, pods=2),
+        run(110, 5),
+        run(120, 5, 2),
+        run(200, 9, 8, pods=4),
+    )
+    assert waits(cluster, *runs, run(201, 1), run(300, 1, 9, pods=3)) == [0, 90, 0, 30, 0, 8, None]
+
+
 def test_a_run_is_cut_at_its_teams_time_limit():
     cluster = snapshot(node(gpus=2), settings=Settings(time_limit=60, team_time_limits={"a": 90}))
     runs = [run(0, 500), run(0, 500, team="a"), run(0, 60), run(0, 500, 0)]
