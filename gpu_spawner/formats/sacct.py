@@ -16,7 +16,10 @@ from gpu_spawner.formats.times import DateColumn, parse_seconds
 T = TypeVar("T")
 _Job = Mapping[str, str]  # its cells, by their columns in lower case
 
-COMMAND = "sacct -a -X -D -P -S now-30days -o JobID,User,Account,Submit,Elapsed,State,AllocTRES"
+COMMAND = (
+    "TZ=UTC SLURM_TIME_FORMAT=standard sacct -a -X -D -P -S now-30days "
+    "-o JobID,User,Account,Submit,Eligible,Elapsed,State,AllocTRES,ReqTRES"
+)
 # One column of each group is needed. Without an id, a step is known by its having no user.
 _NEEDED = (
     ("JobID", "JobIDRaw", "User"),
@@ -94,7 +97,7 @@ def _run(number: int, job: _Job, dates: DateColumn) -> Run | None:
         except ValueError:
             raise FormatError(
                 f'row {number}, column {column}: "{job[column][:60]}" is not as sacct prints it. '
-                f"Export Slurm's jobs with: SLURM_TIME_FORMAT=standard {COMMAND}"
+                f"Export Slurm's jobs with: {COMMAND}"
             ) from None
 
     def moment(text: str) -> float:
@@ -105,9 +108,8 @@ def _run(number: int, job: _Job, dates: DateColumn) -> Run | None:
     if "elapsed" in job or "elapsedraw" in job:
         duration = read(_elapsed, "elapsedraw", "elapsed")
     else:
-        duration = read(moment, "start" if job["end"] in _NO_TIME else "end") - read(
-            moment, "start"
-        )
+        start = read(moment, "start")
+        duration = 0 if job["end"] in _NO_TIME else read(moment, "end") - start
     if duration <= 0 and not job.get("alloctres"):
         return None
     held = read(_amounts, "alloctres", "reqtres")
