@@ -1,33 +1,18 @@
 """Reading a spawner's settings from the hub's config, before any Spawner object exists."""
 
-import math
 from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import Any
 
-from traitlets import Int, TraitError
+from traitlets import Int
 from traitlets.config import Config
 from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
-from gpu_spawner.formats.times import parse_seconds
 from gpu_spawner.kube.credentials import pod_namespace
 
 # Returns the value of a spawner's trait, by its name.
 Configured = Callable[[str], Any]
-
-
-class Seconds(Int):  # type: ignore[type-arg]
-    """A trait of whole seconds, which may be given as a length such as "10m"."""
-
-    def from_string(self, s: str) -> Any:
-        try:
-            return None if self.allow_none and s == "None" else math.ceil(parse_seconds(s))
-        except ValueError as error:
-            raise TraitError(f"GPUSpawner.{self.name}: {error}") from None
-
-    def validate(self, obj: Any, value: Any) -> Any:
-        return super().validate(obj, self.from_string(value) if isinstance(value, str) else value)
 
 
 def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
@@ -41,7 +26,8 @@ def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
             value = copy(given).get_value(value)
         else:
             value = given.get_value(trait) if isinstance(given, DeferredConfig) else given
-    return trait.validate(None, value) if isinstance(trait, Seconds) and value else value
+    # A trait that is in seconds may have been given a length, such as "10m".
+    return trait.from_string(value) if isinstance(trait, Int) and isinstance(value, str) else value
 
 
 def served_namespaces(config: Config, spawner_class: Any) -> str:
