@@ -188,7 +188,7 @@ async def _explain(submission: Submission) -> None:
     if place and places.as_of:
         click.echo(f"{admins.line_is_old(time.time() - places.as_of)}\n")
     by_reason: dict[str, list[str]] = {}
-    for node, obstacle in node_by_node(state.snapshot, workload).items():
+    for node, obstacle in node_by_node(state, workload).items():
         by_reason.setdefault(admins.on_one_node(obstacle), []).append(node)
     rows = [{"node": _some(nodes), "for its largest pod": why} for why, nodes in by_reason.items()]
     draw(table(rows, ["node", "for its largest pod"]))

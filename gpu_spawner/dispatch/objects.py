@@ -17,6 +17,7 @@ from gpu_spawner.dispatch import metrics
 from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.pod_templates import Part, exclude_nodes, place_gpu_pod
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper, item_kind
+from gpu_spawner.formats.k8s.dra_claims import GpuSource, leave_user_scheduler
 from gpu_spawner.formats.k8s.pod import (
     ITEM_ANNOTATION,
     PODS,
@@ -27,7 +28,7 @@ from gpu_spawner.formats.k8s.pod import (
 from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import ApiError, is_temporary_refusal, is_transient
-from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.kube.cluster import Cluster, ensure_claim_template
 from gpu_spawner.kube.leader import NotLeader
 from gpu_spawner.threads import in_thread
 
@@ -53,14 +54,25 @@ class Objects:
         spared = []
         if is_mixed(workload, settings):
             spared = await in_thread(nodes_to_spare, self._cluster.snapshot(), workload)
+        sources = {p.item: GpuSource(p.claim) for p in workload.request.pod_sets if p.claim}
+        try:
+            for template in filter(None, (source.template for source in sources.values())):
+                await ensure_claim_template(self._cluster, workload.namespace, template)
+        except ApiError as error:
+            # The work itself is sound, and may yet start on a device plugin's GPUs.
+            return Ending(Cause.NOT_CREATED, detail=f"the claim to its GPUs: {error.message}")
         listed = zip(workload.request.items, map(without_blanks, wrapper.objects()), strict=True)
         # A pod may need a ConfigMap or a Service that is listed after it.
         for item, manifest in sorted(listed, key=lambda pair: _is_followed(wrapper, pair[0])):
+            if item.key in sources:
+                for pods, _ in list(pod_templates.find(Part(manifest))):
+                    sources[item.key].give(pods.fields["spec"], settings)
             claimed = (
                 p.claimed for p in workload.request.pod_sets if p.claimed and p.item == item.key
             )
             for spec in pod_templates.prepare_gpu_pods(manifest, settings, total(claimed)):
                 place_gpu_pod(spec, wrapper.status)
+                leave_user_scheduler(spec, self._cluster.snapshot())
             exclude_nodes(manifest, wrapper.status)
             pod_templates.steer_cpu_pods_from(manifest, spared, settings)
             try:

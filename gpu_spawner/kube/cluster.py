@@ -184,16 +184,19 @@ def _makes_no_difference(old: object, new: object) -> bool:
 async def ensure_claim_template(cluster: Cluster, namespace: str, template: Json) -> None:
     """Create a ResourceClaimTemplate that one of our pods names, unless it exists."""
     cache, name = cluster.watch(CLAIM_TEMPLATES), template["metadata"]["name"]
-    if f"{namespace}/{name}" in cache.records:
-        return
-    manifest = template | {"metadata": {"name": name, "namespace": namespace}}
-    try:
-        cache.assume(await cluster.client.create(CLAIM_TEMPLATES.resource, manifest))
-    except ApiError as error:
-        if error.status != 409:
-            raise
-        if made := await cluster.client.get(CLAIM_TEMPLATES.resource, namespace, name):
-            cache.assume(made)
+    if (key := f"{namespace}/{name}") not in cache.records:
+        manifest = template | {"metadata": {"name": name, "namespace": namespace}}
+        try:
+            cache.assume(await cluster.client.create(CLAIM_TEMPLATES.resource, manifest))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            if made := await cluster.client.get(CLAIM_TEMPLATES.resource, namespace, name):
+                cache.assume(made)
+    # Anybody who may create templates could take the name, and so get more than was admitted.
+    found = cache.records.get(key)
+    if found and found.requests != CLAIM_TEMPLATES.from_json(template).requests:
+        raise ApiError(409, f"ResourceClaimTemplate {key} asks for other devices. Delete it")
 
 
 async def next_change(event: asyncio.Event, within: float | None = None) -> None:

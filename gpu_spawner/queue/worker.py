@@ -81,5 +81,7 @@ class Worker:
         if scope:
             seen = scope.over(snapshot)
         else:
-            seen = replace(snapshot, forest=Forest(), quota_unseen="", limits_batch=False)
+            seen = replace(
+                snapshot, forest=Forest(), quota_unseen="", limits_batch=False, chooses_source=False
+            )
         return self._state.after(seen, Changes())

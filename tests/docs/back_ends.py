@@ -32,6 +32,12 @@ ROWS = {
     },
     Capability.FAIR_SHARE: {"[Fair share](fair-share.md)": {Kueue: "it has its own"}},
     Capability.MODEL_QUOTA: {"[Quota by model](quotas.md#quota-by-model)": {Kueue: "use flavors"}},
+    Capability.ANY_SOURCE: {
+        "Starting on [a device plugin's GPU or a DRA driver's](dra.md), whichever is free first": {
+            Mcad: "a server's is chosen as it joins the line",
+            Kueue: "a server's is chosen as it joins the line",
+        }
+    },
     Capability.PLACEMENT: {"[Placement](placement.md)": {}},
     Capability.BATCH_LIMITS: {
         "[A default and a longest limit for batch work](workloads.md#time-limits)": {}

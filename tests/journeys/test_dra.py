@@ -49,6 +49,27 @@ def test_a_notebook_and_a_job_claim_gpus(cluster, start_either_hub):
     assert reaches(cluster, "own", running=1)["charged"][GPU] == 2
 
 
+def test_one_request_starts_on_whichever_source_is_free_first(cluster, start_either_hub):
+    cluster.add_node("plugin", gpus=1, labels=model("Tesla-T4"))
+    cluster.add_node("dra", taints=[GPU_TAINT])
+    cluster.create_all(DEVICE_CLASS, slice_manifest("dra", 1))
+    hub = start_either_hub("c.KubeSpawner.scheduler_name = 'jupyterhub-user-scheduler'")
+    for name, gpu in (("t4", "Tesla-T4"), ("l4", "NVIDIA-L4")):
+        cluster.create(wrapper(name, annotations={"gpu-spawner/gpu-model": gpu}))
+        assert reaches(cluster, name, running=1)["gpumodel"] == gpu
+
+    hub.start("ada", {"gpu": 1, "gpu_model": ["Tesla-T4", "NVIDIA-L4"]})
+    eventually(lambda: cluster.get("AppWrapper", "jupyter-ada"))
+    reaches(cluster, "jupyter-ada", reason="waits-for-capacity")
+    cluster.delete("AppWrapper", "l4")
+    hub.wait_until_ready("ada")
+
+    spec = cluster.get("Pod", "jupyter-ada")["spec"]
+    assert (spec["nodeName"], spec["schedulerName"]) == ("dra", "default-scheduler")
+    assert GPU not in spec["containers"][0]["resources"].get("limits", {})
+    assert reaches(cluster, "jupyter-ada", running=1)["charged"][GPU] == 1
+
+
 def test_a_claim_that_the_hub_may_not_read_is_no_way_round_the_queue(cluster, start_either_hub):
     claims = claiming(pod("any")["spec"], "gpu")["resourceClaims"]
     hub = start_either_hub(

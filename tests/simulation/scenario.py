@@ -22,6 +22,7 @@ class Machine(_Brief):
     model: str
     gpus: int
     oddity: str = ""  # "tainted" or "mig", either of which keeps ordinary GPU work off it
+    dra: bool = False  # a DRA driver gives out its GPUs, and no device plugin
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,7 +144,7 @@ def draw(seed, size=10):
         Event(moment(), pick((*kinds, "extend", "extend")), chance.randrange(size))
         for _ in range(pick((0, 0, 1, 2, size // 3)))
     ]
-    return Scenario(
+    scenario = Scenario(
         tuple(machines),
         work=tuple(work() for _ in range(size)),
         teams=() if one_in(3) else tuple(map(team, TEAMS)),
@@ -157,6 +158,9 @@ def draw(seed, size=10):
         keep_room_after=pick((0, 30 * MINUTE, 30 * MINUTE)),
         teams_by_namespace=one_in(4),
     )
+    if one_in(4):
+        machines = [replace(one, dra=not (one.oddity or one_in(3))) for one in machines]
+    return replace(scenario, machines=tuple(machines))
 
 
 def shrunk(scenario, fails):

@@ -17,9 +17,9 @@ from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.cluster import Membership, Pod
-from gpu_spawner.core.model.constraints import NOT_READY, Taint
+from gpu_spawner.core.model.constraints import NODE_NAME, NOT_READY, Requirement, Selector, Taint
 from gpu_spawner.core.model.reservation import WEEK, Reservation
-from gpu_spawner.core.model.resources import total
+from gpu_spawner.core.model.resources import Resources, total
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.owner import RecentUse
@@ -30,6 +30,7 @@ from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools
 from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
 from gpu_spawner.dispatch import transitions
 from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.dispatch.reservations import stops
@@ -37,9 +38,12 @@ from gpu_spawner.dispatch.transitions import Transitions
 from gpu_spawner.formats.appwrapper.pod_templates import exclude_nodes, place_gpu_pod
 from gpu_spawner.formats.appwrapper.status import Controls, Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, EXTEND, HOLD, REQUEUE, WRAPPERS
+from gpu_spawner.formats.files import Document, Files
+from gpu_spawner.formats.k8s.dra_claims import GpuSource
 from gpu_spawner.formats.k8s.pod import read_teams
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert, micro_time, seconds
+from gpu_spawner.formats.snapshot import claims_of
 from tests.simulation.scenario import DAY, HOUR, MINUTE, TEAMS, Work
 from tests.support import manifests
 from tests.support.records import node, node_of, pool, quota, with_nodes
@@ -91,7 +95,10 @@ class World:
 
     def __init__(self, scenario, watch):
         self.scenario, self.watch, self.now = scenario, watch, BEGINNING
-        self.nodes = {f"n{n}": _node(f"n{n}", one) for n, one in enumerate(scenario.machines)}
+        machines = {f"n{n}": one for n, one in enumerate(scenario.machines)}
+        self._dra = {name: one for name, one in machines.items() if one.dra}
+        self._claims = _claims(self._dra)
+        self.nodes = {n: self._claims.inventory.equip(_node(n, one)) for n, one in machines.items()}
         self.teams = {team.name: team for team in scenario.teams}
         self.submitted, self.reservations, self.outage_until = {}, [], 0
         self._pool = _pool(scenario.pool) if scenario.pool else None
@@ -135,6 +142,7 @@ class World:
             workloads=[one.wrapper.workload for one in self.submitted.values()],
             forest=self._forest,
             settings=self._settings,
+            claims=self._claims,
             pools=pools,
             recent_use=self._use,
             reservations=tuple(self.reservations),
@@ -190,7 +198,7 @@ class World:
     def _follow(self, one, was):
         status = one.status
         if status.canrun and not was.canrun:
-            one.pods = list(_pods(one, self._settings))
+            one.pods = list(_pods(one, self._settings, self._dra))
         elif was.canrun and not status.canrun:
             self._shut_down(one)
             one.write(status.but(objects=(), isdispatched=False))
@@ -425,7 +433,12 @@ def _node(name, machine):
     if machine.oddity == "mig":
         return node(name, labels=labels, resources={"nvidia.com/mig-1g.5gb": machine.gpus})
     taints = (Taint("dedicated", "others"),) if machine.oddity == "tainted" else ()
-    return node(name, gpus=machine.gpus, labels=labels, taints=taints)
+    return node(name, gpus=0 if machine.dra else machine.gpus, labels=labels, taints=taints)
+
+
+def _claims(machines):
+    slices = (slice_manifest(name, one.gpus, one.model, "16Gi") for name, one in machines.items())
+    return claims_of(Files(Document("", one) for one in (DEVICE_CLASS, *slices)))
 
 
 def _pool(model):
@@ -468,14 +481,25 @@ def _manifest(name, work, now, by_namespace):
     return manifest
 
 
-def _pods(one, settings):
-    """With the affinity that the dispatcher gives them as it creates them."""
+def _pods(one, settings, dra):
+    """With the source and the affinity that the dispatcher gives them as it creates them."""
     workload, (manifest,) = one.wrapper.workload, deepcopy(one.wrapper.objects())
     spec = manifest["spec"].get("template", manifest)["spec"]
+    claim = workload.request.pod_sets[0].claim
+    GpuSource(claim).give(spec, settings)
     if one.work.gpus:
         place_gpu_pod(spec, one.status)
     exclude_nodes(manifest, one.status)
-    asked = as_created(convert(spec, PodSpec).pod_set(), settings)
+    asked = convert(spec, PodSpec).pod_set()
+    # A claim is met only by a driver's devices, and a limit only by a device plugin's.
+    source = Requirement(NODE_NAME, "NotIn", tuple(dra) if one.work.gpus else ())
+    if claim:
+        able = (n for n in dra if all(dra[n].model == model for _, model in claim.facts))
+        source = Requirement(NODE_NAME, "In", tuple(able))
+        asked = replace(asked, requests=asked.requests + Resources({manifests.GPU: claim.count}))
+    selectors = (*asked.placement.selectors, Selector(((source,),)))
+    placement = replace(asked.placement, selectors=selectors)
+    asked = as_created(replace(asked, placement=placement), settings)
     (item,) = workload.request.items
     member = Membership(workload.name, workload.uid, item.key, read_teams(one.status.teams))
     for number in range(one.work.pods):

@@ -17,6 +17,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, create, delete]
+  # The claim that stands in for a pod's limit, on a node that gives out GPUs through DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, create]
   {{- if .Values.webhook.enabled }}
   # Lifting a model pod's scheduling gate.
   - apiGroups: [""]

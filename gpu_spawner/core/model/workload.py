@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Placement
-from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.dra import ClaimUse, Value
 from gpu_spawner.core.model.gpus import ANY_GPU, GpuNeed
 from gpu_spawner.core.model.resources import NOTHING, PODS, Resources, is_extended, total
 
@@ -80,6 +80,16 @@ TRANSITIONS: Mapping[Phase, Set[Phase]] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class GpuClaim:
+    """A claim that gets a pod the GPUs which it asked for by a limit."""
+
+    device_class: str
+    count: int
+    facts: tuple[tuple[str, Value], ...] = ()  # that each device must have
+    picks_model: bool = False  # those do, so the pod need not select a node for it
+
+
 @dataclass(frozen=True)
 class PodSet:
     """Identical pods that must all run at once."""
@@ -103,6 +113,10 @@ class PodSet:
     takes_affinity: bool = (
         True  # False if they have no pod template that a node affinity could go in
     )
+    claimable: bool = False  # whether their spec would mean the same with a claim for its limit
+    selected_model: str = ""  # the GPU model that their nodeSelector names
+    claim: GpuClaim | None = None  # that stands in for their limit, in that flavor
+    as_written: "PodSet | None" = None  # the same pods with that limit
 
     @cached_property
     def scarcest(self) -> str:

@@ -16,6 +16,8 @@ from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.admission.judge import Start, may_start, start_for, why_not
 from gpu_spawner.core.scheduling.admission.unscheduled import UnmanagedPods
+from gpu_spawner.core.scheduling.flavors.quota_by_model import without_model_affinity
+from gpu_spawner.core.scheduling.flavors.sources import may_claim, without_claim
 from gpu_spawner.core.scheduling.order.fair_share import use_at
 from gpu_spawner.core.scheduling.order.order import Order, Passed, Positions, passed_by_use
 from gpu_spawner.core.scheduling.preemption.reclaim import Preemption, Reclaim
@@ -56,7 +58,7 @@ class Line:
         self.victims: dict[str, Workload] = {}  # the preemptor that each makes way for
         self.preempting: set[str] = set()  # those whose victims have yet to leave
         self.passing: set[str] = set()  # those that let others pass, and could have had room
-        self.to_requeue: set[str] = set()  # unscheduled, and could take a GPU from earlier work
+        self.to_requeue: set[str] = set()  # unscheduled, and in the way or with room elsewhere
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
         self._estimates = Estimates(allocations.timeline)
         self._after_victims: dict[str, Estimate] = {}  # for preemptors, once notice has been given
@@ -284,12 +286,21 @@ class Line:
             # Its time limit has not begun, so the longer it waits there the more windows it meets.
             with allocations.without([allocation]):
                 is_clear = timeline.is_clear(shape)
-            if not is_clear:
+                would_start = allocation.roomless and self._has_other_source(workload)
+            if would_start or not is_clear:
                 self.to_requeue.add(workload.key)
                 continue
             is_owed = allocation.roomless and not self._plan_unscheduled(workload, shape)
             if is_owed and self._has_waited_long(workload) and not self._windows.owes_gpus:
                 allocations.keep_room(shape)
+
+    def _has_other_source(self, admitted: Workload) -> bool:
+        """Return whether work that waits at the scheduler would start now from back in line."""
+        workload = replace(without_claim(admitted), phase=Phase.WAITING)
+        if not may_claim(workload, self.state.snapshot):
+            return False
+        start = start_for(self.allocations, self.state.shape_of(without_model_affinity(workload)))
+        return bool(start and start.verdict.outcome is Outcome.STARTS_NOW)
 
     def _plan_unscheduled(self, workload: Workload, shape: Shape) -> bool:
         """Give a slot to admitted work that has no room, and return whether there was one.

@@ -10,7 +10,7 @@ from gpu_spawner.core.model.constraints import Placement, Requirement, Selector,
 from gpu_spawner.core.model.dra import ClaimUse
 from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.resources import Resources
-from gpu_spawner.core.model.workload import END_OF_TIME, Item, PodSet, Workload
+from gpu_spawner.core.model.workload import END_OF_TIME, GpuClaim, Item, PodSet, Workload
 from gpu_spawner.formats.kind import (
     MAX_INT,
     MAX_REPLICAS,
@@ -40,6 +40,13 @@ class _Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """The base of our stored formats, which do not follow the records in `core` as those change."""
 
 
+class _Claim(_Stored, frozen=True):
+    device_class: str
+    count: _Int
+    facts: tuple[tuple[str, str | int | bool], ...] = ()
+    picks_model: bool = False
+
+
 class _Pods(_Stored, frozen=True):
     item: str
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)]
@@ -60,6 +67,10 @@ class _Pods(_Stored, frozen=True):
     gpu_memory: _Int = 0
     only_model: str = ""
     never_models: tuple[str, ...] = ()
+    claimable: bool = False
+    selected_model: str = ""
+    claim: _Claim | None = None
+    as_written: "_Pods | None" = None
 
 
 class _StoredItem(_Stored, frozen=True):
@@ -158,6 +169,10 @@ def _write_pods(pods: PodSet) -> _Pods:
         gpu_memory=pods.need.memory,
         only_model=pods.need.only,
         never_models=pods.need.never,
+        claimable=pods.claimable,
+        selected_model=pods.selected_model,
+        claim=pods.claim and msgspec.convert(pods.claim, _Claim, from_attributes=True),
+        as_written=pods.as_written and _write_pods(pods.as_written),
     )
 
 
@@ -179,6 +194,10 @@ def _read_pods(pods: _Pods) -> PodSet:
         preempts=pods.preempts,
         claims=pods.claims,
         instance_type=pods.instance_type,
+        claimable=pods.claimable,
+        selected_model=pods.selected_model,
+        claim=pods.claim and msgspec.convert(pods.claim, GpuClaim, from_attributes=True),
+        as_written=pods.as_written and _read_pods(pods.as_written),
     )
 
 

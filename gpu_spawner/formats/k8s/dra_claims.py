@@ -7,14 +7,17 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpu_spawner.core.fit.dra_inventory import Inventory
+from gpu_spawner.core.fit.dra_inventory import takes_limits
 from gpu_spawner.core.model.dra import MODEL_LABEL, Claim, DeviceRequest, Requests
 from gpu_spawner.core.model.gpus import MODEL_LABELS
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.model.workload import Workload
+from gpu_spawner.core.model.workload import GpuClaim, Workload
+from gpu_spawner.core.scheduling.flavors.sources import claim_for
 from gpu_spawner.core.scheduling.state.dra import with_own_claims
+from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.k8s.dra_devices import API, DeviceSelector, read_filter, write_equality
 from gpu_spawner.formats.k8s.pod_edits import containers, gpus_of, model_in, set_gpus
+from gpu_spawner.formats.k8s.pod_spec import USER_SCHEDULER
 from gpu_spawner.formats.kind import MAX_INT, Fields, FormatError, Json, Kind, Object, Resource
 
 # The scheduler makes such a claim for a pod's limits, and those are counted already.
@@ -118,22 +121,26 @@ CLAIM_TEMPLATES = Kind(
 
 @dataclass(frozen=True, slots=True)
 class GpuSource:
-    """Where a pod gets the GPUs in its limits: by a claim from `template`, or else as limits."""
+    """Where a pod gets the GPUs in its limits: by this claim, or else as limits."""
 
-    template: Json | None = None
-    picks_model: bool = False  # the template does, so the pod need not select a node for it
+    claim: GpuClaim | None = None
+
+    @property
+    def template(self) -> Json | None:
+        return _template(self.claim) if self.claim else None
 
     def give(self, spec: Json, settings: Settings) -> None:
-        if not self.template:
+        if not self.claim:
             return
         for container in containers(spec):
             if gpus_of(container, settings):
                 set_gpus(container, {}, settings)
                 resources = container["resources"]
                 resources["claims"] = [*(resources.get("claims") or ()), {"name": _NAME}]
-        ours = {"name": _NAME, "resourceClaimTemplateName": self.template["metadata"]["name"]}
+        name = _template(self.claim)["metadata"]["name"]
+        ours = {"name": _NAME, "resourceClaimTemplateName": name}
         spec["resourceClaims"] = [*(spec.get("resourceClaims") or ()), ours]
-        if self.picks_model:
+        if self.claim.picks_model:
             selector = spec["nodeSelector"]
             spec["nodeSelector"] = {k: v for k, v in selector.items() if k not in MODEL_LABELS}
 
@@ -143,31 +150,38 @@ class GpuSource:
         return with_own_claims(workload, {}, {template.name: template for template in made})
 
 
-def gpu_sources(spec: Json, settings: Settings, inventory: Inventory) -> list[GpuSource]:
-    """Return the sources that a pod could use: limits, then a claim if a node needs one."""
-    asked = [pair for one in containers(spec) for pair in gpus_of(one, settings).items()]
-    model = model_in(spec)
-    found = inventory.request_for(asked[0][0], model) if len(asked) == 1 else None
-    if not found:
+def gpu_sources(spec: Json, snapshot: Snapshot) -> list[GpuSource]:
+    """Return the sources that a pod could use. The first is to be taken if verdicts tie."""
+    asked = [pair for one in containers(spec) for pair in gpus_of(one, snapshot.settings).items()]
+    inventory = snapshot.claims.inventory
+    if not (claim := len(asked) == 1 and claim_for(*asked[0], model_in(spec), inventory)):
         return [GpuSource()]
-    (resource, count), (device_class, device) = asked[0], found
-    picks_model = bool(model) and device.model == model
-    facts = [device.model_key] if picks_model else []
-    if resource.startswith("nvidia.com/mig-"):
-        facts.append(f"attributes/{device.id[0]}/profile")
-    tests = [write_equality(fact, device.facts[fact]) for fact in facts if fact in device.facts]
-    claim = GpuSource(_template(device_class, count, tests), picks_model)
     # No node really has that label, so limits with it would never be scheduled.
-    return [claim] if MODEL_LABEL in (spec.get("nodeSelector") or ()) else [GpuSource(), claim]
+    if MODEL_LABEL in (spec.get("nodeSelector") or ()):
+        return [GpuSource(claim)]
+    # While something cannot be read, both are `unknown`. A driver's devices at least exist.
+    resource = asked[0][0]
+    having = (node for node in snapshot.nodes if node.in_service().allocatable[resource])
+    has_plugin = any(takes_limits(resource).matches(node.name, node.labels) for node in having)
+    return [GpuSource(), GpuSource(claim)] if has_plugin else [GpuSource(claim), GpuSource()]
 
 
-def _template(device_class: str, count: int, expressions: list[str]) -> Json:
+def leave_user_scheduler(spec: Json, snapshot: Snapshot) -> None:
+    """Zero to JupyterHub's scheduler cannot allocate devices, and binds a pod without them."""
+    from_dra = snapshot.claims.inventory.served_as_limits
+    limits = (gpus_of(container, snapshot.settings) for container in containers(spec))
+    needs_dra = spec.get("resourceClaims") or any(map(from_dra.intersection, limits))
+    if needs_dra and (spec.get("schedulerName") or "").endswith(USER_SCHEDULER):
+        del spec["schedulerName"]
+
+
+def _template(claim: GpuClaim) -> Json:
     """Return a template that is named for its content, so pods that ask alike share one."""
     exactly = {
-        "deviceClassName": device_class,
-        "count": count,
-        "selectors": [{"cel": {"expression": expression}} for expression in expressions],
+        "deviceClassName": claim.device_class,
+        "count": claim.count,
+        "selectors": [{"cel": {"expression": write_equality(*fact)}} for fact in claim.facts],
     }
     digest = sha256(json.dumps(exactly).encode()).hexdigest()[:10]
     spec = {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}}}
-    return CLAIM_TEMPLATES.resource.manifest({"name": f"{_NAME}-{count}-{digest}"}, spec=spec)
+    return CLAIM_TEMPLATES.resource.manifest({"name": f"{_NAME}-{claim.count}-{digest}"}, spec=spec)

@@ -36,6 +36,7 @@ class DispatcherScope:
     scale_up: bool = False
     own_namespace: OwnNamespace | None = None  # a Lease does not list its credentials
     sets_model_affinity: bool = True
+    chooses_source: bool = True
     shares_fairly: bool = True
     limits_batch: bool = True
 

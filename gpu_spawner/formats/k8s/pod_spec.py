@@ -10,11 +10,14 @@ import msgspec
 
 from gpu_spawner.core.model import constraints
 from gpu_spawner.core.model.dra import CLASS_RESOURCE, ClaimUse, DeviceRequest
+from gpu_spawner.core.model.gpus import MODEL_LABELS
 from gpu_spawner.core.model.resources import CPU, MEMORY, POD_SLOT, Resources, is_extended
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, texts
 
 _SHARED_UP_TO = 2048  # bytes of amounts. The cache would keep a larger spec after its pod had gone
+# How the name of Zero to JupyterHub's scheduler ends.
+USER_SCHEDULER = "user-scheduler"
 
 
 class Requirements(Fields):
@@ -151,6 +154,7 @@ class PodSpec(Fields):
     overhead: Quantities = {}
     resources: Requirements | None = None
     node_name: str = ""
+    scheduler_name: str = ""
     node_selector: dict[str, Scalar] = {}
     affinity: Affinity | None = None
     tolerations: list[Toleration] = []
@@ -191,9 +195,17 @@ class PodSpec(Fields):
             tuple(one.read() for one in self.tolerations), tuple(selectors)
         )
 
-    def _several(self, where: str) -> tuple[str, ...]:
+    def _devices(self, where: str) -> list[tuple[str, int]]:
+        """Return each container's devices, with how many of each it asks for."""
         asked = (one.resources.requested(where) for one in self.init_containers + self.containers)
-        return tuple(sorted({r for own in asked for r in own if own[r] > 1 and is_extended(r)}))
+        return [(r, n) for own in asked for r, n in own.items() if n and is_extended(r)]
+
+    def _is_claimable(self, devices: list[tuple[str, int]]) -> bool:
+        """Containers would share one claim's devices, and only kube-scheduler is sure to allocate
+        them. A pod that is given a claim leaves the user-scheduler for it."""
+        name = self.scheduler_name
+        is_usual = name in ("", "default-scheduler") or name.endswith(USER_SCHEDULER)
+        return is_usual and not self.node_name and 0 < len(devices) == len(dict(devices))
 
     def device_claims(self, made: Mapping[str, str] | None = None) -> tuple[ClaimUse, ...]:
         """Return its DRA claims. `made` has those made from templates, by the pod's names."""
@@ -210,7 +222,9 @@ class PodSpec(Fields):
         )
 
     def pod_set(self, where: str = "spec", made: Mapping[str, str] | None = None) -> PodSet:
-        requests = self.requests(where)
+        requests, devices = self.requests(where), self._devices(where)
+        several = tuple(sorted({name for name, count in devices if count > 1}))
+        models = (self.node_selector[key] for key in MODEL_LABELS if key in self.node_selector)
         by_class = (
             ClaimUse(requests=((DeviceRequest(name.removeprefix(CLASS_RESOURCE), count),),))
             for name, count in requests.items()
@@ -219,13 +233,15 @@ class PodSpec(Fields):
         claims = (volume.persistent_volume_claim for volume in self.volumes)
         return PodSet(
             requests=requests,
-            placement=replace(self.placement(), several=self._several(where)),
+            placement=replace(self.placement(), several=several),
             priority=self.priority,
             priority_class=self.priority_class_name,
             preempts=self.preemption_policy != "Never",
             limits=self.limits(where),
             claims=tuple(claim.claim_name for claim in claims if claim),
             device_claims=(*self.device_claims(made), *by_class),
+            claimable=self._is_claimable(devices),
+            selected_model=text(next(models, "")),
         )
 
 

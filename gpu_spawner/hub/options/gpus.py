@@ -21,6 +21,7 @@ from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Ve
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
+from gpu_spawner.core.scheduling.flavors.sources import may_claim
 from gpu_spawner.core.scheduling.queries.availability import Availability
 from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
@@ -235,9 +236,15 @@ class GpuChoices:
         return trial
 
     async def judge(self, pod: Json, terms: Terms) -> Trial:
-        """Return the trial of whichever source of its GPUs would start it soonest."""
-        inventory = self.allocations.snapshot.claims.inventory
-        sources = gpu_sources(pod["spec"], self.queue.cluster.settings, inventory)
+        """Return the trial of whichever source of its GPUs would start it soonest.
+
+        Where the back end will choose, the pod keeps its limit, and one verdict covers both.
+        """
+        snapshot = self.allocations.snapshot
+        sources = gpu_sources(pod["spec"], snapshot)
+        if len(sources) > 1:
+            workload = self.backend.workload(self.spawner.user_pod.request(pod, terms))
+            sources = [GpuSource()] if may_claim(workload, snapshot) else sources
         trials = [
             replace(await self._judge(pod, terms, source), source=source) for source in sources
         ]
@@ -245,7 +252,7 @@ class GpuChoices:
 
     async def _judge(self, pod: Json, terms: Terms, source: GpuSource) -> Trial:
         cluster = self.queue.cluster
-        if source.template:
+        if source.claim:
             pod = deepcopy(dict(pod))
             source.give(pod["spec"], cluster.settings)
         user_pod = self.spawner.user_pod

@@ -1,8 +1,8 @@
 """Asking the API server what it would make of a pod, before the pod joins the line."""
 
-from gpu_spawner.formats.k8s.dra_claims import GpuSource
+from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources, leave_user_scheduler
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.k8s.pod_edits import containers, gpus_of
+from gpu_spawner.formats.k8s.pod_edits import containers
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.kube.client import (
@@ -43,24 +43,25 @@ async def dry_run(client: Client, pod: Json) -> Json:
 
 
 async def give_gpus(cluster: Cluster, pod: Json, source: GpuSource) -> None:
-    source.give(pod["spec"], cluster.settings)
-    _leave_user_scheduler(pod["spec"], cluster)
+    """Give the pod its source, and create the template of any claim that it has or may be given.
+
+    A dispatcher then needs no right to create templates where it admits only servers.
+    """
+    spec, snapshot = pod["spec"], cluster.snapshot()
+    template = next(
+        filter(None, (o.template for o in (source, *gpu_sources(spec, snapshot)))), None
+    )
+    source.give(spec, cluster.settings)
+    leave_user_scheduler(spec, snapshot)
     try:
-        if source.template:
-            await ensure_claim_template(cluster, pod["metadata"]["namespace"], source.template)
+        if template:
+            await ensure_claim_template(cluster, pod["metadata"]["namespace"], template)
     except ApiError as error:
-        raise Refusal(
-            f"Your GPUs could not be requested. Try again, or tell your hub's admin: {error.advice}"
-        ) from None
-
-
-def _leave_user_scheduler(spec: Json, cluster: Cluster) -> None:
-    """Zero to JupyterHub's scheduler cannot allocate devices, and binds a pod without them."""
-    from_dra = cluster.snapshot().claims.inventory.served_as_limits
-    limits = (gpus_of(container, cluster.settings) for container in containers(spec))
-    needs_dra = spec.get("resourceClaims") or any(map(from_dra.intersection, limits))
-    if needs_dra and (spec.get("schedulerName") or "").endswith("user-scheduler"):
-        del spec["schedulerName"]
+        if source.claim:
+            raise Refusal(
+                "Your GPUs could not be requested. Try again, or tell your hub's admin: "
+                f"{error.advice}"
+            ) from None
 
 
 def unnamed(pod: Json) -> Json:

@@ -52,6 +52,7 @@ class Capability(Enum):
     PRIORITY = auto()  # it orders work by `Request.priority`
     FAIR_SHARE = auto()
     MODEL_QUOTA = auto()
+    ANY_SOURCE = auto()  # it chooses between a limit and a DRA claim as it admits work
     PLACEMENT = auto()
     BATCH_LIMITS = auto()  # it gives batch work a default time limit, and a longest one
     RESERVATIONS = auto()

@@ -49,6 +49,7 @@ class Mcad(Wrappers):
     def scope(self, namespace: str) -> DispatcherScope:
         return DispatcherScope(
             sets_model_affinity=self.can(Capability.MODEL_QUOTA),
+            chooses_source=self.can(Capability.ANY_SOURCE),
             shares_fairly=self.can(Capability.FAIR_SHARE),
             limits_batch=self.can(Capability.BATCH_LIMITS),
         )

@@ -1,1 +1,1 @@
-"""Flavors: the GPU models that a workload could start on, and the labels that hold it to one."""
+"""Flavors: the GPU models and sources that a workload could start on, and what holds it to one."""

@@ -15,9 +15,9 @@ from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterS
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
 
-def node_by_node(snapshot: Snapshot, workload: Workload) -> dict[str, Obstacle | None]:
+def node_by_node(state: ClusterState, workload: Workload) -> dict[str, Obstacle | None]:
     """Return what keeps the workload's largest pod off each node, or None where it has room."""
-    pod_sets = snapshot.resolve(workload.namespace, workload.request.pod_sets)
+    snapshot, pod_sets = state.snapshot, state.shape_of(workload).pod_sets
     if not pod_sets:
         return {}
     pod = (replace(max(pod_sets, key=lambda pods: pods.requests.size()), count=1),)

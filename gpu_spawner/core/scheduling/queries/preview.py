@@ -12,6 +12,7 @@ from gpu_spawner.core.model.verdict import STARTS_NOW, Outcome, Verdict
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.flavors.quota_by_model import without_model_affinity
+from gpu_spawner.core.scheduling.flavors.sources import without_claim
 from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.shape import by_rank
@@ -119,7 +120,7 @@ def _after_evictions(line: Line) -> Snapshot:
     gone = set()
     for key, preemptor in line.victims.items():
         gone |= {(pod.namespace, pod.name) for pod in line.state.pods_of(workloads[key])}
-        evicted = without_model_affinity(workloads[key]).with_admission(teams=())
+        evicted = without_model_affinity(without_claim(workloads[key])).with_admission(teams=())
         evicted = evicted.with_queueing(was_evicted=True)
         workloads[key] = replace(evicted, phase=Phase.WAITING)
         workloads[preemptor.key] = replace(preemptor, phase=Phase.PREEMPTING)

@@ -16,6 +16,7 @@ from gpu_spawner.core.model.workload import Admission, Phase, PodSet, Request, S
 from gpu_spawner.core.quota.ledger import Ledger
 from gpu_spawner.core.quota.owner import HUB_LABEL, Owner, OwnerKey, owner_of
 from gpu_spawner.core.scheduling.flavors.quota_by_model import charged_by_node
+from gpu_spawner.core.scheduling.flavors.sources import claim_rules
 from gpu_spawner.core.scheduling.order.fair_share import Running, metered
 from gpu_spawner.core.scheduling.reservations.calendar import Calendar
 from gpu_spawner.core.scheduling.reservations.limits import Reservable
@@ -125,7 +126,8 @@ class ClusterState:
                 new.vacant = Vacant(snapshot.nodes, snapshot.pods)
         # A pod is charged for the model that its node's labels show.
         new_models = snapshot.forest.models and (new_nodes or snapshot.pools != self.snapshot.pools)
-        if new_rules := _rules(snapshot) != _rules(self.snapshot) or new_models:
+        new_sources = claim_rules(snapshot) != claim_rules(self.snapshot)
+        if new_rules := _rules(snapshot) != _rules(self.snapshot) or new_models or new_sources:
             new._count_workloads()
         elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
             new._recount(keys, self)

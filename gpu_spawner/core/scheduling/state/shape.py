@@ -21,6 +21,7 @@ from gpu_spawner.core.scheduling.flavors.quota_by_model import (
     model_affinities,
     with_model_affinity,
 )
+from gpu_spawner.core.scheduling.flavors.sources import from_either, may_claim, with_claim
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import too_long, with_default_limit
 
@@ -45,7 +46,8 @@ class Shape:
     may_preempt: bool = True
     reserving_teams: frozenset[str] = frozenset()  # those of its teams that have a reservation
     model_affinity: ModelAffinity = ()  # if it is one of another shape's flavors
-    flavors: tuple["Shape", ...] = ()  # under a quota by model, it starts as one of these
+    by_claim: bool | None = None  # in a flavor that settles it: whether claims stand in for limits
+    flavors: tuple["Shape", ...] = ()  # with a choice of model or source, it starts as one of these
     exclusion: Exclusion | None = None  # if it is another shape, kept off some nodes
 
     @property
@@ -59,6 +61,11 @@ class Shape:
         """The flavors that are not ruled out by the models that its pods name."""
         return [one for one in self.flavors if all(map(could_mean, one.pod_sets))]
 
+    @property
+    def is_unsure(self) -> bool:
+        """Whether we cannot tell where there is room for its claims."""
+        return isinstance(self.fault, Unseen) or any(pods.room_unseen for pods in self.pod_sets)
+
     def excluded_by(self, exclusion: Exclusion, snapshot: Snapshot) -> "Shape":
         pod_sets = exclusion.applied_to(self.pod_sets, snapshot.settings)
         return replace(self, pod_sets=pod_sets, exclusion=exclusion)
@@ -66,6 +73,8 @@ class Shape:
     def applied_to(self, workload: Workload, snapshot: Snapshot) -> Workload:
         """Return the workload as it is when it starts in this shape."""
         workload = with_default_limit(workload, snapshot)
+        if self.by_claim:
+            workload = with_claim(workload, snapshot) or workload
         if self.model_affinity:
             models = snapshot.forest.models_for(self.leaves)
             workload = with_model_affinity(workload, self.model_affinity, models, snapshot)
@@ -85,7 +94,13 @@ class Shapes:
         self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
         self._cards: set[frozenset[str]] = set()
 
-    def of(self, workload: Workload, snapshot: Snapshot, affinity: ModelAffinity = ()) -> Shape:
+    def of(
+        self,
+        workload: Workload,
+        snapshot: Snapshot,
+        affinity: ModelAffinity = (),
+        by_claim: bool | None = None,
+    ) -> Shape:
         workload = with_default_limit(workload, snapshot)
         request, submitter = workload.request, workload.submitter
         limited = workload.namespace in snapshot.limited_namespaces
@@ -115,20 +130,37 @@ class Shapes:
             not (workload.queueing.was_evicted or workload.queueing.forfeited),
             snapshot.reserving_teams.intersection(owner.teams),
             affinity,
+            by_claim,
         )
         settled = affinity or not workload.phase.in_line or not snapshot.sets_model_affinity
         models = () if settled else snapshot.forest.models_for(owner.leaves)
-        key = fields, models, empty_sets(workload) if models else ()
+        has_choice = by_claim is None and not affinity and may_claim(workload, snapshot)
+        selected = tuple(pods.selected_model for pods in request.pod_sets) if has_choice else ()
+        key = fields, models, empty_sets(workload) if models else (), selected
         if not (shape := self._known.get(key)):
-            flavors = self._flavors(workload, models, snapshot) if models else ()
-            shape = self._known[key] = Shape(*fields, flavors)
+            if has_choice and (claiming := with_claim(workload, snapshot)):
+                shape = self._by_source(workload, claiming, snapshot)
+            else:
+                flavors = self._by_model(workload, models, snapshot, by_claim) if models else ()
+                shape = Shape(*fields, flavors)
+            self._known[key] = shape
         return shape
 
-    def _flavors(self, workload: Workload, models: Quotas, snapshot: Snapshot) -> tuple[Shape, ...]:
+    def _by_source(self, workload: Workload, claiming: Workload, snapshot: Snapshot) -> Shape:
+        """Return a shape that could use the nodes of both sources, and has the flavors of both."""
+        limits = self.of(workload, snapshot, by_claim=False)
+        claims = self.of(claiming, snapshot, by_claim=True)
+        flavors = *(limits.flavors or (limits,)), *(claims.flavors or (claims,))
+        pod_sets = from_either(limits.pod_sets, claims.pod_sets)
+        return replace(limits, pod_sets=pod_sets, by_claim=None, flavors=flavors)
+
+    def _by_model(
+        self, workload: Workload, models: Quotas, snapshot: Snapshot, by_claim: bool | None
+    ) -> tuple[Shape, ...]:
         self._cards = self._cards or known_cards(snapshot)
         return tuple(
-            self.of(with_model_affinity(workload, affinity, models, snapshot), snapshot, affinity)
-            for affinity in model_affinities(workload, models, self._cards, snapshot)
+            self.of(with_model_affinity(workload, one, models, snapshot), snapshot, one, by_claim)
+            for one in model_affinities(workload, models, self._cards, snapshot)
         )
 
 

@@ -150,7 +150,8 @@ class Estimates:
                 continue
             alike = shape.one_pod and shape.one_pod == other.one_pod
             may_move = shares_nodes and len(theirs.nodes) > 1 and not alike
-            if may_move or other.flavors or theirs.latest_start > slot.start:
+            first, *others = self._feasible.flavors(other)
+            if may_move or others or first.model_affinity or theirs.latest_start > slot.start:
                 return False
         return True
 
