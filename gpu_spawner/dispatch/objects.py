@@ -26,6 +26,7 @@ from gpu_spawner.formats.k8s.pod import (
     WRAPPER_LABEL,
 )
 from gpu_spawner.formats.kind import Json, Object, Resource, convert, without_blanks
+from gpu_spawner.formats.snapshot import claims_of
 from gpu_spawner.kube.cache import Cache, State
 from gpu_spawner.kube.client import ApiError, is_temporary_refusal, is_transient
 from gpu_spawner.kube.cluster import Cluster, ensure_claim_template
@@ -72,7 +73,7 @@ class Objects:
             )
             for spec in pod_templates.prepare_gpu_pods(manifest, settings, total(claimed)):
                 place_gpu_pod(spec, wrapper.status)
-                leave_user_scheduler(spec, self._cluster.snapshot())
+                leave_user_scheduler(spec, settings, claims_of(self._cluster).inventory)
             exclude_nodes(manifest, wrapper.status)
             pod_templates.steer_cpu_pods_from(manifest, spared, settings)
             try:

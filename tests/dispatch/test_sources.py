@@ -1,9 +1,7 @@
 """The dispatcher gives a pod a claim in place of its limit, on a node that has a DRA driver."""
 
-import pytest
-
 from gpu_spawner.core.model.workload import GpuClaim
-from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, slice_manifest
+from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, DRIVER, slice_manifest
 from gpu_spawner.formats.k8s.dra_claims import GpuSource
 from tests.support.claims import choice, template
 from tests.support.dispatcher import reaches, status
@@ -12,18 +10,14 @@ from tests.support.relay import ACCEPTED, BREAK, is_write
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(autouse=True)
-def dra_node(cluster):
-    cluster.add_node("dra", taints=[GPU_TAINT])
-    cluster.create_all(DEVICE_CLASS, slice_manifest("dra", 2))
-
-
 def devices_given(cluster):
     allocations = (one["status"]["allocation"] for one in cluster.list("ResourceClaim"))
     return [len(one["devices"]["results"]) for one in allocations]
 
 
 def test_the_choice_outlives_the_dispatcher_that_made_it(cluster, start_dispatcher, relay):
+    cluster.add_node("dra", taints=[GPU_TAINT])
+    cluster.create_all(DEVICE_CLASS, slice_manifest("dra", 4))
     process = start_dispatcher(kubeconfig=relay.kubeconfig).process
 
     def kill(request):
@@ -45,12 +39,10 @@ def test_the_choice_outlives_the_dispatcher_that_made_it(cluster, start_dispatch
     assert {one["spec"]["nodeName"] for one in cluster.list("Pod")} == {"dra"}
     assert devices_given(cluster) == [1, 1]
 
-
-def test_a_template_that_has_our_name_and_asks_for_more_is_not_used(cluster, start_dispatcher):
-    name = GpuSource(GpuClaim(DEVICE_CLASS["metadata"]["name"], 1)).template["metadata"]["name"]
-    cluster.create_all(template(name, choice(2)), wrapper("w"))
-    start_dispatcher()
-
-    found = reaches(cluster, "w", state="Pending", numberOfRequeueings=1)
+    # Somebody has taken the name of the next template, for one that asks for more.
+    name = GpuSource(GpuClaim(DRIVER, 2)).template["metadata"]["name"]
+    cluster.create(template(name, choice(4)))
+    cluster.create(wrapper("next", gpus=2, annotations={"gpu-spawner/gpu-model": "NVIDIA-L4"}))
+    found = reaches(cluster, "next", state="Pending", numberOfRequeueings=1)
     assert f"{name} asks for other devices" in found["message"]
-    assert not cluster.list("Pod")
+    assert not cluster.get("Pod", "next")

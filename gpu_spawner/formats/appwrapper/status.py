@@ -171,8 +171,8 @@ def _write_pods(pods: PodSet) -> _Pods:
         never_models=pods.need.never,
         claimable=pods.claimable,
         selected_model=pods.selected_model,
-        claim=pods.claim and msgspec.convert(pods.claim, _Claim, from_attributes=True),
-        as_written=pods.as_written and _write_pods(pods.as_written),
+        claim=msgspec.convert(pods.claim, _Claim | None, from_attributes=True),
+        as_written=_write_pods(pods.as_written) if pods.as_written else None,
     )
 
 
@@ -196,8 +196,8 @@ def _read_pods(pods: _Pods) -> PodSet:
         instance_type=pods.instance_type,
         claimable=pods.claimable,
         selected_model=pods.selected_model,
-        claim=pods.claim and msgspec.convert(pods.claim, GpuClaim, from_attributes=True),
-        as_written=pods.as_written and _read_pods(pods.as_written),
+        claim=msgspec.convert(pods.claim, GpuClaim | None, from_attributes=True),
+        as_written=_read_pods(pods.as_written) if pods.as_written else None,
     )
 
 

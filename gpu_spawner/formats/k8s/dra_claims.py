@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpu_spawner.core.fit.dra_inventory import takes_limits
+from gpu_spawner.core.fit.dra_inventory import Inventory, takes_limits
 from gpu_spawner.core.model.dra import MODEL_LABEL, Claim, DeviceRequest, Requests
 from gpu_spawner.core.model.gpus import MODEL_LABELS
 from gpu_spawner.core.model.settings import Settings
@@ -166,10 +166,10 @@ def gpu_sources(spec: Json, snapshot: Snapshot) -> list[GpuSource]:
     return [GpuSource(), GpuSource(claim)] if has_plugin else [GpuSource(claim), GpuSource()]
 
 
-def leave_user_scheduler(spec: Json, snapshot: Snapshot) -> None:
+def leave_user_scheduler(spec: Json, settings: Settings, inventory: Inventory) -> None:
     """Zero to JupyterHub's scheduler cannot allocate devices, and binds a pod without them."""
-    from_dra = snapshot.claims.inventory.served_as_limits
-    limits = (gpus_of(container, snapshot.settings) for container in containers(spec))
+    from_dra = inventory.served_as_limits
+    limits = (gpus_of(container, settings) for container in containers(spec))
     needs_dra = spec.get("resourceClaims") or any(map(from_dra.intersection, limits))
     if needs_dra and (spec.get("schedulerName") or "").endswith(USER_SCHEDULER):
         del spec["schedulerName"]

@@ -201,8 +201,11 @@ class PodSpec(Fields):
         return [(r, n) for own in asked for r, n in own.items() if n and is_extended(r)]
 
     def _is_claimable(self, devices: list[tuple[str, int]]) -> bool:
-        """Containers would share one claim's devices, and only kube-scheduler is sure to allocate
-        them. A pod that is given a claim leaves the user-scheduler for it."""
+        """Return whether a DRA claim could stand in for its limit.
+
+        Two containers would share one claim's devices, and another scheduler may not allocate any.
+        The user-scheduler is no obstacle, since a pod that is given a claim is taken from it.
+        """
         name = self.scheduler_name
         is_usual = name in ("", "default-scheduler") or name.endswith(USER_SCHEDULER)
         return is_usual and not self.node_name and 0 < len(devices) == len(dict(devices))

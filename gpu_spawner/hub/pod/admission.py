@@ -48,11 +48,10 @@ async def give_gpus(cluster: Cluster, pod: Json, source: GpuSource) -> None:
     A dispatcher then needs no right to create templates where it admits only servers.
     """
     spec, snapshot = pod["spec"], cluster.snapshot()
-    template = next(
-        filter(None, (o.template for o in (source, *gpu_sources(spec, snapshot)))), None
-    )
+    possible = (source, *gpu_sources(spec, snapshot))
+    template = next((one.template for one in possible if one.claim), None)
     source.give(spec, cluster.settings)
-    leave_user_scheduler(spec, snapshot)
+    leave_user_scheduler(spec, cluster.settings, snapshot.claims.inventory)
     try:
         if template:
             await ensure_claim_template(cluster, pod["metadata"]["namespace"], template)
