@@ -23,7 +23,7 @@ def test_the_claim_comes_and_goes_with_the_gpu(cluster, start_hub):
     holder = Tab(hub, "bo")
     assert holder.status()["gpus"] == {"count": 1, "model": "NVIDIA L4"}
     hub.start("ada", None)
-    hub.start("ada", L4 | {"gpu_meanwhile": True}, "run-1")
+    hub.start("ada", {"gpu": 1, "gpu_meanwhile": True}, "run-1")
     default, named = Tab(hub, "ada"), Tab(hub, "ada", "run-1")
     assert placed("jupyter-ada--run-1") == ("cpu", 0)
     assert (actions(named.status()), actions(default.status())) == (["leave"], [])
