@@ -243,6 +243,8 @@ def test_wrappers_and_gated_pods_land_only_where_their_need_and_quota_allow(
     cluster.create(served)
     assert lands("served") == "a100"
 
+    # Batch work takes no share, though the scheduler would choose this node too.
+    cluster.add_node("shared", cpu="64", memory="256Gi", gpus=8, labels=model("L4-SHARED"))
     cluster.create(wrapper("any"))
     reaches(cluster, "any", reason="waits-for-capacity")
     cluster.delete("AppWrapper", "small")

@@ -1,15 +1,30 @@
 """GPU models, the models that would do for a request, and how to read both from a node's labels."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from gpu_spawner.core.model.dra import MEMORY_LABEL, MODEL_LABEL
+from gpu_spawner.core.model.gpu_catalog import (
+    AMD_MODES,
+    AMD_PARTITIONS,
+    FALLBACK_LABELS,
+    GIB,
+    GKE_CLIENTS,
+    GKE_PARTITION,
+    GKE_STRATEGY,
+    INSTANCE_TYPE,
+    MEMORY_UNITS,
+    product_in,
+    size_named,
+    size_sold,
+)
+from gpu_spawner.core.model.gpu_catalog import MODEL_LABELS as MODEL_LABELS
 from gpu_spawner.core.model.resources import Resources, is_extended
 
 NVIDIA = "nvidia.com/gpu"
-_GKE_STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
-_GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+_AMD = "amd.com/gpu"
 
 _KNOWN_GPUS = (
     "nvidia.com/gpu",
@@ -19,6 +34,7 @@ _KNOWN_GPUS = (
     "amd.com/dpx_",
     "amd.com/qpx_",
     "amd.com/spx_",
+    "amd.com/tpx_",
     "gpu.intel.com/i915",
     "gpu.intel.com/xe",
     "intel.com/gpu",
@@ -34,37 +50,16 @@ MOST_GPUS = 1024
 # What "autodetect" offers when there may be nodes that we cannot see.
 LARGEST_USUAL_NODE = 8
 
-# Each label that names a model, with the label beside it that gives its memory in MiB.
-_MODEL_LABELS = {
-    "nvidia.com/gpu.product": "nvidia.com/gpu.memory",
-    "cloud.google.com/gke-accelerator": "",
-    "k8s.amazonaws.com/accelerator": "",
-    "eks.amazonaws.com/instance-gpu-name": "eks.amazonaws.com/instance-gpu-memory",
-    "karpenter.k8s.aws/instance-gpu-name": "karpenter.k8s.aws/instance-gpu-memory",
-    "amd.com/gpu.product-name": "",
-    MODEL_LABEL: MEMORY_LABEL,
-}
-MODEL_LABELS = tuple(_MODEL_LABELS)
 # MODEL_LABEL is on no real node. We work it out from a DRA driver's devices.
 NODE_LABELS = tuple(label for label in MODEL_LABELS if label != MODEL_LABEL)
-MEMORY_LABELS = tuple(label for label in _MODEL_LABELS.values() if label not in ("", MEMORY_LABEL))
-# GKE's nodes say nothing of memory. These are the GiB that a driver reports for each card.
-_GKE_MEMORY = {
-    "nvidia-tesla-t4": 15,
-    "nvidia-tesla-p100": 16,
-    "nvidia-tesla-v100": 16,
-    "nvidia-l4": 22,
-    "nvidia-tesla-a100": 40,
-    "nvidia-a100-80gb": 80,
-    "nvidia-h100-80gb": 80,
-    "nvidia-h100-mega-80gb": 80,
-    "nvidia-h200-141gb": 140,
-}
-_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
-_PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d+)gb.*")
-_VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "habana": "Habana"}
+# Nor are these, which have a resource's name after them. We add them as we read a node.
+SHARED_LABEL = "gpu-spawner/shared/"  # it lists more of the resource than it has cards
+SIZE_LABEL = "gpu-spawner/size/"  # MiB
 
-_GIB = 1024
+_PROFILE = re.compile(r"(?:\d+c\.)?\d+g\.(\d+)gb.*")
+_AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?)(?:([MG])i?B?)?", re.IGNORECASE)
+_VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "habana": "Habana"}
+_KINDS_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -73,22 +68,23 @@ class GpuModel:
 
     resource: str = NVIDIA
     name: str = ""
-    label: str = ""  # the node label that has `name` as its value
+    label: str = ""  # the node label that gives `name`
     shared: bool = False
-    memory: int = 0  # MiB, or 0 if the nodes do not say
-    slice: str = ""  # its MIG profile, such as 1g.5gb
+    memory: int = 0  # MiB, or 0 if the nodes do not say. A card has the size that it is sold as
+    slice: str = ""  # its MIG profile, such as 1g.5gb, or AMD's partition, such as cpx_nps4
     own_memory: bool = True  # False where all who share the card use the same memory
-    # GKE gives a card the same name whether it is whole, shared or partitioned. These labels of
-    # its nodes tell which.
+    # Only NVIDIA's feature discovery renames a card that is shared or partitioned. Elsewhere these
+    # labels of its nodes tell.
     variant: tuple[tuple[str, str], ...] = ()
+    instance_type: str = field(default="", compare=False)  # if that is what gives `name`
 
     @property
     def id(self) -> str:
         """The name by which the option `gpu_model` asks for this model."""
-        if not self.name:
+        if not (self.name or self.variant):
             return self.resource
-        name = "-".join((self.name, *(value for _, value in self.variant)))
-        return name if self.resource == NVIDIA else f"{self.resource}:{name}"
+        name = "-".join(filter(None, (self.name, *(value for _, value in self.variant))))
+        return name if self.name and self.resource == NVIDIA else f"{self.resource}:{name}"
 
     @property
     def names(self) -> set[str]:
@@ -121,16 +117,17 @@ class GpuNeed:
     # A request is held to these two when it is admitted, so that it uses the quota it is charged.
     only: str = ""
     never: tuple[str, ...] = ()
+    whole: bool = False  # no share or slice will do, unless `models` has its very id
 
     def __bool__(self) -> bool:
-        return bool(self.models or self.memory or self.only or self.never)
+        return bool(self.models or self.memory or self.only or self.never or self.whole)
 
     def met_by(self, model: GpuModel) -> bool:
-        return self._has_memory(model) and self.allows(model.names)
+        return self.is_enough(model) and self.allows(model.names)
 
     def met_on(self, labels: Mapping[str, str], resource: str) -> bool:
-        has_memory = self._has_memory(model_on(labels, resource))
-        return has_memory and self.allows(names_on(labels, resource))
+        model, names = _read(facts_of(labels, resource), resource)
+        return self.is_enough(model) and self.allows(names)
 
     def allows(self, names: Set[str]) -> bool:
         """Return whether a GPU that goes by these names, in lower case, would do."""
@@ -140,9 +137,12 @@ class GpuNeed:
             and not any(model.lower() in names for model in self.never)
         )
 
-    def _has_memory(self, model: GpuModel) -> bool:
-        # A driver keeps some memory for itself, so a card that is sold as 40 GB shows 40,536 MiB.
-        nominal = max(model.memory, round(model.memory / _GIB) * _GIB)
+    def is_enough(self, model: GpuModel) -> bool:
+        """Return whether there is enough of this GPU, whatever its name."""
+        if self.whole and not model.whole and model.id.lower() not in map(str.lower, self.models):
+            return False
+        # A driver keeps some memory for itself, so a slice of 5 GB shows 4,864 MiB.
+        nominal = max(model.memory, round(model.memory / GIB) * GIB)
         return not self.memory or (model.own_memory and nominal >= self.memory)
 
 
@@ -154,42 +154,115 @@ def is_known_gpu(resource: str) -> bool:
 
 
 def vendor_of(name: str) -> str:
-    return next((vendor for key, vendor in _VENDORS.items() if key in name), "")
+    return next((vendor for key, vendor in _VENDORS.items() if key in name.lower()), "")
 
 
 def model_on(labels: Mapping[str, str], resource: str) -> GpuModel:
     """Return the model that a node with these labels supplies as `resource`."""
-    label = next((label for label in _MODEL_LABELS if labels.get(label)), "")
-    name = labels.get(label, "")
-    memory = labels.get(_MODEL_LABELS.get(label) or "nvidia.com/gpu.memory", "")
-    size = int(memory) if memory.isdecimal() else _GKE_MEMORY.get(name, 0) * 1024
-    if profile := _profile_on(labels, resource):
-        size = int(profile[1]) * 1024
-    shared, parts = is_shared(labels, resource), _memory_parts(labels, resource)
-    keys = (_GKE_PARTITION, _GKE_STRATEGY) if resource == NVIDIA else ()
-    return GpuModel(
-        resource,
-        name,
-        label,
-        shared,
-        memory=size // parts,
-        slice=profile[0] if profile else "",
-        own_memory=parts > 1 or not shared,
-        variant=tuple((key, labels[key]) for key in keys if labels.get(key)),
-    )
+    return _read(facts_of(labels, resource), resource)[0]
 
 
 def names_on(labels: Mapping[str, str], resource: str) -> set[str]:
     """Return all that a node's GPUs go by, in lower case. A cloud and a driver each name a card."""
-    model = model_on(labels, resource)
-    cards = (labels[label] for label in MODEL_LABELS if labels.get(label))
-    return model.names.union(*(replace(model, name=card).names for card in cards))
+    return set(_read(facts_of(labels, resource), resource)[1])
 
 
-def labels_to_avoid(model: GpuModel, others: Iterable[GpuModel]) -> list[str]:
-    """Return the labels of nodes that share or cut up a card of this name, as `model` does not."""
-    marks = {key for other in others if other.name == model.name for key, _ in other.variant}
-    return sorted(marks.difference(key for key, _ in model.variant))
+def facts_of(labels: Mapping[str, str], resource: str) -> tuple[str | None, ...]:
+    """Return all that is read of a node's labels. Nodes with equal facts have the same GPUs."""
+    return tuple(map(labels.get, labels_read(resource)))
+
+
+@lru_cache(_KINDS_REMEMBERED)
+def labels_read(resource: str) -> tuple[str, ...]:
+    """Return the labels that describe a resource. Those that tell most about it come first."""
+    features = ("product", "sharing-strategy", "replicas", "memory")
+    shared = (*MODEL_LABELS, *MEMORY_UNITS, *FALLBACK_LABELS, GKE_CLIENTS)
+    keys = (
+        *(GKE_PARTITION, GKE_STRATEGY, *AMD_PARTITIONS),
+        *(f"{resource.removesuffix('.shared')}.{name}" for name in features),
+        *(*shared, SHARED_LABEL + resource, SIZE_LABEL + resource),
+    )
+    return tuple(key for key in dict.fromkeys(keys) if _could_describe(key, resource))
+
+
+@lru_cache(_KINDS_REMEMBERED)
+def _read(facts: tuple[str | None, ...], resource: str) -> tuple[GpuModel, frozenset[str]]:
+    """Return a model and all its names. Many nodes are alike, and each is asked about often."""
+    labels = {key: value for key, value in zip(labels_read(resource), facts, strict=True) if value}
+    cards = _cards_named(labels, resource)
+    label, name = next(iter(cards.items()), ("", ""))
+    shared, parts = is_shared(labels, resource), _memory_parts(labels, resource)
+    keys = (GKE_PARTITION, GKE_STRATEGY) if resource == NVIDIA else ()
+    plain = GpuModel(resource, variant=tuple((key, labels[key]) for key in keys if key in labels))
+    part = _slice_on(labels, resource)
+    marks = [(key, part) for key in AMD_PARTITIONS if resource == _AMD and part and key in labels]
+    marks += ((key, "shared") for key in labels if key == SHARED_LABEL + resource)
+    model = GpuModel(
+        resource,
+        name,
+        label,
+        shared,
+        memory=_memory_on(labels, resource, cards, part) // parts,
+        slice=part,
+        own_memory=parts > 1 or not shared,
+        variant=(*plain.variant, *marks[:1]),
+        instance_type=labels[label] if label == INSTANCE_TYPE else "",
+    )
+    # An instance type's name for a card is the one that feature discovery keeps for whole ones.
+    others = (card for key, card in cards.items() if key != INSTANCE_TYPE or model.whole)
+    names = model.names.union(*(replace(model, name=card).names for card in others))
+    # It also answers to the ids that `MODEL_LABELS` alone give it, which choices and quotas hold.
+    stored = [replace(plain, name=cards[key]) for key in MODEL_LABELS if key in cards]
+    return model, frozenset(names.union(*(one.names for one in stored or [GpuModel(resource)])))
+
+
+def _cards_named(labels: Mapping[str, str], resource: str) -> dict[str, str]:
+    """Return the name that each label gives the card, the most exact first."""
+    cards = {key: labels[key] for key in (*MODEL_LABELS, *FALLBACK_LABELS) if key in labels}
+    machine = product_in(labels.get(INSTANCE_TYPE, ""))
+    if not (machine and _could_describe(machine.name, resource)):
+        return {key: name for key, name in cards.items() if key != INSTANCE_TYPE}
+    label, name = next(iter(cards.items()))
+    # A cloud may have one name for two sizes of a card, or for a card and a fraction of it.
+    is_clouds = label != MODEL_LABEL and not vendor_of(label)
+    is_vague = is_clouds and size_named(name) not in (0, machine.gigabytes * GIB)
+    return ({INSTANCE_TYPE: ""} if is_vague else {}) | cards | {INSTANCE_TYPE: machine.name}
+
+
+def _could_describe(text: str, resource: str) -> bool:
+    """Return False for another vendor's label or card, as beside a CPU's built-in graphics."""
+    vendor = "NVIDIA" if text.startswith("Tesla") else vendor_of(text)
+    return vendor in ("", vendor_of(resource)) or not vendor_of(resource)
+
+
+def _memory_on(
+    labels: Mapping[str, str], resource: str, cards: Mapping[str, str], part: str
+) -> int:
+    """Return the MiB of a card or a slice. `cards` has the name that each label gives the card."""
+    if profile := _PROFILE.fullmatch(part):
+        named = int(profile[1]) * GIB
+        real = _mebibytes(feature(labels, resource, "memory") or labels.get(MEMORY_LABEL, ""), 1)
+        # A label above the name is the whole card's. Within 2%, the rest is the driver's own.
+        return real if 0 < real < 0.98 * named else named
+    sizes = {key: size_named(card) for key, card in cards.items()}
+    stated = (
+        sizes.get(key) if key == INSTANCE_TYPE else _mebibytes(labels.get(key, ""), unit)
+        for key, unit in ({SIZE_LABEL + resource: 1} | MEMORY_UNITS).items()
+    )
+    reported, named = next(filter(None, stated), 0), next(filter(None, sizes.values()), 0)
+    if part:
+        # AMD's labeller gives a partition's own memory, unless it ran before the card was cut.
+        is_own = reported and not 0 < named <= reported
+        return reported if is_own else named // AMD_MODES[part[:3]]
+    is_divided = reported and _memory_parts(labels, resource) > 1
+    return reported if is_divided else size_sold(reported, named)
+
+
+def _mebibytes(written: str, unit: int) -> int:
+    """Read an amount such as 23034, 16G or 23028MiB. A card's GB are binary, however spelt."""
+    if not (amount := _AMOUNT.fullmatch(written)):
+        return 0
+    return int(float(amount[1]) * {"": unit, "M": 1, "G": GIB}[(amount[2] or "").upper()])
 
 
 def is_shared(labels: Mapping[str, str], resource: str) -> bool:
@@ -198,7 +271,8 @@ def is_shared(labels: Mapping[str, str], resource: str) -> bool:
         or feature(labels, resource, "product").endswith("-SHARED")
         or feature(labels, resource, "sharing-strategy") not in ("", "none")
         or feature(labels, resource, "replicas") not in ("", "0", "1")
-        or (resource == NVIDIA and _GKE_STRATEGY in labels)
+        or (resource == NVIDIA and GKE_STRATEGY in labels)
+        or SHARED_LABEL + resource in labels
     )
 
 
@@ -208,7 +282,7 @@ def allows_one_share(labels: Mapping[str, str], resource: str) -> bool:
     NVIDIA's time slicing and GKE's MPS may do so too, but no label says whether they will.
     """
     return feature(labels, resource, "sharing-strategy") == "mps" or (
-        resource == NVIDIA and labels.get(_GKE_STRATEGY) == "time-sharing"
+        resource == NVIDIA and labels.get(GKE_STRATEGY) == "time-sharing"
     )
 
 
@@ -244,17 +318,24 @@ def _memory_parts(labels: Mapping[str, str], resource: str) -> int:
     parts = ""
     if feature(labels, resource, "sharing-strategy") == "mps":
         parts = feature(labels, resource, "replicas")
-    elif labels.get(_GKE_STRATEGY) == "mps":
-        parts = labels.get(_GKE_CLIENTS, "")
+    elif labels.get(GKE_STRATEGY) == "mps":
+        parts = labels.get(GKE_CLIENTS, "")
     return max(1, int(parts)) if parts.isdecimal() else 1
 
 
-def _profile_on(labels: Mapping[str, str], resource: str) -> re.Match[str] | None:
-    """Match the MIG profile. Strategy `mixed` has it in the resource, `single` in a label."""
-    if (resource := resource.removesuffix(".shared")) != NVIDIA:
-        return _PROFILE.fullmatch(resource.removeprefix("nvidia.com/mig-"))
-    product = feature(labels, resource, "product").removesuffix("-SHARED")
-    return _PROFILE.fullmatch(labels.get(_GKE_PARTITION) or product.partition("-MIG-")[2])
+def _slice_on(labels: Mapping[str, str], resource: str) -> str:
+    """Return the MIG profile or AMD's partition.
+
+    Either vendor's strategy `mixed` has it in the resource's name, and `single` in a label.
+    """
+    resource = resource.removesuffix(".shared")
+    written = resource.partition("/")[2].removeprefix("mig-")
+    if resource == NVIDIA:
+        product = feature(labels, resource, "product").removesuffix("-SHARED")
+        written = labels.get(GKE_PARTITION) or product.partition("-MIG-")[2]
+    elif resource == _AMD:
+        written = next(filter(None, map(labels.get, AMD_PARTITIONS)), "")
+    return written if _PROFILE.fullmatch(written) or written.split("_")[0] in AMD_MODES else ""
 
 
 def _labelled_count(labels: Mapping[str, str], resource: str) -> int | None:

@@ -33,6 +33,10 @@ def test_models_counts_and_ceilings(cluster, start_hub, subtests):
     cluster.add_node("a100", gpus=2, labels=model("A100", 81920), taints=[GPU_TAINT, reserved])
     cluster.add_node("shared", gpus=8, labels=model("L4-SHARED"))
     cluster.add_node("amd", resources={"amd.com/gpu": "1"})
+    intel = {"gpu.intel.com/cards": "card0.card1"}
+    cluster.add_node("intel", resources={"gpu.intel.com/i915": "20"}, labels=intel)
+    for name, size in (("g5", "xlarge"), ("g5-large", "4xlarge")):
+        cluster.add_node(name, gpus=1, labels={"node.kubernetes.io/instance-type": f"g5.{size}"})
     cluster.create(settings(tolerations="A100: [{key: reserved, operator: Exists}]"))
     hub = start_hub("c.GPUSpawner.gpu_setting = '4'")
 
@@ -42,7 +46,8 @@ def test_models_counts_and_ceilings(cluster, start_hub, subtests):
         )
         assert "allows 0 to 4" in hub.refusal("ada", {"gpu": 5})
         assert "Choose 1" in hub.refusal("ada", {"gpu": 2, "gpu_model": "L4-SHARED"})
-        assert "T4, A100" in hub.refusal("ada", {"gpu": 1, "gpu_model": "H100"})
+        assert "Choose 1" in hub.refusal("ada", {"gpu": 2, "gpu_model": "gpu.intel.com/i915"})
+        assert "T4, NVIDIA-A10G, A100" in hub.refusal("ada", {"gpu": 1, "gpu_model": "H100"})
         assert cluster.list("AppWrapper") == cluster.list("Pod") == []
 
     with subtests.test("a model is selected, with its own tolerations"):
@@ -53,6 +58,11 @@ def test_models_counts_and_ceilings(cluster, start_hub, subtests):
     with subtests.test("another vendor's resource name is used"):
         pod = pod_of(hub, cluster, "bo", {"gpu": 1, "gpu_model": "amd.com/gpu"})
         assert limits(pod) == {"amd.com/gpu": "1"}
+
+    with subtests.test("a model that only instance types show is found, by its stored id too"):
+        first = pod_of(hub, cluster, "di", {"gpu": 1, "gpu_model": "NVIDIA-A10G"})
+        second = pod_of(hub, cluster, "ed", {"gpu": 1, "gpu_model": GPU})
+        assert {first["spec"]["nodeName"], second["spec"]["nodeName"]} == {"g5", "g5-large"}
 
     with subtests.test("nothing leaks from a start that was cancelled in the queue"):
         hub.start("cy", {"gpu": 1, "gpu_model": "A100"})

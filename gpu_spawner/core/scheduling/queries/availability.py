@@ -32,7 +32,8 @@ def availability(allocations: Allocations, priority: int = 0) -> list[Availabili
                 most = allocations.vacant.room.nodes[node.name].allocatable[resource]
             counts.setdefault(model_on(node.labels, resource), []).append((most, count, spare))
     found: dict[str, Availability] = {}
-    for model, nodes in counts.items():
+    # Where cards of several sizes have one id, the largest says what memory can be asked for.
+    for model, nodes in sorted(counts.items(), key=lambda one: -one[0].memory):
         known = found.get(model.id) or Availability(model)
         found[model.id] = replace(
             known,

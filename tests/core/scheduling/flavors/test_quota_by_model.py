@@ -77,7 +77,7 @@ def test_a_need_that_no_node_meets_is_told_what_there_is():
         "You asked for a GPU with 80 GB of memory, but this cluster has none. "
         "Its largest is A100, with 40 GB."
     )
-    assert admins.explain(found).endswith("A100 (40 GB), V100 (32 GB), Tesla-T4 (15 GB).")
+    assert admins.explain(found).endswith("A100 (40 GB), V100 (32 GB), Tesla-T4 (16 GB).")
 
 
 def test_pods_without_gpus_are_not_held_to_a_need():
