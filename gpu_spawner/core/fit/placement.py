@@ -16,7 +16,7 @@ from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.settings import Settings
 
-Cost = tuple[int, float, int, int, int]  # the least is taken first
+Cost = tuple[int, bool, float, int, int, int]  # the least is taken first
 
 
 class NodeType(NamedTuple):
@@ -27,6 +27,7 @@ class NodeType(NamedTuple):
     gpus: int
     model: str
     in_service: bool  # no request would fit the others now
+    time_sliced: bool
 
 
 def type_of(node: Node, resource: str, settings: Settings) -> NodeType:
@@ -35,7 +36,8 @@ def type_of(node: Node, resource: str, settings: Settings) -> NodeType:
     listed = (order.index(name) for name in (model.id.lower(), model.name.lower()) if name in order)
     in_service = not any(taint.passes for taint in node.taints)
     gpus = node.allocatable[resource]
-    return NodeType(next(listed, len(order)), model.memory, gpus, model.id, in_service)
+    position = next(listed, len(order))
+    return NodeType(position, model.memory, gpus, model.id, in_service, not model.own_memory)
 
 
 class Ranking:
@@ -90,7 +92,7 @@ class Ranking:
         rise = _rise(self._free_cards[kind.model], gpus)
         if free >= self._largest:
             rise += _rise(self._whole_nodes, 1)
-        return kind.position, rise, kind.memory, kind.gpus, free
+        return kind.position, kind.time_sliced, rise, kind.memory, kind.gpus, free
 
 
 def _rise(fitting: int, lost: int) -> float:

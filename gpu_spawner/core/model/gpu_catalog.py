@@ -193,8 +193,10 @@ def size_named(name: str) -> int:
 
 def size_sold(reported: int, named: int) -> int:
     """Return the MiB that a card is sold with. Either figure is 0 if it is not known."""
-    fitting = (size for size in (named, *_SIZES) if _LEAST_REPORTED * size <= reported <= size)
-    return next(fitting, reported) if reported else named
+    # CoreWeave's label has an 80 GB card as 81.
+    if not reported or _LEAST_REPORTED * named <= reported <= 1.02 * named:
+        return named
+    return next((size for size in _SIZES if _LEAST_REPORTED * size <= reported <= size), reported)
 
 
 def reported_above(size: int) -> int:

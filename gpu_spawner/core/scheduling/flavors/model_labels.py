@@ -102,18 +102,17 @@ class ModelLabels:
             # A GPU with no name can be told only by what it is not, as can one that is yet to come.
             return Selector((_narrowed(_none_of(need.never), met, unmet) or _ANY_NODE,))
         terms: list[_Term] = []
+        too_small = [group for group in unmet if not need.is_enough(group.model)]
         for group in met:
-            # A node that has just booted may be of this model, and not have its name yet.
-            same_name = (
-                o for o in unmet if not group.model.name or o.model.name == group.model.name
-            )
-            unwanted = [*same_name, *(o for o in unmet if not need.is_enough(o.model))]
+            unwanted = [
+                *too_small,
+                *(one for one in unmet if not _may_become(one.model, group.model)),
+            ]
             terms += (_narrowed(term, met, unwanted) or _ANY_NODE for term in self._terms(group))
         # A pool at zero that we cannot see may have a model that no node shows.
         named = (name for name in need.models or (need.only,) if need.allows({name.lower()}))
         unseen = _label_values(name for name in named if not self.meant_by(name))
         if unseen and not need.memory:
-            too_small = [group for group in unmet if not need.is_enough(group.model)]
             for label in NODE_LABELS:
                 terms.append(_narrowed((Requirement(label, "In", unseen),), met, too_small))
         return Selector(tuple(dict.fromkeys(terms or _as_labels(need))))
@@ -230,6 +229,11 @@ def _differs(model: GpuModel, other: GpuModel) -> bool:
     sizes = {one.memory for one in (model, other) if one.name and one.memory}
     is_divided_alike = (model.shared, model.slice) == (other.shared, other.slice)
     return not is_divided_alike or (len(sizes) > 1 and model.id != other.id)
+
+
+def _may_become(model: GpuModel, other: GpuModel) -> bool:
+    """Return whether a node of one model may have just booted, and be about to show the other."""
+    return bool(other.name) and model.name != other.name and not _differs(model, other)
 
 
 def _is_surely_another(model: GpuModel, other: GpuModel) -> bool:

@@ -12,17 +12,18 @@ from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.fit.room import Room, Vacant
 from gpu_spawner.core.model.cluster import Teams
 from gpu_spawner.core.model.constraints import Placement
-from gpu_spawner.core.model.gpus import model_on
+from gpu_spawner.core.model.gpus import model_on, names_on
 from gpu_spawner.core.model.resources import BY_MODEL, Resources
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.quota.ledger import Ledger
+from gpu_spawner.core.quota.owner import Owner
 from gpu_spawner.core.scaling.growth import Growth
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import is_batch
 
 
 class WholeCards:
-    """Decides which pods are held to whole cards. It holds until nodes, pools or rules change."""
+    """Decides which pods are held to whole cards. It holds until nodes or rules change."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -39,14 +40,14 @@ class WholeCards:
         self._has_a_node = lru_cache(SHAPES_REMEMBERED)(self._find_a_node)
         self._could_run = lru_cache(SHAPES_REMEMBERED)(self._try_to_run)
 
-    def due(self, workload: Workload, leaves: Teams) -> tuple[int, ...]:
+    def due(self, workload: Workload, owner: Owner) -> tuple[int, ...]:
         """Return the indexes of the workload's pod sets that are to have whole cards."""
         snapshot, pod_sets = self._snapshot, [*workload.request.pod_sets]
         if not (self.mixed and workload.phase.in_line and is_batch(workload, snapshot.settings)):
             return ()
         if due := [index for index, pods in enumerate(pod_sets) if pods.need.whole]:
             return tuple(due)
-        denied = self._denied(workload, leaves)
+        denied = self._denied(workload, owner.leaves)
         for index, pods in enumerate(pod_sets):
             held = replace(pods, need=replace(pods.need, whole=True, never=denied))
             asked = frozenset(self.mixed.intersection(pods.requests.positive()))
@@ -58,9 +59,23 @@ class WholeCards:
                 pod_sets[index] = held
                 due.append(index)
         # Several shares are no substitute for several cards, even if no node has that many.
-        several = any(self.mixed.intersection(pod_sets[i].placement.several) for i in due)
-        resolved = snapshot.resolve(workload.namespace, pod_sets)
-        return tuple(due) if due and (several or self._could_run(resolved)) else ()
+        if any(self.mixed.intersection(pod_sets[index].placement.several) for index in due):
+            return tuple(due)
+        if not due or not self._reserving_shares.isdisjoint(owner.teams):
+            return ()
+        return tuple(due) if self._could_run(snapshot.resolve(workload.namespace, pod_sets)) else ()
+
+    @cached_property
+    def _reserving_shares(self) -> set[str]:
+        """The teams whose reservations may be kept in shares, which they must be able to use."""
+        shares = (
+            names_on(node.labels, resource) | {""}
+            for node in self._nodes
+            for resource in self.mixed
+            if node.allocatable[resource] and model_on(node.labels, resource).shared
+        )
+        names = set[str]().union(*shares)
+        return {one.team for one in self._snapshot.reservations if one.model.lower() in names}
 
     def _denied(self, workload: Workload, leaves: Teams) -> tuple[str, ...]:
         """Return the models of which the team's quota could never cover this workload."""

@@ -1,10 +1,11 @@
-"""Batch work on a cluster where `nvidia.com/gpu` is a whole card on one node and a share on another."""
+"""Batch work, where `nvidia.com/gpu` is a whole card on one node and a share on another."""
 
 from dataclasses import replace
 
 import pytest
 
 from gpu_spawner.core.model.gpus import GpuNeed
+from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Item
 from gpu_spawner.core.quota.owner import HUB_LABEL
@@ -72,6 +73,20 @@ def test_several_shares_do_not_stand_in_for_several_cards():
 def test_a_team_that_may_have_no_whole_card_gets_a_share(allowed, expected):
     tree = quota("root", gpus=9), quota("a", "root", gpus=9, models={"A100": allowed}, hard=True)
     assert fate(batch(team="a"), WHOLE, SHARED, *tree) == expected
+
+
+@pytest.mark.parametrize(
+    ("reserved", "expected"),
+    [("", "shared"), ("T4-SHARED", "shared"), ("A100", Outcome.WAITS_FOR_CAPACITY)],
+)
+def test_a_team_can_use_the_shares_that_its_reservation_counts(reserved, expected):
+    reservations = [Reservation("class", 0, 3600, team="a", gpus=1, model=reserved)]
+    work = batch(team="a")
+    assert fate(work, WHOLE, SHARED, BUSY, reservations=reservations) == expected
+
+
+def test_work_that_may_have_either_takes_a_time_slice_last():
+    assert fate(workload(gpus=1), WHOLE, SHARED) == "whole"
 
 
 def test_a_pool_of_whole_cards_grows_for_it():

@@ -2,8 +2,9 @@ import pytest
 
 from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
-from gpu_spawner.core.model.gpus import labels_to_avoid, model_on
+from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
 from gpu_spawner.core.scheduling.queries.availability import availability
 from tests.support.manifests import GPU, model
 from tests.support.records import allocations_in, amounts, node, pod, snapshot
@@ -26,7 +27,7 @@ def available(*records, **fields):
         (GPU, "NVIDIA GPU"),
         (SLICE, "NVIDIA GPU slice 1g.5gb"),
         ("amd.com/gpu", "AMD GPU"),
-        ("amd.com/cpx_nps4", "AMD GPU"),
+        ("amd.com/cpx_nps4", "AMD GPU slice cpx_nps4"),
         ("gpu.intel.com/i915", "Intel GPU"),
         ("gpu.intel.com/xe", "Intel GPU"),
         ("intel.com/gpu", "Intel GPU"),
@@ -53,9 +54,9 @@ def test_the_admin_can_add_a_resource():
 @pytest.mark.parametrize(
     ("labels", "title", "memory"),
     [
-        (model("Tesla-T4", 15360), "Tesla T4", 15360),
-        (model("Tesla-T4", "plenty"), "Tesla T4", 0),
-        ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 22528),
+        (model("Tesla-T4", 15360), "Tesla T4", 16384),
+        (model("Own-1", "plenty"), "Own 1", 0),
+        ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, "nvidia l4", 24576),
         ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, "nvidia tesla v100", 16384),
         (
             {
@@ -65,7 +66,7 @@ def test_the_admin_can_add_a_resource():
             "a10g",
             24576,
         ),
-        ({"cloud.google.com/gke-accelerator": "nvidia-l4"} | model("L4", 23034), "L4", 23034),
+        ({"cloud.google.com/gke-accelerator": "nvidia-l4"} | model("L4", 23034), "L4", 24576),
     ],
 )
 def test_the_model_comes_from_the_nodes_labels(labels, title, memory):
@@ -95,7 +96,7 @@ def test_a_shared_gpu_counts_as_one_share(resource, labels):
 @pytest.mark.parametrize(
     ("labels", "title", "memory", "own_memory"),
     [
-        (model("A100-MIG-1g.5gb", 4864), "A100 slice 1g.5gb", 5120, True),
+        (model("A100-MIG-1g.5gb", 4864), "A100 slice 1g.5gb", 4864, True),
         (model("A100-MIG-1c.2g.10gb-SHARED"), "A100 slice 1c.2g.10gb (shared)", 10240, False),
         (model("A100", 40960) | {PARTITION: "3g.20gb"}, "A100 slice 3g.20gb", 20480, True),
         (model("A100", 40960) | {STRATEGY: "time-sharing"}, "A100 (shared)", 40960, False),
@@ -124,11 +125,12 @@ def test_gkes_whole_shared_and_partitioned_cards_are_listed_apart():
     sharings = [GKE_A100, GKE_A100 | {STRATEGY: "time-sharing"}, GKE_A100 | {PARTITION: "1g.5gb"}]
     assert available(*(node(gpus=4, labels=labels) for labels in sharings)) == [
         ("a100", 4, 4, 4),
-        ("a100 (shared)", 4, 4, 1),
         ("a100 slice 1g.5gb", 4, 4, 4),
+        ("a100 (shared)", 4, 4, 1),
     ]
     models = [model_on(labels, GPU) for labels in sharings]
-    assert {one.id: labels_to_avoid(one, models) for one in models} == {
+    chosen = ModelLabels(snapshot(*(node(gpus=4, labels=labels) for labels in sharings)))
+    assert {one.id: [term.key for term in chosen.affinity(one).terms[0]] for one in models} == {
         "a100": [PARTITION, STRATEGY],
         "a100-time-sharing": [PARTITION],
         "a100-1g.5gb": [STRATEGY],
