@@ -42,9 +42,11 @@ class WholeCards:
 
     def due(self, workload: Workload, owner: Owner) -> tuple[int, ...]:
         """Return the indexes of the workload's pod sets that are to have whole cards."""
-        snapshot, pod_sets = self._snapshot, [*workload.request.pod_sets]
-        if not (self.mixed and workload.phase.in_line and is_batch(workload, snapshot.settings)):
+        snapshot = self._snapshot
+        waits_unattended = workload.phase.in_line and not workload.submitter.needs_confirmation
+        if not (self.mixed and waits_unattended and is_batch(workload, snapshot.settings)):
             return ()
+        pod_sets = [*workload.request.pod_sets]
         if due := [index for index, pods in enumerate(pod_sets) if pods.need.whole]:
             return tuple(due)
         denied = self._denied(workload, owner.leaves)
