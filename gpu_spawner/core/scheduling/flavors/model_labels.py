@@ -195,7 +195,7 @@ def _narrowed(term: _Term, wanted: Collection[_Group], unwanted: Iterable[_Group
             for key, value in stated.items()
             if all(group.labels.get(key) != value for group in wanted)
         )
-        term += next(telling, None) or tuple(Requirement(NODE_NAME, "NotIn", (n,)) for n in nodes)
+        term += next(telling, ()) or tuple(Requirement(NODE_NAME, "NotIn", (n,)) for n in nodes)
     return tuple(dict.fromkeys(term))
 
 
