@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, Protocol, TypeVar
 
 from gpu_spawner.core.fit.dra_inventory import inventory_of
+from gpu_spawner.core.model.dra import Slice
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.owner import RecentUse
@@ -71,6 +72,10 @@ class Source(Protocol):
         """Return whether the cluster has no API for this kind."""
         return False
 
+    def withdrawn(self) -> Collection[Slice]:
+        """Return the ResourceSlices that were seen to go from nodes that are still there."""
+        return ()
+
 
 def settings_of(source: Source) -> Settings:
     return next(iter(source.records(SETTINGS)), Settings())
@@ -94,7 +99,8 @@ def claims_of(source: Source) -> ResourceClaims:
     for kind in (DEVICE_CLASSES, *_CLAIM_KINDS):
         if source.trouble(kind) and not source.stale(kind):
             return ResourceClaims(unreadable=source.trouble(kind))
-    classes, slices = tuple(source.records(DEVICE_CLASSES)), tuple(source.records(RESOURCE_SLICES))
+    classes = tuple(source.records(DEVICE_CLASSES))
+    slices = (*source.records(RESOURCE_SLICES), *source.withdrawn())
     settings = settings_of(source)
     return ResourceClaims(
         inventory_of(classes, slices, settings.device_classes),

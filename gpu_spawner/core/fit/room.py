@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 from gpu_spawner.core.fit.nodes import SHAPES_REMEMBERED, Nodes
 from gpu_spawner.core.fit.placement import Cost, Ranking
 from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.dra import CARD_PARTS, ROOM_ONLY, UNMATCHED, cards_on
 from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
@@ -120,7 +122,7 @@ class Room:
             free = by_node.get(pod.node)
             if free is None or pod.finished:
                 continue
-            for resource, amount in pod.requests.items():
+            for resource, amount in (pod.room if pod.overlaps else pod.requests).items():
                 # This runs for every resource of every pod, and dict.get() is measurably slower.
                 try:
                     free[resource] -= amount
@@ -155,7 +157,7 @@ class Room:
     def _count(self, pod: Pod, sign: int) -> None:
         for level, view in self._views.items():
             if pod.member or pod.priority > level:
-                view.add(pod.node, pod.requests, sign)
+                view.add(pod.node, pod.room, sign)
         if pod.member is None and sign > 0:
             del self._preemptible[pod.priority][pod.key]
         elif pod.member is None:
@@ -267,7 +269,7 @@ class Room:
             view = self._views[_NO_PREEMPTION].copy()
             for other in lower:
                 for pod in self._preemptible[other].values():
-                    view.add(pod.node, pod.requests, +1)
+                    view.add(pod.node, pod.room, +1)
             self._views[level] = view
         return self._views[level]
 
@@ -339,6 +341,9 @@ def _obstacle_for_one(room: Room, pod: PodSet) -> Obstacle:
             break
         names = [name for name, amount in zip(names, amounts, strict=True) if amount >= asked]
     best = next(name for name in names if free[name].get(resource, 0) == most)
+    if resource.startswith(ROOM_ONLY) and devices:
+        most = 0 if resource == CARD_PARTS else most
+        resource, asked = devices[0], pod.requests[devices[0]]
     return RoomShortfall(resource, asked, max(0, most), best)
 
 
@@ -351,13 +356,17 @@ def _lasting_obstacle(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obst
     nodes = [node for node in room.nodes.values() if all(node.allocatable[d] for d in devices)]
     if not nodes:
         return NotTogether(tuple(sorted(devices))) if devices else Missing("nodes")
+    required = (one for selector in placement.selectors for term in selector.terms for one in term)
+    if unmatched := next((one for one in required if one.key == UNMATCHED), None):
+        return Unselected(claim=unmatched.values[0])
     for resource, need in placement.needs:
-        if not any(need.met_on(node.labels, resource) for node in nodes):
-            models = {model_on(node.labels, resource) for node in nodes}
+        cards = [card for node in nodes for card in cards_on(node.labels, resource).values()]
+        if not any(need.met_on(card, resource) for card in cards):
+            models = {model_on(card, resource) for card in cards}
             return NoSuchGpu(need, tuple(sorted(models, key=lambda one: (-one.memory, one))))
     selected = [node for node in nodes if placement.selects(node.name, node.labels)]
     if not selected:
-        return Unselected()
+        return Unselected(mixed=next((n.name for n in nodes if _has_some_needed(n, placement)), ""))
     tolerated = [node for node in selected if not placement.untolerated(node.taints)]
     shared = [placement.overshared(node.labels) for node in tolerated]
     if shared and all(shared):
@@ -373,3 +382,11 @@ def _lasting_obstacle(room: Room, pod: PodSet, devices: tuple[str, ...]) -> Obst
         if not tolerated and (taint := placement.untolerated(node.taints)):
             return Untolerated(taint, node.name)
     return None
+
+
+def _has_some_needed(node: Node, placement: Placement) -> bool:
+    """Return whether the node would do, if the pod could be kept off some of its GPUs."""
+    return replace(placement, needs=()).selects(node.name, node.labels) and all(
+        any(need.met_on(card, resource) for card in cards_on(node.labels, resource).values())
+        for resource, need in placement.needs
+    )

@@ -149,6 +149,17 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
                 f"every node that it could use has a taint that it does not tolerate ({node} has "
                 f"{spelled}:{taint.effect}). Add the toleration."
             )
+        case Unselected(claim=selector) if selector:
+            return (
+                f"no node has enough devices that match its claim ({selector}). Correct the "
+                f"claim's selector or its count, or add such a node."
+            )
+        case Unselected(mixed=node) if node:
+            return (
+                f"node {node} has the GPUs that it needs beside other models, and it could be "
+                f"given those. Claim no more than the node has of one model, and select that "
+                f"model in the claim."
+            )
         case Unselected():
             return (
                 "no node with the resources that it needs matches its nodeSelector and required "
@@ -198,6 +209,10 @@ def on_one_node(obstacle: Obstacle | None) -> str:
             return f"has {free} {resource} free, of the {needed} needed"
         case Untolerated(taint):
             return f"has the taint {taint.key}, which is not tolerated"
+        case Unselected(claim=selector) if selector:
+            return "has too few devices that match the claim"
+        case Unselected(mixed=node) if node:
+            return "could give it a GPU of another model"
         case Unselected():
             return "does not match the nodeSelector or the required affinity"
         case VolumeElsewhere(claim, place):

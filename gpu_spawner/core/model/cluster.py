@@ -101,6 +101,12 @@ class Pod:
     unschedulable_since: float = 0
     rejection: Rejection | None = None
     device_claims: tuple[ClaimUse, ...] = ()
+    overlaps: Resources = NOTHING  # devices that share a card with its own, and so are not free
+
+    @property
+    def room(self) -> Resources:
+        """All that it keeps from other pods. It is charged only for `requests`."""
+        return self.requests + self.overlaps if self.overlaps else self.requests
 
     @property
     def key(self) -> str:

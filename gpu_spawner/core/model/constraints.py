@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpu_spawner.core.model.dra import DeviceKind, Narrowing, cards_on
 from gpu_spawner.core.model.gpus import GpuNeed, allows_one_share
+from gpu_spawner.core.model.resources import Resources
 
 NODE_NAME = "metadata.name"
 
@@ -121,6 +123,18 @@ class Volume:
 
 
 @dataclass(frozen=True, slots=True)
+class DeviceChoice:
+    """What changes for a pod if its claims are held to one of the kinds of device that they match."""
+
+    kind: DeviceKind
+    claimed: Resources
+    change: Resources  # to its requests
+    selectors: tuple[Selector, ...]
+    narrowed: tuple[Narrowing, ...]
+    room_unseen: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
     """All of a pod's constraints on its node.
 
@@ -132,6 +146,9 @@ class Placement:
     volumes: tuple[Volume, ...] = ()
     several: tuple[str, ...] = ()  # the devices of which one container asks for more than one
     needs: tuple[tuple[str, GpuNeed], ...] = ()  # by GPU resource
+    choices: tuple[DeviceChoice, ...] = ()  # that its claims leave open
+    narrowed: tuple[Narrowing, ...] = ()  # once one of those has been taken
+    kinds: tuple[str, ...] = ()  # the models that its claims are held to, as they are counted
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:
@@ -150,7 +167,13 @@ class Placement:
         return not self.needs or self.has_needed_gpus(labels)
 
     def has_needed_gpus(self, labels: Mapping[str, str]) -> bool:
-        return all(need.met_on(labels, resource) for resource, need in self.needs)
+        """Return whether every GPU that the pod could be given on this node would do."""
+        for resource, need in self.needs:
+            cards = cards_on(labels, resource)
+            held = [m for m in cards if DeviceKind(resource, m).counted_as in self.kinds]
+            if not all(need.met_on(cards[model], resource) for model in held or cards):
+                return False
+        return True
 
     def unreachable(self, name: str, labels: Mapping[str, str]) -> Volume | None:
         for volume in self.volumes:

@@ -91,6 +91,9 @@ class Untolerated:
 class Unselected:
     """No node that has the resources matches the pod's selector and affinity."""
 
+    claim: str = ""  # the selector of a claim, if it is this that too few devices match
+    mixed: str = ""  # a node where only some GPUs would do, and the pod could be given the others
+
 
 @dataclass(frozen=True, slots=True)
 class NoSuchGpu:

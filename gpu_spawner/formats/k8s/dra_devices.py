@@ -1,9 +1,8 @@
 """DRA's devices: the selectors and classes that choose them, and the slices that list them."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from dataclasses import replace
 from sys import intern
 
 import msgspec
@@ -11,29 +10,17 @@ import msgspec
 from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES
 from gpu_spawner.core.model.dra import (
     DRIVER,
-    Comparison,
     Device,
     DeviceClass,
     DeviceFilter,
     Slice,
     Value,
 )
-from gpu_spawner.core.model.resources import MEMORY, parse_amount
-from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, amounts
+from gpu_spawner.formats.k8s.cel import evaluate, version
+from gpu_spawner.formats.kind import Fields, Kind, Object, Resource, amounts
 
 API = "resource.k8s.io/v1"
 _MODEL_ATTRIBUTES = ("productName", "model")  # NVIDIA's and AMD's; Intel's
-
-# Of CEL, we read comparisons that are joined by &&.
-_TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
-_FACT = rf"device\.(?P<part>attributes|capacity)\[(?P<domain>{_TEXT})\]\.(?P<name>\w+)"
-_OPERATOR = r"\s*(?P<operator>==|!=|>=|<=|>|<)\s*"
-_PLAIN = re.compile(
-    rf"(?:device\.driver|{_FACT}){_OPERATOR}(?P<value>{_TEXT}|true|false|0|[1-9][0-9]{{0,17}})"
-)
-_AMOUNT = re.compile(rf"{_FACT}\.compareTo\(quantity\((?P<value>{_TEXT})\)\){_OPERATOR}0")
-_QUOTED = re.compile(_TEXT)
-_CALL = re.compile(r"compareTo\(quantity\(\)\)")
 
 
 class _Cel(Fields):
@@ -45,37 +32,14 @@ class DeviceSelector(Fields):
 
 
 def read_filter(selectors: Iterable[DeviceSelector]) -> DeviceFilter:
-    comparisons, unread = [], []
-    for expression in (selector.cel.expression for selector in selectors):
-        # With any of these, && may not be the outermost operator, and no part need hold by itself.
-        nested = re.search(r"[|?(/]", _CALL.sub("", _QUOTED.sub("", expression)))
-        for part in [expression] if nested else expression.split("&&"):
-            if comparison := _comparison(part.strip()):
-                comparisons.append(comparison)
-            else:
-                unread.append(part)
-    return DeviceFilter(tuple(comparisons), " && ".join(unread))
+    return DeviceFilter(tuple(selector.cel.expression for selector in selectors), evaluate)
 
 
 def write_equality(fact: str, value: Value) -> str:
+    if fact == DRIVER:
+        return f"device.driver == {json.dumps(value)}"
     part, domain, name = fact.split("/")
     return f"device.{part}[{json.dumps(domain)}].{name} == {json.dumps(value)}"
-
-
-def _comparison(written: str) -> Comparison | None:
-    if (found := _AMOUNT.fullmatch(written)) and found["part"] == "capacity":
-        with suppress(ValueError):
-            amount = parse_amount(MEMORY, found["value"][1:-1])
-            return Comparison(_fact(found), found["operator"], amount)
-    elif (found := _PLAIN.fullmatch(written)) and found["part"] != "capacity":
-        text = found["value"]
-        value = text[1:-1] if text[0] in "'\"" else json.loads(text)
-        return Comparison(_fact(found), found["operator"], value)
-    return None
-
-
-def _fact(found: re.Match[str]) -> str:
-    return f"{found['part']}/{found['domain'][1:-1]}/{found['name']}" if found["part"] else DRIVER
 
 
 class _ClassSpec(Fields):
@@ -105,6 +69,7 @@ class _Attribute(Fields):
     string: str | None = None
     number: int | None = msgspec.field(default=None, name="int")
     flag: bool | None = msgspec.field(default=None, name="bool")
+    version: str = ""
 
 
 class _Capacity(Fields):
@@ -115,13 +80,22 @@ class _Taint(Fields):
     effect: str = ""
 
 
+class _Counters(Fields):
+    name: str = ""  # where a slice defines them
+    counter_set: str = ""  # where a device consumes them
+    counters: dict[str, _Capacity] = {}
+
+    def read(self, where: str) -> Mapping[str, int]:
+        return amounts({name: one.value for name, one in self.counters.items()}, where)
+
+
 class _Device(Fields):
     name: str
     node_name: str = ""
     attributes: dict[str, _Attribute] = {}
     capacity: dict[str, _Capacity] = {}
     taints: list[_Taint] = []
-    consumes_counters: list[Json] = []
+    consumes_counters: list[_Counters] = []
     allow_multiple_allocations: bool = False
 
 
@@ -136,6 +110,7 @@ class _SliceSpec(Fields):
     node_name: str = ""
     pool: _Pool = msgspec.field(default_factory=_Pool)
     devices: list[_Device] = []
+    shared_counters: list[_Counters] = []
 
 
 class _Slice(Object):
@@ -147,8 +122,26 @@ def _read_resource_slice(found: _Slice) -> Slice:
     devices = (_device(one, spec, f"spec.devices[{at}]") for at, one in enumerate(spec.devices))
     pool = spec.pool
     return Slice(
-        (spec.driver, pool.name), pool.generation, tuple(devices), pool.resource_slice_count
+        (spec.driver, pool.name),
+        pool.generation,
+        tuple(devices),
+        pool.resource_slice_count,
+        {one.name: one.read("spec.sharedCounters") for one in spec.shared_counters},
+        spec.node_name,
     )
+
+
+def with_withdrawn(known: Iterable[Slice], deleted: Slice) -> list[Slice]:
+    """Return the withdrawn slices with one more, less those of its pool that it succeeds."""
+
+    def content(one: Slice) -> list[object]:
+        return [*one.counters, *(device.id for device in one.devices)]
+
+    def stands(one: Slice) -> bool:
+        return one.generation == deleted.generation and content(one) != content(deleted)
+
+    kept = (one for one in known if one.pool != deleted.pool or stands(one))
+    return [*kept, replace(deleted, withdrawn=True)]
 
 
 def _device(device: _Device, spec: _SliceSpec, where: str) -> Device:
@@ -158,25 +151,37 @@ def _device(device: _Device, spec: _SliceSpec, where: str) -> Device:
 
     facts: dict[str, Value] = {DRIVER: spec.driver}
     for name, attribute in device.attributes.items():
-        for value in (attribute.string, attribute.number, attribute.flag):
+        for value in (attribute.string, attribute.number, attribute.flag, version(attribute.version)):
             if value is not None:
                 facts[fact("attributes", name)] = value
     written = {fact("capacity", name): one.value for name, one in device.capacity.items()}
     capacity = amounts(written, where)
     own = {name: facts.get(fact("attributes", name)) for name in ("type", "profile", "driver")}
     models = (fact("attributes", name) for name in _MODEL_ATTRIBUTES)
-    # A card may also be listed for passing through to a VM, and in each way that it could be cut.
-    partition = own["type"] in ("mig", "amdgpu-partition")
-    other_form = own["type"] == "vfio" or (partition and bool(device.consumes_counters))
+    model_key = next((key for key in models if key in facts), "")
+    model = "".join(c for c in str(facts.get(model_key, "")) if c.isalnum() or c in " -_.")
+    marks = [DRIVER, *(fact("attributes", name) for name in own if own[name] is not None)]
+    # A card may also be listed for passing through to a VM, or be part of a larger device.
+    other_form = own["type"] == "vfio" or len(device.consumes_counters) > 1
+    card = device.consumes_counters[0] if device.consumes_counters else _Counters()
+
+    def selector(*names: str) -> str:
+        return intern(" && ".join(write_equality(name, facts[name]) for name in names if name))
+
     return Device(
         id=(spec.driver, spec.pool.name, device.name),
         node=device.node_name or spec.node_name,
         facts={**facts, **capacity},
         resource=_resource(spec.driver, own),
-        model_key=next((key for key in models if key in facts), ""),
+        model_key=model_key,
+        model=intern("-".join(model.split())),
         memory=capacity[fact("capacity", "memory")] >> 20,
         healthy=not any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints),
         countable=not (other_form or device.allow_multiple_allocations),
+        counter_set=card.counter_set,
+        consumes=card.read(f"{where}.consumesCounters"),
+        resource_selector=selector(*marks),
+        model_selector=selector(*marks, model_key),
     )
 
 

@@ -8,9 +8,9 @@ from operator import attrgetter
 
 from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES, Inventory, Need
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Selector
-from gpu_spawner.core.model.dra import Claim, ClaimUse
-from gpu_spawner.core.model.resources import NOTHING, Resources
+from gpu_spawner.core.model.constraints import NODE_NAME, DeviceChoice, Placement, Selector
+from gpu_spawner.core.model.dra import ANY_KIND, UNMATCHED, Claim, ClaimUse, DeviceKind
+from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload, demand_of
 
 Key = tuple[str, str]  # namespace, name
@@ -37,6 +37,8 @@ class ResourceClaims:
     templates: Mapping[Key, Claim] = field(default_factory=dict)
     unreadable: str = ""  # why none can be looked up
     supported: bool = True  # before Kubernetes 1.34 they are not, and are left to the scheduler
+    silent_node: str = ""  # one that is labelled as having GPUs, and offers none
+    may_grow: bool = False  # an autoscaler has a pool of GPUs at zero, whose devices nobody lists
 
     def need(self, namespace: str, uses: Iterable[ClaimUse]) -> Need:
         """Return what one pod with these claims is charged, if it shares them with no other."""
@@ -68,14 +70,16 @@ class ResourceClaims:
             if pods.device_claims:
                 declared += (pods.requests - pods.limits).positive() * pods.count
         # GPUs that custompodresources declares are the claimed ones, and not more beside them.
-        added = (charge.amounts - declared).positive()
+        added = (self._possible(charge) - declared).positive()
         demand, uncounted = workload.request.demand, ""
         if workload.phase.in_line:
             demand = demand + added
             uncounted = charge.uncounted or (self._pool_away if charge.unmet else "")
         else:
             demand = demand.at_least(demand_of(pod_sets) + added)
-        counted = tuple(self._pod_set(namespace, pods, sharers) for pods in pod_sets)
+        # A pod that exists has named its template for good.
+        is_open = workload.phase.in_line and not workload.exists
+        counted = tuple(self._pod_set(namespace, pods, sharers, is_open) for pods in pod_sets)
         workload = workload.with_request(pod_sets=counted, demand=demand, uncounted=uncounted)
         return workload.within_promotion()
 
@@ -93,6 +97,18 @@ class ResourceClaims:
             payers,
         )
 
+    def _possible(self, charge: Need) -> Resources:
+        """Return the amounts, but no more slices of one size than there are, if any size will do."""
+        if not (charge.unsure and len({kind.resource for kind in charge.kinds}) > 1):
+            return charge.amounts
+        most = self.inventory.most
+        return Resources({r: min(n, most(r) or n) for r, n in charge.amounts.items()})
+
+    @cached_property
+    def _overlaps(self) -> dict[Key, Resources]:
+        claims = self.claims
+        return self.inventory.overlaps({key: claims[key].allocated for key in sorted(claims)})
+
     @cached_property
     def _pool_away(self) -> str:
         """The message for a pool whose devices are allocated, but that has no slice now.
@@ -103,48 +119,69 @@ class ResourceClaims:
         for driver, pool in sorted(in_use - self.inventory.pools):
             if driver in KNOWN_CLASSES:
                 return f'pool "{pool}" has no ResourceSlice just now. Check its driver, {driver}.'
-        return ""
+        silent = f'node "{self.silent_node}" has GPUs but no ResourceSlice. Check its DRA driver.'
+        return silent if self.silent_node else ""
 
-    def _need(self, namespace: str, use: ClaimUse) -> Need:
+    def _need(self, namespace: str, use: ClaimUse, kind: DeviceKind = ANY_KIND) -> Need:
         if not self.supported:
             return Need()
         if self.unreadable:
             return Need(uncounted=self.unreadable)
-        if use.requests is not None:
-            return self.inventory.need(use.requests)
         # A pod's own claim outranks its template, which may have been replaced since.
         found = self.claims.get((namespace, use.claim))
-        if found := found or self.templates.get((namespace, use.template)):
-            return self.inventory.need(found.requests)
-        kind = "ResourceClaimTemplate" if use.template else "ResourceClaim"
-        name = use.template or use.claim
-        return Need(uncounted=f"{kind} {namespace}/{name} does not exist. Create it.")
+        found = found or self.templates.get((namespace, use.template))
+        requests = found.requests if found and use.requests is None else use.requests
+        if requests is None:
+            what = "ResourceClaimTemplate" if use.template else "ResourceClaim"
+            name = use.template or use.claim
+            return Need(uncounted=f"{what} {namespace}/{name} does not exist. Create it.")
+        # Only a template can be replaced by a narrower one.
+        narrowing = (kind, use.template) if use.template and kind.resource else ()
+        need = self.inventory.need(requests, *narrowing)
+        if self.may_grow and any(one.terms[0][0].key == UNMATCHED for one in need.selectors):
+            return Need(need.amounts, unsure=True)
+        return need
 
     def _held(self, namespace: str, name: str) -> tuple[str, Resources]:
         """Return the node and the devices that an allocated claim holds."""
         claim = self.claims.get((namespace, name))
         return self.inventory.held(claim.allocated) if claim and claim.allocated else ("", NOTHING)
 
-    def _pod_set(self, namespace: str, pods: PodSet, sharers: Counter[ClaimUse]) -> PodSet:
+    def _pod_set(
+        self, namespace: str, pods: PodSet, sharers: Counter[ClaimUse], is_open: bool
+    ) -> PodSet:
         if not pods.device_claims:
             return pods
-        room = Need()
-        for use in pods.device_claims:
-            need = self._need(namespace, use)
-            if use.shared and (node := self._held(namespace, use.claim)[0]):
-                need = Need(selectors=(Selector.of_labels({NODE_NAME: node}),))
-            elif sharers[use] > 1:
-                # They must all be on one node, which is more than `Room` can say.
-                need = Need(unsure=bool(need.amounts))
-            room += need
-        limited = Resources({name: pods.limits[name] for name in room.amounts})
+
+        def with_devices(kind: DeviceKind) -> tuple[Need, Resources]:
+            needs = (self._room_for(namespace, use, sharers, kind) for use in pods.device_claims)
+            need = sum(needs, Need())
+            limited = Resources({name: pods.limits[name] for name in need.amounts})
+            return need, pods.requests.at_least(limited + need.amounts) + need.room
+
+        need, requests = with_devices(ANY_KIND)
+        choices = []
+        for kind in need.kinds if is_open and pods.takes_affinity else ():
+            held, asked = with_devices(kind)
+            if held.narrowed:
+                how = held.selectors, held.narrowed, held.unsure
+                choices.append(DeviceChoice(kind, held.amounts, asked - requests, *how))
         return replace(
             pods,
-            requests=pods.requests.at_least(limited + room.amounts),
-            placement=_narrowed(pods.placement, room),
-            claimed=room.amounts,
-            room_unseen=room.unsure,
+            requests=requests,
+            placement=replace(_narrowed(pods.placement, need), choices=tuple(choices)),
+            claimed=need.amounts,
+            room_unseen=need.unsure,
         )
+
+    def _room_for(
+        self, namespace: str, use: ClaimUse, sharers: Counter[ClaimUse], kind: DeviceKind
+    ) -> Need:
+        if use.shared and (node := self._held(namespace, use.claim)[0]):
+            return Need(selectors=(Selector.of_labels({NODE_NAME: node}),))
+        need = self._need(namespace, use, kind)
+        # Pods that share a claim must all be on one node, which is more than `Room` can say.
+        return Need(unsure=bool(need.amounts)) if sharers[use] > 1 else need
 
     def _pods(self, pods: list[Pod], payers: Mapping[Key, Workload]) -> Iterator[Pod]:
         """Yield pods that count each claim once: in a pod of the queue's, or in a stand-in."""
@@ -156,24 +193,77 @@ class ResourceClaims:
         charged: set[Key] = set()
         in_a_pod: set[Key] = set()
         for pod in sorted(pods, key=pays_first):
-            total = Need()
+            need, overlaps = Need(), NOTHING
             for use in () if pod.finished else pod.device_claims:
                 key = pod.namespace, use.claim
                 if pod.member and not (use.claim and key in charged):
                     charged.add(key)
                     held = self._held(*key)[1]
-                    total += Need(held) if held else self._need(pod.namespace, use)
+                    need += Need(held) if held else self._unallocated(pod.namespace, use)
                     if pod.node or not use.shared:
                         in_a_pod.add(key)
+                        overlaps += self._overlaps.get(key, NOTHING)
                 elif pod.placement and not pod.member and not self._held(*key)[1]:
-                    total += self._need(pod.namespace, use)
-            placement = pod.placement and _narrowed(pod.placement, total)
-            requests = pod.requests + total.amounts
-            yield replace(pod, requests=requests, placement=placement) if total.amounts else pod
-        for namespace, name in self.claims.keys() - in_a_pod:
-            node, held = self._held(namespace, name)
-            if held:
-                yield Pod(namespace, f"resourceclaim/{name}", held, node, priority=_NEVER_PREEMPTED)
+                    need += self._need(pod.namespace, use)
+            if need.amounts:
+                placement = pod.placement and _narrowed(pod.placement, need)
+                requests = pod.requests + need.amounts + need.room
+                pod = replace(pod, requests=requests, placement=placement, overlaps=overlaps)
+            yield pod
+        for key in self.claims.keys() - in_a_pod:
+            node, held = self._held(*key)
+            overlaps = self._overlaps.get(key, NOTHING)
+            if held or overlaps:
+                name, priority = f"resourceclaim/{key[1]}", _NEVER_PREEMPTED
+                yield Pod(key[0], name, held, node, priority=priority, overlaps=overlaps)
+
+    def _unallocated(self, namespace: str, use: ClaimUse) -> Need:
+        """Return what a pod of the queue's holds until its claim has devices.
+
+        If any of several resources will do, its workload's charge stands for it.
+        """
+        need = self._need(namespace, use)
+        return Need() if need.unsure and len(need.amounts) > 1 else need
+
+
+def device_kinds(workload: Workload) -> list[DeviceKind]:
+    """Return the kinds of device that a workload's claims could be held to, and "any", or none."""
+    pod_sets = workload.request.pod_sets
+    kinds = list(dict.fromkeys(one.kind for pods in pod_sets for one in pods.placement.choices))
+    if not kinds:
+        return []
+    # Of flavors that are as good as each other, the first is taken.
+    return [ANY_KIND, *kinds] if any(pods.room_unseen for pods in pod_sets) else [*kinds, ANY_KIND]
+
+
+def held_to(workload: Workload, kind: DeviceKind) -> Workload:
+    """Return the workload with its claims held to one kind of device, and charged for that."""
+    before = workload.request.pod_sets
+    after = tuple(_held_to(pods, kind) for pods in before)
+    demand = workload.request.demand
+    if kind != ANY_KIND:
+        demand = (demand - _claimed(before)).positive() + _claimed(after)
+        asked = demand_of(after)
+        demand = demand.at_least(Resources({r: asked[r] for r in _claimed(before) if asked[r]}))
+    return workload.with_request(pod_sets=after, demand=demand)
+
+
+def _held_to(pods: PodSet, kind: DeviceKind) -> PodSet:
+    placement = replace(pods.placement, choices=())
+    if not (choice := next((one for one in pods.placement.choices if one.kind == kind), None)):
+        return replace(pods, placement=placement)
+    selectors = tuple(dict.fromkeys((*placement.selectors, *choice.selectors)))
+    return replace(
+        pods,
+        requests=(pods.requests + choice.change).positive(),
+        placement=replace(placement, selectors=selectors, narrowed=choice.narrowed),
+        claimed=choice.claimed,
+        room_unseen=choice.room_unseen,
+    )
+
+
+def _claimed(pod_sets: Iterable[PodSet]) -> Resources:
+    return total(pods.claimed * (pods.count + pods.growth) for pods in pod_sets if pods.claimed)
 
 
 def with_own_claims(

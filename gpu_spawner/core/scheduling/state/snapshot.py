@@ -8,6 +8,7 @@ from gpu_spawner.core.fit.dra_inventory import takes_limits
 from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.model.cluster import Node, Pod, Pool, PriorityClass
 from gpu_spawner.core.model.constraints import Volume
+from gpu_spawner.core.model.dra import ROOM_ONLY
 from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.resources import NOTHING
 from gpu_spawner.core.model.settings import Settings, covers
@@ -31,6 +32,13 @@ MANAGED_POOL_LABELS = (
     "kops.k8s.io/instancegroup",
     "doks.digitalocean.com/node-pool",
     "magnum.openstack.org/nodegroup",
+)
+# Vendors' DRA drivers run on the nodes that have one of these labels.
+_HAS_GPUS = (
+    "nvidia.com/gpu.present",
+    "feature.node.kubernetes.io/pci-10de.present",
+    "feature.node.kubernetes.io/amd-gpu",
+    "intel.feature.node.kubernetes.io/gpu",
 )
 
 
@@ -106,6 +114,13 @@ class Snapshot:
 
     def with_claims(self, claims: ResourceClaims) -> "Snapshot":
         """Return this snapshot with the devices of ResourceClaims counted in pods and workloads."""
+        if claims.inventory.classes:
+            gpus = self.settings.gpus
+            empty = (pool for pool in self.pools if pool.maximum and not (pool.ours or pool.nodes))
+            grows = any(gpus(pool.template.allocatable) for pool in empty)
+            marked = (n for n in self.nodes if any(n.labels.get(k) == "true" for k in _HAS_GPUS))
+            silent = (node.name for node in marked if not gpus(node.in_service().allocatable))
+            claims = replace(claims, may_grow=grows, silent_node=min(silent, default=""))
         found = claims.resolve(self.pods, self.workloads)
         pods, workloads = self.pods, self.workloads
         if found.pods:
@@ -148,6 +163,9 @@ class Snapshot:
             if pod_set.requests[resource] > (pod_set.claimed or NOTHING)[resource]:
                 selectors = (*placement.selectors, takes_limits(resource))
                 placement = replace(placement, selectors=selectors)
+        if pod_set.claimed and placement.needs:
+            kinds = tuple(name for name in pod_set.requests if name.startswith(ROOM_ONLY))
+            placement = replace(placement, kinds=kinds)
         return PodSet(
             pod_set.requests,
             pod_set.count,
