@@ -21,7 +21,7 @@ CARD_PARTS = ROOM_ONLY + "parts"  # what the partitions of one card share
 WHOLE_CARD = 1_000_000
 
 DeviceId = tuple[str, str, str]  # driver, pool, name
-Value = str | int | bool | tuple[int, ...]  # the last is a version
+Value = str | int | bool
 Labels = Mapping[str, str]
 
 

@@ -1,85 +1,102 @@
 """Evaluating a DRA selector, in CEL with the quantities and versions that Kubernetes adds to it.
 
-A quantity is an integer here, and a version is a list of three, so both compare as they should.
+Both of those are integers here, which compare as they do.
 """
 
 import operator
 import re
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
 from gpu_spawner.core.model.dra import DRIVER, Device, Value
 from gpu_spawner.core.model.resources import MEMORY, parse_amount
 
-_VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
-_LOOP = re.compile(r"\b(?:all|exists|exists_one|existsOne|map|filter)\s*\(")
-# A wrapper's template has not been through the API server's limit on cost. So what could take long,
-# or use up the parser's stack, is left to the scheduler.
-_MOST_LOOPS, _MOST_TOKENS = 2, 200
-_TOKEN = re.compile(r"""'[^'\\\n]*'|"[^"\\\n]*"|\w+|\S""")
+if TYPE_CHECKING:
+    from cel_expr_python.cel import Env, Expression
+
+_VERSION = re.compile(r"([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})")
+_BASE = 10**6  # of a version's three numbers
+_MACRO = re.compile(r"\b(?:all|exists|exists_one|map|filter|bind|optMap|optFlatMap)\b")
+_BUILDS_TEXT = re.compile(r"\b(?:replace|join|format)\b")
+# With one of these, an expression may read a fact that it does not name.
+_READS_ANY = re.compile(r"\b(?:all|exists|exists_one|map|filter|size)\b|[+\\{]")
+_QUOTED = re.compile(r"""["']([\w.-]+)["']""")
 
 
-def version(text: str) -> tuple[int, ...] | None:
-    """Return a version's numbers, or None if it has more to it, as a pre-release has."""
+def version(text: str) -> int | None:
+    """Return a version as a number, or None if it has more to it, as a pre-release has."""
     found = _VERSION.fullmatch(text)
-    return tuple(map(int, found.groups())) if found else None
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "quantity": lambda text: parse_amount(MEMORY, text),
-    "semver": lambda text: list(version(text) or ()) or None,
-    "compareTo": lambda one, other: (one > other) - (one < other),
-    "isGreaterThan": operator.gt,
-    "isLessThan": operator.lt,
-    "add": operator.add,
-    "sub": operator.sub,
-    "asInteger": int,
-    "asApproximateFloat": float,
-    "major": operator.itemgetter(0),
-    "minor": operator.itemgetter(1),
-    "patch": operator.itemgetter(2),
-    "lowerAscii": str.lower,
-    "upperAscii": str.upper,
-}
+    return (int(found[1]) * _BASE + int(found[2])) * _BASE + int(found[3]) if found else None
 
 
 def evaluate(expression: str, device: Device) -> bool | None:
     """Return whether a selector matches a device, or None if it fails or is beyond us."""
     # Leaving out what it does not name, such as a UUID, lets devices of a model share one answer.
-    reads_all = _reads_all(expression)
-    facts = (
-        (fact, value)
-        for fact, value in device.facts.items()
-        if reads_all or fact.rpartition("/")[2] in expression
-    )
-    return _evaluate(expression, *facts)
-
-
-@lru_cache(maxsize=1024)
-def _reads_all(expression: str) -> bool:
-    return bool(_LOOP.search(expression) or re.search(r"size\s*\(|[+\\{]", expression))
+    reads_any = _compiled(expression)[1]
+    facts = device.facts.items()
+    read = (one for one in facts if reads_any or one[0].rpartition("/")[2] in expression)
+    return _evaluate(expression, *read)
 
 
 @lru_cache(maxsize=16384)
 def _evaluate(expression: str, *facts: tuple[str, Value]) -> bool | None:
-    tokens = _TOKEN.findall(expression)
-    if len(tokens) > _MOST_TOKENS or len(_LOOP.findall(expression)) > _MOST_LOOPS:
+    if not (program := _compiled(expression)[0]):
         return None
-    # Only a cluster with DRA pays for this import.
-    import cel
-
     # Kubernetes has an empty map for a domain that a device lacks.
-    domains = [token[1:-1] for token in tokens if token[0] in "'\""]
-    device: dict[str, Any] = {part: {one: {} for one in domains} for part in ("attributes", "capacity")}
+    domains, parts = _QUOTED.findall(expression), ("attributes", "capacity")
+    device: dict[str, Any] = {part: {domain: {} for domain in domains} for part in parts}
     for fact, value in facts:
         if fact == DRIVER:
             device[DRIVER] = value
         else:
             part, domain, name = fact.split("/", 2)
             device[part].setdefault(domain, {})[name] = value
-    try:
-        answer = cel.evaluate(expression, cel.Context({"device": device}, _FUNCTIONS))
-    except Exception:
-        return None
+    answer = program.eval(data={"device": device}).value()
     return answer if isinstance(answer, bool) else None
+
+
+@lru_cache(maxsize=1024)
+def _compiled(expression: str) -> "tuple[Expression | None, bool]":
+    """Return the program, if we can run it, and whether it may read any of a device's facts."""
+    # A wrapper's own template has not yet met the API server's limit on cost.
+    macros = len(_MACRO.findall(expression))
+    if macros > 2 or len(expression) > (1024 if macros else 10240):
+        return None, False
+    try:
+        program = None if _BUILDS_TEXT.search(expression) else _environment().compile(expression)
+    except RuntimeError:
+        return None, False
+    return program, bool(_READS_ANY.search(expression))
+
+
+@cache
+def _environment() -> "Env":
+    # Only a cluster that has DRA devices pays for these imports.
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+
+    number, text, truth = cel.Type.INT, cel.Type.STRING, cel.Type.BOOL
+
+    def declare(name: str, impl: Callable[..., Any], gives: Any, *takes: Any) -> cel.FunctionDecl:
+        is_method = takes[0] == number
+        return cel.FunctionDecl(name, [cel.Overload(name, gives, takes, is_method, impl)])
+
+    functions = [
+        declare("quantity", lambda written: parse_amount(MEMORY, written), number, text),
+        declare("semver", version, number, text),
+        declare("compareTo", lambda a, b: (a > b) - (a < b), number, number, number),
+        declare("isGreaterThan", operator.gt, truth, number, number),
+        declare("isLessThan", operator.lt, truth, number, number),
+        declare("add", operator.add, number, number, number),
+        declare("sub", operator.sub, number, number, number),
+        declare("asInteger", int, number, number),
+        declare("asApproximateFloat", float, cel.Type.DOUBLE, number),
+        declare("major", lambda one: one // _BASE**2, number, number),
+        declare("minor", lambda one: one // _BASE % _BASE, number, number),
+        declare("patch", lambda one: one % _BASE, number, number),
+    ]
+    extensions = [ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings()]
+    return cel.NewEnv(
+        variables={"device": cel.Type.DYN}, functions=functions, extensions=extensions
+    )

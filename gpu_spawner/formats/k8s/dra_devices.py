@@ -151,7 +151,12 @@ def _device(device: _Device, spec: _SliceSpec, where: str) -> Device:
 
     facts: dict[str, Value] = {DRIVER: spec.driver}
     for name, attribute in device.attributes.items():
-        for value in (attribute.string, attribute.number, attribute.flag, version(attribute.version)):
+        for value in (
+            attribute.string,
+            attribute.number,
+            attribute.flag,
+            version(attribute.version),
+        ):
             if value is not None:
                 facts[fact("attributes", name)] = value
     written = {fact("capacity", name): one.value for name, one in device.capacity.items()}
