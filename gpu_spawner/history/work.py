@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.dra import by_card
 from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.resources import CPU, MEMORY, is_extended
 from gpu_spawner.core.model.verdict import Outcome
@@ -162,8 +163,10 @@ class View:
         """Return how many GPUs of each model there are."""
         counts: Counter[str] = Counter()
         for node in self._snapshot.nodes:
-            for resource, count in self.settings.gpus(node.in_service().allocatable).items():
-                counts[model_on(node.labels, resource).id] += count
+            amounts = node.in_service().allocatable
+            for resource in self.settings.gpus(amounts):
+                for labels, count in by_card(node.labels, resource, amounts):
+                    counts[model_on(labels, resource).id] += count
         return dict(counts)
 
     def _request(self, kind: RunKind, work: Work, at: float) -> Observation | None:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from gpu_spawner.core.messages import admins, controls
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.dra import by_card, cards_on
 from gpu_spawner.core.model.gpus import model_on
+from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.workload import Phase, Workload
 from gpu_spawner.core.quota.owner import owner_of
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
@@ -168,9 +170,11 @@ class GpusOfWork:
     def held_by(self, pods: Iterable[Pod]) -> dict[str, int]:
         held: Counter[str] = Counter()
         for pod in pods:
-            for resource, count in self._gpus(pod.requests).items():
-                held[model_on(self._labels.get(pod.node, {}), resource).id] += count
-        return dict(held)
+            on_node = self._labels.get(pod.node, {})
+            for resource in self._gpus(pod.requests):
+                for labels, count in by_card(on_node, resource, pod.requests):
+                    held[model_on(labels, resource).id] += count
+        return dict(+held)
 
     def suited_to(self, workload: Workload) -> list[str]:
         """Return the models on the nodes in service that could hold the workload."""
@@ -178,10 +182,11 @@ class GpusOfWork:
 
     def _suiting(self, shape: Shape) -> list[str]:
         found = {
-            model_on(self._labels[node], resource).id
+            model_on(labels, resource).id
             for pods in shape.pod_sets
             for resource in self._gpus(pods.requests)
             for node in self._state.vacant.able_nodes((pods,))
+            for labels in cards_on(self._labels[node], resource).values()
         }
         return sorted(found)
 
@@ -197,15 +202,17 @@ def _gpu_pods(snapshot: Snapshot) -> list[Pod]:
 
 
 def _nodes(snapshot: Snapshot) -> Iterator[GpuNode]:
-    used: Counter[tuple[str, str]] = Counter()
+    used: dict[str, Resources] = {}
     for pod in _gpu_pods(snapshot):
-        for resource, count in snapshot.settings.gpus(pod.requests).items():
-            used[pod.node, resource] += count
+        used[pod.node] = used.get(pod.node, NOTHING) + pod.requests
     for node in snapshot.nodes:
         at_best = node.in_service()
-        for resource, total in snapshot.settings.gpus(at_best.allocatable).items():
-            model, in_use = model_on(node.labels, resource), used[node.name, resource]
-            yield GpuNode(node.name, model.id, model.title, total, in_use, at_best is node)
+        for resource in snapshot.settings.gpus(at_best.allocatable):
+            totals = by_card(node.labels, resource, at_best.allocatable)
+            uses = by_card(node.labels, resource, used.get(node.name, NOTHING))
+            for (labels, total), (_, in_use) in zip(totals, uses, strict=True):
+                model = model_on(labels, resource)
+                yield GpuNode(node.name, model.id, model.title, total, in_use, at_best is node)
 
 
 def _work_fields(

@@ -310,7 +310,7 @@ class Inventory:
         return all(count == self._sizes[node, kind] for node, count in on_node.items())
 
     def _sure(self, kind: DeviceKind, devices: list[Device], count: int | None) -> Need:
-        """Return the need for some of these devices, which are all that their nodes have of a kind."""
+        """Return the need for some of these devices, which are all of a kind on their nodes."""
         on_node, count = Counter(device.node for device in devices), count or 1
         room = Resources({kind.counted_as: 1} if kind in self._mixed else {})
         if parts := [self._parts[device.id] for device in devices if device.id in self._parts]:

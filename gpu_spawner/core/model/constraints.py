@@ -124,7 +124,7 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class DeviceChoice:
-    """What changes for a pod if its claims are held to one of the kinds of device that they match."""
+    """What changes for a pod if its claims are held to one kind of device, of those they match."""
 
     kind: DeviceKind
     claimed: Resources

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
+from hashlib import sha256
 from sys import intern
 
 import msgspec
@@ -13,11 +15,12 @@ from gpu_spawner.core.model.dra import (
     Device,
     DeviceClass,
     DeviceFilter,
+    Narrowing,
     Slice,
     Value,
 )
 from gpu_spawner.formats.k8s.cel import evaluate, version
-from gpu_spawner.formats.kind import Fields, Kind, Object, Resource, amounts
+from gpu_spawner.formats.kind import Fields, Json, Kind, Object, Resource, amounts
 
 API = "resource.k8s.io/v1"
 _MODEL_ATTRIBUTES = ("productName", "model")  # NVIDIA's and AMD's; Intel's
@@ -40,6 +43,19 @@ def write_equality(fact: str, value: Value) -> str:
         return f"device.driver == {json.dumps(value)}"
     part, domain, name = fact.split("/")
     return f"device.{part}[{json.dumps(domain)}].{name} == {json.dumps(value)}"
+
+
+def narrowed(template: Json, narrowings: Iterable[Narrowing]) -> Json:
+    """Return a copy of a ResourceClaimTemplate with these selectors, named for its content."""
+    spec, count = deepcopy(template["spec"]), 0
+    added = {one.request: one.expression for one in narrowings}
+    for index, request in enumerate(spec["spec"].get("devices", {}).get("requests", ())):
+        if index in added and (exactly := request.get("exactly")):
+            ours = {"cel": {"expression": added[index]}}
+            exactly["selectors"] = [*exactly.get("selectors", ()), ours]
+            count += exactly.get("count", 1)
+    digest = sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:10]
+    return template | {"metadata": {"name": f"gpu-spawner-{count}-{digest}"}, "spec": spec}
 
 
 class _ClassSpec(Fields):

@@ -98,7 +98,7 @@ class ResourceClaims:
         )
 
     def _possible(self, charge: Need) -> Resources:
-        """Return the amounts, but no more slices of one size than there are, if any size will do."""
+        """Return the amounts, but if any size of slice will do, no more of one than there are."""
         if not (charge.unsure and len({kind.resource for kind in charge.kinds}) > 1):
             return charge.amounts
         most = self.inventory.most
