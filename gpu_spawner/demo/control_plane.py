@@ -22,6 +22,8 @@ from gpu_spawner.formats.kind import Json
 PRODUCT_USER = "gpu-spawner"
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+# Cards that are cut into MIG slices on demand need this.
+_FEATURE_GATES = "--feature-gates=DRAPartitionableDevices=true"
 
 
 class ControlPlane(Component):
@@ -153,6 +155,7 @@ class ControlPlane(Component):
             f"--service-account-key-file={self._signing_key}",
             f"--service-account-signing-key-file={self._signing_key}",
             "--service-cluster-ip-range=10.96.0.0/16",
+            _FEATURE_GATES,
         )
 
     def _run_controller_manager(self) -> Process:
@@ -177,6 +180,7 @@ class ControlPlane(Component):
             "--leader-elect=false",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
+            _FEATURE_GATES,
             *flags,
         )
 

@@ -196,8 +196,13 @@ class View:
 
     def _model(self, pods: Sequence[Pod], resource: str) -> str:
         """Return the GPU model that most of these pods have."""
-        nodes = filter(None, (self._snapshot.nodes_by_name.get(pod.node) for pod in pods))
-        models = sorted(model_on(node.labels, resource).id for node in nodes)
+        models = sorted(
+            model_on(labels, resource).id
+            for pod in pods
+            if (node := self._snapshot.nodes_by_name.get(pod.node))
+            for labels, count in by_card(node.labels, resource, pod.requests)
+            if count or labels is node.labels
+        )
         return max(models, key=models.count, default="")
 
     def _submission(self, seen: Observation, work: Submission) -> Observation:

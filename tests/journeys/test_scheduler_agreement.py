@@ -16,7 +16,21 @@ from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert
 from gpu_spawner.kube.client import Client
 from gpu_spawner.kube.cluster import Cluster
-from tests.support.claims import MEMORY, PRODUCT, choice, claiming, template
+from tests.support.claims import (
+    MEMORY,
+    MIG,
+    MIG_CLASS,
+    PRODUCT,
+    PROFILE,
+    SELECTORS,
+    VERSIONED,
+    card,
+    choice,
+    claiming,
+    dynamic_mig,
+    listing,
+    template,
+)
 from tests.support.manifests import GPU, GPU_TAINT, pod_spec
 from tests.support.records import ZONE, allocations_in
 from tests.support.waiting import eventually, soon
@@ -106,6 +120,42 @@ async def test_the_same_holds_for_claims_beside_limits(cluster, seed):
         cluster.create(slice_manifest(name, dice.choice([2, 3, 4]), *card, generation=2))
         cluster.create(slice_manifest(name, 8, *card))
         cluster.add_node(name)
+    await check_claims(cluster, dice, asks, limits=0.25)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in (1, 2, 3))])
+async def test_the_same_holds_for_two_models_on_a_node_and_for_dynamic_mig(cluster, seed):
+    asks = {
+        "one": choice(1),
+        "two": choice(2),
+        "large": choice(1, f"{MEMORY}.isGreaterThan(quantity('30Gi'))"),
+        "a100": choice(1, f"{PRODUCT}.contains('A100')"),
+        "absent": choice(1, f"{MEMORY}.isGreaterThan(quantity('90Gi'))"),
+        "any-slice": choice(1, of=MIG),
+        "halves": choice(2, f"{PROFILE} == '3g.20gb'", of=MIG),
+        "small": choice(1, f"{PROFILE} == '1g.5gb'", of=MIG),
+    }
+    cluster.create_all(DEVICE_CLASS, MIG_CLASS, *(template(n, one) for n, one in asks.items()))
+    cards = card("large", "NVIDIA RTX A6000", "48Gi"), card("small", "Tesla T4", "15Gi")
+    cluster.create_all(listing("mixed", *cards), dynamic_mig("cut", 2))
+    cluster.add_node("mixed")
+    cluster.add_node("cut")
+    await check_claims(cluster, Dice(seed), asks)
+
+
+@pytest.mark.soak
+async def test_the_scheduler_reads_selectors_as_we_do(cluster):
+    cluster.create_all(DEVICE_CLASS, listing("n", *(VERSIONED | {"name": n} for n in "abcdefghij")))
+    cluster.add_node("n")
+    for index, (expression, matches) in enumerate(SELECTORS.items()):
+        name = f"probe-{index}"
+        cluster.create(template(name, choice(1, expression)))
+        cluster.create(pod(name, claiming(pod_spec(), name)))
+        assert (await decision(cluster, name, "cannot allocate"))[0] is matches, expression
+
+
+async def check_claims(cluster, dice, asks, limits=0):
+    """Try pods that use these templates, or by this chance a limit, one after another."""
     cluster.add_node("plugin", gpus=2)
     cluster.create(pod("last", pod_spec(nodeSelector={"kubernetes.io/hostname": "plugin"})))
     await decision(cluster, "last")
@@ -122,7 +172,7 @@ async def test_the_same_holds_for_claims_beside_limits(cluster, seed):
         for index in range(30):
             await soon(in_step)
             name, spec = f"probe-{index}", claiming(pod_spec(), dice.choice(list(asks)))
-            if dice.chance(0.25):
+            if dice.chance(limits):
                 spec = pod_spec(dice.choice([1, 2, 3]))
             work = Workload(cluster.namespace, name, Request((convert(spec, PodSpec).pod_set(),)))
             verdict = judge(allocations_in(view.snapshot()), view.counted(work))
