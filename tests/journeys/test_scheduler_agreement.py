@@ -116,9 +116,9 @@ async def test_the_same_holds_for_claims_beside_limits(cluster, seed):
     }
     cluster.create_all(DEVICE_CLASS, *(template(name, one) for name, one in asks.items()))
     cards = [("NVIDIA L4", "24Gi"), ("NVIDIA H100", "80Gi"), ("NVIDIA L4", "24Gi")]
-    for name, card in zip(NODES, cards, strict=False):
-        cluster.create(slice_manifest(name, dice.choice([2, 3, 4]), *card, generation=2))
-        cluster.create(slice_manifest(name, 8, *card))
+    for name, kind in zip(NODES, cards, strict=False):
+        cluster.create(slice_manifest(name, dice.choice([2, 3, 4]), *kind, generation=2))
+        cluster.create(slice_manifest(name, 8, *kind))
         cluster.add_node(name)
     await check_claims(cluster, dice, asks, limits=0.25)
 

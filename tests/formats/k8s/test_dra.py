@@ -310,5 +310,5 @@ def test_a_claim_is_not_refused_for_devices_that_may_be_about_to_be_listed():
     restarting = line_of(*cluster, nodes.manifest("n", labels={f"{GPU}.present": "true"}), work)
     assert not restarting.admitted
     assert 'node "n" has GPUs but no ResourceSlice' in explain(restarting.verdicts["default/w"])
-    pools = f"[{{name: large, maxNodes: 2, resources: {{cpu: 8, memory: 32Gi, {GPU}: 1}}}}]"
+    pools = f"[{{name: large, maxNodes: 2, labels: {{a: b}}, resources: {{cpu: 8, {GPU}: 1}}}}]"
     assert line_of(*cluster, settings(pools=pools, poolsComplete="true"), work).admitted
