@@ -62,6 +62,12 @@ class Need:
     room: Resources = NOTHING  # what they take beside `amounts`, and are not charged for
     kinds: tuple[DeviceKind, ...] = ()  # that they could be held to
     narrowed: tuple[Narrowing, ...] = ()  # what holds them to one
+    surplus: Resources = NOTHING  # the part of `amounts` that is there as it may get any of several
+
+    @property
+    def devices(self) -> Resources:
+        """As many devices as it will get, of one of the resources that they may be."""
+        return (self.amounts - self.surplus).positive()
 
     def __add__(self, other: "Need") -> "Need":
         return Need(
@@ -73,6 +79,7 @@ class Need:
             self.room + other.room,
             tuple(dict.fromkeys((*self.kinds, *other.kinds))),
             (*self.narrowed, *other.narrowed),
+            self.surplus + other.surplus,
         )
 
 
@@ -106,12 +113,15 @@ class Inventory:
         self._parts = {k: n for card in self._on_card for k, n in self._parts_of(card).items()}
         self._sizes = Counter((d.node, kind) for d in room for kind in _kinds_of(d))
         self._totals = Counter((device.node, device.resource) for device in room)
-        self.resources = frozenset(resource for _, resource in self._totals)
+        self.listed = Resources(Counter(device.resource for device in room))
+        self.resources = frozenset(self.listed)
         # The models that some node has beside another of the same resource.
         self._mixed = {k for (at, k), n in self._sizes.items() if n < self._totals[at, k.resource]}
         self._matches = lru_cache(SHAPES_REMEMBERED)(self._find_matches)
+        self.has_counters = bool(self._on_card)
         self._left = lru_cache(SHAPES_REMEMBERED)(self._left_on)
         self._equipped: dict[str, tuple[Node, Node]] = {}
+        self.held = lru_cache(len(self._devices))(self._held)
         self.need = lru_cache(SHAPES_REMEMBERED)(self._need)
         self.request_for = lru_cache(SHAPES_REMEMBERED)(self._request_for)
 
@@ -124,7 +134,7 @@ class Inventory:
             known = self._equipped[node.name] = node, self._equip(node)
         return known[1]
 
-    def held(self, allocated: Iterable[DeviceId]) -> tuple[str, Resources]:
+    def _held(self, allocated: tuple[DeviceId, ...]) -> tuple[str, Resources]:
         """Return the node that these devices are on, and the room that they take there."""
         found = [device for device in map(self._devices.get, allocated) if device and device.node]
         taken = (device for device in found if device.countable and device.healthy)
@@ -137,19 +147,15 @@ class Inventory:
         """
         found: dict[K, Resources] = {}
         taken: dict[_Card, tuple[DeviceId, ...]] = {}
-        for key, allocated in allocations.items() if self._on_card else ():
+        for key, allocated in allocations.items():
             for device in filter(None, map(self._devices.get, allocated)):
                 if (card := _card_of(device)) in self._on_card:
                     before = taken.get(card, ())
                     after = taken[card] = (*before, device.id)
                     lost = self._left(card, before) - self._left(card, after)
-                    lost -= self.held([device.id])[1]
+                    lost -= self.held((device.id,))[1]
                     found[key] = found.get(key, NOTHING) + lost.positive()
         return found
-
-    def most(self, resource: str) -> int:
-        """Return how many devices of this resource the whole cluster lists."""
-        return sum(count for (_, one), count in self._totals.items() if one == resource)
 
     def _as_counted(self, device: Device, listed_in: Slice) -> Device:
         if listed_in.withdrawn:
@@ -281,7 +287,11 @@ class Inventory:
         amounts = Resources()
         for (_, resource), size in sizes.items():
             amounts[resource] = max(amounts[resource], min(count, size) if is_seen else count)
-        return Need(amounts, unsure=True, kinds=tuple(kinds) if request.count else ())
+        surplus = (
+            (amounts - Resources({matches[0].resource: count})) if len(amounts) > 1 else NOTHING
+        )
+        open_to = tuple(kinds) if request.count else ()
+        return Need(amounts, unsure=True, kinds=open_to, surplus=surplus)
 
     def _kinds_among(self, matches: list[Device]) -> dict[DeviceKind, list[Device]]:
         """Return the kinds that these devices are made up of, smallest first, if they are.
@@ -404,7 +414,9 @@ def _either(one: Need, other: Need) -> Need:
     amounts, uncounted = one.amounts.at_least(other.amounts), one.uncounted or other.uncounted
     if one.unmet and other.unmet:
         return replace(other, kinds=())
-    return Need(amounts, unsure=bool(amounts), uncounted=uncounted)
+    larger = max(one.devices, other.devices, key=lambda devices: sum(devices.values()))
+    surplus = amounts - larger if len(amounts) > 1 else NOTHING
+    return Need(amounts, unsure=bool(amounts), uncounted=uncounted, surplus=surplus)
 
 
 # Most snapshots follow a change to something else, and share the inventory of the last.

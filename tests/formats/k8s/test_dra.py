@@ -3,6 +3,9 @@
 import pytest
 
 from gpu_spawner.core.messages.admins import explain
+from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.model.workload import Phase, PodSet, Request, Workload
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from gpu_spawner.demo.stand_ins import nodes
@@ -212,6 +215,22 @@ def test_slices_of_several_sizes_are_charged_no_more_than_there_are(work, outcom
     assert (line.verdicts["default/w"].outcome, charges(line)) == (outcome, charged)
 
 
+def test_a_pod_that_exists_is_charged_the_slices_that_it_could_get_and_then_the_one_it_got():
+    def charged(*others, **changes):
+        claims = line_of(*CUT, template("t", ANY_SLICE), *others).state.snapshot.claims
+        uses = (ClaimUse("own", "t"),)
+        assert claims.need("default", uses).devices == {LARGE: 1}
+        request = Request((PodSet(Resources(), device_claims=uses),), **changes)
+        phase = Phase.RUNNING if changes else Phase.WAITING
+        return claims.counted(Workload("default", "w", request, phase=phase, exists=True))
+
+    each = Resources(dict.fromkeys(SIZES, 1))
+    assert charged().request.demand == each
+    assert charged(allocated("other", "a100", "a")).request.demand == {MEDIUM: 1, SMALL: 1}
+    own = claim("own", ANY_SLICE) | {"status": allocated("own", "a100", "b")["status"]}
+    assert charged(own, demand=each).request.demand == {MEDIUM: 1}
+
+
 WHOLE, HALF, SEVENTH = (
     choice(),
     *(choice(1, f"{PROFILE} == '{one}'", of=MIG) for one in ("3g.20gb", "1g.5gb")),
@@ -310,5 +329,6 @@ def test_a_claim_is_not_refused_for_devices_that_may_be_about_to_be_listed():
     restarting = line_of(*cluster, nodes.manifest("n", labels={f"{GPU}.present": "true"}), work)
     assert not restarting.admitted
     assert 'node "n" has GPUs but no ResourceSlice' in explain(restarting.verdicts["default/w"])
-    pools = f"[{{name: large, maxNodes: 2, labels: {{a: b}}, resources: {{cpu: 8, {GPU}: 1}}}}]"
+    shape = {"cpu": 8, "memory": "32Gi", GPU: 1}
+    pools = str([{"name": "large", "maxNodes": 2, "labels": {"a": "b"}, "resources": shape}])
     assert line_of(*cluster, settings(pools=pools, poolsComplete="true"), work).admitted

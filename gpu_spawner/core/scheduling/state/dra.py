@@ -70,12 +70,16 @@ class ResourceClaims:
             if pods.device_claims:
                 declared += (pods.requests - pods.limits).positive() * pods.count
         # GPUs that custompodresources declares are the claimed ones, and not more beside them.
-        added = (self._possible(charge) - declared).positive()
+        added = (self._possible(charge, workload) - declared).positive()
         demand, uncounted = workload.request.demand, ""
         if workload.phase.in_line:
             demand = demand + added
             uncounted = charge.uncounted or (self._pool_away if charge.unmet else "")
         else:
+            # A pod that could have had any of several resources keeps only what it was given.
+            if workload.exists and charge.surplus:
+                added = self._given(namespace, pod_sets[0].device_claims) or added
+                demand = Resources({r: n for r, n in demand.items() if r not in charge.amounts})
             demand = demand.at_least(demand_of(pod_sets) + added)
         # A pod that exists has named its template for good.
         is_open = workload.phase.in_line and not workload.exists
@@ -97,16 +101,30 @@ class ResourceClaims:
             payers,
         )
 
-    def _possible(self, charge: Need) -> Resources:
-        """Return the amounts, but if any size of slice will do, no more of one than there are."""
-        if not (charge.unsure and len({kind.resource for kind in charge.kinds}) > 1):
+    def _possible(self, charge: Need, workload: Workload) -> Resources:
+        """Return the amounts, but where any of several resources will do, only what there is.
+
+        A pod that exists cannot be held to one, and will get one of those that are free.
+        """
+        if not (charge.surplus and charge.kinds):
             return charge.amounts
-        most = self.inventory.most
-        return Resources({r: min(n, most(r) or n) for r, n in charge.amounts.items()})
+        listed = self.inventory.listed
+        most = Resources({r: min(n, listed[r] or n) for r, n in charge.amounts.items()})
+        free = Resources({r: min(n, self._free[r]) for r, n in most.items()}).positive()
+        is_enough = sum(free.values()) >= sum(charge.devices.values())
+        return free if workload.exists and is_enough else most
+
+    def _given(self, namespace: str, uses: Iterable[ClaimUse]) -> Resources:
+        held = total(self._held(namespace, use.claim)[1] for use in uses)
+        return Resources({name: held[name] for name in held.keys() & self.inventory.resources})
+
+    @cached_property
+    def _free(self) -> Resources:
+        return self.inventory.listed - total(self._held(*key)[1] for key in self.claims)
 
     @cached_property
     def _overlaps(self) -> dict[Key, Resources]:
-        claims = self.claims
+        claims = self.claims if self.inventory.has_counters else {}
         return self.inventory.overlaps({key: claims[key].allocated for key in sorted(claims)})
 
     @cached_property
@@ -223,7 +241,7 @@ class ResourceClaims:
         If any of several resources will do, its workload's charge stands for it.
         """
         need = self._need(namespace, use)
-        return Need() if need.unsure and len(need.amounts) > 1 else need
+        return Need() if need.surplus else need
 
 
 def device_kinds(workload: Workload) -> list[DeviceKind]:
