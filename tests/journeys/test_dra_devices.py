@@ -1,5 +1,7 @@
 """Work gets the very devices that it was admitted for, from the real scheduler."""
 
+import pytest
+
 from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS
 from tests.support.claims import MIG, MIG_CLASS, card, choice, claiming, listing, mig, template
 from tests.support.dispatcher import reaches
@@ -48,7 +50,7 @@ def test_a_claim_is_held_to_the_slice_or_the_card_that_was_admitted(cluster, sta
     assert reaches(cluster, "first", running=1)["gpumodel"] == "NVIDIA-RTX-A6000"
     reaches(cluster, "second", reason="waits-for-capacity")
 
-    # The driver restarts on a node that has nothing in use, and no label that it runs on.
+    # Its driver restarts, and the node has no label to say that it runs one.
     cluster.delete("ResourceSlice", mixed["metadata"]["name"])
     cluster.delete("AppWrapper", "first")
     cluster.create(using("third", "any-card"))
@@ -58,13 +60,14 @@ def test_a_claim_is_held_to_the_slice_or_the_card_that_was_admitted(cluster, sta
     assert devices_of(cluster, "third") == ["t4"]
 
 
+@pytest.mark.soak
 def test_a_notebook_gets_the_model_that_it_chose_on_a_node_of_two(cluster, start_either_hub):
     cluster.add_node("mixed", labels=model("Tesla-T4", 15360))
     cluster.create_all(DEVICE_CLASS, listing("mixed", *CARDS))
     hub = start_either_hub()
 
     for user, options, device in [
-        ("ada", {"gpu_memory": "40Gi"}, "a6000"),
+        ("ada", {"gpu_memory": 40}, "a6000"),
         ("bob", {"gpu_model": "Tesla-T4"}, "t4"),
     ]:
         hub.start(user, {"gpu": 1, **options})
