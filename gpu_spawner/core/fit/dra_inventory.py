@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import attrgetter
 from typing import TypeVar
 
@@ -70,6 +70,8 @@ class Need:
         return (self.amounts - self.surplus).positive()
 
     def __add__(self, other: "Need") -> "Need":
+        if self is NO_NEED or other is NO_NEED:
+            return other if self is NO_NEED else self
         return Need(
             self.amounts + other.amounts,
             tuple(dict.fromkeys((*self.selectors, *other.selectors))),
@@ -81,6 +83,9 @@ class Need:
             (*self.narrowed, *other.narrowed),
             self.surplus + other.surplus,
         )
+
+
+NO_NEED = Need()
 
 
 def takes_limits(resource: str) -> Selector:
@@ -117,6 +122,7 @@ class Inventory:
         self.resources = frozenset(self.listed)
         # The models that some node has beside another of the same resource.
         self._mixed = {k for (at, k), n in self._sizes.items() if n < self._totals[at, k.resource]}
+        self._of_class = cache(self._find_class)
         self._matches = lru_cache(SHAPES_REMEMBERED)(self._find_matches)
         self.has_counters = bool(self._on_card)
         self._left = lru_cache(SHAPES_REMEMBERED)(self._left_on)
@@ -176,8 +182,10 @@ class Inventory:
         return {one.id: WHOLE_CARD * one.consumes.get(name, 0) // size for one in devices}
 
     def _taken_by(self, device: Device) -> Resources:
-        taken = Resources({kind.counted_as: 1 for kind in _kinds_of(device)})
-        return taken + Resources({CARD_PARTS: self._parts.get(device.id, 0)}).positive()
+        taken = Resources(dict.fromkeys(_kinds_of(device).values(), 1))
+        if device.id in self._parts:
+            taken[CARD_PARTS] = self._parts[device.id]
+        return taken
 
     def _at_once(self, devices: Iterable[Device], beside: Sequence[DeviceId] = ()) -> Resources:
         """Return how many of each kind could be allocated together, as their counters allow."""
@@ -192,8 +200,8 @@ class Inventory:
                 if device.id in beside or any(after[n] > whole.get(n, 0) for n in device.consumes):
                     continue
                 used[key] = after
-            for kind in _kinds_of(device):
-                found[kind.counted_as] += 1
+            for name in _kinds_of(device).values():
+                found[name] += 1
         return found
 
     def _left_on(self, card: _Card, taken: tuple[DeviceId, ...]) -> Resources:
@@ -240,7 +248,7 @@ class Inventory:
 
     def _need(self, requests: Requests, kind: DeviceKind = ANY_KIND, template: str = "") -> Need:
         """Return the need of a claim, with each request that can be held to `kind` held to it."""
-        found = Need()
+        found = NO_NEED
         for index, choices in enumerate(requests):
             need = reduce(_either, map(self._need_of, choices))
             if kind in need.kinds:
@@ -252,18 +260,24 @@ class Inventory:
 
     def _find_matches(self, request: DeviceRequest) -> tuple[list[Device], bool]:
         """Return the devices that may meet a request, and whether all of them surely do."""
-        device_class = self.classes[request.device_class]
-        of_class = (device for device in self._devices.values() if _selects(device_class, device))
-        answers = [(one, request.filter.matches(one)) for one in of_class]
-        found = [(one, answer) for one, answer in answers if answer is not False]
-        sure = all(answer and device_class.filter.matches(one) for one, answer in found)
-        return [one for one, _ in found], sure
+        found, all_sure = [], True
+        for device, is_sure in self._of_class(request.device_class):
+            if (answer := request.filter.matches(device)) is not False:
+                found.append(device)
+                all_sure = all_sure and is_sure and bool(answer)
+        return found, all_sure
+
+    def _find_class(self, name: str) -> list[tuple[Device, bool]]:
+        """Return the devices that a class may have, each with whether it surely does."""
+        found = self.classes[name]
+        answers = ((one, found.filter.matches(one)) for one in self._devices.values())
+        return [(d, bool(yes)) for d, yes in answers if yes or (yes is None and _selects(found, d))]
 
     def _need_of(self, request: DeviceRequest) -> Need:
         name = request.device_class
         if not (device_class := self.classes.get(name)):
             return Need(uncounted=f'there is no DeviceClass "{name}". Create it, or name another.')
-        if not (of_class := self._matches(DeviceRequest(name))[0]):
+        if not (of_class := self._of_class(name)):
             return self._without_devices(device_class, request)
         matches, sure = self._matches(request)
         on_node = Counter(device.node for device in matches)
@@ -278,7 +292,7 @@ class Inventory:
                 models = [one for one in kinds if one != kind and request.count]
                 return replace(self._sure(kind, devices, count), kinds=tuple(models))
         if is_seen and count > most:
-            amounts = Resources({(matches or of_class)[0].resource: count})
+            amounts = Resources({(matches[0] if matches else of_class[0][0]).resource: count})
             asked = f"{count} of class {name}, {request.filter.text}".removesuffix(", ")
             unmatched = Selector(((Requirement(UNMATCHED, "In", (asked,)),),))
             return Need(amounts, (unmatched,), unmet=True)
@@ -389,8 +403,14 @@ def _card_of(device: Device) -> _Card:
     return device.id[0], device.id[1], device.counter_set
 
 
-def _kinds_of(device: Device) -> set[DeviceKind]:
-    return {DeviceKind(device.resource), DeviceKind(device.resource, device.model)}
+@lru_cache(SHAPES_REMEMBERED)
+def _kinds(resource: str, model: str) -> Mapping[DeviceKind, str]:
+    return {one: one.counted_as for one in (DeviceKind(resource), DeviceKind(resource, model))}
+
+
+def _kinds_of(device: Device) -> Mapping[DeviceKind, str]:
+    """Return the kinds that a device is of, each with the name under which it is counted."""
+    return _kinds(device.resource, device.model)
 
 
 def _selector_of(kind: DeviceKind, device: Device) -> str:

@@ -32,16 +32,20 @@ def version(text: str) -> int | None:
 
 def evaluate(expression: str, device: Device) -> bool | None:
     """Return whether a selector matches a device, or None if it fails or is beyond us."""
-    # Leaving out what it does not name, such as a UUID, lets devices of a model share one answer.
-    reads_any = _compiled(expression)[1]
-    facts = device.facts.items()
-    read = (one for one in facts if reads_any or one[0].rpartition("/")[2] in expression)
-    return _evaluate(expression, *read)
+    facts = device.facts
+    return _evaluate(expression, *[(one, facts[one]) for one in _read(expression, *facts)])
+
+
+@lru_cache(maxsize=4096)
+def _read(expression: str, *facts: str) -> list[str]:
+    """Return the facts that it may read. Without the others, devices of a model share an answer."""
+    reads_any = _READS_ANY.search(expression)
+    return [fact for fact in facts if reads_any or fact.rpartition("/")[2] in expression]
 
 
 @lru_cache(maxsize=16384)
 def _evaluate(expression: str, *facts: tuple[str, Value]) -> bool | None:
-    if not (program := _compiled(expression)[0]):
+    if not (program := _compiled(expression)):
         return None
     # Kubernetes has an empty map for a domain that a device lacks.
     domains, parts = _QUOTED.findall(expression), ("attributes", "capacity")
@@ -57,17 +61,15 @@ def _evaluate(expression: str, *facts: tuple[str, Value]) -> bool | None:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(expression: str) -> "tuple[Expression | None, bool]":
-    """Return the program, if we can run it, and whether it may read any of a device's facts."""
+def _compiled(expression: str) -> "Expression | None":
     # A wrapper's own template has not yet met the API server's limit on cost.
     macros = len(_MACRO.findall(expression))
     if macros > 2 or len(expression) > (1024 if macros else 10240):
-        return None, False
+        return None
     try:
-        program = None if _BUILDS_TEXT.search(expression) else _environment().compile(expression)
+        return None if _BUILDS_TEXT.search(expression) else _environment().compile(expression)
     except RuntimeError:
-        return None, False
-    return program, bool(_READS_ANY.search(expression))
+        return None
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 
-from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES, Inventory, Need
+from gpu_spawner.core.fit.dra_inventory import KNOWN_CLASSES, NO_NEED, Inventory, Need
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.constraints import NODE_NAME, DeviceChoice, Placement, Selector
 from gpu_spawner.core.model.dra import ANY_KIND, UNMATCHED, Claim, ClaimUse, DeviceKind
@@ -42,7 +42,7 @@ class ResourceClaims:
 
     def need(self, namespace: str, uses: Iterable[ClaimUse]) -> Need:
         """Return what one pod with these claims is charged, if it shares them with no other."""
-        return sum((self._need(namespace, use) for use in uses), Need())
+        return sum((self._need(namespace, use) for use in uses), NO_NEED)
 
     def counted(self, workload: Workload, payers: Mapping[Key, Workload] | None = None) -> Workload:
         """Return the workload with its claims' devices in its requests and its demand.
@@ -55,7 +55,7 @@ class ResourceClaims:
         sharers: Counter[ClaimUse] = Counter()
         for pods in pod_sets:
             sharers.update({use: pods.count for use in pods.device_claims if use.shared})
-        charge = Need()
+        charge = NO_NEED
         for use in sharers:
             payer = (payers or {}).get((namespace, use.claim), workload)
             if payer.key == workload.key:
@@ -142,7 +142,7 @@ class ResourceClaims:
 
     def _need(self, namespace: str, use: ClaimUse, kind: DeviceKind = ANY_KIND) -> Need:
         if not self.supported:
-            return Need()
+            return NO_NEED
         if self.unreadable:
             return Need(uncounted=self.unreadable)
         # A pod's own claim outranks its template, which may have been replaced since.
@@ -173,7 +173,7 @@ class ResourceClaims:
 
         def with_devices(kind: DeviceKind) -> tuple[Need, Resources]:
             needs = (self._room_for(namespace, use, sharers, kind) for use in pods.device_claims)
-            need = sum(needs, Need())
+            need = sum(needs, NO_NEED)
             limited = Resources({name: pods.limits[name] for name in need.amounts})
             return need, pods.requests.at_least(limited + need.amounts) + need.room
 
@@ -187,7 +187,7 @@ class ResourceClaims:
         return replace(
             pods,
             requests=requests,
-            placement=replace(_narrowed(pods.placement, need), choices=tuple(choices)),
+            placement=_placed(pods.placement, need, tuple(choices)),
             claimed=need.amounts,
             room_unseen=need.unsure,
         )
@@ -211,7 +211,7 @@ class ResourceClaims:
         charged: set[Key] = set()
         in_a_pod: set[Key] = set()
         for pod in sorted(pods, key=pays_first):
-            need, overlaps = Need(), NOTHING
+            need, overlaps = NO_NEED, NOTHING
             for use in () if pod.finished else pod.device_claims:
                 key = pod.namespace, use.claim
                 if pod.member and not (use.claim and key in charged):
@@ -224,7 +224,7 @@ class ResourceClaims:
                 elif pod.placement and not pod.member and not self._held(*key)[1]:
                     need += self._need(pod.namespace, use)
             if need.amounts:
-                placement = pod.placement and _narrowed(pod.placement, need)
+                placement = pod.placement and _placed(pod.placement, need)
                 requests = pod.requests + need.amounts + need.room
                 pod = replace(pod, requests=requests, placement=placement, overlaps=overlaps)
             yield pod
@@ -241,7 +241,7 @@ class ResourceClaims:
         If any of several resources will do, its workload's charge stands for it.
         """
         need = self._need(namespace, use)
-        return Need() if need.surplus else need
+        return NO_NEED if need.surplus else need
 
 
 def device_kinds(workload: Workload) -> list[DeviceKind]:
@@ -302,8 +302,8 @@ def with_own_claims(
     return workload.with_request(pod_sets=tuple(pod_sets))
 
 
-def _narrowed(placement: Placement, need: Need) -> Placement:
-    return replace(placement, selectors=(*placement.selectors, *need.selectors))
+def _placed(placement: Placement, need: Need, choices: tuple[DeviceChoice, ...] = ()) -> Placement:
+    return replace(placement, selectors=(*placement.selectors, *need.selectors), choices=choices)
 
 
 def _admitted_first(workload: Workload) -> tuple[bool, float, object]:
