@@ -7,7 +7,7 @@ from gpu_spawner.core.model.dra import ClaimUse
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Phase, PodSet, Request, Workload
 from gpu_spawner.core.scheduling.queries.availability import availability
-from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
+from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.demo.stand_ins.nodes import DEVICE_CLASS, DRIVER, slice_manifest
 from gpu_spawner.formats.files import Document, Files
@@ -155,7 +155,9 @@ def test_work_waits_for_a_busy_node_whose_driver_is_restarting(count, outcome):
 
 def line_of(*manifests):
     documents = (Document("", one) for one in (DEVICE_CLASS, MIG_CLASS, *manifests))
-    return whole_pass(build_snapshot(Files(documents)), 0)
+    line = whole_pass(build_snapshot(Files(documents)), 0)
+    assert Line(line.state, 0).decide().admitted == line.admitted
+    return line
 
 
 def outcomes(*manifests):

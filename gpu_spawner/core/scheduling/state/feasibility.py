@@ -168,7 +168,9 @@ class RoomFilter:
         return found
 
     def _sort(self, shape: Shape) -> None:
-        if (pods := shape.one_pod) and self._feasible.needs_present_room(shape):
+        # Held to one kind of device, a pod may suit a node that it does not suit as written.
+        pods = None if any(one.device_kind for one in shape.flavors) else shape.one_pod
+        if pods and self._feasible.needs_present_room(shape):
             key = pods.scarcest, pods.priority, pods.preempts
             self._groups.setdefault(key, (pods, set()))[1].add(shape)
         self._seen.add(shape)
