@@ -120,6 +120,7 @@ class Dispatcher:
         # First, so that no work gets in ahead of a reservation that was there before it.
         retry_at = await self._reservations.check(again=full)
         await self._object_tasks.outlast_deleted(self._cluster.watch(WRAPPERS))
+        await self._scaler.label_nodes()
         # All of this is read at one moment, so that each write names the version that was judged.
         began, self._seen = time.time(), self._cluster.version
         update, wrappers = self._changes.take(), self._wrappers()

@@ -1,14 +1,17 @@
 """Resizing pools: more nodes for work that waits for them, and fewer once they are idle.
 
-`core.scaling` decides each change, and this module makes it.
+`core.scaling` decides each change, and this module makes it. For pools that others resize, it
+keeps what was learned of their nodes, and the label that Karpenter needs.
 """
 
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from gpu_spawner.core.fit.nodes import OUR_HOSTNAME
 from gpu_spawner.core.model.cluster import Learned, Node, Pool
 from gpu_spawner.core.scaling import resizing
 from gpu_spawner.core.scaling.resizing import Resize
@@ -20,7 +23,15 @@ from gpu_spawner.dispatch.problems import announce
 from gpu_spawner.formats import dispatcher_state
 from gpu_spawner.formats.k8s.node import NODES, leaving_patch
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.node_pools import MACHINE_APIS, MachineApi, PoolObject, resize_patch
+from gpu_spawner.formats.node_pools import (
+    AUTOSCALER_STATUS,
+    KARPENTER_POOLS,
+    MACHINE_APIS,
+    MachineApi,
+    PoolObject,
+    hostnames_to_copy,
+    resize_patch,
+)
 from gpu_spawner.kube import config_map
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
@@ -28,12 +39,14 @@ from gpu_spawner.kube.cluster import Cluster
 log = logging.getLogger(__name__)
 
 _RETRY = 5
+_RETRY_REFUSED = 60
 
 
 class Scaler:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._client = cluster, cluster.client
         self._refused_templates: dict[str, Learned] | None = None
+        self._label_again_at = 0.0
         # A restart starts these timers again, which only keeps a node for longer.
         self._idle_since: dict[str, float] = {}
 
@@ -81,7 +94,8 @@ class Scaler:
         elif wanted:
             # Its controller would see no change, and keep the node that we have closed.
             if not pool.shrinking:
-                await self._write(pool, resizing.grow(pool, wanted, now))
+                trial = pool.key in line.allocations.growth.on_trial
+                await self._write(pool, resizing.grow(pool, wanted, now, trial))
         elif resize := resizing.give_back(pool, idle):
             if await self._empty([node for node in pool.nodes if node.name in resize.remove]):
                 await self._write(pool, resize)
@@ -155,6 +169,24 @@ class Scaler:
                 if judged == (pool.key, pool.size, pool.additions):
                     return api, found
         raise ApiError(409, f"{pool.key} has changed")
+
+    async def label_nodes(self) -> None:
+        """Keep each node's copy of its hostname label. One that lacks it is named as usual."""
+        cluster, signs = self._cluster, (KARPENTER_POOLS, AUTOSCALER_STATUS)
+        if time.time() < self._label_again_at or any(map(cluster.stale, (NODES, *signs))):
+            return
+        karpenter, other = (bool(cluster.records(kind)) for kind in signs)
+        for name, value in list(hostnames_to_copy(cluster.records(NODES), karpenter, other)):
+            patch = {"metadata": {"labels": {OUR_HOSTNAME: value}}}
+            try:
+                written = await self._client.patch(NODES.resource, "", name, patch)
+                cluster.watch(NODES).assume(written)
+            except ApiError as error:
+                if error.status != 404:
+                    log.warning("Cannot label node %s for Karpenter: %s", name, error.advice)
+                    pause = _RETRY if error.transient else _RETRY_REFUSED
+                    self._label_again_at = time.time() + pause
+                    return
 
     async def save_node_templates(self, snapshot: Snapshot) -> None:
         """Store what was learned about each pool's nodes, for when the pool is at zero."""

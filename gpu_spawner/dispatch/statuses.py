@@ -305,6 +305,8 @@ class Destinations:
             if pods.need and self._settings.gpus(pods.requests)
         }
         steered = self._settings.steers and len(nodes) <= _MOST_STEERED_NODES
+        # Older releases of Karpenter add no node for a pod with a preference that names one.
+        steered = steered and not allocation.roomless
         return self.offered_in(status, workload).but(
             gpumodel=self.model_at(spots),
             nodes=nodes if steered else (),

@@ -1,11 +1,12 @@
 """Node pools that we can resize, and the signs of an autoscaler that resizes others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
+from gpu_spawner.core.fit.nodes import HOSTNAME, OUR_HOSTNAME
 from gpu_spawner.core.model.cluster import INSTANCE_TYPE, Additions, Machine, Node, Pool
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.gpus import NVIDIA
@@ -295,6 +296,22 @@ MACHINE_APIS = (
 AUTOSCALER_STATUS = Kind(CONFIG_MAPS, Object, lambda _: True, name="cluster-autoscaler-status")
 _KARPENTER_POOL = Resource("karpenter.sh/v1", "NodePool", namespaced=False)
 KARPENTER_POOLS = Kind(_KARPENTER_POOL, Object, lambda _: True, optional=True)
+
+
+def hostnames_to_copy(
+    nodes: Iterable[Node], karpenter: bool, cluster_autoscaler: bool
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each node whose copy of its hostname label is wrong, and the value that it should have.
+
+    cluster-autoscaler expects a new node to have every label of a present one but the hostname.
+    With a copy there, a pod that must avoid one node would seem to avoid its whole pool.
+    """
+    for one in nodes:
+        needs_copy = karpenter and ("karpenter.sh/nodepool" in one.labels or not cluster_autoscaler)
+        wanted = one.labels.get(HOSTNAME) if needs_copy else None
+        if one.labels.get(OUR_HOSTNAME) != wanted:
+            yield one.name, wanted
+
 
 # cluster-autoscaler's two answers, and Karpenter's one. Each says whether a machine is coming.
 _REASONS = {"TriggeredScaleUp": True, "NotTriggerScaleUp": False, "Nominated": True}

@@ -62,6 +62,7 @@ class IdleWatch:
     stops_at: float = 0
     kept_at: float = 0  # when its user last pressed "Keep it"
     keeps: int = 0  # how often they have done so with no work in between
+    for_cost: bool = False  # the warning is because its machine is paid for, whoever waits
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +119,7 @@ class ServerRecord:
     def to_state(self) -> Json:
         values = {key: getattr(self, name) for name, key in self._keys().items()}
         return {
-            key: asdict(value) if isinstance(value, IdleWatch | KeptPlace) else value
+            key: _as_json(value) if isinstance(value, IdleWatch | KeptPlace) else value
             for key, value in values.items()
             if value and value != IdleWatch()
         }
@@ -233,3 +234,7 @@ class ServerRecord:
         if self.phase is ServerPhase.STOPPED:
             return self
         raise RuntimeError(f"A server cannot go from {self.phase.name} to {phase.name}")
+
+
+def _as_json(part: IdleWatch | KeptPlace) -> Json:
+    return {name: value for name, value in asdict(part).items() if value is not False}

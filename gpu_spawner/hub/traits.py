@@ -108,13 +108,24 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
+    gpu_pool_idle_timeout = Int(
+        0,
+        min=0,
+        help="""
+        Stop a GPU server on a cloud or autoscaled node pool once it has been idle for this many
+        seconds, even if nobody is waiting, so that its machine can be given back. The measure of
+        idleness, the warning and "Keep it" are those of `gpu_idle_timeout`, which need not be
+        set. 0 turns this off.
+        """,
+    ).tag(config=True)
+
     gpu_idle_warning = Int(
         None,
         allow_none=True,
         min=0,
         help="""
         How many seconds an idle server goes on running after its user is warned. By default
-        that is 5 minutes, or `gpu_idle_timeout` if that is shorter.
+        that is 5 minutes, or the idle timeout if that is shorter.
         """,
     ).tag(config=True)
 

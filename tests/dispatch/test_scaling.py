@@ -9,15 +9,17 @@ import yaml
 
 from gpu_spawner.demo.stand_ins import machines, nodes
 from gpu_spawner.demo.stand_ins.machines import BOOT_SECONDS, pool_manifest
+from gpu_spawner.formats.node_pools import MACHINE_APIS
 from tests.compatibility.commands import on_cluster
 from tests.support.autoscaler import CSI_ZONE, POOL_LABELS, Autoscaler
 from tests.support.dispatcher import condition, finish, reaches, status
-from tests.support.manifests import GPU, pod, quota, settings, wrapper
+from tests.support.manifests import GPU, config_map, pod, quota, settings, wrapper
 from tests.support.reserving import event
 from tests.support.waiting import eventually
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 MACHINE = "Machine.machine.openshift.io"
+POOLS = "gpu-spawner-pools"
 CLOUD_POOL = "cloud.google.com/gke-nodepool"
 
 
@@ -151,6 +153,29 @@ def test_only_idle_nodes_that_we_added_are_given_back(
     assert not cluster.get("Node", admins)["spec"].get("unschedulable")
 
 
+def test_what_was_stored_of_a_pool_is_tried_once_and_refuses_nothing(
+    cluster, start_dispatcher, machine_controller
+):
+    pool = pool_manifest("gpu", maximum=3, gpus=1, boot_seconds=0)
+    found = MACHINE_APIS[0].pools.from_json(cluster.create(pool)).pool
+    room, spot = dict(found.shape.allocatable), {"key": "spot", "value": "", "effect": "NoSchedule"}
+    stored = {found.key: {"shape": room, "room": room, "labels": {}, "taints": [spot]}}
+    remembered = config_map(POOLS, **{"learned.json": json.dumps(stored)})
+    cluster.create_all(remembered, settings(idleNodeTimeout="1s"), wrapper("job", gpus=1))
+    start_dispatcher("--scale-up")
+    reaches(cluster, "job", running=1)
+    finish(cluster, "job")
+    eventually(lambda: sizes(cluster) == {"gpu": 0} and not cluster.list("Node"))
+
+    # The machine has this much, but its system keeps some.
+    cluster.create(work("wide", memory="32Gi"))
+    eventually(lambda: "whose latest had" in status(cluster, "wide").get("message", ""))
+    eventually(lambda: sizes(cluster) == {"gpu": 0})
+    after_a_pass(cluster, "tried")
+    assert sizes(cluster) == {"gpu": 0}
+    assert status(cluster, "wide")["reason"] == "waits-for-capacity"
+
+
 def pool_checks(cluster):
     rows = on_cluster("doctor", cluster)
     return {row["result"]: row["message"] for row in rows if row["check"] == "pools"}
@@ -221,7 +246,9 @@ def test_a_cluster_api_pool_is_resized_and_its_room_is_remembered_at_zero(
     cluster.delete("Node", "node")
     cluster.create(work("too-wide", cpu="7"))
     start_dispatcher("--scale-up")
-    assert "pool gpu) has 6." in reaches(cluster, "too-wide", reason="never-fits")["message"]
+    eventually(lambda: sizes(cluster, "MachineDeployment") == {"gpu": 1})
+    [learned] = json.loads(cluster.get("ConfigMap", POOLS)["data"]["learned.json"]).values()
+    assert learned["room"]["cpu"] == 6000
 
 
 def test_an_autoscaler_gets_its_pending_pod_whether_or_not_its_pool_is_declared(

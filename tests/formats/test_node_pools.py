@@ -1,8 +1,8 @@
 import pytest
 
 from gpu_spawner.demo.stand_ins.machines import pool_manifest
-from gpu_spawner.formats.node_pools import MACHINE_APIS
-from tests.support.records import ZONE
+from gpu_spawner.formats.node_pools import MACHINE_APIS, hostnames_to_copy
+from tests.support.records import ZONE, node
 
 
 @pytest.mark.parametrize(
@@ -18,3 +18,25 @@ def test_a_machine_set_is_in_the_zone_that_its_provider_names(provider, zone):
     manifest = pool_manifest("gpu", maximum=1)
     manifest["spec"]["template"]["spec"]["providerSpec"] = {"value": provider}
     assert MACHINE_APIS[0].pools.from_json(manifest).pool.shape.labels.get(ZONE) == zone
+
+
+@pytest.mark.parametrize(
+    ("karpenter", "cluster_autoscaler", "changes"),
+    [
+        (True, False, {"karpenters": "k", "in-a-group": "g"}),
+        (True, True, {"karpenters": "k", "copied": None}),
+        (False, True, {"copied": None}),
+        (False, False, {"copied": None}),
+    ],
+)
+def test_a_hostname_is_copied_for_karpenter_and_never_into_cluster_autoscalers_template(
+    karpenter, cluster_autoscaler, changes
+):
+    theirs, ours = "kubernetes.io/hostname", "gpu-spawner/hostname"
+    nodes = [
+        node("karpenters", labels={theirs: "k", "karpenter.sh/nodepool": "gpu"}),
+        node("in-a-group", labels={theirs: "g"}),
+        node("copied", labels={theirs: "c", ours: "c"}),
+        node("nameless"),
+    ]
+    assert dict(hostnames_to_copy(nodes, karpenter, cluster_autoscaler)) == changes

@@ -188,6 +188,8 @@ def test_only_the_dispatcher_lifts_the_gate(cluster, serving, start_dispatcher):
     eventually(lambda: "vision in tree teams is using 3 of 3" in why_waiting(get("forger")))
     eventually(lambda: "no spare GPUs" in why_waiting(get("stowaway")))
 
+    assert get("forger")["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+
     lift = {"spec": {"schedulingGates": None}}
     unlabel = {"metadata": {"labels": {"gpu-spawner/gated": None}}}
     move = {"metadata": {"annotations": {"gpu-spawner/teams": "teams=default"}}}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
+from gpu_spawner.core.fit.nodes import OUR_HOSTNAME
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.resources import Resources
@@ -21,7 +22,13 @@ from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.kueue.configuration import LOCAL_QUEUES
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
-from gpu_spawner.formats.node_pools import MACHINE_APIS, MACHINE_OF_NODE
+from gpu_spawner.formats.node_pools import (
+    AUTOSCALER_STATUS,
+    KARPENTER_POOLS,
+    MACHINE_APIS,
+    MACHINE_OF_NODE,
+    hostnames_to_copy,
+)
 from gpu_spawner.formats.reservation import RESERVATIONS, ReservationState
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
@@ -32,7 +39,7 @@ _INSTEAD = "Run cluster-autoscaler, and declare the pools in the setting `pools`
 
 
 async def check_gpus(site: Site) -> list[Finding]:
-    pools = await _pools(site.cluster)
+    pools = [*await _pools(site.cluster), *_unlabelled_for_karpenter(site)]
     return [("gpu-nodes", _gpu_nodes(site.state)), *(("pools", result) for result in pools)]
 
 
@@ -62,6 +69,18 @@ async def _pools(cluster: Cluster) -> list[Result]:
     if snapshot.pools and not found:
         return [(OK, f"Pools: {', '.join(pool.name for pool in snapshot.pools)}.")]
     return found
+
+
+def _unlabelled_for_karpenter(site: Site) -> Iterator[Result]:
+    cluster, signs = site.cluster, (KARPENTER_POOLS, AUTOSCALER_STATUS)
+    wrong = hostnames_to_copy(cluster.records(NODES), *(bool(cluster.records(k)) for k in signs))
+    names = [name for name, value in wrong if value]
+    if names and site.backend.can(Capability.DISPATCHER):
+        message = (
+            f"Node {names[0]} lacks the label {OUR_HOSTNAME}, so Karpenter adds no node for work "
+            f"that must keep off it. Upgrade the chart, which lets the dispatcher set that label."
+        )
+        yield WARNING, message
 
 
 def _of_other_clusters(snapshot: Snapshot) -> Iterator[str]:

@@ -14,7 +14,10 @@ from gpu_spawner.core.model.gpus import model_on, names_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 
-_HOSTNAME = "kubernetes.io/hostname"
+HOSTNAME = "kubernetes.io/hostname"
+# Karpenter adds no node for a pod whose affinity has the label above, or a node's name. So where it
+# runs, the dispatcher gives each node a copy of that label.
+OUR_HOSTNAME = "gpu-spawner/hostname"
 
 # Waiting work comes in few shapes, but anybody who submits work can make up more.
 SHAPES_REMEMBERED = 512
@@ -90,10 +93,14 @@ class Nodes(dict[str, Node]):
 
     def _all_but(self, names: frozenset[str]) -> Selector | None:
         """Return affinity for all other nodes. One label can rule out many, a name only one."""
-        hostnames = {name: self[name].labels.get(_HOSTNAME, "") for name in sorted(names)}
-        labelled = tuple(sorted(set(filter(None, hostnames.values()))))
-        term = [Requirement(_HOSTNAME, "NotIn", labelled)] if labelled else []
-        term += (Requirement(NODE_NAME, "NotIn", (n,)) for n in hostnames if not hostnames[n])
+        values: dict[str, list[str]] = {OUR_HOSTNAME: [], HOSTNAME: []}
+        term = []
+        for node in map(self.__getitem__, sorted(names)):
+            if key := next(filter(node.labels.get, values), None):
+                values[key].append(node.labels[key])
+            else:
+                term.append(Requirement(NODE_NAME, "NotIn", (node.name,)))
+        term += (Requirement(key, "NotIn", tuple(found)) for key, found in values.items() if found)
         return Selector((tuple(term),)) if term else None
 
     def _types(self, resource: str) -> dict[str, NodeType]:

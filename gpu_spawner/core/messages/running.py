@@ -112,16 +112,18 @@ def not_restarted(why: str) -> str:
     return f"Your server has stopped, but could not start again. {why}".strip()
 
 
-def idle_warning(timeout: float, may_keep: bool) -> str:
+def idle_warning(timeout: float, may_keep: bool, for_cost: bool) -> str:
+    why = "its machine costs money while it runs" if for_cost else "someone is waiting for a GPU"
     button = f', or press "{KEEP}"' if may_keep else ""
     return (
-        f"Your GPU has done no work for {duration(timeout)}, and someone is waiting for a GPU. "
+        f"Your GPU has done no work for {duration(timeout)}, and {why}. "
         f"Your server will be stopped unless you run something on the GPU{button}."
     )
 
 
-def idle_ending(timeout: float) -> str:
-    return f"Its GPU had been idle for {duration(timeout)}, and someone was waiting for it."
+def idle_ending(timeout: float, for_cost: bool) -> str:
+    why = "its machine was costing money" if for_cost else "someone was waiting for it"
+    return f"Its GPU had been idle for {duration(timeout)}, and {why}."
 
 
 def kept(timeout: float, keeps_left: int) -> str:

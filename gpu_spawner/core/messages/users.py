@@ -192,6 +192,11 @@ def _not_yet(obstacle: Obstacle) -> str:
             return f"Waiting for room in {place}, where your home folder is stored."
         case NeedsNodes():
             return "A machine must start first. That can take several minutes."
+        case PoolsSpent(unsuited=True):
+            return (
+                "Waiting for a machine: the latest ones could not run this server. If this lasts, "
+                "ask for less or tell your hub's admin."
+            )
         case PoolsSpent() | AtMaxSize():
             return "Waiting for a machine: none can be added right now. We will keep trying."
         case OutOfService():
@@ -294,10 +299,13 @@ def ends_at(when: str) -> str:
     return f"Your server reaches its time limit, and stops, at {when}."
 
 
-def limits(time_limit: float | None, idle_limit: float) -> str:
-    running = f"It can run for {duration(time_limit)}." if time_limit else ""
-    idle = f"If it is idle for {duration(idle_limit)} while someone waits, it is stopped."
-    return f"{running} {idle if idle_limit else ''}".strip()
+def limits(time_limit: float | None, idle_limit: float, pool_idle_limit: float = 0) -> str:
+    sentences = (
+        (time_limit, "It can run for {}."),
+        (idle_limit, "If it is idle for {} while someone waits, it is stopped."),
+        (pool_idle_limit, "On a paid machine, it is stopped after {} idle, even if nobody waits."),
+    )
+    return " ".join(text.format(duration(limit)) for limit, text in sentences if limit)
 
 
 def over_user_cap(asked: int, held: int, cap: int) -> str:

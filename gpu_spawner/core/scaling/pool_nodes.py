@@ -1,7 +1,8 @@
 """Which nodes each pool has, and what its next node will be like.
 
 That is learned from the nodes that it has had. A label that neither they nor its definition state
-is *open*: the next node may turn out to have it.
+is *open*: the next node may turn out to have it. What was learned may have been true of one node
+only, so it guides which pool grows, and proves nothing.
 """
 
 from collections import Counter, defaultdict
@@ -134,6 +135,29 @@ def node_for(pool: Pool, placements: Iterable[Placement]) -> Node:
         if one.operator in ("In", "Exists")
     }
     return replace(node, labels={**node.labels, **added}) if added else node
+
+
+def node_as_learned(pool: Pool, tainted: bool = True) -> Node:
+    """Return the pool's next node, if it turns out like its last ones."""
+    if not pool.learned:
+        return pool.shape
+    taints = (*pool.shape.taints, *(pool.learned.taints if tainted else ()))
+    return replace(pool.template, allocatable=pool.learned.room, taints=taints)
+
+
+def node_at_best(pool: Pool, placements: Sequence[Placement]) -> Node:
+    """Return the pool's next node, if only as much of what was learned holds as suits the pods."""
+    if not (learned := pool.learned):
+        return node_for(pool, placements)
+    selectors = (s for one in placements for s in (*one.selectors, *(v.reach for v in one.volumes)))
+    unmet = {_meaning(r.key) for r in _requirements(selectors) if not r.holds("", learned.labels)}
+    harmless = {key: value for key, value in learned.labels.items() if _meaning(key) not in unmet}
+    roomy = replace(pool.shape, allocatable=pool.shape.allocatable.at_least(learned.room))
+    shapes = (replace(roomy, labels={**kept, **roomy.labels}) for kept in (harmless, {}))
+    nodes = (node_for(replace(pool, shape=shape, learned=None), placements) for shape in shapes)
+    choices = (node_for(pool, placements), *nodes)
+    best = max(choices, key=lambda node: sum(map(node.accepts, placements)))
+    return replace(best, allocatable=roomy.allocatable)
 
 
 def _open_requirements(pool: Pool, placements: Iterable[Placement]) -> Iterator[Requirement]:

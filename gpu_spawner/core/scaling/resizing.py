@@ -25,7 +25,7 @@ def current_additions(pool: Pool) -> Additions:
     return replace(additions, asked=additions.asked[max(0, len(additions.asked) - unmet) :])
 
 
-def grow(pool: Pool, count: int, now: float) -> Resize:
+def grow(pool: Pool, count: int, now: float, trial: bool = False) -> Resize:
     was = current_additions(pool)
     return Resize(
         replace(
@@ -34,6 +34,7 @@ def grow(pool: Pool, count: int, now: float) -> Resize:
             added=was.added + count,
             asked=(*was.asked, *[now] * count),
             uncounted=(*was.uncounted, *_look_alikes(pool)),
+            tried=now if trial else was.tried,
         )
     )
 
@@ -47,7 +48,9 @@ def withdraw(pool: Pool, busy: Collection[str], now: float, patience: float) -> 
     overdue = _starting(pool)[:late]
     count = min(was.added, late - sum(name in busy for name in overdue))
     remove = tuple(name for name in overdue if name not in busy)[:count]
-    paused = replace(was, asked=was.asked[late:], paused_until=now + patience)
+    # A node that never came has shown nothing, so its work may try again.
+    tried = 0 if was.tried in was.asked[:late] else was.tried
+    paused = replace(was, asked=was.asked[late:], paused_until=now + patience, tried=tried)
     return _shrunk(paused, count, remove)
 
 

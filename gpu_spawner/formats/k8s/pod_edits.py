@@ -1,4 +1,4 @@
-"""Edits to a pod's spec: its GPUs, tolerations and node affinity."""
+"""Edits to a pod: its GPUs, tolerations, node affinity and what autoscalers may do to it."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,10 @@ VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # volcano.sh/vgpu-number and tencent.com/vcuda-core. KAI Scheduler reads annotations instead.
 SHARE_RESOURCE = re.compile("gpu|cuda|nvidia")
 SHARE_ANNOTATIONS = frozenset({"gpu-fraction", "gpu-memory"})
+_NO_EVICTION = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 
 
 def containers(spec: Json) -> list[Json]:
@@ -112,6 +116,11 @@ def untolerate(spec: Json, tolerations: list[Toleration]) -> None:
 def _written(toleration: Toleration) -> Json:
     fields = ("key", "operator", "value", "effect")
     return {field: getattr(toleration, field) for field in fields if getattr(toleration, field)}
+
+
+def forbid_eviction(meta: Json) -> None:
+    """Tell each autoscaler not to evict the pod to pack nodes, unless it has been told already."""
+    meta["annotations"] = _NO_EVICTION | (meta.get("annotations") or {})
 
 
 def avoid_labels(spec: Json, labels: Iterable[str]) -> None:

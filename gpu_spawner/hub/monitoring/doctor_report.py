@@ -41,6 +41,8 @@ def ignored(capabilities: frozenset[Capability], configured: Configured) -> Iter
     """The traits that the site has set in vain. One that turns a feature off gets its wish."""
     traits = GPUSpawnerTraits.class_traits()
     for name, needed in _NEEDS.items() if capabilities else ():
+        if name in ("gpu_idle_warning", "gpu_idle_keeps") and configured("gpu_pool_idle_timeout"):
+            continue
         if needed not in capabilities and configured(name) not in (0, traits[name].default()):
             yield name
 

@@ -1,4 +1,5 @@
-"""Idle, then warned, then stopped: the steps by which an idle server's GPUs go to a waiter."""
+"""Idle, then warned, then stopped: the steps by which an idle server's GPUs go to a waiter,
+or its machine back to the cloud."""
 
 import time
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from gpu_spawner.core.messages import running, users
 from gpu_spawner.core.scheduling.preemption.idle import idle_in_the_way
+from gpu_spawner.core.scheduling.state.snapshot import MANAGED_POOL_LABELS
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Declined
@@ -19,6 +22,12 @@ _USUAL_WARNING = 5 * 60
 _AFTER_AN_OUTAGE = 60
 
 Holder = tuple[Submission, SpawnerBase]
+
+
+def timeout(spawner: SpawnerBase) -> int:
+    """The idle timeout that its warning is about."""
+    for_cost = spawner.record.idle_watch.for_cost
+    return spawner.gpu_pool_idle_timeout if for_cost else spawner.gpu_idle_timeout
 
 
 def may_keep(spawner: SpawnerBase) -> bool:
@@ -37,8 +46,9 @@ def keep(spawner: SpawnerBase) -> str:
     if not may_keep(spawner):
         raise Declined(running.kept_enough(watch.keeps) if watch.warned_at else running.NOT_WARNED)
     spawner.advance(spawner.record.with_idle_spell_ended())
+    kept = running.kept(timeout(spawner), spawner.gpu_idle_keeps - watch.keeps - 1)
     _save(spawner, IdleWatch(kept_at=time.time(), keeps=watch.keeps + 1))
-    return running.kept(spawner.gpu_idle_timeout, spawner.gpu_idle_keeps - watch.keeps - 1)
+    return kept
 
 
 class IdleServers:
@@ -51,9 +61,7 @@ class IdleServers:
         now = time.time()
         # Those that are stopping already go first, or others would be warned for the same waiter.
         leaving = [pair for pair in held if pair[1].pending == "stop"]
-        watched = (
-            pair for pair in held if pair[1].gpu_idle_timeout or pair[1].record.idle_watch.warned_at
-        )
+        watched = (pair for pair in held if _is_watched(pair[1]))
         idle = [pair for pair in watched if pair[1].ready and self._review(*pair, now)]
         if not idle:
             return []
@@ -61,17 +69,22 @@ class IdleServers:
         idle.sort(
             key=lambda pair: (pair[1].record.idle_watch.warned_at or now, -_idle_for(pair[1]))
         )
-        wanted = await self._in_the_way([*leaving, *idle])
-        for submission, spawner in idle:
-            if submission.workload.key not in wanted:
+        # Those that are to stop whoever waits come next, so that no other stops needlessly.
+        costly = [pair for pair in idle if _is_costly(pair[1])]
+        others = [pair for pair in idle if not _is_costly(pair[1])]
+        wanted = await self._in_the_way([*leaving, *costly, *others]) if others else []
+        for _, spawner in costly:
+            _warn(spawner, for_cost=True)
+        for submission, spawner in others:
+            if submission.workload.key in wanted:
+                _warn(spawner, for_cost=False)
+            else:
                 _withdraw(spawner)
-            elif not spawner.record.idle_watch.warned_at and _is_idle(spawner):
-                _warn(spawner)
-        warned = [pair for pair in idle if pair[1].record.idle_watch.warned_at]
+        warned = [pair for pair in (*costly, *others) if pair[1].record.idle_watch.warned_at]
         return await self._run_out(warned, leaving)
 
     def _review(self, submission: Submission, spawner: SpawnerBase, now: float) -> bool:
-        """Whether the server is idle, and we can tell who waits. Work ends a warning here."""
+        """Whether the server is idle, and we can tell if that matters. Work ends a warning here."""
         watch, backend = spawner.record.idle_watch, submission.backend
         quiet = _quiet(spawner)
         if watch.keeps and quiet and quiet.since > watch.kept_at:
@@ -83,11 +96,8 @@ class IdleServers:
         if 0 < watch.stops_at < self._began:
             grace = min(_AFTER_AN_OUTAGE, _warning_lasts(spawner))
             _save(spawner, watch := replace(watch, stops_at=now + grace))
-        if (
-            quiet is None
-            or not backend.can(Capability.LINE)
-            or backend.stalled(submission.meta.namespace)
-        ):
+        sees_line = backend.can(Capability.LINE) and not backend.stalled(submission.meta.namespace)
+        if quiet is None or (_is_idle(spawner) and not (sees_line or _is_costly(spawner))):
             # A brief gap in what we know, as after a restart, neither ends a warning nor stops
             # a server. If the gap lasts, the warning lapses.
             if watch.stops_at <= now:
@@ -105,15 +115,16 @@ class IdleServers:
         ]
         # A waiter may need several servers' GPUs. None of those is stopped while another could
         # still be kept, because it would have been stopped for nothing.
-        needed = await self._in_the_way([*leaving, *due]) if due and later else None
+        for_waiters = {one.workload.key for one, by in due if not by.record.idle_watch.for_cost}
+        needed = await self._in_the_way([*leaving, *due]) if for_waiters and later else for_waiters
         stops = []
         for submission, spawner in due:
-            if needed is not None and submission.workload.key not in needed:
+            if submission.workload.key in for_waiters.difference(needed):
                 if spawner.record.idle_watch.warned_at:
                     _save(spawner, replace(spawner.record.idle_watch, stops_at=min(later)))
             # Its user may have come back, or stopped it, while that was being worked out.
             elif spawner.ready and _has_run_out(spawner):
-                why = running.idle_ending(spawner.gpu_idle_timeout)
+                why = running.idle_ending(timeout(spawner), spawner.record.idle_watch.for_cost)
                 spawner.advance(spawner.record.with_ending(users.stopped(why)))
                 stops.append(spawner)
         return stops
@@ -150,8 +161,25 @@ def _idle_for(spawner: SpawnerBase) -> float:
     return quiet.until - max(quiet.since, spawner.record.idle_watch.kept_at) if quiet else 0
 
 
+def _is_watched(spawner: SpawnerBase) -> bool:
+    warned = spawner.record.idle_watch.warned_at
+    return bool(spawner.gpu_idle_timeout or spawner.gpu_pool_idle_timeout or warned)
+
+
 def _is_idle(spawner: SpawnerBase) -> bool:
-    return bool(0 < spawner.gpu_idle_timeout <= _idle_for(spawner))
+    return 0 < spawner.gpu_idle_timeout <= _idle_for(spawner) or _is_costly(spawner)
+
+
+def _is_costly(spawner: SpawnerBase) -> bool:
+    """Whether it has been idle for too long on a node that a pool could give back."""
+    if not 0 < spawner.gpu_pool_idle_timeout <= _idle_for(spawner):
+        return False
+    cluster = spawner.context.queue.cluster
+    snapshot, pod = cluster.snapshot(), cluster.watch(PODS).records.get(spawner.user_pod.key)
+    if not (node := snapshot.nodes_by_name.get(pod.node) if pod else None):
+        return False
+    is_managed = not node.labels.keys().isdisjoint(MANAGED_POOL_LABELS)
+    return is_managed or any(node in pool.nodes for pool in snapshot.pools)
 
 
 def _has_run_out(spawner: SpawnerBase) -> bool:
@@ -164,19 +192,26 @@ def _has_run_out(spawner: SpawnerBase) -> bool:
 
 def _warning_lasts(spawner: SpawnerBase) -> int:
     chosen: int | None = spawner.gpu_idle_warning
-    return min(_USUAL_WARNING, spawner.gpu_idle_timeout) if chosen is None else chosen
+    return min(_USUAL_WARNING, timeout(spawner)) if chosen is None else chosen
 
 
-def _warn(spawner: SpawnerBase) -> None:
-    now, lasts = time.time(), _warning_lasts(spawner)
-    spawner.log.info("Warning %s: it is idle, and stops in %d s", spawner.pod_name, lasts)
-    _save(spawner, replace(spawner.record.idle_watch, warned_at=now, stops_at=now + lasts))
+def _warn(spawner: SpawnerBase, for_cost: bool) -> None:
+    """Give a warning, or bring the reason for the present one up to date."""
+    # Its user may have come back while the line was being worked out.
+    if not _is_idle(spawner):
+        return
+    if spawner.record.idle_watch.for_cost != for_cost:
+        _save(spawner, replace(spawner.record.idle_watch, for_cost=for_cost))
+    if not spawner.record.idle_watch.warned_at:
+        now, lasts = time.time(), _warning_lasts(spawner)
+        spawner.log.info("Warning %s: it is idle, and stops in %d s", spawner.pod_name, lasts)
+        _save(spawner, replace(spawner.record.idle_watch, warned_at=now, stops_at=now + lasts))
 
 
 def _withdraw(spawner: SpawnerBase) -> None:
     if spawner.record.idle_watch.warned_at:
         spawner.log.info("The idle warning of %s has ended", spawner.pod_name)
-        _save(spawner, replace(spawner.record.idle_watch, warned_at=0, stops_at=0))
+        _save(spawner, replace(spawner.record.idle_watch, warned_at=0, stops_at=0, for_cost=False))
 
 
 def _save(spawner: SpawnerBase, watch: IdleWatch) -> None:

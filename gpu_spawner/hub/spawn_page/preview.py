@@ -67,11 +67,14 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         choices.queue.cluster.settings.gpus(trial.workload.request.demand)
         and not trial.verdict.outcome.refused
     ):
-        # Idle servers are stopped only for somebody who waits, so the idle limit applies only
-        # under a back end that shows us its line.
+        # This limit is for the sake of somebody who waits, so it needs a line that we can see.
         idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.can(Capability.LINE) else 0
         time_limit = trial.workload.request.time_limit
-        limits = users.limits(None if trial.verdict.ends_before else time_limit, idle_limit)
+        limits = users.limits(
+            None if trial.verdict.ends_before else time_limit,
+            idle_limit,
+            choices.spawner.gpu_pool_idle_timeout,
+        )
         starts_now = trial.verdict.outcome is Outcome.STARTS_NOW
         if gpu_choices.allocations.snapshot.reservations and not (time_limit or starts_now):
             limits = f"{users.MAY_GET_AN_END} {limits}".strip()

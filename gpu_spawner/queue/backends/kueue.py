@@ -145,8 +145,11 @@ class Kueue(Backend):
         settings = self.cluster.settings
         queue = local_queue(settings, request.namespace, request.team)
         if self.kind is KUEUE_PODS:
-            return as_pod(request, queue)
-        return as_wrapper(request, queue, settings.machine_timeout + _PULL_ALLOWANCE)
+            manifest = as_pod(request, queue)
+        else:
+            manifest = as_wrapper(request, queue, settings.machine_timeout + _PULL_ALLOWANCE)
+        pod_templates.protect_gpu_pods(manifest, settings)
+        return manifest
 
     def _local_queue(self, workload: Workload) -> LocalQueue | None:
         key = f"{workload.namespace}/{workload.submitter.labels.get(QUEUE_LABEL)}"

@@ -27,6 +27,7 @@ ROOM = [
     v.OutOfService("node-1"),
     v.NeedsNodes(("gpu",), autoscaled=False),
     v.PoolsSpent(("gpu",)),
+    v.PoolsSpent(("gpu",), unsuited=True),
     v.AtMaxSize(),
     v.BeyondPools(),
     v.Missing(GPU),

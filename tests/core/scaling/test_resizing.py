@@ -37,6 +37,14 @@ def test_a_request_is_withdrawn_at_its_deadline_and_the_pool_rests():
     assert [after.headroom(at) for at in (DEADLINE, DEADLINE + PATIENCE)] == [0, 2]
 
 
+def test_a_trial_counts_only_if_its_node_comes():
+    before = with_nodes(ADMINS_POOL, ADMINS)
+    asked = resized(before, grow(before, 1, ASKED, trial=True))
+    assert current_additions(with_nodes(asked, ADMINS, FIRST)).tried == ASKED
+    assert withdraw(asked, (), DEADLINE, PATIENCE).additions.tried == 0
+    assert grow(before, 1, ASKED).additions.tried == 0
+
+
 def test_an_older_node_that_is_down_does_not_cost_the_one_that_came():
     assert withdraw(grown(1, down(ADMINS), FIRST), {"first"}, DEADLINE, PATIENCE) is None
 

@@ -2,8 +2,9 @@ import pytest
 
 from gpu_spawner.core.model.constraints import Toleration
 from gpu_spawner.core.model.settings import Settings
+from gpu_spawner.formats.appwrapper.pod_templates import protect_gpu_pods
 from gpu_spawner.formats.k8s.pod_edits import avoid_labels, normalize_gpus
-from tests.support.manifests import GPU
+from tests.support.manifests import GPU, pod
 
 VOID = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 BY_MODEL = Settings(
@@ -107,3 +108,31 @@ def test_labels_are_avoided_in_each_of_a_pods_own_terms():
     avoid_labels({"affinity": affinity}, ["shared"])
     absent = {"key": "shared", "operator": "DoesNotExist"}
     assert required["nodeSelectorTerms"] == [{"matchExpressions": [zone, absent]} for zone in zones]
+
+
+DISRUPT, EVICT = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+@pytest.mark.parametrize(
+    ("fields", "own", "expected"),
+    [
+        ({"gpus": 1}, None, {DISRUPT: "true", EVICT: "false"}),
+        ({"resourceClaims": [{"name": "gpu"}]}, {}, {DISRUPT: "true", EVICT: "false"}),
+        ({"gpus": 1}, {EVICT: "true"}, {DISRUPT: "true", EVICT: "true"}),
+        ({"gpus": 1}, {DISRUPT: "false"}, {DISRUPT: "false", EVICT: "false"}),
+        ({"gpus": 0}, {}, {}),
+    ],
+)
+def test_a_gpu_pod_is_not_to_be_evicted_unless_it_says_otherwise(fields, own, expected):
+    manifest = pod("work", **fields)
+    manifest["metadata"]["annotations"] = own
+    protect_gpu_pods(manifest, Settings())
+    assert manifest["metadata"]["annotations"] == expected
+
+
+def test_sparks_gpu_executors_are_not_to_be_evicted():
+    spec = {"driver": {"cores": 1}, "executor": {"gpu": {"name": GPU, "quantity": 1}}}
+    header = {"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication"}
+    protect_gpu_pods(header | {"spec": spec}, Settings())
+    assert spec["executor"]["annotations"] == {DISRUPT: "true", EVICT: "false"}
+    assert spec["driver"] == {"cores": 1}

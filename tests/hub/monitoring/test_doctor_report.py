@@ -16,6 +16,7 @@ from gpu_spawner.queue.backends.mcad import Mcad
     [
         (Kueue, {}, []),
         (Kueue, {"gpu_idle_timeout": 60, "turn_timeout": 0}, ["gpu_idle_timeout"]),
+        (Kueue, {"gpu_pool_idle_timeout": 60, "gpu_idle_keeps": 1}, []),
         (Kueue, {"queue_priority": -1, "max_missed_turns": 3}, ["queue_priority"]),
         (Mcad, {"gpu_idle_timeout": 60, "turn_timeout": 60}, ["turn_timeout"]),
         (Builtin, {"gpu_idle_timeout": 60, "turn_timeout": 60}, []),

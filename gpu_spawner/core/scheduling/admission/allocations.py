@@ -32,7 +32,7 @@ class Allocations:
         self.offered = Ledger(self.ledger.forest)  # what the ledger has for work that stays in line
         self.namespaces = NamespaceLedger(self.snapshot.namespace_quotas)
         self.timeline = Timeline(Capacity(state, now, self.room, self.ledger, self.namespaces))
-        self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings)
+        self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings, self.vacant)
         self.max_sizes = MaxSizes(state)
         self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
         # Why each shape of pods does not fit, so that this is worked out once in a pass.
@@ -253,5 +253,6 @@ def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
     kube-scheduler places one pod at a time, and could fill them with the workload's other pods.
     """
     allocation = Allocations(ClusterState(snapshot)).by_key.get(workload.key)
-    spots = allocation.spots if allocation else ()
+    # Older releases of Karpenter add no node for a pod with a preference that names one.
+    spots = allocation.spots if allocation and workload.phase is not Phase.UNSCHEDULED else ()
     return sorted({spot.node for spot in spots if snapshot.settings.gpus(spot.requests)})

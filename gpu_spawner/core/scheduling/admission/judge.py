@@ -33,7 +33,7 @@ from gpu_spawner.core.model.verdict import (
 )
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
-from gpu_spawner.core.scaling.pool_nodes import node_for
+from gpu_spawner.core.scaling.pool_nodes import node_at_best
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
@@ -82,7 +82,8 @@ def start_for(
         elsewhere = any(spot.node not in prefer for spot in start.slot.spots)
         cut = -start.slot.end if start.slot.cut_by else -math.inf
         rank = start.verdict.outcome.rank
-        return rank, elsewhere, cut, allocations.room.preference(start.slot.spots)
+        is_trial = bool(start.plan and start.plan.trials)
+        return rank, is_trial, elsewhere, cut, allocations.room.preference(start.slot.spots)
 
     return min(starts, key=merit) if len(starts) > 1 else next(iter(starts), None)
 
@@ -257,7 +258,10 @@ def _room_verdict(
     if (verdict := allocations.misfits.get(pod_sets)) is None:
         if _sees_room(snapshot, pod_sets) and allocations.room.place(pod_sets) is not None:
             return STARTS_NOW
-        if verdict := _verdict_on_future_room(allocations, pod_sets)[0]:
+        verdict, plan = _verdict_on_future_room(allocations, pod_sets)
+        if plan and not allocations.growth.allows(plan, workload):
+            return Verdict(Outcome.WAITS_FOR_CAPACITY, PoolsSpent(plan.names, unsuited=True))
+        if verdict:
             return verdict
         verdict = allocations.misfits[pod_sets] = _verdict_without_room(allocations, pod_sets)
     obstacle = snapshot.with_volume_claim(verdict.obstacle, workload)
@@ -278,7 +282,7 @@ def _verdict_without_room(allocations: Allocations, pod_sets: tuple[PodSet, ...]
     gpus = [device for device in _devices(pod_sets) if snapshot.settings.is_gpu(device)]
     placements = [pods.placement for pods in pod_sets]
     addable = [
-        replace(node_for(pool, placements), name=f"a new node of pool {pool.name}")
+        replace(node_at_best(pool, placements), name=f"a new node of pool {pool.name}")
         for pool in snapshot.growable
         # GPU machines are bought only for GPU work.
         if pool.maximum and (gpus or not snapshot.settings.gpus(pool.template.allocatable))
