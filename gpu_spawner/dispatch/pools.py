@@ -173,7 +173,8 @@ class Scaler:
     async def label_nodes(self) -> None:
         """Keep each node's copy of its hostname label. One that lacks it is named as usual."""
         cluster, signs = self._cluster, (KARPENTER_POOLS, AUTOSCALER_STATUS)
-        if time.time() < self._label_again_at or any(map(cluster.stale, (NODES, *signs))):
+        is_stale = cluster.stale(NODES) or any(map(cluster.stale, signs))
+        if is_stale or time.time() < self._label_again_at:
             return
         karpenter, other = (bool(cluster.records(kind)) for kind in signs)
         for name, value in list(hostnames_to_copy(cluster.records(NODES), karpenter, other)):

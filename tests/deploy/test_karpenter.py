@@ -11,7 +11,7 @@ from tests.deploy.helm import Release
 from tests.support.autoscaler import Karpenter
 from tests.support.dispatcher import reaches
 from tests.support.manifests import GPU, job, pod, wrapper
-from tests.support.reserving import reservation
+from tests.support.reserving import run
 from tests.support.waiting import eventually
 
 MARKS = {
@@ -20,7 +20,9 @@ MARKS = {
 }
 
 
-def test_karpenter_adds_a_node_for_work_that_must_avoid_one(cluster, tmp_path, subtests):
+def test_karpenter_adds_a_node_for_work_that_must_avoid_one(
+    cluster, tmp_path, monkeypatch, subtests
+):
     Karpenter.install(cluster)
     for name in ("due", "free"):
         cluster.add_node(name, gpus=1, labels=Karpenter.LABELS)
@@ -34,12 +36,13 @@ def test_karpenter_adds_a_node_for_work_that_must_avoid_one(cluster, tmp_path, s
     release = Release(cluster, tmp_path)
     settings = {"pools": yaml.safe_dump([pool])}
     release.install({"dispatcher": {"namespaces": [cluster.namespace]}, "settings": settings})
-    maintenance = reservation("fan", node="due", **{"from": "2020-01-01 00:00", "for": "2000000h"})
-    del maintenance["spec"]["team"]
-    maintenance["metadata"]["namespace"] = release.namespace
-    cluster.create(maintenance)
+    monkeypatch.setenv("GPU_SPAWNER_NAMESPACE", release.namespace)
 
     with release.run("dispatcher", *free_ports(1)), Karpenter(cluster.plane.api, maximum=4):
+        eventually(
+            lambda: "gpu-spawner/hostname" in cluster.get("Node", "due")["metadata"]["labels"]
+        )
+        assert run(cluster, "reserve fan --node due --from now").exit_code == 0
         cluster.create(wrapper("pair", job("pair", gpus=1, parallelism=2), pod("helper")))
         reaches(cluster, "pair", running=3)
     pods = {one["metadata"]["name"]: one for one in cluster.list("Pod")}

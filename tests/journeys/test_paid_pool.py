@@ -1,6 +1,5 @@
 """An idle server on a paid machine is stopped though nobody waits."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
@@ -13,6 +12,7 @@ CONFIG = """
 def limits(spawner):
     spawner.gpu_idle_warning = 1 if spawner.user.name == "gone" else 600
 c.Spawner.pre_spawn_hook = limits
+c.GPUSpawner.gpu_choice = True
 c.GPUSpawner.gpu_pool_idle_timeout = 1
 """
 
@@ -43,8 +43,9 @@ def test_only_an_idle_server_on_a_pool_is_stopped_for_its_cost(
         ada.reaches("running")
 
     with subtests.test("a warning that runs out stops it"):
-        stopped = eventually(lambda: "costing money" in str(Tab(hub, "gone").status()))
-        assert stopped and eventually(lambda: hub.server("gone") is None)
+        eventually(lambda: hub.server("gone") is None)
+        hub.start("gone", {"gpu": 0})
+        assert "its machine was costing money" in str(list(hub.progress("gone")))
 
     with subtests.test("a server on the site's own machine is left alone"):
         eventually(lambda: (local.status()["use"] or {}).get("busy") == 0)

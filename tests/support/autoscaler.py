@@ -115,7 +115,9 @@ class Karpenter(Autoscaler):
         cluster.create(crd := schemaless_crd(resource))
         cluster.kubectl("wait", "--for=condition=Established", "crd", crd["metadata"]["name"])
         header = {"apiVersion": resource.api_version, "kind": resource.kind}
-        cluster.plane.api.create(resource.path(), header | {"metadata": {"name": "t4"}})
+        cluster.plane.api.create(
+            "/apis/karpenter.sh/v1/nodepools", header | {"metadata": {"name": "t4"}}
+        )
 
     def _answer(self, pod: Json) -> None:
         affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})

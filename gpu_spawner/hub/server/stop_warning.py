@@ -53,7 +53,9 @@ def _warnings(
 ) -> Iterator[tuple[StopWarning, float]]:
     """Each comes with its mark: a time that tells it from an earlier warning of the same cause."""
     if (watch := spawner.record.idle_watch).warned_at:
-        message = running.idle_warning(idle.timeout(spawner), idle.may_keep(spawner), watch.for_cost)
+        message = running.idle_warning(
+            idle.timeout(spawner), idle.may_keep(spawner), watch.for_cost
+        )
         yield StopWarning("idle", watch.stops_at, message), watch.warned_at
     if (at := admitted.admission.evict_at) and admitted.admission.evict_for == Cause.RESERVED:
         yield StopWarning("reserved", at, running.RESERVED_WARNING), at

@@ -189,8 +189,8 @@ LEARNED_AGAINST = {
         {"labels": {"fast": "yes", "bad": "yes"}, "taints": (SPOT,)},
         requiring(Requirement("fast", "Exists"), Requirement("bad", "NotIn", ("yes",))),
     ),
-    "time slicing": (
-        {"labels": {"nvidia.com/gpu.sharing-strategy": "time-slicing"}},
+    "shared GPUs": (
+        {"labels": {"nvidia.com/gpu.sharing-strategy": "mps"}},
         replace(pod_set(gpus=2), placement=Placement(several=("nvidia.com/gpu",))),
     ),
 }

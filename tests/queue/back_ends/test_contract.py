@@ -3,6 +3,7 @@
 It counts CPU, so that such a cluster needs no GPUs.
 """
 
+import json
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -79,6 +80,18 @@ def work(cluster, name, cpu):
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}
     pod["spec"] = {"containers": [container]}
     return Request(name=name, namespace=cluster.namespace, objects=[pod], team=TEAM)
+
+
+@pytest.mark.parametrize("back_end", ["kueue-wrapped", "kueue-pods", "mcad-1.40"])
+async def test_another_back_end_is_given_gpu_pods_that_are_not_to_be_evicted(cluster, back_end):
+    cluster.create_all(*quota_objects(cluster, back_end))
+    request = work(cluster, "gpu", "100m")
+    request.objects[0]["spec"]["containers"][0]["resources"]["limits"][GPU] = "1"
+    async with connect(cluster.kubeconfig) as queue:
+        await queue.submit(request)
+    submitted = json.dumps(cluster.get(BACK_ENDS[back_end][1], "gpu"))
+    assert '"karpenter.sh/do-not-disrupt": "true"' in submitted
+    assert "annotations" not in request.objects[0]["metadata"]
 
 
 async def test_preview_submit_follow_cancel_and_usage(site, back_end):
