@@ -56,11 +56,13 @@ def test_karpenter_adds_a_node_for_work_that_must_avoid_one(
     def refusal(patch):
         account = f"system:serviceaccount:{release.namespace}:gpu-spawner-dispatcher"
         command = [cluster.plane.kubectl, f"--kubeconfig={cluster.kubeconfig}", f"--as={account}"]
+        # kubectl reads the node first, which the dispatcher may not.
+        command += ["--as-group=system:masters"]
         command += [f"--cache-dir={tmp_path / 'cache'}", "patch", "node", "due", "--dry-run=server"]
         return subprocess.run([*command, "-p", json.dumps(patch)], capture_output=True).stderr
 
     with subtests.test("the dispatcher may change nothing else of a node"):
-        eventually(lambda: b"may change only" in refusal({"spec": {"unschedulable": True}}))
+        assert b"may change only" in eventually(lambda: refusal({"spec": {"unschedulable": True}}))
         for meta in ({"labels": {"a": "b"}}, {"labels": {"karpenter.sh/nodepool": None}}):
             assert b"may change only" in refusal({"metadata": meta})
         assert b"may change only" in refusal({"metadata": {"annotations": {"a": "b"}}})

@@ -153,6 +153,7 @@ def test_only_idle_nodes_that_we_added_are_given_back(
     assert not cluster.get("Node", admins)["spec"].get("unschedulable")
 
 
+@pytest.mark.soak
 def test_what_was_stored_of_a_pool_is_tried_once_and_refuses_nothing(
     cluster, start_dispatcher, machine_controller
 ):
