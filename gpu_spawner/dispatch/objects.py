@@ -9,6 +9,7 @@ from typing import Any
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.dra import Narrowing
 from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.model.workload import Item, Phase
 from gpu_spawner.core.scheduling.admission.allocations import is_mixed, nodes_to_spare
@@ -17,7 +18,8 @@ from gpu_spawner.dispatch import metrics
 from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.pod_templates import Part, exclude_nodes, place_gpu_pod
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper, item_kind
-from gpu_spawner.formats.k8s.dra_claims import GpuSource, leave_user_scheduler
+from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, GpuSource, leave_user_scheduler
+from gpu_spawner.formats.k8s.dra_devices import narrowed
 from gpu_spawner.formats.k8s.pod import (
     ITEM_ANNOTATION,
     PODS,
@@ -59,6 +61,7 @@ class Objects:
         try:
             for template in filter(None, (source.template for source in sources.values())):
                 await ensure_claim_template(self._cluster, workload.namespace, template)
+            narrower = await self._narrow_templates(wrapper)
         except ApiError as error:
             # The work itself is sound, and may yet start on a device plugin's GPUs.
             return Ending(Cause.NOT_CREATED, detail=f"the claim to its GPUs: {error.message}")
@@ -73,8 +76,12 @@ class Objects:
             )
             for spec in pod_templates.prepare_gpu_pods(manifest, settings, total(claimed)):
                 place_gpu_pod(spec, wrapper.status)
+                for use in spec.get("resourceClaims") or ():
+                    if name := narrower.get(use.get("resourceClaimTemplateName")):
+                        use["resourceClaimTemplateName"] = name
                 leave_user_scheduler(spec, settings, claims_of(self._cluster).inventory)
             exclude_nodes(manifest, wrapper.status)
+            pod_templates.protect_gpu_pods(manifest, settings)
             pod_templates.steer_cpu_pods_from(manifest, spared, settings)
             try:
                 await self._create(wrapper, item, manifest)
@@ -83,6 +90,25 @@ class Objects:
                 cause = Cause.NOT_CREATED if may_pass else Cause.REJECTED
                 return Ending(cause, detail=f"{item.key}: {error.message}")
         return None
+
+    async def _narrow_templates(self, wrapper: Wrapper) -> dict[str, str]:
+        """Copy each template that is held to one kind of device, and return the new names."""
+        namespace, resource = wrapper.meta.namespace, CLAIM_TEMPLATES.resource
+        added: dict[str, list[Narrowing]] = {}
+        for pods in wrapper.workload.request.pod_sets:
+            ours = GpuSource(pods.claim).template
+            for one in pods.placement.narrowed:
+                added.setdefault(ours["metadata"]["name"] if ours else one.template, []).append(one)
+        names = {}
+        for name, narrowings in added.items():
+            items = zip(wrapper.workload.request.items, wrapper.objects(), strict=True)
+            own = (made for item, made in items if (item.kind, item.name) == (resource.kind, name))
+            if not (found := next(own, None) or await self._client.get(resource, namespace, name)):
+                raise ApiError(404, f"ResourceClaimTemplate {namespace}/{name} has gone")
+            template = narrowed(without_blanks(found), narrowings)
+            await ensure_claim_template(self._cluster, namespace, template)
+            names[name] = template["metadata"]["name"]
+        return names
 
     @retry(
         retry=retry_if_exception(is_transient),

@@ -15,6 +15,7 @@ from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model.cluster import Pod, Teams
 from gpu_spawner.core.model.constraints import Selector
+from gpu_spawner.core.model.dra import by_card
 from gpu_spawner.core.model.gpus import model_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import AtMaxSize, Outcome, Verdict
@@ -316,10 +317,12 @@ class Destinations:
     def model_at(self, spots: Iterable[Spot]) -> str:
         nodes = self._line.state.room.nodes
         found = (
-            model_on(nodes[node].labels, resource)
+            model_on(labels, resource)
             for node, requests in spots
             if node in nodes
             for resource in self._settings.gpus(requests)
+            for labels, count in by_card(nodes[node].labels, resource, requests)
+            if count
         )
         return ",".join(sorted({model.id for model in found if model.name}))
 

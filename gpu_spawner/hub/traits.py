@@ -1,5 +1,6 @@
 """GPUSpawner's settings: only what is the hub's own. The rest is in the shared settings."""
 
+import math
 from typing import Any
 
 from jupyterhub.traitlets import ByteSpecification
@@ -8,11 +9,25 @@ from traitlets.config import LoggingConfigurable
 
 from gpu_spawner.core.model.settings import GpuSetting, Mode
 from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_OFFERS
+from gpu_spawner.formats.times import parse_seconds
 from gpu_spawner.history import database
 from gpu_spawner.history.report import Prices
 from gpu_spawner.telemetry import prometheus
 
 HISTORY_OFF = "off"
+
+
+class Seconds(Int):  # type: ignore[type-arg]
+    """A trait of whole seconds, which may be given as a length such as "10m"."""
+
+    def from_string(self, s: str) -> Any:
+        try:
+            return None if self.allow_none and s == "None" else math.ceil(parse_seconds(s))
+        except ValueError as error:
+            raise TraitError(f"GPUSpawner.{self.name}: {error}") from None
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        return super().validate(obj, self.from_string(value) if isinstance(value, str) else value)
 
 
 class GPUSpawnerTraits(LoggingConfigurable):
@@ -65,7 +80,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         config=True
     )
 
-    queue_timeout = Int(
+    queue_timeout = Seconds(
         4 * 3600,
         min=1,
         help="""
@@ -74,13 +89,13 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
-    place_timeout = Int(
+    place_timeout = Seconds(
         30 * 60,
         min=0,
         help="After a restart of the hub, how many seconds a waiting user's place is kept.",
     ).tag(config=True)
 
-    turn_timeout = Int(
+    turn_timeout = Seconds(
         5 * 60,
         min=0,
         max=LONGEST_HOLD,
@@ -97,7 +112,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         help="Such a user loses their place on missing this many turns. It is at most 10.",
     ).tag(config=True)
 
-    gpu_idle_timeout = Int(
+    gpu_idle_timeout = Seconds(
         0,
         min=0,
         help="""
@@ -108,7 +123,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
-    gpu_pool_idle_timeout = Int(
+    gpu_pool_idle_timeout = Seconds(
         0,
         min=0,
         help="""
@@ -119,7 +134,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         """,
     ).tag(config=True)
 
-    gpu_idle_warning = Int(
+    gpu_idle_warning = Seconds(
         None,
         allow_none=True,
         min=0,
@@ -140,7 +155,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
 
     prometheus_url = Unicode(
         help="""
-        The address of a Prometheus that scrapes NVIDIA's DCGM exporter, such as
+        The address of a Prometheus that scrapes NVIDIA's or AMD's GPU exporter, such as
         "http://prometheus-operated.monitoring:9090". It measures what the package
         gpu-spawner-lab cannot: batch work, MIG instances, and servers whose image lacks that
         package. Pages show that use, and the idle limit and `last_activity` follow it.
@@ -151,7 +166,7 @@ class GPUSpawnerTraits(LoggingConfigurable):
         Unicode(),
         key_trait=Unicode(),
         help="""
-        PromQL to use in place of DCGM's metrics, as for another vendor's GPUs. The key "busy"
+        PromQL to use in place of NVIDIA's and AMD's metrics, as for other GPUs. The key "busy"
         gives each GPU's activity from 0 to 1. "memory_used" and "memory_free" give bytes, and may
         be left out. Each series must have labels that name its pod and namespace.
         """,

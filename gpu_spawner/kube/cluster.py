@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from gpu_spawner.core.model.cluster import Pod
+from gpu_spawner.core.model.cluster import Node, Pod
+from gpu_spawner.core.model.dra import Slice
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
@@ -18,7 +19,9 @@ from gpu_spawner.formats import dispatcher_state, node_pools, reservation, setti
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
 from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, CreatedObject, Wrapper
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES
+from gpu_spawner.formats.k8s.dra_devices import with_withdrawn
 from gpu_spawner.formats.k8s.lease import LEASES, Lease
+from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.formats.snapshot import (
@@ -50,6 +53,7 @@ class Cluster:
         self._listeners: dict[asyncio.Event, Callable[[Any], bool]] = {}
         self._snapshot: Snapshot | None = None
         self._in_outage = False
+        self._withdrawn: list[Slice] = []
 
     async def __aenter__(self) -> Self:
         self.watch(settings.SETTINGS, self.client.namespace)
@@ -94,6 +98,9 @@ class Cluster:
 
     def absent(self, kind: Kind[R]) -> bool:
         return self._caches[kind].state is State.ABSENT
+
+    def withdrawn(self) -> Collection[Slice]:
+        return self._withdrawn
 
     @property
     def settings(self) -> Settings:
@@ -153,6 +160,10 @@ class Cluster:
         if _makes_no_difference(old, new):
             return
         self.version += 1
+        if new is None and isinstance(old, Slice | Node):
+            slices = with_withdrawn(self._withdrawn, old) if isinstance(old, Slice) else None
+            nodes = {node.name for node in self.records(NODES)}
+            self._withdrawn = [one for one in slices or self._withdrawn if one.node in nodes]
         if kind in KINDS:
             self._snapshot = None
         for note in self._subscribers:

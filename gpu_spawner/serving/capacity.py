@@ -103,10 +103,9 @@ class CapacityCheck:
 
     def source_for(self, namespace: str, pods: Pods) -> GpuSource:
         """Return the source of GPUs, a device plugin or DRA, that starts such a pod soonest."""
-        settings, inventory = self.snapshot.settings, self.snapshot.claims.inventory
-        if not inventory.resources:
+        if not self.snapshot.claims.inventory.resources:
             return GpuSource()
-        sources = gpu_sources(without_blanks(msgspec.to_builtins(pods.spec)), settings, inventory)
+        sources = gpu_sources(without_blanks(msgspec.to_builtins(pods.spec)), self.snapshot)
 
         one = replace(pods, count=1)
         return min(

@@ -52,7 +52,7 @@ class Pods:
     @cached_property
     def _amounts(self) -> Resources:
         written = self.spec.requests(self.where).at_least(self.spec.limits(self.where))
-        return written + self.claimed.amounts
+        return written + self.claimed.devices
 
 
 @dataclass(frozen=True, slots=True)

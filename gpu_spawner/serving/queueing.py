@@ -14,6 +14,7 @@ from gpu_spawner.formats.k8s.pod import (
     UID_ANNOTATION,
     WRAPPER_LABEL,
 )
+from gpu_spawner.formats.k8s.pod_edits import forbid_eviction
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Capability
@@ -35,11 +36,13 @@ def enqueue(pod: Json, backend: Capabilities, namespace: str, settings: Settings
     meta, spec, labels = pod["metadata"], pod["spec"], _labels(pod)
     if backend and Capability.LOCAL_QUEUES in backend:
         meta["labels"] = labels | {QUEUE_LABEL: local_queue(settings, namespace)}
+        forbid_eviction(meta)
     elif backend and Capability.DISPATCHER in backend:
         meta["labels"] = labels | {GATED_LABEL: "true"}
         forged = [STATUS_ANNOTATION] if WRAPPER_LABEL in labels else GUARDED["annotations"]
         annotations = meta.get("annotations") or {}
         meta["annotations"] = {k: v for k, v in annotations.items() if k not in forged}
+        forbid_eviction(meta)
         # The API server rejects a gate beside nodeName. Such a pod gets a clearer refusal from us.
         if not _is_gated(pod) and not spec.get("nodeName"):
             spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]

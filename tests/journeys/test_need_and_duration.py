@@ -44,7 +44,7 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
     with subtests.test("what cannot be had is refused"):
         for options, words in [
             ({"gpu_memory": 100}, "100 GB on each GPU, but the largest here has 80 GB."),
-            ({"gpu_memory": 40, "gpu_model": "T4"}, "but T4 has 15 GB."),
+            ({"gpu_memory": 40, "gpu_model": "T4"}, "but T4 has 16 GB."),
             ({"gpu_model": ["T4", "V100"]}, "one or more of: T4, A100, H100"),
             ({"duration": 28801}, "at most 8 hours"),
             ({"duration": "9 hours"}, "is 32400 seconds"),
@@ -97,7 +97,7 @@ def test_a_need_and_a_duration(cluster, start_hub, page, subtests):
         assert reaches(cluster, "jupyter-bo", running=1)["terms"]["timeLimit"] == 3600
         reaches(cluster, "large", reason="waits-for-capacity")
         page.goto(f"{hub.url}/hub/home")
-        expect(page.locator(".announcement")).to_contain_text("Your server has 1 T4 (15 GB).")
+        expect(page.locator(".announcement")).to_contain_text("Your server has 1 T4 (16 GB).")
 
     with subtests.test("the choice is remembered, but not the offer that was taken"):
         hub.stop("bo")

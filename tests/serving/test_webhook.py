@@ -149,6 +149,8 @@ def test_pods_are_placed_and_llms_are_judged(cluster, serving):
     tenant.apply(llm(2))
     cluster.create(llm_config("kserve-config-llm-template", "1", namespace=cluster.namespace))
     eventually(lambda: "allows at most 1" in tenant.refusal(llm(3)))
+    by_dra = {"name": "dra", "annotations": {"serving.kserve.io/exp-dra-device-class": "absent"}}
+    assert 'no DeviceClass "absent"' in tenant.refusal(llm() | {"metadata": by_dra})
     member = pod("member", 2)
     member["metadata"]["labels"] = {
         "app.kubernetes.io/part-of": "llminferenceservice",

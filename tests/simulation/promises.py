@@ -251,6 +251,7 @@ def _could_start(world, one, ready, places):
     for name, node in world.nodes.items():
         model, free = node.labels["nvidia.com/gpu.product"], world.free(name)
         fits = free[GPU] >= work.gpus and free["cpu"] >= work.cpu * 1000 and not node.taints
+        fits = fits and not (work.kind == "batch" and model.endswith("-SHARED"))
         wanted = unplaced or any(other.work.model in ("", model) for other in rivals)
         if fits and work.model in ("", model) and not wanted:
             return True

@@ -21,7 +21,7 @@ class _Brief:
 class Machine(_Brief):
     model: str
     gpus: int
-    oddity: str = ""  # "tainted" or "mig", either of which keeps ordinary GPU work off it
+    oddity: str = ""  # "tainted" or "mig" keeps ordinary GPU work off it, and "shared" batch work
     dra: bool = False  # a DRA driver gives out its GPUs, and no device plugin
 
 
@@ -102,6 +102,7 @@ def draw(seed, size=10):
     machines = [Machine(pick(MODELS[:2]), pick((1, 2, 2, 4))) for _ in range(pick((1, 2, 2, 3)))]
     models, gpus = sorted({m.model for m in machines}), sum(m.gpus for m in machines)
     machines += [Machine(pick(MODELS), 2, pick(("tainted", "mig")))] if one_in(4) else []
+    machines += [Machine(MODELS[0], 2, "shared")] if seed % 10 == 0 else []
     pool = pick(MODELS) if one_in(4) else ""
     limits = pick([(None,), (2 * HOUR,), *[(20 * MINUTE, HOUR, 3 * HOUR)] * 2, (HOUR, None)])
 

@@ -430,6 +430,8 @@ class World:
 
 def _node(name, machine):
     labels = manifests.model(machine.model) | {"kubernetes.io/hostname": name}
+    if machine.oddity == "shared":
+        labels |= manifests.model(f"{machine.model}-SHARED")
     if machine.oddity == "mig":
         return node(name, labels=labels, resources={"nvidia.com/mig-1g.5gb": machine.gpus})
     taints = (Taint("dedicated", "others"),) if machine.oddity == "tainted" else ()

@@ -92,6 +92,9 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedeployments, machines]
     verbs: [patch]
+  {{- end }}
+  {{- if or $dispatcher.scaleUp (.Capabilities.APIVersions.Has "karpenter.sh/v1") }}
+  # Under Karpenter, also labelling nodes. Without scaleUp, policy-nodes.yaml allows only that.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]

@@ -10,6 +10,7 @@ from gpu_spawner.core.fit.placement import NodeType, type_of
 from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.cluster import Node
 from gpu_spawner.core.model.constraints import NODE_NAME, Placement, Requirement, Selector, Taint
+from gpu_spawner.core.model.dra import cards_on
 from gpu_spawner.core.model.gpus import model_on, names_on
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
@@ -52,10 +53,13 @@ class Cards:
         return {self._card(node, resource): count for resource, count in gpus.items()}
 
     def _card(self, node: Node, resource: str) -> Card:
-        model = model_on(node.labels, resource)
+        # Reservations count a node's free GPUs together, so several models go by no name.
+        first, *others = cards_on(node.labels, resource).values()
+        labels = {} if others else first
+        model = model_on(labels, resource)
         usual = Placement(tuple(tolerations_for(self._settings, resource, model.name)))
         taints = tuple(taint for taint in node.taints if taint not in self._tolerated)
-        names = frozenset(names_on(node.labels, resource))
+        names = frozenset(names_on(labels, resource))
         return Card(resource, model.id, names, bool(model.slice), bool(usual.untolerated(taints)))
 
 

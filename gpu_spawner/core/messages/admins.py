@@ -178,6 +178,12 @@ def _room(obstacle: Obstacle, outcome: Outcome) -> str:
             )
         case NeedsNodes(pools):
             return f"no node has room for it, so it waits for new nodes in {', '.join(pools)}."
+        case PoolsSpent(pools, unsuited=True):
+            return (
+                f"it needs new nodes in {', '.join(pools)}, whose latest had a taint, other labels "
+                f"or too little room for it. ConfigMap gpu-spawner-pools shows what they had. "
+                f"Change the work or the pool, and submit it again to have another node tried."
+            )
         case PoolsSpent(pools):
             return (
                 f"it needs new nodes in {', '.join(pools)}, which cannot grow now. A pool stops "

@@ -66,7 +66,7 @@ def needed(need: GpuNeed) -> str:
     models = need.models or filter(None, (need.only,))
     which = f" of model {names}" if (names := " or ".join(models)) else ""
     memory = f" with {_bytes(need.memory * 2**20)} of memory" if need.memory else ""
-    return f"a GPU{which}{memory}"
+    return f"a {'whole ' * need.whole}GPU{which}{memory}"
 
 
 def gpu_memory(model: GpuModel) -> str:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from gpu_spawner.core.model.constraints import CORDON, Placement, Taint
 from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.gpu_catalog import INSTANCE_TYPE as INSTANCE_TYPE
 from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE
 from gpu_spawner.core.model.resources import NOTHING, Resources, is_extended
 
 Teams = tuple[tuple[str, str], ...]  # a (tree, leaf) pair for each tree
-
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +168,7 @@ class Additions:
     asked: tuple[float, ...] = ()  # when each node that has not come yet was asked for
     uncounted: tuple[str, ...] = ()  # nodes that are off the size: given back, or only look-alikes
     paused_until: float = 0
+    tried: float = 0  # when we last asked for a node for work that its earlier ones did not suit
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,12 +211,13 @@ class Pool:
 
     @property
     def template(self) -> Node:
-        """The next node, with the room that it will really have."""
+        """The next node, as it is offered: no taint or lost GPU of an earlier one counts."""
         if not self.learned:
             return self.shape
-        taints = tuple(dict.fromkeys((*self.shape.taints, *self.learned.taints)))
+        devices = {name: n for name, n in self.shape.allocatable.items() if is_extended(name)}
+        room = self.learned.room.at_least(Resources(devices))
         labels = {**self.learned.labels, **self.shape.labels}
-        return replace(self.shape, allocatable=self.learned.room, labels=labels, taints=taints)
+        return replace(self.shape, allocatable=room, labels=labels)
 
     def is_up(self, node: Node) -> bool:
         """Return whether the node is ready and advertises its devices, which comes later."""

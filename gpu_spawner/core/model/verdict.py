@@ -140,6 +140,7 @@ class PoolsSpent:
     """Only a new node would do, and the pools are at their maximum or have just failed."""
 
     pools: tuple[str, ...]
+    unsuited: bool = False  # they could grow, but their latest nodes could not hold the pods
 
 
 @dataclass(frozen=True, slots=True)

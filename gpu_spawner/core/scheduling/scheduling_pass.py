@@ -165,6 +165,8 @@ class Line:
         ready = not (paused or workload.phase.lets_others_pass)
         offered_nodes = workload.admission.nodes
         start = self._start_for(shape, offered_nodes) if ready or self._explains else None
+        if start and start.plan and not self.allocations.growth.allows(start.plan, workload):
+            start = None
         preemption = self._reclaim.search(shape) if ready and not start else None
         ungated = (
             None if start or preemption or not ready else self.unmanaged_pods.may_ungate(shape)

@@ -12,6 +12,9 @@ from gpu_spawner.core.scheduling.flavors.quota_by_model import named_model
 from gpu_spawner.formats.appwrapper.status import Status, read_selector
 from gpu_spawner.formats.k8s.pod_edits import (
     avoid_nodes,
+    containers,
+    forbid_eviction,
+    gpus_of,
     prefer_nodes,
     require_nodes,
     set_runtime,
@@ -136,6 +139,19 @@ def prepare_gpu_pods(
             set_runtime(spec, settings.gpus(pod_set.requests), settings)
             gpu_specs.append(spec)
     return gpu_specs
+
+
+def protect_gpu_pods(manifest: Json, settings: Settings) -> None:
+    """Keep autoscalers from evicting the GPU pods that it will create."""
+    for part, _ in list(Part(manifest).walk()):
+        spec = part.fields["spec"] if is_template(part.fields) else {}
+        if spec.get("resourceClaims") or any(gpus_of(one, settings) for one in containers(spec)):
+            part.fields["metadata"] = part.fields.get("metadata") or {}
+            forbid_eviction(part.fields["metadata"])
+        elif group_kind(part.fields) == SPARK:
+            for role in (part / "spec" / "driver", part / "spec" / "executor"):
+                if role / "gpu":
+                    forbid_eviction(role.fields)
 
 
 def steer_cpu_pods_from(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from gpu_spawner.core.model.constraints import Placement, Requirement, Selector, Toleration
-from gpu_spawner.core.model.dra import ClaimUse
+from gpu_spawner.core.model.dra import ClaimUse, Narrowing
 from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import END_OF_TIME, GpuClaim, Item, PodSet, Workload
@@ -63,10 +63,12 @@ class _Pods(_Stored, frozen=True):
     claimed: dict[str, int] | None = None
     shared_claims: tuple[str, ...] = ()
     room_unseen: bool = False
+    narrowed: tuple[tuple[str, int, str], ...] = ()  # template, request, selector
     gpu_models: tuple[str, ...] = ()
     gpu_memory: _Int = 0
     only_model: str = ""
     never_models: tuple[str, ...] = ()
+    whole_cards: bool = False
     claimable: bool = False
     selected_model: str = ""
     claim: _Claim | None = None
@@ -164,11 +166,13 @@ def _write_pods(pods: PodSet) -> _Pods:
         instance_type=pods.instance_type,
         claimed=None if pods.claimed is None else dict(pods.claimed),
         shared_claims=tuple(use.claim for use in pods.device_claims if use.shared),
+        narrowed=placement.narrowed,
         room_unseen=pods.room_unseen,
         gpu_models=pods.need.models,
         gpu_memory=pods.need.memory,
         only_model=pods.need.only,
         never_models=pods.need.never,
+        whole_cards=pods.need.whole,
         claimable=pods.claimable,
         selected_model=pods.selected_model,
         claim=msgspec.convert(pods.claim, _Claim | None, from_attributes=True),
@@ -186,9 +190,15 @@ def _read_pods(pods: _Pods) -> PodSet:
         claimed=None if pods.claimed is None else Resources(pods.claimed),
         device_claims=tuple(map(ClaimUse, pods.shared_claims)),
         room_unseen=pods.room_unseen,
-        need=GpuNeed(pods.gpu_models, pods.gpu_memory, pods.only_model, pods.never_models),
+        need=GpuNeed(
+            pods.gpu_models, pods.gpu_memory, pods.only_model, pods.never_models, pods.whole_cards
+        ),
         completions=pods.completions,
-        placement=Placement(tuple(Toleration(*one) for one in pods.tolerations), tuple(selectors)),
+        placement=Placement(
+            tuple(Toleration(*one) for one in pods.tolerations),
+            tuple(selectors),
+            narrowed=tuple(Narrowing(*one) for one in pods.narrowed),
+        ),
         priority=pods.priority,
         priority_class=pods.priority_class,
         preempts=pods.preempts,

@@ -123,12 +123,6 @@ def forbid_eviction(meta: Json) -> None:
     meta["annotations"] = _NO_EVICTION | (meta.get("annotations") or {})
 
 
-def avoid_labels(spec: Json, labels: Iterable[str]) -> None:
-    """Keep the pod off nodes that have any of these, whichever of its terms they match."""
-    if absent := tuple(Requirement(key, "DoesNotExist") for key in labels):
-        require_nodes(spec, Selector((absent,)))
-
-
 def require_nodes(spec: Json, selector: Selector) -> None:
     """Keep the pod to these nodes, on top of whatever its node affinity requires already."""
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})

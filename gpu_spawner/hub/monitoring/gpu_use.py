@@ -28,7 +28,8 @@ class GpuUse:
     """Pods are named by their key, `namespace/name`."""
 
     def __init__(self, queue: Queue, configured: Configured) -> None:
-        timeout = configured("gpu_idle_timeout")
+        timeouts = configured("gpu_idle_timeout"), configured("gpu_pool_idle_timeout")
+        timeout = min(filter(None, timeouts), default=0)
         self._queue = queue
         self.interval: float = max(
             1, min(timeout / _POLLS_PER_TIMEOUT or _LONGEST_INTERVAL, _LONGEST_INTERVAL)
@@ -38,7 +39,7 @@ class GpuUse:
             prometheus = Prometheus(url, configured("prometheus_token_file"))
             # Twice the timeout, so that a server that was warned is still idle after a restart.
             self.reader = PrometheusReader(
-                prometheus, configured("prometheus_queries"), 2 * timeout
+                prometheus, configured("prometheus_queries"), 2 * max(timeouts)
             )
         self.reported: dict[str, ReceivedReport] = {}
         self._held: dict[str, PodGpus] = {}

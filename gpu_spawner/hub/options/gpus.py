@@ -25,7 +25,7 @@ from gpu_spawner.core.scheduling.flavors.sources import may_claim
 from gpu_spawner.core.scheduling.queries.availability import Availability
 from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
-from gpu_spawner.formats.k8s.pod_edits import avoid_labels, normalize_gpus, require_nodes, tolerate
+from gpu_spawner.formats.k8s.pod_edits import normalize_gpus, require_nodes, tolerate
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
@@ -53,7 +53,7 @@ def for_any(models: Sequence[GpuModel], from_dra: Sequence[str]) -> list[Candida
     The exception is a resource that means a whole GPU on some nodes and part of one on others:
     each model is then tried.
     """
-    divided = {m.resource for m in models if m.shared or (m.slice and m.resource == NVIDIA)}
+    divided = {m.resource for m in models if m.shared or m.slice not in m.resource}
     found = [m if m.resource in divided else GpuModel(m.resource) for m in models]
     found += map(GpuModel, from_dra)
     return list(map(Candidate, dict.fromkeys(found))) or [Candidate()]
@@ -71,7 +71,7 @@ def for_need(models: Sequence[GpuModel], need: GpuNeed, count: int) -> list[Cand
     found = []
     for resource in dict.fromkeys(model.resource for model in usable):
         ids = tuple(model.id for model in usable if model.resource == resource)
-        if ids == (resource,):
+        if ids == (resource,) and not need.memory:
             found.append(Candidate(GpuModel(resource)))
         else:
             listed = ids if need.models or usable != met else ()
@@ -159,16 +159,18 @@ class GpuChoices:
         return count
 
     def named(self, model_id: object) -> Availability | None:
-        if not model_id:
-            return None
-        wanted = str(model_id).strip().lower()
+        return next(iter(self._all_named(model_id)), None)
+
+    def _all_named(self, model_id: object) -> list[Availability]:
+        """The model that has this id, or else each that also goes by it."""
+        wanted = str(model_id or "").strip().lower()
         by_id = {entry.model.id.lower(): entry for entry in self.available}
-        meant = self.labels.meant_by(wanted)
-        return by_id.get(wanted) or (by_id.get(meant.id.lower()) if meant else None)
+        ids = [wanted] if wanted in by_id else [m.id.lower() for m in self.labels.going_by(wanted)]
+        return [by_id[key] for key in ids if key in by_id]
 
     def need(self, names: Iterable[str], gibibytes: int) -> GpuNeed:
         """Of these models, only those that are on offer count. They keep the order of the page."""
-        named = {entry.model for name in names if (entry := self.named(name))}
+        named = {entry.model for name in names for entry in self._all_named(name)}
         return GpuNeed(tuple(m.id for m in self._models if m in named), gibibytes * GIB)
 
     @property
@@ -204,9 +206,10 @@ class GpuChoices:
         normalize_gpus(spec, settings, annotations)
         if model.name:
             tolerate(spec, tolerations_for(settings, model.resource, model.name))
-        avoid_labels(spec, self.labels.avoided(model))
         if candidate.need:
             require_nodes(spec, self.labels.selector_for(candidate.need, model.resource))
+        elif affinity := self.labels.affinity(model):
+            require_nodes(spec, affinity)
 
     async def trials(self, pod: Json, terms: Terms, count: int) -> list[Trial]:
         """A trial of each pod that would meet the need, with the one to start soonest first."""

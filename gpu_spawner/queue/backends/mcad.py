@@ -39,6 +39,7 @@ class Mcad(Wrappers):
             template = item["generictemplate"]
             # MCAD counts pods by this label, and passes it on only to a template that has labels.
             pod_templates.mark(template, {WRAPPER_LABEL: request.name}, {})
+            pod_templates.protect_gpu_pods(template, self.cluster.settings)
             # Its early releases would create the object in `default`.
             template["metadata"].setdefault("namespace", request.namespace)
             # Without this, MCAD holds a finished Job's quota until the wrapper is deleted.

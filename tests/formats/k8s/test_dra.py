@@ -75,7 +75,7 @@ def test_a_template_in_the_cluster_or_in_the_wrapper(choices, fate):
 
 def test_limits_and_claims_keep_to_their_own_nodes_and_share_one_quota():
     claims = wrapper("w", template("t", choice(4)), user(template="t"), team="a")
-    assert fates(wrapper("limits", gpus=3)) == [("never-fits", 3)]
+    assert fates(wrapper("limits", pod("limits", 3, schedulerName="other"))) == [("never-fits", 3)]
     both = fates(*quota(5, {"a": 5}), claims, wrapper("x", gpus=2, team="a"))
     assert both == [("starts-now", 4), ("waits-for-quota", 2)]
 

@@ -1,9 +1,9 @@
 import pytest
 
-from gpu_spawner.core.model.constraints import Toleration
+from gpu_spawner.core.model.constraints import Requirement, Selector, Toleration
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.formats.appwrapper.pod_templates import protect_gpu_pods
-from gpu_spawner.formats.k8s.pod_edits import avoid_labels, normalize_gpus
+from gpu_spawner.formats.k8s.pod_edits import normalize_gpus, require_nodes
 from tests.support.manifests import GPU, pod
 
 VOID = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
@@ -105,7 +105,7 @@ def test_labels_are_avoided_in_each_of_a_pods_own_terms():
     zones = [{"key": "zone", "operator": "In", "values": [zone]} for zone in "ab"]
     required = {"nodeSelectorTerms": [{"matchExpressions": [zone]} for zone in zones]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
-    avoid_labels({"affinity": affinity}, ["shared"])
+    require_nodes({"affinity": affinity}, Selector(((Requirement("shared", "DoesNotExist"),),)))
     absent = {"key": "shared", "operator": "DoesNotExist"}
     assert required["nodeSelectorTerms"] == [{"matchExpressions": [zone, absent]} for zone in zones]
 

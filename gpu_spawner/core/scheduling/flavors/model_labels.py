@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpu_spawner.core.model.constraints import NODE_NAME, Requirement, Selector
-from gpu_spawner.core.model.dra import MODEL_LABEL
+from gpu_spawner.core.model.dra import MODEL_LABEL, cards_on
 from gpu_spawner.core.model.gpu_catalog import (
     GKE_PARTITION,
     GKE_STRATEGY,
@@ -58,10 +58,11 @@ class ModelLabels:
         pools = [pool for pool in snapshot.growable if pool.maximum]
         for node in (*snapshot.nodes, *(pool.template for pool in pools)):
             for resource in snapshot.settings.gpus(node.in_service().allocatable):
-                if (key := (resource, facts_of(node.labels, resource))) not in groups:
-                    groups[key] = _Group(model_on(node.labels, resource), node.labels, [])
-                if node.name in snapshot.nodes_by_name:
-                    groups[key].nodes.append(node.name)
+                for labels in cards_on(node.labels, resource).values():
+                    if (key := (resource, facts_of(labels, resource))) not in groups:
+                        groups[key] = _Group(model_on(labels, resource), labels, [])
+                    if node.name in snapshot.nodes_by_name:
+                        groups[key].nodes.append(node.name)
         self._groups = sorted(groups.values(), key=lambda one: bool(one.model.instance_type))
         self._by_id: dict[str, list[_Group]] = {}
         for group in self._groups:
@@ -141,10 +142,6 @@ class ModelLabels:
         marks = {key for other in alike for key, _ in other.variant} - dict(model.variant).keys()
         keys = marks.intersection((GKE_PARTITION, GKE_STRATEGY)) if model.name else ()
         return tuple(Requirement(key, "DoesNotExist") for key in sorted(keys))
-
-    def avoided(self, model: GpuModel) -> list[str]:
-        """Return the labels that a node must lack, which a node selector cannot say."""
-        return [one.key for one in self._absent(model)]
 
     def meant_by(self, name: str) -> GpuModel | None:
         """Return the one model that goes by this name, which may be what its cloud calls it.

@@ -11,7 +11,8 @@ from itertools import product
 
 from gpu_spawner.core.fit.pod_defaults import as_created, model_insisted_on
 from gpu_spawner.core.model.cluster import Node, Pod
-from gpu_spawner.core.model.gpus import NODE_LABELS, names_on
+from gpu_spawner.core.model.dra import by_card, cards_on
+from gpu_spawner.core.model.gpus import NODE_LABELS, GpuNeed, names_on
 from gpu_spawner.core.model.resources import BY_MODEL, NOTHING, Resources, model_of
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
@@ -43,7 +44,8 @@ def _nodes(snapshot: Snapshot) -> tuple[Node, ...]:
 def _cards_by_node(snapshot: Snapshot) -> Iterator[tuple[Node, set[str]]]:
     for node in _nodes(snapshot):
         for resource in snapshot.settings.gpus(node.in_service().allocatable):
-            yield node, names_on(node.labels, resource)
+            for labels in cards_on(node.labels, resource).values():
+                yield node, names_on(labels, resource)
 
 
 def _among(limited: Iterable[str], names: Container[str]) -> Quotas:
@@ -133,7 +135,9 @@ def _any_of(pods: PodSet, limited: Quotas, snapshot: Snapshot) -> Quotas:
 def without_model_affinity(workload: Workload) -> Workload:
     """Return the workload as it is when it goes back to the line."""
     request = workload.request
-    pod_sets = tuple(replace(p, need=replace(p.need, only="", never=())) for p in request.pod_sets)
+    pod_sets = tuple(
+        replace(p, need=GpuNeed(p.need.models, p.need.memory)) for p in request.pod_sets
+    )
     demand = Resources({name: n for name, n in request.demand.items() if not model_of(name)})
     return workload.with_request(pod_sets=pod_sets, demand=demand)
 
@@ -158,7 +162,8 @@ def charged_by_node(pods: Iterable[Pod], snapshot: Snapshot) -> Resources:
     for pod in pods:
         if not (node := snapshot.nodes_by_name.get(pod.node)):
             continue
-        for resource, count in snapshot.settings.gpus(pod.requests).items():
-            for model in _among(limited, names_on(node.labels, resource)):
-                charge[BY_MODEL + model] += count
-    return charge
+        for resource in snapshot.settings.gpus(pod.requests):
+            for labels, count in by_card(node.labels, resource, pod.requests):
+                for model in _among(limited, names_on(labels, resource)):
+                    charge[BY_MODEL + model] += count
+    return charge.positive()

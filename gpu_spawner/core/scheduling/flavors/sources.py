@@ -10,13 +10,14 @@ from itertools import chain, product
 
 from gpu_spawner.core.fit.dra_inventory import Inventory
 from gpu_spawner.core.model.constraints import Placement, Selector
-from gpu_spawner.core.model.dra import ClaimUse, Comparison, DeviceFilter, DeviceRequest
+from gpu_spawner.core.model.dra import ClaimUse, DeviceFilter, DeviceRequest
 from gpu_spawner.core.model.gpus import MODEL_LABELS
 from gpu_spawner.core.model.resources import Resources, is_extended
 from gpu_spawner.core.model.workload import GpuClaim, PodSet, Workload
 from gpu_spawner.core.quota.ledger import counted_as
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 
+OUR_TEMPLATE = "(ours)"  # for the one that is made at admission, and named for its content
 # Another project's controller may read the limit, as KubeRay does, or drop a claim from its pods.
 _KUBERNETES = ("v1", "apps/v1", "batch/v1")
 
@@ -94,8 +95,7 @@ def with_claim(workload: Workload, snapshot: Snapshot) -> Workload | None:
 
 
 def _claiming(pods: PodSet, claim: GpuClaim, limit: Resources) -> PodSet:
-    tests = tuple(Comparison(fact, "==", value) for fact, value in claim.facts)
-    request = DeviceRequest(claim.device_class, claim.count, DeviceFilter(tests))
+    request = DeviceRequest(claim.device_class, claim.count, DeviceFilter(facts=claim.facts))
     selectors = pods.placement.selectors
     if claim.picks_model:
         # The first is their nodeSelector. A DRA node need not have the label that it names.
@@ -106,7 +106,7 @@ def _claiming(pods: PodSet, claim: GpuClaim, limit: Resources) -> PodSet:
         requests=(pods.requests - limit).positive(),
         limits=(pods.limits - limit).positive(),
         placement=replace(pods.placement, selectors=selectors),
-        device_claims=(ClaimUse(requests=((request,),)),),
+        device_claims=(ClaimUse(template=OUR_TEMPLATE, requests=((request,),)),),
         claim=claim,
         as_written=pods,
     )

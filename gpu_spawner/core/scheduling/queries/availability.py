@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpu_spawner.core.model.dra import MODEL_LABEL
+from gpu_spawner.core.model.dra import MODEL_LABEL, by_card
 from gpu_spawner.core.model.gpus import GpuModel, model_on
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import PodSet
@@ -25,12 +25,14 @@ def availability(allocations: Allocations, priority: int = 0) -> list[Availabili
     counts: dict[GpuModel, list[tuple[int, int, int]]] = {}
     for node in snapshot.nodes:
         at_best = node.in_service()
-        for resource, count in snapshot.settings.gpus(at_best.allocatable).items():
-            spare = max(0, free[node.name].get(resource, 0)) if at_best.taints == node.taints else 0
-            most = count
-            if node.uncounted:
-                most = allocations.vacant.room.nodes[node.name].allocatable[resource]
-            counts.setdefault(model_on(node.labels, resource), []).append((most, count, spare))
+        largest = allocations.vacant.room.nodes[node.name] if node.uncounted else at_best
+        left = free[node.name] if at_best.taints == node.taints else {}
+        for resource in snapshot.settings.gpus(at_best.allocatable):
+            amounts = largest.allocatable, at_best.allocatable, left
+            cards = (by_card(node.labels, resource, one) for one in amounts)
+            for (labels, most), (_, count), (_, spare) in zip(*cards, strict=True):
+                figures = most, count, max(0, spare)
+                counts.setdefault(model_on(labels, resource), []).append(figures)
     found: dict[str, Availability] = {}
     # Where cards of several sizes have one id, the largest says what memory can be asked for.
     for model, nodes in sorted(counts.items(), key=lambda one: -one[0].memory):

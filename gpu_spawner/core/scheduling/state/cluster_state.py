@@ -17,6 +17,7 @@ from gpu_spawner.core.quota.ledger import Ledger
 from gpu_spawner.core.quota.owner import HUB_LABEL, Owner, OwnerKey, owner_of
 from gpu_spawner.core.scheduling.flavors.quota_by_model import charged_by_node
 from gpu_spawner.core.scheduling.flavors.sources import claim_rules
+from gpu_spawner.core.scheduling.flavors.whole_cards import WholeCards
 from gpu_spawner.core.scheduling.order.fair_share import Running, metered
 from gpu_spawner.core.scheduling.reservations.calendar import Calendar
 from gpu_spawner.core.scheduling.reservations.limits import Reservable
@@ -41,6 +42,7 @@ _rules = attrgetter(
     "reserving_teams",
     "claims.inventory.resources",
 )
+_supply = attrgetter("pools", "scale_up", "reservations")
 
 # With the nodes and the rules, these decide where a shape could ever run.
 _reach = attrgetter("growable", "may_grow_unseen", "capacity_unseen", "dra_resources")
@@ -124,8 +126,10 @@ class ClusterState:
             new.room = self.room.with_pods(gone, come)
             if any(pod.resident for pod in (*gone, *come)):
                 new.vacant = Vacant(snapshot.nodes, snapshot.pods)
-        # A pod is charged for the model that its node's labels show.
-        new_models = snapshot.forest.models and (new_nodes or snapshot.pools != self.snapshot.pools)
+        # A pod is charged for the model that its node's labels show, and kept from shares by them.
+        new_models = (new_nodes or _supply(snapshot) != _supply(self.snapshot)) and (
+            snapshot.forest.models or self._shapes.whole_cards.mixed or WholeCards(snapshot).mixed
+        )
         new_sources = claim_rules(snapshot) != claim_rules(self.snapshot)
         if new_rules := _rules(snapshot) != _rules(self.snapshot) or new_models or new_sources:
             new._count_workloads()
@@ -218,7 +222,7 @@ class ClusterState:
         self.vacant = Vacant(self.snapshot.nodes, self.snapshot.pods)
 
     def _count_workloads(self) -> None:
-        self._shapes = Shapes()
+        self._shapes = Shapes(self.snapshot)
         self.ledger = Ledger(self.snapshot.forest)
         self.allocations: dict[str, Allocation] = {}
         self.unplaced: set[str] = set()  # the allocations that have pods with no node yet
@@ -328,7 +332,7 @@ def _allocation_of(
     else:
         return None
     owner = owner_of(workload, snapshot.forest, snapshot.settings)
-    spots = [Spot(pod.node, pod.requests) for pod in live if pod.node]
+    spots = [Spot(pod.node, pod.room) for pod in live if pod.node]
     return Allocation(workload, owner, charge, spots, end, live, unplaced)
 
 

@@ -74,7 +74,7 @@ class ResourceClaims:
         demand, uncounted = workload.request.demand, ""
         if workload.phase.in_line:
             demand = demand + added
-            uncounted = charge.uncounted or (self._pool_away if charge.unmet else "")
+            uncounted = charge.uncounted or (self.pool_away if charge.unmet else "")
         else:
             # A pod that could have had any of several resources keeps only what it was given.
             if workload.exists and charge.surplus:
@@ -128,7 +128,7 @@ class ResourceClaims:
         return self.inventory.overlaps({key: claims[key].allocated for key in sorted(claims)})
 
     @cached_property
-    def _pool_away(self) -> str:
+    def pool_away(self) -> str:
         """The message for a pool whose devices are allocated, but that has no slice now.
 
         A kubelet deletes the slices of a driver that restarts, but claims stay allocated.

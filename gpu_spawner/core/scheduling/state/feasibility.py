@@ -90,10 +90,14 @@ class Feasibility:
         return bool(shape.pod_sets) and not (self._snapshot.growable or self._may_run_unseen(shape))
 
     def _flavors(self, shape: Shape) -> Sequence[Shape]:
-        """Return the shapes that it could start as: itself, unless there is a quota by model."""
+        """Return the shapes that it could start as: itself, unless it has a choice."""
         if not shape.flavors:
             return (shape,)
         known = [one for one in shape.flavors if self._could_ever_run(one.pod_sets)]
+        # Work leaves the line at once for a claim whose room we cannot see, so that comes last.
+        if any(not (one.is_unsure or self._is_forbidden(one)) for one in known):
+            known = [one for one in known if not one.is_unsure]
+        known = known or [one for one in shape.flavors if one.by_claim and one.is_unsure]
         if self._snapshot.may_grow_unseen and not any(map(names_a_model, shape.pod_sets)):
             # A pool that we cannot see may have a model that the team is allowed.
             known = [one for one in known if not self._is_forbidden(one)]

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from gpu_spawner.core.fit.nodes import Exclusion
 from gpu_spawner.core.model.cluster import Teams
+from gpu_spawner.core.model.dra import DeviceKind
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.verdict import Blind, Fault, Unseen
 from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase, PodSet, Workload
@@ -22,6 +23,8 @@ from gpu_spawner.core.scheduling.flavors.quota_by_model import (
     with_model_affinity,
 )
 from gpu_spawner.core.scheduling.flavors.sources import from_either, may_claim, with_claim
+from gpu_spawner.core.scheduling.flavors.whole_cards import WholeCards, with_whole_cards
+from gpu_spawner.core.scheduling.state.dra import device_kinds, held_to
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import too_long, with_default_limit
 
@@ -45,10 +48,12 @@ class Shape:
     priority: int = 0
     may_preempt: bool = True
     reserving_teams: frozenset[str] = frozenset()  # those of its teams that have a reservation
+    whole: tuple[int, ...] = ()  # which of its request's pod sets are held to whole cards
     model_affinity: ModelAffinity = ()  # if it is one of another shape's flavors
     by_claim: bool | None = None  # in a flavor that settles it: whether claims stand in for limits
     flavors: tuple["Shape", ...] = ()  # with a choice of model or source, it starts as one of these
     exclusion: Exclusion | None = None  # if it is another shape, kept off some nodes
+    device_kind: DeviceKind | None = None  # in a flavor that holds its claims to one
 
     @property
     def one_pod(self) -> PodSet | None:
@@ -75,6 +80,9 @@ class Shape:
         workload = with_default_limit(workload, snapshot)
         if self.by_claim:
             workload = with_claim(workload, snapshot) or workload
+        if self.device_kind:
+            workload = held_to(workload, self.device_kind)
+        workload = with_whole_cards(workload, self.whole)
         if self.model_affinity:
             models = snapshot.forest.models_for(self.leaves)
             workload = with_model_affinity(workload, self.model_affinity, models, snapshot)
@@ -87,10 +95,11 @@ class Shape:
 class Shapes:
     """Gives equal shapes one identity, for as long as any workload has that shape.
 
-    Under a quota by model, flavors depend on the nodes and pools. Start afresh when those change.
+    Flavors and whole cards depend on the nodes and pools. Start afresh when those change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.whole_cards = WholeCards(snapshot)
         self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
         self._cards: set[frozenset[str]] = set()
 
@@ -102,9 +111,13 @@ class Shapes:
         by_claim: bool | None = None,
     ) -> Shape:
         workload = with_default_limit(workload, snapshot)
-        request, submitter = workload.request, workload.submitter
         limited = workload.namespace in snapshot.limited_namespaces
         owner = owner_of(workload, snapshot.forest, snapshot.settings)
+        whole = self.whole_cards.due(workload, owner)
+        if self.whole_cards.mixed and not whole and may_claim(workload, snapshot):
+            whole = self.whole_cards.due(with_claim(workload, snapshot) or workload, owner)
+        workload = with_whole_cards(workload, whole)
+        request, submitter = workload.request, workload.submitter
         undecided = submitter.offer_hold and workload.phase is not Phase.OFFERED
         # Somebody must see the end and accept it, or else the work must be free to run again.
         runs_again = submitter.requeues and not (request.time_limit or workload.exists)
@@ -129,6 +142,7 @@ class Shapes:
             # Otherwise evictions could go round for ever.
             not (workload.queueing.was_evicted or workload.queueing.forfeited),
             snapshot.reserving_teams.intersection(owner.teams),
+            whole,
             affinity,
             by_claim,
         )
@@ -140,6 +154,8 @@ class Shapes:
         if not (shape := self._known.get(key)):
             if has_choice and (claiming := with_claim(workload, snapshot)):
                 shape = self._by_source(workload, claiming, snapshot)
+            elif snapshot.sets_model_affinity and device_kinds(workload):
+                shape = Shape(*fields, self._by_device(workload, snapshot, by_claim))
             else:
                 flavors = self._by_model(workload, models, snapshot, by_claim) if models else ()
                 shape = Shape(*fields, flavors)
@@ -153,6 +169,15 @@ class Shapes:
         flavors = *(limits.flavors or (limits,)), *(claims.flavors or (claims,))
         pod_sets = from_either(limits.pod_sets, claims.pod_sets)
         return replace(limits, pod_sets=pod_sets, by_claim=None, flavors=flavors)
+
+    def _by_device(
+        self, workload: Workload, snapshot: Snapshot, by_claim: bool | None
+    ) -> tuple[Shape, ...]:
+        flavors: list[Shape] = []
+        for kind in device_kinds(workload):
+            held = self.of(held_to(workload, kind), snapshot, by_claim=by_claim)
+            flavors += (replace(one, device_kind=kind) for one in held.flavors or (held,))
+        return tuple(flavors)
 
     def _by_model(
         self, workload: Workload, models: Quotas, snapshot: Snapshot, by_claim: bool | None

@@ -63,6 +63,7 @@ class Snapshot:
     reclaim: bool = False
     scale_up: bool = False
     sets_model_affinity: bool = True  # without that, there can be no quota by model
+    chooses_source: bool = True  # whether it may give a pod a DRA claim in place of a limit
     shares_fairly: bool = True  # whether it heeds `fair_share_half_life`
     limits_batch: bool = True  # whether it heeds the time limits for batch work
     namespaces: tuple[str, ...] = ("*",)  # patterns
