@@ -27,7 +27,7 @@ Holder = tuple[Submission, SpawnerBase]
 def timeout(spawner: SpawnerBase) -> int:
     """The idle timeout that its warning is about."""
     for_cost = spawner.record.idle_watch.for_cost
-    return spawner.gpu_pool_idle_timeout if for_cost else spawner.gpu_idle_timeout
+    return int(spawner.gpu_pool_idle_timeout if for_cost else spawner.gpu_idle_timeout)
 
 
 def may_keep(spawner: SpawnerBase) -> bool:
