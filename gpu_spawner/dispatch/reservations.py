@@ -165,8 +165,12 @@ def _reports(
     ]
     windows.sort(key=lambda found: found[2].start if found[2] else math.inf)
     for number, (one, record, window) in enumerate(windows):
+        start = datetime.fromtimestamp(record.start, UTC)
         if not window:
-            ended = Status(state=ReservationState.ENDED, message=reserving.ENDED)
+            # With its start on record, one that overruns can still be made longer.
+            ended = Status(
+                state=ReservationState.ENDED, message=reserving.ENDED, accepted_from=start
+            )
             reports.append(_Report(one, ended, None))
             continue
         found = in_the_way(allocations, record) if record.node or number < _KEPT_CURRENT else []
@@ -174,7 +178,7 @@ def _reports(
         status = Status(
             state=ReservationState.ACCEPTED,
             message=reserving.summary(record, now, found) + doubt,
-            accepted_from=datetime.fromtimestamp(record.start, UTC),
+            accepted_from=start,
             in_the_way=tuple(reserving.occupant(record, work, settings) for work in found[:_NAMED]),
         )
         reports.append(_Report(one, status, window, found))

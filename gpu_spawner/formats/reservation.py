@@ -107,7 +107,7 @@ class ReservationObject:
     @property
     def accepted_from(self) -> float:
         """The start that was last accepted, or 0. The first release did not store it."""
-        is_accepted = self.status.state == ReservationState.ACCEPTED
+        is_accepted = self.status.state in (ReservationState.ACCEPTED, ReservationState.ENDED)
         own = self.reservation.start if self.reservation and is_accepted else 0
         return seconds(self.status.accepted_from) or own
 

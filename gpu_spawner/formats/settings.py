@@ -138,10 +138,13 @@ def _runtime_class_name(value: object) -> str:
     return name
 
 
+def _length(value: object) -> float:
+    """A bare 600 or 1800 here is seconds, and to refuse it would lift a limit that is in force."""
+    return parse_duration(value, surely_seconds=300)
+
+
 def _team_time_limits(value: object) -> object:
-    return {
-        team: parse_duration(limit) for team, limit in convert(value, dict[str, Scalar]).items()
-    }
+    return {team: _length(limit) for team, limit in convert(value, dict[str, Scalar]).items()}
 
 
 def _namespaces(value: object) -> object:
@@ -165,16 +168,16 @@ KEYS: dict[str, Callable[[Any], object]] = {
     "strictServing": lambda value: convert(value, bool),
     "dashboardNamespaces": _names,
     "dispatcherNamespaces": _names,
-    "timeLimit": parse_duration,
+    "timeLimit": _length,
     "teamTimeLimits": _team_time_limits,
-    "batchTimeLimit": parse_duration,
-    "maxBatchTimeLimit": parse_duration,
-    "fairShareHalfLife": parse_duration,
+    "batchTimeLimit": _length,
+    "maxBatchTimeLimit": _length,
+    "fairShareHalfLife": _length,
     "trustedUserNamespaces": _names,
-    "keepRoomAfter": parse_duration,
-    "unschedulableTimeout": parse_duration,
-    "machineTimeout": parse_duration,
-    "idleNodeTimeout": parse_duration,
+    "keepRoomAfter": _length,
+    "unschedulableTimeout": _length,
+    "machineTimeout": _length,
+    "idleNodeTimeout": _length,
 }
 
 

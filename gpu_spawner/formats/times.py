@@ -47,10 +47,10 @@ _LARGE_ZONES = {
 }
 
 
-def parse_duration(value: object) -> float:
+def parse_duration(value: object, surely_seconds: int = _SURELY_SECONDS) -> float:
     """Return seconds, from text such as `1h30m`, `2 hours` or Slurm's `1-02:00:00`."""
     length = parse_seconds(value)
-    if _NUMBER.fullmatch(bare := str(value).strip()) and 0 < length < _SURELY_SECONDS:
+    if _NUMBER.fullmatch(bare := str(value).strip()) and 0 < length < surely_seconds:
         raise ValueError(f'"{bare}" needs a unit. Write {bare}h, {bare}m or {bare}s.')
     return length
 

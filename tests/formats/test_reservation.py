@@ -190,6 +190,7 @@ EDITED = {
         ({"weekly": True}, BEGUN, EDITED, "2027-01-05 14:00"),
         ({}, BEGUN | {"acceptedFrom": "2027-06-01T00:00:00Z"}, EDITED, "2027-02-01"),
         ({"from": "2026-01-01"}, {"state": "Accepted"}, EDITED, "2026-01-01"),
+        ({"from": "2026-01-01"}, {"state": "Ended"}, EDITED, "2026-01-01"),
     ],
     ids=[
         "seen late",
@@ -200,6 +201,7 @@ EDITED = {
         "weekly and under way",
         "accepted, but not begun",
         "accepted by the first release",
+        "ended, and made longer",
     ],
 )
 def test_a_start_is_past_by_when_it_was_written_unless_it_had_begun(

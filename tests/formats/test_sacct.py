@@ -43,6 +43,7 @@ def test_a_job_counts_once_whatever_its_steps(end):
         ({"JobName": "name"}, {"name": "name"}),
         ({"JobName": None, "JobID": "7_12"}, {"name": "7_12"}),
         ({"JobID": None}, {}),
+        ({"AllocTRES": JOB["AllocTRES"] + ",energy=18446744073709551614"}, {}),
         ({"Timelimit": "UNLIMITED"}, {}),
         ({"Submit": str(AT)}, {}),
         ({"Eligible": "2026-03-02T09:31:00"}, {"submitted": AT + 60}),

@@ -19,6 +19,7 @@ def read(**values):
         ({"modelOrder": "Tesla-T4, NVIDIA-L4"}, {"model_order": ("Tesla-T4", "NVIDIA-L4")}),
         ({"unschedulableTimeout": "45s"}, {"unschedulable_timeout": 45}),
         ({"timeLimit": "28800"}, {"time_limit": 28800}),
+        ({"teamTimeLimits": "{a: 1h, b: 1800}"}, {"team_time_limits": {"a": 3600, "b": 1800}}),
         ({"timeLimit": "0:30:00"}, {"time_limit": 1800}),
         (
             {"teamTimeLimits": "{a: 2 hours, b: 1-02:00:00, c: 0}"},

@@ -1,4 +1,4 @@
-{{- if and (.Capabilities.APIVersions.Has "karpenter.sh/v1") (not .Values.dispatcher.scaleUp) }}
+{{- if and (include "gpu-spawner.dispatches" .) (.Capabilities.APIVersions.Has "karpenter.sh/v1") (not .Values.dispatcher.scaleUp) }}
 # The dispatcher may patch nodes for the sake of one label. RBAC cannot limit a patch to that.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -93,7 +93,7 @@ rules:
     resources: [machinedeployments, machines]
     verbs: [patch]
   {{- end }}
-  {{- if or $dispatcher.scaleUp (.Capabilities.APIVersions.Has "karpenter.sh/v1") }}
+  {{- if or $dispatcher.scaleUp (and (include "gpu-spawner.dispatches" .) (.Capabilities.APIVersions.Has "karpenter.sh/v1")) }}
   # Under Karpenter, also labelling nodes. Without scaleUp, policy-nodes.yaml allows only that.
   - apiGroups: [""]
     resources: [nodes]

@@ -254,7 +254,7 @@ def _pods(
         counted = Count(pod_counts.guess(manifest))
     stated = demand_of(declared)
     for why in counted.uncounted if waiting else ():
-        if not stated[why.resource]:
+        if not why.is_declared_in(stated):
             raise FormatError(why.fault(where))
     shown = [
         replace(pods.first, growth=pods.most - pods.first.count)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_spawner.core.model.resources import PODS, is_extended
+from gpu_spawner.core.model.resources import PODS, Resources, is_extended
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import PodSet
 from gpu_spawner.formats.appwrapper.pod_templates import Part, group_kind, has_devices, is_template
@@ -45,12 +45,21 @@ _RESOURCE_IN_TEXT = re.compile(
 )
 
 
+# As the resource of `Uncounted`: GPUs that an object asks for with no resource name.
+SOME_GPUS = "GPUs"
+
+
 class Uncounted(FormatError):
     """Why an object's own fields do not say how much of `resource` it will take."""
 
     def __init__(self, problem: str, fix: str = "", resource: str = PODS) -> None:
         super().__init__(problem)
         self.fix, self.resource = fix, resource
+
+    def is_declared_in(self, stated: Resources) -> bool:
+        if self.resource == SOME_GPUS:
+            return any(is_extended(name) and amount for name, amount in stated.items())
+        return bool(stated[self.resource])
 
     def fault(self, item: str) -> str:
         """Return the message for a wrapper's item that has not declared that resource."""
@@ -149,7 +158,7 @@ def _gpus_named(field: _Field, beside: Sequence[PodSet]) -> Iterator[Uncounted]:
         yield _outside(field)
 
 
-def _outside(field: _Field, resource: str = PODS) -> Uncounted:
+def _outside(field: _Field, resource: str = SOME_GPUS) -> Uncounted:
     problem = f"{field.path} asks for GPUs outside any pod template"
     return Uncounted(problem, "Move them there", resource)
 

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 _VERSION = re.compile(r"([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})")
 _BASE = 10**6  # of a version's three numbers
 _MACRO = re.compile(r"\b(?:all|exists|exists_one|map|filter|bind|optMap|optFlatMap)\b")
-_BUILDS_TEXT = re.compile(r"\b(?:replace|join|format)\b")
+_BUILDS_TEXT = re.compile(r"\b(?:replace|join|format|split)\b")
 # With one of these, an expression may read a fact that it does not name.
-_READS_ANY = re.compile(r"\b(?:all|exists|exists_one|map|filter|size)\b|[+\\{]")
+_READS_ANY = re.compile(
+    r"\b(?:all|exists|exists_one|map|filter|size)\b|[+\\{]"
+    r"|\b(?:lowerAscii|upperAscii|substring|charAt|trim|reverse|string)\("
+)
 _QUOTED = re.compile(r"""["']([\w.-]+)["']""")
 
 
@@ -56,20 +59,32 @@ def _evaluate(expression: str, *facts: tuple[str, Value]) -> bool | None:
         else:
             part, domain, name = fact.split("/", 2)
             device[part].setdefault(domain, {})[name] = value
-    answer = program.eval(data={"device": device}).value()
+    try:
+        answer = program.eval(data={"device": device}).value()
+    except RuntimeError:  # such as a loop that runs too long, or a result of no Python type
+        return None
     return answer if isinstance(answer, bool) else None
 
 
 @lru_cache(maxsize=1024)
 def _compiled(expression: str) -> "Expression | None":
-    # A wrapper's own template has not yet met the API server's limit on cost.
-    macros = len(_MACRO.findall(expression))
-    if macros > 2 or len(expression) > (1024 if macros else 10240):
-        return None
     try:
-        return None if _BUILDS_TEXT.search(expression) else _environment().compile(expression)
+        return None if _is_costly(expression) else _environment().compile(expression)
     except RuntimeError:
         return None
+
+
+def _is_costly(expression: str) -> bool:
+    """A wrapper's own template has not yet met the API server's limit on cost."""
+    macros, patterns = len(_MACRO.findall(expression)), expression.count("matches")
+    return bool(
+        len(expression) > (1024 if macros or patterns else 10240)
+        or macros > 2
+        or (macros and expression.count("+") > 4)
+        or _BUILDS_TEXT.search(expression)
+        # Counted repeats and Unicode classes make a short pattern slow to compile.
+        or (patterns and (patterns > 4 or re.search(r"\{|\\[pP]", expression)))
+    )
 
 
 @cache

@@ -131,6 +131,8 @@ def _nvidia_cards(labels: Mapping[str, str], listed: int) -> int:
     """Return how many NVIDIA GPUs the labels count, or 0 if they may have missed some."""
     if cards := max(_number(labels.get(key, "")) for key in COUNT_LABELS):
         return cards
+    if feature(labels, NVIDIA, "sharing-strategy") == "none":
+        return 0
     # Feature discovery counts only one of a node's models, so a few more may be whole cards too.
     cards = _number(feature(labels, NVIDIA, "count"))
     return cards if cards and listed >= 4 * cards and listed % cards == 0 else 0

@@ -178,6 +178,9 @@ def _is_costly(spawner: SpawnerBase) -> bool:
     snapshot, pod = cluster.snapshot(), cluster.watch(PODS).records.get(spawner.user_pod.key)
     if not (node := snapshot.nodes_by_name.get(pod.node) if pod else None):
         return False
+    # EKS gives this label to a site's own machines too.
+    if node.labels.get("eks.amazonaws.com/compute-type") == "hybrid":
+        return False
     is_managed = not node.labels.keys().isdisjoint(MANAGED_POOL_LABELS)
     return is_managed or any(node in pool.nodes for pool in snapshot.pools)
 

@@ -194,6 +194,7 @@ def test_a_slice_has_the_memory_of_its_own_label_or_else_of_its_name(resource, l
         (GPU, 4, {AWS: "t4", "karpenter.k8s.aws/instance-gpu-count": "1"}, "t4 (shared)"),
         (GPU, 10, model("T4") | {f"{GPU}.count": "1"}, "T4 (shared)"),
         (GPU, 2, model("T4") | {f"{GPU}.count": "1"}, "T4"),
+        (GPU, 4, model("T4") | {f"{GPU}.count": "1", f"{GPU}.sharing-strategy": "none"}, "T4"),
         (GPU, 7, model("A100-MIG-1g.5gb") | {"gpu.nvidia.com/count": "1"}, "A100 slice 1g.5gb"),
     ],
 )

@@ -271,6 +271,11 @@ def test_a_declaration_must_have_the_gpus_of_the_pods_that_were_not_counted():
     assert f"Declare its pods and their {GPU} in spec.resources.GenericItems[0].custom" in fault
 
 
+def test_a_declaration_of_cpus_alone_does_not_cover_gpus_with_no_resource_name():
+    fault = read(other(gpus=16), [{"replicas": 1, "limits": {"cpu": 1}}]).request.fault
+    assert "declare its pods and their GPUs in" in fault
+
+
 SCALED = {
     "Dask": (dask_cluster(), adaptive(minimum=4, maximum=8), 9, 17),
     "Dask above its maximum": (dask_cluster(replicas=5), adaptive(minimum=9, maximum=2), 11, 11),

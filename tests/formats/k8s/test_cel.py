@@ -27,8 +27,16 @@ def test_a_selector_is_evaluated(expression, matches):
         "(" * 500 + "true" + ")" * 500,
         "[1].all(a, [1].all(b, [1].all(c, true)))",
         "'a'.replace('a', 'aa') == 'aa'",
+        "'ab'.split('').size() == 2",
+        "cel.bind(a, 'a', a + a + a + a + a + a) == ''",
+        "device.driver.matches('^.{300}$')",
+        "device.attributes['gpu.nvidia.com'].?productName",
     ],
     ids=lambda expression: expression[:40],
 )
 def test_one_that_fails_or_could_be_costly_has_no_answer(expression):
     assert evaluate(expression, DEVICE) is None
+
+
+def test_a_fact_whose_name_is_worked_out_is_still_seen():
+    assert evaluate("'MEMORY'.lowerAscii() in device.capacity['gpu.nvidia.com']", DEVICE)

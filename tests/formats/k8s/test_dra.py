@@ -331,6 +331,8 @@ def test_a_claim_is_not_refused_for_devices_that_may_be_about_to_be_listed():
     restarting = line_of(*cluster, nodes.manifest("n", labels={f"{GPU}.present": "true"}), work)
     assert not restarting.admitted
     assert 'node "n" has GPUs but no ResourceSlice' in explain(restarting.verdicts["default/w"])
+    graphics = nodes.manifest("n", labels={"intel.feature.node.kubernetes.io/gpu": "true"})
+    assert "has GPUs but" not in explain(line_of(*cluster, graphics, work).verdicts["default/w"])
     shape = {"cpu": 8, "memory": "32Gi", GPU: 1}
     pools = str([{"name": "large", "maxNodes": 2, "labels": {"a": "b"}, "resources": shape}])
     assert line_of(*cluster, settings(pools=pools, poolsComplete="true"), work).admitted

@@ -33,13 +33,13 @@ MANAGED_POOL_LABELS = (
     "doks.digitalocean.com/node-pool",
     "magnum.openstack.org/nodegroup",
 )
-# Vendors' DRA drivers run on the nodes that have one of these labels.
-_HAS_GPUS = (
-    "nvidia.com/gpu.present",
-    "feature.node.kubernetes.io/pci-10de.present",
-    "feature.node.kubernetes.io/amd-gpu",
-    "intel.feature.node.kubernetes.io/gpu",
-)
+# Each vendor's DRA driver, whose DeviceClass has its name, runs on the nodes with this label.
+_DRIVER_ON = {
+    "nvidia.com/gpu.present": "gpu.nvidia.com",
+    "feature.node.kubernetes.io/pci-10de.present": "gpu.nvidia.com",
+    "feature.node.kubernetes.io/amd-gpu": "gpu.amd.com",
+    "intel.feature.node.kubernetes.io/gpu": "gpu.intel.com",
+}
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,8 @@ class Snapshot:
             gpus = self.settings.gpus
             empty = (pool for pool in self.pools if pool.maximum and not (pool.ours or pool.nodes))
             grows = any(gpus(pool.template.allocatable) for pool in empty)
-            marked = (n for n in self.nodes if any(n.labels.get(k) == "true" for k in _HAS_GPUS))
+            signs = [key for key, name in _DRIVER_ON.items() if name in claims.inventory.classes]
+            marked = (n for n in self.nodes if any(n.labels.get(key) == "true" for key in signs))
             silent = (node.name for node in marked if not gpus(node.in_service().allocatable))
             claims = replace(claims, may_grow=grows, silent_node=min(silent, default=""))
         found = claims.resolve(self.pods, self.workloads)
