@@ -29,7 +29,7 @@ _NEEDED = (
 )
 _NO_TIME = ("Unknown", "None")
 _TRES = re.compile(r"([^=,]+)=(\d{1,18}(?:\.\d+)?)([KMGTP]?)")
-_UNUSED_TRES = re.compile(r"(?!(cpu|mem|node|gres/gpu)[:=])[^=]+=")
+_UNUSED_TRES = re.compile(r"(?!(cpu|mem|node|gres/gpu)[:=])[^=]+=\d+")
 _GPU = "gres/gpu"
 
 
@@ -140,7 +140,7 @@ def _amounts(text: str) -> dict[str, float]:
     """Return the amounts in a list such as `cpu=8,gres/gpu=4,mem=64G`. Units are binary."""
     found = {}
     # Others, such as energy, may hold Slurm's number for "no value".
-    for entry in (one for one in text.split(",") if one and not _UNUSED_TRES.match(one)):
+    for entry in (one for one in text.split(",") if one and not _UNUSED_TRES.fullmatch(one)):
         if not (match := _TRES.fullmatch(entry)):
             raise ValueError(entry)
         unit = match[3] or ("M" if match[1] == "mem" else " ")
