@@ -5,10 +5,10 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from traitlets import Int
 from traitlets.config import Config
 from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
+from gpu_spawner.hub.traits import Seconds
 from gpu_spawner.kube.credentials import pod_namespace
 
 # Returns the value of a spawner's trait, by its name.
@@ -27,7 +27,8 @@ def trait_value(config: Config, spawner_class: Any, name: str) -> Any:
         else:
             value = given.get_value(trait) if isinstance(given, DeferredConfig) else given
     # A trait that is in seconds may have been given a length, such as "10m".
-    return trait.from_string(value) if isinstance(trait, Int) and isinstance(value, str) else value
+    is_length = isinstance(trait, Seconds) and isinstance(value, str)
+    return trait.from_string(value) if is_length else value
 
 
 def served_namespaces(config: Config, spawner_class: Any) -> str:

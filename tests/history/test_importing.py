@@ -19,9 +19,6 @@ from tests.support.history import Saving, drop, lost, past_run, revision_1
 PASSWORD_VARIABLES = {"postgresql": "PGPASSWORD", "mysql": "MYSQL_PWD"}
 
 
-on_both_servers = pytest.mark.parametrize("url", ["postgres", "mysql"], indirect=True)
-
-
 @pytest.fixture(params=["postgres", pytest.param("mysql", marks=pytest.mark.soak)])
 def url(request):
     return request.getfixturevalue(request.param).new_database()
@@ -43,7 +40,6 @@ def contents(history):
         return history.runs(), *(sorted(connection.execute(one.select())) for one in others)
 
 
-@on_both_servers
 def test_the_last_releases_file_is_brought_in_whole_and_once(hub, file, caplog):
     runs, *rest = contents(store.open(str(revision_1(file))))
     before = file.read_bytes()
@@ -167,7 +163,6 @@ def test_a_backup_closes_as_much_of_a_gap_as_it_covers(hub, file, backed_up, lac
     assert hub.lacks() == lacks
 
 
-@on_both_servers
 def test_the_commands_reach_the_server_as_the_hubs_config_does(url, tmp_path, monkeypatch):
     store.open(url, create=True).write([past_run(gpus=3)])
     whole = make_url(url)

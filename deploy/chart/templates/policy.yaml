@@ -57,7 +57,7 @@ spec:
     - name: gpuPrefixes
       expression: >-
         ["nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu", "amd.com/cpx_", "amd.com/dpx_",
-        "amd.com/qpx_", "amd.com/spx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi"]
+        "amd.com/qpx_", "amd.com/spx_", "amd.com/tpx_", "gpu.intel.com/i915", "gpu.intel.com/xe", "intel.com/gpu", "habana.ai/gaudi"]
     - name: notGpuSuffixes
       expression: >-
         ["_monitoring", "gpumem", "gpucores", "gpumem-percentage"]

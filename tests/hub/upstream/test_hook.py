@@ -109,7 +109,14 @@ def test_a_hub_with_another_spawner_has_nothing_of_ours_on_its_application(tmp_p
     )
 
 
-@pytest.mark.parametrize("config", WAYS_TO_CHOOSE.values(), ids=WAYS_TO_CHOOSE)
+# Each starts a hub. The middle two differ from the first only in how traitlets finds the class.
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(config, id=way, marks=() if "entry point" in way else pytest.mark.soak)
+        for way, config in WAYS_TO_CHOOSE.items()
+    ],
+)
 def test_choosing_the_class_is_enough(config, cluster, start_either_hub, no_drop_in, site_package):
     cluster.add_node("gpu", gpus=1)
     hub = start_either_hub(config, env={"PYTHONPATH": str(site_package)})
