@@ -9,7 +9,6 @@ from typing import NamedTuple
 from gpu_spawner.core.messages import running, users
 from gpu_spawner.core.scheduling.preemption.idle import idle_in_the_way
 from gpu_spawner.core.scheduling.state.snapshot import MANAGED_POOL_LABELS
-from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import seconds
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Declined
@@ -174,8 +173,7 @@ def _is_costly(spawner: SpawnerBase) -> bool:
     """Whether it has been idle for too long on a node that a pool could give back."""
     if not 0 < spawner.gpu_pool_idle_timeout <= _idle_for(spawner):
         return False
-    cluster = spawner.context.queue.cluster
-    snapshot, pod = cluster.snapshot(), cluster.watch(PODS).records.get(spawner.user_pod.key)
+    snapshot, pod = spawner.context.queue.cluster.snapshot(), spawner.user_pod.in_cluster
     if not (node := snapshot.nodes_by_name.get(pod.node) if pod else None):
         return False
     # EKS gives this label to a site's own machines too.

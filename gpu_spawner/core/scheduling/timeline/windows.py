@@ -209,8 +209,7 @@ class Windows:
         losses = [[lost_on(node, pods) for node in nodes] for pods in shape.pod_sets if nodes]
         for period in self._calendar.periods(start, end_of(start + shape.delay, shape.time_limit)):
             for limit in (one for one in self._limits(period) if not one.quota):
-                others = [period.occurrences[n] for n in limit.members]
-                others = [o for o in others if o.reservation.team not in shape.reserving_teams]
+                others = _of_other_teams(period, limit, shape)
                 size = limit.size(reservable.totals, attrgetter("amount"))
                 spare = max(0, size - sum(map(self._reserved, others)))
                 least = (min(sum(lost[c] for c in limit.cards) for lost in one) for one in losses)
@@ -306,8 +305,7 @@ class Windows:
         cards, keys = self._feasible.cards(shape), self._capacity.keys_of(shape.leaves)
         spare, cause = {card: reservable.totals[card] for card in cards}, None
         for limit in self._limits(period):
-            others = [period.occurrences[n] for n in limit.members]
-            others = [o for o in others if o.reservation.team not in shape.reserving_teams]
+            others = _of_other_teams(period, limit, shape)
             quota = limit.quota
             applies = (quota.tree, quota.node) in keys if quota else not limit.caps
             if not (applies and (reserved := sum(map(self._reserved, others)))):
@@ -426,6 +424,12 @@ class Windows:
             and any(card.suits(reservation.model) for card in self._feasible.cards(shape))
             and self._feasible.could_start(shape)
         )
+
+
+def _of_other_teams(period: Period, limit: Limit, shape: Shape) -> list[Occurrence]:
+    """Return the windows that count towards a limit, apart from those of the shape's own team."""
+    members = (period.occurrences[n] for n in limit.members)
+    return [one for one in members if one.reservation.team not in shape.reserving_teams]
 
 
 def _closing(maintenance: Occurrence) -> Conflict:
