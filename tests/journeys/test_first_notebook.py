@@ -37,7 +37,6 @@ def test_two_users_take_turns_on_one_gpu(cluster, start_either_hub, browser):
     first.close()
     hub.stop("first")
     second.wait_for_url("**/user/second/**", wait_until="commit", timeout=120_000)
-    second.close()
     hub.wait_until_ready("second")
 
     hub.stop("second")
