@@ -51,6 +51,7 @@ class Meta(Fields):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int = 0
     labels: dict[str, Scalar] = {}
     annotations: dict[str, Scalar] = {}
     owner_references: list[Owner] = []

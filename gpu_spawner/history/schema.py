@@ -31,6 +31,7 @@ _NAME = Text().with_variant(String(LONGEST_NAME), "mysql")  # which cannot index
 
 class RunKind(StrEnum):
     NOTEBOOK = "notebook"
+    JOB = "job"
     WRAPPER = "wrapper"
     MODEL = "model"
 

@@ -59,9 +59,11 @@ class Watcher:
             self._cluster.watch(kind)
         self._cluster.subscribe(self._note)
 
-    def expect(self, uid: str, cause: str) -> None:
+    def expect(self, work: Submission, cause: str) -> None:
         """Say why work is about to be deleted, which the cluster will not."""
-        self._causes[uid] = cause
+        self._causes[work.meta.uid] = cause
+        # A short job's pod can come and go before its wrapper has said that it ran.
+        self._changes.append((time.time(), work))
 
     def start_over(self) -> None:
         """Have the next look pass on all that is in the cluster, and not only what has changed."""
@@ -147,7 +149,8 @@ class Watcher:
         """
         if namespace == self._notebooks_in or view.settings.trusts_users_in(namespace):
             return True
-        return seen.run.kind == RunKind.NOTEBOOK and covers(self._notebooks_in, namespace)
+        is_a_hubs = seen.run.kind in (RunKind.NOTEBOOK, RunKind.JOB)
+        return is_a_hubs and covers(self._notebooks_in, namespace)
 
     def _waits_as_before(self, work: Work) -> bool:
         """Return whether a waiting wrapper is unchanged. Under Kueue, another object would say."""

@@ -25,6 +25,7 @@ from gpu_spawner.core.scheduling.endings import Cause
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
 from gpu_spawner.formats.appwrapper.status import Status
+from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.formats.k8s.pod import (
     GATED_LABEL,
     HUB_USER,
@@ -151,7 +152,7 @@ class View:
         """Return the state of this work, or None if it has no GPUs or is part of other work."""
         if isinstance(work, Submission):
             kind = RunKind.NOTEBOOK if work.meta.annotation(HUB_USER) else RunKind.WRAPPER
-            seen = self._request(kind, work, at)
+            seen = self._request(RunKind.JOB if work.meta.label(JOB_LABEL) else kind, work, at)
             return seen and self._submission(seen, work)
         if isinstance(work, GatedPod):
             seen = None if work.parent else self._request(RunKind.MODEL, work, at)

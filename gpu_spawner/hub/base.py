@@ -39,10 +39,17 @@ class LaunchControls(Protocol):
         """End the start with this refusal. Returns False if the start is not under way."""
 
 
+class Copying(Protocol):
+    """What a spawner builds in place of a server. `options.server_copy.ServerCopy` is one."""
+
+    def own_pod(self, servers: UserPod) -> UserPod: ...
+
+
 class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     """KubeSpawner with our settings, and the record of its server."""
 
     launch: LaunchControls | None = None  # None unless this hub process began the present run
+    copy: Copying | None = None  # set on a second Spawner object, which starts no server
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._record = ServerRecord()
@@ -60,7 +67,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     def advance(self, record: ServerRecord) -> None:
         """Take the result of one of the record's transitions, and save it."""
         before, self._record = self._record, record
-        if record.to_state() != before.to_state():
+        if record.to_state() != before.to_state() and not self.copy:
             self.save_state()
 
     def get_state(self) -> Json:
@@ -85,7 +92,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
     @property
     def user_pod(self) -> UserPod:
         """This server's pod. It needs `context.connect()` to have returned."""
-        return UserPod(
+        pod = UserPod(
             self.context.queue,
             self.namespace,
             self.pod_name,
@@ -94,6 +101,19 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
             labels={HUB_LABEL: self.context.label},
             annotations={SERVER: self.name},
         )
+        return self.copy.own_pod(pod) if self.copy else pod
+
+    @property
+    def gpus_held(self) -> int:
+        """The GPUs that count towards its user's cap.
+
+        A start counts once it has passed its check, even before it has a wrapper. Otherwise two
+        starts at once could both slip under the cap.
+        """
+        submission, record = self.user_pod.find(), self.record
+        submitted = submission.workload if submission else None
+        workload = record.workload if self.launch and not record.kept_place else submitted
+        return self.context.gpu_count(workload) if workload else 0
 
     @property
     def place_in_line(self) -> Submission | None:

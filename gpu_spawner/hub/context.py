@@ -10,7 +10,10 @@ from typing import Any
 
 from kubernetes_asyncio.client import Configuration
 
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.owner import HUB_LABEL, is_from_a_hub
+from gpu_spawner.formats.jobs import JOB_LABEL
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.hub.configured import Configured, trait_value
 from gpu_spawner.hub.monitoring.gpu_use import GpuUse
 from gpu_spawner.hub.monitoring.history import HubHistory
@@ -42,12 +45,19 @@ class HubContext:
         self.label = sha256(repr(identity).encode()).hexdigest()[:16]
         self.history = HubHistory(hub, self.configured)
         self.failed_scale_ups: dict[Hashable, float] = {}  # see `options.scale_up`
+        self.gpus_on_their_way: dict[str, int] = {}  # by user, of the job that is being released
         self._connected: asyncio.Future[Queue] | None = None
 
     @staticmethod
     def of(handler: Any) -> "HubContext":
         context: HubContext = attached_to(handler)
         return context
+
+    @property
+    def namespace(self) -> str:
+        """The hub's own, where it keeps what is not any one server's."""
+        own = pod_namespace() or self.configured("namespace")
+        return str(own or self.queue.cluster.client.namespace)
 
     async def connect(self) -> Queue:
         if self._connected is None:
@@ -75,3 +85,15 @@ class HubContext:
         """Whether this hub submitted it."""
         labelled = submission.meta.label(HUB_LABEL) == self.label
         return labelled and is_from_a_hub(submission.workload, self.queue.cluster.settings)
+
+    def gpus_of_jobs(self, user: str) -> int:
+        """Return the GPUs of a user's jobs that are in line or running."""
+        jobs = (one for one in self.queue.submissions() if one.meta.label(JOB_LABEL))
+        own = (one for one in jobs if one.meta.annotation(HUB_USER) == user and self.owns(one))
+        return self.gpus_on_their_way.get(user, 0) + sum(
+            self.gpu_count(one.workload) for one in own if not one.progress.state.final
+        )
+
+    def gpu_count(self, workload: Workload) -> int:
+        cluster = self.queue.cluster
+        return cluster.settings.gpu_count(cluster.counted(workload).request.demand)

@@ -16,6 +16,7 @@ from gpu_spawner.hub.errors import OTHER
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS
 from gpu_spawner.hub.options.scale_up import NoMachine
+from gpu_spawner.hub.options.server_copy import ServerCopy
 from gpu_spawner.hub.progress_events import ProgressEvents
 from gpu_spawner.hub.server import status, stop
 from gpu_spawner.hub.server.start import Failures, Launch
@@ -27,6 +28,7 @@ class GPUSpawner(SpawnerBase):
     """A KubeSpawner that checks GPU capacity, and queues heavy servers as AppWrappers."""
 
     launch: Launch | None
+    copy: ServerCopy | None
     _form_choices: Choices | None = None  # those on the spawn page that was last shown
 
     @classmethod
@@ -56,6 +58,10 @@ class GPUSpawner(SpawnerBase):
     async def run_pre_spawn_hook(self) -> None:
         # We are not told when a site's hook changes one of these.
         self.overrides.protect((*SHAPING_TRAITS, "environment", "start_timeout"))
+        if self.copy:
+            await self.copy.resolve_options()
+            await maybe_future(super().run_pre_spawn_hook())
+            return
         self.advance(self.record.stop().begin(uuid4().hex))
         self.launch = Launch(self)
         async with self.launch.failures.recorded():
@@ -64,6 +70,9 @@ class GPUSpawner(SpawnerBase):
         self.launch.deadline.take_over()
 
     async def start(self) -> Any:
+        if self.copy:
+            await self.revive_reflectors()
+            return await super().start()
         assert self.launch, "the hub runs the pre-spawn hook before it starts a server"
         async with self.launch.under_way():
             await self.revive_reflectors()
@@ -75,22 +84,25 @@ class GPUSpawner(SpawnerBase):
 
     async def load_user_options(self) -> None:
         await super().load_user_options()
-        if self.launch:
-            await self.launch.add_gpus()
+        if steps := self.copy or self.launch:
+            await steps.add_gpus()
 
     def check_options(self, profiles: list[Json]) -> None:
-        if self.launch:
-            self.launch.check_options(profiles)
+        if steps := self.copy or self.launch:
+            steps.check_options(profiles)
 
     def options_were_rejected(self) -> None:
-        failures = Failures(self)
-        failures.refuse(OTHER)
-        failures.close()
+        if not self.copy:
+            failures = Failures(self)
+            failures.refuse(OTHER)
+            failures.close()
 
     def before_override(self, names: Iterable[str]) -> None:
         self.overrides.protect(names)
 
     async def create_pod(self, pod: Json, directly: Callable[[], Any]) -> bool:
+        if self.copy:
+            return await self.copy.take(pod)
         assert self.launch
         return await self.launch.create(pod, directly)
 
@@ -113,7 +125,8 @@ class GPUSpawner(SpawnerBase):
 
     async def stop(self, now: bool = False) -> None:
         # The wrapper goes first, or a pod could be admitted after KubeSpawner has looked for one.
-        if await stop.remove_wrapper(self):
+        # A site's own code may stop a copy, whose pod name is that of the real server.
+        if not self.copy and await stop.remove_wrapper(self):
             await super().stop(now)
 
     def clear_state(self) -> None:

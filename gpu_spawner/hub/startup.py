@@ -9,6 +9,7 @@ from traitlets import TraitError
 from gpu_spawner.core.messages import users
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.monitoring import doctor_report, metrics
 from gpu_spawner.hub.server import activity, notifications
 from gpu_spawner.hub.server.reconciler import Reconciler
@@ -23,7 +24,8 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     _check_traits(hub)
     context = HubContext(hub)
     hub.attach(context)
-    hub.add_routes(routes.ROUTES)
+    jobs = JobController(context)
+    hub.add_routes(routes.routes(jobs))
     hub.escape_log()
     hub.log_as_no_error(users.LEFT)
     hub_pages.extend(context)
@@ -31,7 +33,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     # Watching a busy cluster makes Python collect garbage often. Most of a full collection is spent
     # on imported modules, which never die, and the hub answers nobody for those 100 ms.
     gc.freeze()
-    hub.run_in_background(_connect_and_run(context, served_namespaces))
+    hub.run_in_background(_connect_and_run(context, jobs, served_namespaces))
 
 
 def _check_traits(hub: HubApp) -> None:
@@ -47,7 +49,9 @@ def _check_traits(hub: HubApp) -> None:
             hub.exit(1)
 
 
-async def _connect_and_run(context: HubContext, served_namespaces: str) -> None:
+async def _connect_and_run(
+    context: HubContext, jobs: JobController, served_namespaces: str
+) -> None:
     hub, configured, history = context.hub, context.configured, context.history
     try:
         load_credentials(configured)
@@ -60,6 +64,7 @@ async def _connect_and_run(context: HubContext, served_namespaces: str) -> None:
         await queue.selection.choose(namespace)
         await asyncio.gather(
             Reconciler(context).run(),
+            jobs.run(),
             metrics.keep_current(queue, served_namespaces),
             use.poll_prometheus(),
             activity.keep_current(context),

@@ -7,6 +7,7 @@ from jupyterhub.traitlets import ByteSpecification
 from traitlets import Bool, Callable, Dict, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import LoggingConfigurable
 
+from gpu_spawner.core.model.job import MOST_JOBS
 from gpu_spawner.core.model.settings import GpuSetting, Mode
 from gpu_spawner.formats.appwrapper.wrapper import LONGEST_HOLD, MOST_OFFERS
 from gpu_spawner.formats.times import parse_seconds
@@ -203,7 +204,23 @@ class GPUSpawnerTraits(LoggingConfigurable):
     ).tag(config=True)
 
     max_gpus_per_user = Int(
-        0, min=0, help="The most GPUs that one user's servers may have together. 0 is no cap."
+        0,
+        min=0,
+        help="""
+        The most GPUs that one user's servers and jobs may have together. A server beyond that is
+        refused, and a job waits. 0 is no cap.
+        """,
+    ).tag(config=True)
+
+    max_jobs_per_user = Int(
+        0,
+        min=0,
+        max=MOST_JOBS,
+        help="""
+        How many background jobs one user may have waiting or running, counting each member of an
+        array. It is at most 10000, and 0 turns jobs off. `group_overrides` or an `auth_state_hook`
+        may set it for each user.
+        """,
     ).tag(config=True)
 
     heavy_cpu = Float(

@@ -181,9 +181,15 @@ class Client:
     ) -> Json:
         return await self._json("PATCH", resource.path(namespace, name, subresource), merge)
 
-    async def delete(self, resource: Resource, namespace: str, name: str, uid: str = "") -> None:
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str = "", grace: int | None = None
+    ) -> None:
         """Delete it and its dependents, unless it is gone or `uid` shows it to be another."""
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid or None}}
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": uid or None},
+            "gracePeriodSeconds": grace,
+        }
         try:
             await self.read("DELETE", resource.path(namespace, name), options)
         except ApiError as error:

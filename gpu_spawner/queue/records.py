@@ -21,6 +21,8 @@ class Request:
     """Whether it returns to the queue if it is evicted."""
     attended: bool = False
     """If true, it starts only while somebody is following it."""
+    spare: bool = False
+    """If true, it runs only in room that nobody else wants, and is evicted when somebody does."""
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
 

@@ -58,6 +58,7 @@ ROWS = {
         '[notification](notifications.md) "It is your turn"': {}
     },
     Capability.EXTEND: {"[Extending a time limit](waiting.md#more-time)": {}},
+    Capability.SPARE: {"[Spare jobs](jobs.md#spare-jobs)": {}},
     Capability.CONTROLS: {"[An admin's controls](controls.md)": {}},
     Capability.DISPATCHER: {
         "[Guarantees first](quotas.md#a-guarantee-comes-first), and [a line for a full cloud pool]"

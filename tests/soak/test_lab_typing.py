@@ -88,7 +88,7 @@ def test_no_key_is_taken_and_unsaved_work_stays_on_screen(cluster, start_hub, gp
     hub.wait_until_ready("ada")
     with page.expect_popup() as popup:
         tab.button("Start again").click()
-    popup.value.wait_for_url(f"**{url}lab**", wait_until="commit")
+    popup.value.wait_for_url(f"**{url}lab**")
     popup.value.close()
     cell.press("Control+s")
     shows(tab.card, "Your server is running again")

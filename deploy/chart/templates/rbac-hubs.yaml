@@ -34,14 +34,14 @@ rules:
     resources: [workloads]
     verbs: [patch]
 ---
-# In a hub's own namespace: its users' stored profiles, and its report for `doctor`.
+# In a hub's own namespace: its users' stored profiles and lists of jobs, and its report for `doctor`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-profiles" "") }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update, delete]
 ---
 # In our own namespace: the reservations that a hub's admins make on the GPU page.
 apiVersion: rbac.authorization.k8s.io/v1

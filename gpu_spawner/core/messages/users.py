@@ -308,11 +308,14 @@ def limits(time_limit: float | None, idle_limit: float, pool_idle_limit: float =
     return " ".join(text.format(duration(limit)) for limit, text in sentences if limit)
 
 
-def over_user_cap(asked: int, held: int, cap: int) -> str:
-    others = (
-        f" Your other servers have {held}. Stop one, or choose fewer." if held else " Choose fewer."
-    )
-    return f"You asked for {plural(asked, 'GPU')}, but each user may have {cap} in all.{others}"
+def over_user_cap(asked: int, servers: int, jobs: int, cap: int) -> str:
+    fix = "Choose fewer."
+    if jobs:
+        others = f" and your other servers {servers}" if servers else ""
+        fix = f"Your jobs have {jobs}{others}. Cancel some, wait for them, or choose fewer."
+    elif servers:
+        fix = f"Your other servers have {servers}. Stop one, or choose fewer."
+    return f"You asked for {plural(asked, 'GPU')}, but each user may have {cap} in all. {fix}"
 
 
 def in_line(position: int) -> str:

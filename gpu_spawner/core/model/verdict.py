@@ -110,6 +110,16 @@ class VolumeElsewhere:
 
 
 @dataclass(frozen=True, slots=True)
+class VolumeInUse:
+    """The work cannot start until another pod, which has one of its volumes, has gone."""
+
+    claim: str
+    pod: str  # its name, in the work's own namespace
+    node: str
+    exclusive: bool = False  # the volume takes one pod at a time, and not just one node
+
+
+@dataclass(frozen=True, slots=True)
 class OutOfService:
     """The only nodes that could hold it are cordoned, starting or missing their devices."""
 
@@ -205,6 +215,7 @@ Obstacle = (
     | Unselected
     | NoSuchGpu
     | VolumeElsewhere
+    | VolumeInUse
     | OutOfService
     | Reserved
     | NeedsNodes

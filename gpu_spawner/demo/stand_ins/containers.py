@@ -14,9 +14,11 @@ from urllib.parse import urlsplit
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.process import Process
 from gpu_spawner.demo.stand_ins.gpus import driver_environment
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.formats.kind import Json
 
 _SERVICE_URL = "JUPYTERHUB_SERVICE_URL"
+_LONGEST_MESSAGE = 2048
 _SINGLE_USER = "jupyterhub-singleuser"
 # By default JupyterLab asks the internet for updates, extensions and news.
 _OFFLINE = (
@@ -48,7 +50,8 @@ def address(pod: Json) -> str:
 class Container:
     """Starts the container's command at once, and calls `on_exit` from a thread when it ends.
 
-    The home directory is `directory/NAMESPACE/POD`, and the log is `POD.log` beside it.
+    A user's pods share the home directory `directory/NAMESPACE/jupyter-USER`, as if it were a
+    volume. The log is `POD.log` beside it.
     """
 
     def __init__(
@@ -56,7 +59,9 @@ class Container:
     ) -> None:
         env = _environment(api, pod, container)
         name = pod["metadata"]["name"]
-        home = directory / pod["metadata"]["namespace"] / name
+        user = pod["metadata"].get("labels", {}).get(HUB_USER)
+        home = directory / pod["metadata"]["namespace"] / (f"jupyter-{user}" if user else name)
+        self._shows_log = container.get("terminationMessagePolicy") == "FallbackToLogsOnError"
         home.mkdir(parents=True, exist_ok=True)
         # Not under `home`: it holds sockets, whose paths are limited to about 100 bytes.
         self._runtime = tempfile.TemporaryDirectory(prefix="jupyter-")
@@ -82,6 +87,13 @@ class Container:
     @property
     def exit_status(self) -> int | None:
         return self._process.exit_status
+
+    @property
+    def termination_message(self) -> str:
+        """The end of the log of a container that has failed, if it asks for that."""
+        if not (self._shows_log and self.exit_status):
+            return ""
+        return self._process.log.read_bytes()[-_LONGEST_MESSAGE:].decode(errors="replace")
 
     def begin_stop(self, grace: float) -> None:
         """Send SIGTERM once, and SIGKILL after `grace` seconds, without waiting."""

@@ -106,7 +106,7 @@ class Kubelet:
             if container:
                 self._containers.pop(uid).remove()
         elif container and container.exit_status is not None:
-            self._report(pod, _exited_status(pod, container.exit_status))
+            self._report(pod, _exited_status(pod, container))
         elif pod["status"]["phase"] == "Pending":
             self._start(pod)
 
@@ -139,6 +139,8 @@ class Kubelet:
         grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
         if container and container.exit_status is None:
             container.begin_stop(grace)
+        elif container and grace and pod["status"]["phase"] == "Running":
+            self._report(pod, _exited_status(pod, container))
         elif grace:
             # A new pod may have taken the name by now.
             same_pod = {"uid": pod["metadata"]["uid"]}
@@ -154,10 +156,18 @@ def running_status(pod: Json) -> Json:
     return _status(pod, "Running", {"running": {"startedAt": _now()}})
 
 
-def _exited_status(pod: Json, exit_status: int) -> Json:
-    phase, reason = ("Failed", "Error") if exit_status else ("Succeeded", "Completed")
-    state = {"terminated": {"exitCode": exit_status, "reason": reason, "finishedAt": _now()}}
-    return _status(pod, phase, state)
+def _exited_status(pod: Json, container: Container) -> Json:
+    code = container.exit_status
+    phase, reason = ("Failed", "Error") if code else ("Succeeded", "Completed")
+    before = next(iter(pod["status"].get("containerStatuses", ())), {}).get("state", {})
+    exit_ = {
+        "exitCode": code,
+        "reason": reason,
+        "message": container.termination_message,
+        "startedAt": before.get("running", {}).get("startedAt", _now()),
+        "finishedAt": _now(),
+    }
+    return _status(pod, phase, {"terminated": exit_})
 
 
 def _status(pod: Json, phase: str, state: Json) -> Json:

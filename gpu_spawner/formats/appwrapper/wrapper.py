@@ -56,6 +56,7 @@ from gpu_spawner.formats.kind import (
 )
 
 REQUEUE = "gpu-spawner/requeue"
+SPARE = "gpu-spawner/spare"
 # Present on work that starts only once its submitter confirms. The value is the last offer
 # (`Wrapper.offer_id`) that the submitter has answered.
 CONFIRMATION = "gpu-spawner/attended"

@@ -79,7 +79,7 @@ class HubHistory:
     def expect(self, pod: UserPod, ending: End) -> None:
         """Say why the hub is about to delete this pod's wrapper."""
         if self.recorder and (submission := pod.find()):
-            self.recorder.watcher.expect(submission.meta.uid, ending)
+            self.recorder.watcher.expect(submission, ending)
 
     async def read(self, period: Period, ask: Callable[[Connection], T]) -> tuple[T, str]:
         """Return the answer to a query, and which runs of the period it lacks."""

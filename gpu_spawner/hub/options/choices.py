@@ -49,6 +49,7 @@ class Choices:
     teams: list[str]
     chooses_gpus: bool
     gpus: GpuChoices
+    spare: bool = False  # whether it is for a spare job
     _pod_previews: dict[str, Json] = field(default_factory=dict)
 
     @classmethod
@@ -145,7 +146,7 @@ class Choices:
 
     def terms(self, options: Json) -> Terms:
         _, need = self.chosen_gpus(options)
-        return Terms(self.team(options), need, self._number(DURATION, options))
+        return Terms(self.team(options), need, self._number(DURATION, options), self.spare)
 
     def _number(self, name: str, options: Json) -> int:
         return (self.owns(name, options) and parse_whole(options.get(name))) or 0

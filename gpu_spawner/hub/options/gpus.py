@@ -262,31 +262,25 @@ class GpuChoices:
         request = user_pod.request(pod, terms)
         workload = cluster.counted(source.with_template(self.backend.workload(request)))
         heavy = self.is_heavy(workload.request.demand) or user_pod.claims_gpus(pod)
+        heavy |= user_pod.background
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
-        asked, cap = self._gpus(workload), self.spawner.max_gpus_per_user
-        if cap and asked and asked + (held := self._held_by_other_servers()) > cap:
-            capped = users.over_user_cap(asked, held, cap)
+        if capped := self._over_user_cap(workload):
             return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
         kept = heavy and verdict.outcome.refused and self.spawner.place_in_line
         keeps_place = bool(kept and is_same_request(workload, terms.need, kept))
         return Trial(workload, verdict, heavy, keeps_place=keeps_place)
 
-    def _gpus(self, workload: Workload) -> int:
-        return self.queue.cluster.settings.gpu_count(workload.request.demand)
-
-    def _held_by_other_servers(self) -> int:
-        """The GPUs of this user's other servers.
-
-        A start counts once it has passed its check, even before it has a wrapper. Otherwise two
-        starts at once could both slip under the cap.
-        """
-        held = 0
-        for other in self.spawner.other_active_spawners():
-            submission, record = other.user_pod.find(), other.record
-            submitted = submission.workload if submission else None
-            workload = record.workload if other.launch and not record.kept_place else submitted
-            held += self._gpus(self.queue.cluster.counted(workload)) if workload else 0
-        return held
+    def _over_user_cap(self, workload: Workload) -> str:
+        """Return a sentence if the user may not have these GPUs as well. A job can wait."""
+        spawner, cap = self.spawner, self.spawner.max_gpus_per_user
+        if not (cap and (asked := spawner.context.gpu_count(workload))):
+            return ""
+        servers = jobs = 0
+        if not spawner.user_pod.background:
+            servers = sum(other.gpus_held for other in spawner.other_active_spawners())
+            jobs = spawner.context.gpus_of_jobs(spawner.user.name)
+        is_over = asked + servers + jobs > cap
+        return users.over_user_cap(asked, servers, jobs, cap) if is_over else ""
 
     def is_heavy(self, requests: Resources) -> bool:
         spawner = self.spawner

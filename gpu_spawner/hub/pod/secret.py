@@ -105,20 +105,23 @@ async def restore(client: Client, owner: Submission, data: dict[str, str]) -> No
 
 async def write(client: Client, owner: Submission, data: dict[str, str]) -> None:
     meta = owner.meta
-    manifest = {
-        "metadata": {
-            "name": secret_name(owner.workload.name),
-            "namespace": meta.namespace,
-            "labels": {key: value for key, value in meta.labels.items() if "jupyter" in key},
-            "ownerReferences": [owner.resource.owner_reference(meta.name, meta.uid)],
-        },
-        "stringData": data,
+    metadata = {
+        "name": secret_name(owner.workload.name),
+        "namespace": meta.namespace,
+        "labels": {key: value for key, value in meta.labels.items() if "jupyter" in key},
+        "ownerReferences": [owner.resource.owner_reference(meta.name, meta.uid)],
     }
+    await put(client, metadata, data)
+
+
+async def put(client: Client, metadata: Json, data: dict[str, str]) -> None:
+    """Create a Secret, in place of any that has its name."""
+    manifest = {"metadata": metadata, "stringData": data}
     try:
         await client.create(SECRETS, manifest)
     except ApiError as error:
         if error.status != 409:
             raise
         # Zero to JupyterHub lets the hub create and delete Secrets, but not update them.
-        await delete(client, meta.namespace, owner.workload.name)
+        await client.delete(SECRETS, metadata["namespace"], metadata["name"])
         await client.create(SECRETS, manifest)

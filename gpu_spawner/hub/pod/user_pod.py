@@ -30,6 +30,7 @@ class Terms:
     team: str
     need: GpuNeed = ANY_GPU
     duration: int = 0  # seconds, or 0 for the whole time limit
+    spare: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,8 @@ class UserPod:
     # Those of its wrapper, which say whose it is and what it is for.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
+    # Nobody waits to use it, so it always queues, needs no confirmation, and no culler ends it.
+    background: bool = False
 
     @property
     def key(self) -> str:
@@ -78,10 +81,12 @@ class UserPod:
             objects=[manifest],
             team=terms.team,
             priority=self.priority,
-            time_limit=min(limits, default=None) if has_gpus else None,
-            # A new pod would have an address that the hub's proxy does not know.
+            time_limit=min(limits, default=None) if has_gpus or self.background else None,
+            # A server's new pod would have an address that the hub's proxy does not know. Whether
+            # a job runs again is the hub's to decide.
             requeue=False,
-            attended=True,
+            attended=not self.background,
+            spare=terms.spare,
             labels={**self.labels, **escaped},
             annotations=names | annotations_for(terms.need),
         )

@@ -72,11 +72,10 @@ def _send_unsent(spawner: SpawnerBase, status: ServerStatus) -> None:
     for one in status.notifications:
         if one.id not in spawner.record.notified:
             spawner.advance(spawner.record.with_notification(one.id))
-            spawner.context.hub.run_in_background(_send(spawner, _message(spawner, status, one)))
+            tell(spawner, _TITLES[one.kind], *_lines(status, one))
 
 
-def _message(spawner: SpawnerBase, status: ServerStatus, notification: Notification) -> Message:
-    """It names the user, since a chat channel may be one that many people read."""
+def _lines(status: ServerStatus, notification: Notification) -> list[str]:
     lines, kind, place = [notification.message], notification.kind, status.place
     if kind == "warning" and status.warning:
         lines.append(f"It stops at {time_of_day(status.warning.at)}.")
@@ -86,11 +85,16 @@ def _message(spawner: SpawnerBase, status: ServerStatus, notification: Notificat
         lines.append(users.starts_by(time_of_day(place.starts_by, round_up=True), place.expected))
     elif kind == "time" and status.ends_at:
         lines.append(users.ends_at(time_of_day(status.ends_at)))
+    return lines
+
+
+def tell(spawner: SpawnerBase, title: str, *lines: str) -> None:
+    """Start sending a message. It names the user, since many people may read a chat channel."""
     server = f", server {spawner.name}" if spawner.name else ""
     lines += "", f"JupyterHub user {spawner.user.name}{server}"
     if spawner.public_hub_url:
-        lines.append(f"{spawner.public_hub_url.rstrip('/')}/home")
-    return Message(_TITLES[kind], "\n".join(lines))
+        lines += (f"{spawner.public_hub_url.rstrip('/')}/home",)
+    spawner.context.hub.run_in_background(_send(spawner, Message(title, "\n".join(lines))))
 
 
 async def _send(spawner: SpawnerBase, message: Message) -> None:

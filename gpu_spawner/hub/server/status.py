@@ -90,6 +90,7 @@ class ServerStatus(Struct, kw_only=True):
     notices: list[str] = []  # what its start has told its user, for as long as that holds
     notifications: list[Notification] = msgspec.field(default_factory=list, name="news")
     actions: list[Action] = []
+    runs_jobs: bool = False  # whether its user may run background jobs
     ending_url: str
 
 
@@ -128,7 +129,11 @@ class _StatusBuilder:
         state, message = state_of(spawner, submission)
         ending_url = spawner.api_url(f"ending/{signed_run(spawner, self.record.run_id)}")
         self.status = ServerStatus(
-            state=state, message=message, now=time.time(), ending_url=ending_url
+            state=state,
+            message=message,
+            now=time.time(),
+            runs_jobs=spawner.max_jobs_per_user > 0,
+            ending_url=ending_url,
         )
 
     async def build(self) -> ServerStatus:

@@ -118,6 +118,28 @@ class KubeSpawnerAdapter(KubeSpawner, metaclass=NoticesBeingChosen):  # type: ig
     def user_group_names(self) -> set[str]:
         return {group.name for group in self.user.groups}
 
+    def second_spawner(self) -> Self:
+        """Return another Spawner object for this server, of which the hub knows nothing."""
+        # If the hub had none, `__init__` would give it the new one.
+        self.user.spawners.setdefault(self.name, self)
+        second: Self = self.user._new_spawner(self.name)
+        return second
+
+    async def run_steps_before_hooks(self, handler: Any) -> None:
+        """Take the first steps of the hub's own spawn, up to where a user's options are applied."""
+        self.handler = handler
+        await self.user.refresh_auth(handler)
+        await maybe_future(self.authenticator.pre_spawn_start(self.user, self))
+        await self.run_auth_state_hook(await self.user.get_auth_state())
+        await self.apply_group_overrides()
+
+    async def run_remaining_steps(self) -> None:
+        """Take the rest, which end in `start`. No step here makes a token or a route."""
+        if hasattr(KubeSpawner, "_run_apply_user_options"):  # JupyterHub 5.2 lacks it
+            await self._run_apply_user_options(self.user_options)
+        await maybe_future(self.run_pre_spawn_hook())
+        await maybe_future(self.start())
+
     def other_active_spawners(self) -> list[Self]:
         """The spawners of this user's other servers that are starting or running."""
         return [one for one in self.user.spawners.values() if one.name != self.name and one.server]

@@ -92,7 +92,7 @@ class HubApp:
         if self.service_has_died(name):
             await self._app._service_map[name].spawner.poll_and_notify()
 
-    def add_routes(self, routes: Iterable[tuple[str, type]]) -> None:
+    def add_routes(self, routes: Iterable[tuple[Any, ...]]) -> None:
         """Serve these paths under `/hub`. They are matched before the hub's own catch-all 404."""
         app = self._app
         app.tornado_application.add_handlers(
@@ -126,6 +126,17 @@ class HubApp:
         record = orm.User.find(self._app.db, user_name)
         known = record and server_name in record.orm_spawners
         return self._app.users[record].spawners[server_name] if known else None
+
+    def user_created(self, user_name: str) -> float | None:
+        """Return when a user was created, or None if there is no such user."""
+        if record := orm.User.find(self._app.db, user_name):
+            return record.created.replace(tzinfo=UTC).timestamp() if record.created else 0
+        return None
+
+    def active_spawners_of(self, user_name: str) -> list[Any]:
+        record = orm.User.find(self._app.db, user_name)
+        active = [name for name, one in record.orm_spawners.items() if one.server] if record else []
+        return [self._app.users[record].spawners[name] for name in active]
 
     def record_activity(self, times: Mapping[tuple[str, str], float]) -> None:
         """Move `last_activity` forward, by user name and server name, as the hub's route does."""

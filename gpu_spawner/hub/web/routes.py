@@ -1,14 +1,27 @@
 """The routes that we add to the hub."""
 
+from typing import Any
+
+from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.upstream.handlers import in_place_of_base
-from gpu_spawner.hub.web import gpu_page, hub_pages, queue_routes, server_routes, usage_page
+from gpu_spawner.hub.web import (
+    gpu_page,
+    hub_pages,
+    job_routes,
+    queue_routes,
+    server_routes,
+    usage_page,
+)
 from gpu_spawner.queue.controls import Control
 
 _SERVER = r"(?P<user_name>[^/]+)/?(?P<server_name>[^/]*)"
 _ACTION = "(?P<action>keep|extend|meanwhile|switch|resume|give-back)"
 _CONTROL = f"(?P<control>{'|'.join(Control)})"
 
-ROUTES = (
+_JOBS = r"/api/gpus/users/(?P<user_name>[^/]+)/jobs"
+_JOB = rf"{_JOBS}/(?P<job_id>[0-9]{{1,9}})"
+
+_ROUTES = (
     (r"/gpus", gpu_page.GpuPageHandler),
     (r"/gpus/usage", usage_page.UsagePageHandler),
     (r"/api/gpus/usage", usage_page.UsageHandler),
@@ -25,3 +38,12 @@ ROUTES = (
     *in_place_of_base(hub_pages.SpawnHandler),
     *in_place_of_base(hub_pages.StopHandler),
 )
+
+
+def routes(jobs: JobController) -> list[tuple[Any, ...]]:
+    return [
+        *_ROUTES,
+        (_JOBS, job_routes.JobsHandler, {"jobs": jobs}),
+        (_JOB, job_routes.JobHandler, {"jobs": jobs}),
+        (rf"{_JOB}/stop-server", job_routes.StopServerHandler, {"jobs": jobs}),
+    ]

@@ -36,15 +36,17 @@ class ServerHandler(APIHandler):  # type: ignore[misc]
         return spawner
 
     def may_act(self, user_name: str, server_name: str, scope: str = "servers") -> bool:
+        allowed = self.has_scope(f"{scope}!server={user_name}/{server_name}")
+        return allowed or self.owns_server(user_name, server_name)
+
+    def owns_server(self, user_name: str, server_name: str) -> bool:
         """A JupyterLab tab's token can only access its server, which is enough for its owner.
 
         Somebody with whom the server is shared has the same scope, and must not restart it.
         """
-        caller, only = self.current_user, f"!server={user_name}/{server_name}"
+        caller = self.current_user
         owns = caller and caller.kind == "user" and caller.name == user_name
-        return bool(
-            self.has_scope(scope + only) or (owns and self.has_scope(f"access:servers{only}"))
-        )
+        return bool(owns and self.has_scope(f"access:servers!server={user_name}/{server_name}"))
 
     def answer(self, body: Any) -> None:
         self.write(msgspec.json.encode(body))

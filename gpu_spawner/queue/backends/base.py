@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.messages.places import Place
-from gpu_spawner.core.model.verdict import Verdict
+from gpu_spawner.core.model.verdict import Verdict, VolumeInUse
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.quota.tree import Forest
@@ -20,7 +20,7 @@ from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate
 from gpu_spawner.formats.appwrapper.status import Extension
-from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, WRAPPERS, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, SPARE, WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.kind import Json, Meta, Resource, is_label_value
 from gpu_spawner.kube.client import ApiError
@@ -60,6 +60,7 @@ class Capability(Enum):
     PASSES_OVER = auto()  # `set_away` keeps a place while others pass
     HELD_OFFERS = auto()  # `ask_to_hold` has it hold an offer while a person decides
     EXTEND = auto()  # `extend` adds to a time limit
+    SPARE = auto()  # it runs spare work in room that nobody else wants
     CONTROLS = auto()  # an admin can promote, hold and extend work
 
 
@@ -201,6 +202,11 @@ class Backend:
         line = await self.line(workload.namespace)
         return await self.worker.run(judge_room, line.allocations, workload)
 
+    async def volume_in_use(self, workload: Workload) -> VolumeInUse | None:
+        """Return the pod that must let go of a volume before the workload can start, if any."""
+        obstacle = (await self.judge_room(workload)).obstacle
+        return obstacle if isinstance(obstacle, VolumeInUse) else None
+
     def judge_on(self, line: Line) -> Judge:
         """Return a function that reads no cache, and so may be called in another thread."""
         return partial(judge_room, line.allocations)
@@ -318,6 +324,8 @@ def wrap(request: Request, forest: Forest) -> Json:
         labels |= dict.fromkeys((TEAM_LABEL, *trees), request.team)
     if not request.requeue:
         annotations[REQUEUE] = "false"
+    if request.spare:
+        annotations[SPARE] = "true"
     if request.attended:
         annotations[CONFIRMATION] = ""
     items = [{"replicas": 1, "generictemplate": dict(manifest)} for manifest in request.objects]

@@ -1,0 +1,1 @@
+"""The rules of background jobs: which are released to the queue, and how each run ends."""

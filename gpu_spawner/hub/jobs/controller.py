@@ -1,0 +1,279 @@
+"""The loop that takes users' jobs through their lives: into the queue, to their end, and away.
+
+A job runs once, whenever the hub is killed, because of the order of two pairs of writes. A run's
+wrapper is created before the list says so, under a name that is the same each time. And the list
+says that a run is over before its wrapper is deleted.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from gpu_spawner.core.jobs import release, runs
+from gpu_spawner.core.jobs.release import Hold
+from gpu_spawner.core.messages import jobs as words
+from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobPod, Reason
+from gpu_spawner.core.model.verdict import VolumeInUse
+from gpu_spawner.core.scheduling.endings import Cause, Ending
+from gpu_spawner.formats.jobs import JOB_PODS
+from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.history.schema import End
+from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.jobs.lists import JobLists
+from gpu_spawner.hub.jobs.pods import JobPods
+from gpu_spawner.hub.pod.user_pod import UserPod
+from gpu_spawner.hub.server import notifications
+from gpu_spawner.kube.client import ApiError
+from gpu_spawner.kube.cluster import next_change
+from gpu_spawner.queue import Progress, QueueError, State
+from gpu_spawner.queue.backends.base import Capability
+
+_INTERVAL = 2
+_AFTER_A_REFUSAL = 60
+_ENDS = {
+    Reason.TIME_LIMIT: End.TIME_LIMIT,
+    Reason.CANCELLED: End.STOPPED,
+    Reason.REMOVED: End.STOPPED,
+}
+
+
+@dataclass
+class Waits:
+    """Why one user's jobs waited, as of the latest round."""
+
+    holds: dict[int, Hold | None] = field(default_factory=dict)  # by job
+    # These are by template.
+    volumes: dict[int, VolumeInUse] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
+
+
+class JobController:
+    def __init__(self, context: HubContext) -> None:
+        self.context, self._hub = context, context.hub
+        self.lists = JobLists(context)
+        self.pods = JobPods(context, self.wake)
+        self.waits: defaultdict[str, Waits] = defaultdict(Waits)
+        self._due: set[str] = set()
+        self._woken = asyncio.Event()
+        # The users all of whose wrappers are known to be on their list.
+        self._accounted_for: set[str] = set()
+
+    def wake(self, user: str) -> None:
+        self._due.add(user)
+        self._woken.set()
+
+    async def run(self) -> None:
+        await self._load()
+        everybody_at = 0.0
+        while True:
+            users, self._due = self._due & self.lists.by_user.keys(), set()
+            if time.monotonic() >= everybody_at:
+                everybody_at = time.monotonic() + _INTERVAL
+                users.update(filter(self._needs_a_round, self.lists.by_user))
+            await asyncio.gather(*map(self._round, users))
+            await next_change(self._woken, max(0, everybody_at - time.monotonic()))
+
+    async def _load(self) -> None:
+        """Jobs that were submitted earlier are seen out, even if jobs have been turned off."""
+        while not self.lists.loaded:
+            try:
+                await self.lists.load()
+            except ApiError as error:
+                if not error.transient and self.context.configured("max_jobs_per_user"):
+                    self._hub.log.warning("Jobs cannot be run: %s", error.advice)
+                await next_change(self._woken, _INTERVAL if error.transient else _AFTER_A_REFUSAL)
+
+    def _needs_a_round(self, user: str) -> bool:
+        jobs = self.lists.by_user[user]
+        return not jobs.is_settled or user in self.lists.in_doubt or self.is_orphaned(jobs)
+
+    def is_orphaned(self, jobs: JobList) -> bool:
+        """Return whether the list's user has been deleted."""
+        created = self._hub.user_created(jobs.user)
+        return created is None or created > jobs.since
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the caches could make a job that runs seem to have gone."""
+        return bool(self.pods.cache.trouble or self.context.queue.trouble)
+
+    async def _round(self, user: str) -> None:
+        async with self.lists.locks[user]:
+            await self.advance(user)
+
+    async def advance(self, user: str) -> None:
+        """Do all that is due for one user, whose lock is held. A failure is left for next time."""
+        await self.context.queue.cluster.watch(JOB_PODS).answered.wait()
+        if self.is_blind or not (jobs := self.lists.by_user.get(user)):
+            return
+        try:
+            if is_orphaned := self.is_orphaned(jobs):
+                by, now = words.BY_USER_DELETION, time.time()
+                jobs = jobs.with_jobs(runs.cancelled(job, by, now) for job in jobs.unfinished)
+            jobs = await self._record_endings(jobs)
+            jobs = await self._clear_up(jobs)
+            jobs = await self._release(jobs)
+            if is_orphaned and jobs.is_settled:
+                await self.lists.delete(user)
+                self.waits.pop(user, None)
+        except (ApiError, QueueError) as error:
+            self._hub.log.debug("Will try %s's jobs again: %s", user, error)
+        except Exception:
+            self._hub.log.exception("gpu-spawner could not look after %s's jobs this time", user)
+
+    # Runs that have ended
+
+    async def _record_endings(self, jobs: JobList) -> JobList:
+        before = self.lists.by_user[jobs.user]
+        if jobs.user not in self._accounted_for:
+            unreleased = (job for job in jobs.in_phase(JobPhase.UNRELEASED) if not job.leaving)
+            found = [job for job in unreleased if self.pods.run_of(jobs, job).find()]
+            jobs = jobs.with_jobs(replace(job, phase=JobPhase.RELEASED) for job in found)
+        jobs = jobs.with_jobs(
+            [await self._follow(jobs, j) for j in jobs.in_phase(JobPhase.RELEASED)]
+        )
+        jobs = await self.lists.save(release.without_the_stranded(jobs, time.time()))
+        self._accounted_for.add(jobs.user)
+        if jobs is not before:
+            self.notify(before, jobs)
+        return jobs
+
+    async def _follow(self, jobs: JobList, job: Job) -> Job:
+        """Return a released job as its pod and its wrapper now show it."""
+        run, template = self.pods.run_of(jobs, job), jobs.template_of(job)
+        ending, pod, now = await self._ending(run), self.pods.last_seen(run), time.time()
+        if pod:
+            job = replace(job, node=pod.node, started=pod.started)
+            if not self.pods.live(run):
+                pod = replace(pod, deleted=pod.deleted or now)
+        if exit_ := self._exit(job, pod, ending) or (pod and runs.failed_start(pod, template, now)):
+            return runs.after(job, template, exit_, now)
+        workload = submission.workload if (submission := run.find()) else None
+        if workload and (ends_at := workload.ends_at):
+            limit = workload.request.time_limit or 0
+            if runs.is_due_to_requeue(job, template, limit, ends_at, now):
+                again = runs.after(job, template, Exit(Reason.TIME_LIMIT), now)
+                return job if again.phase.final else replace(again, leave_by=ends_at)
+        return job
+
+    async def _ending(self, run: UserPod) -> Ending | None:
+        """Return how the queue says that a run has ended, with its sentence as the detail."""
+        progress: Progress | None
+        if submission := run.find():
+            if not submission.progress.state.final:
+                return None
+            progress = await submission.backend.progress(submission)
+        elif not (progress := run.queue.eviction(run.wrapper_name, run.namespace)):
+            # With its queue out of sight, a wrapper that is not found may well be there.
+            is_seen = (await run.queue.selection.choose(run.namespace)).usable
+            return Ending(Cause.ITEM_DELETED) if is_seen else None
+        usual = {State.COMPLETED: Cause.COMPLETED, State.CANCELLED: Cause.ITEM_DELETED}
+        cause = next((cause for cause in Cause if cause == progress.reason), None)
+        cause = cause or usual.get(progress.state, Cause.EVICTED)
+        return Ending(cause, detail=words.reworded(progress.notice))
+
+    def _exit(self, job: Job, pod: JobPod | None, ending: Ending | None) -> Exit | None:
+        nodes = self.context.queue.cluster.watch(NODES)
+        node = nodes.records.get(job.node)
+        is_down = not node or any(taint.key.endswith("/unreachable") for taint in node.taints)
+        return runs.exit_of(pod, ending, bool(job.node and not nodes.trouble and is_down))
+
+    def notify(self, before: JobList, jobs: JobList) -> None:
+        """Tell the user of each submission whose last job has just ended. This is not repeated."""
+        over = {job.template for job in before.unfinished} - {j.template for j in jobs.unfinished}
+        for template in map(jobs.templates.__getitem__, sorted(over)):
+            spawner = self._hub.spawner(jobs.user, template.server) or self._hub.spawner(
+                jobs.user, ""
+            )
+            if spawner and spawner.notify_urls and not self.is_orphaned(jobs):
+                own = [job for job in jobs.jobs.values() if job.template == template.id]
+                notifications.tell(spawner, *words.notification(own, template))
+
+    async def _clear_up(self, jobs: JobList) -> JobList:
+        """Delete what is left of each run that is over, and then each Secret that is not needed."""
+        gone = []
+        for job in (job for job in jobs.jobs.values() if job.leaving):
+            run = self.pods.run_of(jobs, job)
+            if end := _end_in_history(job):
+                self.context.history.expect(run, end)
+            await self.pods.remove(run, job.leave_by)
+            if runs.has_left(self.pods.live(run), time.time()):
+                gone.append(runs.cleared(job))
+        jobs = jobs.with_jobs(gone)
+        needed = {job.template for job in jobs.jobs.values() if job.leaving or not job.phase.final}
+        for template in jobs.templates.values():
+            if template.has_secret and template.id not in needed:
+                await self.pods.delete_secret(jobs.user, template)
+                jobs = jobs.with_template(replace(template, has_secret=False))
+        return await self.lists.save(jobs)
+
+    # Runs that are to begin
+
+    async def _release(self, jobs: JobList) -> JobList:
+        waits, released = self.waits[jobs.user], jobs.in_phase(JobPhase.RELEASED)
+        unplaced = [job for job in released if not job.node]
+        waiting = {job.template for job in (*unplaced, *jobs.in_phase(JobPhase.UNRELEASED))}
+        volumes = {id_: await self.pods.volume_in_use(jobs, jobs.templates[id_]) for id_ in waiting}
+        waits.volumes = {id_: in_use for id_, in_use in volumes.items() if in_use}
+        if in_the_way := [job for job in unplaced if self._holds_others_up(jobs, job)]:
+            self.wake(jobs.user)
+            return await self.lists.save(jobs.with_jobs(map(runs.withdrawn, in_the_way)))
+        waits.errors = {}
+        try:
+            # Each is decided just before it is submitted, since a server may take GPUs meanwhile.
+            while job := self._next_to_release(jobs):
+                jobs = jobs.with_jobs([await self._submit(jobs, job)])
+        except BaseException:
+            self._accounted_for.discard(jobs.user)
+            raise
+        if (before := self.lists.by_user[jobs.user]) is not jobs:
+            self._accounted_for.discard(jobs.user)
+            await self.lists.save(jobs)
+            if not waits.errors:
+                self._accounted_for.add(jobs.user)
+            self.notify(before, jobs)
+        return jobs
+
+    def _holds_others_up(self, jobs: JobList, job: Job) -> bool:
+        """Only our own dispatcher knows to pass over work whose volume is in use."""
+        if job.template not in self.waits[jobs.user].volumes:
+            return False
+        run = self.pods.run_of(jobs, job)
+        submission, pod = run.find(), self.pods.live(run)
+        is_passed_over = submission and submission.backend.can(Capability.DISPATCHER)
+        return not (is_passed_over or (pod and pod.node))
+
+    def _next_to_release(self, jobs: JobList) -> Job | None:
+        waits, servers = self.waits[jobs.user], 0
+        if any(template.user_cap and template.has_secret for template in jobs.templates.values()):
+            servers = sum(one.gpus_held for one in self._hub.active_spawners_of(jobs.user))
+        in_line = {job.id for job in jobs.in_phase(JobPhase.RELEASED) if not job.node}
+        waits.holds = release.holds(jobs, in_line, waits.volumes, servers)
+        free = (jobs.jobs[id_] for id_, hold in waits.holds.items() if not hold)
+        return next((job for job in free if job.template not in waits.errors), None)
+
+    async def _submit(self, jobs: JobList, job: Job) -> Job:
+        template, on_their_way = jobs.template_of(job), self.context.gpus_on_their_way
+        on_their_way[jobs.user] = template.gpus
+        try:
+            if not (manifest := await self.pods.manifest(jobs.user, template)):
+                why = Exit(Reason.NOT_STARTED, detail=words.LOST_TEMPLATE)
+                return runs.after(job, template, why, time.time())
+            await self.pods.submit(jobs, job, manifest)
+            return replace(job, phase=JobPhase.RELEASED)
+        except QueueError as error:
+            self._accounted_for.discard(jobs.user)  # it may have been created all the same
+            self.waits[jobs.user].errors[template.id] = str(error)
+            return job
+        finally:
+            del on_their_way[jobs.user]
+
+
+def _end_in_history(job: Job) -> End | None:
+    """Return None where the queue itself has said why, and more exactly."""
+    if not job.exit or job.exit.reason is Reason.EVICTED:
+        return None
+    if job.phase is JobPhase.SUCCEEDED:
+        return End.FINISHED
+    return _ENDS.get(job.exit.reason, End.FAILED)
