@@ -159,7 +159,7 @@ def running_status(pod: Json) -> Json:
 def _exited_status(pod: Json, container: Container) -> Json:
     code = container.exit_status
     phase, reason = ("Failed", "Error") if code else ("Succeeded", "Completed")
-    before = next(iter(pod["status"].get("containerStatuses", ())), {}).get("state", {})
+    before = pod["status"].get("containerStatuses", [{}])[0].get("state", {})
     exit_ = {
         "exitCode": code,
         "reason": reason,

@@ -97,7 +97,7 @@ class _StatusBuilder:
         )
         if job.phase.final:
             status.state, status.message = JobState(job.phase), words.ended(job, template)
-            status.exit_code = job.exit and job.exit.code
+            status.exit_code = job.exit.code if job.exit else None
             return status
         is_unplaced = not job.node and job.template in self._waits.volumes
         if job.phase is JobPhase.UNRELEASED or is_unplaced:

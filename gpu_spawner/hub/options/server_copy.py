@@ -73,7 +73,8 @@ class ServerCopy:
 
         Raises `Refusal` if the pod can never run.
         """
-        spawner, steps = self.spawner, asyncio.ensure_future(self.spawner.run_remaining_steps())
+        spawner = self.spawner
+        steps: asyncio.Future[Any] = asyncio.create_task(spawner.run_remaining_steps())
         try:
             await asyncio.wait([steps, self._built], return_when=asyncio.FIRST_COMPLETED)
             if not self._built.done():
