@@ -14,7 +14,7 @@ from gpu_spawner.formats.kind import Condition, Fields, FormatError, Json, Kind,
 
 # On a job's wrapper and pod. Its value is the job's id.
 JOB_LABEL = "gpu-spawner/job"
-# On a ConfigMap that lists jobs. Its value is that of the hub's own label.
+# On a ConfigMap that lists jobs, and on their Secrets. Its value is that of the hub's own label.
 LIST_LABEL = "gpu-spawner/jobs"
 # A ConfigMap holds 1 MiB, and is written whole each time that one job of an array moves.
 _KEY = "jobs.json.gz"

@@ -87,6 +87,11 @@ def play(cluster, state, owner):
         workload["metadata"]["labels"] = {"kueue.x-k8s.io/job-uid": meta["uid"]}
         cluster.create(owned_by(owner, workload))
     status = {"admission": None} | state["workload"]["status"]
+    # A time limit counts from this, and the recorded one is long past.
+    now = {"lastTransitionTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
+    status["conditions"] = [
+        one | now if one["type"] == "Admitted" else one for one in status.get("conditions", ())
+    ]
     cluster.patch("Workload", name, {"status": status}, subresource="status")
     pod_name = pod_of(owner)["metadata"]["name"]
     if owner["kind"] == "Pod":

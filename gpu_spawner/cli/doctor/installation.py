@@ -77,8 +77,8 @@ def _access(site: Site) -> Result:
 
 def _hub_access(hub: HubReport) -> Result:
     return WARNING, (
-        f"A hub may not {', or '.join(hub.lacks)}. Its admins' controls and reservations need "
-        f"these rights. Upgrade the chart, or grant them."
+        f"A hub may not {', or '.join(hub.lacks)}. Its jobs, or its admins' controls and "
+        f"reservations, need these rights. Upgrade the chart, or grant them."
     )
 
 

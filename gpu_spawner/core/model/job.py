@@ -70,6 +70,7 @@ class JobTemplate:
     user_cap: int = 0
     start_timeout: int = 0
     has_secret: bool = True
+    digest: str = ""  # of the pod in that Secret
 
 
 @dataclass(frozen=True, slots=True)

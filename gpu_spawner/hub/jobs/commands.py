@@ -62,7 +62,7 @@ async def submit(
         _check_room(jobs, request, copy.spawner.max_jobs_per_user)
         template = _template(jobs.next_id, request, copy.spawner, terms, trial)
         hidden = copy.hide_environment(pod, pods.secret_name(user, template.id))
-        await pods.store(user, template, pod, request.task, hidden)
+        template = await pods.store(user, template, pod, request.task, hidden)
         try:
             await controller.lists.save(jobs.with_submission(template, request.indexes))
         except ApiError:

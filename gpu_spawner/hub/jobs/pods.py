@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
+from hashlib import sha256
 from importlib import resources
 from typing import Any
 
@@ -16,7 +18,7 @@ from gpu_spawner.core.model.job import Job, JobList, JobPod, JobTemplate
 from gpu_spawner.core.model.verdict import VolumeInUse
 from gpu_spawner.core.quota.owner import HUB_LABEL
 from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
-from gpu_spawner.formats.jobs import JOB_LABEL, JOB_PODS, list_name
+from gpu_spawner.formats.jobs import JOB_LABEL, JOB_PODS, LIST_LABEL, list_name
 from gpu_spawner.formats.k8s.config_map import SECRETS
 from gpu_spawner.formats.k8s.pod import HUB_USER, PODS
 from gpu_spawner.formats.kind import Json, Kind
@@ -28,7 +30,7 @@ from gpu_spawner.kube.cache import Cache
 FOLDER = "gpu-jobs"  # in the user's home
 _RUNNER = resources.files(__package__).joinpath("runner.py").read_text()
 # `-I` keeps a user's own files, such as a `random.py` in their home, out of the runner's imports.
-_ARGS = ("python3", "-I", "-c", "import os; exec(os.environ.pop('GPU_SPAWNER_RUNNER'))")
+RUNNER_ARGS = ("python3", "-I", "-c", "import os; exec(os.environ.pop('GPU_SPAWNER_RUNNER'))")
 _POD_KEY = "pod"
 
 
@@ -91,17 +93,18 @@ class JobPods:
 
     async def store(
         self, user: str, template: JobTemplate, pod: Json, task: Json, data: dict[str, str]
-    ) -> None:
-        """Write the Secret. `data` has the variables that have been taken out of `pod`.
+    ) -> JobTemplate:
+        """Write the Secret, and return the template with the digest of its pod.
 
-        The command is there too, where few can read it and Kubernetes expands nothing in it.
+        `data` has the variables that have been taken out of `pod`. The command is there too,
+        where few can read it and Kubernetes expands nothing in it.
         """
         name, spec = self.secret_name(user, template.id), pod["spec"]
         main = spec["containers"][0]
         # The image's entry point stays, as for a server. With no `args`, `command` is the server.
         if not main.get("args"):
             main.pop("command", None)
-        main |= {"args": list(_ARGS), "terminationMessagePolicy": "FallbackToLogsOnError"}
+        main |= {"args": list(RUNNER_ARGS), "terminationMessagePolicy": "FallbackToLogsOnError"}
         if template.spare:
             grace = spec.get("terminationGracePeriodSeconds", SHUTDOWN)
             spec["terminationGracePeriodSeconds"] = min(grace, SHUTDOWN)
@@ -112,11 +115,13 @@ class JobPods:
         main.setdefault("env", []).extend(
             {"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}} for key in ours
         )
-        labels = {key: value for key, value in pod["metadata"]["labels"].items() if key == HUB_USER}
+        labels = {LIST_LABEL: self._context.label}
         metadata = {"name": name, "namespace": template.namespace, "labels": labels}
-        data = data | ours | {_POD_KEY: msgspec.json.encode(pod).decode()}
+        stored = msgspec.json.encode(pod)
+        data = data | ours | {_POD_KEY: stored.decode()}
         await secret.put(self._context.queue.cluster.client, metadata, data)
         self._manifests[template.uid] = pod
+        return replace(template, digest=sha256(stored).hexdigest()[:32])
 
     def secret_name(self, user: str, template_id: int) -> str:
         """One that a crash has left with no job is replaced by its user's next submission."""
@@ -128,13 +133,17 @@ class JobPods:
         self._manifests.pop(template.uid, None)
 
     async def manifest(self, user: str, template: JobTemplate) -> Json | None:
-        """Return the pod that its jobs are copies of, or None if somebody has deleted that."""
+        """Return the pod that its jobs are copies of, or None if that was deleted or changed.
+
+        A user may have rights in a namespace of their own, and must not choose what a hub submits.
+        """
         if template.uid not in self._manifests:
             client, name = self._context.queue.cluster.client, self.secret_name(user, template.id)
             found = await client.get(SECRETS, template.namespace, name) or {}
-            if not (stored := found.get("data", {}).get(_POD_KEY)):
+            stored = base64.b64decode(found.get("data", {}).get(_POD_KEY, ""))
+            if sha256(stored).hexdigest()[:32] != template.digest:
                 return None
-            self._manifests[template.uid] = msgspec.json.decode(base64.b64decode(stored))
+            self._manifests[template.uid] = msgspec.json.decode(stored)
         return self._manifests[template.uid]
 
     async def volume_in_use(self, jobs: JobList, template: JobTemplate) -> VolumeInUse | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpu_spawner.core.model.resources import CPU, MEMORY
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.hub.configured import RESOURCE_TRAITS, Configured, served_by
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 
 _CHECK_RIGHTS_EVERY = 300
 _RESOURCES = {"cpu_guarantee": CPU, "cpu_limit": CPU, "mem_guarantee": MEMORY, "mem_limit": MEMORY}
+_RIGHTS_FOR_JOBS = tuple(
+    controls.Right(verb, CONFIG_MAPS) for verb in ("list", "create", "update", "delete")
+)
 _NEEDS = {
     "turn_timeout": Capability.HELD_OFFERS,
     "max_missed_turns": Capability.HELD_OFFERS,
@@ -67,11 +71,13 @@ def requested(configured: Configured) -> tuple[str, ...]:
     return tuple(sorted(set(named_in({name: configured(name) for name in traits}))))
 
 
-async def _lacking(queue: Queue, namespace: str) -> tuple[str, ...]:
-    """The rights without which its admins' buttons would fail."""
+async def _lacking(queue: Queue, namespace: str, jobs_in: str) -> tuple[str, ...]:
+    """The rights without which its jobs, or its admins' buttons, would fail."""
     client, found = queue.cluster.client, []
+    if jobs_in:
+        found += await controls.missing_rights(client, _RIGHTS_FOR_JOBS, jobs_in)
     if not queue.selection.last(namespace).can(Capability.CONTROLS):
-        return ()
+        return tuple(found)
     # With a namespace for each user, no server runs in this one.
     if await client.may("create", WRAPPERS.resource, namespace):
         found += await controls.missing_rights(client, controls.RIGHTS_TO_CONTROL, namespace)
@@ -98,7 +104,9 @@ async def keep_current(
         await next_change(use.refreshed, hub_reports.RENEWED_EVERY)
         if time.monotonic() >= check_at:
             with suppress(ApiError):
-                lacks = await _lacking(queue, namespace)
+                lacks = await _lacking(
+                    queue, namespace, own if configured("max_jobs_per_user") else ""
+                )
                 check_at = time.monotonic() + _CHECK_RIGHTS_EVERY
         in_vain = tuple(ignored(queue.selection.last(namespace).capabilities, configured))
         pod, gaps = _own_pod(queue, own), history.recent_gaps
