@@ -37,6 +37,7 @@ STORED = {
             "user_cap": 2,
             "start_timeout": 300,
             "has_secret": True,
+            "digest": "8c9d",
         }
     },
     "jobs": {

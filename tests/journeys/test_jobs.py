@@ -26,10 +26,13 @@ def before_start(spawner):
     from tornado.web import HTTPError
     if spawner.user.name == "barred":
         raise HTTPError(403, "Your course has ended.")
+    if spawner.user.name == "unknown":
+        raise ValueError("no such account")
     spawner.environment["PASSWORD"] = f"secret of {spawner.user.name}"
     spawner.max_gpus_per_user = 1 if spawner.user.name == "capped" else 0
 
 c.Spawner.pre_spawn_hook = before_start
+c.JupyterHub.load_roles = [{"name": "assistant", "scopes": ["servers"], "users": ["ta"]}]
 """
 
 
@@ -97,6 +100,8 @@ def test_a_users_jobs(cluster, start_either_hub, jobs_of, subtests):
         assert "may have 2000 that wait or run" in ada.refusal(array="0-2000")
         assert "job 1 did not succeed" in ada.refusal(after=[1])
         assert jobs_of(hub, "barred").refusal() == "Your course has ended."
+        failed = jobs_of(hub, "unknown").send("POST", json={"command": ["true"]})
+        assert "nothing was queued: no such account" in failed.json()["message"]
         assert len(ada.all()) == 1
         assert nothing_is_left(cluster)
 
@@ -116,6 +121,10 @@ def test_a_users_jobs(cluster, start_either_hub, jobs_of, subtests):
     with subtests.test("a user sees and cancels only their own"):
         for method, path in (("GET", ""), ("GET", "/2"), ("DELETE", "/2"), ("POST", "")):
             assert bo.send(method, path, of="ada", json={"command": ["true"]}).status_code == 403
+        assistant = jobs_of(hub, "ta")
+        assistant.token = hub.api("POST", "/users/ta/tokens").json()["token"]
+        assert assistant.send("GET", "/2", of="ada").ok
+        assert assistant.send("POST", of="ada", json={"command": ["true"]}).status_code == 403
         assert len(ada.send("DELETE", params={"all": "true"}).json()) == 1000
         ada.reaches(2, "cancelled", "You cancelled it")
         bo.reaches(follower, "succeeded", exit_code=0)

@@ -131,3 +131,26 @@ def test_jobs_are_off_by_default_and_those_that_run_are_seen_out(cluster, start_
     assert "turned off here" in ada.refusal()
     (ada.home / "go").touch()
     ada.reaches(5, "succeeded")
+
+
+def test_a_lost_list_leaves_no_wrapper_and_stops_no_command(cluster, start_hub, jobs_of):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub(JOBS_ON)
+    ada = jobs_of(hub)
+    ada.submit(until_file("go", COUNT), array="1-3")
+    ada.reaches(1, "running")
+    hub.process.kill()
+    cluster.kubectl("delete", "configmap", "-l", "gpu-spawner/jobs")
+    hub.process.start()
+    eventually(lambda: len(cluster.list("AppWrapper")) == 1, timeout=120)
+    (ada.home / "go").touch()
+    eventually(lambda: not cluster.list("AppWrapper"), timeout=120)
+    assert runs(ada) == [1]
+
+
+def test_a_user_who_has_a_job_is_not_idle(cluster, start_hub, jobs_of):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub(JOBS_ON)
+    jobs_of(hub).run(until_file("never"))
+    before = hub.user("ada")["last_activity"]
+    eventually(lambda: hub.user("ada")["last_activity"] > before)

@@ -34,7 +34,7 @@ def holds(
     gpus = servers_gpus + sum(jobs.template_of(job).gpus for job in out)
     by_template = Counter(job.template for job in out)
     by_shape = Counter(jobs.template_of(job).shape for job in out if job.id in in_line)
-    early = {id_ for id_, template in jobs.templates.items() if awaited(jobs, template)}
+    early = {template.id for template in jobs.open_templates if awaited(jobs, template)}
     is_capped = False  # once it is, smaller jobs wait too, or a large one might never get its turn
 
     def hold_on(job: Job, template: JobTemplate) -> Hold | None:
@@ -71,7 +71,7 @@ def awaited(jobs: JobList, template: JobTemplate) -> list[Job]:
 
 def without_the_stranded(jobs: JobList, now: float) -> JobList:
     """Cancel the jobs that were to follow one which has failed or been cancelled."""
-    for template in jobs.templates.values():
+    for template in jobs.open_templates:
         if lost := next((job for job in awaited(jobs, template) if job.phase.final), None):
             why = Exit(Reason.DEPENDENCY, detail=str(lost.id))
             jobs = jobs.with_jobs(

@@ -108,7 +108,7 @@ def is_due_to_requeue(
     return bool(template.requeue and not template.spare and job.started and is_near)
 
 
-def after(job: Job, template: JobTemplate, exit_: Exit, now: float) -> Job:
+def ended(job: Job, template: JobTemplate, exit_: Exit, now: float) -> Job:
     """Return the job once its run has ended: over, or to be released again."""
     job = replace(job, leaving=True, exit=exit_)
     gave_way = template.spare and exit_.reason in (Reason.EVICTED, Reason.NODE_LOST)

@@ -53,6 +53,10 @@ def cannot_follow(id_: int, job: Job | None) -> str:
     return f'The field "after" cannot be met: {why}. Leave that one out.'
 
 
+def not_built(why: str) -> str:
+    return f"The hub could not prepare your job, so nothing was queued: {why[:300]}"
+
+
 def not_stored(advice: str) -> str:
     return f"The hub cannot keep your jobs in the cluster. Tell your hub's admin: {advice}"
 

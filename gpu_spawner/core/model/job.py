@@ -108,9 +108,9 @@ class JobList:
         return [job for job in self.jobs.values() if not job.phase.final]
 
     @property
-    def is_settled(self) -> bool:
-        """Whether all its jobs have ended, and nothing of theirs is left in the cluster."""
-        return not any(template.has_secret for template in self.templates.values())
+    def open_templates(self) -> list[JobTemplate]:
+        """Those that have a job still to end, or anything left in the cluster."""
+        return [template for template in self.templates.values() if template.has_secret]
 
     def template_of(self, job: Job) -> JobTemplate:
         return self.templates[job.template]
@@ -129,7 +129,7 @@ class JobList:
         return replace(grown._pruned(template.submitted), next_id=template.id + len(made))
 
     def _pruned(self, now: float) -> "JobList":
-        awaited = {id_ for one in self.templates.values() if one.has_secret for id_ in one.after}
+        awaited = {id_ for template in self.open_templates for id_ in template.after}
         ended = [job for job in self.jobs.values() if job.phase.final and not job.leaving]
         ended.sort(key=lambda job: (job.ended, job.id), reverse=True)
         old = {

@@ -1,5 +1,6 @@
 """What a user can do to their jobs: submit them, cancel them, and stop a server for one."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Collection
@@ -16,7 +17,6 @@ from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.job import Job, JobList, JobPhase, JobTemplate
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.formats.jobs import JOB_LABEL
-from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Declined, Refusal
 from gpu_spawner.hub.jobs.controller import JobController
@@ -28,6 +28,8 @@ from gpu_spawner.hub.pod.user_pod import Terms
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import Progress, State
 from gpu_spawner.queue.backends.base import Capability
+
+_BUILT_WITHIN = 60
 
 
 async def list_of(controller: JobController, user: str) -> JobList:
@@ -41,7 +43,7 @@ async def list_of(controller: JobController, user: str) -> JobList:
     jobs = lists.of(user)
     if jobs and not controller.is_orphaned(jobs):
         return jobs
-    return JobList(user, since=max(time.time(), context.hub.user_created(user) or 0))
+    return JobList(user, since=max([time.time(), *context.hub.users_created([user]).values()]))
 
 
 async def submit(
@@ -53,10 +55,11 @@ async def submit(
     """
     user, pods = server.user.name, controller.pods
     copy = ServerCopy(server, request.options, {JOB_LABEL: "0"}, request.spare)
-    await copy.spawner.run_steps_before_hooks(handler)
-    await check_offered(copy.spawner, request.spare)
-    _check_room(await list_of(controller, user), request, copy.spawner.max_jobs_per_user)
-    pod, terms, trial = await _build(copy)
+    async with _explained(copy.spawner):
+        await copy.spawner.run_steps_before_hooks(handler)
+        await check_offered(copy.spawner, request.spare)
+        _check_room(await list_of(controller, user), request, copy.spawner.max_jobs_per_user)
+        pod, terms, trial = await copy.build()
     expected = await _expected(copy, trial)
     async with _changing(controller, user) as jobs:
         _check_room(jobs, request, copy.spawner.max_jobs_per_user)
@@ -96,9 +99,12 @@ def _check_room(jobs: JobList, request: JobRequest, most: int) -> None:
             raise Refusal(words.cannot_follow(id_, job))
 
 
-async def _build(copy: ServerCopy) -> tuple[Json, Terms, Trial]:
+@asynccontextmanager
+async def _explained(spawner: SpawnerBase) -> AsyncIterator[None]:
+    """Give the building of a job's pod a deadline, and put any failure in its user's words."""
     try:
-        return await copy.build()
+        async with asyncio.timeout(max(spawner.start_timeout, _BUILT_WITHIN)):
+            yield
     except UnknownOption as error:
         known = {*error.known, *FIELDS}
         raise Refusal(
@@ -107,6 +113,11 @@ async def _build(copy: ServerCopy) -> tuple[Json, Terms, Trial]:
         ) from None
     except Refusal as refusal:
         raise Refusal(words.reworded(str(refusal)), refusal.outcome) from None
+    except HTTPError:
+        raise
+    except Exception as error:
+        spawner.log.exception("Could not build a job's pod for %s", spawner.user.name)
+        raise HTTPError(500, "%s", words.not_built(str(error) or type(error).__name__)) from None
 
 
 async def _expected(copy: ServerCopy, trial: Trial) -> Progress:

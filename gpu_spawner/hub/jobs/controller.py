@@ -6,6 +6,7 @@ says that a run is over before its wrapper is deleted.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -16,8 +17,9 @@ from gpu_spawner.core.messages import jobs as words
 from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobPod, Reason
 from gpu_spawner.core.model.verdict import VolumeInUse
 from gpu_spawner.core.scheduling.endings import Cause, Ending
-from gpu_spawner.formats.jobs import JOB_PODS
+from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.formats.k8s.node import NODES
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.history.schema import End
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.jobs.lists import JobLists
@@ -30,6 +32,7 @@ from gpu_spawner.queue import Progress, QueueError, State
 from gpu_spawner.queue.backends.base import Capability
 
 _INTERVAL = 2
+_HOUSEKEEPING_EVERY = 30
 _AFTER_A_REFUSAL = 60
 _ENDS = {
     Reason.TIME_LIMIT: End.TIME_LIMIT,
@@ -55,9 +58,10 @@ class JobController:
         self.pods = JobPods(context, self.wake)
         self.waits: defaultdict[str, Waits] = defaultdict(Waits)
         self._due: set[str] = set()
+        self._rounds: dict[str, asyncio.Task[None]] = {}
         self._woken = asyncio.Event()
-        # The users all of whose wrappers are known to be on their list.
-        self._accounted_for: set[str] = set()
+        # The users for whom no wrapper can have been created without their list saying so.
+        self._fully_listed: set[str] = set()
 
     def wake(self, user: str) -> None:
         self._due.add(user)
@@ -65,14 +69,20 @@ class JobController:
 
     async def run(self) -> None:
         await self._load()
-        everybody_at = 0.0
-        while True:
-            users, self._due = self._due & self.lists.by_user.keys(), set()
-            if time.monotonic() >= everybody_at:
-                everybody_at = time.monotonic() + _INTERVAL
-                users.update(filter(self._needs_a_round, self.lists.by_user))
-            await asyncio.gather(*map(self._round, users))
-            await next_change(self._woken, max(0, everybody_at - time.monotonic()))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_house())
+            everybody_at = 0.0
+            while True:
+                if time.monotonic() >= everybody_at:
+                    everybody_at = time.monotonic() + _INTERVAL
+                    busy = (
+                        user for user, jobs in self.lists.by_user.items() if jobs.open_templates
+                    )
+                    self._due.update(busy, self.lists.in_doubt)
+                for user in self._due - self._rounds.keys():
+                    self._due.remove(user)
+                    self._rounds[user] = tasks.create_task(self._round(user))
+                await next_change(self._woken, max(0, everybody_at - time.monotonic()))
 
     async def _load(self) -> None:
         """Jobs that were submitted earlier are seen out, even if jobs have been turned off."""
@@ -84,14 +94,9 @@ class JobController:
                     self._hub.log.warning("Jobs cannot be run: %s", error.advice)
                 await next_change(self._woken, _INTERVAL if error.transient else _AFTER_A_REFUSAL)
 
-    def _needs_a_round(self, user: str) -> bool:
-        jobs = self.lists.by_user[user]
-        return not jobs.is_settled or user in self.lists.in_doubt or self.is_orphaned(jobs)
-
     def is_orphaned(self, jobs: JobList) -> bool:
         """Return whether the list's user has been deleted."""
-        created = self._hub.user_created(jobs.user)
-        return created is None or created > jobs.since
+        return self._hub.users_created([jobs.user]).get(jobs.user, math.inf) > jobs.since
 
     @property
     def is_blind(self) -> bool:
@@ -101,11 +106,15 @@ class JobController:
     async def _round(self, user: str) -> None:
         async with self.lists.locks[user]:
             await self.advance(user)
+        del self._rounds[user]
+        self._woken.set()
 
     async def advance(self, user: str) -> None:
         """Do all that is due for one user, whose lock is held. A failure is left for next time."""
-        await self.context.queue.cluster.watch(JOB_PODS).answered.wait()
-        if self.is_blind or not (jobs := self.lists.by_user.get(user)):
+        if not (jobs := self.lists.by_user.get(user)):
+            return
+        await self.pods.cache.answered.wait()
+        if self.is_blind:
             return
         try:
             if is_orphaned := self.is_orphaned(jobs):
@@ -114,7 +123,7 @@ class JobController:
             jobs = await self._record_endings(jobs)
             jobs = await self._clear_up(jobs)
             jobs = await self._release(jobs)
-            if is_orphaned and jobs.is_settled:
+            if is_orphaned and not jobs.open_templates:
                 await self.lists.delete(user)
                 self.waits.pop(user, None)
         except (ApiError, QueueError) as error:
@@ -122,11 +131,47 @@ class JobController:
         except Exception:
             self._hub.log.exception("gpu-spawner could not look after %s's jobs this time", user)
 
+    async def _keep_house(self) -> None:
+        while True:
+            try:
+                lists = self.lists.by_user
+                created = self._hub.users_created(list(lists)) if lists else {}
+                self._due.update(u for u in lists if created.get(u, math.inf) > lists[u].since)
+                # The idle culler can delete a user who seems inactive, and their volume with them.
+                if working := [user for user, jobs in lists.items() if jobs.open_templates]:
+                    self._hub.mark_users_active(working)
+                await self._delete_strays()
+            except (ApiError, QueueError) as error:
+                self._hub.log.debug("Will try again: %s", error)
+            except Exception:
+                self._hub.log.exception("gpu-spawner could not look after jobs this time")
+            await asyncio.sleep(_HOUSEKEEPING_EVERY)
+
+    async def _delete_strays(self) -> None:
+        """Delete the wrappers that no list names, such as one whose creation outlasted a cancel.
+
+        A command that runs is let finish, since it may be its list that has been lost.
+        """
+        queue = self.context.queue
+        for submission in filter(self.context.owns, queue.submissions()):
+            meta, name = submission.meta, submission.workload.name
+            user, id_ = meta.annotation(HUB_USER), meta.label(JOB_LABEL)
+            if not id_.isdecimal() or user in self.lists.unreadable or self.is_blind:
+                continue
+            jobs = self.lists.by_user.get(user)
+            job = jobs.jobs.get(int(id_)) if jobs else None
+            is_open = job and (job.leaving or not job.phase.final)
+            is_listed = jobs and job and is_open and self.pods.run_of(jobs, job).name == name
+            pod = self.pods.cache.records.get(f"{meta.namespace}/{name}")
+            if not (is_listed or (pod and pod.started and pod.exit_code is None)):
+                self._hub.log.info("Deleting %s: no job of this hub wants it", meta.key)
+                await queue.cancel(name, meta.namespace)
+
     # Runs that have ended
 
     async def _record_endings(self, jobs: JobList) -> JobList:
         before = self.lists.by_user[jobs.user]
-        if jobs.user not in self._accounted_for:
+        if jobs.user not in self._fully_listed:
             unreleased = (job for job in jobs.in_phase(JobPhase.UNRELEASED) if not job.leaving)
             found = [job for job in unreleased if self.pods.run_of(jobs, job).find()]
             jobs = jobs.with_jobs(replace(job, phase=JobPhase.RELEASED) for job in found)
@@ -134,9 +179,7 @@ class JobController:
             [await self._follow(jobs, j) for j in jobs.in_phase(JobPhase.RELEASED)]
         )
         jobs = await self.lists.save(release.without_the_stranded(jobs, time.time()))
-        self._accounted_for.add(jobs.user)
-        if jobs is not before:
-            self.notify(before, jobs)
+        self.notify(before, jobs)
         return jobs
 
     async def _follow(self, jobs: JobList, job: Job) -> Job:
@@ -148,12 +191,12 @@ class JobController:
             if not self.pods.live(run):
                 pod = replace(pod, deleted=pod.deleted or now)
         if exit_ := self._exit(job, pod, ending) or (pod and runs.failed_start(pod, template, now)):
-            return runs.after(job, template, exit_, now)
+            return runs.ended(job, template, exit_, now)
         workload = submission.workload if (submission := run.find()) else None
         if workload and (ends_at := workload.ends_at):
             limit = workload.request.time_limit or 0
             if runs.is_due_to_requeue(job, template, limit, ends_at, now):
-                again = runs.after(job, template, Exit(Reason.TIME_LIMIT), now)
+                again = runs.ended(job, template, Exit(Reason.TIME_LIMIT), now)
                 return job if again.phase.final else replace(again, leave_by=ends_at)
         return job
 
@@ -181,6 +224,8 @@ class JobController:
 
     def notify(self, before: JobList, jobs: JobList) -> None:
         """Tell the user of each submission whose last job has just ended. This is not repeated."""
+        if jobs is before:
+            return
         over = {job.template for job in before.unfinished} - {j.template for j in jobs.unfinished}
         for template in map(jobs.templates.__getitem__, sorted(over)):
             spawner = self._hub.spawner(jobs.user, template.server) or self._hub.spawner(
@@ -202,8 +247,8 @@ class JobController:
                 gone.append(runs.cleared(job))
         jobs = jobs.with_jobs(gone)
         needed = {job.template for job in jobs.jobs.values() if job.leaving or not job.phase.final}
-        for template in jobs.templates.values():
-            if template.has_secret and template.id not in needed:
+        for template in jobs.open_templates:
+            if template.id not in needed:
                 await self.pods.delete_secret(jobs.user, template)
                 jobs = jobs.with_template(replace(template, has_secret=False))
         return await self.lists.save(jobs)
@@ -213,26 +258,24 @@ class JobController:
     async def _release(self, jobs: JobList) -> JobList:
         waits, released = self.waits[jobs.user], jobs.in_phase(JobPhase.RELEASED)
         unplaced = [job for job in released if not job.node]
-        waiting = {job.template for job in (*unplaced, *jobs.in_phase(JobPhase.UNRELEASED))}
-        volumes = {id_: await self.pods.volume_in_use(jobs, jobs.templates[id_]) for id_ in waiting}
-        waits.volumes = {id_: in_use for id_, in_use in volumes.items() if in_use}
+        waiting = [
+            jobs.template_of(job) for job in (*unplaced, *jobs.in_phase(JobPhase.UNRELEASED))
+        ]
+        alike = {template.shape: template for template in waiting}
+        by_shape = {shape: await self.pods.volume_in_use(jobs, one) for shape, one in alike.items()}
+        waits.volumes = {one.id: in_use for one in waiting if (in_use := by_shape[one.shape])}
         if in_the_way := [job for job in unplaced if self._holds_others_up(jobs, job)]:
             self.wake(jobs.user)
             return await self.lists.save(jobs.with_jobs(map(runs.withdrawn, in_the_way)))
-        waits.errors = {}
-        try:
-            # Each is decided just before it is submitted, since a server may take GPUs meanwhile.
-            while job := self._next_to_release(jobs):
-                jobs = jobs.with_jobs([await self._submit(jobs, job)])
-        except BaseException:
-            self._accounted_for.discard(jobs.user)
-            raise
-        if (before := self.lists.by_user[jobs.user]) is not jobs:
-            self._accounted_for.discard(jobs.user)
-            await self.lists.save(jobs)
-            if not waits.errors:
-                self._accounted_for.add(jobs.user)
-            self.notify(before, jobs)
+        before, waits.errors = jobs, {}
+        self._fully_listed.discard(jobs.user)
+        # Each is decided just before it is submitted, since a server may take GPUs meanwhile.
+        while job := self._next_to_release(jobs):
+            jobs = jobs.with_jobs([await self._submit(jobs, job)])
+        await self.lists.save(jobs)
+        if not waits.errors:  # a request that failed may have created its wrapper all the same
+            self._fully_listed.add(jobs.user)
+        self.notify(before, jobs)
         return jobs
 
     def _holds_others_up(self, jobs: JobList, job: Job) -> bool:
@@ -246,7 +289,7 @@ class JobController:
 
     def _next_to_release(self, jobs: JobList) -> Job | None:
         waits, servers = self.waits[jobs.user], 0
-        if any(template.user_cap and template.has_secret for template in jobs.templates.values()):
+        if any(template.user_cap for template in jobs.open_templates):
             servers = sum(one.gpus_held for one in self._hub.active_spawners_of(jobs.user))
         in_line = {job.id for job in jobs.in_phase(JobPhase.RELEASED) if not job.node}
         waits.holds = release.holds(jobs, in_line, waits.volumes, servers)
@@ -259,11 +302,10 @@ class JobController:
         try:
             if not (manifest := await self.pods.manifest(jobs.user, template)):
                 why = Exit(Reason.NOT_STARTED, detail=words.LOST_TEMPLATE)
-                return runs.after(job, template, why, time.time())
+                return runs.ended(job, template, why, time.time())
             await self.pods.submit(jobs, job, manifest)
             return replace(job, phase=JobPhase.RELEASED)
         except QueueError as error:
-            self._accounted_for.discard(jobs.user)  # it may have been created all the same
             self.waits[jobs.user].errors[template.id] = str(error)
             return job
         finally:

@@ -24,7 +24,7 @@ class JobLists:
         self.loaded = False
         # The users whose last write failed. It may have been made, so theirs must be written again.
         self.in_doubt: set[str] = set()
-        self._unreadable: dict[str, str] = {}
+        self.unreadable: dict[str, str] = {}
         self._loading = asyncio.Lock()
 
     async def load(self) -> None:
@@ -42,13 +42,13 @@ class JobLists:
                 except FormatError as error:
                     problem = f"ConfigMap {meta.key}: {error} Repair or delete it, and restart."
                     context.hub.log.error("%s", problem)
-                    self._unreadable[meta.annotation(HUB_USER)] = problem
+                    self.unreadable[meta.annotation(HUB_USER)] = problem
             self.loaded = True
 
     def of(self, user: str) -> JobList | None:
         """Raises `Refusal` for a list that cannot be read, so that it is never written over."""
-        if user in self._unreadable:
-            raise Refusal(words.not_stored(self._unreadable[user]))
+        if user in self.unreadable:
+            raise Refusal(words.not_stored(self.unreadable[user]))
         return self.by_user.get(user)
 
     async def save(self, jobs: JobList) -> JobList:

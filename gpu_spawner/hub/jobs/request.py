@@ -139,8 +139,7 @@ def _default_name(fields: _Fields) -> str:
     if fields.notebook:
         name = PurePosixPath(fields.notebook).stem
     else:
-        scripts = (_SCRIPT.search(word[:1000]) for word in fields.command)
-        script = next(filter(None, scripts), None)
+        script = _SCRIPT.search(" ".join(fields.command)[:500])
         name = script[1] if script else PurePosixPath(fields.command[0]).name
     return IN_A_LINE.sub(" ", name)[:_LONGEST_NAME] or "job"
 
@@ -158,7 +157,7 @@ def _array(text: str) -> tuple[list[int], int]:
 
 def numbers_in(text: str) -> list[int]:
     """Return the numbers in text such as "1-3,7". Raises ValueError for any other text."""
-    found: dict[int, None] = {}
+    found: list[int] = []
     for part in text.split(","):
         if not (match := _RANGE.fullmatch(part.strip())):
             raise ValueError(part)
@@ -167,5 +166,5 @@ def numbers_in(text: str) -> list[int]:
             raise ValueError(part)
         if len(found) + len(numbers) > MOST_JOBS:
             raise Refusal(f'"{text[:40]}" is more than {MOST_JOBS:,} jobs. Use a smaller range.')
-        found |= dict.fromkeys(numbers)
-    return list(found)
+        found += numbers
+    return list(dict.fromkeys(found))

@@ -100,6 +100,9 @@ def launch(job: dict[str, Any], files: Path, log: BinaryIO) -> subprocess.Popen[
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            # Jupyter's images start with `tini -g`. Its signal to our whole group would end a shell
+            # before we had seen what that had started.
+            start_new_session=True,
         )
     except OSError as error:
         raise CannotStart(f"{command[0]} cannot be run: {error.strerror}.") from None

@@ -1,7 +1,7 @@
 """The running JupyterHub application, reduced to what we need from it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from logging import INFO, Formatter, Logger, LogRecord
@@ -127,11 +127,16 @@ class HubApp:
         known = record and server_name in record.orm_spawners
         return self._app.users[record].spawners[server_name] if known else None
 
-    def user_created(self, user_name: str) -> float | None:
-        """Return when a user was created, or None if there is no such user."""
-        if record := orm.User.find(self._app.db, user_name):
-            return record.created.replace(tzinfo=UTC).timestamp() if record.created else 0
-        return None
+    def users_created(self, names: Collection[str]) -> dict[str, float]:
+        """Return when each of these users was created. One who does not exist is left out."""
+        rows = self._app.db.query(orm.User.name, orm.User.created).filter(orm.User.name.in_(names))
+        return {name: at.replace(tzinfo=UTC).timestamp() if at else 0 for name, at in rows}
+
+    def mark_users_active(self, names: Collection[str]) -> None:
+        """Move these users' own `last_activity` to now, and leave their servers' alone."""
+        for record in self._app.db.query(orm.User).filter(orm.User.name.in_(names)):
+            record.last_activity = datetime.now(UTC).replace(tzinfo=None)
+        self._app.db.commit()
 
     def active_spawners_of(self, user_name: str) -> list[Any]:
         record = orm.User.find(self._app.db, user_name)

@@ -59,7 +59,9 @@ class JobsHandler(_JobsBase):
 
     async def post(self, user_name: str) -> None:
         server_name = self.get_query_argument("server", "")
-        if not (self.current_user and self.may_act(user_name, server_name)):
+        # The right to start somebody's server is not the right to run code as them.
+        has_access = self.has_scope(f"access:servers!server={user_name}/{server_name}")
+        if not (self.current_user and has_access and self.may_act(user_name, server_name)):
             raise HTTPError(403, _NOT_YOURS)
         server, asked = await self.spawner(user_name, server_name), request.parse(self.request.body)
         made, expected = await commands.submit(self.controller, self, server, asked)

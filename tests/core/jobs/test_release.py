@@ -123,5 +123,5 @@ def test_every_job_ends_and_no_limit_is_passed_on_the_way(seed):
         elif job.leaving:
             jobs = jobs.with_jobs([runs.cleared(job)])
         else:
-            jobs = jobs.with_jobs([runs.after(job, jobs.template_of(job), rng.choice(exits), 0)])
+            jobs = jobs.with_jobs([runs.ended(job, jobs.template_of(job), rng.choice(exits), 0)])
     pytest.fail(f"These never ended: {jobs.unfinished}")

@@ -48,7 +48,7 @@ def pod(state, phase="Failed", deleted=None, disruption=None, **status):
 
 def told(pod, cause=None, node_is_lost=False):
     exit_ = runs.exit_of(pod, cause and Ending(cause), node_is_lost)
-    return exit_ and words.ended(runs.after(JOB, PLAIN, exit_, now=300), PLAIN)
+    return exit_ and words.ended(runs.ended(JOB, PLAIN, exit_, now=300), PLAIN)
 
 
 ENDINGS = {
@@ -163,16 +163,16 @@ def test_a_pod_that_cannot_start_gives_its_gpus_back(reason, waited, expected):
     ],
 )
 def test_a_job_runs_again_only_if_its_user_agreed(template, again):
-    after = {reason: runs.after(JOB, template, Exit(reason, 1), 0) for reason in Reason}
+    after = {reason: runs.ended(JOB, template, Exit(reason, 1), 0) for reason in Reason}
     assert {reason for reason, job in after.items() if not job.phase.final} == again
 
 
 def test_requeues_are_bounded_but_giving_way_is_not_counted():
     job, template = JOB, replace(SPARE, requeue=True)
     for _ in range(50):
-        job = runs.cleared(runs.after(job, template, Exit(Reason.EVICTED), 0))
+        job = runs.cleared(runs.ended(job, template, Exit(Reason.EVICTED), 0))
     while not job.phase.final:
-        job = runs.cleared(runs.after(job, template, Exit(Reason.TIME_LIMIT), 0))
+        job = runs.cleared(runs.ended(job, template, Exit(Reason.TIME_LIMIT), 0))
     assert (job.attempt, job.run) == (61, 61)
     assert "run again 10 times, which is the most" in words.ended(job, template)
 

@@ -68,6 +68,7 @@ NOTEBOOK = {"command": None, "notebook": "a.ipynb"}
         ({"array": 20}, '"array" must be text such as "1-20"'),
         *(({"array": text}, '"array" must be') for text in ("", "9-1", "1-5%0", "1..5", "1-5:0")),
         ({"array": "1-999999999"}, "more than 10,000 jobs"),
+        ({"array": "1-5000," * 10_000 + "1"}, "more than 10,000 jobs"),
     ],
 )
 def test_a_bad_field_is_named_with_its_fix(fields, words):

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,9 @@ def start(tmp_path):
             "GPU_SPAWNER_RUN": run,
         }
         args = [sys.executable, *RUNNER_ARGS[1:]]
-        return subprocess.Popen(args, env=env, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            args, env=env, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
 
     return start
 
@@ -95,6 +98,6 @@ def test_sigterm_reaches_a_process_in_another_session_and_it_has_time_to_save(st
     train = "trap 'sleep 0.3; touch saved; exit' TERM; touch ready; while :; do sleep 0.1; done"
     process = start("sh", "-c", 'setsid sh -c "$0"; true', train)
     eventually((tmp_path / "ready").exists)
-    process.terminate()
+    os.killpg(process.pid, signal.SIGTERM)  # as `tini -g` does
     assert result(process)[0] == 143
     assert (tmp_path / "saved").exists()
