@@ -7,7 +7,7 @@ were granted, and for fair share's sums.
 import logging
 import math
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 
 from gpu_spawner.core.model.verdict import Outcome
@@ -29,6 +29,22 @@ _REORDER_EVERY = 60
 _RETRY_WRITE = 2
 
 
+def _corrected(update: Update, correct: Callable[[Workload], Workload]) -> Update:
+    """Return the update with `correct` applied to every copy that it holds of each workload."""
+    snapshot, changes = update.snapshot, update.changes
+    if changes:
+        changed = {key: one and correct(one) for key, one in changes.workloads.items()}
+        changes = replace(changes, workloads=changed)
+    # A state that is kept up to date takes a workload with ResourceClaims from here.
+    counted = {key: correct(one) for key, one in snapshot.resolved_claims.workloads.items()}
+    snapshot = replace(
+        snapshot,
+        workloads=list(map(correct, snapshot.workloads)),
+        resolved_claims=replace(snapshot.resolved_claims, workloads=counted),
+    )
+    return replace(update, snapshot=snapshot, changes=changes)
+
+
 class Arrivals:
     """When each wrapper was first seen, until its status has recorded that.
 
@@ -41,13 +57,8 @@ class Arrivals:
 
     def stamp(self, update: Update) -> Update:
         """Return the update with those times filled in, so that no edit can change the order."""
-        snapshot, changes = update.snapshot, update.changes
-        self.note(snapshot.workloads)
-        if changes:
-            changed = {key: one and self._stamped(one) for key, one in changes.workloads.items()}
-            changes = replace(changes, workloads=changed)
-        snapshot = replace(snapshot, workloads=list(map(self._stamped, snapshot.workloads)))
-        return replace(update, snapshot=snapshot, changes=changes)
+        self.note(update.snapshot.workloads)
+        return _corrected(update, self._stamped)
 
     def note(self, workloads: Iterable[Workload]) -> None:
         new = (one for one in workloads if not (one.queueing.first_seen or one.uid in self._stamps))
@@ -91,13 +102,8 @@ class Grants:
         }
         if not corrected:
             return update
-        workloads = [corrected.get(one.key, one) for one in snapshot.workloads]
         changes = changes and replace(changes, workloads={**changes.workloads, **corrected})
-        resolved = snapshot.resolved_claims
-        counted = {key: corrected.get(key, one) for key, one in resolved.workloads.items()}
-        resolved = replace(resolved, workloads=counted)
-        snapshot = replace(snapshot, workloads=workloads, resolved_claims=resolved)
-        return replace(update, snapshot=snapshot, changes=changes)
+        return _corrected(replace(update, changes=changes), lambda one: corrected.get(one.key, one))
 
     def note(self, line: Line) -> None:
         phases = self._phases or {}
