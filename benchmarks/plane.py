@@ -27,7 +27,7 @@ def dispatching(
     cluster: Cluster, *args: str, kubeconfig: Path | None = None
 ) -> Iterator[DispatcherProcess]:
     log = cluster.plane.directory / "dispatcher.log"
-    dispatcher = DispatcherProcess(kubeconfig or cluster.kubeconfig, log, args)
+    dispatcher = DispatcherProcess(kubeconfig or cluster.kubeconfig, log, args, fork=False)
     try:
         yield dispatcher.says("Dispatching")
     finally:

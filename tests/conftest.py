@@ -1,13 +1,15 @@
 """Fixtures for every test. Nothing is started until a test asks for it."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping
+import signal
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from playwright.sync_api import Browser, Page, expect
+from pytest_timeout import Settings
 
 from gpu_spawner.demo import serving
 from gpu_spawner.demo.control_plane import ControlPlane
@@ -17,9 +19,10 @@ from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from gpu_spawner.formats.appwrapper import crds
 from tests.support.audit import Audit
 from tests.support.browser import launch
-from tests.support.cluster import Cluster
+from tests.support.cluster import THRIFTY, Cluster
 from tests.support.databases import MySQL, Postgres
 from tests.support.dispatcher import SHARED, DispatcherProcess
+from tests.support.forked import ForkedProcess
 from tests.support.gpu_use import GpuUse, measured
 from tests.support.hub import HubDriver, hub_config
 from tests.support.relay import Relay
@@ -31,6 +34,7 @@ settings.load_profile("quick")
 expect.set_options(timeout=PATIENCE * 1000)
 
 _LONGEST_FIRST = ("journeys", "lab", "simulation", "hub", "queue", "dispatch")
+_TIMEOUT = pytest.StashKey[Settings]()
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -42,9 +46,34 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: ranks.get("/".join(item.nodeid.split("/")[:2]), len(ranks)))
 
 
-def pytest_collection_finish() -> None:
-    # All that has been imported stays, so the garbage collector need not keep walking through it.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, object, object]:
+    # All that is imported stays, so the garbage collector need not keep walking through it.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer(item: pytest.Item, settings: Settings) -> Generator[None, bool, bool]:
+    """Have the timeout recur, since an event loop can swallow one, and a clean-up can hang next."""
+    item.stash[_TIMEOUT] = settings
+    is_set = yield
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, settings.timeout)
+    return is_set
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_exception_interact(node: pytest.Item | pytest.Collector) -> Generator[None]:
+    """Keep a timeout for later subtests and the teardown. Any failure makes the plugin drop it."""
+    yield
+    if limit := node.stash.get(_TIMEOUT, None):
+        node.config.hook.pytest_timeout_set_timer(item=node, settings=limit)
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +93,8 @@ def shared(shared_or_none: Path | None) -> Path:
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
     directory = tmp_path_factory.mktemp("control-plane")
-    with ControlPlane(directory, [*crds.manifests(), *machines.CRDS, *serving.CRDS]) as plane:
+    kinds = [*crds.manifests(), *machines.CRDS, *serving.CRDS]
+    with ControlPlane(directory, kinds, THRIFTY) as plane:
         yield plane
 
 
@@ -146,6 +176,7 @@ def start_hub(
                 cluster.namespace,
                 config=hub_config(config, lab=lab),
                 env={**SHARED, **(env or {})},
+                run=ForkedProcess,
             )
             # pytest shows this only for a test that fails.
             stack.callback(lambda: hub.log.exists() and print(hub.log.read_text()))

@@ -2,7 +2,7 @@
 
 import base64
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -29,14 +29,17 @@ _FEATURE_GATES = "--feature-gates=DRAPartitionableDevices=true"
 class ControlPlane(Component):
     """etcd, kube-apiserver, kube-scheduler and kube-controller-manager, for one `with` block.
 
-    State and logs go in `directory`, which should be new or empty.
+    State and logs go in `directory`, which should be new or empty. `env` is each program's.
     """
 
     #: An admin's client, inside the block.
     api: Api
 
-    def __init__(self, directory: Path, crds: Iterable[Json] = ()) -> None:
+    def __init__(
+        self, directory: Path, crds: Iterable[Json] = (), env: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(directory)
+        self._env = env or {}
         self.kubeconfig = self.directory / "kubeconfig"
         self._crds = list(crds)
         self._bin = binaries.install()
@@ -185,7 +188,7 @@ class ControlPlane(Component):
         )
 
     def _run_program(self, program: str, *flags: str) -> Process:
-        process = self._run(program, [self._bin / program, *flags], f"{program}.log")
+        process = self._run(program, [self._bin / program, *flags], f"{program}.log", **self._env)
         self._processes[program] = process
         return process
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Hub(Component):
 
     `config` is Python that runs after the drop-in files, and `env` adds to its environment.
     `drop_ins` is the directory of those files, if they are not to be this package's own.
+    `run` starts the hub's process.
     As in Zero to JupyterHub, the proxy is a separate process and stays up while the hub restarts.
     """
 
@@ -43,6 +44,7 @@ class Hub(Component):
         env: Mapping[str, str] | None = None,
         drop_ins: Path | None = None,
         python: Path = Path(sys.executable),
+        run: Callable[..., Process] = Process,
     ) -> None:
         super().__init__(directory)
         self.config = config
@@ -55,7 +57,7 @@ class Hub(Component):
         self._port = port or spare_port
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._namespace = namespace
-        self._python = python
+        self._python, self._run_hub = python, run
         self._base_env = {
             "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
             "LANG": "C.UTF-8",
@@ -70,7 +72,9 @@ class Hub(Component):
         config_file = write_private(self.directory / "jupyterhub_config.py", self._config_text())
         command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
         env = {**self._base_env, **self.env}
-        self._hub = Process("JupyterHub", command, log=self.log, env=env)
+        self._hub = self._run_hub("JupyterHub", command, log=self.log, env=env)
+        # Until then, each request would cost the proxy an error and its stack trace.
+        self._hub.wait_until(lambda: is_listening(self._hub_port))
         # Through the proxy, so that the hub's route is known to be in place too.
         self._hub.wait_until(lambda: answers(self._port, "/hub/health"))
 

@@ -14,8 +14,6 @@ import signal
 import sys
 import threading
 
-import psutil
-
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM}
 _COMMAND_NOT_FOUND = 127
@@ -23,9 +21,7 @@ _COMMAND_NOT_FOUND = 127
 
 def main(command: list[str]) -> int:
     """Return the command's exit status as a shell would report it."""
-    # Orphaned descendants become our children rather than init's, so that we can find them.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    prepare()
     try:
         child = os.posix_spawnp(
             command[0],
@@ -38,6 +34,18 @@ def main(command: list[str]) -> int:
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr)
         return _COMMAND_NOT_FOUND
+    return follow(child)
+
+
+def prepare() -> None:
+    """Get ready to start the child, which must unblock its signals."""
+    # Orphaned descendants become our children rather than init's, so that we can find them.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def follow(child: int) -> int:
+    """Wait for the child, kill whatever it leaves behind, and return its exit status."""
     threading.Thread(target=_hang_up_with_parent, daemon=True).start()
     status = _wait_for(child)
     _kill_descendants()
@@ -63,6 +71,13 @@ def _wait_for(child: int) -> int:
 
 
 def _kill_descendants() -> None:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return
+    # Most commands leave nothing behind, and this import would double what their tether costs.
+    import psutil
+
     # Each round hands us the next generation.
     while children := psutil.Process().children():
         for child in children:

@@ -7,7 +7,7 @@ from gpu_spawner.queue import Request, State, connect
 from tests.compatibility.samples import stored
 from tests.compatibility.shapes import cut_to
 from tests.support import kueue, minimal_crds, upstream_crds
-from tests.support.cluster import Cluster
+from tests.support.cluster import THRIFTY, Cluster
 from tests.support.waiting import eventually, until
 
 CRDS = {"AppWrapper": minimal_crds.KUEUE + minimal_crds.APPWRAPPER, "Pod": minimal_crds.KUEUE}
@@ -23,7 +23,8 @@ POD = {
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     """Apart from the session's, where other tests expect no Kueue."""
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), CRDS["AppWrapper"]) as plane:
+    directory = tmp_path_factory.mktemp("control-plane")
+    with ControlPlane(directory, CRDS["AppWrapper"], THRIFTY) as plane:
         yield plane
 
 

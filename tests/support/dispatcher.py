@@ -8,6 +8,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
+from tests.support.forked import Forked, can_fork
 from tests.support.waiting import PATIENCE, eventually
 
 # A test has one namespace, for its work and for the settings and the Lease alike.
@@ -15,15 +16,17 @@ SHARED = {"GPU_SPAWNER_SHARE_NAMESPACE": "true"}
 
 
 class DispatcherProcess:
-    def __init__(self, kubeconfig, log, args=(), env=None, launcher=None):
+    """With `fork` false, it starts from nothing, as a benchmark needs."""
+
+    def __init__(self, kubeconfig, log, args=(), env=None, launcher=None, fork=True):
         self._log = log
+        command = [*(launcher or [sys.executable, "-m", "gpu_spawner.cli"]), "dispatcher", *args]
+        env = {"KUBECONFIG": str(kubeconfig), **SHARED, **(env or {})}
         with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [*(launcher or [sys.executable, "-m", "gpu_spawner.cli"]), "dispatcher", *args],
-                env={"KUBECONFIG": str(kubeconfig), **SHARED, **(env or {})},
-                stdout=output,
-                stderr=output,
-            )
+            if fork and can_fork(command, env):
+                self.process = Forked(command, env=env, output=output, cwd=log.parent)
+            else:
+                self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
 
     def log(self):
         return self._log.read_text()

@@ -37,7 +37,17 @@ def _set(shared, name):
     if shared is None:
         return STAND_INS[name]
     files = sorted((shared / "crds" / name).glob("*.yaml"))
-    return [yaml.load(file.read_text(), yaml.CSafeLoader) for file in files]
+    return [_undescribed(yaml.load(file.read_text(), yaml.CSafeLoader)) for file in files]
+
+
+def _undescribed(part):
+    """Descriptions validate nothing, but are most of what the API server would have to parse."""
+    if isinstance(part, list):
+        return list(map(_undescribed, part))
+    if not isinstance(part, dict):
+        return part
+    is_prose = isinstance(part.get("description"), str)
+    return {k: _undescribed(v) for k, v in part.items() if not (is_prose and k == "description")}
 
 
 def install(api, manifests):
@@ -49,7 +59,7 @@ def install(api, manifests):
             api.delete(f"{_CRDS}/{name}")
             eventually(lambda name=name: not api.find(f"{_CRDS}/{name}"))
     for name, crd in wanted.items():
-        if not api.find(f"{_CRDS}/{name}"):
+        if name not in present or _mark(present[name]) != _mark(crd):
             api.create(_CRDS, crd)
 
     def served():

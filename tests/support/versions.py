@@ -5,13 +5,10 @@ Zero to JupyterHub ships, and `make soak` takes 6.
 """
 
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
-# `make test` puts JupyterHub 5 here, to be laid over the installed 6.
-_FIVE = Path(sys.prefix) / "jupyterhub5"
+from tests.support.forked import JUPYTERHUB_5
 
 #: For a test with `start_either_hub`: `make test` takes 6, and `make soak` takes 5.
 newest_hub_first = pytest.mark.parametrize(
@@ -24,10 +21,11 @@ newest_hub_first = pytest.mark.parametrize(
 
 def on_jupyterhub_5(env):
     """Return `env`, changed so that a hub which is given it runs JupyterHub 5."""
-    if not _FIVE.is_dir():
+    if not JUPYTERHUB_5.is_dir():
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         missing("JupyterHub 5 is not installed. `make test` installs it.")
-    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [str(_FIVE), env.get("PYTHONPATH")]))}
+    paths = filter(None, [str(JUPYTERHUB_5), env.get("PYTHONPATH")])
+    return env | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 @pytest.fixture(params=[5, pytest.param(6, marks=pytest.mark.soak)], ids="hub{}".format)

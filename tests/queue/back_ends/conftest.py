@@ -5,13 +5,13 @@ import pytest
 from gpu_spawner.demo.control_plane import ControlPlane
 from gpu_spawner.demo.stand_ins.kubelet import Kubelet
 from tests.support import kueue, kueue_states, upstream_crds
-from tests.support.cluster import Cluster
+from tests.support.cluster import THRIFTY, Cluster
 
 
 @pytest.fixture(scope="package")
 def control_plane(shared_or_none, tmp_path_factory):
     crds = upstream_crds.load(shared_or_none, upstream_crds.OURS_AND_KUEUE)
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), crds) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), crds, THRIFTY) as plane:
         yield plane
 
 
