@@ -47,8 +47,6 @@ class ControlPlane(Component):
         self._port, self._etcd_port, self._etcd_peer_port = free_ports(3)
         self.url = f"https://{LOOPBACK}:{self._port}"
         self.tokens = {user: secrets.token_hex(16) for user in ("admin", PRODUCT_USER)}
-        # The API server writes this itself: its certificate, then the authority that signed it.
-        self._authority = self.directory / "apiserver.crt"
         self._signing_key = self.directory / "service-accounts.key"
         self._processes: dict[str, Process] = {}
 
@@ -94,14 +92,14 @@ class ControlPlane(Component):
 
     def _launch(self) -> None:
         _write_new_key(self._signing_key)
+        # The API server would make itself an RSA chain, which costs it more at each connection.
+        self._authority, self._tls_key = write_loopback_certificate(self.directory, "apiserver")
         admins = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
         write_private(self.directory / "tokens.csv", "".join(admins))
         self._run_etcd().wait_until(lambda: is_listening(self._etcd_port))
 
         api_server = self._run_api_server()
-        # Its key is written after its certificate, so the certificate is whole by then.
-        key = self._authority.with_suffix(".key")
-        api_server.wait_until(lambda: is_listening(self._port) and key.exists())
+        api_server.wait_until(lambda: is_listening(self._port))
         self.api = self._stack.enter_context(Api(self.write_kubeconfig(self.kubeconfig)))
         api_server.wait_until(self.api.is_ready)
 
@@ -150,7 +148,8 @@ class ControlPlane(Component):
             f"--advertise-address={LOOPBACK}",
             # The `kubernetes` Service may not have a loopback endpoint.
             "--endpoint-reconciler-type=none",
-            f"--cert-dir={self.directory}",
+            f"--tls-cert-file={self._authority}",
+            f"--tls-private-key-file={self._tls_key}",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",  # for the init container of Zero to JupyterHub's servers
@@ -200,9 +199,9 @@ def write_private(path: Path, text: str) -> Path:
     return path
 
 
-def write_loopback_certificate(directory: Path) -> tuple[Path, Path]:
+def write_loopback_certificate(directory: Path, stem: str = "tls") -> tuple[Path, Path]:
     """Write a new self-signed certificate for a server on loopback, and its key."""
-    path, key_path = directory / "tls.crt", directory / "tls.key"
+    path, key_path = directory / f"{stem}.crt", directory / f"{stem}.key"
     key, now = _write_new_key(key_path), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, LOOPBACK)])
     address = x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK))])

@@ -12,7 +12,8 @@ import yaml
 
 from gpu_spawner.demo import binaries
 from gpu_spawner.demo.hub import Hub
-from gpu_spawner.demo.process import LOOPBACK, Process
+from gpu_spawner.demo.process import LOOPBACK
+from tests.support.forked import ForkedProcess
 from tests.support.hub import HubDriver, hub_config
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -36,7 +37,13 @@ def hub_on_our_image(cluster, directory, account, config="", env=None):
     shutil.copy(DEPLOY / "hub-config.py", drop_ins)
     config = hub_config(config, lab=False)
     hub = Hub(
-        directory / "hub", account, cluster.namespace, config=config, env=env, drop_ins=drop_ins
+        directory / "hub",
+        account,
+        cluster.namespace,
+        config=config,
+        env=env,
+        drop_ins=drop_ins,
+        run=ForkedProcess,
     )
     try:
         with hub:
@@ -120,7 +127,7 @@ class Release:
         }
         assert local.keys() <= set(container["args"])
         args = [local.get(arg, arg.replace("=/", f"={root}/")) for arg in container["args"]]
-        return Process(
+        return ForkedProcess(
             component,
             [sys.executable, "-m", "gpu_spawner.cli", *args],
             log=root / "log",
