@@ -34,6 +34,8 @@ settings.load_profile("quick")
 expect.set_options(timeout=PATIENCE * 1000)
 
 _LONGEST_FIRST = ("journeys", "lab", "simulation", "hub", "queue", "dispatch")
+# The hub would hash the admin's token 16,384 times at each request, as it does any from its config.
+_CHEAP_TOKENS = "from jupyterhub.orm import Hashed\nHashed.rounds = 1\n"
 _TIMEOUT = pytest.StashKey[Settings]()
 
 
@@ -174,7 +176,7 @@ def start_hub(
                 tmp_path_factory.mktemp("hub"),
                 kubeconfig or cluster.kubeconfig,
                 cluster.namespace,
-                config=hub_config(config, lab=lab),
+                config=_CHEAP_TOKENS + hub_config(config, lab=lab),
                 env={**SHARED, **(env or {})},
                 run=ForkedProcess,
             )

@@ -12,7 +12,6 @@ import json
 import os
 import pkgutil
 import runpy
-import select
 import signal
 import socket
 import subprocess
@@ -21,6 +20,7 @@ import warnings
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from multiprocessing import connection
 from pathlib import Path
 
 from gpu_spawner.demo import tether
@@ -79,7 +79,7 @@ class Forked:
         self.pid, self._program = json.loads(self._answers.recv(64))
 
     def poll(self, timeout=0):
-        if self.returncode is None and select.select([self._answers], [], [], timeout)[0]:
+        if self.returncode is None and connection.wait([self._answers], timeout):
             with self._answers:
                 self.returncode = int(self._answers.recv(64))
         return self.returncode
