@@ -1,5 +1,6 @@
 """A real JupyterHub and its proxy on loopback, configured by the drop-in files."""
 
+import itertools
 import os
 import secrets
 import sys
@@ -73,10 +74,16 @@ class Hub(Component):
         command = [str(self._python), "-m", "jupyterhub", f"--config={config_file}"]
         env = {**self._base_env, **self.env}
         self._hub = self._run_hub("JupyterHub", command, log=self.log, env=env)
-        # Until then, each request would cost the proxy an error and its stack trace.
-        self._hub.wait_until(lambda: is_listening(self._hub_port))
-        # Through the proxy, so that the hub's route is known to be in place too.
-        self._hub.wait_until(lambda: answers(self._port, "/hub/health"))
+        looks = itertools.count()
+
+        def is_ready() -> bool:
+            # A request that comes too soon costs the proxy a stack trace. We still send a few,
+            # since `config` may have moved the hub's port.
+            is_due = is_listening(self._hub_port) or not next(looks) % 20
+            # Through the proxy, so that the hub's route is known to be in place too.
+            return is_due and answers(self._port, "/hub/health")
+
+        self._hub.wait_until(is_ready)
 
     def stop(self) -> None:
         """Let the hub shut down, with SIGTERM."""

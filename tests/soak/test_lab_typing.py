@@ -89,6 +89,8 @@ def test_no_key_is_taken_and_unsaved_work_stays_on_screen(cluster, start_hub, gp
     with page.expect_popup() as popup:
         tab.button("Start again").click()
     popup.value.wait_for_url(f"**{url}lab**")
+    # Until JupyterLab shows, a second tab may yet go on to a workspace of its own.
+    popup.value.locator("#main").wait_for(timeout=120_000)
     popup.value.close()
     cell.press("Control+s")
     shows(tab.card, "Your server is running again")

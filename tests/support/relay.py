@@ -9,6 +9,7 @@ import yaml
 from aiohttp import web
 
 from gpu_spawner.demo.process import LOOPBACK, free_ports
+from tests.support.waiting import PATIENCE
 
 ACCEPTED = web.RequestKey("accepted", bool)
 BREAK, HANG = "break", "hang"
@@ -36,9 +37,10 @@ class Relay:
         self._config["clusters"][0]["cluster"] = {"server": f"http://{LOOPBACK}:{port}"}
         self.kubeconfig.write_text(yaml.safe_dump(self._config))
         listening, self._stop = threading.Event(), threading.Event()
-        thread = threading.Thread(target=asyncio.run, args=[self._serve(port, listening)])
+        serving = self._serve(port, listening)
+        thread = threading.Thread(target=asyncio.run, args=[serving], daemon=True)
         thread.start()
-        listening.wait()
+        assert listening.wait(PATIENCE), "the relay did not start"
         try:
             yield self
         finally:
