@@ -23,9 +23,7 @@ _MOST_IDS = 10_000
 _LONG_TIMEOUT = 120
 _TIME_TO_OBJECT = 10
 _SERVER_KEYS = ("state", "message", "gpus", "use", "ends_at", "warning", "place", "notices")
-_JOBS_ARE_OFF = (
-    "Background jobs are turned off here. Ask your hub's admin to set max_jobs_per_user."
-)
+JOBS_ARE_OFF = "Background jobs are turned off here. Ask your hub's admin to set max_jobs_per_user."
 _RESTARTS = (
     "Your server is restarting without its GPUs. That ends its kernels and terminals. Your files "
     "and your jobs stay, and a tab that is open can save its edits once the server is back."
@@ -80,7 +78,7 @@ def jobs(hub: Hub, args: Namespace) -> None:
     found = _existing(hub, args.ids) if args.ids else hub.jobs("GET")
     if not found:
         is_on = hub.server("GET", "server")["runs_jobs"]
-        lines = ["You have no jobs. Start one with gpu run." if is_on else _JOBS_ARE_OFF]
+        lines = ["You have no jobs. Start one with gpu run." if is_on else JOBS_ARE_OFF]
     elif args.ids or args.all:
         lines = layout.table(([job] for job in found), time.time())
     else:
@@ -90,16 +88,13 @@ def jobs(hub: Hub, args: Namespace) -> None:
 
 def logs(hub: Hub, args: Namespace) -> None:
     """Print a job's output, by default the latest job's."""
-    opened, known = job_logs.find(hub, args.ids, args.tail, patient=args.follow)
-    going_on = [job["id"] for job in known if args.follow and not has_ended(job)]
+    opened, going_on = job_logs.find(hub, args.ids, args.tail, args.follow)
     if args.output == "json":
         job_logs.until_ended(hub, going_on)
         texts = (b"".join(log.read()).decode(errors="replace") for log in opened)
         _show(args, [{"id": o.id, "log": o.path, "text": text} for o, text in zip(opened, texts)])
     elif ended := job_logs.Printer(opened).follow(hub, going_on):
         tell(layout.summary(ended, time.time()))
-    elif known and not any(log.file.exists() for log in opened):
-        tell(f"There is no log. {layout.summary(known, time.time())}")
 
 
 def wait(hub: Hub, args: Namespace) -> int:
@@ -218,6 +213,8 @@ def parse(words: Sequence[str]) -> Namespace:
         return _parse_run(of_run, list(words[1:]))
     args = parser.parse_args(words or ["--help"])
     args.ids = sorted({id_ for ids in getattr(args, "ids", ()) for id_ in ids})
+    if len(args.ids) > _MOST_IDS:
+        parser.error(f"that is more than {_MOST_IDS:,} jobs")
     return args
 
 
@@ -259,6 +256,8 @@ def _parse_run(parser: ArgumentParser, words: list[str]) -> Namespace:
     if not (command and command[0]):
         parser.error("say what to run, as in: gpu run -- python train.py")
     notebook = command[0] if command[0].endswith(".ipynb") else None
+    if notebook and not args.command:
+        return _parse_run(parser, words[:at] + command)
     if notebook and command[1:]:
         args = parser.parse_args(ours[: len(ours) - len(args.command)] + args.command[1:])
         if args.command or at < len(words):

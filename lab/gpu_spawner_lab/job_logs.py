@@ -61,29 +61,36 @@ def until_ended(
 
 
 def find(
-    hub: Hub, ids: Sequence[int], tail: int | None, patient: bool
-) -> tuple[list[Log], list[Json]]:
-    """Return the logs of these jobs, or of the latest, and those of the jobs that the hub knows.
+    hub: Hub, ids: Sequence[int], tail: int | None, follow: bool
+) -> tuple[list[Log], list[int]]:
+    """Return the logs of these jobs, or of the latest, and the ids of the jobs to follow.
 
-    Only a `patient` caller waits for a hub that is away. The files are enough for any other.
+    The files are enough for a hub that is away, or that has forgotten a job.
     """
-    query, trouble = {"ids": layout.ranges(ids)} if ids else {}, "See gpu jobs."
+    query, paths = {"ids": layout.ranges(ids)} if ids else {}, _on_disk()
+    jobs: list[Json] = []
+    trouble = None
     try:
-        if patient:
-            jobs = patiently(lambda: hub.jobs("GET", **query))
-        else:
-            jobs = hub.jobs("GET", timeout=_BEFORE_READING_THE_DISK, **query)
+        jobs = hub.jobs("GET", timeout=_BEFORE_READING_THE_DISK, **query)
     except Failure as failure:
-        jobs, trouble = [], str(failure)
-    paths = {**_on_disk(), **{job["id"]: job["log"] for job in jobs}}
+        trouble = failure
+    is_awaited = follow and isinstance(trouble, Unavailable)
+    if is_awaited and not (ids and paths.keys() >= set(ids)):
+        jobs, trouble = patiently(lambda: hub.jobs("GET", **query)), None
     if not ids:
         jobs = jobs[-1:]
         ids = [job["id"] for job in jobs] or sorted(paths)[-1:]
-    if not (logs := [Log(id_, paths[id_], tail) for id_ in ids if id_ in paths]):
-        raise Failure(f"There is no log of {layout.named(ids) if ids else 'any job'}. {trouble}")
+    going_on = [job for job in jobs if follow and not has_ended(job)]
+    paths.update((job["id"], job["log"]) for job in jobs)
+    logs = [Log(id_, paths[id_], tail) for id_ in ids if id_ in paths]
+    if not (going_on or any(log.file.exists() for log in logs)):
+        why = layout.summary(jobs, time.time()) if jobs else trouble or "See gpu jobs."
+        raise Failure(f"There is no log of {layout.named(ids) if ids else 'any job'}. {why}")
     if missing := [id_ for id_ in ids if id_ not in paths]:
         tell(f"There is no log of {layout.named(missing)}.")
-    return logs, jobs
+    if follow and trouble and not is_awaited:
+        tell(f"The log cannot be followed. {trouble}")
+    return logs, list(ids) if is_awaited and trouble else [job["id"] for job in going_on]
 
 
 def _on_disk() -> dict[int, str]:
