@@ -22,6 +22,7 @@ NOT_RUN = {
     r"docs/(history|notifications).md: .*example\.org": "it names a database or mail server",
     r"replay.md: .* sacct ": "it needs a Slurm cluster",
     r"webhook\.enabled=true|serving webhook": "the demo has no Services, and runs its own webhook",
+    r"^docs/guides/train-overnight": "it is typed in a server; test_train_overnight.py follows it",
     r"queue-client.md: import asyncio": "its Job must end; tests/queue/test_client.py runs it",
 }
 # These are run, but may print something other than the page shows.
@@ -50,6 +51,11 @@ class Example:
     def file_name(self) -> str | None:
         named = re.match(r"# (\S+\.\w+)\n", self.text)
         return named and named[1]
+
+    @property
+    def pattern(self) -> str:
+        """Its output, with single spaces. An ellipsis stands for any text."""
+        return ".*".join(map(re.escape, " ".join(self.output.split()).split("…")))
 
     def is_in(self, patterns: dict[str, str]) -> bool:
         return any(re.search(pattern, str(self), re.DOTALL) for pattern in patterns)

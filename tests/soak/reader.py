@@ -54,7 +54,7 @@ class Reader:
             text = _NAMESPACES.sub(rf"\1{NAMESPACE}", text)
         match example.language:
             case "sh" if example.output and not example.is_in(OUTPUT_DIFFERS):
-                self._expect(text, example.output)
+                self._expect(text, example.pattern)
             case "sh":
                 self.run(text)
             case "python":
@@ -94,9 +94,8 @@ class Reader:
                 self.hub.stop(user["name"])
         self.run(f"{_CLEAR}kubectl replace -f - <<'END'\n{settings}\nEND")
 
-    def _expect(self, command: str, shown: str) -> None:
-        """An ellipsis stands for any text. The cluster may take a moment to catch up."""
-        pattern = ".*".join(map(re.escape, " ".join(shown.split()).split("…")))
+    def _expect(self, command: str, pattern: str) -> None:
+        """The cluster may take a moment to catch up."""
         eventually(lambda: re.fullmatch(pattern, " ".join(self.run(command).split())))
 
     def _apply(self, manifests: str) -> None:
