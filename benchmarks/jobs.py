@@ -28,7 +28,7 @@ from tests.support.terminal import Terminal
 
 _RUNS = 15
 _ARRAYS = 4
-_STARTS = 15  # beside each array, and as many without
+_STARTS = 12  # beside each array, and as many without
 _ARRAY_GPUS = 4
 _SETTLE = 0.2
 
@@ -50,6 +50,7 @@ class Spawner(GPUSpawner):
         return address if self.user.name == "ada" else await asyncio.Future()
 
 c.JupyterHub.spawner_class = Spawner
+c.GPUSpawner.gpu_choice = True
 c.JupyterHub.concurrent_spawn_limit = 0
 c.JupyterHub.tornado_settings.update({"slow_spawn_timeout": 0})
 c.Spawner.start_timeout = 3600

@@ -71,6 +71,8 @@ def run(hub: Hub, args: Namespace) -> None:
             f"{trouble} {'Nothing was queued.' if trouble.harmless else unsure}"
         ) from None
     _show(args, made, layout.submitted(made, time.time()))
+    if args.gpus is None and not made[0]["gpus"]:
+        tell("It has no GPU. If it needs one, cancel it, and use --gpus or --profile.")
 
 
 def jobs(hub: Hub, args: Namespace) -> None:
