@@ -26,9 +26,9 @@ from tests.support.hub import HubDriver, hub_config
 from tests.support.jobs import JOBS_ON
 from tests.support.terminal import Terminal
 
-_RUNS = 15
+_RUNS = 11
 _ARRAYS = 4
-_STARTS = 12  # beside each array, and as many without
+_STARTS = 7  # for each array, in each of three conditions
 _ARRAY_GPUS = 4
 _SETTLE = 0.2
 
@@ -207,7 +207,7 @@ async def _arrays(bench: _Bench) -> Samples:
     async def starts() -> list[float]:
         return [await bench.another_users_start() for _ in range(_STARTS)]
 
-    samples, alone, beside = Samples("An array of 1,000"), [], []
+    samples, alone, waiting, moving = Samples("An array of 1,000"), [], [], []
     command = (bench.shell.gpu, "run", "--model", "Scarce", "--array", "1-1000", "true")
     await bench.another_users_start()
     first = next(bench.job_ids)
@@ -216,17 +216,20 @@ async def _arrays(bench: _Bench) -> Samples:
         alone += await starts() if turn % 2 == 0 else []
         [accepted] = await bench.timed(lambda: bench.program(*command))
         samples.add("accepted, from gpu run's launch to its exit (ms)", accepted, at_most=2000)
+        waiting += await starts()
         ending = asyncio.create_task(turn_over(first))
-        beside += await starts()
+        moving += await starts()
         ending.cancel()
         await bench.jobs("DELETE", f"?ids={first}-{first + 999}")
         await asyncio.sleep(1)
         first += 1000
         alone += await starts() if turn % 2 else []
     samples.add("another user's start, with no array (ms)", *alone)
-    samples.add("the same, beside the array (ms)", *beside)
-    samples.add("as a multiple, of the medians", median(beside) / median(alone), at_most=1.1)
-    samples.add("as a multiple, of the means", fmean(beside) / fmean(alone), at_most=1.1)
+    for name, times in {"the array waits": waiting, "a job ends each second": moving}.items():
+        samples.add(f"the same, while {name} (ms)", *times)
+        for kind, average in {"medians": median, "means": fmean}.items():
+            multiple = average(times) / average(alone)
+            samples.add(f"while {name}: multiple of the {kind}", multiple, at_most=1.1)
     return samples
 
 

@@ -67,9 +67,9 @@ def find(
 
     The files are enough for a hub that is away, or that has forgotten a job.
     """
-    query, paths = {"ids": layout.ranges(ids)} if ids else {}, _on_disk()
+    query: Json = {"ids": layout.ranges(ids)} if ids else {}
     jobs: list[Json] = []
-    trouble = None
+    paths, trouble = _on_disk(), None
     try:
         jobs = hub.jobs("GET", timeout=_BEFORE_READING_THE_DISK, **query)
     except Failure as failure:

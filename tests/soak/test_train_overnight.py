@@ -1,6 +1,9 @@
 """The guide "Train overnight", followed in a server's terminal."""
 
+import os
 import re
+import signal
+import subprocess
 
 import nbformat
 from nbformat.v4 import new_code_cell, new_notebook
@@ -42,3 +45,25 @@ def test_the_guide_can_be_followed(cluster, start_hub):
     log = shell.run("gpu logs -f; gpu wait 25")
     assert "attempt 2" in log
     assert re.findall(r"^epoch (\d+)", log, re.MULTILINE) == [str(n) for n in range(1, 21)]
+
+
+def test_where_jobs_are_off_it_says_so_and_still_looks_after_the_server(cluster, start_hub):
+    cluster.add_node("gpu", gpus=1)
+    hub = start_hub()
+    hub.start("ada", {"gpu": 1})
+    shell = Terminal.of(hub, "ada")
+
+    assert "jobs are turned off" in shell.run("gpu run true", 1)
+    assert "jobs are turned off" in shell.run("gpu jobs")
+    assert "no time limit" in shell.run("gpu extend", 1)
+
+    # At a keyboard, its user has time to think better of a release.
+    screen, terminal = os.openpty()
+    with os.fdopen(screen) as shown, os.fdopen(terminal, "w") as errors:
+        release = subprocess.Popen(
+            [shell.gpu, "release"], env=shell.env, stdout=subprocess.DEVNULL, stderr=errors
+        )
+        assert "press Ctrl-C" in shown.readline()
+        release.send_signal(signal.SIGINT)
+        assert release.wait() == 130
+    assert shell.run("gpu status") == "Your server has 1 GPU.\n1 x GPU\n"
