@@ -1,4 +1,4 @@
-"""A Jupyter Server extension that tells the hub what this server's GPUs are doing."""
+"""A Jupyter Server extension that reports this server's GPU use, and serves the files of jobs."""
 
 from __future__ import annotations
 
@@ -15,3 +15,7 @@ def _load_jupyter_server_extension(server: Any) -> None:
         from gpu_spawner_lab.reporter import Reporter
 
         Reporter(os.environ, server.log).start()
+
+        from gpu_spawner_lab.job_files import add_routes
+
+        add_routes(server.web_app)

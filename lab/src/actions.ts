@@ -2,7 +2,7 @@
 
 import { blockWhile, confirm } from "./dialogs";
 import type { Documents } from "./documents";
-import { type Hub, HubError, type Outcome } from "./hub";
+import { type Hub, type Outcome, reason } from "./hub";
 import type { Action } from "./status";
 
 // Any other action may restart the server, including one that a later hub adds.
@@ -23,7 +23,6 @@ async function ask(action: Action, hub: Hub): Promise<Outcome> {
   try {
     return await hub.act(action);
   } catch (error) {
-    const refused = error instanceof HubError && error.status < 500;
-    return { message: refused ? error.message : "The hub did not answer. Try again in a moment." };
+    return { message: reason(error) };
   }
 }

@@ -8,8 +8,12 @@ import { Dialog, showDialog } from "@jupyterlab/apputils";
 import type { Action } from "./status";
 
 /** Enter cancels, so that no stray key restarts a kernel. */
-export async function confirm({ label }: Action, question: string): Promise<boolean> {
-  const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
+export async function confirm(
+  { label }: Pick<Action, "label">,
+  question: string,
+  decline = "Cancel",
+): Promise<boolean> {
+  const buttons = [Dialog.cancelButton({ label: decline }), Dialog.warnButton({ label })];
   const { button } = await showDialog({ title: label, body: question, buttons, defaultButton: 0 });
   return button.accept;
 }

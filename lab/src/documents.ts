@@ -12,7 +12,7 @@ const ROLL_CALL_MS = 1_000;
 const SAVE_TIMEOUT_MS = 30_000;
 
 /** What tabs tell each other: a request to save, and the progress of each document. */
-type Message = "save" | { path: string; saved: boolean };
+type Message = { save: string | null } | { path: string; saved: boolean };
 
 export interface Failure {
   path: string;
@@ -38,13 +38,13 @@ export class Documents {
   ) {
     this.tabs = new BroadcastChannel(`gpu-spawner-documents:${server}`);
     this.tabs.addEventListener("message", ({ data }: MessageEvent<Message>) => {
-      if (data === "save") this.saveForAnotherTab();
+      if ("save" in data) this.saveForAnotherTab(data.save);
     });
   }
 
   /** The paths in this tab that have unsaved changes. */
-  unsaved(): string[] {
-    return this.dirty().map(({ path }) => path);
+  unsaved(only: string | null = null): string[] {
+    return this.dirty(only).map(({ path }) => path);
   }
 
   /** The documents in this tab that we could not save, and that are still not saved. */
@@ -53,8 +53,8 @@ export class Documents {
   }
 
   /** Save this tab's documents. No save opens a dialog, or overwrites a newer file. */
-  async save(): Promise<void> {
-    await Promise.all(this.dirty().map((context) => this.saveOne(context)));
+  async save(only: string | null = null): Promise<void> {
+    await Promise.all(this.dirty(only).map((context) => this.saveOne(context)));
   }
 
   /** Save again those that failed. */
@@ -63,24 +63,24 @@ export class Documents {
   }
 
   /** Save in every tab of this server, and return the paths that are still not saved. */
-  async saveEverywhere(): Promise<string[]> {
+  async saveEverywhere(only: string | null = null): Promise<string[]> {
     const elsewhere = new Set<string>();
     const listen = ({ data }: MessageEvent<Message>) => {
-      if (data !== "save") data.saved ? elsewhere.delete(data.path) : elsewhere.add(data.path);
+      if ("path" in data) data.saved ? elsewhere.delete(data.path) : elsewhere.add(data.path);
     };
     this.tabs.addEventListener("message", listen);
-    this.tell("save");
-    await this.save();
+    this.tell({ save: only });
+    await this.save(only);
     const deadline = Date.now() + SAVE_TIMEOUT_MS;
     do {
       await new Promise((resolve) => setTimeout(resolve, ROLL_CALL_MS));
     } while (elsewhere.size && Date.now() < deadline);
     this.tabs.removeEventListener("message", listen);
-    return [...new Set([...this.unsaved(), ...elsewhere])];
+    return [...new Set([...this.unsaved(only), ...elsewhere])];
   }
 
-  private saveForAnotherTab(): void {
-    for (const context of this.dirty()) {
+  private saveForAnotherTab(only: string | null): void {
+    for (const context of this.dirty(only)) {
       const { path } = context;
       this.tell({ path, saved: false });
       void this.saveOne(context).then(() => this.tell({ path, saved: !context.model.dirty }));
@@ -138,13 +138,14 @@ export class Documents {
     }
   }
 
-  private dirty(): Context[] {
+  /** `only` is the path of the one document that is of interest, if there is such. */
+  private dirty(only: string | null = null): Context[] {
     const contexts = new Set<Context>();
     for (const widget of this.shell.widgets("main")) {
       const context = this.manager.contextForWidget(widget);
       if (!context) continue;
       this.follow(context);
-      if (context.model.dirty) contexts.add(context);
+      if (context.model.dirty && (only ?? context.path) === context.path) contexts.add(context);
     }
     return [...contexts];
   }

@@ -3,11 +3,13 @@
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { IDocumentManager } from "@jupyterlab/docmanager";
+import { IFileBrowserFactory } from "@jupyterlab/filebrowser";
 import { IStatusBar } from "@jupyterlab/statusbar";
 import { Widget } from "@lumino/widgets";
 import { ConnectionLostDialog } from "./dialogs";
 import { Documents } from "./documents";
 import { Hub } from "./hub";
+import { addJobs } from "./job-commands";
 import { Presenter } from "./presenter";
 import { Watch } from "./watch";
 
@@ -19,6 +21,7 @@ function activate(
   manager: IDocumentManager,
   statusBar: IStatusBar | null,
   palette: ICommandPalette | null,
+  browsers: IFileBrowserFactory | null,
 ): void {
   const hub = Hub.ofThisPage();
   if (!hub) return;
@@ -50,6 +53,7 @@ function activate(
     execute: () => presenter.toggle(),
   });
   palette?.addItem({ command: TOGGLE, category: "Hub" });
+  addJobs({ app, manager, browsers, palette, hub, watch, documents });
 
   app.serviceManager.connectionFailure.connect(() => watch.refresh());
   document.addEventListener("visibilitychange", () => {
@@ -59,10 +63,10 @@ function activate(
 
 const plugin: JupyterFrontEndPlugin<void> = {
   id: ID,
-  description: "Shows the server's GPU, and warns before gpu-spawner stops the server.",
+  description: "Shows the server's GPU, warns before a stop, and runs jobs in the background.",
   autoStart: true,
   requires: [IDocumentManager],
-  optional: [IStatusBar, ICommandPalette],
+  optional: [IStatusBar, ICommandPalette, IFileBrowserFactory],
   activate,
 };
 

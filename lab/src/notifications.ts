@@ -16,10 +16,16 @@ export function canAsk(): boolean {
 export function announce(notifications: ServerNotification[]): void {
   if (permission() !== "granted") return;
   for (const { id, message } of notifications) {
-    const told: string[] = JSON.parse(localStorage.getItem(TOLD) ?? "[]");
-    if (told.includes(id)) continue;
-    localStorage.setItem(TOLD, JSON.stringify([...told, id].slice(-REMEMBERED)));
+    if (!isFirstTime(TOLD, id)) continue;
     // Two tabs may get here at once. The browser shows one notification for each tag.
     new Notification("JupyterHub", { body: message, tag: id }).onclick = () => window.focus();
   }
+}
+
+/** Add `id` to a record that this browser's tabs share, and return whether it was missing. */
+export function isFirstTime(record: string, id: string): boolean {
+  const known: string[] = JSON.parse(localStorage.getItem(record) ?? "[]");
+  if (known.includes(id)) return false;
+  localStorage.setItem(record, JSON.stringify([...known, id].slice(-REMEMBERED)));
+  return true;
 }

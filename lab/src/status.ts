@@ -12,7 +12,7 @@ export interface Ending {
 export interface ServerStatus extends Ending {
   now: number;
   gpus: { count: number; model: string } | null;
-  use: { busy: number; memory_used: number | null; memory_total: number | null } | null;
+  use: Use | null;
   ends_at: number | null;
   warning: { cause: string; at: number; message: string } | null;
   place: {
@@ -26,12 +26,18 @@ export interface ServerStatus extends Ending {
   notices: string[];
   news: ServerNotification[];
   actions: Action[];
+  runs_jobs: boolean;
   ending_url: string;
+}
+
+export interface Use {
+  busy: number;
+  memory_used: number | null;
+  memory_total: number | null;
 }
 
 export interface ServerNotification {
   id: string;
-  kind: string;
   message: string;
 }
 

@@ -1,7 +1,8 @@
 /** The figures and times of a status, as text. Every reason is in the hub's own words. */
 
 import type { Failure } from "./documents";
-import type { ServerStatus } from "./status";
+import type { Group, Job, JobForm } from "./jobs";
+import type { ServerStatus, Use } from "./status";
 
 const GIB = 2 ** 30;
 
@@ -55,11 +56,47 @@ export function facts({
   }
   if (gpus) rows.push(["GPU", gpuName(gpus)]);
   if (use) rows.push(["Busy", percent(use.busy)]);
-  if (use && use.memory_used !== null) {
-    const total = use.memory_total ? ` of ${(use.memory_total / GIB).toFixed(1)}` : "";
-    rows.push(["GPU memory", `${(use.memory_used / GIB).toFixed(1)}${total} GiB`]);
-  }
+  if (use && memory(use)) rows.push(["GPU memory", memory(use)]);
   return rows;
+}
+
+/** Such as "3 h 20 min left · GPU 42% · 6.1 of 16.0 GiB". */
+export function jobFacts(job: Job, now: number): string {
+  const { state, starts_by, started, ended, ends_at, use } = job;
+  const parts = [];
+  if (state === "waiting" && starts_by) {
+    parts.push(`${job.expected ? "Expected" : "At the latest"} ${when(starts_by - now)}`);
+  } else if (state === "running") {
+    if (ends_at) parts.push(`${span(ends_at - now)} left`);
+    else if (started) parts.push(`Running for ${span(now - started)}`);
+    if (use) parts.push(`GPU ${percent(use.busy)}`, memory(use));
+  } else if (ended) {
+    parts.push(`Ended ${clock(ended - now)}`);
+    if (started) parts.push(`ran for ${span(ended - started)}`);
+  }
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** Such as "994 waiting · 2 running · 4 succeeded". */
+export function jobCounts({ counts }: Group): string {
+  return Object.entries(counts)
+    .map(([state, count]) => `${count.toLocaleString()} ${state}`)
+    .join(" · ");
+}
+
+/** The verdict, with each of its times in the browser's zone. The longest is matched first. */
+export function verdict({ message, times }: JobForm): string {
+  const texts = Object.keys(times).sort((a, b) => b.length - a.length);
+  if (!texts.length) return message;
+  const any = new RegExp(texts.map((text) => text.replace(/\W/g, "\\$&")).join("|"), "g");
+  return message.replace(any, (text) => clock((times[text] ?? 0) - Date.now() / 1000));
+}
+
+/** A log as a terminal would leave it: no colour codes, and only the last state of a progress bar. */
+export function plain(log: string): string {
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it removes
+  const lines = log.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").split("\n");
+  return lines.map((line) => line.split("\r").filter(Boolean).at(-1) ?? "").join("\n");
 }
 
 export function notSaved({ path, error }: Failure): string {
@@ -79,6 +116,11 @@ function gpuName({ count, model }: NonNullable<ServerStatus["gpus"]>): string {
   return `${count} × ${model || "GPU"}`;
 }
 
+function memory({ memory_used, memory_total }: Use): string {
+  const total = memory_total ? ` of ${(memory_total / GIB).toFixed(1)}` : "";
+  return memory_used === null ? "" : `${(memory_used / GIB).toFixed(1)}${total} GiB`;
+}
+
 function percent(fraction: number): string {
   return `${Math.round(fraction * 100)}%`;
 }
@@ -93,14 +135,17 @@ function span(seconds: number): string {
   return minutes % 60 ? `${hours} h ${minutes % 60} min` : `${hours} h`;
 }
 
-/** It counts from the browser's clock, which the user reads, and which may differ from the hub's. */
 function when(seconds: number): string {
+  return `in ${span(seconds)} (${clock(seconds)})`;
+}
+
+/** It counts from the browser's clock, which the user reads, and which may differ from the hub's. */
+function clock(seconds: number): string {
   const moment = new Date(Date.now() + seconds * 1000);
   const today = moment.toDateString() === new Date().toDateString();
-  const clock = moment.toLocaleString(undefined, {
+  return moment.toLocaleString(undefined, {
     ...(today ? {} : { month: "short", day: "numeric" }),
     hour: "numeric",
     minute: "2-digit",
   });
-  return `in ${span(seconds)} (${clock})`;
 }

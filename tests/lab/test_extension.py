@@ -10,7 +10,24 @@ from tests.support.waiting import eventually
 pytestmark = needs_extension
 
 
-def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, browser):
+def run_a_script_in_the_background(lab):
+    lab.type("import sys; print(sys.argv[1:])")
+    lab.run_in_background(lab.editor)
+    shows(lab.verdict, "1st in line")
+    lab.field("GPUs").select_option("None")
+    lab.field("Arguments").fill("'<b>one</b> word")
+    lab.answer("Run")
+    shows(lab.dialog.get_by_role("alert"), "No closing quotation")
+    lab.field("Arguments").fill("'<b>one</b> word' $HOME")
+    lab.field("Arguments").press("Enter")
+    shows(lab.job("lab, 1"), "It succeeded.")
+    lab.job("lab, 1").get_by_role("button", expanded=False).press("Enter")
+    shows(lab.jobs.get_by_role("log"), "['<b>one</b> word', '$HOME']")
+    shows(lab.toasts, "Job 1, lab: It succeeded.")
+    lab.toasts.get_by_role("button", name="Show jobs").click()
+
+
+def test_a_user_runs_a_job_keeps_the_gpu_when_warned_and_gives_it_back(cluster, start_hub, browser):
     cluster.add_node("gpu", gpus=1, labels=model("Tesla-T4"))
     cluster.create(settings(timeLimit="8h"))
     hub = start_hub(
@@ -18,22 +35,25 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
         c.GPUSpawner.gpu_idle_timeout = 1
         c.GPUSpawner.gpu_idle_warning = 600
         c.GPUSpawner.gpu_idle_keeps = 1
+        c.GPUSpawner.max_jobs_per_user = 5
         """,
         lab=True,
     )
     hub.start("ada", {"gpu": 1})
     url = hub.wait_until_ready("ada")["url"]
-    write(hub, url, "lab.txt")
+    write(hub, url, "lab.py")
     write(hub, url, "notebook.txt")
     window = browser.new_context()
     lab, notebook = LabTab(window.new_page()), LabTab(window.new_page())
-    lab.open(hub, "ada", f"{url}lab/tree/lab.txt")
+    lab.open(hub, "ada", f"{url}lab/tree/lab.py")
     notebook.page.goto(f"{hub.url}{url}edit/notebook.txt")
     shows(lab.status, "T4 · 0% · 7 h 5")
     shows(notebook.status, "T4 · 0% · 7 h 5")
     lab.status.click()
     lab.button("Notify me").click()
     lab.button("Close").click()
+
+    run_a_script_in_the_background(lab)
 
     lab.type("typed before the warning")
     write(hub, url, "notebook.txt", "newer")
@@ -51,7 +71,7 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
     shows(lab.card, "someone is waiting")
     shows(lab.status, "stops in")
     expect(lab.editor).to_be_focused()
-    eventually(lambda: read(hub, url, "lab.txt") == "typed before the warning")
+    eventually(lambda: read(hub, url, "lab.py") == "typed before the warning")
     shows(notebook.card, "someone is waiting")
     assert str(lab.notifications() + notebook.notifications()).count("someone is waiting") == 1
 
@@ -74,5 +94,5 @@ def test_a_warned_user_keeps_the_gpu_and_then_gives_it_back(cluster, start_hub, 
     shows(notebook.card, "Your server has stopped")
     window.close()
     hub.wait_until_ready("ada")
-    assert read(hub, url, "lab.txt") == "typed at the last moment"
+    assert read(hub, url, "lab.py") == "typed at the last moment"
     assert read(hub, url, "notebook.txt") == "typed in another tab"

@@ -53,6 +53,9 @@ class LabTab:
         self.unsaved = self.card.locator(".gpu-card-unsaved")
         self.dialog = page.locator(".jp-Dialog")
         self.editor = page.locator(".jp-FileEditor .cm-content")
+        self.verdict = self.dialog.get_by_role("status")
+        self.jobs = page.get_by_role("region", name="Background jobs")
+        self.toasts = page.locator(".Toastify__toast")
         self.typed = ""
         page.set_default_timeout(PATIENCE)
         page.add_init_script(_RECORD_NOTIFICATIONS + _COUNT_DIALOGS)
@@ -83,6 +86,18 @@ class LabTab:
 
     def answer(self, label: str) -> None:
         self.dialog.get_by_role("button", name=label).click()
+
+    def run_in_background(self, target: Locator) -> None:
+        """Open the dialog from this element's context menu."""
+        target.click(button="right")
+        self.page.get_by_role("menuitem", name="Run in the background").click()
+
+    def field(self, label: str) -> Locator:
+        return self.dialog.get_by_label(label, exact=True)
+
+    def job(self, name: str) -> Locator:
+        """The panel's row of this name, such as "train, 7"."""
+        return self.jobs.get_by_role("listitem", name=name, exact=True)
 
     def notifications(self) -> list[str]:
         return self.page.evaluate("raised")

@@ -1,5 +1,6 @@
 """What the spawn page says would happen with the options now chosen, and what it offers instead."""
 
+import math
 import time
 
 from markupsafe import Markup
@@ -70,10 +71,10 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         # This limit is for the sake of somebody who waits, so it needs a line that we can see.
         idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.can(Capability.LINE) else 0
         time_limit = trial.workload.request.time_limit
+        idle_limits = (idle_limit, choices.spawner.gpu_pool_idle_timeout)
         limits = users.limits(
             None if trial.verdict.ends_before else time_limit,
-            idle_limit,
-            choices.spawner.gpu_pool_idle_timeout,
+            *((0, 0) if _is_for_a_job(choices) else idle_limits),
         )
         starts_now = trial.verdict.outcome is Outcome.STARTS_NOW
         if gpu_choices.allocations.snapshot.reservations and not (time_limit or starts_now):
@@ -86,6 +87,11 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     if trial.heavy and trial.verdict.outcome in LONG_WAITS:
         found["meanwhile"] = await _work_in_line(choices, options)
     return found
+
+
+def _is_for_a_job(choices: Choices) -> bool:
+    """A job is never stopped for being idle, and never gives up waiting."""
+    return choices.spawner.user_pod.background
 
 
 async def _free(choices: Choices, options: Json, entry: Availability) -> str:
@@ -143,6 +149,7 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
         return sentence, times
     gives_up = time.time() + choices.spawner.queue_timeout
     times |= {time_of_day(when.at, round_up=True): when.at, time_of_day(gives_up): gives_up}
+    gives_up = math.inf if _is_for_a_job(choices) else gives_up
     words = Markup(estimate(when.at, gives_up, when.expected)).striptags()
     return f"{sentence} {words}", times
 

@@ -8,6 +8,7 @@ from gpu_spawner.hub.web import (
     gpu_page,
     hub_pages,
     job_routes,
+    panel_routes,
     queue_routes,
     server_routes,
     usage_page,
@@ -30,6 +31,7 @@ _ROUTES = (
     (r"/api/gpus/reservations", queue_routes.ReservationsHandler),
     (r"/api/gpus/reservations/(?P<name>[^/]+)", queue_routes.ReservationHandler),
     (rf"/api/gpu/preview/{_SERVER}", server_routes.PreviewHandler),
+    (rf"/api/gpu/job-form/{_SERVER}", panel_routes.FormHandler),
     (rf"/api/gpu/server/{_SERVER}", server_routes.StatusHandler),
     (rf"/api/gpu/ending/(?P<key>[^/]+)/{_SERVER}", server_routes.EndingHandler),
     (rf"/api/gpu/use/{_SERVER}", server_routes.UseHandler),
@@ -46,4 +48,5 @@ def routes(jobs: JobController) -> list[tuple[Any, ...]]:
         (_JOBS, job_routes.JobsHandler, {"jobs": jobs}),
         (_JOB, job_routes.JobHandler, {"jobs": jobs}),
         (rf"{_JOB}/stop-server", job_routes.StopServerHandler, {"jobs": jobs}),
+        (rf"/api/gpu/job-panel/{_SERVER}", panel_routes.PanelHandler, {"jobs": jobs}),
     ]
