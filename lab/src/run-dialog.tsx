@@ -86,7 +86,8 @@ class Form extends ReactWidget {
     [this.isSubmitting, this.failure] = [true, ""];
     this.changed.emit();
     try {
-      if ((await this.saving).length) {
+      // A kernel that starts changes its notebook, even just after a save.
+      if ((await this.saving).length && (await this.documents.saveEverywhere(this.path)).length) {
         throw new Error(
           `${this.path} could not be saved. Cancel, save it yourself, and try again.`,
         );

@@ -23,8 +23,8 @@ def run_a_script_in_the_background(lab):
     shows(lab.job("lab, 1"), "It succeeded.")
     lab.job("lab, 1").get_by_role("button", expanded=False).press("Enter")
     shows(lab.jobs.get_by_role("log"), "['<b>one</b> word', '$HOME']")
-    shows(lab.toasts, "Job 1, lab: It succeeded.")
-    lab.toasts.get_by_role("button", name="Show jobs").click()
+    shows(lab.endings, "Job 1, lab: It succeeded.")
+    lab.endings.get_by_role("button", name="Show jobs").click()
 
 
 def test_a_user_runs_a_job_keeps_the_gpu_when_warned_and_gives_it_back(cluster, start_hub, browser):

@@ -32,11 +32,11 @@ def values(form):
     return {field["name"]: field["value"] for field in form["fields"]}
 
 
-def test_the_form_and_the_list(cluster, kubelet, start_either_hub, subtests):
+def test_the_form_and_the_list(cluster, kubelet, start_hub, subtests):
     cluster.add_node("small", gpus=1, labels=model("Tesla-T4"))
     cluster.add_node("large", gpus=2, labels=model("A100", 81920))
     cluster.create(settings(timeLimit="8h", poolsComplete="true"))
-    hub = start_either_hub(JOBS_ON + SITE)
+    hub = start_hub(JOBS_ON + SITE)
     ada, bo = (Jobs(hub, user, kubelet.directory / cluster.namespace) for user in ("ada", "bo"))
 
     with subtests.test("the form has the spawn page's choices, and runs no spawn hook"):

@@ -55,7 +55,7 @@ class LabTab:
         self.editor = page.locator(".jp-FileEditor .cm-content")
         self.verdict = self.dialog.get_by_role("status")
         self.jobs = page.get_by_role("region", name="Background jobs")
-        self.toasts = page.locator(".Toastify__toast")
+        self.endings = page.locator(".Toastify__toast", has_text="Show jobs")
         self.typed = ""
         page.set_default_timeout(PATIENCE)
         page.add_init_script(_RECORD_NOTIFICATIONS + _COUNT_DIALOGS)
