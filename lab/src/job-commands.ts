@@ -102,7 +102,7 @@ export function addJobs(parts: Parts): void {
   });
 }
 
-function controls({ app, hub, watch, documents }: Parts, jobs: Jobs): Controls {
+function controls({ app, manager, hub, watch, documents }: Parts, jobs: Jobs): Controls {
   return {
     async cancel(first, last) {
       const label = first === last ? `Cancel job ${first}` : `Cancel jobs ${first} to ${last}`;
@@ -115,7 +115,12 @@ function controls({ app, hub, watch, documents }: Parts, jobs: Jobs): Controls {
     async open(pathInHome) {
       try {
         const { path } = await askServer("document", { path: pathInHome });
-        await app.commands.execute("docmanager:open", { path });
+        // The job may have written more since it was last opened.
+        const context = manager.findWidget(path)?.context;
+        if (context && !context.model.dirty) await context.revert();
+        // A kernel would change the notebook, and autosave would then compete with the job.
+        const kernelPreference = { shouldStart: false, shouldReuse: false };
+        await app.commands.execute("docmanager:open", { path, kernelPreference });
         return "";
       } catch (error) {
         return (error as Error).message;

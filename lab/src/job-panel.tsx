@@ -127,7 +127,7 @@ function JobRow({ job, jobs, controls, now, inView }: { job: Job } & Shared) {
   if (!job.ended) buttons.push(["Cancel", () => controls.cancel(id, id)]);
   return (
     <Row
-      title={job.index === null ? job.name : `${job.name} [${job.index}]`}
+      title={job.index === null ? job.name : `Index ${job.index}`}
       ids={String(id)}
       state={state}
       message={job.message}

@@ -56,13 +56,17 @@ def test_the_form_and_the_list(cluster, kubelet, start_hub, subtests):
         assert [offer["options"] for offer in waits["offers"]] == [{"gpu": 1, "gpu_model": "A100"}]
 
     with subtests.test("it says that a job would wait for its user's cap"):
-        assert "may have 2 GPUs in all" in ask(ada, "job-form", options={"gpu": 2}).json()["message"]
+        assert (
+            "may have 2 GPUs in all" in ask(ada, "job-form", options={"gpu": 2}).json()["message"]
+        )
 
     with subtests.test("bad requests are refused"):
         assert ask(ada, "job-form", options={"gpu": 2, "gpu_model": "Tesla-T4"}).json()["refused"]
         assert "must be one of" in ask(ada, "job-form", options={"profile": "x"}).json()["message"]
         assert ask(ada, "job-panel", limit=0).status_code == 400
-        assert [ask(bo, one, of="ada").status_code for one in ("job-form", "job-panel")] == [403] * 2
+        assert [ask(bo, one, of="ada").status_code for one in ("job-form", "job-panel")] == [
+            403
+        ] * 2
 
     with subtests.test("an array of 1,000 is one short entry"):
         ada.submit(["true"], array="1-1000", after=[1])

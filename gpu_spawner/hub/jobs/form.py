@@ -15,6 +15,7 @@ from gpu_spawner.core.model.job import JobTemplate
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
+from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.jobs.commands import check_offered
 from gpu_spawner.hub.options import profile_list
 from gpu_spawner.hub.options.choices import Choices
@@ -67,7 +68,10 @@ async def form_for(server: SpawnerBase, asked: Json, spare: bool) -> JobForm:
     await spawner.run_auth_state_hook(await spawner.user.get_auth_state())
     await spawner.apply_group_overrides()
     await check_offered(spawner, spare)
-    await copy.resolve_options()
+    try:
+        await copy.resolve_options()
+    except Refusal as refusal:
+        raise Refusal(words.reworded(str(refusal))) from None
     choices, options = copy.choices, spawner.user_options
     current, trial = await preview(choices, options), await choices.trial(options)
     outcome, message = Outcome(current["outcome"]), current["message"]
