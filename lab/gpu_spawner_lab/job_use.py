@@ -28,7 +28,7 @@ def write(file: Path, meter: Meter) -> None:
     if report["problem"]:
         return
     gpus = report["gpus"]
-    use = {"at": time.time(), "busy": fmean(gpu["busy"] for gpu in gpus)}
+    use: dict[str, Any] = {"at": time.time(), "busy": fmean(gpu["busy"] for gpu in gpus)}
     for key in _MEMORY:
         amounts = [gpu[key] for gpu in gpus]
         use[key] = None if None in amounts else sum(amounts)

@@ -14,7 +14,7 @@ pytestmark = needs_extension
 # The home is outside the root folder.
 SITE = """
 c.Spawner.notebook_dir = "~/work"
-c.KubeSpawner.profile_list = [{"display_name": "Plain", "default": True}, {"display_name": "Vision"}]
+c.KubeSpawner.profile_list = [{"display_name": "Plain"}, {"display_name": "Vision"}]
 """
 TRAIN = """
 import pathlib, time
