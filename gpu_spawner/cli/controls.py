@@ -49,7 +49,7 @@ def resume(name: str, namespace: str) -> None:
 )
 @inputs.namespace_option
 def extend(name: str, by: int, namespace: str) -> None:
-    """Change the time limit of a running wrapper, or of a user's running servers."""
+    """Change the time limit of a running wrapper, or of a user's running servers and jobs."""
     _run(Control.EXTEND, name, namespace, by)
 
 

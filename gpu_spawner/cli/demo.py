@@ -28,6 +28,10 @@ The demo is ready.
   Prometheus  {prometheus}
   Hub's log   {log}
 {things_to_try}
+Background jobs are on. In a terminal in JupyterLab, try this, and see it on the hub's home page:
+
+  gpu run --gpus 1 -- sleep 60
+
 There is no isolation: notebooks run as you, on this machine. The GPUs are only numbers.
 Press Ctrl-C to stop."""
 
@@ -42,6 +46,7 @@ Log in as each of these, in a private window or after logging out:
              The class is student1 to student{class_size}. Unused A10s go back after 15 minutes.
   vision1    During the lesson, ask for 1 A100. Robotics has borrowed some, so one of its jobs
              is warned, and you start a minute later. speech1 and robotics1 are in the other labs.
+  vision2    See a background job running on the home page. speech1 has an array of 20 that waits.
   any name   During the lesson, start on a T4, or on an L40S and watch a machine come for it.
              {kubectl} get machinesets --watch
 

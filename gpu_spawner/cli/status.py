@@ -127,9 +127,11 @@ def _tables(seen: Overview) -> RenderableType:
 
 
 def _row(work: Work) -> dict[str, object]:
+    user = work.user or ("-" if work.queued else "(not queued)")
+    marks = ", ".join(filter(None, [work.job and f"job {work.job}", work.spare and "spare"]))
     return {
         "name": f"{work.namespace}/{work.name}",
-        "user": work.user or ("-" if work.queued else "(not queued)"),
+        "user": f"{user} ({marks})" if marks else user,
         "team": work.team or "-",
         "gpus": work.gpus,
         "for": rough_duration(time.time() - work.since) if work.since else "-",

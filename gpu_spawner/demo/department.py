@@ -12,7 +12,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import ClassVar
 
+import requests
+
 from gpu_spawner.demo.api import Api
+from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.demo.stand_ins.nvml.sitecustomize import BUSY_FILE
 from gpu_spawner.formats import settings
@@ -83,7 +86,7 @@ class LabJob:
         }
 
 
-#: Vision and robotics borrow, and speech is at its hard limit. The T4s, the L4s and the pool are
+#: Vision and robotics borrow, and speech is at its hard limit. The T4s, an L4 and the pool are
 #: left free for visitors. The largest come first, to get whole nodes.
 RUNNING_JOBS = (
     LabJob("vision-pretrain", "vision1", 8, A10, busy_percent=96),
@@ -100,6 +103,23 @@ WAITING_JOBS = (
     LabJob("vision-sweep", "vision2", 8, A10, hours=6),
     LabJob("speech-evaluate", "speech1", 1, hours=3),
 )
+_TRAIN = 'for epoch in $(seq "$0"); do echo "Epoch $epoch of $0"; sleep 10; done'
+#: What users have submitted through the hub. The first runs, and the array waits for quota.
+BACKGROUND_JOBS: dict[str, Json] = {
+    "vision2": {
+        "name": "fine-tune",
+        "command": ["sh", "-c", _TRAIN, "2000"],
+        "gpu": 1,
+        "gpu_model": "NVIDIA-L4",
+    },
+    "speech1": {
+        "name": "sweep",
+        "command": ["sh", "-c", _TRAIN, "6"],
+        "gpu": 1,
+        "gpu_model": A10,
+        "array": "1-20",
+    },
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +174,21 @@ class Department:
         api.create(reservations, self._reservation(opens))
         _wait_for_state(api, [f"{reservations}/{CLASS}"], "Accepted")
         return opens
+
+    def submit_background_jobs(self, hub: Hub) -> None:
+        """Submit them, or warn and go on: a user's own config may not allow them."""
+        with requests.Session() as session:
+            session.trust_env = False
+            session.headers["Authorization"] = f"token {hub.token}"
+            for user, job in BACKGROUND_JOBS.items():
+                url = f"{hub.url}/hub/api/gpus/users/{user}/jobs"
+                try:
+                    answer = session.post(url, json=job, timeout=_PATIENCE_SECONDS)
+                    why = "" if answer.ok else answer.json()["message"]
+                except requests.RequestException as error:
+                    why = str(error)
+                if why:
+                    log.warning("%s has no background job: %s", user, why)
 
     def _reservation(self, opens: datetime) -> Json:
         return {

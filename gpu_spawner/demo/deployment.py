@@ -57,6 +57,7 @@ _HUB_CONFIG = """
 gpu_spawner.hub.configure(c, dispatcher_args={dispatcher_args!r})
 c.GPUSpawner.prometheus_url = {prometheus_url!r}
 c.GPUSpawner.gpu_idle_timeout = {idle_timeout}
+c.GPUSpawner.max_jobs_per_user = 2000
 """
 # The groups are set on both sides of the user's files. Those can then change them in place, and
 # one that assigns `load_groups` replaces only the groups that it names.
@@ -148,6 +149,7 @@ def run(
         if department:
             log.info("Starting the labs' jobs, and reserving GPUs for the class")
             first_window = department.begin_work(plane.api, NAMESPACE, workspace.homes)
+            department.submit_background_jobs(hub)
 
         connection = Connection(hub.url, hub.token, str(plane.kubeconfig), NAMESPACE)
         stack.enter_context(workspace.announce(connection))

@@ -28,7 +28,7 @@ def set_up(hub: HubApp, served_namespaces: str) -> None:
     hub.add_routes(routes.routes(jobs))
     hub.escape_log()
     hub.log_as_no_error(users.LEFT)
-    hub_pages.extend(context)
+    hub_pages.extend(context, jobs)
     activity.spare_interrupted_runs(hub)
     # Watching a busy cluster makes Python collect garbage often. Most of a full collection is spent
     # on imported modules, which never die, and the hub answers nobody for those 100 ms.

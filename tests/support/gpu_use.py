@@ -58,7 +58,7 @@ class GpuUse(gpus.Exporter):
 
     def make_busy(self, namespace: str, pod_name: str, percent: int = 90) -> None:
         """0 makes it idle again."""
-        path = self.busy_file(namespace, pod_name)
+        path = self.busy_file({"metadata": {"namespace": namespace, "name": pod_name}})
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(str(percent))
 

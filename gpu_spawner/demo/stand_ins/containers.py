@@ -13,12 +13,13 @@ from urllib.parse import urlsplit
 
 from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.process import Process
-from gpu_spawner.demo.stand_ins.gpus import driver_environment
-from gpu_spawner.formats.k8s.pod import HUB_USER
+from gpu_spawner.demo.stand_ins.gpus import driver_environment, home_of
 from gpu_spawner.formats.kind import Json
 
 _SERVICE_URL = "JUPYTERHUB_SERVICE_URL"
-_LONGEST_MESSAGE = 2048
+# Upstream's limits on a termination message that is taken from the log, and on a grace period.
+_MESSAGE_LINES, _MESSAGE_BYTES = 80, 2048
+_SHORTEST_GRACE = 2
 _SINGLE_USER = "jupyterhub-singleuser"
 # By default JupyterLab asks the internet for updates, extensions and news.
 _OFFLINE = (
@@ -50,17 +51,14 @@ def address(pod: Json) -> str:
 class Container:
     """Starts the container's command at once, and calls `on_exit` from a thread when it ends.
 
-    A user's pods share the home directory `directory/NAMESPACE/jupyter-USER`, as if it were a
-    volume. The log is `POD.log` beside it.
+    Its home is in `directory`, and its log is `POD.log` beside that.
     """
 
     def __init__(
         self, api: Api, pod: Json, container: Json, directory: Path, on_exit: Callable[[], None]
     ) -> None:
         env = _environment(api, pod, container)
-        name = pod["metadata"]["name"]
-        user = pod["metadata"].get("labels", {}).get(HUB_USER)
-        home = directory / pod["metadata"]["namespace"] / (f"jupyter-{user}" if user else name)
+        name, home = pod["metadata"]["name"], home_of(pod, directory)
         self._shows_log = container.get("terminationMessagePolicy") == "FallbackToLogsOnError"
         home.mkdir(parents=True, exist_ok=True)
         # Not under `home`: it holds sockets, whose paths are limited to about 100 bytes.
@@ -93,10 +91,16 @@ class Container:
         """The end of the log of a container that has failed, if it asks for that."""
         if not (self._shows_log and self.exit_status):
             return ""
-        return self._process.log.read_bytes()[-_LONGEST_MESSAGE:].decode(errors="replace")
+        lines = self._process.log.read_bytes()[-_MESSAGE_BYTES:].splitlines(keepends=True)
+        return b"".join(lines[-_MESSAGE_LINES:]).decode(errors="replace")
 
     def begin_stop(self, grace: float) -> None:
-        """Send SIGTERM once, and SIGKILL after `grace` seconds, without waiting."""
+        """Send SIGTERM, and SIGKILL after `grace` seconds, without waiting.
+
+        Only the first call counts. A later delete can shorten the period in the pod's metadata, but
+        upstream's kubelet goes on waiting for the first (kubernetes/kubernetes#83916).
+        """
+        grace = max(grace, _SHORTEST_GRACE)
         if not self._stopping:
             self._stopping = True
             threading.Thread(target=self._process.stop, args=[grace], daemon=True).start()

@@ -24,6 +24,7 @@ from gpu_spawner.demo.stand_ins.nvml.sitecustomize import (
     percent_in,
 )
 from gpu_spawner.formats.k8s.dra_devices import API
+from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.formats.kind import Json
 
 _USUAL_MEMORY_MIB = 24576
@@ -34,6 +35,13 @@ _AMD = "amd.com/gpu"
 class Gpu(NamedTuple):
     mig_profile: str  # empty for a whole card
     memory_mib: int
+
+
+def home_of(pod: Json, homes: Path) -> Path:
+    """Return a pod's home directory. A user's servers and jobs share one, as if it were a volume."""
+    meta: Json = pod["metadata"]
+    user = meta.get("labels", {}).get(HUB_USER)
+    return Path(homes, meta["namespace"], f"jupyter-{user}" if user else meta["name"])
 
 
 def gpus_of(api: Api, pod: Json) -> list[Gpu]:
@@ -160,8 +168,8 @@ class Exporter(Collector):
         self._api = api
         self._homes = homes
 
-    def busy_file(self, namespace: str, pod_name: str) -> Path:
-        return self._homes / namespace / pod_name / BUSY_FILE
+    def busy_file(self, pod: Json) -> Path:
+        return home_of(pod, self._homes) / BUSY_FILE
 
     def collect(self) -> list[Metric]:
         with suppress(*REQUEST_ERRORS):
@@ -174,7 +182,7 @@ class Exporter(Collector):
     def _samples(self, pod: Json, shared_nodes: set[str]) -> Iterator[Sample]:
         meta, spec = pod["metadata"], pod["spec"]
         key, shared = f"{meta['namespace']}/{meta['name']}", spec["nodeName"] in shared_nodes
-        percent = percent_in(self.busy_file(meta["namespace"], meta["name"]))
+        percent = percent_in(self.busy_file(pod))
         for index, gpu in enumerate(gpus_of(self._api, pod)):
             yield from dcgm_samples(f"GPU-{meta['uid']}-{index}", gpu, {key: percent}, shared)
         limits = (container["resources"].get("limits", {}) for container in spec["containers"])

@@ -102,6 +102,8 @@ class Kubelet:
         pod, container = self._pods.get(uid), self._containers.get(uid)
         if pod and "deletionTimestamp" in pod["metadata"]:
             self._terminate(pod, container)
+        elif not pod and container and container.exit_status is None:
+            container.begin_stop(0)  # a forced deletion, after which a process still gets SIGTERM
         elif not pod or pod["status"]["phase"] in ("Succeeded", "Failed"):
             if container:
                 self._containers.pop(uid).remove()

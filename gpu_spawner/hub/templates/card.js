@@ -1,7 +1,7 @@
 // A server's status in words and buttons, as the home page and the progress page show it.
 
 const CAUTIOUS = ["give-back", "leave"];
-const RESTARTS = ["give-back", "switch"];
+const RESTARTS = ["give-back", "switch", "stop-server"];
 const ROLL_CALL_MS = 1000;
 const SAVE_PATIENCE_MS = 30000;
 
@@ -9,6 +9,12 @@ const timeLimit = ({ ends_at, warning, now }) =>
   ends_at &&
   warning?.cause !== "time-limit" &&
   `Your server reaches its time limit, and stops, at ${when(ends_at, now)}.`;
+
+function describeUse({ busy, memory_used: used, memory_total: total }) {
+  const gigabytes = (bytes) => Number((bytes / 2 ** 30).toFixed(1));
+  const memory = total ? `, with ${gigabytes(used)} of ${gigabytes(total)} GB in use` : "";
+  return `The GPU is ${Math.round(100 * busy)}% busy${memory}.`;
+}
 
 // Asks the server's open JupyterLab tabs to save, and returns the paths that they could not.
 async function saveInJupyterLab(server) {
@@ -24,14 +30,14 @@ async function saveInJupyterLab(server) {
   return [...unsaved];
 }
 
-// Returns what to tell the user, or null if they thought better of it.
-async function carryOut(server, { name, url, confirm: question }) {
+// Returns what to tell the user, or null if they thought better of it. `servers` may be stopped.
+async function carryOut(servers, { name, url, method, confirm: question }) {
   if (question && !confirm(question)) return null;
-  const unsaved = RESTARTS.includes(name) ? await saveInJupyterLab(server) : [];
+  const unsaved = RESTARTS.includes(name) ? (await Promise.all(servers.map(saveInJupyterLab))).flat() : [];
   const loss = `Changes to ${unsaved.join(", ")} could not be saved, and will be lost. Go on anyway?`;
   if (unsaved.length && !confirm(loss)) return null;
   // Only a restart may take long. Anything else must not leave its button dead on a hung network.
-  return press({ url }, RESTARTS.includes(name) ? null : AbortSignal.timeout(PATIENCE_MS));
+  return press({ url, method }, RESTARTS.includes(name) ? null : AbortSignal.timeout(PATIENCE_MS));
 }
 
 // The buttons in a status, and the answer to the last press. Give `show` each status, or null.
@@ -46,7 +52,7 @@ function controls(server, pressed) {
     const made = element("button", { className: `btn ${style} mx-1 mt-2` }, action.label);
     made.onclick = async () => {
       made.disabled = true;
-      const told = await carryOut(server, action);
+      const told = await carryOut([server], action);
       made.disabled = false;
       if (told === null) return;
       await pressed(action, told);

@@ -6,12 +6,6 @@ const banner =
 const cards = document.getElementById("gpu-servers") ?? element("div", { id: "gpu-servers" });
 const notify = notifyButton();
 
-function describeUse({ busy, memory_used: used, memory_total: total }) {
-  const gigabytes = (bytes) => Number((bytes / 2 ** 30).toFixed(1));
-  const memory = total ? `, with ${gigabytes(used)} of ${gigabytes(total)} GB in use` : "";
-  return `The GPU is ${Math.round(100 * busy)}% busy${memory}.`;
-}
-
 // What is worth saying. The hub's own buttons already show whether a server runs.
 function sentences(status) {
   const { state, message, now, gpus, use, maintenance_at, warning, place, actions } = status;

@@ -18,34 +18,41 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// Calls `show` with each status, or with null while there is no answer. Returns a function that
-// asks at once. It goes on in a hidden tab, which is where notifications matter.
-function follow(user, server, show) {
-  const path = [user, server].map(encodeURIComponent).join("/");
-  const url = `${window.jhdata.base_url}api/gpu/server/${path}`;
+// Calls `show` with each answer and the hub's time, or with null while there is no answer. `pause`
+// is given the same answer. Returns a function that asks at once. It goes on in a hidden tab, which
+// is where notifications matter.
+function poll(url, pause, show) {
   let timer;
   let latest = 0;
   async function ask() {
     clearTimeout(timer);
     const turn = ++latest;
-    const status = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) })
-      .then((response) => (response.ok ? response.json() : null))
-      .catch(() => null);
+    const response = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+    const answer = response?.ok ? await response.json().catch(() => null) : null;
     if (turn !== latest) return;
-    const pause = status && !isActive(status) ? POLL_STOPPED_MS : POLL_MS;
-    timer = setTimeout(ask, status?.state === "stopping" ? SOON_MS : pause);
-    show(status);
-    if (status) announce(status.news);
+    timer = setTimeout(ask, pause(answer));
+    show(answer, (Date.parse(response?.headers.get("Date")) || Date.now()) / 1000);
   }
   document.addEventListener("visibilitychange", () => document.hidden || ask());
   ask();
   return ask;
 }
 
+// Polls a server's status, and raises its notifications.
+function follow(user, server, show) {
+  const path = [user, server].map(encodeURIComponent).join("/");
+  const pause = (status) =>
+    status?.state === "stopping" ? SOON_MS : status && !isActive(status) ? POLL_STOPPED_MS : POLL_MS;
+  return poll(`${window.jhdata.base_url}api/gpu/server/${path}`, pause, (status) => {
+    show(status);
+    if (status) announce(status.news);
+  });
+}
+
 // Carries out an action, and returns what to tell the user.
-async function press({ url, confirm: question }, signal = null) {
+async function press({ url, confirm: question, method = "POST" }, signal = null) {
   if (question && !confirm(question)) return "";
-  const response = await fetch(url, { method: "POST", headers, signal }).catch(() => null);
+  const response = await fetch(url, { method, headers, signal }).catch(() => null);
   const { message = "", next } = (await response?.json().catch(() => null)) ?? {};
   const page = (path) => path.replace(/\/$/, "");
   if (next && page(next) !== page(location.pathname)) location.assign(next);
@@ -79,9 +86,9 @@ function announce(notifications) {
 }
 
 // The browser asks for its permission only after a click on this. Call `offer` to show it.
-function notifyButton() {
+function notifyButton(occasion = "when your turn comes, and before your server is stopped") {
   const button = element("button", { className: "btn btn-link", hidden: true }, "Notify me");
-  button.title = "Get a notification when your turn comes, and before your server is stopped";
+  button.title = `Get a notification ${occasion}`;
   button.offer = (wanted) => {
     button.hidden = !(wanted && window.Notification?.permission === "default");
   };

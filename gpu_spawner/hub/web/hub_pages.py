@@ -11,6 +11,7 @@ from gpu_spawner.core.messages import users
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.server import stop
 from gpu_spawner.hub.server.status import ServerState, status_of
 from gpu_spawner.hub.server_record import ServerRecord
@@ -23,7 +24,7 @@ _HOME_SLOT = "announcement_home"
 _REPLACES = "form_replaces"
 
 
-def extend(context: HubContext) -> None:
+def extend(context: HubContext, jobs: JobController) -> None:
     hub = context.hub
     hub.wrap_template_loader(_with_our_templates)
     hub.set_template_variable("keeps_gpu_history", bool(context.history.address))
@@ -39,7 +40,13 @@ def extend(context: HubContext) -> None:
         lines = "<br>".join(map(escape, ours))
         return f'{site or ""}<div id="gpu-servers">{lines}</div>' if ours else site or None
 
+    def shows_jobs(user: Any) -> bool:
+        """A user may have jobs from before they were turned off, or by a hook of the site's."""
+        has_some = user and user.name in jobs.lists.by_user
+        return bool(has_some or context.configured("max_jobs_per_user"))
+
     hub.set_template_variable(_HOME_SLOT, announcement)
+    hub.set_template_variable("shows_gpu_jobs", shows_jobs)
 
 
 def _with_our_templates(site: BaseLoader) -> BaseLoader:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import jobs, users
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.options.teams import teams_of
@@ -75,7 +75,11 @@ def own_work(seen: Overview, context: HubContext, user: Any) -> Overview:
     # A place that was given up during an outage is deleted only once that is over.
     saved = saved_servers(user).items()
     left = {name for name, one in saved if ServerRecord.from_state(one.state, one.active).left_line}
-    line = [work for work in mine(seen.line) if work.server not in left]
+    line = [
+        replace(work, notice=jobs.reworded(work.notice)) if work.job else work
+        for work in mine(seen.line)
+        if work.job or work.server not in left
+    ]
     return replace(seen, holders=mine(seen.holders), line=line, reservations=[])
 
 

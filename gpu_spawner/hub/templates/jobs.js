@@ -1,0 +1,138 @@
+// The user's background jobs, at the foot of the home page. An array is one entry.
+
+const JOBS_URL = `${window.jhdata.base_url}api/gpus/users/${encodeURIComponent(USER)}/jobs`;
+const LISTED = 20;
+const POLL_NO_JOBS_MS = 10000;
+// An array is in the first of these states that any of its jobs is in.
+const COLOURS = { running: "primary", waiting: "warning", failed: "danger", cancelled: "secondary", succeeded: "success" };
+const STATES = Object.keys(COLOURS);
+
+const isUnfinished = ({ state }) => state === "running" || state === "waiting";
+const part = (tag, className, ...children) => element(tag, { className }, ...children.filter(Boolean));
+const badge = (colour, text) => part("span", `badge text-bg-${colour} me-2`, text);
+const count = (number) => number.toLocaleString("en");
+
+function describeJob(job, now) {
+  const { message, starts_by, expected, ends_at, ended, use } = job;
+  const past = { dateStyle: "medium", timeStyle: "short" };
+  return [
+    message,
+    starts_by && (expected ? `It is expected to start by ${when(starts_by, now)}.` : `It starts by ${when(starts_by, now)}.`),
+    ends_at && `Its time is up at ${when(ends_at, now)}.`,
+    use && describeUse(use),
+    ended && `Ended ${new Date(ended * 1000).toLocaleString([], past)}.`,
+  ].filter(Boolean).join(" ");
+}
+
+// The action is in an attribute, because `morph` keeps the old button and would keep its handler.
+function jobButton(title, action) {
+  const style = action.method === "DELETE" ? "btn-outline-danger" : "btn-primary";
+  const made = part("button", `btn btn-sm ${style}`, action.label);
+  made.ariaLabel = `${action.label}: ${title}`;
+  made.dataset.action = JSON.stringify(action);
+  return made;
+}
+
+function entry({ id, title, state, spare, actions }, ...body) {
+  const name = part("span", "fw-semibold me-2", title);
+  const heading = part("div", "me-auto", badge(COLOURS[state], state), name, spare && badge("secondary", "spare"));
+  const buttons = actions.map((action) => Object.assign(jobButton(title, action), { id: `${id}-${action.name}` }));
+  const top = part("div", "d-flex flex-wrap align-items-center gap-2", heading, ...buttons);
+  return Object.assign(part("li", "list-group-item text-break", top, ...body), { id });
+}
+
+function jobEntry(job, now) {
+  const { id, name, index, state, started, attempt, log, output } = job;
+  const title = index === null ? `Job ${id}: ${name}` : `Job ${id}, index ${index}`;
+  const cancel = { name: "cancel", label: "Cancel", method: "DELETE", url: `${JOBS_URL}/${id}`, confirm: `Cancel job ${id}, ${name}?` };
+  const actions = [...(index === null ? job.actions : []), ...(isUnfinished(job) ? [cancel] : [])];
+  const file = (label, path) => path && part("div", "small text-body-secondary", `${label}: `, part("code", "text-body", `~/${path}`));
+  const files = started || attempt > 1 || isUnfinished(job) || job.exit_code !== null ? [file("Log", log), file("Notebook", output)] : [];
+  const spare = job.spare && index === null;
+  return entry({ id: `job-${id}`, title, state, spare, actions }, part("div", "mt-1", describeJob(job, now)), ...files);
+}
+
+// `jobs` are those that the hub has listed, and each has the counts of the whole array.
+function arrayEntry(jobs, now) {
+  jobs.sort((one, other) => STATES.indexOf(one.state) - STATES.indexOf(other.state) || one.id - other.id);
+  const { array, array_end, array_states: counts, name, spare } = jobs[0];
+  const states = STATES.filter((state) => counts[state]);
+  const total = states.reduce((sum, state) => sum + counts[state], 0);
+  const left = (counts.running ?? 0) + (counts.waiting ?? 0);
+  const confirm = `Cancel all of ${name} that has not ended? That is ${count(left)} of its ${count(total)} jobs.`;
+  const cancel = { name: "cancel", label: "Cancel all", method: "DELETE", url: `${JOBS_URL}?ids=${array}-${array_end}`, confirm };
+  const actions = [...(jobs.find((job) => job.actions.length)?.actions ?? []), ...(left ? [cancel] : [])];
+
+  const bar = part("div", "progress my-2");
+  bar.ariaHidden = true;
+  bar.style.height = "0.4rem";
+  for (const state of ["succeeded", "failed", "cancelled", "running"]) {
+    bar.appendChild(part("div", `bg-${COLOURS[state]}`)).style.width = `${(100 * (counts[state] ?? 0)) / total}%`;
+  }
+  const next = jobs.find(({ state }) => state === "waiting");
+  const shown = jobs.slice(0, LISTED);
+  const summary = shown.length < total ? `${shown.length} of its ${count(total)} jobs` : "Its jobs";
+  const members = part("ul", "list-group list-group-flush", ...shown.map((job) => jobEntry(job, now)));
+  return entry(
+    { id: `array-${array}`, title: `Jobs ${array} to ${array_end}: ${name}`, state: states[0], spare, actions },
+    bar,
+    part("div", "", `${states.map((state) => `${count(counts[state])} ${state}`).join(", ")}.`),
+    part("div", "", next && `Next is job ${next.id}. ${describeJob(next, now)}`),
+    part("details", "", part("summary", "small text-body-secondary", summary), members),
+  );
+}
+
+// What has yet to end comes first, and then the latest.
+function jobList(jobs, now) {
+  const submissions = new Map();
+  for (const job of jobs) {
+    const first = job.array ?? job.id;
+    (submissions.get(first) ?? submissions.set(first, []).get(first)).push(job);
+  }
+  const groups = [...submissions.values()].reverse();
+  groups.sort((one, other) => other.some(isUnfinished) - one.some(isUnfinished));
+  return part("ul", "list-group", ...groups.map((own) => (own[0].array ? arrayEntry(own, now) : jobEntry(own[0], now))));
+}
+
+const jobsNotify = notifyButton("when a job ends");
+const jobsAnswer = element("p", { className: "mb-2 fst-italic", role: "status" });
+const listed = jobList([], 0);
+const jobsSection = element(
+  "section",
+  { id: "gpu-jobs", className: "container my-4", ariaLabel: "Your jobs", hidden: true },
+  part("div", "d-flex align-items-baseline", part("h2", "me-auto", "Your jobs"), jobsNotify),
+  jobsAnswer,
+  listed,
+  part("p", "small text-body-secondary mt-2", "For all of your jobs, run ", part("code", "text-body", "gpu jobs"), " in a terminal on your server."),
+);
+const lastOfPage = [...document.querySelectorAll("body > .container:not(.announcement), body > main")].at(-1);
+if (lastOfPage) lastOfPage.after(jobsSection);
+else document.body.append(jobsSection);
+
+const refreshJobs = poll(
+  `${JOBS_URL}?limit=${LISTED}`,
+  (jobs) => (jobs && !jobs.some(isUnfinished) ? POLL_NO_JOBS_MS : POLL_MS),
+  (jobs, now) => {
+    if (!jobs) jobsAnswer.textContent = `${NO_ANSWER} This is how your jobs last stood.`;
+    else if (jobsAnswer.textContent.startsWith(NO_ANSWER)) jobsAnswer.textContent = "";
+    if (!jobs) return;
+    morph(listed, jobList(jobs, now));
+    const isLinkedTo = jobsSection.hidden && location.hash === "#gpu-jobs";
+    jobsSection.hidden = !jobs.length;
+    if (isLinkedTo) jobsSection.scrollIntoView();
+    jobsNotify.offer(jobs.some(isUnfinished));
+    announce(jobs.flatMap(({ news }) => news ?? []));
+  },
+);
+
+const pressed = new WeakSet();
+
+listed.onclick = async ({ target }) => {
+  if (!target.dataset.action || pressed.has(target)) return;
+  pressed.add(target);
+  const told = await carryOut(SERVERS, JSON.parse(target.dataset.action));
+  pressed.delete(target);
+  if (told === null) return;
+  await refreshJobs();
+  jobsAnswer.textContent = told;
+};
