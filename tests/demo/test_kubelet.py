@@ -173,3 +173,83 @@ def test_notebooks_and_the_kubelet_survive_an_outage(cluster):
     assert environment_at(address)
     cluster.create(pod("after"))
     assert status_in(cluster, "after", "Running")
+
+
+def trapping(cluster, kubelet, on_term, grace=3600):
+    """Start a pod whose shell runs `on_term` at SIGTERM, and return its home."""
+    script = f"trap '{on_term}' TERM; touch ready; until [ -e go ]; do sleep 0.05; done"
+    manifest = notebook("job", args=["sh", "-c", script])
+    manifest["spec"]["terminationGracePeriodSeconds"] = grace
+    # This keeps the pod's last status there to be read.
+    manifest["metadata"]["finalizers"] = ["example.org/keep"] if grace else []
+    cluster.create(manifest)
+    home = kubelet.directory / cluster.namespace / "job"
+    eventually((home / "ready").exists)
+    status_in(cluster, "job", "Running")
+    return home
+
+
+def last_state(cluster):
+    def ended():
+        return cluster.get("Pod", "job")["status"]["containerStatuses"][0]["state"].get("terminated")
+
+    state = eventually(ended)
+    cluster.patch("Pod", "job", {"metadata": {"finalizers": None}})
+    return state["exitCode"], state["reason"]
+
+
+@pytest.mark.parametrize(
+    ("on_term", "grace", "state"),
+    [
+        ("exit 0", 3600, (0, "Completed")),
+        ("exit 7", 3600, (7, "Error")),
+        ("-", 3600, (143, "Error")),
+        ("", 1, (137, "Error")),
+    ],
+    ids=["exits-well", "exits-badly", "has-no-handler", "outlasts-its-grace"],
+)
+def test_a_deleted_pod_gets_sigterm_then_sigkill_and_reports_its_exit(
+    cluster, kubelet, on_term, grace, state
+):
+    trapping(cluster, kubelet, on_term, grace)
+
+    cluster.plane.api.delete(f"/api/v1/namespaces/{cluster.namespace}/pods/job", {})
+
+    assert last_state(cluster) == state
+
+
+def test_a_later_delete_does_not_shorten_the_grace_period_as_upstream(cluster, kubelet):
+    home = trapping(cluster, kubelet, "echo once >> told")
+    path = f"/api/v1/namespaces/{cluster.namespace}/pods/job"
+    cluster.plane.api.delete(path, {})
+    eventually((home / "told").exists)
+
+    cluster.plane.api.delete(path, {"gracePeriodSeconds": 1})
+    # By the time that this one has had all of the same period, the first would have been killed.
+    script = "trap '' TERM; touch ready; sleep 3600"
+    cluster.create(notebook("clock", args=["sh", "-c", script]))
+    eventually((home.parent / "clock" / "ready").exists)
+    cluster.plane.api.delete(path.replace("/job", "/clock"), {"gracePeriodSeconds": 1})
+    eventually(lambda: cluster.get("Pod", "clock") is None)
+    (home / "go").touch()
+
+    assert last_state(cluster) == (0, "Completed")
+    assert (home / "told").read_text() == "once\n"
+
+
+def test_a_pod_that_is_deleted_by_force_still_gets_sigterm(cluster, kubelet):
+    home = trapping(cluster, kubelet, "touch told; exit", grace=0)
+
+    cluster.delete("Pod", "job")
+
+    assert eventually((home / "told").exists)
+
+
+def test_a_failure_can_be_explained_by_the_last_80_lines_of_its_log(cluster):
+    manifest = notebook("job", args=["sh", "-c", "seq 100; exit 1"])
+    manifest["spec"]["containers"][0]["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    cluster.create(manifest)
+
+    [container] = status_in(cluster, "job", "Failed")["containerStatuses"]
+
+    assert container["state"]["terminated"]["message"].split() == [*map(str, range(21, 101))]

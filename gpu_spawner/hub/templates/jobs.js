@@ -1,13 +1,15 @@
 // The user's background jobs, at the foot of the home page. An array is one entry.
 
 const JOBS_URL = `${window.jhdata.base_url}api/gpus/users/${encodeURIComponent(USER)}/jobs`;
-const LISTED = 20;
+const MOST_OF_AN_ARRAY = 30;
+const PANEL_URL = `${window.jhdata.base_url}api/gpu/job-panel/${encodeURIComponent(USER)}/`;
 const POLL_NO_JOBS_MS = 10000;
 // An array is in the first of these states that any of its jobs is in.
 const COLOURS = { running: "primary", waiting: "warning", failed: "danger", cancelled: "secondary", succeeded: "success" };
 const STATES = Object.keys(COLOURS);
 
 const isUnfinished = ({ state }) => state === "running" || state === "waiting";
+const unfinishedIn = ({ counts }) => (counts.running ?? 0) + (counts.waiting ?? 0);
 const part = (tag, className, ...children) => element(tag, { className }, ...children.filter(Boolean));
 const badge = (colour, text) => part("span", `badge text-bg-${colour} me-2`, text);
 const count = (number) => number.toLocaleString("en");
@@ -52,15 +54,14 @@ function jobEntry(job, now) {
   return entry({ id: `job-${id}`, title, state, spare, actions }, part("div", "mt-1", describeJob(job, now)), ...files);
 }
 
-// `jobs` are those that the hub has listed, and each has the counts of the whole array.
-function arrayEntry(jobs, now) {
-  jobs.sort((one, other) => STATES.indexOf(one.state) - STATES.indexOf(other.state) || one.id - other.id);
-  const { array, array_end, array_states: counts, name, spare } = jobs[0];
+// `counts` are of the whole array, and `jobs` are a few of its members.
+function arrayEntry(group, now) {
+  const { id, last_id, name, counts, jobs } = group;
   const states = STATES.filter((state) => counts[state]);
   const total = states.reduce((sum, state) => sum + counts[state], 0);
-  const left = (counts.running ?? 0) + (counts.waiting ?? 0);
+  const left = unfinishedIn(group);
   const confirm = `Cancel all of ${name} that has not ended? That is ${count(left)} of its ${count(total)} jobs.`;
-  const cancel = { name: "cancel", label: "Cancel all", method: "DELETE", url: `${JOBS_URL}?ids=${array}-${array_end}`, confirm };
+  const cancel = { name: "cancel", label: "Cancel all", method: "DELETE", url: `${JOBS_URL}?ids=${id}-${last_id}`, confirm };
   const actions = [...(jobs.find((job) => job.actions.length)?.actions ?? []), ...(left ? [cancel] : [])];
 
   const bar = part("div", "progress my-2");
@@ -70,11 +71,12 @@ function arrayEntry(jobs, now) {
     bar.appendChild(part("div", `bg-${COLOURS[state]}`)).style.width = `${(100 * (counts[state] ?? 0)) / total}%`;
   }
   const next = jobs.find(({ state }) => state === "waiting");
-  const shown = jobs.slice(0, LISTED);
+  const rank = ({ state }) => (state === "failed" ? -1 : STATES.indexOf(state));
+  const shown = [...jobs].sort((one, other) => rank(one) - rank(other)).slice(0, MOST_OF_AN_ARRAY);
   const summary = shown.length < total ? `${shown.length} of its ${count(total)} jobs` : "Its jobs";
   const members = part("ul", "list-group list-group-flush", ...shown.map((job) => jobEntry(job, now)));
   return entry(
-    { id: `array-${array}`, title: `Jobs ${array} to ${array_end}: ${name}`, state: states[0], spare, actions },
+    { id: `array-${id}`, title: `Jobs ${id} to ${last_id}: ${name}`, state: states[0], spare: jobs[0].spare, actions },
     bar,
     part("div", "", `${states.map((state) => `${count(counts[state])} ${state}`).join(", ")}.`),
     part("div", "", next && `Next is job ${next.id}. ${describeJob(next, now)}`),
@@ -83,48 +85,44 @@ function arrayEntry(jobs, now) {
 }
 
 // What has yet to end comes first, and then the latest.
-function jobList(jobs, now) {
-  const submissions = new Map();
-  for (const job of jobs) {
-    const first = job.array ?? job.id;
-    (submissions.get(first) ?? submissions.set(first, []).get(first)).push(job);
-  }
-  const groups = [...submissions.values()].reverse();
-  groups.sort((one, other) => other.some(isUnfinished) - one.some(isUnfinished));
-  return part("ul", "list-group", ...groups.map((own) => (own[0].array ? arrayEntry(own, now) : jobEntry(own[0], now))));
+function jobList({ groups, now }) {
+  const inOrder = [...groups.filter(unfinishedIn), ...groups.filter((group) => !unfinishedIn(group))];
+  const entryOf = (group) => (group.jobs[0].array ? arrayEntry(group, now) : jobEntry(group.jobs[0], now));
+  return part("ul", "list-group", ...inOrder.map(entryOf));
 }
 
 const jobsNotify = notifyButton("when a job ends");
 const jobsAnswer = element("p", { className: "mb-2 fst-italic", role: "status" });
-const listed = jobList([], 0);
+const listed = part("ul", "list-group");
+const theRest = part("p", "small text-body-secondary mt-2", "To list them all, run ", part("code", "text-body", "gpu jobs"), " in a terminal on your server.");
 const jobsSection = element(
   "section",
   { id: "gpu-jobs", className: "container my-4", ariaLabel: "Your jobs", hidden: true },
   part("div", "d-flex align-items-baseline", part("h2", "me-auto", "Your jobs"), jobsNotify),
   jobsAnswer,
   listed,
-  part("p", "small text-body-secondary mt-2", "For all of your jobs, run ", part("code", "text-body", "gpu jobs"), " in a terminal on your server."),
+  theRest,
 );
 const lastOfPage = [...document.querySelectorAll("body > .container:not(.announcement), body > main")].at(-1);
 if (lastOfPage) lastOfPage.after(jobsSection);
 else document.body.append(jobsSection);
 
-const refreshJobs = poll(
-  `${JOBS_URL}?limit=${LISTED}`,
-  (jobs) => (jobs && !jobs.some(isUnfinished) ? POLL_NO_JOBS_MS : POLL_MS),
-  (jobs, now) => {
-    if (!jobs) jobsAnswer.textContent = `${NO_ANSWER} This is how your jobs last stood.`;
-    else if (jobsAnswer.textContent.startsWith(NO_ANSWER)) jobsAnswer.textContent = "";
-    if (!jobs) return;
-    morph(listed, jobList(jobs, now));
-    const isLinkedTo = jobsSection.hidden && location.hash === "#gpu-jobs";
-    jobsSection.hidden = !jobs.length;
-    if (isLinkedTo) jobsSection.scrollIntoView();
-    jobsNotify.offer(jobs.some(isUnfinished));
-    announce(jobs.flatMap(({ news }) => news ?? []));
-  },
-);
+function showJobs(panel) {
+  if (!panel) {
+    jobsAnswer.textContent = `${NO_ANSWER} This is how your jobs last stood.`;
+    return;
+  }
+  if (jobsAnswer.textContent.startsWith(NO_ANSWER)) jobsAnswer.textContent = "";
+  morph(listed, jobList(panel));
+  theRest.hidden = !panel.has_more;
+  const isLinkedTo = jobsSection.hidden && location.hash === "#gpu-jobs";
+  jobsSection.hidden = !panel.groups.length;
+  if (isLinkedTo) jobsSection.scrollIntoView();
+  jobsNotify.offer(panel.groups.some(unfinishedIn));
+  announce(panel.endings);
+}
 
+const refreshJobs = poll(PANEL_URL, (panel) => (panel?.groups.some(unfinishedIn) ? POLL_MS : POLL_NO_JOBS_MS), showJobs);
 const pressed = new WeakSet();
 
 listed.onclick = async ({ target }) => {

@@ -18,20 +18,21 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// Calls `show` with each answer and the hub's time, or with null while there is no answer. `pause`
-// is given the same answer. Returns a function that asks at once. It goes on in a hidden tab, which
-// is where notifications matter.
+// Calls `show` with each answer, or with null while there is none, and then waits for as long as
+// `pause` says. Returns a function that asks at once. It goes on in a hidden tab, which is where
+// notifications matter.
 function poll(url, pause, show) {
   let timer;
   let latest = 0;
   async function ask() {
     clearTimeout(timer);
     const turn = ++latest;
-    const response = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
-    const answer = response?.ok ? await response.json().catch(() => null) : null;
+    const answer = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) })
+      .then((response) => (response.ok ? response.json() : null))
+      .catch(() => null);
     if (turn !== latest) return;
     timer = setTimeout(ask, pause(answer));
-    show(answer, (Date.parse(response?.headers.get("Date")) || Date.now()) / 1000);
+    show(answer);
   }
   document.addEventListener("visibilitychange", () => document.hidden || ask());
   ask();
