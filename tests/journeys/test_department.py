@@ -71,7 +71,7 @@ class PodWatch:
                 )
                 gpus = int(container["resources"].get("limits", {}).get(GPU, 0))
                 # The department's jobs and users are named after their teams.
-                team = re.match(r"(?:jupyter-)?([a-z]+)", meta["name"])[1]
+                team = re.match(r"(?:jupyter-|job-)?([a-z]+)", meta["name"])[1]
                 pods[meta["uid"]] = Counter({} if event["type"] == "DELETED" else {team: gpus})
                 held = sum(pods.values(), Counter())
                 self._peaks |= held + Counter(root=held.total())
@@ -141,12 +141,19 @@ def running(cluster):
     }
 
 
+def states_of_jobs(hub, user):
+    return Counter(job["state"] for job in hub.api("GET", f"/gpus/users/{user}/jobs").json())
+
+
 @pytest.mark.parametrize("class_size", [3, pytest.param(30, marks=pytest.mark.soak)])
 def test_every_student_gets_a_kernel_and_the_labs_are_still_served(department, hub, cluster):
     students, watch = department.students, PodWatch(cluster)
 
     # Before the lesson, the labs hold every A10, two of them borrow, and more work waits.
-    assert running(cluster) == {job.name for job in RUNNING_JOBS}
+    eventually(lambda: states_of_jobs(hub, "vision2") == {"running": 1}, PATIENCE)
+    assert states_of_jobs(hub, "speech1") == {"waiting": 20}
+    batch = {name for name in running(cluster) if not name.startswith("job-")}
+    assert batch == {job.name for job in RUNNING_JOBS}
     held = {lab: sum(job.gpus for job in RUNNING_JOBS if job.team == lab) for lab in LABS}
     assert [lab for lab in LABS if held[lab] > GUARANTEES[lab]] == ["vision", "robotics"]
     for job in WAITING_JOBS:

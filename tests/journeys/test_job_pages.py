@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import time
 
 import pytest
 from click.testing import CliRunner
@@ -109,18 +108,19 @@ def test_jobs_are_followed_and_cancelled_on_the_hubs_pages(
 
     with subtests.test("a job is in the reports, and its run can be replayed"):
         database = str(hub.process.directory / "gpu-history.sqlite")
-        period = ("--db", database, "--until", str(int(time.time()) + 3600))
+        source = ("--db", database)
 
         def recorded():
-            listed = command(cluster, "usage", "--runs", *period, "-o", "csv")
+            listed = command(cluster, "usage", "--runs", *source, "-o", "csv")
             return "failed" in listed and listed
 
         [run] = csv.DictReader(io.StringIO(listed := eventually(recorded)))
         assert (run["kind"], run["user"], run["gpus"]) == ("job", "ada", "1")
-        [ours] = json.loads(command(cluster, "usage", "--by", "user", *period, "-o", "json"))
+        [ours] = json.loads(command(cluster, "usage", "--by", "user", *source, "-o", "json"))
         assert ours["runs"] == 1
         (runs := hub.process.directory / "runs.csv").write_text(listed)
-        assert json.loads(command(cluster, "replay", str(runs), "-o", "json"))
+        (nodes := runs.with_name("nodes.json")).write_text(json.dumps(cluster.get("Node", "gpu")))
+        assert "ada" in command(cluster, "replay", "--runs", str(runs), str(nodes), "-o", "json")
 
 
 @pytest.mark.soak
