@@ -157,10 +157,11 @@ class Department:
     def begin_work(self, api: Api, namespace: str, homes: Path) -> datetime:
         """Submit the labs' jobs and the class's reservation. Return when its first window opens."""
         wrappers = f"/apis/mcad.ibm.com/v1beta1/namespaces/{namespace}/appwrappers"
-        for job in (*RUNNING_JOBS, *WAITING_JOBS):
-            home = homes / namespace / job.name
+        busy = {job.name: job.busy_percent for job in (*RUNNING_JOBS, *WAITING_JOBS)}
+        for name, percent in (busy | {f"jupyter-{user}": 75 for user in BACKGROUND_JOBS}).items():
+            home = homes / namespace / name
             home.mkdir(parents=True, exist_ok=True)
-            (home / BUSY_FILE).write_text(f"{job.busy_percent}\n")
+            (home / BUSY_FILE).write_text(f"{percent}\n")
         for job in RUNNING_JOBS:
             api.create(wrappers, job.manifest())
         # Any that had not started yet would be held back by the reservation.

@@ -17,6 +17,7 @@ from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
+from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.queue.overview import GpusOfWork, team_of
 
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
@@ -80,7 +81,8 @@ def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[
                 labels, unit = [tree.name, node.name, resource], 1000 if resource == CPU else 1
                 yield "quota_limit", labels, node.amounts[resource] / unit
                 yield "quota_used", labels, allocations.ledger.used(node)[resource] / unit
-    waiting = Counter(place.reason for place in places.values())
+    spare = {one.key for one in snapshot.workloads if one.request.spare}
+    waiting = Counter(place.reason for key, place in places.items() if key not in spare)
     for outcome in Outcome:
         yield "line_length", [outcome.value], waiting[outcome]
     began = (
@@ -94,7 +96,12 @@ def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[
 
 
 def _kept_waiting(workload: Workload, place: Place | None) -> bool:
-    """Return whether it waits for the queue, and not for an admin, its submitter or an edit."""
+    """Return whether it waits for the queue, and not for an admin, its submitter or an edit.
+
+    Background jobs and spare work are meant to wait, even all night.
+    """
+    if workload.request.spare or JOB_LABEL in workload.submitter.labels:
+        return False
     in_line = place and place.uid == workload.uid and place.reason not in _REFUSALS
     return bool(in_line) and workload.phase.in_line and not workload.phase.lets_others_pass
 
@@ -141,7 +148,8 @@ class TeamMetrics(Collector):
             held.update({(team, model): count for model, count in counts.items()})
             admitted_at = workload.admission.admitted_at
             run = workload.uid, admitted_at
-            if counts and run not in self._runs and admitted_at >= self._watching_since:
+            is_new = run not in self._runs and admitted_at >= self._watching_since
+            if counts and is_new and not workload.request.spare:
                 waited = max(0, admitted_at - workload.queueing.created)
                 self._waits.labels(team, max(counts, key=counts.__getitem__)).observe(waited)
             if counts or run in self._runs:

@@ -191,7 +191,9 @@ def trapping(cluster, kubelet, on_term, grace=3600):
 
 def last_state(cluster):
     def ended():
-        return cluster.get("Pod", "job")["status"]["containerStatuses"][0]["state"].get("terminated")
+        return cluster.get("Pod", "job")["status"]["containerStatuses"][0]["state"].get(
+            "terminated"
+        )
 
     state = eventually(ended)
     cluster.patch("Pod", "job", {"metadata": {"finalizers": None}})

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -33,7 +34,8 @@ def now(page):
 
 def command(cluster, *args):
     env = {"KUBECONFIG": str(cluster.kubeconfig), "COLUMNS": "200"}
-    result = CliRunner().invoke(main, args, env=env)
+    with ThreadPoolExecutor() as thread:  # Playwright has this one's event loop
+        result = thread.submit(CliRunner().invoke, main, args, env=env).result()
     assert result.exit_code == 0, result.output
     return result.stdout
 
@@ -120,7 +122,8 @@ def test_jobs_are_followed_and_cancelled_on_the_hubs_pages(
         assert ours["runs"] == 1
         (runs := hub.process.directory / "runs.csv").write_text(listed)
         (nodes := runs.with_name("nodes.json")).write_text(json.dumps(cluster.get("Node", "gpu")))
-        assert "ada" in command(cluster, "replay", "--runs", str(runs), str(nodes), "-o", "json")
+        replayed = command(cluster, "replay", "--runs", str(runs), str(nodes), "-o", "json")
+        assert json.loads(replayed).items() >= {"runs": 1, "never_started": 0}.items()
 
 
 @pytest.mark.soak

@@ -31,12 +31,25 @@ def test_the_longest_wait_grows_while_nothing_changes(monkeypatch):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"gpus": 2}, {"phase": Phase.HELD}, {"phase": Phase.AWAY}],
-    ids=["refused", "held", "submitter-away"],
+    [
+        {"gpus": 2},
+        {"phase": Phase.HELD},
+        {"phase": Phase.AWAY},
+        {"labels": {"gpu-spawner/job": "7"}},
+        {"spare": True},
+    ],
+    ids=["refused", "held", "submitter-away", "background-job", "spare"],
 )
-def test_work_that_does_not_wait_for_the_queue_is_left_out(monkeypatch, fields):
+def test_work_whose_wait_is_no_fault_of_the_queue_is_left_out(monkeypatch, fields):
     old = workload(created=NOW - 9000, **({"gpus": 1} | fields))
     assert longest_wait(monkeypatch, old, workload(gpus=1, created=NOW - 5)) == 5
+
+
+def test_spare_work_is_not_in_the_length_of_the_line_even_if_it_can_never_run():
+    line = workload(gpus=1), workload(gpus=1, spare=True), workload(gpus=2, spare=True)
+    state = ClusterState(snapshot(node("full", gpus=1), pod("full", gpus=1), *line))
+    taken = samples(state, places_in(Line(state, NOW, state.served).finish()))
+    assert sum(value for name, _, value in taken if name == "line_length") == 1
 
 
 T4 = node("n", gpus=4, labels={"nvidia.com/gpu.product": "Tesla-T4"})
@@ -73,6 +86,14 @@ def test_a_run_is_counted_from_its_wait_to_its_end():
     scraped.at(1040)
     scraped.now = 2000
     assert scraped.values() == [0, 60, 1, 110]
+
+
+def test_the_gpus_of_spare_work_are_counted_and_its_wait_is_not():
+    scraped = Scraped()
+    scraped.at(1000, changed(WAITING, spare=True))
+    scraped.at(1010, changed(RUNNING, spare=True), POD)
+    scraped.now = 1020
+    assert scraped.values() == [2, 20, 0, 0]
 
 
 def test_a_new_process_counts_no_old_wait_and_a_pod_outside_the_queue_has_no_team():

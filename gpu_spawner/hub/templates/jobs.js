@@ -28,7 +28,7 @@ function describeJob(job, now) {
 
 // The action is in an attribute, because `morph` keeps the old button and would keep its handler.
 function jobButton(title, action) {
-  const style = action.method === "DELETE" ? "btn-outline-danger" : "btn-primary";
+  const style = action.method === "DELETE" ? "btn-secondary" : "btn-primary";
   const made = part("button", `btn btn-sm ${style}`, action.label);
   made.ariaLabel = `${action.label}: ${title}`;
   made.dataset.action = JSON.stringify(action);
@@ -37,7 +37,8 @@ function jobButton(title, action) {
 
 function entry({ id, title, state, spare, actions }, ...body) {
   const name = part("span", "fw-semibold me-2", title);
-  const heading = part("div", "me-auto", badge(COLOURS[state], state), name, spare && badge("secondary", "spare"));
+  const heading = part("div", "", badge(COLOURS[state], state), name, spare && badge("secondary", "spare"));
+  heading.style.flex = "1 1 10rem";
   const buttons = actions.map((action) => Object.assign(jobButton(title, action), { id: `${id}-${action.name}` }));
   const top = part("div", "d-flex flex-wrap align-items-center gap-2", heading, ...buttons);
   return Object.assign(part("li", "list-group-item text-break", top, ...body), { id });
@@ -49,7 +50,7 @@ function jobEntry(job, now) {
   const cancel = { name: "cancel", label: "Cancel", method: "DELETE", url: `${JOBS_URL}/${id}`, confirm: `Cancel job ${id}, ${name}?` };
   const actions = [...(index === null ? job.actions : []), ...(isUnfinished(job) ? [cancel] : [])];
   const file = (label, path) => path && part("div", "small text-body-secondary", `${label}: `, part("code", "text-body", `~/${path}`));
-  const files = started || attempt > 1 || isUnfinished(job) || job.exit_code !== null ? [file("Log", log), file("Notebook", output)] : [];
+  const files = started || attempt > 1 || job.exit_code !== null ? [file("Log", log), file("Notebook", output)] : [];
   const spare = job.spare && index === null;
   return entry({ id: `job-${id}`, title, state, spare, actions }, part("div", "mt-1", describeJob(job, now)), ...files);
 }
@@ -103,6 +104,8 @@ const jobsSection = element(
   listed,
   theRest,
 );
+// The hub's theme has the same blue for success as for what runs.
+jobsSection.style.setProperty("--bs-success-rgb", "25, 135, 84");
 const lastOfPage = [...document.querySelectorAll("body > .container:not(.announcement), body > main")].at(-1);
 if (lastOfPage) lastOfPage.after(jobsSection);
 else document.body.append(jobsSection);
