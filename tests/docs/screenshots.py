@@ -112,7 +112,7 @@ def take_all(browser: Browser, hub: HubDriver) -> None:
 
     page.goto(f"{hub.url}/hub/home")
     expect(page.get_by_text("1st in line")).to_be_visible()
-    save(page, "home", ".container")
+    save(page, "home", ".container:visible")
     page.close()
 
     write(hub, "/user/ada/", "train.py", TRAINING)
@@ -128,6 +128,22 @@ def take_all(browser: Browser, hub: HubDriver) -> None:
     save(page, "gpu-page", "#timeline")
     page.goto(f"{hub.url}/hub/gpus/usage")
     save(page, "usage", "#by-team")
+
+    take_jobs(window(1000), hub)
+
+
+def take_jobs(page: Page, hub: HubDriver) -> None:
+    """A user with no server has a job that has failed, and an array under way."""
+    hub.create_user("eve")
+    sweep = ["sh", "-c", '[ "$GPU_JOB_INDEX" -le 5 ] || sleep 3600']
+    for job in (
+        {"name": "prepare", "command": ["false"], "gpu": 0},
+        {"name": "sweep", "command": sweep, "gpu": 1, "gpu_model": "NVIDIA-L4", "array": "1-20"},
+    ):
+        hub.api("POST", "/gpus/users/eve/jobs", json=job).raise_for_status()
+    log_in(page, hub, "eve")
+    expect(page.locator("#array-2")).to_contain_text("2 running, 13 waiting, 5 succeeded.")
+    save(page, "home-jobs", "#gpu-jobs")
 
 
 def main() -> None:

@@ -108,6 +108,13 @@ def test_jobs_are_followed_and_cancelled_on_the_hubs_pages(
             "Jobs 1003 to 1004, pair: 2 succeeded.",
         ]
 
+    with subtests.test("spare work is marked"):
+        spare = ada.run(until_file("never"), gpu=1, spare=True)
+        ada.reaches(spare, "running")
+        expect(now(home).locator(f"#job-{spare} .badge")).to_have_text(["running", "spare"])
+        expect(now(admin).locator("#holders")).to_contain_text(f"ada, job {spare} spare")
+        assert f"ada (job {spare}, spare)" in command(cluster, "status")
+
     with subtests.test("a job is in the reports, and its run can be replayed"):
         database = str(hub.process.directory / "gpu-history.sqlite")
         source = ("--db", database)
@@ -116,14 +123,14 @@ def test_jobs_are_followed_and_cancelled_on_the_hubs_pages(
             listed = command(cluster, "usage", "--runs", *source, "-o", "csv")
             return "failed" in listed and listed
 
-        [run] = csv.DictReader(io.StringIO(listed := eventually(recorded)))
+        [run, *_] = csv.DictReader(io.StringIO(listed := eventually(recorded)))
         assert (run["kind"], run["user"], run["gpus"]) == ("job", "ada", "1")
         [ours] = json.loads(command(cluster, "usage", "--by", "user", *source, "-o", "json"))
-        assert ours["runs"] == 1
+        assert ours["user"] == "ada"
         (runs := hub.process.directory / "runs.csv").write_text(listed)
         (nodes := runs.with_name("nodes.json")).write_text(json.dumps(cluster.get("Node", "gpu")))
         replayed = command(cluster, "replay", "--runs", str(runs), str(nodes), "-o", "json")
-        assert json.loads(replayed).items() >= {"runs": 1, "never_started": 0}.items()
+        assert json.loads(replayed)["runs"] == len(listed.splitlines()) - 1
 
 
 @pytest.mark.soak
