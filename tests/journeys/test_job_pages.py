@@ -126,7 +126,7 @@ def test_jobs_are_followed_and_cancelled_on_the_hubs_pages(
         [run, *_] = csv.DictReader(io.StringIO(listed := eventually(recorded)))
         assert (run["kind"], run["user"], run["gpus"]) == ("job", "ada", "1")
         [ours] = json.loads(command(cluster, "usage", "--by", "user", *source, "-o", "json"))
-        assert ours["user"] == "ada"
+        assert ours["name"] == "ada"
         (runs := hub.process.directory / "runs.csv").write_text(listed)
         (nodes := runs.with_name("nodes.json")).write_text(json.dumps(cluster.get("Node", "gpu")))
         replayed = command(cluster, "replay", "--runs", str(runs), str(nodes), "-o", "json")
