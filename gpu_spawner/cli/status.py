@@ -128,10 +128,10 @@ def _tables(seen: Overview) -> RenderableType:
 
 def _row(work: Work) -> dict[str, object]:
     user = work.user or ("-" if work.queued else "(not queued)")
-    marks = ", ".join(filter(None, [work.job and f"job {work.job}", work.spare and "spare"]))
+    marks = [f"job {work.job}"] * bool(work.job) + ["spare"] * work.spare
     return {
         "name": f"{work.namespace}/{work.name}",
-        "user": f"{user} ({marks})" if marks else user,
+        "user": f"{user} ({', '.join(marks)})" if marks else user,
         "team": work.team or "-",
         "gpus": work.gpus,
         "for": rough_duration(time.time() - work.since) if work.since else "-",
