@@ -13,6 +13,7 @@ from gpu_spawner.cli import main
 from tests.support.browser import log_in, record_notifications
 from tests.support.jobs import JOBS_ON, Jobs, until_file
 from tests.support.manifests import settings
+from tests.support.volumes import HOMES, give_home
 from tests.support.waiting import eventually
 
 MARKUP = "<i>x<img src=x onerror=alert(1)>"
@@ -149,3 +150,21 @@ def test_with_jobs_off_the_home_page_asks_only_for_a_user_who_has_some(
     home, _ = visit(browser, hub, "ada")
     home.get_by_role("button", name="Cancel: Job 1").click()
     expect(home.locator("#job-1")).to_contain_text("You cancelled it.")
+
+
+@pytest.mark.soak
+def test_a_job_that_waits_for_the_server_offers_to_stop_it(cluster, kubelet, start_hub, browser):
+    cluster.add_node("gpu", gpus=1)
+    give_home(cluster, "ada", "ReadWriteOncePod")
+    hub = start_hub(JOBS_ON + HOMES)
+    ada = Jobs(hub, "ada", kubelet.directory / cluster.namespace)
+    hub.start("ada", {"gpu": 0})
+    hub.wait_until_ready("ada")
+    ada.run(["true"], gpu=1)
+    home, _ = visit(browser, hub, "ada")
+
+    home.get_by_role("button", name="Stop my server and run it").click()
+
+    expect(home.locator("#job-1")).to_contain_text("It succeeded.")
+    expect(home.locator("#start")).to_contain_text("Start My Server")
+    expect(home.locator("#gpu-jobs [role=status]")).to_be_empty()

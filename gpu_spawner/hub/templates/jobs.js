@@ -115,7 +115,10 @@ function showJobs(panel) {
     jobsAnswer.textContent = `${NO_ANSWER} This is how your jobs last stood.`;
     return;
   }
-  if (jobsAnswer.textContent.startsWith(NO_ANSWER)) jobsAnswer.textContent = "";
+  // The answer to a press stays until a job has moved on.
+  const counts = JSON.stringify(panel.groups.map((group) => group.counts));
+  if (counts !== listed.counts || jobsAnswer.textContent.startsWith(NO_ANSWER)) jobsAnswer.textContent = "";
+  listed.counts = counts;
   morph(listed, jobList(panel));
   theRest.hidden = !panel.has_more;
   const isLinkedTo = jobsSection.hidden && location.hash === "#gpu-jobs";
