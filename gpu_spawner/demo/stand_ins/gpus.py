@@ -38,7 +38,7 @@ class Gpu(NamedTuple):
 
 
 def home_of(pod: Json, homes: Path) -> Path:
-    """Return a pod's home directory. A user's servers and jobs share one, as if it were a volume."""
+    """Return a pod's home. A user's servers and jobs share one, as if it were a volume."""
     meta: Json = pod["metadata"]
     user = meta.get("labels", {}).get(HUB_USER)
     return Path(homes, meta["namespace"], f"jupyter-{user}" if user else meta["name"])
