@@ -135,7 +135,8 @@ class Dispatcher:
             due = min(await self._advance(line, wrappers.values(), busy, full), line.due)
             self._pace.passed(began, time.time())
         else:
-            keys = (*(one.key for one in line.admitted), *line.victims, *line.preempting, *touched)
+            evicted = *line.victims, *line.spare.endings
+            keys = (*(one.key for one in line.admitted), *evicted, *line.preempting, *touched)
             moving = (wrappers[key] for key in dict.fromkeys(keys) if key in wrappers)
             due = await self._advance(line, moving, busy, full)
         self._pace.wake_at(min(due, retry_at))
@@ -265,6 +266,7 @@ class Dispatcher:
 
     async def _look_after_the_rest(self, line: Line, wrappers: Mapping[str, Wrapper]) -> None:
         self._problems.report(self._tasks)
+        await self._objects.delete_strays(line.spare.strays)
         self._pace.wake_at(await self._meter.save(line))
         self._pace.wake_at(await self._reservations.report(line))
         await self._scaler.save_node_templates(line.state.snapshot)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.model.workload import Item, Phase
 from gpu_spawner.core.scheduling.admission.allocations import is_mixed, nodes_to_spare
 from gpu_spawner.core.scheduling.endings import Cause, Ending, ItemState, item_state, outgrows
+from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.formats.appwrapper import pod_templates
 from gpu_spawner.formats.appwrapper.pod_templates import Part, exclude_nodes, place_gpu_pod
@@ -23,6 +24,7 @@ from gpu_spawner.formats.k8s.dra_devices import narrowed
 from gpu_spawner.formats.k8s.pod import (
     ITEM_ANNOTATION,
     PODS,
+    SPARE_ANNOTATION,
     TEAMS_ANNOTATION,
     UID_ANNOTATION,
     WRAPPER_LABEL,
@@ -81,7 +83,10 @@ class Objects:
                         use["resourceClaimTemplateName"] = name
                 leave_user_scheduler(spec, settings, claims_of(self._cluster).inventory)
             exclude_nodes(manifest, wrapper.status)
-            pod_templates.protect_gpu_pods(manifest, settings)
+            if workload.request.spare:
+                pod_templates.limit_grace_period(manifest, SHUTDOWN)
+            else:
+                pod_templates.protect_gpu_pods(manifest, settings)
             pod_templates.steer_cpu_pods_from(manifest, spared, settings)
             try:
                 await self._create(wrapper, item, manifest)
@@ -251,6 +256,17 @@ class Objects:
             if wrapper.meta.uid in marks:
                 await self._client.delete(resource, meta.namespace, name, meta.uid)
 
+    async def delete_strays(self, pods: Iterable[Pod]) -> None:
+        """Delete pods that spare work has left behind, since somebody waits for their room."""
+        for pod in pods:
+            try:
+                found = await self._client.get(PODS.resource, pod.namespace, pod.name)
+                if found and PODS.from_json(found).member == pod.member:
+                    uid = found["metadata"]["uid"]
+                    await self._client.delete(PODS.resource, pod.namespace, pod.name, uid)
+            except ApiError as error:
+                log.warning("Pod %s cannot be deleted: %s", pod.key, error.advice)
+
 
 def _is_followed(wrapper: Wrapper, item: Item) -> bool:
     """Return whether the item runs something, so that its state decides how the wrapper ends."""
@@ -272,6 +288,8 @@ def _stamped(manifest: Json, wrapper: Wrapper, item: Item) -> Json:
         ITEM_ANNOTATION: item.key,
         TEAMS_ANNOTATION: wrapper.status.teams,
     }
+    if wrapper.workload.request.spare:
+        annotations[SPARE_ANNOTATION] = "true"
     pod_templates.mark(stamped, {WRAPPER_LABEL: wrapper.meta.name}, annotations)
     if confined := pod_templates.confinement(Part(stamped)):
         stamped["spec"] |= confined

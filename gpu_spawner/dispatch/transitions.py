@@ -114,6 +114,9 @@ class Transitions:
         is_back = by_hand and not (key in line.passing or self._somebody_is_deciding)
         if workload.phase.lets_others_pass and not is_back:
             return statuses.offered(statuses.unanswered(status, now), now)
+        # A gated pod's tenant could forge its nodes, so they are never read back.
+        if key in line.clearing and not workload.exists:
+            status = self._destinations.offered_in(status, workload)
         if by_hand and preempts:
             return self._hold_offer(wrapper, status, preempts=True)
         if self._is_switching(wrapper) and not preempts:
@@ -135,6 +138,9 @@ class Transitions:
         blocked = statuses.blocked(
             status, verdict, self._now, reclaiming=preempts and confirmed, figures=figures
         )
+        if workload.key in self.line.clearing:
+            kept = ("nodes", "excluded_nodes", "excluded_gpu_nodes")
+            blocked = blocked.but(**{name: getattr(status, name) for name in kept})
         if not confirmed:
             return self._offer(blocked.but(offered_at=status.offered_at))
         return blocked.but(offered_at=status.offered_at) if asks and adds_nodes else blocked
@@ -242,6 +248,12 @@ class Transitions:
         # Evict only once the preemptor's status says that the room is for it. Otherwise older work
         # would take what is freed.
         is_sure = not preemptor or preemptor.phase is Phase.PREEMPTING
+        if workload.request.spare:
+            # Its pods' grace period is all the notice that it gets.
+            due = self.line.spare.endings.get(workload.key)
+            if preemptor and is_sure:
+                due = Ending(Cause.PREEMPTED, now, f"{preemptor.title} needs what it holds")
+            return statuses.ended(status, wrapper, due, now) if due else status
         if preemptor and (is_sure or not preemptor.submitter.needs_confirmation):
             # A pod's tenant could write a later time, and a reservation may have set one.
             at = min(warned_of or full, full) if workload.exists or stop else warned_of or full
@@ -320,7 +332,7 @@ class Transitions:
 
     def _under_wrapper(self, pod: GatedPod, parent: Membership) -> Status:
         key = f"{pod.meta.namespace}/{parent.workload}"
-        allocation = self.line.allocations.by_key.get(key)
+        allocation = self.line.allocations.by_key.get(key) or self.line.spare.allocation_of(key)
         if allocation and self._is_admitted_for(pod.workload, parent, allocation):
             self._ungated[key] += pod.workload.request.demand
             # Its own teams annotation may be forged, and would count if it outlived the wrapper.

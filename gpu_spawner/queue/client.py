@@ -8,7 +8,7 @@ from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster, next_change
 from gpu_spawner.kube.credentials import Kubeconfig, NoCluster
-from gpu_spawner.queue.backends.base import Prepare, Submission
+from gpu_spawner.queue.backends.base import Backend, Capability, Prepare, Submission
 from gpu_spawner.queue.backends.selection import Selection
 from gpu_spawner.queue.records import DELETED, Progress, QueueError, Request, State, Usage
 from gpu_spawner.queue.worker import Worker
@@ -42,14 +42,14 @@ class Queue:
 
     async def preview(self, request: Request) -> Verdict:
         """Return what would happen if the request were submitted now. Nothing is created."""
-        backend = await self.selection.choose(request.namespace)
+        backend = await self._backend_for(request)
         with _as_queue_error():
             self.worker.drop_stale_results()
             return await backend.judge(self.cluster.counted(backend.workload(request)))
 
     async def submit(self, request: Request) -> None:
         """Join the line. Doing so again keeps the place, and updates it if it still waits."""
-        backend = await self.selection.choose(request.namespace)
+        backend = await self._backend_for(request)
         # One of this name may be left from before a switch of back end. Two back ends must never
         # each run the same request.
         earlier = self.find(request.name, request.namespace)
@@ -60,6 +60,15 @@ class Queue:
                 backend = earlier.backend
         with _as_queue_error():
             await backend.submit(request)
+
+    async def _backend_for(self, request: Request) -> Backend:
+        backend = await self.selection.choose(request.namespace)
+        if request.spare and backend.lacks(Capability.SPARE):
+            raise QueueError(
+                f"{request.name} has spare=True, but {backend.title} runs no spare work. Leave "
+                f"that out, or use the built-in dispatcher."
+            )
+        return backend
 
     async def follow(
         self, name: str, namespace: str, prepare: Prepare | None = None

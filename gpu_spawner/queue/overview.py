@@ -42,6 +42,7 @@ class Work:
     team: str = ""
     since: float | None = None
     queued: bool = True  # false for a pod from outside the queue
+    spare: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -225,6 +226,7 @@ def _work_fields(
         "user": workload.submitter.user if found else "",
         "server": found.meta.annotation(SERVER) if found else "",
         "team": team_of(workload, snapshot),
+        "spare": workload.request.spare,
     }
 
 
@@ -249,6 +251,7 @@ def _holders(gpus: GpusOfWork, work: list[_Queued]) -> Iterator[Holder]:
             pods=[pod.name],
             models=gpus.held_by([pod]),
             queued=bool(pod.member),
+            spare=bool(pod.member and pod.member.spare),
         )
 
 

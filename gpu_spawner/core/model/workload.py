@@ -171,6 +171,7 @@ class Request:
     time_limit: float | None = None
     min_available: int = 0
     start_within: float = 300  # how long `min_available` pods may take to start
+    spare: bool = False  # it runs only in room that nobody else wants
     fault: str = ""  # why it could not be read
     uncounted: str = ""  # why it is not yet known what its claims come to
 

@@ -56,7 +56,7 @@ def withdraw(pool: Pool, busy: Collection[str], now: float, patience: float) -> 
 
 def give_back(pool: Pool, idle: Collection[str]) -> Resize | None:
     """Return the change that removes the idle nodes that we added, if there is one."""
-    remove = tuple(node.name for node in _added_nodes(pool) if node.name in idle)
+    remove = tuple(node.name for node in added_nodes(pool) if node.name in idle)
     # With no Machine to mark, the pool's controller picks the node, so every one must be idle.
     unmarked = set(remove) - {machine.node for machine in pool.machines}
     if not remove or (unmarked and any(node.name not in idle for node in pool.nodes)):
@@ -79,7 +79,7 @@ def _look_alikes(pool: Pool) -> list[str]:
     return [node.name for node in oldest_first[: max(0, len(pool.nodes) - pool.size)]]
 
 
-def _added_nodes(pool: Pool) -> list[Node]:
+def added_nodes(pool: Pool) -> list[Node]:
     """Return the newest nodes, as many as we have added and have come."""
     was, starting = current_additions(pool), _starting(pool)
     come = (node for node in pool.nodes if node.name not in starting)

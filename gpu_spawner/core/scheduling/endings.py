@@ -33,6 +33,7 @@ class Cause(StrEnum):
     NOT_CREATED = "not-created"
     REJECTED = "rejected"
     RECLAIMED = "reclaimed"
+    PREEMPTED = "preempted"  # it is spare work
     RESERVED = "reserved"
     MAINTENANCE = "maintenance"
     OUTGROWN = "outgrown"
@@ -41,7 +42,7 @@ class Cause(StrEnum):
     @property
     def makes_way(self) -> bool:
         """Whether the work is stopped for something else, through no fault of its own."""
-        return self in (self.RECLAIMED, self.RESERVED, self.MAINTENANCE)
+        return self in (self.RECLAIMED, self.PREEMPTED, self.RESERVED, self.MAINTENANCE)
 
     @property
     def requeues(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from gpu_spawner.core.model.verdict import Fault, Outcome, Reserved, Verdict
+from gpu_spawner.core.model.verdict import Fault, Outcome, Reserved, SpareLeaving, Verdict
 from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase, Workload
 from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
@@ -21,8 +21,9 @@ from gpu_spawner.core.scheduling.flavors.sources import may_claim, without_claim
 from gpu_spawner.core.scheduling.order.fair_share import use_at
 from gpu_spawner.core.scheduling.order.order import Order, Passed, Positions, passed_by_use
 from gpu_spawner.core.scheduling.preemption.reclaim import Preemption, Reclaim
-from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
-from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
+from gpu_spawner.core.scheduling.preemption.spare import SpareWork
+from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
+from gpu_spawner.core.scheduling.state.shape import Shape, Waiter, by_rank
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, SHUTDOWN, TIME_TO_DECIDE, end_of
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate, Estimates
@@ -57,9 +58,12 @@ class Line:
         self.held_up: list[Waiter] = []  # those that go on waiting, in order
         self.victims: dict[str, Workload] = {}  # the preemptor that each makes way for
         self.preempting: set[str] = set()  # those whose victims have yet to leave
+        self.clearing: set[str] = set()  # those of them that wait for spare work alone
         self.passing: set[str] = set()  # those that let others pass, and could have had room
         self.to_requeue: set[str] = set()  # unscheduled, and in the way or with room elsewhere
         self.errors: dict[str, Exception] = {}  # bugs of ours that a workload has tripped
+        self.spare = SpareWork(allocations)
+        self._spare_held_up: list[Waiter] = []
         self._estimates = Estimates(allocations.timeline)
         self._after_victims: dict[str, Estimate] = {}  # for preemptors, once notice has been given
         self._windows = allocations.timeline.windows
@@ -91,7 +95,7 @@ class Line:
                 skipped.clear()
             if not self._lookahead.after_turn(shape, has_taken):
                 break
-        return self
+        return self._give_out_the_rest()
 
     def finish(self, before: Workload | None = None) -> Self:
         """Go through the whole line, or stop just ahead of the workload `before`."""
@@ -101,11 +105,23 @@ class Line:
             self._lookahead.begin(self.waiters)
         for waiter in self.order:
             if waiter.workload is before:
-                break
+                return self
             has_taken = self.consider(waiter)
             if looks_ahead:
                 self._lookahead.after_turn(waiter.shape, has_taken)
+        return self._give_out_the_rest()
+
+    def _give_out_the_rest(self) -> Self:
+        """Try spare work in the room that the whole line has left."""
+        if self.spare.exists:
+            self.spare.make_way_for_the_rest()
+            for waiter in sorted(self.state.spare_waiting.values(), key=by_rank):
+                self.consider(waiter)
         return self
+
+    def allocation_of(self, key: str) -> Allocation:
+        """Return what an admitted workload holds, or what this pass has given to one."""
+        return self.spare.allocation_of(key) or self.allocations.by_key[key]
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -113,12 +129,14 @@ class Line:
 
     @cached_property
     def positions(self) -> Positions:
-        return Positions(self.state, self.held_up)
+        waiting = [one for one in self.held_up if one.workload.key not in self.clearing]
+        return Positions(self.state, waiting, self._spare_held_up)
 
     @cached_property
     def passed(self) -> dict[str, Passed]:
         """For each waiting workload that fair share has put later work ahead of, the reason."""
-        found = passed_by_use(self.order, self.considered) if self.state.snapshot.half_life else ()
+        ordered = (one for one in self.considered if not one.workload.request.spare)
+        found = passed_by_use(self.order, ordered) if self.state.snapshot.half_life else ()
         return {key: why for key, why in found if self.verdicts[key].outcome.waits}
 
     @property
@@ -132,17 +150,22 @@ class Line:
         gaps = (one for one in obstacles if isinstance(one, Reserved) and one.start and one.fits)
         lapses = ((one.start or 0) - one.fits - SHUTDOWN - TIME_TO_DECIDE + 1 for one in gaps)
         starts = (estimate.at for estimate in self.estimates.values())
-        moments = (self.state.calendar.next_edge(self.now), *starts, *lapses)
+        moments = (self.state.calendar.next_edge(self.now), self.spare.due, *starts, *lapses)
         return min((at for at in moments if at > self.now), default=math.inf)
 
     def judge(self, workload: Workload) -> Verdict:
         """Return the verdict on a workload behind all those considered so far. Take nothing."""
         shape = self.state.shape_of(workload)
+        if workload.request.spare:
+            start = self.spare.start_for(shape)
+            return start.verdict if start else self.spare.why_not(workload, shape)[1]
         start = self._start_for(shape, ())
         return start.verdict if start else self._why_not(workload, shape)[1]
 
     def estimate_for(self, request: Workload) -> Estimate | None:
         """Return the estimate for a request behind all those considered so far."""
+        if request.request.spare:
+            return None
         waiter = self.state.waiter(request)
         return self._estimates.at_the_end(waiter.shape, self._is_predictable(waiter))
 
@@ -150,7 +173,8 @@ class Line:
         """Try one workload, and return whether that has left less for those behind."""
         self.considered.append(waiter)
         try:
-            return self._consider(waiter)
+            is_spare = waiter.workload.request.spare
+            return self._consider_spare(waiter) if is_spare else self._consider(waiter)
         except Exception as error:
             # One workload that trips a bug of ours must not stop the line.
             self.errors[waiter.workload.key] = error
@@ -160,10 +184,7 @@ class Line:
 
     def _consider(self, waiter: Waiter) -> bool:
         workload, shape = waiter.workload, waiter.shape
-        # A workload that still has pods from its last run must see them go first.
-        paused = workload.queueing.not_before > self.now or workload.key in self.state.allocations
-        ready = not (paused or workload.phase.lets_others_pass)
-        offered_nodes = workload.admission.nodes
+        ready, offered_nodes = self._is_ready(workload), workload.admission.nodes
         start = self._start_for(shape, offered_nodes) if ready or self._explains else None
         if start and start.plan and not self.allocations.growth.allows(start.plan, workload):
             start = None
@@ -179,7 +200,7 @@ class Line:
             self._pass_over(waiter, bool(start and start.verdict.admits))
             return False
         if start and start.verdict.admits:
-            self._admit(workload, start)
+            self._admit(waiter, start)
         elif start and start.plan:
             self.allocations.await_nodes(workload, start.shape, start.plan, start.slot.end)
         elif preemption:
@@ -187,12 +208,32 @@ class Line:
         elif ungated:
             self.flavors[workload.key] = ungated
             self.unmanaged_pods.note_ungated(ungated)
-            self._admit(
-                workload, Start(ungated, self.verdicts[workload.key], Slot(0, math.inf, ()))
-            )
+            self._admit(waiter, Start(ungated, self.verdicts[workload.key], Slot(0, math.inf, ())))
         else:
             return self._wait(waiter)
         return True
+
+    def _consider_spare(self, waiter: Waiter) -> bool:
+        workload, shape, key = waiter.workload, waiter.shape, waiter.workload.key
+        # After a switch to another back end, we only see out what we have admitted.
+        is_ours = self.state.snapshot.settings.backend in ("auto", "builtin")
+        start = self.spare.start_for(shape, workload.admission.nodes) if is_ours else None
+        if start:
+            self.flavors[key], self.verdicts[key] = start.shape, start.verdict
+        elif self._explains:
+            self.flavors[key], self.verdicts[key] = self.spare.why_not(workload, shape)
+        if start and self._is_ready(workload):
+            self.spare.admit(workload, start)
+            self.admitted.append(workload)
+        elif self._explains and workload.phase is not Phase.HELD:
+            self._spare_held_up += () if self.verdicts[key].outcome.refused else (waiter,)
+        return False
+
+    def _is_ready(self, workload: Workload) -> bool:
+        # A workload that still has pods from its last run must see them go first.
+        has_pods = workload.key in self.state.allocations or workload.key in self.state.spare
+        paused = has_pods or workload.queueing.not_before > self.now
+        return not (paused or workload.phase.lets_others_pass)
 
     def _start_for(self, shape: Shape, prefer: Sequence[str]) -> Start | None:
         if shape in self._lookahead.blocked:
@@ -216,9 +257,11 @@ class Line:
         used_up = verdict.lent and self.order.would_borrow(flavor)
         return flavor, replace(verdict, lent=False) if used_up else verdict
 
-    def _admit(self, workload: Workload, start: Start) -> None:
-        shape, verdict, slot, _ = start
-        end = slot.end
+    def _admit(self, waiter: Waiter, start: Start) -> None:
+        """Give a workload its room. It is admitted as soon as no spare work is left there."""
+        workload = waiter.workload
+        (shape, verdict, slot, _), in_the_way = self.spare.make_way(workload, waiter.shape, start)
+        self.flavors[workload.key], self.verdicts[workload.key], end = shape, verdict, slot.end
         if workload.has_held_offer and not slot.cut_by:
             latest = workload.admission.offered_at + workload.submitter.offer_hold + SWITCH_WITHIN
             end = end_of(max(self.now, latest), shape.time_limit)
@@ -228,9 +271,16 @@ class Line:
             self._plan_unscheduled(workload, shape)
         else:
             self.allocations.admit(workload, shape, slot.spots, end)
-            if workload.submitter.offer_hold:
+            if workload.submitter.offer_hold or in_the_way:
                 self.allocations.timeline.capacity.keep(slot.spots)
-        self.admitted.append(workload)
+        if in_the_way:
+            self._evict(waiter, in_the_way)
+            self.preempting.add(workload.key)
+            self.clearing.add(workload.key)
+            self.verdicts[workload.key] = Verdict(Outcome.WAITS_FOR_CAPACITY, SpareLeaving())
+            self._after_victims[workload.key] = Estimate(self.now + SHUTDOWN, expected=True)
+        else:
+            self.admitted.append(workload)
         # One team's gain can give another team the right to preempt.
         self._lookahead.is_stale |= self.state.snapshot.reclaim
         if workload.admission.admitted_at:
@@ -241,14 +291,19 @@ class Line:
         self._reclaim.grant(workload, preemption)
         self._lookahead.blocked.clear()
         self._lookahead.is_stale = True
-        victims = [one.workload.key for one in preemption.victims if not one.leaving]
-        self.victims.update(dict.fromkeys(victims, workload))
-        if victims or workload.phase.holds_room:
+        victims = *self.spare.make_way_after(workload, preemption), *preemption.victims
+        self._evict(waiter, victims)
+        if workload.phase.holds_room or not all(one.leaving for one in victims):
             self.preempting.add(workload.key)
-        self.held_up.append(waiter)
         notices = (one.workload.admission.evict_at or math.inf for one in preemption.victims)
         if (gone := max(notices, default=math.inf)) < math.inf:
             self._after_victims[workload.key] = Estimate(gone + HANDOVER, expected=True)
+
+    def _evict(self, preemptor: Waiter, victims: Sequence[Allocation]) -> None:
+        for one in victims:
+            if not one.leaving:
+                self.victims.setdefault(one.workload.key, preemptor.workload)
+        self.held_up.append(preemptor)
 
     def _wait(self, waiter: Waiter) -> bool:
         """Give a workload a slot or keep room for it, and return whether that took anything."""

@@ -176,6 +176,9 @@ def _read(wrapper: _Wrapper) -> Wrapper:
         max_requeues = clamped(spec.scheduling_spec.requeuing.max_num_requeuings)
     except FormatError as error:
         workload = workload.with_request(fault=str(error))
+    # From its admission on, only its terms say so.
+    if workload.phase.in_line and meta.annotation(SPARE).strip().lower() == "true":
+        workload = workload.with_request(spare=True)
     if status.controls:
         workload = status.controls.applied_to(workload)
     if status.terms:

@@ -8,6 +8,8 @@
 6. Fair share.
 7. Age.
 
+Spare work comes after all of that, by promotion, priority and age.
+
 Steps 5 and 6 depend on what is further ahead in line, so the order is found as it is read.
 """
 
@@ -153,14 +155,16 @@ class Passed(Enum):
 class Positions:
     """Positions in line. Only those ahead that want the same GPUs on the same nodes count."""
 
-    def __init__(self, state: ClusterState, held_up: Iterable[Waiter]) -> None:
+    def __init__(
+        self, state: ClusterState, held_up: Iterable[Waiter], spare: Iterable[Waiter] = ()
+    ) -> None:
         self._state = state
         self._wants = cache(self._wanted_by)
         self._compete = cache(_compete)
         self._node_sets: dict[frozenset[str], frozenset[str]] = {}
         self._ahead: Counter[_Wants] = Counter()
         self._latest: dict[int, float] = {}  # the last arrival of each priority
-        for workload in state.snapshot.workloads:
+        for workload in (one for one in state.snapshot.workloads if not one.request.spare):
             priority, created = workload.request.priority, workload.queueing.created
             self._latest[priority] = max(created, self._latest.get(priority, 0))
         self.by_key: dict[str, int] = {}
@@ -171,10 +175,15 @@ class Positions:
             if workload.phase is Phase.AWAY:
                 self.by_key[workload.key] += self._rivals(shape, away)
             (away if workload.phase is Phase.AWAY else self._ahead)[self._wants(shape)] += 1
+        self._spare: Counter[_Wants] = Counter()
+        for workload, shape, *_ in spare:
+            self.by_key[workload.key] = self.at_the_end(shape, spare=True)
+            self._spare[self._wants(shape)] += 1
 
-    def at_the_end(self, shape: Shape) -> int:
+    def at_the_end(self, shape: Shape, spare: bool = False) -> int:
         """Return the position, from 1, that a new request of this shape would have."""
-        return 1 + self._rivals(shape, self._ahead)
+        behind_spare = self._rivals(shape, self._spare) if spare else 0
+        return 1 + self._rivals(shape, self._ahead) + behind_spare
 
     def overtaken(self, workload: Workload) -> bool:
         """Return whether work of a higher priority has arrived since this workload did."""

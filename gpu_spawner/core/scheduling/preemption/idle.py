@@ -34,7 +34,8 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
     chosen: frozenset[str] = frozenset()
     blocked: set[Shape] = set()
     served = 0
-    for workload in (*line.admitted, *(one.workload for one in line.held_up)):
+    admitted = (one for one in line.admitted if not one.request.spare)
+    for workload in (*admitted, *(one.workload for one in line.held_up)):
         if not candidates or served == _WAITERS_AT_ONCE:
             break
         shape = line.state.shape_of(workload)
@@ -81,8 +82,10 @@ def _admitted_without(line: Line, only_guaranteed: bool, held: list[Allocation])
         workloads=dict.fromkeys(one.workload.key for one in held),
     )
     after = Line(line.state.supposing(gone), line.now).decide()
+    admitted = (one for one in after.admitted if not one.request.spare)
+    clearing = (one.workload for one in after.held_up if one.workload.key in after.clearing)
     return sum(
         snapshot.settings.gpu_count(workload.request.demand)
-        for workload in after.admitted
+        for workload in (*admitted, *clearing)
         if not (only_guaranteed and workload.key in after.order.borrowers)
     )

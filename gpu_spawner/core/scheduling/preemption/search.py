@@ -1,7 +1,7 @@
 """The one search for victims, which every cause of preemption uses.
 
 Each cause gives `fewest` its candidates in the order in which they are to go, and a test of whether
-enough have. The causes are `reclaim`, `idle` and `reservations.make_room`.
+enough have. The causes are `reclaim`, `spare`, `idle` and `reservations.make_room`.
 """
 
 from collections.abc import Callable, Iterable

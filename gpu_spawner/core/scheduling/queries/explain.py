@@ -23,7 +23,8 @@ def node_by_node(state: ClusterState, workload: Workload) -> dict[str, Obstacle 
     pod = (replace(max(pod_sets, key=lambda pods: pods.requests.size()), count=1),)
     on_node: dict[str, list[Pod]] = {}
     for other in snapshot.pods:
-        on_node.setdefault(other.node, []).append(other)
+        if workload.request.spare or other.key not in state.spare_pods:
+            on_node.setdefault(other.node, []).append(other)
     rooms = {node.name: Room([node], on_node.get(node.name, ())) for node in snapshot.nodes}
     found = {
         name: None if room.place(pod) else find_obstacle(room, pod) for name, room in rooms.items()

@@ -101,7 +101,7 @@ def _is_later(after: Line, before: Line) -> bool:
 
 def _latest_starts(line: Line) -> dict[str, float]:
     starts = {key: estimate.at for key, estimate in line.estimates.items()}
-    return {workload.key: line.now for workload in line.admitted} | starts
+    return {one.key: line.now for one in line.admitted if not one.request.spare} | starts
 
 
 def _holds_up_work_with_no_estimate(line: Line, allocation: Allocation) -> bool:

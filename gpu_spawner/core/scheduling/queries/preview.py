@@ -31,7 +31,8 @@ class NewRequest:
         was = next(earlier, request.with_queueing(created=now, first_seen=math.inf, arrival=2**63))
         self._request = replace(request, queueing=was.queueing)
         self._waiters = [one for one in state.served if one.workload.key != request.key]
-        insort(self._waiters, state.waiter(self._request), key=by_rank)
+        if not request.request.spare:
+            insort(self._waiters, state.waiter(self._request), key=by_rank)
 
     def ahead(self) -> tuple[str, ...]:
         """Return the keys of the work ahead. Requests with the same answer can share a `line`."""

@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 
 from gpu_spawner.core.fit.room import Room, Spot, Vacant
 from gpu_spawner.core.model.cluster import Membership, Pod
-from gpu_spawner.core.model.resources import Resources, total
+from gpu_spawner.core.model.resources import NOTHING, Resources, total
 from gpu_spawner.core.model.workload import Admission, Phase, PodSet, Request, Submitter, Workload
 from gpu_spawner.core.quota.ledger import Ledger
 from gpu_spawner.core.quota.owner import HUB_LABEL, Owner, OwnerKey, owner_of
@@ -22,7 +22,7 @@ from gpu_spawner.core.scheduling.order.fair_share import Running, metered
 from gpu_spawner.core.scheduling.reservations.calendar import Calendar
 from gpu_spawner.core.scheduling.reservations.limits import Reservable
 from gpu_spawner.core.scheduling.state.feasibility import Feasibility, RoomFilter
-from gpu_spawner.core.scheduling.state.shape import Shape, Shapes, Waiter, by_rank
+from gpu_spawner.core.scheduling.state.shape import Shape, Shapes, Waiter, by_rank, namespace_demand
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of, with_default_limit
 
@@ -86,6 +86,8 @@ class ClusterState:
     """A snapshot with its sums. `after` gives the next one, and leaves this one as it is.
 
     That lets one thread go on reading a state while another works out its successor.
+
+    Spare work is in `spare` and `spare_waiting` alone. All the sums count what it holds as free.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -98,6 +100,7 @@ class ClusterState:
         self.unmanaged_pending = {k: pod for k, pod in self._pods.items() if _competes(pod)}
         self._count_room()
         self._count_workloads()
+        self._free_spare_room({})
         self.calendar = Calendar(snapshot.reservations)
         self.feasible = Feasibility(snapshot, self.room.nodes, self.vacant)
         self.room_filter = RoomFilter(self.feasible)
@@ -108,7 +111,7 @@ class ClusterState:
         A change to a node or a setting counts room again, and one to the rules counts workloads.
         """
         new = copy(self)
-        for cached in ("borrowed_gpus", "at_scheduler"):
+        for cached in ("borrowed_gpus", "at_scheduler", "spare_pods", "spare_by_namespace"):
             vars(new).pop(cached, None)
         new.snapshot = snapshot
         was, now = self.snapshot.resolved_claims, snapshot.resolved_claims
@@ -120,7 +123,7 @@ class ClusterState:
         come = [pod for pod in changes.pods.values() if pod]
         new._index(changes, gone, come)
         new_nodes = snapshot.nodes != self.snapshot.nodes
-        if new_nodes or snapshot.settings != self.snapshot.settings:
+        if new_room := new_nodes or snapshot.settings != self.snapshot.settings:
             new._count_room()
         elif changes.pods:
             new.room = self.room.with_pods(gone, come)
@@ -135,6 +138,7 @@ class ClusterState:
             new._count_workloads()
         elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
             new._recount(keys, self)
+        new._free_spare_room({} if new_room else self.spare)
         if snapshot.reservations != self.snapshot.reservations:
             new.calendar = Calendar(snapshot.reservations)
         same = new.vacant is self.vacant and new.calendar is self.calendar
@@ -181,6 +185,26 @@ class ClusterState:
         unplaced = (self.allocations[key].workload for key in self.unplaced)
         return sorted((one for one in unplaced if one.phase is Phase.UNSCHEDULED), key=by_rank)
 
+    @cached_property
+    def spare_pods(self) -> set[str]:
+        return {pod.key for one in self.spare.values() for pod in one.pods}
+
+    @cached_property
+    def spare_by_namespace(self) -> dict[str, Resources]:
+        """How much of the use that each namespace's ResourceQuotas report is spare work's."""
+        found: dict[str, Resources] = {}
+        for one in self.spare.values() if self.snapshot.namespace_quotas else ():
+            namespace, amounts = one.workload.namespace, self.namespace_charge(one)
+            if one.pods and amounts:
+                found[namespace] = found.get(namespace, NOTHING) + amounts
+        return found
+
+    def namespace_charge(self, allocation: Allocation) -> Resources:
+        """Return what a ResourceQuota counts of an allocation, if its namespace has one."""
+        workload = allocation.workload
+        limited = workload.namespace in self.snapshot.limited_namespaces
+        return namespace_demand(workload).at_least(allocation.charge) if limited else NOTHING
+
     def waiter(self, workload: Workload) -> Waiter:
         """Return the workload as it is in line, or as it would be if it joined."""
         known = self._waiters.get(workload.key)
@@ -188,7 +212,8 @@ class ClusterState:
             return known
         snapshot, rank = self.snapshot, (not workload.phase.holds_room, *workload.rank)
         owner = owner_of(workload, snapshot.forest, snapshot.settings)
-        return Waiter(workload, self._shapes.of(workload, snapshot), owner, rank)
+        judged = _preempting_nothing(workload) if workload.request.spare else workload
+        return Waiter(workload, self._shapes.of(judged, snapshot), owner, rank)
 
     def shape_of(self, workload: Workload) -> Shape:
         return self.waiter(workload).shape
@@ -221,6 +246,14 @@ class ClusterState:
         self.room = Room(self.snapshot.nodes, self.snapshot.pods, self.snapshot.settings)
         self.vacant = Vacant(self.snapshot.nodes, self.snapshot.pods)
 
+    def _free_spare_room(self, freed: Mapping[str, Allocation]) -> None:
+        """Give back the room of spare work's pods, where that of `freed` has been given already."""
+        if freed is self.spare or not (freed or self.spare):
+            return
+        self.room, now = self.room.copy(), self.spare
+        self.room.take(s for k, one in freed.items() if now.get(k) is not one for s in one.spots)
+        self.room.give_back(s for k, a in now.items() if freed.get(k) is not a for s in a.spots)
+
     def _count_workloads(self) -> None:
         self._shapes = Shapes(self.snapshot)
         self.ledger = Ledger(self.snapshot.forest)
@@ -231,6 +264,8 @@ class ClusterState:
         self.running: dict[OwnerKey, Running] = {}  # under fair share
         self.shapes: dict[Shape, int] = {}  # how many wait with each
         self._waiters: dict[str, Waiter] = {}
+        self.spare: dict[str, Allocation] = {}
+        self.spare_waiting: dict[str, Waiter] = {}
         for key in self._workloads.keys() | self._members.keys():
             self._enter(key)
         self.waiting = sorted(self._waiters.values(), key=by_rank)
@@ -241,8 +276,11 @@ class ClusterState:
         self.on_node, self.ends = self.on_node.copy(), self.ends.copy()
         self.running, self.shapes = self.running.copy(), self.shapes.copy()
         self.waiting = self.waiting.copy()
+        self.spare, self.spare_waiting = self.spare.copy(), self.spare_waiting.copy()
         for key in keys:
+            self.spare_waiting.pop(key, None)
             for name in (key, *map(_orphan_key, before._members.get(key, ()))):
+                self.spare.pop(name, None)
                 if name in self.allocations:
                     self._remove(self.allocations.pop(name))
             if waiter := self._waiters.pop(key, None):
@@ -259,7 +297,11 @@ class ClusterState:
         workload = self._workloads.get(key)
         if not (workload and workload.phase.in_line):
             return None
-        waiter = self._waiters[key] = self.waiter(with_default_limit(workload, self.snapshot))
+        waiter = self.waiter(with_default_limit(workload, self.snapshot))
+        if self._is_spare(workload):
+            self.spare_waiting[key] = waiter
+            return None
+        self._waiters[key] = waiter
         if waiter.shape not in self.shapes:
             # Have the shared room make its indexes, or each pass would make them anew.
             for pod_set in waiter.shape.pod_sets:
@@ -267,8 +309,15 @@ class ClusterState:
         self.shapes[waiter.shape] = self.shapes.get(waiter.shape, 0) + 1
         return waiter
 
+    def _is_spare(self, workload: Workload) -> bool:
+        # Where we admit nothing we evict nothing, so room that is held there is not free.
+        return workload.request.spare and self.snapshot.serves(workload.namespace)
+
     def _add(self, allocation: Allocation) -> None:
         key = allocation.workload.key
+        if self._is_spare(allocation.workload):
+            self.spare[key] = allocation
+            return
         self.allocations[key] = allocation
         self.ledger.charge(allocation.owner.leaves, allocation.charge)
         if allocation.unplaced:
@@ -342,9 +391,17 @@ def _deleted(pod: Pod, member: Membership) -> Workload:
     Where a hub's servers run, the policy gpu-spawner-teams sees to it that only the dispatcher
     writes the teams of a wrapper's bare Pod, so those are believed as a hub's are.
     """
-    submitter = Submitter(labels={HUB_LABEL: ""} if member.item.startswith("Pod/") else {})
+    is_bare = member.item.startswith("Pod/")
+    submitter = Submitter(labels={HUB_LABEL: ""} if is_bare else {})
+    # A controller that has outlived the wrapper too would replace a pod that we evicted.
+    request = Request(spare=member.spare and (is_bare or pod.terminating))
     name, admission = _ORPHAN + pod.name, Admission(member.teams)
-    return Workload(pod.namespace, name, Request(), submitter, Phase.ENDED, admission=admission)
+    return Workload(pod.namespace, name, request, submitter, Phase.ENDED, admission=admission)
+
+
+def _preempting_nothing(workload: Workload) -> Workload:
+    pod_sets = tuple(replace(pods, preempts=False) for pods in workload.request.pod_sets)
+    return workload.with_request(pod_sets=pod_sets)
 
 
 def _orphan_key(pod: Pod) -> str:
