@@ -19,6 +19,7 @@ _NAMES = (
     "usage",
     "fair_share",
     "placement",
+    "spare",
 )
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)

@@ -34,7 +34,15 @@ from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.dispatch.reservations import NO_STOPS, Stops
 from gpu_spawner.dispatch.statuses import Destinations
 from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
-from gpu_spawner.formats.appwrapper.status import PENDING, RUNNING, Extension, Status, Until, moment
+from gpu_spawner.formats.appwrapper.status import (
+    PENDING,
+    RUNNING,
+    SPARE_LEAVING,
+    Extension,
+    Status,
+    Until,
+    moment,
+)
 from gpu_spawner.formats.appwrapper.wrapper import HOLD, Wrapper, phase_of
 from gpu_spawner.formats.k8s.pod import write_teams
 from gpu_spawner.formats.kind import MAX_INT, seconds
@@ -134,13 +142,20 @@ class Transitions:
         adds_nodes = verdict.outcome is Outcome.NEEDS_SCALE_UP
         costly = adds_nodes or (preempts and workload.phase is not Phase.PREEMPTING)
         asks = costly and submitter.needs_confirmation and not submitter.offer_hold
-        figures, confirmed = workload.key in self._in_front, not asks or wrapper.answered
+        is_clearing = workload.key in self.line.clearing
+        figures = is_clearing or workload.key in self._in_front
+        confirmed = not asks or wrapper.answered
         blocked = statuses.blocked(
             status, verdict, self._now, reclaiming=preempts and confirmed, figures=figures
         )
-        if workload.key in self.line.clearing:
-            kept = ("nodes", "excluded_nodes", "excluded_gpu_nodes")
-            blocked = blocked.but(**{name: getattr(status, name) for name in kept})
+        if is_clearing:
+            # It has a reason of its own, or a hub would take this moment's wait for a long one.
+            blocked = blocked.but(
+                reason=SPARE_LEAVING,
+                nodes=status.nodes,
+                excluded_nodes=status.excluded_nodes,
+                excluded_gpu_nodes=status.excluded_gpu_nodes,
+            )
         if not confirmed:
             return self._offer(blocked.but(offered_at=status.offered_at))
         return blocked.but(offered_at=status.offered_at) if asks and adds_nodes else blocked

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 from gpu_spawner.core.model.constraints import NOT_READY
 from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from gpu_spawner.formats.kind import seconds
 from tests.simulation.scenario import DAY, MINUTE
-from tests.simulation.world import BEGINNING, NOTICE, OFFER_HOLD, World
+from tests.simulation.world import BEGINNING, GRACE, NOTICE, OFFER_HOLD, World
 from tests.support.manifests import GPU
 
 _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
@@ -58,7 +60,7 @@ class Promises:
         self._dependable.clear()
 
     def submitted(self, world, one):
-        if one.work.priority:
+        if one.work.priority and not one.work.spare:
             self.disturbed(world)
 
     def reserved(self, world, reservation):
@@ -77,6 +79,13 @@ class Promises:
             raise error
         if _decisions(quick) != _decisions(whole):
             raise Broken("The quick decision equals the whole pass", _decisions(quick))
+        snapshot = whole.state.snapshot
+        if spare := {one.key for one in snapshot.workloads if one.request.spare}:
+            others = [one for one in snapshot.workloads if one.key not in spare]
+            pods = [pod for pod in snapshot.pods if pod.owner not in spare]
+            without = whole_pass(replace(snapshot, workloads=others, pods=pods), whole.now)
+            if _outlook(whole, spare) != _outlook(without, spare):
+                raise Broken("Spare work changes nothing for others", _outlook(whole, spare))
 
     def written(self, world, one, was, line):
         status = one.status
@@ -85,6 +94,10 @@ class Promises:
         if status.held_until and not was.held_until and one.key in self._due:
             # Its offer is its start, as far as the queue has any say.
             self._due = {k: due for k, due in self._due.items() if k != one.key}
+        if status.reclaiming and not was.reclaiming and one.key in line.clearing:
+            # It is asked to confirm once more, when the room is free.
+            by = world.now + GRACE + (one.work.kind != "batch") * OFFER_HOLD
+            self._expect(one.key, by, "Spare work holds nobody up for longer than its notice")
         if status.reclaiming:
             self._bought_for.clear()  # a guarantee outranks the work that they were for
         if status.away and not was.away:
@@ -98,7 +111,8 @@ class Promises:
             once = self._warnings[warning] == 1 or not preemptor
             self._check(world, once, "A warning is given once", warning)
         if status.extension != was.extension and status.extension.added:
-            over = [name for name, spare in _limits(world, one).items() if spare < 0]
+            left = _limits(world, one, with_spare=False)
+            over = [name for name, spare in left.items() if spare < 0]
             self._check(world, not over, "No time is added beyond a hard limit", one.key)
 
     def _admitted(self, world, one):
@@ -115,6 +129,15 @@ class Promises:
             self._check(world, once, "Nothing is evicted twice for one preemptor", one.key)
             by = world.now + NOTICE + 4 * MINUTE
             self._expect(preemptor, by, "Somebody starts in the room of what is evicted")
+        elif cause == "preempted":
+            self._check(world, one.work.spare, "Only spare work goes with no warning", one.key)
+            if preemptor := line.victims.get(one.key):
+                by = world.now + NOTICE + 4 * MINUTE
+                self._expect(preemptor.key, by, "Somebody starts in the room of what is evicted")
+            else:
+                stuck = any(p.unschedulable for p in line.state.snapshot.pods)
+                paid = any(pod.node.startswith("pool") for pod in one.pods)
+                self._check(world, stuck or paid, "Spare work is evicted for a reason", one.key)
         elif cause == "reserved":
             named = (
                 r for r in world.reservations if f"Reservation {r.name}." in one.status.message
@@ -134,7 +157,9 @@ class Promises:
     def switching(self, world, one):
         self._expect(one.key, world.now + OFFER_HOLD, "A confirmed switch is kept")
 
-    def bought(self, node, buyers):
+    def bought(self, world, node, buyers):
+        for_spare = [key for key in buyers if world.submitted[key].work.spare]
+        self._check(world, not for_spare, "No pool grows for spare work", for_spare)
         self._bought_for[node] = buyers
 
     def given_back(self, world, node):
@@ -183,6 +208,7 @@ class Promises:
             one.key
             for one in _ready(world)
             if one.status.reason not in _REFUSALS and not one.status.missed
+            if not (one.work.spare and world.scenario.pool)
         ]
         self._check(world, not left, "All that can run does run in the end", left)
 
@@ -190,7 +216,17 @@ class Promises:
 def _decisions(line):
     admitted = [(one.key, line.flavors[one.key].pod_sets) for one in line.admitted]
     victims = {key: preemptor.key for key, preemptor in line.victims.items()}
-    return admitted, victims, line.preempting, line.allocations.new_nodes
+    return admitted, victims, line.preempting, line.allocations.new_nodes, line.spare.endings
+
+
+def _outlook(line, spare):
+    """Who is given room first. It may be other room, so only with nobody is the rest compared."""
+    given = {one.key for one in line.admitted} | line.clearing
+    others = [one.workload.key for one in line.considered if one.workload.key not in spare]
+    if first := next((key for key in others if key in given), None):
+        return others, first
+    told = [(line.verdicts[k], line.positions.by_key.get(k), line.estimates.get(k)) for k in others]
+    return others, told, line.victims.keys() - spare, line.allocations.new_nodes
 
 
 def _ready(world):
@@ -205,12 +241,13 @@ def _ready(world):
     ]
 
 
-def _limits(world, one, also=()):
+def _limits(world, one, also=(), with_spare=True):
     """What is left of each hard limit on this work's team, once `also` has started too."""
     if not world.teams:
         return {}
     team = world.teams[one.work.team]
     holders = [o for o in world.submitted.values() if o.pods or o.status.canrun or o in also]
+    holders = [other for other in holders if with_spare or not other.work.spare]
     own = [other for other in holders if other.work.team == team.name]
     left = {"root": world.scenario.root - sum(other.gpus for other in holders)}
     if team.hard:
@@ -238,8 +275,9 @@ def _could_start(world, one, ready, places):
     offered = [o for o in world.submitted.values() if o.status.offered_at and not o.status.away]
     offered += (o for o in world.submitted.values() if o.status.reclaiming)
     outlasted = [o for o in ready if o is not one and (places[o.key].starts_by or 0) < ends]
-    rivals = [*offered, *outlasted]
-    spare = _limits(world, one, also=[one, *rivals])
+    # Spare work takes any gap, and is in nobody's way.
+    rivals = offered if work.spare else [o for o in (*offered, *outlasted) if not o.work.spare]
+    spare = _limits(world, one, also=[one, *rivals], with_spare=work.spare)
     # A root with a GPU for each in the cluster never stops anybody who has found room.
     if world.scenario.root >= sum(m.gpus for m in world.scenario.machines) + 4 * bool(
         world.scenario.pool
@@ -249,9 +287,10 @@ def _could_start(world, one, ready, places):
         return False
     unplaced = any(not pod.node for other in world.submitted.values() for pod in other.pods)
     for name, node in world.nodes.items():
-        model, free = node.labels["nvidia.com/gpu.product"], world.free(name)
+        model, free = node.labels["nvidia.com/gpu.product"], world.free(name, work.spare)
         fits = free[GPU] >= work.gpus and free["cpu"] >= work.cpu * 1000 and not node.taints
         fits = fits and not (work.kind == "batch" and model.endswith("-SHARED"))
+        fits = fits and not (work.spare and name.startswith("pool"))
         wanted = unplaced or any(other.work.model in ("", model) for other in rivals)
         if fits and work.model in ("", model) and not wanted:
             return True

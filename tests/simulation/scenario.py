@@ -1,6 +1,7 @@
 """A cluster and what happens in it, as plain data: drawn from a seed, and shrunk if it fails."""
 
 from dataclasses import MISSING, dataclass, fields, replace
+from itertools import islice
 from random import Random
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -63,6 +64,7 @@ class Work(_Brief):
     # "batch", a hub's "server", or a server whose user works without a GPU "meanwhile"
     kind: str = "batch"
     answers_after: int | None = 1  # seconds, or None for a submitter who never does
+    spare: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -161,6 +163,10 @@ def draw(seed, size=10):
     )
     if one_in(4):
         machines = [replace(one, dra=not (one.oddity or one_in(3))) for one in machines]
+    if one_in(3):
+        batch = (one for one in iter(work, None) if one.kind == "batch")
+        spare = (replace(one, spare=True) for one in islice(batch, size // 2))
+        scenario = replace(scenario, work=(*scenario.work, *spare))
     return replace(scenario, machines=tuple(machines))
 
 

@@ -37,7 +37,14 @@ from gpu_spawner.dispatch.reservations import stops
 from gpu_spawner.dispatch.transitions import Transitions
 from gpu_spawner.formats.appwrapper.pod_templates import exclude_nodes, place_gpu_pod
 from gpu_spawner.formats.appwrapper.status import Controls, Status, moment
-from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, EXTEND, HOLD, REQUEUE, WRAPPERS
+from gpu_spawner.formats.appwrapper.wrapper import (
+    CONFIRMATION,
+    EXTEND,
+    HOLD,
+    REQUEUE,
+    SPARE,
+    WRAPPERS,
+)
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.k8s.dra_claims import GpuSource
 from gpu_spawner.formats.k8s.pod import read_teams
@@ -51,7 +58,7 @@ from tests.support.records import node, node_of, pool, quota, with_nodes
 BEGINNING = 1_799_107_200  # midnight, on Tuesday 5 January 2027 in UTC
 NOTICE = 60
 OFFER_HOLD = 5 * MINUTE
-_GRACE = 20  # that a pod takes to shut down
+GRACE = 20  # that a pod takes to shut down
 _BOOT = 3 * MINUTE
 _RESTART = 30  # that a server takes to stop, before it asks again with its GPUs
 _MOST_MISSED = 3
@@ -209,8 +216,9 @@ class World:
 
     # kube-scheduler and the kubelets
 
-    def free(self, name):
-        held = (pod for one in self.submitted.values() for pod in one.pods if pod.node == name)
+    def free(self, name, with_spare=True):
+        counted = (one for one in self.submitted.values() if with_spare or not one.work.spare)
+        held = (pod for one in counted for pod in one.pods if pod.node == name)
         return self.nodes[name].allocatable - total(pod.requests for pod in held)
 
     def _bind(self):
@@ -241,7 +249,7 @@ class World:
         one.done = one.done or (one.status.canrun and one.status.requeues == run)
 
     def _shut_down(self, one):
-        grace = 0 if one.done else _GRACE
+        grace = 0 if one.done else GRACE
         leaving = {"terminating": True, "gone_by": self.now + grace}
         one.pods = [replace(pod, **leaving) for pod in one.pods if pod.node]
         self._after(grace, self._collect, one)
@@ -267,7 +275,7 @@ class World:
         for _ in range(added := (wanted | reserved.wanted).total()):
             self._booting[name := f"pool{next(self._serial)}"] = self.now
             self._after(_BOOT, self._join, name)
-            self.watch.bought(name, buyers)
+            self.watch.bought(self, name, buyers)
         busy = line.allocations.nodes_in_use() | reserved.kept
         idle = (name for name in self.nodes if name.startswith("pool") and name not in busy)
         self._idle_since = {name: self._idle_since.get(name, self.now) for name in idle}
@@ -332,7 +340,7 @@ class World:
             self.watch.disturbed(self)
             was_running = one.status.canrun
             one.write(one.status.but(state="Failed", canrun=False))
-            self._shut_down(one) if was_running else self._after(_GRACE, self._collect, one)
+            self._shut_down(one) if was_running else self._after(GRACE, self._collect, one)
 
     def cancel(self, target):
         for one in self._target(target):
@@ -471,6 +479,7 @@ def _manifest(name, work, now, by_namespace):
     annotations = {"gpu-spawner/user": work.user}
     annotations |= {CONFIRMATION: "", REQUEUE: "false"} if work.kind != "batch" else {}
     annotations |= {HOLD: str(OFFER_HOLD)} if work.kind == "meanwhile" else {}
+    annotations |= {SPARE: "true"} if work.spare else {}
     manifest = manifests.wrapper(
         name, one, annotations=annotations, priority=work.priority, **limit
     )

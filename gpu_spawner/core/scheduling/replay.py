@@ -36,6 +36,7 @@ from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, Changes, ClusterState
 from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 
 _NAMESPACE = "replay"
 # To the pass, a time of 0 means "never".
@@ -54,6 +55,7 @@ class Run:
     cpu: int = 0  # millicores
     memory: int = 0  # bytes
     pods: int = 1  # which share those amounts, and start together
+    spare: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,7 @@ class _Engine:
         self._results = {one.key: Result(run) for one, run in zip(submitted, runs, strict=True)}
         self._to_come = sorted(submitted, key=lambda workload: workload.rank, reverse=True)
         self._ends: list[tuple[float, str]] = []  # a heap
+        self._stopping: list[tuple[float, str]] = []  # when evicted spare runs' pods go, in order
         self._on_notice: set[str] = set()
         self._preempting: set[str] = set()
         closes = (r.start + (r.length if r.length < math.inf else 0) for r in self._reservations)
@@ -138,11 +141,14 @@ class _Engine:
     def advance(self) -> bool:
         """Make a pass at the next moment at which anything can happen, if there is one."""
         arrival = self._to_come[-1].queueing.created if self._to_come else math.inf
-        now = min(arrival, self._ends[0][0] if self._ends else math.inf, self._due)
+        leaves = min((*self._ends[:1], *self._stopping[:1]), default=(math.inf, ""))[0]
+        now = min(arrival, leaves, self._due)
         if now == math.inf:
             return False
-        is_needed = now >= self._due or bool(self._ends and self._ends[0][0] <= now)
+        is_needed = now >= min(self._due, leaves)
         self._now = now
+        while self._stopping and self._stopping[0][0] <= now:
+            self._cluster.delete_pods(self._stopping.pop(0)[1])
         while self._ends and self._ends[0][0] <= now:
             self._cluster.delete(heappop(self._ends)[1])
             self._last_event = now
@@ -160,14 +166,21 @@ class _Engine:
 
     def _make_pass(self) -> None:
         state, now, self._due = self._cluster.state(), self._now, math.inf
-        line = self._last = Line(state, now).decide() if state.waiting else None
+        has_work = state.waiting or state.spare_waiting or state.spare
+        line = self._last = Line(state, now).decide() if has_work else None
         if line:
             self._follow(line)
             self._wake_at_next_window(state.calendar.next_edge(now))
         if state.snapshot.half_life:
             # A run that has just started may end before the next pass, and must be on record.
             self._cluster.meter(now, line.recent_use if line and not line.admitted else None)
-        self._give_notice(line.victims if line else {})
+        victims = line.victims if line else {}
+        self._give_notice({key: one for key, one in victims.items() if key not in state.spare})
+        if line and state.spare:
+            sure = (key for key, one in victims.items() if one.phase is Phase.PREEMPTING)
+            for key in sorted(state.spare.keys() & {*sure, *line.spare.endings}):
+                self._evict(key, grace=SHUTDOWN)
+            self._wait_until(line.spare.due)
 
     def _submit(self, workload: Workload) -> bool:
         """Put a run in line or refuse it, and return whether a pass could decide anything new."""
@@ -193,7 +206,9 @@ class _Engine:
         for key in self._preempting ^ line.preempting:
             if (workload := self._cluster.workloads.get(key)) and workload.phase.in_line:
                 phase = Phase.PREEMPTING if key in line.preempting else Phase.WAITING
-                self._write(replace(workload, phase=phase))
+                spots = line.allocation_of(key).spots if key in line.clearing else ()
+                held = Admission(nodes=tuple(spot.node for spot in spots))
+                self._write(replace(workload, phase=phase, admission=held))
         self._preempting = line.preempting
 
     def _wake_at_next_window(self, edge: float) -> None:
@@ -204,11 +219,12 @@ class _Engine:
 
     def _bindings(self, line: Line) -> Iterator[tuple[Allocation, Sequence[Spot]]]:
         """Yield where kube-scheduler puts each pod. One that it has no room for stays in line."""
-        admitted = [line.allocations.by_key[workload.key] for workload in line.admitted]
+        admitted = [line.allocation_of(workload.key) for workload in line.admitted]
         if line.state.snapshot.settings.steers or not admitted:
             yield from ((one, one.spots) for one in admitted)
             return
         room = line.state.room.copy()
+        room.take(spot for one in line.state.spare.values() for spot in one.spots)
         for one in admitted:
             pods = [
                 pod for pod in line.flavors[one.workload.key].pod_sets for _ in range(pod.count)
@@ -251,14 +267,16 @@ class _Engine:
             elif self._wait_until(at) and preemptor.phase is Phase.PREEMPTING:
                 self._evict(key)
 
-    def _evict(self, key: str) -> None:
+    def _evict(self, key: str, grace: float = 0) -> None:
         """Put a run back in its place in line, as it was submitted, to run from the start."""
         stints = self._results[key].stints
-        ran = self._now - self._cluster.workloads[key].admission.admitted_at
+        ran = self._now + grace - self._cluster.workloads[key].admission.admitted_at
         stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
         self._ends = sorted(end for end in self._ends if end[1] != key)
-        self._on_notice.remove(key)
-        self._cluster.delete(key)
+        self._on_notice.discard(key)
+        if grace:
+            self._stopping.append((self._now + grace, key))
+        self._cluster.delete_pods(key, gone_by=self._now + grace if grace else 0)
         self._write(self._submitted[key].with_queueing(was_evicted=True))
 
     def _write(self, workload: Workload) -> None:
@@ -333,6 +351,7 @@ class _VirtualCluster:
                 pod_sets,
                 total(pods.requests * pods.count for pods in pod_sets),
                 time_limit=snapshot.settings.time_limit_for(run.team) if run.gpus else None,
+                spare=run.spare,
             ),
             Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
             queueing=Queueing(created=created, arrival=number),
@@ -359,9 +378,17 @@ class _VirtualCluster:
     def delete(self, key: str) -> None:
         """Delete a workload and its pods."""
         del self.workloads[key]
-        self._changed_workloads[key], number = None, 0
-        while self._pods.pop(pod := f"{key}-{number}", None):
-            self._changed_pods[pod], number = None, number + 1
+        self._changed_workloads[key] = None
+        self.delete_pods(key)
+
+    def delete_pods(self, key: str, gone_by: float = 0) -> None:
+        """Delete a workload's pods, or with `gone_by` have them begin to shut down."""
+        number = 0
+        while pod := self._pods.pop(f"{key}-{number}", None):
+            self._changed_pods[pod.key], number = None, number + 1
+            if gone_by:
+                leaving = replace(pod, terminating=True, gone_by=gone_by)
+                self._pods[pod.key] = self._changed_pods[pod.key] = leaving
 
     def meter(self, now: float, current: RecentUse | None) -> None:
         """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""

@@ -116,7 +116,8 @@ class Line:
         if self.spare.exists:
             self.spare.make_way_for_the_rest()
             for waiter in sorted(self.state.spare_waiting.values(), key=by_rank):
-                self.consider(waiter)
+                if self._explains or waiter.shape not in self.spare.blocked:
+                    self.consider(waiter)
         return self
 
     def allocation_of(self, key: str) -> Allocation:

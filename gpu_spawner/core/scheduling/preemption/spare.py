@@ -88,12 +88,17 @@ class SpareWork:
         self.strays: list[Pod] = []  # in somebody's way, and left running by work that has ended
         self._leaving: set[str] = set()  # all that has been picked to go in this pass
         self._contested: set[str] = set()  # the nodes on which room is held for other work
-        self._blocked: set[Shape] = set()
+        self.blocked: set[Shape] = set()  # the shapes of spare work that have no start
+        self._uncounted: list[tuple[Workload, Start]] = []  # given while there was no spare work
         self._verdicts: dict[Shape, tuple[Shape, Verdict]] = {}
 
     @cached_property
     def _occupied(self) -> _Occupied:
-        return _Occupied(self._state, self._now)
+        """A preview or `simulate` may bring the first spare work in the middle of a pass."""
+        occupied, self.exists = _Occupied(self._state, self._now), True
+        for workload, (shape, _, slot, _) in self._uncounted:
+            occupied.admit(workload, shape, slot.spots, math.inf)
+        return occupied
 
     def allocation_of(self, key: str) -> Allocation | None:
         return self._occupied.spare.get(key) if self.exists else None
@@ -103,6 +108,7 @@ class SpareWork:
     def make_way(self, workload: Workload, shape: Shape, start: Start) -> Preemption:
         """Return where the workload is to start, and the spare work that must first have gone."""
         if not self.exists:
+            self._uncounted.append((workload, start))
             return Preemption(start, ())
         best = self._in_the_way(start)
         # Work may have been evicted already for the nodes that are held for it.
@@ -117,6 +123,7 @@ class SpareWork:
     def make_way_after(self, workload: Workload, reclaim: Preemption) -> Sequence[Allocation]:
         """Return the spare work that a preemptor needs gone, as well as its own victims."""
         if not self.exists:
+            self._uncounted.append((workload, reclaim.start))
             return ()
         shape, ledger = reclaim.start.shape, self._occupied.ledger
         with self._occupied.without(reclaim.victims):
@@ -289,7 +296,7 @@ class SpareWork:
     def start_for(self, shape: Shape, prefer: Sequence[str] = ()) -> Start | None:
         """Return a start in room that is free now, whatever is promised or reserved for later."""
         occupied, snapshot = self._occupied, self._state.snapshot
-        if shape in self._blocked or snapshot.capacity_unseen:
+        if shape in self.blocked or snapshot.capacity_unseen:
             return None
         starts = []
         for flavor in filter(occupied.quota_allows, self._state.feasible.flavors(shape)):
@@ -303,7 +310,7 @@ class SpareWork:
             steered = self._kept_off(flavor, avoided) or open_to
             starts.append(Start(steered, STARTS_NOW, Slot(self._now, math.inf, spots)))
         if not starts:
-            self._blocked.add(shape)
+            self.blocked.add(shape)
         return min(starts, key=lambda one: occupied.room.preference(one.slot.spots), default=None)
 
     def admit(self, workload: Workload, start: Start) -> None:
