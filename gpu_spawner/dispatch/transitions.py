@@ -150,8 +150,11 @@ class Transitions:
         )
         if is_clearing:
             # It has a reason of its own, or a hub would take this moment's wait for a long one.
+            # Its offer stands: a submitter who missed a second one could evict work for ever.
             blocked = blocked.but(
                 reason=SPARE_LEAVING,
+                offered_at=status.offered_at,
+                held_until=status.held_until,
                 nodes=status.nodes,
                 excluded_nodes=status.excluded_nodes,
                 excluded_gpu_nodes=status.excluded_gpu_nodes,

@@ -86,6 +86,8 @@ class Promises:
             without = whole_pass(replace(snapshot, workloads=others, pods=pods), whole.now)
             if _outlook(whole, spare) != _outlook(without, spare):
                 raise Broken("Spare work changes nothing for others", _outlook(whole, spare))
+            if for_spare := spare & whole.allocations.new_nodes.keys():
+                raise Broken("No pool grows for spare work", for_spare)
 
     def written(self, world, one, was, line):
         status = one.status
@@ -95,8 +97,7 @@ class Promises:
             # Its offer is its start, as far as the queue has any say.
             self._due = {k: due for k, due in self._due.items() if k != one.key}
         if status.reclaiming and not was.reclaiming and one.key in line.clearing:
-            # It is asked to confirm once more, when the room is free.
-            by = world.now + GRACE + (one.work.kind != "batch") * OFFER_HOLD
+            by = world.now + (OFFER_HOLD if status.held_until else GRACE)
             self._expect(one.key, by, "Spare work holds nobody up for longer than its notice")
         if status.reclaiming:
             self._bought_for.clear()  # a guarantee outranks the work that they were for
@@ -122,22 +123,20 @@ class Promises:
 
     def _stopped(self, world, one, line):
         cause = one.status.reason
-        if cause == "reclaimed":
+        if cause == "preempted":
+            self._check(world, one.work.spare, "Only spare work goes with no warning", one.key)
+        if cause == "preempted" and one.key not in line.victims:
+            stuck = any(pod.unschedulable for pod in line.state.snapshot.pods)
+            paid = any(pod.node.startswith("pool") for pod in one.pods)
+            self._check(world, stuck or paid, "Spare work is evicted for a reason", one.key)
+        elif cause in ("reclaimed", "preempted"):
             preemptor = line.victims[one.key].key
-            self._evictions[one.key, preemptor] += 1
-            once = self._evictions[one.key, preemptor] == 1
+            run = world.submitted[preemptor].status.requeues if one.work.spare else 0
+            self._evictions[one.key, preemptor, run] += 1
+            once = self._evictions[one.key, preemptor, run] == 1
             self._check(world, once, "Nothing is evicted twice for one preemptor", one.key)
             by = world.now + NOTICE + 4 * MINUTE
             self._expect(preemptor, by, "Somebody starts in the room of what is evicted")
-        elif cause == "preempted":
-            self._check(world, one.work.spare, "Only spare work goes with no warning", one.key)
-            if preemptor := line.victims.get(one.key):
-                by = world.now + NOTICE + 4 * MINUTE
-                self._expect(preemptor.key, by, "Somebody starts in the room of what is evicted")
-            else:
-                stuck = any(p.unschedulable for p in line.state.snapshot.pods)
-                paid = any(pod.node.startswith("pool") for pod in one.pods)
-                self._check(world, stuck or paid, "Spare work is evicted for a reason", one.key)
         elif cause == "reserved":
             named = (
                 r for r in world.reservations if f"Reservation {r.name}." in one.status.message
@@ -157,9 +156,7 @@ class Promises:
     def switching(self, world, one):
         self._expect(one.key, world.now + OFFER_HOLD, "A confirmed switch is kept")
 
-    def bought(self, world, node, buyers):
-        for_spare = [key for key in buyers if world.submitted[key].work.spare]
-        self._check(world, not for_spare, "No pool grows for spare work", for_spare)
+    def bought(self, node, buyers):
         self._bought_for[node] = buyers
 
     def given_back(self, world, node):

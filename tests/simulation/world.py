@@ -275,7 +275,7 @@ class World:
         for _ in range(added := (wanted | reserved.wanted).total()):
             self._booting[name := f"pool{next(self._serial)}"] = self.now
             self._after(_BOOT, self._join, name)
-            self.watch.bought(self, name, buyers)
+            self.watch.bought(name, buyers)
         busy = line.allocations.nodes_in_use() | reserved.kept
         idle = (name for name in self.nodes if name.startswith("pool") and name not in busy)
         self._idle_since = {name: self._idle_since.get(name, self.now) for name in idle}
@@ -512,7 +512,8 @@ def _pods(one, settings, dra):
     placement = replace(asked.placement, selectors=selectors)
     asked = as_created(replace(asked, placement=placement), settings)
     (item,) = workload.request.items
-    member = Membership(workload.name, workload.uid, item.key, read_teams(one.status.teams))
+    teams = read_teams(one.status.teams)
+    member = Membership(workload.name, workload.uid, item.key, teams, workload.request.spare)
     for number in range(one.work.pods):
         name = f"{workload.name}-{number}"
         yield Pod(

@@ -94,6 +94,17 @@ async def test_another_back_end_is_given_gpu_pods_that_are_not_to_be_evicted(clu
     assert "annotations" not in request.objects[0]["metadata"]
 
 
+@pytest.mark.parametrize("back_end", ["kueue-wrapped", "mcad-1.40"])
+async def test_another_back_end_is_given_no_spare_work(cluster, back_end):
+    cluster.create_all(*quota_objects(cluster, back_end))
+    request = replace(work(cluster, "job", "100m"), spare=True)
+    async with connect(cluster.kubeconfig) as queue:
+        for call in (queue.preview, queue.submit):
+            with pytest.raises(QueueError, match="runs no spare work"):
+                await call(request)
+    assert cluster.list(BACK_ENDS[back_end][1]) == []
+
+
 async def test_preview_submit_follow_cancel_and_usage(site, back_end):
     namespace, kind = site.namespace, BACK_ENDS[back_end][1]
     first, second = work(site, "first", "200m"), work(site, "second", "100m")

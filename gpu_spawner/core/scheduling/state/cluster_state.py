@@ -378,6 +378,8 @@ def _allocation_of(
     elif live:
         deleted = all(pod.gone_by for pod in live)
         end = max(pod.gone_by for pod in live) + HANDOVER / 4 if deleted else 0
+        if all(_stays_spare(pod, workload) for pod in live):
+            workload = workload.with_request(spare=True)
     else:
         return None
     owner = owner_of(workload, snapshot.forest, snapshot.settings)
@@ -391,12 +393,17 @@ def _deleted(pod: Pod, member: Membership) -> Workload:
     Where a hub's servers run, the policy gpu-spawner-teams sees to it that only the dispatcher
     writes the teams of a wrapper's bare Pod, so those are believed as a hub's are.
     """
-    is_bare = member.item.startswith("Pod/")
-    submitter = Submitter(labels={HUB_LABEL: ""} if is_bare else {})
-    # A controller that has outlived the wrapper too would replace a pod that we evicted.
-    request = Request(spare=member.spare and (is_bare or pod.terminating))
+    submitter = Submitter(labels={HUB_LABEL: ""} if member.item.startswith("Pod/") else {})
     name, admission = _ORPHAN + pod.name, Admission(member.teams)
-    return Workload(pod.namespace, name, request, submitter, Phase.ENDED, admission=admission)
+    return Workload(pod.namespace, name, Request(), submitter, Phase.ENDED, admission=admission)
+
+
+def _stays_spare(pod: Pod, workload: Workload) -> bool:
+    """Return whether the pod of a run that is over is spare, whatever its wrapper now says."""
+    if not (pod.member and pod.member.spare):
+        return False
+    # A controller that has outlived the wrapper too would replace a pod that we evicted.
+    return pod.terminating or pod.member.item.startswith("Pod/") or not workload.is_self_reported
 
 
 def _preempting_nothing(workload: Workload) -> Workload:

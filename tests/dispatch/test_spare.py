@@ -1,0 +1,80 @@
+"""Spare work makes way at once, for anybody who is really there."""
+
+import pytest
+
+from gpu_spawner.formats.appwrapper.wrapper import SPARE
+from tests.simulation.scenario import DAY, HOUR, MINUTE, Machine, Window, Work
+from tests.simulation.world import GRACE
+from tests.support.dispatcher import reaches, status
+from tests.support.manifests import pod, wrapper
+from tests.support.stepped import Stepped
+from tests.support.waiting import eventually
+
+JOB = Work(spare=True, runs=DAY)
+ONE_GPU = Machine("T4", 1)
+
+
+@pytest.mark.parametrize("kind", ["server", "meanwhile"])
+def test_it_is_not_evicted_for_a_user_who_never_answers(kind):
+    world = Stepped(ONE_GPU, work=(JOB, Work(at=MINUTE, kind=kind, answers_after=None)))
+    assert (world.until(5 * HOUR).running, world.stops) == (["w0"], [])
+
+
+@pytest.mark.parametrize("kind", ["batch", "server", "meanwhile"])
+def test_one_job_goes_with_no_notice_but_its_grace_period_and_runs_again(kind):
+    world = Stepped(ONE_GPU, ONE_GPU, work=(JOB, JOB, Work(at=MINUTE, kind=kind)))
+    assert "w2" in world.until(MINUTE + GRACE + 20).running
+    assert ([one.reason for one in world.stops], world.notices) == (["preempted"], [])
+    assert world.until(2 * HOUR).running == ["w0", "w1"]
+
+
+def test_a_submitter_who_answers_late_is_asked_only_once():
+    late = Work(at=MINUTE, kind="server", answers_after=4 * MINUTE)
+    world = Stepped(ONE_GPU, work=(JOB, late)).until(30 * MINUTE)
+    assert (world.running, len(world.stops)) == (["w1"], 1)
+
+
+def test_a_user_is_told_that_spare_work_is_leaving():
+    world = Stepped(ONE_GPU, work=(JOB, Work(at=MINUTE, kind="server"))).until(MINUTE + 10)
+    assert world["w1"].status.reason == "spare-leaving"
+    assert "A job that was using spare room is stopping." in world["w1"].status.notice
+
+
+def test_it_runs_up_to_a_reservation_and_leaves_for_its_team():
+    world = Stepped(ONE_GPU, work=(JOB,), windows=(Window(HOUR),))
+    assert world.until(HOUR - 1).running == ["w0"]
+    assert world.until(HOUR + GRACE + 5).running == ["student-r0-0"]
+
+
+@pytest.mark.parametrize(("spare", "edit", "runs"), [(True, "-", "w1"), (False, "true", "w0")])
+def test_an_edit_after_admission_changes_nothing(spare, edit, runs):
+    world = Stepped(ONE_GPU, work=(Work(spare=spare, runs=DAY), Work(at=2 * MINUTE)))
+    world.until(MINUTE)["w0"].annotate({SPARE: edit})
+    assert world.until(5 * MINUTE).running == [runs]
+
+
+def test_with_a_real_dispatcher_and_scheduler(cluster, start_dispatcher):
+    cluster.add_node("gpu", gpus=2)
+    start_dispatcher().says("Dispatching")
+    slow = pod("job", 2, terminationGracePeriodSeconds=3600)
+    cluster.create(wrapper("job", slow, annotations={SPARE: "true"}))
+    reaches(cluster, "job", running=1)
+    assert cluster.get("Pod", "job")["spec"]["terminationGracePeriodSeconds"] == 30
+
+    cluster.create(wrapper("queued"))
+    reaches(cluster, "queued", running=1)
+    assert status(cluster, "job")["numberOfRequeueings"] == 1
+    cluster.delete("AppWrapper", "queued")
+    reaches(cluster, "job", running=1, canrun=True)
+
+    cluster.create(pod("unqueued", 1))
+    eventually(lambda: cluster.get("Pod", "unqueued")["spec"].get("nodeName"))
+    assert status(cluster, "job")["numberOfRequeueings"] == 2
+    cluster.delete("Pod", "unqueued")
+    reaches(cluster, "job", running=1, canrun=True)
+
+    cluster.patch("Pod", "job", {"metadata": {"ownerReferences": None}})
+    cluster.delete("AppWrapper", "job")
+    cluster.create(wrapper("next"))
+    reaches(cluster, "next", running=1)
+    assert cluster.get("Pod", "job") is None
