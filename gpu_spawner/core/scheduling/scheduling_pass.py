@@ -158,8 +158,7 @@ class Line:
         """Return the verdict on a workload behind all those considered so far. Take nothing."""
         shape = self.state.shape_of(workload)
         if workload.request.spare:
-            start = self.spare.start_for(shape)
-            return start.verdict if start else self.spare.why_not(workload, shape)[1]
+            return self.spare.judge(workload, shape)[1]
         start = self._start_for(shape, ())
         return start.verdict if start else self._why_not(workload, shape)[1]
 
@@ -215,19 +214,13 @@ class Line:
         return True
 
     def _consider_spare(self, waiter: Waiter) -> bool:
-        workload, shape, key = waiter.workload, waiter.shape, waiter.workload.key
-        # After a switch to another back end, we only see out what we have admitted.
-        is_ours = self.state.snapshot.settings.backend in ("auto", "builtin")
-        start = self.spare.start_for(shape, workload.admission.nodes) if is_ours else None
-        if start:
-            self.flavors[key], self.verdicts[key] = start.shape, start.verdict
-        elif self._explains:
-            self.flavors[key], self.verdicts[key] = self.spare.why_not(workload, shape)
+        workload, key = waiter.workload, waiter.workload.key
+        self.flavors[key], self.verdicts[key], start = self.spare.judge(workload, waiter.shape)
         if start and self._is_ready(workload):
             self.spare.admit(workload, start)
             self.admitted.append(workload)
-        elif self._explains and workload.phase is not Phase.HELD:
-            self._spare_held_up += () if self.verdicts[key].outcome.refused else (waiter,)
+        elif not (workload.phase is Phase.HELD or self.verdicts[key].outcome.refused):
+            self._spare_held_up.append(waiter)
         return False
 
     def _is_ready(self, workload: Workload) -> bool:

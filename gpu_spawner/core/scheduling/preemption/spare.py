@@ -293,10 +293,18 @@ class SpareWork:
 
     # Starting spare work
 
-    def start_for(self, shape: Shape, prefer: Sequence[str] = ()) -> Start | None:
+    def judge(self, workload: Workload, shape: Shape) -> tuple[Shape, Verdict, Start | None]:
+        """Return the flavor that spare work is judged in, the verdict, and any start."""
+        if start := self._start_for(shape, workload.admission.nodes):
+            return start.shape, start.verdict, start
+        return *self._why_not(workload, shape), None
+
+    def _start_for(self, shape: Shape, prefer: Sequence[str]) -> Start | None:
         """Return a start in room that is free now, whatever is promised or reserved for later."""
         occupied, snapshot = self._occupied, self._state.snapshot
-        if shape in self.blocked or snapshot.capacity_unseen:
+        # After a switch to another back end, we only see out what we have admitted.
+        is_ours = snapshot.settings.backend in ("auto", "builtin")
+        if shape in self.blocked or snapshot.capacity_unseen or not is_ours:
             return None
         starts = []
         for flavor in filter(occupied.quota_allows, self._state.feasible.flavors(shape)):
@@ -319,7 +327,7 @@ class SpareWork:
         owner = state.owner_of(workload)
         self._occupied.add(Allocation(admitted, owner, shape.demand, start.slot.spots))
 
-    def why_not(self, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
+    def _why_not(self, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
         """Return the nearest flavor and the verdict. No node will be added or drained for it."""
         if shape not in self._verdicts:
             flavor, verdict = why_not(self._occupied, workload, shape)
