@@ -38,6 +38,7 @@ class Promises:
         self._evictions, self._warnings = Counter(), Counter()
         self._bought_for = {}  # by node, until something has run on it
         self._dependable = set()  # the reservations whose GPUs nothing has put at risk
+        self._last_pass = None
 
     def _check(self, world, holds, promise, detail):
         if not holds:
@@ -79,6 +80,9 @@ class Promises:
             raise error
         if _decisions(quick) != _decisions(whole):
             raise Broken("The quick decision equals the whole pass", _decisions(quick))
+        self._last_pass = whole
+
+    def _check_against_no_spare_work(self, whole):
         snapshot = whole.state.snapshot
         if spare := {one.key for one in snapshot.workloads if one.request.spare}:
             others = [one for one in snapshot.workloads if one.key not in spare]
@@ -177,6 +181,7 @@ class Promises:
         self._check(world, enough or not waiting, "A team can start its reserved GPUs", waiting)
 
     def settled(self, world, places):
+        self._check_against_no_spare_work(self._last_pass)
         for key, (by, promise) in self._due.items():
             self._check(world, world.now <= by or key not in world.submitted, promise, key)
         for one in world.submitted.values():

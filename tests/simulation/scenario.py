@@ -1,7 +1,6 @@
 """A cluster and what happens in it, as plain data: drawn from a seed, and shrunk if it fails."""
 
 from dataclasses import MISSING, dataclass, fields, replace
-from itertools import islice
 from random import Random
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -163,10 +162,9 @@ def draw(seed, size=10):
     )
     if one_in(4):
         machines = [replace(one, dra=not (one.oddity or one_in(3))) for one in machines]
-    if one_in(3):
-        batch = (one for one in iter(work, None) if one.kind == "batch")
-        spare = (replace(one, spare=True) for one in islice(batch, size // 2))
-        scenario = replace(scenario, work=(*scenario.work, *spare))
+    if one_in(4):
+        marked = (replace(w, spare=w.kind == "batch" and not one_in(4)) for w in scenario.work)
+        scenario = replace(scenario, work=tuple(marked))
     return replace(scenario, machines=tuple(machines))
 
 
