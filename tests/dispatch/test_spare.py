@@ -28,6 +28,12 @@ def test_one_job_goes_with_no_notice_but_its_grace_period_and_runs_again(kind):
     assert world.until(2 * HOUR).running == ["w0", "w1"]
 
 
+def test_a_user_who_is_still_deciding_does_not_keep_it_from_leaving_for_another():
+    undecided = Work(at=MINUTE, kind="meanwhile", answers_after=None)
+    work = Work(spare=True, gpus=2, runs=DAY), undecided, Work(at=2 * MINUTE)
+    assert Stepped(Machine("T4", 2), work=work).until(2 * MINUTE + GRACE + 5).running == ["w2"]
+
+
 def test_a_submitter_who_answers_late_is_asked_only_once():
     late = Work(at=MINUTE, kind="server", answers_after=4 * MINUTE)
     world = Stepped(ONE_GPU, work=(JOB, late)).until(30 * MINUTE)

@@ -295,8 +295,10 @@ class Line:
 
     def _evict(self, preemptor: Waiter, victims: Sequence[Allocation]) -> None:
         for one in victims:
-            if not one.leaving:
-                self.victims.setdefault(one.workload.key, preemptor.workload)
+            # Several may need the same victim gone, and one who is still deciding must not keep it.
+            earlier = self.victims.get(one.workload.key)
+            if not (one.leaving or (earlier and earlier.phase is Phase.PREEMPTING)):
+                self.victims[one.workload.key] = preemptor.workload
         self.held_up.append(preemptor)
 
     def _wait(self, waiter: Waiter) -> bool:
