@@ -60,6 +60,11 @@ def test_an_edit_after_admission_changes_nothing(spare, edit, runs):
 
 
 def test_with_a_real_dispatcher_and_scheduler(cluster, start_dispatcher):
+    def job_runs():
+        found = cluster.get("Pod", "job")
+        is_current = found and "deletionTimestamp" not in found["metadata"]
+        return is_current and found["status"]["phase"] == "Running"
+
     cluster.add_node("gpu", gpus=2)
     start_dispatcher().says("Dispatching")
     slow = pod("job", 2, terminationGracePeriodSeconds=3600)
@@ -71,13 +76,13 @@ def test_with_a_real_dispatcher_and_scheduler(cluster, start_dispatcher):
     reaches(cluster, "queued", running=1)
     assert status(cluster, "job")["numberOfRequeueings"] == 1
     cluster.delete("AppWrapper", "queued")
-    reaches(cluster, "job", running=1, canrun=True)
+    eventually(job_runs)
 
     cluster.create(pod("unqueued", 1))
     eventually(lambda: cluster.get("Pod", "unqueued")["spec"].get("nodeName"))
     assert status(cluster, "job")["numberOfRequeueings"] == 2
     cluster.delete("Pod", "unqueued")
-    reaches(cluster, "job", running=1, canrun=True)
+    eventually(job_runs)
 
     cluster.patch("Pod", "job", {"metadata": {"ownerReferences": None}})
     cluster.delete("AppWrapper", "job")
