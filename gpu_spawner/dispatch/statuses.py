@@ -250,6 +250,7 @@ def _back_in_line(status: Status) -> Status:
         gpumodel="",
         nodes=(),
         model_affinity={},
+        volumenodes={},
         excluded_nodes=(),
         excluded_gpu_nodes=(),
         teams="",
@@ -312,6 +313,7 @@ class Destinations:
             gpumodel=self.model_at(spots),
             nodes=nodes if steered else (),
             model_affinity=model_affinity,
+            volumenodes=self._line.state.volumes.nodes_of(workload),
         )
 
     def model_at(self, spots: Iterable[Spot]) -> str:

@@ -20,7 +20,12 @@ from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES, RESOURCE_SLICES
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
-from gpu_spawner.formats.k8s.pod_constraints import PRIORITY_CLASSES, RESOURCE_QUOTAS, VOLUMES
+from gpu_spawner.formats.k8s.pod_constraints import (
+    ATTACHLESS_DRIVERS,
+    PRIORITY_CLASSES,
+    RESOURCE_QUOTAS,
+    VOLUMES,
+)
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.node_pools import AUTOSCALER_STATUS, KARPENTER_POOLS, MACHINE_APIS
 from gpu_spawner.formats.reservation import RESERVATIONS, accepted
@@ -48,6 +53,7 @@ _OTHER_KINDS: tuple[Kind[Any], ...] = (
     RESOURCE_QUOTAS,
     SETTINGS,
     VOLUMES,
+    ATTACHLESS_DRIVERS,
     PRIORITY_CLASSES,
     RESERVATIONS,
     *_CLAIM_KINDS,
@@ -136,6 +142,7 @@ def build_snapshot(source: Source) -> Snapshot:
     wrappers = wrapper_kind(source)
     subtrees, forest = _quota(source)
     ours_admits = settings.backend in ("auto", "builtin")
+    drivers_unread = source.trouble(ATTACHLESS_DRIVERS) and not source.stale(ATTACHLESS_DRIVERS)
     return Snapshot(
         nodes=nodes,
         pods=pods,
@@ -147,7 +154,10 @@ def build_snapshot(source: Source) -> Snapshot:
         forest=forest,
         namespace_quotas=list(source.records(RESOURCE_QUOTAS)),
         settings=settings,
-        volumes={(space, volume.claim): volume for space, volume in source.records(VOLUMES)},
+        volumes=dict(source.records(VOLUMES)),
+        attachless_drivers=None
+        if drivers_unread
+        else frozenset(source.records(ATTACHLESS_DRIVERS)),
         priority_classes=list(source.records(PRIORITY_CLASSES)),
         dra_resources=extended - claims.inventory.resources - {""},
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),

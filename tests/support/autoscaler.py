@@ -92,8 +92,8 @@ class Autoscaler(Polling):
         bound = map(VOLUMES.from_json, self._api.get("/api/v1/persistentvolumes")["items"])
         return node.accepts(placement) and all(
             volume.reach.matches(node.name, node.labels)
-            for namespace, volume in filter(None, bound)
-            if (namespace, volume.claim) in claims
+            for claim, volume in filter(None, bound)
+            if claim in claims
         )
 
     def _boot(self, node: Json) -> None:

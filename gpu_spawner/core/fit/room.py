@@ -173,6 +173,8 @@ class Room:
 
     def candidates(self, pod_set: PodSet, first: Sequence[str] = ()) -> Iterator[str]:
         """Yield the nodes that these pods may use and that have what they need most, best first."""
+        if node := pod_set.placement.attached_to:
+            return self.nodes.accepting(pod_set.placement, filter(self.nodes.get, [node]))
         if first:
             named = self.nodes.accepting(pod_set.placement, filter(self.nodes.get, first))
             return chain(named, self.candidates(pod_set))

@@ -33,7 +33,10 @@ from gpu_spawner.core.model.verdict import (
     Unselected,
     Untolerated,
     Verdict,
+    VolumeAttached,
     VolumeElsewhere,
+    VolumeInUse,
+    VolumePromised,
 )
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.endings import Cause, Ending
@@ -86,6 +89,20 @@ def _obstacle(verdict: Verdict) -> str:
                 f"the GPU is shared, and a container can have one share. Ask for 1, or use a node "
                 f"with whole GPUs."
             )
+        case VolumeInUse(claim, pod, exclusive=True):
+            return f"Claim {claim} is ReadWriteOncePod, and pod {pod} has it. Stop that pod."
+        case VolumeInUse(claim, pod, node):
+            return (
+                f"Claim {claim} is ReadWriteOnce, and pod {pod} has it on node {node}, which "
+                f"cannot run this work too. Stop that pod, or use a ReadWriteMany volume."
+            )
+        case VolumeAttached(claim, pod, node):
+            return (
+                f"Waiting for room on node {node}, where pod {pod} has the ReadWriteOnce claim "
+                f"{claim}."
+            )
+        case VolumePromised(claim, other):
+            return f"Waiting for {other} to get a node, as it has claim {claim} first."
         case obstacle:
             return f"Insufficient resources: {_room(obstacle, verdict.outcome)}"
 
@@ -98,6 +115,8 @@ def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
     if isinstance(verdict.obstacle, Reserved):
         return reserving.for_admins(replace(verdict.obstacle, fits=0))
+    if isinstance(verdict.obstacle, VolumeInUse | VolumeAttached | VolumePromised):
+        return explain(verdict)
     gist = {
         Outcome.WAITS_FOR_QUOTA: "Waiting for quota.",
         Outcome.WAITS_FOR_CAPACITY: "Insufficient resources: there is no room for it now.",

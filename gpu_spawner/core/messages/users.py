@@ -35,7 +35,10 @@ from gpu_spawner.core.model.verdict import (
     Unselected,
     Untolerated,
     Verdict,
+    VolumeAttached,
     VolumeElsewhere,
+    VolumeInUse,
+    VolumePromised,
 )
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.endings import Cause, Ending
@@ -106,6 +109,8 @@ def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
     if isinstance(verdict.obstacle, Reserved):
         return reserving.for_users(replace(verdict.obstacle, fits=0))
+    if isinstance(verdict.obstacle, VolumeInUse | VolumeAttached | VolumePromised):
+        return explain(verdict)
     return {
         Outcome.WAITS_FOR_QUOTA: _QUOTA_IN_USE,
         Outcome.WAITS_FOR_CAPACITY: _MACHINES_BUSY,
@@ -190,6 +195,12 @@ def _not_yet(obstacle: Obstacle) -> str:
             )
         case VolumeElsewhere(_, place):
             return f"Waiting for room in {place}, where your home folder is stored."
+        case VolumeInUse() as in_use:
+            return f"Waiting for your home folder. {_has_home(in_use)} {_to_free(in_use)}"
+        case VolumeAttached(job=job):
+            return f"Waiting for room on one machine: {_user_of(job)} has your home folder there."
+        case VolumePromised():
+            return "Waiting for your other work to start, as both need your home folder."
         case NeedsNodes():
             return "A machine must start first. That can take several minutes."
         case PoolsSpent(unsuited=True):
@@ -202,6 +213,28 @@ def _not_yet(obstacle: Obstacle) -> str:
         case OutOfService():
             return "Waiting for a machine: those that could run this server are out of service."
     return _MACHINES_BUSY
+
+
+def home_is_taken(obstacle: VolumeInUse | VolumeAttached) -> str:
+    """Return why a server that cannot wait in line is refused."""
+    return f"This server cannot start yet. {_has_home(obstacle)} {_to_free(obstacle)}"
+
+
+def _user_of(job: str) -> str:
+    return f"your job {job}" if job else "another server or program"
+
+
+def _has_home(obstacle: VolumeInUse | VolumeAttached) -> str:
+    who = _user_of(obstacle.job).capitalize()
+    if isinstance(obstacle, VolumeInUse) and obstacle.exclusive:
+        return f"{who} is using your home folder, and only one of them at a time can."
+    why = "cannot run" if isinstance(obstacle, VolumeInUse) else "has no room for"
+    return f"{who} has your home folder attached to its machine, which {why} this server too."
+
+
+def _to_free(obstacle: VolumeInUse | VolumeAttached) -> str:
+    end = "cancel it on the hub's home page" if obstacle.job else "stop it"
+    return f"Let it finish, or {end}."
 
 
 def _choose(resource: str, most: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_spawner.core.model.constraints import CORDON, Placement, Taint
+from gpu_spawner.core.model.constraints import CORDON, Placement, Taint, Toleration
 from gpu_spawner.core.model.dra import ClaimUse
 from gpu_spawner.core.model.gpu_catalog import INSTANCE_TYPE as INSTANCE_TYPE
 from gpu_spawner.core.model.gpus import LARGEST_USUAL_NODE
@@ -83,6 +83,17 @@ class Rejection:
 
 
 @dataclass(frozen=True, slots=True)
+class Mounts:
+    """The PersistentVolumeClaims of a pod that has a node, and what it takes to join it there."""
+
+    claims: tuple[str, ...]
+    user: str = ""
+    job: str = ""  # its id, if the pod is a background job
+    tolerations: tuple[Toleration, ...] = ()
+    labelled: bool = False  # a pod affinity can find it by its claims
+
+
+@dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
     name: str
@@ -101,6 +112,7 @@ class Pod:
     rejection: Rejection | None = None
     device_claims: tuple[ClaimUse, ...] = ()
     overlaps: Resources = NOTHING  # devices that share a card with its own, and so are not free
+    mounts: Mounts | None = None
 
     @property
     def room(self) -> Resources:
@@ -124,9 +136,11 @@ class Pod:
         """Return whether no decision could tell the two apart.
 
         Of an unmanaged pod that has a node, only the room that it takes is read. It may start up
-        or begin to shut down without anything being decided again.
+        or begin to shut down without anything being decided again. But a pod with volumes shows
+        by starting that they are attached to its node.
         """
-        if self.member or not self.node or self.finished != other.finished:
+        has_attached = self.mounts and self.phase != other.phase
+        if self.member or not self.node or has_attached or self.finished != other.finished:
             return self == other
         return (
             replace(other, phase=self.phase, terminating=self.terminating, gone_by=self.gone_by)

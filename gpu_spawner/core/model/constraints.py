@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from gpu_spawner.core.model.dra import DeviceKind, Narrowing, cards_on
 from gpu_spawner.core.model.gpus import GpuNeed, allows_one_share
@@ -106,12 +107,26 @@ class Selector:
         return False
 
 
+ANY_NODE = Selector(((Requirement(NODE_NAME, "Exists"),),))
+
+
+class Access(Enum):
+    """Who can use a volume at one time. A volume may allow more than its access modes say."""
+
+    MANY_NODES = auto()
+    ONE_NODE = auto()
+    ONE_POD = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """A bound PersistentVolumeClaim that only some nodes can mount."""
+    """The volume of a PersistentVolumeClaim, and the nodes that can mount it."""
 
     claim: str
-    reach: Selector
+    reach: Selector = ANY_NODE
+    access: Access = Access.MANY_NODES
+    driver: str = ""  # its CSI driver
+    node: str = ""  # where another pod has it attached, so that `reach` is that node alone
 
     @property
     def place(self) -> str:
@@ -143,12 +158,17 @@ class Placement:
 
     tolerations: tuple[Toleration, ...] = ()
     selectors: tuple[Selector, ...] = ()
-    volumes: tuple[Volume, ...] = ()
+    volumes: tuple[Volume, ...] = ()  # those that are attached to a node come first
     several: tuple[str, ...] = ()  # the devices of which one container asks for more than one
     needs: tuple[tuple[str, GpuNeed], ...] = ()  # by GPU resource
     choices: tuple[DeviceChoice, ...] = ()  # that its claims leave open
     narrowed: tuple[Narrowing, ...] = ()  # once one of those has been taken
     kinds: tuple[str, ...] = ()  # the models that its claims are held to, as they are counted
+
+    @property
+    def attached_to(self) -> str:
+        """The node where one of its volumes is attached, if the pod must go there."""
+        return self.volumes[0].node if self.volumes else ""
 
     def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         for taint in taints:

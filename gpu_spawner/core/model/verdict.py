@@ -117,6 +117,25 @@ class VolumeInUse:
     pod: str  # its name, in the work's own namespace
     node: str
     exclusive: bool = False  # the volume takes one pod at a time, and not just one node
+    job: str = ""  # the pod's id, if it is a background job
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeAttached:
+    """The work waits for room on one node, because another pod has one of its volumes there."""
+
+    claim: str
+    pod: str
+    node: str
+    job: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class VolumePromised:
+    """Work that shares one of its volumes has been given room, and has no node yet."""
+
+    claim: str
+    workload: str  # its title
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,6 +235,8 @@ Obstacle = (
     | NoSuchGpu
     | VolumeElsewhere
     | VolumeInUse
+    | VolumeAttached
+    | VolumePromised
     | OutOfService
     | Reserved
     | NeedsNodes

@@ -289,6 +289,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     # The nodes that are left to all its pods by maintenance, and to its GPU pods by reservations.
     excluded_nodes: StoredSelector = msgspec.field(default=(), name="fence")
     excluded_gpu_nodes: StoredSelector = msgspec.field(default=(), name="gpufence")
+    volumenodes: dict[str, str] = {}  # by claim: the node where another pod had it attached
     generation: int = 0  # of the spec that was admitted
     objects: tuple[str, ...] = ()  # apiVersion/kind/name of each that may exist
     admittedat: datetime | None = None

@@ -5,12 +5,13 @@ from urllib.parse import unquote
 
 import msgspec
 
-from gpu_spawner.core.model.cluster import Membership, Pod, Rejection, Teams
+from gpu_spawner.core.model.cluster import Membership, Mounts, Pod, Rejection, Teams
 from gpu_spawner.core.model.workload import own_workload
-from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.k8s.pod_spec import VOLUME_LABELS, PodSpec
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
 
 WRAPPER_LABEL = "appwrapper.mcad.ibm.com"
+JOB_LABEL = "gpu-spawner/job"
 GATE = "gpu-spawner/quota"
 GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 # These let the ledger charge a pod that outlives its wrapper.
@@ -70,7 +71,16 @@ def _read(pod: PodObject) -> Pod:
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
         rejection=_rejection(pod) if pod.status.phase == "Failed" else None,
         device_claims=spec.device_claims(pod.status.made_claims) if spec.resource_claims else (),
+        mounts=_mounts(meta, spec) if spec.node_name and spec.volumes else None,
     )
+
+
+def _mounts(meta: Meta, spec: PodSpec) -> Mounts | None:
+    if not (claims := spec.claims()):
+        return None
+    tolerations = tuple(one.read() for one in spec.tolerations)
+    labelled = any(key.startswith(VOLUME_LABELS) for key in meta.labels)
+    return Mounts(claims, user_named_in(meta), meta.label(JOB_LABEL), tolerations, labelled)
 
 
 def _rejection(pod: PodObject) -> Rejection | None:

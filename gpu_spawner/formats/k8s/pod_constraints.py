@@ -1,9 +1,9 @@
-"""The objects that constrain a pod: PersistentVolumes, ResourceQuotas and PriorityClasses."""
+"""What constrains a pod: volumes and their drivers, ResourceQuotas and PriorityClasses."""
 
 import msgspec
 
 from gpu_spawner.core.model.cluster import PriorityClass
-from gpu_spawner.core.model.constraints import Requirement, Selector, Volume
+from gpu_spawner.core.model.constraints import ANY_NODE, Access, Requirement, Selector, Volume
 from gpu_spawner.core.model.resources import Resources, is_extended
 from gpu_spawner.core.quota.ledger import NamespaceQuota, counted_as
 from gpu_spawner.formats.k8s.pod_spec import NodeSelector
@@ -22,7 +22,22 @@ class _Affinity(Fields):
     required: NodeSelector | None = None
 
 
+class _Csi(Fields):
+    driver: str = ""
+
+
 class _VolumeSpec(Fields):
+    access_modes: list[str] = []
+    csi: _Csi | None = None
+    # The other sources that are attached to a node. NFS, CephFS and host paths are only mounted.
+    aws_elastic_block_store: Fields | None = None
+    azure_disk: Fields | None = None
+    cinder: Fields | None = None
+    fc: Fields | None = None
+    gce_persistent_disk: Fields | None = None
+    iscsi: Fields | None = None
+    rbd: Fields | None = None
+    vsphere_volume: Fields | None = None
     claim_ref: _ClaimRef | None = None
     node_affinity: _Affinity = msgspec.field(default_factory=_Affinity)
 
@@ -36,24 +51,57 @@ class _Volume(Object):
     status: _VolumeStatus = msgspec.field(default_factory=_VolumeStatus)
 
 
-def _read_volume(volume: _Volume) -> tuple[str, Volume] | None:
-    """Return its claim's namespace and the nodes that can mount it, unless any node can."""
-    claim, required = volume.spec.claim_ref, volume.spec.node_affinity.required
+def _read_volume(volume: _Volume) -> tuple[tuple[str, str], Volume] | None:
+    """Return it with its claim's namespace and name, if it has a claim."""
+    spec, claim = volume.spec, volume.spec.claim_ref
     # A released volume still names its old claim, which may since have been made again elsewhere.
     if not claim or volume.status.phase in ("Released", "Failed"):
         return None
-    if required:
-        return claim.namespace, Volume(claim.name, required.read())
+    found = Volume(claim.name, _reach(volume), _access(spec), spec.csi.driver if spec.csi else "")
+    return (claim.namespace, claim.name), found
+
+
+def _reach(volume: _Volume) -> Selector:
+    if required := volume.spec.node_affinity.required:
+        return required.read()
     if zones := volume.metadata.label(_ZONE) or volume.metadata.label(_OLD_ZONE):
         named = tuple(
             (Requirement(key, "In", tuple(zones.split("__"))),) for key in (_ZONE, _OLD_ZONE)
         )
         zoneless = (Requirement(_ZONE, "DoesNotExist"), Requirement(_OLD_ZONE, "DoesNotExist"))
-        return claim.namespace, Volume(claim.name, Selector((*named, zoneless)))
-    return None
+        return Selector((*named, zoneless))
+    return ANY_NODE
+
+
+def _access(spec: _VolumeSpec) -> Access:
+    """kube-scheduler enforces ReadWriteOncePod. ReadWriteOnce is enforced only by attaching."""
+    if "ReadWriteOncePod" in spec.access_modes:
+        return Access.ONE_POD
+    in_cloud = spec.aws_elastic_block_store or spec.azure_disk or spec.gce_persistent_disk
+    on_site = spec.cinder or spec.fc or spec.iscsi or spec.rbd or spec.vsphere_volume
+    is_attached = spec.csi or in_cloud or on_site
+    is_once = set(spec.access_modes) == {"ReadWriteOnce"}
+    return Access.ONE_NODE if is_attached and is_once else Access.MANY_NODES
 
 
 VOLUMES = Kind(Resource("v1", "PersistentVolume", namespaced=False), _Volume, _read_volume)
+
+
+class _DriverSpec(Fields):
+    attach_required: bool = True
+
+
+class _Driver(Object):
+    spec: _DriverSpec = msgspec.field(default_factory=_DriverSpec)
+
+
+def _read_attachless(driver: _Driver) -> str | None:
+    return None if driver.spec.attach_required else driver.metadata.name
+
+
+ATTACHLESS_DRIVERS = Kind(
+    Resource("storage.k8s.io/v1", "CSIDriver", namespaced=False), _Driver, _read_attachless
+)
 
 
 class _QuotaSpec(Fields):

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from gpu_spawner.core.fit.nodes import HOSTNAME
 from gpu_spawner.core.fit.pod_defaults import tolerations_for
 from gpu_spawner.core.model.constraints import NODE_NAME, Requirement, Selector, Toleration
 from gpu_spawner.core.model.gpus import MODEL_LABELS, vendor_of
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.formats.k8s.pod_spec import Requirements
+from gpu_spawner.formats.k8s.pod_spec import Requirements, volume_label
 from gpu_spawner.formats.k8s.pod_spec import Toleration as TolerationFields
 from gpu_spawner.formats.kind import Json, convert
 
@@ -132,6 +133,26 @@ def require_nodes(spec: Json, selector: Selector) -> None:
         for term in required.get("nodeSelectorTerms") or [{}]
         for added in selector.terms
     ]
+
+
+def require_node(spec: Json, name: str) -> None:
+    require_nodes(spec, Selector.of_labels({NODE_NAME: name}))
+
+
+def follow_claim(spec: Json, claim: str, follows: bool) -> None:
+    """Keep the pod on the node of the other pods that have this claim's label, or cease to.
+
+    kube-scheduler lets a pod that matches its own affinity go anywhere while no other pod does.
+    """
+    labels = {volume_label(claim): "true"}
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": HOSTNAME}
+    affinity = spec.get("affinity", {}).get("podAffinity", {})
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", [])
+    if follows and term not in terms:
+        affinity["requiredDuringSchedulingIgnoredDuringExecution"] = [*terms, term]
+        spec.setdefault("affinity", {})["podAffinity"] = affinity
+    elif term in terms and not follows:
+        terms.remove(term)
 
 
 def _narrowed(term: Json, requirements: Iterable[Requirement]) -> Json:

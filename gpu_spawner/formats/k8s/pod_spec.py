@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from hashlib import sha256
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,7 @@ from gpu_spawner.formats.kind import Fields, Quantities, Scalar, amounts, text, 
 _SHARED_UP_TO = 2048  # bytes of amounts. The cache would keep a larger spec after its pod had gone
 # How the name of Zero to JupyterHub's scheduler ends.
 USER_SCHEDULER = "user-scheduler"
+VOLUME_LABELS = "volume.gpu-spawner/"
 
 
 class Requirements(Fields):
@@ -79,8 +81,21 @@ class NodeAffinity(Fields):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
+class _LabelSelector(Fields):
+    match_labels: dict[str, Scalar] = {}
+
+
+class _PodTerm(Fields):
+    label_selector: _LabelSelector | None = None
+
+
+class _PodAffinity(Fields):
+    required_during_scheduling_ignored_during_execution: list[_PodTerm] = []
+
+
 class Affinity(Fields):
     node_affinity: NodeAffinity | None = None
+    pod_affinity: _PodAffinity | None = None
 
 
 class Claim(Fields):
@@ -224,6 +239,21 @@ class PodSpec(Fields):
             *dict.fromkeys(u for u in uses if u.shared),
         )
 
+    def claims(self) -> tuple[str, ...]:
+        """Return the names of its PersistentVolumeClaims, each once."""
+        claims = (volume.persistent_volume_claim for volume in self.volumes)
+        return tuple(dict.fromkeys(claim.claim_name for claim in claims if claim))
+
+    def followed_claims(self) -> list[str]:
+        """Return the claims to whose other pods it has an affinity."""
+        if not (self.affinity and (affinity := self.affinity.pod_affinity)):
+            return []
+        terms = affinity.required_during_scheduling_ignored_during_execution
+        keys = {
+            key for one in terms if one.label_selector for key in one.label_selector.match_labels
+        }
+        return [claim for claim in self.claims() if volume_label(claim) in keys]
+
     def pod_set(self, where: str = "spec", made: Mapping[str, str] | None = None) -> PodSet:
         requests, devices = self.requests(where), self._devices(where)
         several = tuple(sorted({name for name, count in devices if count > 1}))
@@ -233,19 +263,25 @@ class PodSpec(Fields):
             for name, count in requests.items()
             if name.startswith(CLASS_RESOURCE)
         )
-        claims = (volume.persistent_volume_claim for volume in self.volumes)
+        access = constraints.Access.ONE_NODE
+        volumes = tuple(constraints.Volume(name, access=access) for name in self.followed_claims())
         return PodSet(
             requests=requests,
-            placement=replace(self.placement(), several=several),
+            placement=replace(self.placement(), several=several, volumes=volumes),
             priority=self.priority,
             priority_class=self.priority_class_name,
             preempts=self.preemption_policy != "Never",
             limits=self.limits(where),
-            claims=tuple(claim.claim_name for claim in claims if claim),
+            claims=self.claims(),
             device_claims=(*self.device_claims(made), *by_class),
             claimable=self._is_claimable(devices),
             selected_model=text(next(models, "")),
         )
+
+
+def volume_label(claim: str) -> str:
+    """Return the label of the pods that mount this claim, whose name may be too long for one."""
+    return VOLUME_LABELS + sha256(claim.encode()).hexdigest()[:16]
 
 
 def _pod_level(found: Resources) -> dict[str, int]:

@@ -56,7 +56,7 @@ class PodBuilder:
         return pod
 
     async def finish(self, pod: Json, options: Json) -> Terms:
-        """Add the namespace, the stored environment and the settings that go with GPUs."""
+        """Add the namespace, the stored environment and what goes with GPUs and volumes."""
         choices, namespace = self._choices, self._spawner.namespace
         pod["metadata"]["namespace"] = namespace
         env = pod["spec"]["containers"][0].setdefault("env", [])
@@ -69,6 +69,7 @@ class PodBuilder:
             choices.gpus.settle(pod["spec"], self._candidate, annotations)
         except FormatError as error:
             raise Refusal(f"This server is misconfigured. Tell your hub's admin: {error}") from None
+        await choices.gpus.join_volumes(pod)
         return replace(choices.terms(options), need=self._candidate.need)
 
     async def check(self, pod: Json, dry_run: Json, terms: Terms) -> Trial:
@@ -81,6 +82,17 @@ class PodBuilder:
             self._spawner.log.warning("Refusing %s: %s", pod["metadata"]["name"], why)
             raise Refusal(trial.sentence, trial.verdict.outcome.value)
         return trial
+
+    async def hold_to_volumes(self, pod: Json, terms: Terms, is_queued: bool) -> None:
+        """Hold a server to the node of its volumes. Raises `Refusal` if it would only hang."""
+        gpus = self._choices.gpus
+        if volumes := await gpus.join_volumes(pod):
+            if not is_queued and volumes.are_in_use():
+                self._choices.queue.worker.drop_stale_results()
+                trial = await gpus.judge(pod, terms)
+                if trial.refusal:
+                    raise Refusal(trial.refusal, trial.verdict.outcome.value)
+            volumes.hold_to_node(is_queued)
 
     async def avoid_maintenance(self, pod: Json, terms: Terms) -> None:
         """Keep a pod that does not queue off the nodes that are due to go down."""

@@ -32,6 +32,7 @@ from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options.names import GIB
 from gpu_spawner.hub.options.teams import team_of
 from gpu_spawner.hub.pod.user_pod import Terms
+from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend, Submission
 
@@ -255,10 +256,13 @@ class GpuChoices:
 
     async def _judge(self, pod: Json, terms: Terms, source: GpuSource) -> Trial:
         cluster = self.queue.cluster
-        if source.claim:
-            pod = deepcopy(dict(pod))
-            source.give(pod["spec"], cluster.settings)
         user_pod = self.spawner.user_pod
+        if source.claim or claims_in(pod):
+            pod = deepcopy(dict(pod))
+            pod["metadata"]["name"] = user_pod.name
+        if source.claim:
+            source.give(pod["spec"], cluster.settings)
+        volumes = await self.join_volumes(pod)
         request = user_pod.request(pod, terms)
         workload = cluster.counted(source.with_template(self.backend.workload(request)))
         heavy = self.is_heavy(workload.request.demand) or user_pod.claims_gpus(pod)
@@ -266,9 +270,27 @@ class GpuChoices:
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         if capped := self._over_user_cap(workload):
             return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
+        is_queued, may_hang = heavy and self.backend.queues, not verdict.outcome.refused
+        may_hang &= not user_pod.background  # a job is held back until it can have its volumes
+        if volumes and may_hang and (taken := await volumes.obstacle(workload, is_queued)):
+            refusal = users.home_is_taken(taken)
+            return Trial(workload, Verdict(Outcome.NEVER_FITS, taken), heavy, refusal)
         kept = heavy and verdict.outcome.refused and self.spawner.place_in_line
         keeps_place = bool(kept and is_same_request(workload, terms.need, kept))
         return Trial(workload, verdict, heavy, keeps_place=keeps_place)
+
+    async def join_volumes(self, pod: Json) -> PodVolumes | None:
+        """Let the pod run beside the user's others, and return its volumes if it has any."""
+        if not claims_in(pod):
+            return None
+        spawner, assumed = self.spawner, []
+        # While its volume cannot be seen, a job's home is taken to be what the hub asks for.
+        is_shared = any(mode.endswith("Many") for mode in spawner.storage_access_modes)
+        if spawner.user_pod.background and spawner.storage_pvc_ensure and not is_shared:
+            assumed = [spawner.pvc_name]
+        volumes = await PodVolumes.load(spawner.user_pod, pod)
+        volumes.join(bool(spawner.max_jobs_per_user), assumed)
+        return volumes
 
     def _over_user_cap(self, workload: Workload) -> str:
         """Return a sentence if the user may not have these GPUs as well. A job can wait."""

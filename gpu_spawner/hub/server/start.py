@@ -167,12 +167,14 @@ class Launch:
         if choices.gpus.is_heavy(requests) or spawner.user_pod.claims_gpus(pod):
             await self._check(pod, terms)
             if choices.backend.queues:
+                await builder.hold_to_volumes(pod, terms, is_queued=True)
                 if await self._queue(deepcopy(dict(pod)), terms, builder.without_gpus(as_built)):
                     await spawner.until_running()
                     return True
                 pod.update(as_built)
                 return await self.create(pod, directly)
             _say_once(spawner.log, f"GPU servers start as plain pods. {NO_QUEUE}")
+        await builder.hold_to_volumes(pod, terms, is_queued=False)
         await builder.avoid_maintenance(pod, terms)
         # This start needs no queue, so give up any place that was kept across a hub restart.
         await stop.remove_wrapper(spawner)

@@ -204,8 +204,8 @@ class Backend:
 
     async def volume_in_use(self, workload: Workload) -> VolumeInUse | None:
         """Return the pod that must let go of a volume before the workload can start, if any."""
-        obstacle = (await self.judge_room(workload)).obstacle
-        return obstacle if isinstance(obstacle, VolumeInUse) else None
+        state = await self.state(workload.namespace)
+        return await self.worker.run(state.volume_in_use, workload)
 
     def judge_on(self, line: Line) -> Judge:
         """Return a function that reads no cache, and so may be called in another thread."""

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from gpu_spawner.core.messages import admins, users
-from gpu_spawner.core.model.verdict import Outcome, Verdict
+from gpu_spawner.core.model.verdict import Outcome, Verdict, VolumeInUse
 from gpu_spawner.core.model.workload import Phase, Submitter, Workload
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.endings import Cause
@@ -157,6 +157,19 @@ class Kueue(Backend):
 
     def workload(self, request: Request) -> Workload:
         return self.kind.from_json(self._manifest(request)).workload
+
+    async def volume_in_use(self, workload: Workload) -> VolumeInUse | None:
+        """A flavor may add the toleration for the volume's node, or a label that rules it out."""
+        added = [one for flavor in self.cluster.records(FLAVORS) for one in flavor.tolerations]
+        pod_sets = tuple(
+            replace(
+                p, placement=replace(p.placement, tolerations=(*p.placement.tolerations, *added))
+            )
+            for p in workload.request.pod_sets
+        )
+        obstacle = await super().volume_in_use(workload.with_request(pod_sets=pod_sets))
+        found = obstacle or (await self.judge(workload)).obstacle
+        return found if isinstance(found, VolumeInUse) else None
 
     def judge_on(self, line: Line) -> Judge:
         # Without Kueue's configuration, only its own refusals prove that it counts a resource.

@@ -8,16 +8,23 @@ from itertools import filterfalse
 from operator import attrgetter
 
 from gpu_spawner.core.fit.room import Spot, copies
+from gpu_spawner.core.model.constraints import Access
 from gpu_spawner.core.model.resources import NOTHING, Resources, model_of, total
 from gpu_spawner.core.model.settings import Settings
-from gpu_spawner.core.model.verdict import NamespaceShortfall, QuotaShortfall, Verdict
+from gpu_spawner.core.model.verdict import (
+    NamespaceShortfall,
+    QuotaShortfall,
+    Verdict,
+    VolumePromised,
+)
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.ledger import ByNode, Ledger, NamespaceLedger
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scheduling.admission.unscheduled import MaxSizes
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
-from gpu_spawner.core.scheduling.state.shape import Shape
+from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state.volumes import Claim
 from gpu_spawner.core.scheduling.timeline.capacity import Capacity
 from gpu_spawner.core.scheduling.timeline.timeline import Timeline
 
@@ -41,6 +48,7 @@ class Allocations:
         self._nearest: dict[PodSet, Iterator[str]] = {}  # the nodes that each would keep next
         self._kept_in_full: set[Shape] = set()  # for which nothing more can be kept
         self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
+        self._promised: dict[Claim, Workload] = {}  # to work that has room, but no node yet
         unplaced = (state.allocations[key] for key in state.unplaced)
         for one in sorted(
             unplaced, key=attrgetter("workload.admission.admitted_at", "workload.key")
@@ -84,6 +92,7 @@ class Allocations:
     def _expect_pods(self, allocation: Allocation) -> None:
         """Take an allocation, with room for its unbound pods where they are likely to land."""
         workload = allocation.workload
+        self._promise_volumes(workload)
         if unplaced := allocation.unplaced:
             self.room.take(allocation.spots)
             spots, left_over = self._likely_spots(unplaced, workload.admission.nodes)
@@ -114,6 +123,7 @@ class Allocations:
         """Take a workload's quota and its part of the new nodes, so that none is added in vain."""
         owner = self.state.owner_of(workload)
         allocation = Allocation(workload, owner, shape.demand, plan.spots, end)
+        self._promise_volumes(workload)
         self.restore(allocation)
         self.offered.charge(owner.leaves, shape.demand)
         self._grow(allocation, plan)
@@ -125,6 +135,27 @@ class Allocations:
         self.timeline.await_nodes(allocation, plan.boarded)
         if purchases := plan.purchases:
             self.new_nodes[allocation.workload.key] = purchases
+
+    def _promise_volumes(self, workload: Workload) -> None:
+        for claim in self.state.volumes.limited(workload):
+            self._promised.setdefault(claim, workload)
+
+    def volume_promised(self, workload: Workload) -> VolumePromised | None:
+        """Return the work that must get its node before anybody knows where this one can run."""
+        volumes = self.state.volumes
+        for claim, access in volumes.limited(workload).items() if self._promised else ():
+            other = self._promised.get(claim, workload)
+            if other.key != workload.key and (
+                access is Access.ONE_POD or claim[1] not in volumes.nodes_of(workload)
+            ):
+                return VolumePromised(claim[1], other.title)
+        return None
+
+    def in_turn(self, waiter: Waiter) -> Waiter:
+        """Return the waiter as it is now that those ahead of it have been given their volumes."""
+        if waiter.shape.waits_for_volume or not self.volume_promised(waiter.workload):
+            return waiter
+        return waiter._replace(shape=waiter.shape.without_volume())
 
     def nodes_in_use(self) -> set[str]:
         """Return the nodes that run work, or that work is about to be put on."""

@@ -28,8 +28,10 @@ from gpu_spawner.core.model.verdict import (
     QuotaShortfall,
     Reserved,
     RoomShortfall,
+    TooManyPods,
     Unseen,
     Verdict,
+    VolumeElsewhere,
 )
 from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
@@ -55,14 +57,16 @@ class Start(NamedTuple):
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """Return the verdict on `workload`, given who holds what. Take nothing."""
-    shape = allocations.state.shape_of(workload)
+    shape = allocations.in_turn(allocations.state.waiter(workload)).shape
     start = start_for(allocations, shape)
     return start.verdict if start else why_not(allocations, workload, shape)[1]
 
 
 def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
     """Return the verdict on nodes and pools alone, as if there were no quota and no line."""
-    return _room_verdict(allocations, workload, allocations.state.shape_of(workload).pod_sets)
+    shape = allocations.state.shape_of(workload)
+    verdict = _room_verdict(allocations, workload, shape.pod_sets)
+    return _with_holder(allocations, workload, shape, verdict)
 
 
 # How a workload can start
@@ -174,7 +178,10 @@ def _verdict_on_future_room(
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.CAPACITY, unseen)), None
     if any(pods.room_unseen for pods in pod_sets):
         return Verdict(Outcome.UNKNOWN, Unseen(Blind.DRA, _from_dra(snapshot, pod_sets))), None
-    if snapshot.pools_outage:
+    # No new node would help pods that must go where their volume is attached.
+    attached = tuple(pods for pods in pod_sets if pods.placement.attached_to)
+    is_stuck = attached and allocations.room.place(attached) is None
+    if snapshot.pools_outage or (is_stuck and not _from_dra(snapshot, attached)):
         return None, None
     if (plan := allocations.growth.plan(allocations.room, pod_sets)) and plan.pools:
         return Verdict(Outcome.NEEDS_SCALE_UP, NeedsNodes(plan.names, plan.autoscaled)), plan
@@ -213,9 +220,26 @@ def hopes_for_unseen_pool(snapshot: Snapshot, pod_sets: tuple[PodSet, ...]) -> b
 
 def why_not(allocations: Allocations, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
     """Return the flavor that is nearest to starting, and the verdict on it."""
-    flavors = allocations.state.feasible.flavors(shape)
+    judged = shape.unattached if shape.unattached and shape.waits_for_volume else shape
+    flavors = allocations.state.feasible.flavors(judged)
     verdicts = ((one, _verdict_without_start(allocations, workload, one)) for one in flavors)
-    return min(verdicts, key=lambda pair: pair[1].outcome.rank)
+    flavor, verdict = min(verdicts, key=lambda pair: pair[1].outcome.rank)
+    return flavor, _with_holder(allocations, workload, shape, verdict)
+
+
+def _with_holder(
+    allocations: Allocations, workload: Workload, shape: Shape, verdict: Verdict
+) -> Verdict:
+    """Name the other pod that has the workload's volume, where that is why it waits."""
+    state, is_blind = allocations.state, verdict.outcome is Outcome.UNKNOWN and not verdict.admits
+    if not shape.unattached or verdict.outcome.refused or is_blind:
+        return verdict
+    if shape.waits_for_volume:
+        obstacle = state.volume_in_use(workload) or allocations.volume_promised(workload)
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)
+    if isinstance(verdict.obstacle, RoomShortfall | TooManyPods | VolumeElsewhere):
+        return replace(verdict, obstacle=state.volumes.holders(workload)[0].attached())
+    return verdict
 
 
 def _verdict_without_start(allocations: Allocations, workload: Workload, shape: Shape) -> Verdict:

@@ -5,7 +5,13 @@ from dataclasses import replace
 from itertools import islice, product
 
 from gpu_spawner.core.model.constraints import Selector
-from gpu_spawner.core.model.verdict import Outcome, QuotaShortfall, Untolerated, Verdict
+from gpu_spawner.core.model.verdict import (
+    Outcome,
+    QuotaShortfall,
+    Untolerated,
+    Verdict,
+    VolumeInUse,
+)
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.cohorts import Cohorts, Flavor, Member, Slot
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
@@ -38,11 +44,16 @@ def judge_in(
             verdicts.append(room)
         elif never := next((one for one in short if one.asked > one.limit), None):
             verdicts.append(Verdict(Outcome.OVER_QUOTA, never))
-        elif short and not room.outcome.refused:
+        elif short and not (room.outcome.refused or isinstance(room.obstacle, VolumeInUse)):
             verdicts.append(Verdict(Outcome.WAITS_FOR_QUOTA, short[0]))
         else:
             verdicts.append(room)
-    return min(verdicts or [judge_room(allocations, workload)], key=lambda one: one.outcome.rank)
+    return min(verdicts or [judge_room(allocations, workload)], key=_rank)
+
+
+def _rank(verdict: Verdict) -> tuple[bool, bool, int]:
+    """Work waits for a volume only if it would in every flavor that it could ever have."""
+    return verdict.outcome.refused, isinstance(verdict.obstacle, VolumeInUse), verdict.outcome.rank
 
 
 def _shortfalls(

@@ -28,6 +28,8 @@ from gpu_spawner.core.scheduling.state.dra import device_kinds, held_to
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import too_long, with_default_limit
 
+_NO_VOLUME = Fault("Another pod has one of its volumes.")
+
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Shape:
@@ -54,6 +56,7 @@ class Shape:
     flavors: tuple["Shape", ...] = ()  # with a choice of model or source, it starts as one of these
     exclusion: Exclusion | None = None  # if it is another shape, kept off some nodes
     device_kind: DeviceKind | None = None  # in a flavor that holds its claims to one
+    unattached: "Shape | None" = None  # if another pod has one of its volumes: itself without that
 
     @property
     def one_pod(self) -> PodSet | None:
@@ -70,6 +73,15 @@ class Shape:
     def is_unsure(self) -> bool:
         """Whether we cannot tell where there is room for its claims."""
         return isinstance(self.fault, Unseen) or any(pods.room_unseen for pods in self.pod_sets)
+
+    @property
+    def waits_for_volume(self) -> bool:
+        return self.fault is _NO_VOLUME
+
+    def without_volume(self) -> "Shape":
+        """Return the shape as one that can be given nothing, until it can have its volumes."""
+        free = self.unattached or self
+        return self if free.fault else replace(free, fault=_NO_VOLUME, flavors=(), unattached=free)
 
     def excluded_by(self, exclusion: Exclusion, snapshot: Snapshot) -> "Shape":
         pod_sets = exclusion.applied_to(self.pod_sets, snapshot.settings)
@@ -160,6 +172,13 @@ class Shapes:
                 flavors = self._by_model(workload, models, snapshot, by_claim) if models else ()
                 shape = Shape(*fields, flavors)
             self._known[key] = shape
+        return shape
+
+    def attached(self, free: Shape, on_node: Shape | None) -> Shape:
+        """Return `free` as it is while another pod has its volume: on that node, or on none."""
+        if not (shape := self._known.get((free, on_node))):
+            shape = replace(on_node, unattached=free) if on_node else free.without_volume()
+            self._known[free, on_node] = shape
         return shape
 
     def _by_source(self, workload: Workload, claiming: Workload, snapshot: Snapshot) -> Shape:

@@ -7,7 +7,7 @@ from functools import cached_property
 from gpu_spawner.core.fit.dra_inventory import takes_limits
 from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.model.cluster import Node, Pod, Pool, PriorityClass
-from gpu_spawner.core.model.constraints import Volume
+from gpu_spawner.core.model.constraints import ANY_NODE, Volume
 from gpu_spawner.core.model.dra import ROOM_ONLY
 from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.resources import NOTHING
@@ -51,6 +51,8 @@ class Snapshot:
     namespace_quotas: Sequence[NamespaceQuota] = ()
     settings: Settings = field(default_factory=Settings)
     volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # by namespace, claim
+    # The CSI drivers that attach nothing to a node, or None if that cannot be read.
+    attachless_drivers: frozenset[str] | None = frozenset()
     priority_classes: Sequence[PriorityClass] = ()
     dra_resources: frozenset[str] = frozenset()  # that a class supplies, from devices unseen
     claims: ResourceClaims = field(default_factory=ResourceClaims)
@@ -136,7 +138,7 @@ class Snapshot:
 
     def with_volume_claim(self, obstacle: Obstacle | None, workload: Workload) -> Obstacle | None:
         """Return `obstacle` naming the workload's PersistentVolumeClaim, which `resolve` drops."""
-        if not isinstance(obstacle, VolumeElsewhere):
+        if not isinstance(obstacle, VolumeElsewhere) or obstacle.claim:
             return obstacle
         claims = (claim for pod_set in workload.request.pod_sets for claim in pod_set.claims)
         volumes = filter(None, (self.volumes.get((workload.namespace, one)) for one in claims))
@@ -159,8 +161,13 @@ class Snapshot:
             priority_class = next(found, PriorityClass("", 0))
             priority, preempts = priority_class.value, preempts and priority_class.preempts
         bound = (self.volumes.get((namespace, claim)) for claim in pod_set.claims)
-        volumes = tuple(Volume("", one.reach) for one in bound if one)
-        placement = replace(pod_set.placement, volumes=volumes) if volumes else pod_set.placement
+        volumes = (
+            *(one for one in pod_set.placement.volumes if one.node),
+            *(Volume("", one.reach) for one in bound if one and one.reach is not ANY_NODE),
+        )
+        placement = pod_set.placement
+        if volumes != placement.volumes:
+            placement = replace(placement, volumes=volumes)
         for resource in sorted(self.claims.inventory.resources):
             if pod_set.requests[resource] > (pod_set.claimed or NOTHING)[resource]:
                 selectors = (*placement.selectors, takes_limits(resource))

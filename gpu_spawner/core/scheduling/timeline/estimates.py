@@ -164,6 +164,7 @@ class Estimates:
         )
 
     def _as_rival(self, shape: Shape) -> _Rivals:
+        shape = shape.unattached or shape  # its volume's holder may leave at any time
         quotas_of, flavors = self._timeline.capacity.quotas_of, self._feasible.flavors(shape)
         quotas = {key for one in flavors for key, _ in quotas_of(one)}
         return _Rivals(self._feasible.nodes(shape), quotas)
