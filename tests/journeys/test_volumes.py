@@ -3,12 +3,20 @@
 from tests.support import manifests
 from tests.support.dispatcher import reaches
 from tests.support.jobs import JOBS_ON, Jobs, until_file
+from tests.support.volumes import (
+    GPU_TAINT,
+    HOMES,
+    give_home,
+    job_nodes,
+    node_of,
+    phase_of,
+    with_home,
+)
 from tests.support.waiting import eventually
 
 SITE = """
 c.GPUSpawner.gpu_choice = True
 c.KubeSpawner.cpu_guarantee = 1
-c.KubeSpawner.volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": "home-{username}"}}]
 
 def before_start(spawner):
     if spawner.user.name == "nojobs":
@@ -16,38 +24,6 @@ def before_start(spawner):
 
 c.Spawner.pre_spawn_hook = before_start
 """
-GPU_TAINT = {"key": manifests.GPU, "value": "present", "effect": "NoSchedule"}
-
-
-def give_home(cluster, user, mode, driver="disk.example.com"):
-    name = f"home-{user}"
-    both = {"accessModes": [mode], "storageClassName": ""}
-    volume = both | {
-        "capacity": {"storage": "1Gi"},
-        "csi": {"driver": driver, "volumeHandle": name},
-        "claimRef": {"namespace": cluster.namespace, "name": name},
-    }
-    claim = both | {"resources": {"requests": {"storage": "1Gi"}}}
-    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
-        cluster.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
-
-
-def with_home(user, name, gpus=0, **fields):
-    volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": f"home-{user}"}}]
-    return manifests.pod(name, gpus, volumes=volumes, **fields)
-
-
-def node_of(cluster, name):
-    return eventually(lambda: (cluster.get("Pod", name) or {}).get("spec", {}).get("nodeName"))
-
-
-def job_nodes(cluster, user):
-    pods = cluster.list("Pod", labels=f"gpu-spawner/job,hub.jupyter.org/username={user}")
-    return [pod["spec"].get("nodeName") for pod in pods]
-
-
-def phase_of(cluster, name):
-    return cluster.get("Pod", name)["status"]["phase"]
 
 
 def test_the_kubelet_starts_no_pod_whose_disk_is_on_another_node(cluster, kubelet):
@@ -78,7 +54,7 @@ def test_servers_and_jobs_share_a_home(cluster, start_either_hub, kubelet, subte
             "spec": {"attachRequired": False},
         }
     )
-    hub = start_either_hub(JOBS_ON + SITE)
+    hub = start_either_hub(JOBS_ON + HOMES + SITE)
     homes = kubelet.directory / cluster.namespace
     ada, bob, cy = (Jobs(hub, user, homes) for user in ("ada", "bob", "cy"))
 
