@@ -11,7 +11,7 @@ from gpu_spawner.formats.k8s.pod_spec import VOLUME_LABELS, PodSpec
 from gpu_spawner.formats.kind import Condition, Fields, Kind, Meta, Object, Resource, seconds
 
 WRAPPER_LABEL = "appwrapper.mcad.ibm.com"
-JOB_LABEL = "gpu-spawner/job"
+JOB_LABEL = "gpu-spawner/job"  # on a job's wrapper and pod, with its id
 GATE = "gpu-spawner/quota"
 GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 # These let the ledger charge a pod that outlives its wrapper.

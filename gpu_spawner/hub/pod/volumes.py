@@ -59,7 +59,10 @@ class PodVolumes:
         return any(map(self._holders, claims_in(self.pod)))
 
     def hold_to_node(self, is_queued: bool) -> None:
-        """Name the node where no pod affinity would find it. Our own dispatcher does so itself."""
+        """Name the holders' node, unless they may leave it while the pod waits in a queue.
+
+        Our own dispatcher names it at admission. Under another, a pod affinity does if it can.
+        """
         if is_queued and self.backend.can(Capability.DISPATCHER):
             return
         spec = self.pod["spec"]
@@ -67,7 +70,8 @@ class PodVolumes:
         for claim in self._on_one_node():
             if not (holders := self._holders(claim)):
                 continue
-            if not (claim in followed and any(o.mounts and o.mounts.labelled for o in holders)):
+            is_found = claim in followed and any(o.mounts and o.mounts.labelled for o in holders)
+            if not (is_queued and is_found):
                 require_node(spec, holders[0].node)
             # Kueue knows nothing of pod affinity, and could choose a flavor of other nodes.
             if is_queued and (node := self.state.snapshot.nodes_by_name.get(holders[0].node)):
