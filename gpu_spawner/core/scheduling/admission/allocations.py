@@ -92,7 +92,7 @@ class Allocations:
     def _expect_pods(self, allocation: Allocation) -> None:
         """Take an allocation, with room for its unbound pods where they are likely to land."""
         workload = allocation.workload
-        self._promise_volumes(workload)
+        self.promise_volumes(workload)
         if unplaced := allocation.unplaced:
             self.room.take(allocation.spots)
             spots, left_over = self._likely_spots(unplaced, workload.admission.nodes)
@@ -123,7 +123,7 @@ class Allocations:
         """Take a workload's quota and its part of the new nodes, so that none is added in vain."""
         owner = self.state.owner_of(workload)
         allocation = Allocation(workload, owner, shape.demand, plan.spots, end)
-        self._promise_volumes(workload)
+        self.promise_volumes(workload)
         self.restore(allocation)
         self.offered.charge(owner.leaves, shape.demand)
         self._grow(allocation, plan)
@@ -136,9 +136,11 @@ class Allocations:
         if purchases := plan.purchases:
             self.new_nodes[allocation.workload.key] = purchases
 
-    def _promise_volumes(self, workload: Workload) -> None:
-        for claim in self.state.volumes.limited(workload):
-            self._promised.setdefault(claim, workload)
+    def promise_volumes(self, workload: Workload) -> None:
+        """Note that the workload has been given room, and will attach its volumes there."""
+        for pods in workload.request.pod_sets:
+            for name in pods.claims:
+                self._promised.setdefault((workload.namespace, name), workload)
 
     def volume_promised(self, workload: Workload) -> VolumePromised | None:
         """Return the work that must get its node before anybody knows where this one can run."""
