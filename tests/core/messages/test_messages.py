@@ -40,6 +40,15 @@ VERDICTS = [
         v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, v.Reserved(one, 3600, 7200, 4500, 900))
         for one in (Reservation("class", 3600, team="a"), Reservation("repair", 3600, node="n"))
     ),
+    *(
+        v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, obstacle)
+        for obstacle in [
+            v.VolumeInUse("claim-ada", "jupyter-ada", "node-1"),
+            v.VolumeInUse("claim-ada", "job-ada-7", "node-1", exclusive=True, job="7"),
+            v.VolumeAttached("claim-ada", "jupyter-ada", "node-1"),
+            v.VolumePromised("claim-ada", "AppWrapper hub/first"),
+        ]
+    ),
     v.Verdict(v.Outcome.NEVER_FITS, v.SharedGpu(GPU)),
     v.Verdict(v.Outcome.NEVER_FITS, v.NoSuchGpu(GpuNeed(("A100",), 40960), (T4,))),
     *(
