@@ -67,7 +67,8 @@ $(LAB_PACKAGES): lab/package-lock.json | $(VENV)/.installed-demo
 # The demo and the tests install the same wheel as a user's image does.
 $(VENV)/.installed-lab: $(LAB_PACKAGES) $(wildcard lab/src/* lab/gpu_spawner_lab/*.py lab/jupyter-config/* lab/*.json lab/*.toml)
 	@$(MAKE) --silent lab
-	@$(BIN)/pip install --quiet --disable-pip-version-check --force-reinstall $(LAB_WHEEL)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps $(LAB_WHEEL)
+	@$(BIN)/pip install --quiet --disable-pip-version-check $(LAB_WHEEL)
 	@touch $@
 
 # Debian ships Python without ensurepip. The system's pip can then put pip in the environment.

@@ -8,6 +8,7 @@ _NAMES = (
     "dispatch",
     "capacity",
     "hub",
+    "jobs",
     "decision",
     "long_line",
     "quiet",

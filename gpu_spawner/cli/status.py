@@ -24,6 +24,7 @@ from gpu_spawner.core.scheduling.queries.explain import (
     waits_for_window,
     who_must_leave,
 )
+from gpu_spawner.formats.appwrapper.status import SPARE_LEAVING
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue import Queue, QueueError, Usage
 from gpu_spawner.queue.backends.base import Capability, Submission
@@ -204,6 +205,10 @@ async def _explain(submission: Submission) -> None:
         fix = "Its user is working without a GPU, and must agree to switch."
     elif workload.phase.lets_others_pass:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
+    elif progress.reason == SPARE_LEAVING:
+        fix = "It starts as soon as that spare work has stopped."
+    elif place and workload.request.spare and Outcome(place.reason).waits:
+        fix = "It starts once all other work has what it needs, and room and quota are left."
     elif place and waits_for_window(state, workload, time.time()):
         fix = "No other work's ending would help. `gpu-spawner status` lists the reservations."
     elif place and Outcome(place.reason).waits:

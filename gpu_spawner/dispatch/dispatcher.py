@@ -284,7 +284,8 @@ class Dispatcher:
         if new.status.state != old.status.state:
             log.info("%s is %s. %s", new.workload.title, new.status.state, new.status.message)
         if new.status.canrun and not old.status.canrun:
-            metrics.WAIT.observe(max(0, time.time() - new.workload.queueing.created))
+            if not new.workload.request.spare:
+                metrics.WAIT.observe(max(0, time.time() - new.workload.queueing.created))
             if not isinstance(new, GatedPod):
                 self._object_tasks.start(new, self._objects.create)
 

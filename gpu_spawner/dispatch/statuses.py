@@ -55,6 +55,7 @@ _MCAD_REASONS = {
     Cause.NOT_CREATED: "ItemCreationFailure.",
     Cause.REJECTED: "ItemCreationFailure.",
     Cause.RECLAIMED: "QuotaReclaimed",
+    Cause.PREEMPTED: "Preempted",
     Cause.RESERVED: "Reserved",
     Cause.MAINTENANCE: "Maintenance",
     Cause.OUTGROWN: "ItemOutgrewAdmission",
@@ -286,7 +287,7 @@ class Destinations:
         The next pass takes an offer first, before it knows whom else the pods must keep clear of.
         So the nodes that are ruled out now stay so, for as long as the offer stands.
         """
-        spots = self._line.allocations.by_key[workload.key].spots
+        spots = self._line.allocation_of(workload.key).spots
         nodes = tuple(dict.fromkeys(spot.node for spot in spots))
         exclusion = self._line.flavors[workload.key].exclusion or Exclusion()
         excluded, for_gpus = (write_selector(one) if one else () for one in exclusion)
@@ -297,7 +298,7 @@ class Destinations:
 
     def recorded_in(self, status: Status, workload: Workload) -> Status:
         """Add all that admission fixes. `workload` is held to any model that it is charged for."""
-        allocation = self._line.allocations.by_key[workload.key]
+        allocation = self._line.allocation_of(workload.key)
         spots = [spot for spot in allocation.spots if self._settings.gpus(spot.requests)]
         nodes = tuple(dict.fromkeys(spot.node for spot in spots))
         gated_for = nodes if workload.exists else None

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import zlib
+from collections.abc import Mapping
 from datetime import datetime
 from hashlib import sha256
 
@@ -10,14 +11,19 @@ import msgspec
 
 from gpu_spawner.core.model.job import JobList, JobPod
 from gpu_spawner.formats.k8s.pod import HUB_USER, PODS
+from gpu_spawner.formats.k8s.pod import JOB_LABEL as JOB_LABEL
 from gpu_spawner.formats.kind import Condition, Fields, FormatError, Json, Kind, Object, seconds
 
-# On a job's wrapper and pod. Its value is the job's id.
-JOB_LABEL = "gpu-spawner/job"
 # On a ConfigMap that lists jobs, and on their Secrets. Its value is that of the hub's own label.
 LIST_LABEL = "gpu-spawner/jobs"
 # A ConfigMap holds 1 MiB, and is written whole each time that one job of an array moves.
 _KEY = "jobs.json.gz"
+
+
+def job_id_in(labels: Mapping[str, str]) -> int | None:
+    """Any author can write the label, so it may be no number."""
+    text = labels.get(JOB_LABEL, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def list_name(hub: str, user: str) -> str:

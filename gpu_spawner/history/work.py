@@ -53,6 +53,7 @@ _CAUSES: dict[str, str] = {
     Cause.RESERVED: End.RESERVED,
     Cause.MAINTENANCE: End.MAINTENANCE,
     Cause.EVICTED: End.EVICTED,
+    Cause.PREEMPTED: End.EVICTED,
     Cause.REJECTED: End.REFUSED,
 }
 _POD_ENDINGS = {"Succeeded": End.FINISHED, "Failed": End.FAILED}

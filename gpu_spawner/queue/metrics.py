@@ -28,7 +28,8 @@ _REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
 
 GAUGES = {
     "gpus": ("GPUs on the cluster's nodes", ["model"]),
-    "gpus_free": ("GPUs that nothing holds", ["model"]),
+    "gpus_free": ("GPUs that nothing holds, or only spare work", ["model"]),
+    "gpus_spare": ("Those of them that spare work holds", ["model"]),
     "quota_limit": ("A quota node's amount", ["tree", "node", "resource"]),
     "quota_used": ("Its use, borrowing included", ["tree", "node", "resource"]),
     "line_length": ("Workloads that wait", ["outcome"]),
@@ -72,9 +73,13 @@ def samples(state: ClusterState, places: Mapping[str, Place]) -> list[Sample]:
 def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[Sample]:
     snapshot = allocations.snapshot
     yield "cluster_readable", [], not (snapshot.capacity_unseen or snapshot.quota_unseen)
+    state = allocations.state
+    pods = [pod for one in state.spare.values() for pod in one.pods if pod.node]
+    held_as_spare = GpusOfWork(state).held_by(pods) if pods else {}
     for one in availability(allocations) if not snapshot.capacity_unseen else ():
         yield "gpus", [one.model.id], one.total
         yield "gpus_free", [one.model.id], one.free
+        yield "gpus_spare", [one.model.id], held_as_spare.get(one.model.id, 0)
     for tree in snapshot.forest.trees.values():
         for node in tree.nodes.values():
             for resource in tree.counted_at(node):

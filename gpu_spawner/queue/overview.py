@@ -21,6 +21,7 @@ from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.status import HELD, OFFER_HELD, SUBMITTER_AWAY
+from gpu_spawner.formats.jobs import job_id_in
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Capability, Places, Submission, waiting_at
 from gpu_spawner.queue.client import Queue
@@ -39,6 +40,7 @@ class Work:
     gpus: int
     user: str = ""
     server: str = ""
+    job: int | None = None  # its id, if it is one of the user's background jobs
     team: str = ""
     since: float | None = None
     queued: bool = True  # false for a pod from outside the queue
@@ -225,6 +227,7 @@ def _work_fields(
         "gpus": snapshot.settings.gpu_count(workload.request.demand),
         "user": workload.submitter.user if found else "",
         "server": found.meta.annotation(SERVER) if found else "",
+        "job": job_id_in(workload.submitter.labels),
         "team": team_of(workload, snapshot),
         "spare": workload.request.spare,
     }

@@ -40,6 +40,16 @@ def test_a_submitter_who_answers_late_is_asked_only_once():
     assert (world.running, len(world.stops)) == (["w1"], 1)
 
 
+@pytest.mark.parametrize(
+    ("volume", "gpus", "runs"),
+    [("disk", 2, ["w0", "w1"]), ("disk", 1, ["w1"]), ("solo", 2, ["w1"])],
+)
+def test_it_gives_up_a_volume_unless_the_two_can_share_its_node(volume, gpus, runs):
+    job, server = Work(spare=True, runs=DAY, volume=volume), Work(at=MINUTE, volume=volume)
+    world = Stepped(Machine("T4", gpus), Machine("T4", gpus), work=(job, server))
+    assert world.until(3 * MINUTE).running == runs
+
+
 def test_a_user_is_told_that_spare_work_is_leaving():
     world = Stepped(ONE_GPU, work=(JOB, Work(at=MINUTE, kind="server"))).until(MINUTE + 10)
     assert world["w1"].status.reason == "spare-leaving"

@@ -122,14 +122,33 @@ def take_all(browser: Browser, hub: HubDriver) -> None:
     lab.status.click()
     shows(lab.card, "A100")
     save(lab.page, "jupyterlab")
-    lab.page.close()
 
     log_in(page := window(1240), hub, "admin", to="/hub/gpus")
     save(page, "gpu-page", "#timeline")
     page.goto(f"{hub.url}/hub/gpus/usage")
     save(page, "usage", "#by-team")
 
+    take_panel(lab, hub)
     take_jobs(window(1000), hub)
+
+
+def take_panel(lab: LabTab, hub: HubDriver) -> None:
+    """One job is under way, and the user is about to run another."""
+    epochs = 'for n in 1 2 3; do echo "epoch $n: loss 0.$((90 / n))"; done; sleep 3600'
+    job = {"name": "baseline", "command": ["sh", "-c", epochs], "gpu_model": T4}
+    hub.api("POST", "/gpus/users/ada/jobs", json=job).raise_for_status()
+    lab.page.set_viewport_size({"width": 1200, "height": 760})
+    lab.button("Close").click()
+    lab.page.get_by_role("button", name="No", exact=True).click()  # to JupyterLab's news
+    lab.page.get_by_role("tab", name="Background jobs").click()
+    lab.job("baseline, 1").get_by_role("button", expanded=False).click()
+    shows(lab.jobs, "epoch 3")
+    shows(lab.jobs, "GPU 85%")
+    lab.run_in_background(lab.editor)
+    lab.field("Arguments").fill("--epochs 20")
+    shows(lab.verdict, "It can run for")
+    save(lab.page, "jupyterlab-jobs")
+    lab.page.close()
 
 
 def take_jobs(page: Page, hub: HubDriver) -> None:

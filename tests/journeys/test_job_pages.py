@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect
-from tests.support.volumes import HOMES, give_home
 
 from gpu_spawner.cli import main
 from tests.support.browser import log_in, record_notifications
 from tests.support.jobs import JOBS_ON, Jobs, until_file
 from tests.support.manifests import settings
+from tests.support.volumes import HOMES, give_home
 from tests.support.waiting import eventually
 
 MARKUP = "<i>x<img src=x onerror=alert(1)>"

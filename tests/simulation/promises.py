@@ -61,6 +61,8 @@ class Promises:
         self._dependable.clear()
 
     def submitted(self, world, one):
+        if _sharing(world, one):
+            self.disturbed(world)  # it may take a volume that earlier work was counting on
         if one.work.priority and not one.work.spare:
             self.disturbed(world)
 
@@ -84,7 +86,9 @@ class Promises:
 
     def _check_against_no_spare_work(self, whole):
         snapshot = whole.state.snapshot
-        if spare := {one.key for one in snapshot.workloads if one.request.spare}:
+        spare = {one.key for one in snapshot.workloads if one.request.spare}
+        mounting = {one.key for one in snapshot.workloads if one.request.pod_sets[0].claims}
+        if spare and spare.isdisjoint(mounting):
             others = [one for one in snapshot.workloads if one.key not in spare]
             pods = [pod for pod in snapshot.pods if pod.owner not in spare]
             without = whole_pass(replace(snapshot, workloads=others, pods=pods), whole.now)
@@ -156,6 +160,11 @@ class Promises:
         is_ours = is_ours and all(o.work.pods == 1 for o in world.submitted.values())
         self._check(world, not is_ours, "No node is over-committed", one.key)
         self.failed(world)
+
+    def mounted(self, world, one, node):
+        held_on = {pod.node for other in _sharing(world, one) for pod in other.pods if pod.node}
+        allowed = {node} if one.work.volume == "disk" else set()
+        self._check(world, held_on <= allowed, "No pod hangs for a volume", one.key)
 
     def switching(self, world, one):
         self._expect(one.key, world.now + OFFER_HOLD, "A confirmed switch is kept")
@@ -231,6 +240,13 @@ def _outlook(line, spare):
     return others, told, line.victims.keys() - spare, line.allocations.new_nodes
 
 
+def _sharing(world, one):
+    """The other work that has the same volume."""
+    claim = one.wrapper.workload.namespace, one.work.volume
+    others = (other for other in world.submitted.values() if other is not one and other.work.volume)
+    return [o for o in others if (o.wrapper.workload.namespace, o.work.volume) == claim]
+
+
 def _ready(world):
     """Those that wait, and would accept an offer."""
     return [
@@ -264,7 +280,7 @@ def _limits(world, one, also=(), with_spare=True):
 def _could_start(world, one, ready, places):
     """Whether it has room and quota, and plainly would delay nobody. It may miss subtler cases."""
     work = one.work
-    if not work.gpus or work.pods > 1 or one.status.offered_at:
+    if not work.gpus or work.pods > 1 or one.status.offered_at or _sharing(world, one):
         return False
     delay = 2 * OFFER_HOLD if work.kind == "meanwhile" else 0
     ends = world.now + (work.limit or math.inf) + delay + 2 * MINUTE

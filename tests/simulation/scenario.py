@@ -60,6 +60,7 @@ class Work(_Brief):
     runs: int = HOUR
     priority: int = 0
     user: str = "ann"
+    volume: str = ""  # the claim "disk" takes one node at a time, and "solo" one pod
     # "batch", a hub's "server", or a server whose user works without a GPU "meanwhile"
     kind: str = "batch"
     answers_after: int | None = 1  # seconds, or None for a submitter who never does
@@ -165,6 +166,10 @@ def draw(seed, size=10):
     if one_in(4):
         marked = (replace(w, spare=w.kind == "batch" and not one_in(4)) for w in scenario.work)
         scenario = replace(scenario, work=tuple(marked))
+    if one_in(4):
+        claims = ("", "", "disk", "disk", "solo")
+        mounting = (replace(w, volume=pick(claims)) if w.pods == 1 else w for w in scenario.work)
+        scenario = replace(scenario, work=tuple(mounting))
     return replace(scenario, machines=tuple(machines))
 
 

@@ -16,8 +16,16 @@ from random import Random
 from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.messages.places import places_in
-from gpu_spawner.core.model.cluster import Membership, Pod
-from gpu_spawner.core.model.constraints import NODE_NAME, NOT_READY, Requirement, Selector, Taint
+from gpu_spawner.core.model.cluster import Membership, Mounts, Pod
+from gpu_spawner.core.model.constraints import (
+    NODE_NAME,
+    NOT_READY,
+    Access,
+    Requirement,
+    Selector,
+    Taint,
+    Volume,
+)
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.resources import Resources, total
 from gpu_spawner.core.model.settings import NamespaceRule, Settings
@@ -62,6 +70,11 @@ GRACE = 20  # that a pod takes to shut down
 _BOOT = 3 * MINUTE
 _RESTART = 30  # that a server takes to stop, before it asks again with its GPUs
 _MOST_MISSED = 3
+_VOLUMES = {
+    (namespace, claim): Volume(claim, access=access)
+    for namespace in ("hub", *TEAMS)
+    for claim, access in (("disk", Access.ONE_NODE), ("solo", Access.ONE_POD))
+}
 _MOST_PASSES_AT_ONCE = 40
 
 
@@ -150,6 +163,7 @@ class World:
             forest=self._forest,
             settings=self._settings,
             claims=self._claims,
+            volumes=_VOLUMES,
             pools=pools,
             recent_use=self._use,
             reservations=tuple(self.reservations),
@@ -240,6 +254,9 @@ class World:
                 elif able:
                     name = self._chance.choice([n for n in able if n in one.status.nodes] or able)
                     bound = {"node": name, "phase": "Running", "unschedulable": ""}
+                    if one.work.volume:
+                        bound["mounts"] = Mounts((one.work.volume,))
+                        self.watch.mounted(self, one, name)
                     one.pods[index], changed = replace(pod, placement=None, **bound), True
                     if all(pod.node for pod in one.pods):
                         self._after(one.work.runs, self._succeed, one, one.status.requeues)
@@ -472,6 +489,8 @@ def _manifest(name, work, now, by_namespace):
     fields = {"cpu": work.cpu}
     if work.model:
         fields["nodeSelector"] = {"nvidia.com/gpu.product": work.model}
+    if work.volume:
+        fields["volumes"] = [{"name": "home", "persistentVolumeClaim": {"claimName": work.volume}}]
     one = manifests.pod(name, work.gpus, **fields)
     if work.pods > 1:
         one = manifests.job(name, work.gpus, work.pods, **fields)

@@ -2,12 +2,12 @@
 
 import nbformat
 from playwright.sync_api import expect
-from tests.support.volumes import HOMES, give_home
 
 from tests.support.browser import log_in
 from tests.support.jobs import JOBS_ON, Jobs, until_file
 from tests.support.lab import LabTab, needs_extension, shows
 from tests.support.manifests import model, settings
+from tests.support.volumes import HOMES, give_home
 
 pytestmark = needs_extension
 

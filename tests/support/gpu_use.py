@@ -97,7 +97,7 @@ def managed_prometheus(url: str, token: str) -> Iterator[str]:
         request_queue_size = 64
 
     with Server((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://{LOOPBACK}:{server.server_port}"
         finally:

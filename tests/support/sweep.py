@@ -74,6 +74,7 @@ _BUILT_IN = (
     "PersistentVolumeClaim",
     "PersistentVolume",
     "StorageClass",
+    "CSIDriver",
     "PriorityClass",
     "RuntimeClass",
     "ResourceQuota",

@@ -18,6 +18,7 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NoSpareRoom,
     NoSuchGpu,
     NotTogether,
     Obstacle,
@@ -28,6 +29,7 @@ from gpu_spawner.core.model.verdict import (
     Reserved,
     RoomShortfall,
     SharedGpu,
+    SpareLeaving,
     TooManyPods,
     Unseen,
     Unselected,
@@ -69,6 +71,10 @@ def _obstacle(verdict: Verdict) -> str:
             return text
         case Unseen() as unseen:
             return _unseen(unseen)
+        case SpareLeaving():
+            return "Spare work has its room or its quota."
+        case NoSpareRoom():
+            return "It is spare work, and there is no room that nobody else wants."
         case Reserved() as obstacle:
             return reserving.for_admins(obstacle)
         case QuotaShortfall() as short if short.local_queue:
@@ -299,5 +305,6 @@ def explain_ending(ending: Ending) -> str:
         Cause.EVICTED: f"The queue evicted it: {ending.detail}",
         Cause.RESERVED: f"Its GPUs are needed for Reservation {ending.detail}.",
         Cause.MAINTENANCE: f"Its node is due for maintenance, by Reservation {ending.detail}.",
+        Cause.PREEMPTED: f"It is spare work, and {ending.detail}.",
         Cause.RECLAIMED: f"Its quota is reclaimed for {ending.detail}.",
     }[ending.cause]

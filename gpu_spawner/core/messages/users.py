@@ -21,6 +21,7 @@ from gpu_spawner.core.model.verdict import (
     Missing,
     NamespaceShortfall,
     NeedsNodes,
+    NoSpareRoom,
     NoSuchGpu,
     NotTogether,
     Obstacle,
@@ -31,6 +32,7 @@ from gpu_spawner.core.model.verdict import (
     Reserved,
     RoomShortfall,
     SharedGpu,
+    SpareLeaving,
     Unseen,
     Unselected,
     Untolerated,
@@ -95,6 +97,10 @@ def explain(verdict: Verdict) -> str:
             return "No machine has room now, but the cluster may add one. This can take minutes."
         case Unseen():
             return "We cannot see what is free right now. You can still start, but you may wait."
+        case SpareLeaving():
+            return "Your turn has come. A job that was using spare room is stopping."
+        case NoSpareRoom():
+            return "Waiting for room that nobody else wants."
         case Reserved() as obstacle:
             return reserving.for_users(obstacle)
         case QuotaShortfall() as short:
@@ -260,6 +266,7 @@ def explain_ending(ending: Ending) -> str:
         Cause.EVICTED: ENDED_BY_QUEUE,
         Cause.RESERVED: "Its GPUs were reserved for another team.",
         Cause.MAINTENANCE: "Its machine was due for maintenance.",
+        Cause.PREEMPTED: "It was using spare room, which is now needed.",
         Cause.RECLAIMED: "Work with a stronger claim to the quota needed its room.",
     }[ending.cause]
 

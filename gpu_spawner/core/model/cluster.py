@@ -66,6 +66,7 @@ class Membership:
     uid: str = ""
     item: str = ""
     teams: Teams = ()  # that it was admitted to
+    spare: bool = False
 
 
 @dataclass(frozen=True, slots=True)

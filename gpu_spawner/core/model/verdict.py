@@ -159,6 +159,16 @@ class Reserved:
 
 
 @dataclass(frozen=True, slots=True)
+class SpareLeaving:
+    """The work starts as soon as the spare work in its room, or in its quota, has stopped."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoSpareRoom:
+    """The work is spare, and there is no room that nobody else wants."""
+
+
+@dataclass(frozen=True, slots=True)
 class NeedsNodes:
     pools: tuple[str, ...]
     autoscaled: bool  # an autoscaler adds them, once it sees the pods
@@ -239,6 +249,8 @@ Obstacle = (
     | VolumePromised
     | OutOfService
     | Reserved
+    | SpareLeaving
+    | NoSpareRoom
     | NeedsNodes
     | PoolsSpent
     | AtMaxSize

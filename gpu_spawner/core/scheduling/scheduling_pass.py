@@ -156,7 +156,7 @@ class Line:
 
     def judge(self, workload: Workload) -> Verdict:
         """Return the verdict on a workload behind all those considered so far. Take nothing."""
-        shape = self.state.shape_of(workload)
+        shape = self.allocations.in_turn(self.state.waiter(workload)).shape
         if workload.request.spare:
             return self.spare.judge(workload, shape)[1]
         start = self._start_for(shape, ())
@@ -173,7 +173,7 @@ class Line:
         """Try one workload, and return whether that has left less for those behind."""
         self.considered.append(waiter)
         try:
-            is_spare = waiter.workload.request.spare
+            waiter, is_spare = self.allocations.in_turn(waiter), waiter.workload.request.spare
             return self._consider_spare(waiter) if is_spare else self._consider(waiter)
         except Exception as error:
             # One workload that trips a bug of ours must not stop the line.
@@ -307,6 +307,8 @@ class Line:
         if self._explains and not self.verdicts[workload.key].outcome.refused:
             self.held_up.append(waiter)
         if not self._could_start(shape):
+            if shape.unattached and self._could_start(shape.unattached):
+                self._estimates.pass_over(workload.key, shape.unattached)
             return False
         if self._explains and self.verdicts[workload.key].outcome is Outcome.WAITS_FOR_CAPACITY:
             flavor, guaranteed = self.flavors[workload.key], not self.order.would_borrow(shape)
@@ -396,7 +398,8 @@ class Line:
         autoscaled = snapshot.may_grow_unseen or not all(pool.ours for pool in snapshot.growable)
         in_pools = not self.state.feasible.nodes(shape).isdisjoint(self.state.feasible.pool_nodes)
         outsiders = autoscaled or in_pools or shape.namespace or self.unmanaged_pods.contests(shape)
-        return not outsiders and self.order.is_final(waiter)
+        may_be_moved = self.state.volumes.is_shared(waiter.workload)
+        return not (outsiders or may_be_moved) and self.order.is_final(waiter)
 
     def _has_waited_long(self, workload: Workload) -> bool:
         queueing, patience = workload.queueing, self.state.snapshot.settings.keep_room_after

@@ -41,6 +41,7 @@ class Kubelet:
         self._changed: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._pods: dict[str, Json] = {}  # the latest state of each bound pod, by uid
         self._containers: dict[str, Container] = {}
+        self._started: set[str] = set()  # the pods whose volumes are mounted
         self._stopping = threading.Event()
         self._worker = threading.Thread(target=self._work, name="kubelet", daemon=True)
 
@@ -105,6 +106,7 @@ class Kubelet:
         elif not pod and container and container.exit_status is None:
             container.begin_stop(0)  # a forced deletion, after which a process still gets SIGTERM
         elif not pod or pod["status"]["phase"] in ("Succeeded", "Failed"):
+            self._started.discard(uid)
             if container:
                 self._containers.pop(uid).remove()
         elif container and container.exit_status is not None:
@@ -119,8 +121,9 @@ class Kubelet:
             # No container was started, so none has a status.
             rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
             return self._report(pod, rejected)
-        if not has_its_claims(self._api, pod):
+        if not has_its_claims(self._api, pod) or self._is_attached_elsewhere(pod):
             return self._keep_waiting(pod, reason="ContainerCreating")
+        self._started.add(uid)
         if uid not in self._containers and (spec := container_to_run(pod)):
             on_exit = partial(self._changed.put, uid)
             try:
@@ -129,6 +132,32 @@ class Kubelet:
                 reason = "CreateContainerConfigError"
                 return self._keep_waiting(pod, reason=reason, message=str(why))
         return self._report(pod, running_status(pod))
+
+    def _is_attached_elsewhere(self, pod: Json) -> bool:
+        """Return whether the attach-detach controller would report a Multi-Attach error.
+
+        It does so for a ReadWriteOnce CSI volume that a pod on another node has, until that pod has
+        ended or gone, unless the volume's driver needs no attachment.
+        """
+        node, started = pod["spec"]["nodeName"], self._started
+        others = (one for uid, one in list(self._pods.items()) if uid in started)
+        elsewhere = (one for one in others if one["spec"]["nodeName"] != node)
+        if not (mine := _claims(pod)) or not (
+            wanted := mine & set().union(*map(_claims, elsewhere))
+        ):
+            return False
+        drivers = self._api.get("/apis/storage.k8s.io/v1/csidrivers")["items"]
+        attachless = {
+            one["metadata"]["name"] for one in drivers if not one["spec"]["attachRequired"]
+        }
+        volumes = (one["spec"] for one in self._api.get("/api/v1/persistentvolumes")["items"])
+        return any(
+            (spec["claimRef"]["namespace"], spec["claimRef"]["name"]) in wanted
+            and spec["csi"]["driver"] not in attachless
+            and not any(mode.endswith("Many") for mode in spec["accessModes"])
+            for spec in volumes
+            if "csi" in spec and "claimRef" in spec
+        )
 
     def _keep_waiting(self, pod: Json, **waiting: str) -> None:
         if "containerStatuses" in pod["status"]:
@@ -200,6 +229,11 @@ def _status(pod: Json, phase: str, state: Json) -> Json:
             for container in pod["spec"]["containers"]
         ],
     }
+
+
+def _claims(pod: Json) -> set[tuple[str, str]]:
+    claims = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
+    return {(pod["metadata"]["namespace"], claim["claimName"]) for claim in claims if claim}
 
 
 def _path(pod: Json) -> str:

@@ -155,6 +155,14 @@ def protect_gpu_pods(manifest: Json, settings: Settings) -> None:
                     forbid_eviction(role.fields)
 
 
+def limit_grace_period(manifest: Json, seconds: int) -> None:
+    """Give its pods at most so long between SIGTERM and SIGKILL."""
+    for spec in _pod_specs(manifest):
+        asked = spec.get("terminationGracePeriodSeconds")
+        if isinstance(asked, int | float) and asked > seconds:
+            spec["terminationGracePeriodSeconds"] = seconds
+
+
 def steer_cpu_pods_from(manifest: Json, nodes: Sequence[str], settings: Settings) -> None:
     """Have its pods that need no GPU prefer any node to these."""
     for spec in _pod_specs(manifest) if nodes else ():

@@ -29,6 +29,7 @@ FAILED = "Failed"
 # Values of `reason`, beside the outcomes and the causes.
 SUBMITTER_AWAY = "submitter-away"
 OFFER_HELD = "turn-held"
+SPARE_LEAVING = "spare-leaving"
 HELD = "held"  # by an admin
 
 _Int = Annotated[int, msgspec.Meta(ge=0, le=MAX_INT)]
@@ -103,6 +104,7 @@ class Terms(_Stored, frozen=True):
     start_within: _Int = 0
     max_requeues: _Int = 0
     requeue: bool = True
+    spare: bool = False
     until: Until | None = None
 
     @classmethod
@@ -116,6 +118,7 @@ class Terms(_Stored, frozen=True):
             start_within=int(workload.request.start_within),
             max_requeues=max_requeues,
             requeue=workload.submitter.requeues,
+            spare=workload.request.spare,
         )
 
     def applied_to(self, workload: Workload) -> Workload:
@@ -125,6 +128,7 @@ class Terms(_Stored, frozen=True):
             time_limit=self.time_limit or None,
             min_available=self.min_available,
             start_within=self.start_within,
+            spare=self.spare,
             fault="",
         )
         submitter = replace(workload.submitter, labels=self.labels, requeues=self.requeue)

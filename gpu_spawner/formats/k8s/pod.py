@@ -18,6 +18,7 @@ GATED_LABEL = "gpu-spawner/gated"  # it stays when the gate is lifted
 UID_ANNOTATION = "gpu-spawner/wrapper-uid"
 ITEM_ANNOTATION = "gpu-spawner/item"
 TEAMS_ANNOTATION = "gpu-spawner/teams"
+SPARE_ANNOTATION = "gpu-spawner/spare"
 USER = "gpu-spawner/user"
 HUB_USER = "hub.jupyter.org/username"  # KubeSpawner's, which a hub has always written
 _LONGEST_MESSAGE = 1000
@@ -100,6 +101,7 @@ def membership(meta: Meta) -> Membership | None:
         workload=meta.label(WRAPPER_LABEL),
         uid=meta.annotation(UID_ANNOTATION),
         item=meta.annotation(ITEM_ANNOTATION),
+        spare=meta.annotation(SPARE_ANNOTATION) == "true",
         teams=teams,
     )
 

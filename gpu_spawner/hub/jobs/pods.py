@@ -25,6 +25,7 @@ from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.pod import secret
 from gpu_spawner.hub.pod.user_pod import Terms, UserPod
+from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
 from gpu_spawner.kube.cache import Cache
 
 FOLDER = "gpu-jobs"  # in the user's home
@@ -148,13 +149,13 @@ class JobPods:
 
     async def volume_in_use(self, jobs: JobList, template: JobTemplate) -> VolumeInUse | None:
         manifest = await self.manifest(jobs.user, template)
-        volumes = manifest["spec"].get("volumes", ()) if manifest else ()
-        if not (manifest and any("persistentVolumeClaim" in volume for volume in volumes)):
+        if not (manifest and claims_in(manifest)):
             return None
-        queue = self._context.queue
-        request = self.run_of(jobs, Job(0, template.id)).request(manifest, _terms(template))
-        backend = await queue.selection.choose(template.namespace)
-        return await backend.volume_in_use(queue.cluster.counted(backend.workload(request)))
+        run, pod = self.run_of(jobs, Job(0, template.id)), deepcopy(manifest)
+        volumes = await PodVolumes.load(run, pod)
+        volumes.join(with_jobs=True)
+        workload = volumes.backend.workload(run.request(pod, _terms(template)))
+        return await volumes.backend.volume_in_use(run.queue.cluster.counted(workload))
 
     async def submit(self, jobs: JobList, job: Job, manifest: Json) -> None:
         """Submit a job's present run. Doing so again changes nothing."""
@@ -174,6 +175,10 @@ class JobPods:
             for name, value in variables.items()
             if value is not None
         )
+        if claims_in(pod):
+            volumes = await PodVolumes.load(run, pod)
+            volumes.join(with_jobs=True)
+            volumes.hold_to_node(is_queued=True)
         self._followed.add(run.key)
         await run.queue.submit(run.request(pod, _terms(template)))
 

@@ -92,11 +92,14 @@ def launch(job: dict[str, Any], files: Path, log: BinaryIO) -> subprocess.Popen[
     note(log, f"Job {os.environ['GPU_JOB_ID']}, attempt {os.environ['GPU_JOB_ATTEMPT']}: {what}")
     if not cwd.is_dir():
         raise CannotStart(f"There is no folder {cwd}. A job sees only what is on your volumes.")
+    env = {"PYTHONUNBUFFERED": "1", **os.environ, **job["env"], "PWD": str(cwd)}
+    # The caller's PATH may be from another image, so this image's own programs come after it.
+    env["PATH"] = os.pathsep.join(dict.fromkeys(os.get_exec_path(env) + os.get_exec_path()))
     try:
         return subprocess.Popen(
             command,
             cwd=cwd,
-            env={"PYTHONUNBUFFERED": "1", **os.environ, **job["env"], "PWD": str(cwd)},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -52,6 +52,8 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         "shorter": None,
         "meanwhile": None,
     }
+    if trial.refusal and not trial.heavy:
+        found |= {"outcome": trial.verdict.outcome.value, "message": trial.refusal}
     if trial.keeps_place:
         grace = choices.queue.cluster.settings.machine_timeout
         found |= {"outcome": Outcome.UNKNOWN.value, "message": users.may_pass(grace)}

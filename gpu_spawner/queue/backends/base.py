@@ -221,7 +221,8 @@ class Backend:
         kept = (await self.places(request.namespace)).by_key.get(request.key)
 
         def place() -> tuple[int, Estimate | None]:
-            position = line.positions.at_the_end(line.state.shape_of(request))
+            shape = line.state.shape_of(request)
+            position = line.positions.at_the_end(shape, request.request.spare)
             estimate = line.estimate_for(request) if self.can(Capability.ESTIMATES) else None
             return (kept and kept.position) or position, estimate
 

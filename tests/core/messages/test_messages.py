@@ -47,6 +47,8 @@ VERDICTS = [
             v.VolumeInUse("claim-ada", "job-ada-7", "node-1", exclusive=True, job="7"),
             v.VolumeAttached("claim-ada", "jupyter-ada", "node-1"),
             v.VolumePromised("claim-ada", "AppWrapper hub/first"),
+            v.NoSpareRoom(),
+            v.SpareLeaving(),
         ]
     ),
     v.Verdict(v.Outcome.NEVER_FITS, v.SharedGpu(GPU)),

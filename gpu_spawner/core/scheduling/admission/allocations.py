@@ -38,6 +38,8 @@ class Allocations:
         self.by_key = dict(state.allocations)
         self.offered = Ledger(self.ledger.forest)  # what the ledger has for work that stays in line
         self.namespaces = NamespaceLedger(self.snapshot.namespace_quotas)
+        for namespace, amounts in state.spare_by_namespace.items():
+            self.namespaces.charge(namespace, amounts * -1)
         self.timeline = Timeline(Capacity(state, now, self.room, self.ledger, self.namespaces))
         self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings, self.vacant)
         self.max_sizes = MaxSizes(state)
@@ -55,6 +57,8 @@ class Allocations:
         ):
             self.free(one)
             self._expect_pods(one)
+        for key in sorted(key for key, one in state.spare.items() if one.unplaced):
+            self.promise_volumes(state.spare[key].workload)
         if self.snapshot.reserving_teams:
             self.timeline.windows.let_lapse()
 
@@ -148,7 +152,8 @@ class Allocations:
         for claim, access in volumes.limited(workload).items() if self._promised else ():
             other = self._promised.get(claim, workload)
             if other.key != workload.key and (
-                access is Access.ONE_POD or claim[1] not in volumes.nodes_of(workload)
+                access is Access.ONE_POD
+                or all(one.claim != claim[1] for one in volumes.staying(workload))
             ):
                 return VolumePromised(claim[1], other.title)
         return None

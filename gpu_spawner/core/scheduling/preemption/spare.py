@@ -14,7 +14,7 @@ from itertools import islice
 from gpu_spawner.core.fit.nodes import Exclusion
 from gpu_spawner.core.fit.room import Spot, copies
 from gpu_spawner.core.model.cluster import Pod
-from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.constraints import Access, Placement
 from gpu_spawner.core.model.resources import NOTHING, Resources
 from gpu_spawner.core.model.verdict import STARTS_NOW, NoSpareRoom, Outcome, Verdict
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
@@ -110,12 +110,14 @@ class SpareWork:
         if not self.exists:
             self._uncounted.append((workload, start))
             return Preemption(start, ())
-        best = self._in_the_way(start)
+        best = self._to_clear(workload, start)
         # Work may have been evicted already for the nodes that are held for it.
         is_settled = workload.phase.holds_room and workload.admission.nodes
         may_move = not is_settled or any(map(self._is_stuck, best.victims))
         if best.victims and start.slot.spots and may_move:
-            others = map(self._in_the_way, self._other_starts(shape, start))
+            attached = list(self._state.volumes.nodes_of(workload).values())
+            starts = self._other_starts(shape, start, attached)
+            others = (self._to_clear(workload, one) for one in starts)
             best = min([best, *others], key=self._loss)
         self._give(workload, best)
         return best
@@ -127,7 +129,7 @@ class SpareWork:
             return ()
         shape, ledger = reclaim.start.shape, self._occupied.ledger
         with self._occupied.without(reclaim.victims):
-            found = self._in_the_way(reclaim.start)
+            found = self._to_clear(workload, reclaim.start)
         self._give(workload, found)
         leaving = [(victim.owner.leaves, victim.charge) for victim in reclaim.victims]
         ledger.adjust(ledger.overlap(shape.leaves, shape.demand, leaving), -1)
@@ -145,7 +147,18 @@ class SpareWork:
                 self.strays += (pod for pod in one.pods if not pod.terminating)
             self._leaving.add(one.workload.key)
 
-    def _in_the_way(self, start: Start) -> Preemption:
+    def _to_clear(self, workload: Workload, start: Start) -> Preemption:
+        """Return the spare work that keeps a volume from the start, and then that in its way."""
+        volumes, nodes = self._state.volumes, {spot.node for spot in start.slot.spots}
+        holders = volumes.holders(workload)
+        apart = {h.pod.key for h in holders if h.access is Access.ONE_POD or nodes != {h.pod.node}}
+        spare = self._occupied.spare.values() if apart else ()
+        keepers = [one for one in spare if any(pod.key in apart for pod in one.pods)]
+        with self._occupied.without(keepers):
+            rest = self._in_the_way(start, {one.workload.key for one in keepers}).victims
+        return Preemption(start, [*keepers, *rest])
+
+    def _in_the_way(self, start: Start, gone: set[str]) -> Preemption:
         """Return the fewest that must leave the start's spots and its hard quota."""
         occupied, shape, spots = self._occupied, start.shape, start.slot.spots
 
@@ -154,10 +167,10 @@ class SpareWork:
 
         if is_clear():
             return Preemption(start, ())
-        there = self._on(spot.node for spot in spots)
+        there = [one for one in self._on(s.node for s in spots) if one.workload.key not in gone]
         with occupied.without(there):
             needs_more = bool(occupied.shortfalls(shape))
-        keys = {one.workload.key for one in there}
+        keys = gone.union(one.workload.key for one in there)
         others = (one for key, one in occupied.spare.items() if key not in keys)
         rest = sorted(others, key=self._order) if needs_more else []
         largest_first = sorted(there, key=lambda one: (self._order(one)[:2], -self._gpus(one)))
@@ -165,8 +178,8 @@ class SpareWork:
         found = (fewest(occupied, [*one, *rest], is_clear) or () for one in (there, largest_first))
         return min((Preemption(start, victims) for victims in found), key=self._loss)
 
-    def _other_starts(self, shape: Shape, start: Start) -> Iterator[Start]:
-        """Yield starts in free room, and on nodes that placement rates as highly as its choice.
+    def _other_starts(self, shape: Shape, start: Start, attached: list[str]) -> Iterator[Start]:
+        """Yield starts in free room, by its volumes, and on nodes that placement rates as highly.
 
         To evict wherever that loses least would scatter other work, and leave no whole node.
         """
@@ -182,7 +195,10 @@ class SpareWork:
             nodes = islice(room.candidates(largest), _NODES_COMPARED)
             filled = (room.fill(pod_sets, first=[node]) for node in nodes)
             alike = (s for s, left in filled if not left and room.preference(s) <= cost)
-            for spots in filter(None, (self._occupied.room.place(pod_sets), *alike)):
+            near, left_over = room.fill(pod_sets, first=attached)
+            beside = near if attached and not left_over else None
+            free = self._occupied.room.place(pod_sets)
+            for spots in filter(None, (free, beside, *alike)):
                 if others.timeline.keeps_promises(found.shape, spots, found.slot.end):
                     yield found._replace(slot=found.slot._replace(spots=spots))
 
@@ -325,10 +341,13 @@ class SpareWork:
         shape, state = start.shape, self._state
         admitted = replace(shape.applied_to(workload, state.snapshot), phase=Phase.STARTING)
         owner = state.owner_of(workload)
+        self._others.promise_volumes(workload)
         self._occupied.add(Allocation(admitted, owner, shape.demand, start.slot.spots))
 
     def _why_not(self, workload: Workload, shape: Shape) -> tuple[Shape, Verdict]:
         """Return the nearest flavor and the verdict. No node will be added or drained for it."""
+        if shape.waits_for_volume:
+            return why_not(self._others, workload, shape)
         if shape not in self._verdicts:
             flavor, verdict = why_not(self._occupied, workload, shape)
             stands = verdict.outcome.refused or verdict.outcome is Outcome.WAITS_FOR_QUOTA

@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from gpu_spawner.core.fit.room import Room, Spot, Vacant
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.resources import NOTHING, Resources, total
+from gpu_spawner.core.model.verdict import VolumeInUse
 from gpu_spawner.core.model.workload import Admission, Phase, PodSet, Request, Submitter, Workload
 from gpu_spawner.core.quota.ledger import Ledger
 from gpu_spawner.core.quota.owner import HUB_LABEL, Owner, OwnerKey, owner_of
@@ -24,6 +25,7 @@ from gpu_spawner.core.scheduling.reservations.limits import Reservable
 from gpu_spawner.core.scheduling.state.feasibility import Feasibility, RoomFilter
 from gpu_spawner.core.scheduling.state.shape import Shape, Shapes, Waiter, by_rank, namespace_demand
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
+from gpu_spawner.core.scheduling.state.volumes import VolumeUse
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of, with_default_limit
 
 T = TypeVar("T")
@@ -33,6 +35,7 @@ _rules = attrgetter(
     "forest",
     "settings",
     "volumes",
+    "attachless_drivers",
     "priority_classes",
     "limited_namespaces",
     "namespaces",
@@ -98,6 +101,7 @@ class ClusterState:
         for pod in sorted((pod for pod in snapshot.pods if pod.member), key=attrgetter("name")):
             self._members.setdefault(pod.owner, []).append(pod)
         self.unmanaged_pending = {k: pod for k, pod in self._pods.items() if _competes(pod)}
+        self.volumes = VolumeUse(snapshot)
         self._count_room()
         self._count_workloads()
         self._free_spare_room({})
@@ -133,10 +137,20 @@ class ClusterState:
         new_models = (new_nodes or _supply(snapshot) != _supply(self.snapshot)) and (
             snapshot.forest.models or self._shapes.whole_cards.mixed or WholeCards(snapshot).mixed
         )
+        new.volumes, moved = self.volumes.after(snapshot, gone, come, changes.workloads)
+        if (
+            new.vacant is not self.vacant
+            or snapshot.capacity_unseen != self.snapshot.capacity_unseen
+        ):
+            moved |= new.volumes.held_back()
         new_sources = claim_rules(snapshot) != claim_rules(self.snapshot)
         if new_rules := _rules(snapshot) != _rules(self.snapshot) or new_models or new_sources:
             new._count_workloads()
-        elif keys := {*changes.workloads, *(pod.owner for pod in (*gone, *come) if pod.member)}:
+        elif keys := {
+            *moved,
+            *changes.workloads,
+            *(pod.owner for pod in (*gone, *come) if pod.member),
+        }:
             new._recount(keys, self)
         new._free_spare_room({} if new_room else self.spare)
         if snapshot.reservations != self.snapshot.reservations:
@@ -213,10 +227,15 @@ class ClusterState:
         snapshot, rank = self.snapshot, (not workload.phase.holds_room, *workload.rank)
         owner = owner_of(workload, snapshot.forest, snapshot.settings)
         judged = _preempting_nothing(workload) if workload.request.spare else workload
-        return Waiter(workload, self._shapes.of(judged, snapshot), owner, rank)
+        return Waiter(
+            workload, self.volumes.shape_of(judged, self._shapes, self.vacant), owner, rank
+        )
 
     def shape_of(self, workload: Workload) -> Shape:
         return self.waiter(workload).shape
+
+    def volume_in_use(self, workload: Workload) -> VolumeInUse | None:
+        return self.volumes.in_use(workload, self._shapes, self.vacant)
 
     def owner_of(self, workload: Workload) -> Owner:
         return owner_of(workload, self.snapshot.forest, self.snapshot.settings)
@@ -350,6 +369,8 @@ class ClusterState:
     def _allocations_under(self, key: str) -> Iterator[Allocation]:
         """Yield the allocation of this workload, and one for each pod that outlived its own."""
         workload, snapshot = self._workloads.get(key), self.snapshot
+        if workload and workload.phase in (Phase.STARTING, Phase.UNSCHEDULED):
+            workload = self.volumes.with_nodes(workload)
         if workload and (found := _allocation_of(workload, self.pods_of(workload), snapshot)):
             yield found
         for pod in self._members.get(key, ()):

@@ -151,6 +151,16 @@ class VolumeUse:
             and all(pods.item != f"Pod/{pod.name}" for pods in workload.request.pod_sets)
         ]
 
+    def staying(self, workload: Workload) -> list[Holder]:
+        """Return the holders that would not be evicted for the workload, as spare work would.
+
+        Work with no GPU may be a pod that does not queue, whose claims the dispatcher cannot see.
+        """
+        request, holders = workload.request, self.holders(workload)
+        if request.spare or not (holders and self._snapshot.settings.gpus(request.demand)):
+            return holders
+        return [one for one in holders if not (one.pod.member and one.pod.member.spare)]
+
     def held_back(self) -> set[str]:
         """Return the keys of the workloads that may have a holder, so that its node matters."""
         claims = self._wanted_by.keys() & self._pods.keys()
@@ -186,7 +196,7 @@ class VolumeUse:
 
     def shape_of(self, workload: Workload, shapes: Shapes, vacant: Vacant) -> Shape:
         free = shapes.of(workload, self._snapshot)
-        if not (self._pods and _needs_nodes(workload) and self.holders(workload)) or free.fault:
+        if not (self._pods and _needs_nodes(workload) and self.staying(workload)) or free.fault:
             return free
         on_node = shapes.of(self.with_nodes(workload), self._snapshot)
         must_wait = workload.phase.in_line and self._in_the_way(workload, on_node, vacant)
@@ -204,7 +214,7 @@ class VolumeUse:
         """The largest comes first: a job that has the GPU, and not the server beside it."""
         unused = Ledger(self._snapshot.forest)
         allowed = [f for f in on_node.flavors if not any(unused.shortfalls(f.leaves, f.demand))]
-        holders = self.holders(workload)
+        holders = self.staying(workload)
         for holder in sorted(holders, key=lambda one: one.pod.requests.size(), reverse=True):
             fits = (self._fits_beside(holder.pod, one, vacant) for one in allowed or (on_node,))
             if holder.access is Access.ONE_POD or not any(fits):
@@ -229,8 +239,11 @@ class VolumeUse:
             for name, amount in demand_of(here).items()
             if not (name in snapshot.dra_resources or name.startswith(CLASS_RESOURCE))
         }
-        free, kept = vacant.room.free(here[0])[node.name], holder.room
-        return bool(copies(Resources(seen), free, NOTHING if holder.resident else kept))
+        # A resident pod is counted already, and spare work gives its room up.
+        kept = (
+            NOTHING if holder.resident or (holder.member and holder.member.spare) else holder.room
+        )
+        return bool(copies(Resources(seen), vacant.room.free(here[0])[node.name], kept))
 
 
 def _needs_nodes(workload: Workload) -> bool:

@@ -204,6 +204,18 @@ def test_work_that_shares_a_volume_joins_its_holder_together_as_far_as_it_fits()
     assert nodes_given(whole_pass(snapshot(*records), NOW)) == {"b": ["large"], "c": ["large"]}
 
 
+def test_work_takes_the_room_of_spare_work_that_has_its_volume():
+    work, its_pod = running("sweep", "small", 1, Mounts(("home",)), spare=True)
+    its_pod = replace(its_pod, member=Membership("sweep", spare=True))
+    line = whole_pass(snapshot(SMALL, LARGE, ONCE, work, its_pod, job()), NOW)
+    assert list(line.victims) == [work.key]
+
+
+def test_spare_work_that_shares_a_volume_starts_one_at_a_time():
+    cluster = snapshot(SMALL, LARGE, ONCE, job("a", spare=True), job("b", spare=True))
+    assert [one.name for one in whole_pass(cluster, NOW).admitted] == ["a"]
+
+
 def test_one_node_is_added_for_work_that_shares_a_volume():
     cluster = snapshot(ONCE, job("a"), job("b"), pools=[pool(gpus=1)], scale_up=True)
     assert list(whole_pass(cluster, NOW).allocations.new_nodes) == ["hub/a"]
