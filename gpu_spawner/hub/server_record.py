@@ -97,6 +97,7 @@ class ServerRecord:
     idle_watch: IdleWatch = IdleWatch()
     warned: Mapping[str, float] = field(default_factory=dict)  # by cause, the last warning's time
     kept_place: KeptPlace | None = None
+    jobs_by_hook: bool = False  # a group or a hook turned jobs on, which a restarted hub forgets
 
     @classmethod
     def from_state(cls, state: Json, active: bool) -> Self:
@@ -140,6 +141,9 @@ class ServerRecord:
     def with_start_accepted(self, options: Json) -> Self:
         """Its start was not refused, so what became of the last one is no longer of interest."""
         return replace(self, accepted_options=options, last_ending="", left_line=False)
+
+    def with_jobs_by_hook(self) -> Self:
+        return replace(self, jobs_by_hook=True)
 
     def with_accepted_options(self, options: Json) -> Self:
         return replace(self, accepted_options=options)

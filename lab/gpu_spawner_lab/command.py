@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import time
@@ -100,14 +101,19 @@ def logs(hub: Hub, args: Namespace) -> None:
 
 
 def wait(hub: Hub, args: Namespace) -> int:
-    """Wait for jobs to end, by default all of yours, and exit as they did."""
-    ids = args.ids or [
-        job["id"] for job in job_logs.patiently(lambda: hub.jobs("GET")) if not has_ended(job)
-    ]
+    """Wait for jobs to end, and exit as they did. By default: your latest, and all that go on."""
+    ids = args.ids or awaited(job_logs.patiently(lambda: hub.jobs("GET")))
     ended, now = job_logs.until_ended(hub, ids), time.time()
     lines = layout.overview(ended, now) if ended[1:] else [layout.summary(ended, now)]
     _show(args, ended, lines)
     return exit_status(ended)
+
+
+def awaited(jobs: Sequence[Json]) -> list[int]:
+    """A job may fail before `gpu wait` has even started, and that must not read as success."""
+    open_ = [job for job in jobs if not has_ended(job)] + list(jobs[-1:])
+    submissions = {job["array"] or job["id"] for job in open_}
+    return [job["id"] for job in jobs if (job["array"] or job["id"]) in submissions]
 
 
 def exit_status(ended: Iterable[Json]) -> int:
@@ -257,6 +263,11 @@ def _parse_run(parser: ArgumentParser, words: list[str]) -> Namespace:
     command = [*map(_unmarked, args.command), *words[at if args.command else at + 1 :]]
     if not (command and command[0]):
         parser.error("say what to run, as in: gpu run -- python train.py")
+    if args.command and at < len(words) and not _may_be_run(command[0]):
+        parser.error(
+            f"{command[0]!r} is no program, and comes before --. Join several ids with commas, "
+            "and repeat any other option for each of its values"
+        )
     notebook = command[0] if command[0].endswith(".ipynb") else None
     if notebook and not args.command:
         return _parse_run(parser, words[:at] + command)
@@ -266,6 +277,10 @@ def _parse_run(parser: ArgumentParser, words: list[str]) -> Namespace:
             parser.error("a notebook takes no arguments. Give it parameters with -p NAME VALUE")
     args.command, args.notebook = command, notebook
     return args
+
+
+def _may_be_run(word: str) -> bool:
+    return bool(shutil.which(word) or re.search(r"/|\.[A-Za-z]+$", word))
 
 
 def _unmarked(word: str) -> str:

@@ -24,6 +24,7 @@ from tornado import web
 from tornado.ioloop import IOLoop
 
 from gpu_spawner_lab import job_use
+from gpu_spawner_lab.job_request import from_home
 
 FOLDER = "gpu-jobs"
 _TAIL = 64 * 1024
@@ -96,15 +97,15 @@ class JobFiles:
     def _task(self, document: str, typed: str) -> dict[str, Any]:
         file = self._real(document)
         if file.suffix == ".ipynb":
-            return {"notebook": str(file), "parameters": _parameters_in(typed)}
+            return {"notebook": from_home(file), "parameters": _parameters_in(typed)}
         if not (interpreter := _INTERPRETERS.get(file.suffix.lower())):
             raise Refused(f"{document} is neither a notebook nor a script.")
         try:
             arguments = shlex.split(typed)
         except ValueError as error:
             raise Refused(f"The arguments cannot be read. {error}.") from None
-        command = [interpreter, str(file), *arguments]
-        return {"command": command, "cwd": str(file.parent), "name": file.stem[:100]}
+        command = [interpreter, f"./{file.name}", *arguments]
+        return {"command": command, "cwd": from_home(file.parent), "name": file.stem[:100]}
 
     def _real(self, document: str) -> Path:
         file = Path(to_os_path(document, str(self._root)))  # type: ignore[arg-type]

@@ -49,7 +49,7 @@ def body_of(args: Namespace, environ: Mapping[str, str]) -> Json:
     env.update(_asked_for(args.env, environ))
     files = _Files(env.get("PATH", environ.get("PATH")), other_image, bool(args.after))
     body: Json = {
-        "cwd": _from_home(cwd),
+        "cwd": from_home(cwd),
         "env": env,
         "name": args.name,
         "array": args.array,
@@ -73,6 +73,8 @@ def body_of(args: Namespace, environ: Mapping[str, str]) -> Json:
         body["command"] = files.command(args.command)
     if not _is_text(json.dumps([body, args.option], ensure_ascii=False)):
         raise Failure("An argument, or the present folder's name, is not UTF-8 text. Change it.")
+    if _has_token(json.dumps([body, args.option]), environ):
+        raise Failure("An argument has your server's token, which no job gets. Leave it out.")
     with suppress(OSError):
         if cwd.stat().st_dev == Path("/").stat().st_dev != Path.home().stat().st_dev:
             tell(f"{cwd} is on none of your volumes, so the job will not see what you put there.")
@@ -149,7 +151,7 @@ def _is_text(text: str) -> bool:
     return not re.search("[\ud800-\udfff]", text)
 
 
-def _from_home(path: Path) -> str:
+def from_home(path: Path) -> str:
     """Return a path as the job is to be given it. Another image may have the home elsewhere."""
     try:
         relative = str(path.relative_to(Path.home().resolve()))
@@ -212,7 +214,7 @@ class _Files:
     def _exists(self, what: str, name: str) -> bool:
         if _is_there(name):
             return True
-        if not (self._other_image and Path(_from_home(Path.cwd() / name)).is_absolute()):
+        if not (self._other_image and Path(from_home(Path.cwd() / name)).is_absolute()):
             self._missing(f"There is no {what} {Path.cwd() / name}. Check its name and folder.")
         return False
 

@@ -87,9 +87,9 @@ function ArrayRow({ group, ...shared }: { group: Group } & Shared) {
       ? "waiting"
       : counts.failed
         ? "failed"
-        : counts.succeeded
-          ? "succeeded"
-          : "cancelled";
+        : counts.cancelled
+          ? "cancelled"
+          : "succeeded";
   const buttons: Button[] = [];
   // Its jobs wait for the same, so the first that waits speaks for all.
   const next = jobs.find((job) => job.state === "waiting");

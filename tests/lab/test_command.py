@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from gpu_spawner_lab.command import JOBS_ARE_OFF, exit_status, parse
+from gpu_spawner_lab.command import JOBS_ARE_OFF, awaited, exit_status, parse
 from gpu_spawner_lab.job_logs import Log
 
 from gpu_spawner.core.messages import jobs as words
@@ -68,6 +68,24 @@ def test_bad_arguments_say_what_to_write(line, error, capsys):
 )
 def test_wait_exits_as_the_first_job_that_did_not_succeed(endings, status):
     assert exit_status({"state": state, "exit_code": code} for state, code in endings) == status
+
+
+def test_a_bare_wait_covers_the_latest_job_and_what_has_failed_of_an_open_array():
+    states = [
+        ("failed", None),
+        ("failed", 2),
+        ("running", 2),
+        ("succeeded", None),
+        ("failed", None),
+    ]
+    jobs = [{"id": n, "state": state, "array": at} for n, (state, at) in enumerate(states, 1)]
+    assert awaited(jobs) == [2, 3, 5]
+
+
+def test_a_stray_word_before_the_command_is_not_taken_for_the_program(capsys):
+    with pytest.raises(SystemExit):
+        parse(shlex.split("run --after 7 9 -- python train.py"))
+    assert "'9' is no program" in capsys.readouterr().err
 
 
 def test_outside_a_server_it_says_where_it_works(shell):

@@ -48,10 +48,11 @@ def test_a_parameter_keeps_its_type(files, typed, sent):
     assert f'"parameters": {sent}' in files.request("train.ipynb", typed, {})["body"]
 
 
-def test_a_script_runs_in_its_folder_with_its_arguments_as_data(files, home):
+def test_a_script_runs_in_its_folder_with_its_arguments_as_data(files, home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
     body = json.loads(files.request("train.py", "-n 'a b' $HOME;", {"gpu": 2})["body"])
-    assert body["command"] == ["python3", str(home / "work/train.py"), "-n", "a b", "$HOME;"]
-    assert (body["cwd"], body["gpu"]) == (str(home / "work"), 2)
+    assert body["command"] == ["python3", "./train.py", "-n", "a b", "$HOME;"]
+    assert (body["cwd"], body["gpu"]) == ("work", 2)
 
 
 @pytest.mark.parametrize(

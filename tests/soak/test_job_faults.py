@@ -154,3 +154,20 @@ def test_a_user_who_has_a_job_is_not_idle(cluster, start_hub, jobs_of):
     jobs_of(hub).run(until_file("never"))
     before = hub.user("ada")["last_activity"]
     eventually(lambda: hub.user("ada")["last_activity"] > before)
+
+
+def test_gpus_that_come_with_a_profile_and_jobs_that_come_with_a_hook(cluster, start_hub, jobs_of):
+    cluster.add_node("gpu", gpus=2)
+    hub = start_hub("""
+        two = {"extra_resource_limits": {"nvidia.com/gpu": "2"}}
+        c.KubeSpawner.profile_list = [{"display_name": "Two", "kubespawner_override": two}]
+        c.Spawner.auth_state_hook = lambda spawner, _: setattr(spawner, "max_jobs_per_user", 9)
+    """)
+    ada = jobs_of(hub)
+    assert [ada.submit(["true"], gpu=gpu)[0]["gpus"] for gpu in (None, 2, 0)] == [2, 2, 0]
+    assert "this one has 2" in ada.refusal(gpu=1)
+    assert 'Leave out the option "gpu_model"' in ada.refusal(gpu_model="T4")
+    hub.start("ada")
+    hub.wait_until_ready("ada")
+    hub.restart()
+    assert hub.api("GET", "/gpu/server/ada/").json()["runs_jobs"]

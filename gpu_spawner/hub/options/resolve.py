@@ -269,6 +269,6 @@ def _asked_duration(value: object, limit: int | None, enforced: bool) -> int:
     if limit and seconds > limit:
         raise Refusal(
             f'The option "{DURATION}" is {seconds} seconds, but your server may run for at most '
-            f"{phrases.duration(limit)}. Ask for {limit} or less."
+            f"{phrases.duration(limit)}. Ask for that or less."
         )
     return seconds

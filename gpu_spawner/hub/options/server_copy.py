@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.formats.k8s.pod_edits import containers
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
@@ -58,6 +59,7 @@ class ServerCopy:
         self._inherited = deepcopy(own) if isinstance(own, dict) else {}
         self._inherited.pop(GPU_MEANWHILE, None)
         self._server_is_active = server.active
+        self._count: int | None = None  # that was asked for, where our own option does not give it
         self._name = f"copy-{secrets.token_hex(8)}"
         self._built: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         spawner.copy, spawner.user_options = self, self._inherited | asked
@@ -83,8 +85,15 @@ class ServerCopy:
         finally:
             steps.cancel()
         pod, cluster = self._unserved(self._built.result()), self.choices.queue.cluster
+        if self._count == 0:
+            pod = self._builder.without_gpus(pod)
         terms = await self._builder.finish(pod, spawner.user_options)
         trial = await self._builder.check(pod, await admission.dry_run(cluster.client, pod), terms)
+        if self._count not in (None, given := spawner.context.gpu_count(trial.workload)):
+            raise Refusal(
+                f"Here GPUs come with a profile, and this one has {given}. Leave out the option "
+                '"gpu", or choose another profile.'
+            )
         await admission.give_gpus(cluster, pod, trial.source)
         return pod, terms, trial
 
@@ -100,6 +109,8 @@ class ServerCopy:
         choices.stored = replace(choices.stored, gpu=0, duration=0)
         if self._server_is_active:
             choices.stored = replace(choices.stored, size="", image="")
+        if choices.owns(GPU, self._inherited | asked):
+            self._asked = asked = self._with_profiles_gpus(asked)
         resolved = await choices.resolve(asked, self._inherited)
         self._refuse_unknown(resolved.options)
         if asked.get(GPU) is None and self._takes_one_gpu(resolved.options):
@@ -126,6 +137,17 @@ class ServerCopy:
         """Keep the pod, and wait to be cancelled, so that no later step of a start is taken."""
         self._built.set_result(dict(pod))
         raise await asyncio.Future[Exception]()
+
+    def _with_profiles_gpus(self, asked: Json) -> Json:
+        """Note a count that must be the profile's own, or 0, and return the other options."""
+        count, chooses = parse_count(asked.get(GPU)), self.choices.chooses_gpus
+        self._count = count if count == 0 or not chooses else None
+        if chooses:
+            return asked
+        for name in (GPU_MODEL, GPU_MEMORY):
+            if name in asked and self.choices.owns(name, self._inherited | asked):
+                raise Refusal(f'Here GPUs come with a profile. Leave out the option "{name}".')
+        return {name: value for name, value in asked.items() if name != GPU or count is None}
 
     def _takes_one_gpu(self, options: Json) -> bool:
         choices = self.choices

@@ -255,6 +255,9 @@ class Launch:
 
     def _accept(self, record: ServerRecord) -> None:
         """Remember options that were not refused. The stored profile is saved in the background."""
+        configured = self._spawner.context.configured("max_jobs_per_user")
+        if self._spawner.max_jobs_per_user and not configured:
+            record = record.with_jobs_by_hook()
         self._spawner.advance(record.with_start_accepted(self._spawner.saved_options or {}))
         # The hub finds a server's pod by KubeSpawner's own state, which may have changed too.
         self._spawner.save_state()

@@ -132,7 +132,7 @@ class _StatusBuilder:
             state=state,
             message=message,
             now=time.time(),
-            runs_jobs=spawner.max_jobs_per_user > 0,
+            runs_jobs=spawner.max_jobs_per_user > 0 or self.record.jobs_by_hook,
             ending_url=ending_url,
         )
 

@@ -95,7 +95,7 @@ function jobList({ groups, now }) {
 const jobsNotify = notifyButton("when a job ends");
 const jobsAnswer = element("p", { className: "mb-2 fst-italic", role: "status" });
 const listed = part("ul", "list-group");
-const theRest = part("p", "small text-body-secondary mt-2", "To list them all, run ", part("code", "text-body", "gpu jobs"), " in a terminal on your server.");
+const theRest = part("p", "small text-body-secondary mt-2", "To list them all, run ", part("code", "text-body", "gpu jobs --all"), " in a terminal on your server.");
 const jobsSection = element(
   "section",
   { id: "gpu-jobs", className: "container my-4", ariaLabel: "Your jobs", hidden: true },

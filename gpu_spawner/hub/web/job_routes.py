@@ -16,7 +16,7 @@ from gpu_spawner.hub.web.server_routes import ServerHandler
 _NOT_YOURS = "Only their user, or an admin, can see or change these jobs."
 
 
-class _JobsBase(Polled, ServerHandler):
+class JobsBase(Polled, ServerHandler):
     def initialize(self, jobs: JobController) -> None:
         self.controller = jobs
 
@@ -44,7 +44,7 @@ class _JobsBase(Polled, ServerHandler):
         return "" if caller.name == user_name else "an admin"
 
 
-class JobsHandler(_JobsBase):
+class JobsHandler(JobsBase):
     async def get(self, user_name: str) -> None:
         jobs = await self.jobs_of(user_name, "read:servers")
         if (ids := self._ids()) is not None:
@@ -86,7 +86,7 @@ class JobsHandler(_JobsBase):
             raise Refusal('The argument "ids" must be such as "7" or "1-20,25".') from None
 
 
-class JobHandler(_JobsBase):
+class JobHandler(JobsBase):
     async def get(self, user_name: str, job_id: str) -> None:
         jobs = await self.jobs_of(user_name, "read:servers")
         [status] = await statuses(self.controller, jobs, [self.one(jobs, job_id)])
@@ -100,7 +100,7 @@ class JobHandler(_JobsBase):
         self.set_status(204)
 
 
-class StopServerHandler(_JobsBase):
+class StopServerHandler(JobsBase):
     async def post(self, user_name: str, job_id: str) -> None:
         jobs = await self.jobs_of(user_name, "delete:servers")
         try:
