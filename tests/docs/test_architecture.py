@@ -12,7 +12,7 @@ PAGE = (ROOT / "docs" / "architecture.md").read_text()
 
 def arrows():
     """Each move in the diagram of phases, with its label. A box may stand for "THIS or THAT"."""
-    [diagram] = re.findall(r"stateDiagram-v2\n(.*?)```", PAGE, re.DOTALL)
+    [diagram] = re.findall(r"### Phases\n.*?stateDiagram-v2\n(.*?)```", PAGE, re.DOTALL)
     groups = {box: names for names, box in re.findall(r'state "(.*)" as (\w+)', diagram)}
 
     def phases(box):

@@ -69,9 +69,7 @@ def test_a_bad_count_is_refused_by_name_and_creates_nothing(cluster, start_hub, 
 
     for bad in (-1, 1.5, True, False, "two", "", "1e0", "١", [1], {"count": 1}, 10**30):  # noqa: RUF001
         with subtests.test(gpu=bad):
-            response = hub.start("ada", {"gpu": bad})
-            assert response.status_code == 400
-            assert '"gpu" must be a whole number from 0 to 2' in response.json()["message"]
+            assert '"gpu" must be a whole number from 0 to 2' in hub.refusal("ada", {"gpu": bad})
 
     for kind in ("AppWrapper", "Pod", "Secret", "PersistentVolumeClaim"):
         assert cluster.list(kind) == []
