@@ -12,12 +12,12 @@ from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.dra import Narrowing
 from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.model.workload import Item, Phase
-from gpu_spawner.core.scheduling.admission.allocations import is_mixed, nodes_to_spare
+from gpu_spawner.core.scheduling.admission.allocations import expected_gpu_nodes, is_mixed
 from gpu_spawner.core.scheduling.endings import Cause, Ending, ItemState, item_state, outgrows
 from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.dispatch import metrics
 from gpu_spawner.formats.appwrapper import pod_templates
-from gpu_spawner.formats.appwrapper.pod_templates import Part, exclude_nodes, place_gpu_pod
+from gpu_spawner.formats.appwrapper.pod_templates import Part, place_gpu_pod, restrict_nodes
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS, Wrapper, item_kind
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, GpuSource, leave_user_scheduler
 from gpu_spawner.formats.k8s.dra_devices import narrowed
@@ -56,9 +56,9 @@ class Objects:
         if wrapper.meta.generation != wrapper.status.generation:
             return Ending(Cause.NOT_CREATED, detail="its spec changed after it was admitted.")
         workload, settings = wrapper.workload, self._cluster.settings
-        spared = []
+        gpu_nodes = []
         if is_mixed(workload, settings):
-            spared = await in_thread(nodes_to_spare, self._cluster.snapshot(), workload)
+            gpu_nodes = await in_thread(expected_gpu_nodes, self._cluster.snapshot(), workload)
         sources = {p.item: GpuSource(p.claim) for p in workload.request.pod_sets if p.claim}
         try:
             for template in filter(None, (source.template for source in sources.values())):
@@ -82,12 +82,12 @@ class Objects:
                     if name := narrower.get(use.get("resourceClaimTemplateName")):
                         use["resourceClaimTemplateName"] = name
                 leave_user_scheduler(spec, settings, claims_of(self._cluster).inventory)
-            exclude_nodes(manifest, wrapper.status)
+            restrict_nodes(manifest, wrapper.status)
             if workload.request.spare:
                 pod_templates.limit_grace_period(manifest, SHUTDOWN)
             else:
                 pod_templates.protect_gpu_pods(manifest, settings)
-            pod_templates.steer_cpu_pods_from(manifest, spared, settings)
+            pod_templates.steer_cpu_pods_from(manifest, gpu_nodes, settings)
             try:
                 await self._create(wrapper, item, manifest)
             except ApiError as error:

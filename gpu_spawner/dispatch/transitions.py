@@ -355,7 +355,7 @@ class Transitions:
             self._ungated[key] += pod.workload.request.demand
             # Its own teams annotation may be forged, and would count if it outlived the wrapper.
             return Status(state=RUNNING, canrun=True, teams=write_teams(allocation.owner.leaves))
-        message = f"Its label names AppWrapper {key}, which holds no spare GPUs for it."
+        message = f"Its label names AppWrapper {key}, which has no GPUs left for it."
         return Status(state=PENDING, message=message)
 
     def _is_admitted_for(self, pod: Workload, parent: Membership, allocation: Allocation) -> bool:

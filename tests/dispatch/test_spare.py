@@ -1,8 +1,10 @@
 """Spare work makes way at once, for anybody who is really there."""
 
+from dataclasses import replace
+
 import pytest
 
-from gpu_spawner.formats.appwrapper.wrapper import SPARE
+from gpu_spawner.formats.k8s.pod import SPARE_ANNOTATION
 from tests.simulation.scenario import DAY, HOUR, MINUTE, Machine, Window, Work
 from tests.simulation.world import GRACE
 from tests.support.dispatcher import reaches, status
@@ -50,6 +52,23 @@ def test_it_gives_up_a_volume_unless_the_two_can_share_its_node(volume, gpus, ru
     assert world.until(3 * MINUTE).running == runs
 
 
+def test_it_does_not_join_a_holder_that_is_leaving_for_its_users_server():
+    job = Work(spare=True, runs=DAY, volume="disk")
+    server = Work(at=MINUTE, gpus=4, kind="server", volume="disk")
+    work = job, server, replace(job, at=70), replace(job, at=70)
+    world = Stepped(Machine("T4", 2), Machine("T4", 4), work=work).until(5 * MINUTE)
+    assert (world.running, len(world.stops)) == (["w1"], 1)
+
+
+@pytest.mark.parametrize("busy_for", [1, 2 * HOUR])
+def test_an_array_does_not_keep_a_volume_from_earlier_work_for_ever(busy_for):
+    other = Work(gpus=4, model="A100", runs=busy_for)
+    server = Work(at=MINUTE, gpus=4, kind="server", volume="disk", runs=DAY)
+    array = (Work(at=n * 5 * MINUTE, model="T4", volume="disk", runs=700) for n in range(30))
+    world = Stepped(Machine("T4", 2), Machine("A100", 4), work=(other, server, *array))
+    assert world.until(2 * HOUR + 10 * MINUTE).running == ["w1"]
+
+
 def test_a_user_is_told_that_spare_work_is_leaving():
     world = Stepped(ONE_GPU, work=(JOB, Work(at=MINUTE, kind="server"))).until(MINUTE + 10)
     assert world["w1"].status.reason == "spare-leaving"
@@ -65,7 +84,7 @@ def test_it_runs_up_to_a_reservation_and_leaves_for_its_team():
 @pytest.mark.parametrize(("spare", "edit", "runs"), [(True, "-", "w1"), (False, "true", "w0")])
 def test_an_edit_after_admission_changes_nothing(spare, edit, runs):
     world = Stepped(ONE_GPU, work=(Work(spare=spare, runs=DAY), Work(at=2 * MINUTE)))
-    world.until(MINUTE)["w0"].annotate({SPARE: edit})
+    world.until(MINUTE)["w0"].annotate({SPARE_ANNOTATION: edit})
     assert world.until(5 * MINUTE).running == [runs]
 
 
@@ -78,7 +97,7 @@ def test_with_a_real_dispatcher_and_scheduler(cluster, start_dispatcher):
     cluster.add_node("gpu", gpus=2)
     start_dispatcher().says("Dispatching")
     slow = pod("job", 2, terminationGracePeriodSeconds=3600)
-    cluster.create(wrapper("job", slow, annotations={SPARE: "true"}))
+    cluster.create(wrapper("job", slow, annotations={SPARE_ANNOTATION: "true"}))
     reaches(cluster, "job", running=1)
     assert cluster.get("Pod", "job")["spec"]["terminationGracePeriodSeconds"] == 30
 

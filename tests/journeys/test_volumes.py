@@ -120,6 +120,21 @@ def test_servers_and_jobs_share_a_home(cluster, start_either_hub, kubelet, subte
         eventually(lambda: phase_of(cluster, "backup") == "Running")
         assert start("nojobs") == "busy"
 
+    with subtests.test("a server that queues borrows no toleration, and waits for the holder"):
+        give_home(cluster, "dee", "ReadWriteOnce")
+        cluster.add_node("private", gpus=2, taints=[{"key": "private", "effect": "NoSchedule"}])
+        holder = with_home(
+            "dee", "theirs", nodeName="private", tolerations=[{"operator": "Exists"}]
+        )
+        holder["metadata"]["annotations"] = {"gpu-spawner/user": "dee"}
+        cluster.create(holder)
+        eventually(lambda: phase_of(cluster, "theirs") == "Running")
+        hub.start("dee", {"gpu": 1})
+        queued = eventually(lambda: cluster.get("AppWrapper", "jupyter-dee"))
+        assert "private" not in str(queued["spec"])
+        cluster.delete("Pod", "theirs")
+        assert node_of(cluster, "jupyter-dee") in ("gpu-a", "gpu-b")
+
     with subtests.test("the dispatcher holds batch work to the node of its volume"):
         cluster.create(manifests.wrapper("batch", with_home("nojobs", "batch")))
         reaches(cluster, "batch", placed=True, volumenodes={"home-nojobs": "busy"})

@@ -188,7 +188,7 @@ def test_only_the_dispatcher_lifts_the_gate(cluster, serving, start_dispatcher):
     tenant.apply(forger)
     tenant.apply(stowaway)
     eventually(lambda: "vision in tree teams is using 3 of 3" in why_waiting(get("forger")))
-    eventually(lambda: "no spare GPUs" in why_waiting(get("stowaway")))
+    eventually(lambda: "no GPUs left" in why_waiting(get("stowaway")))
 
     assert get("forger")["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
 

@@ -43,19 +43,18 @@ from gpu_spawner.dispatch import transitions
 from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.dispatch.reservations import stops
 from gpu_spawner.dispatch.transitions import Transitions
-from gpu_spawner.formats.appwrapper.pod_templates import exclude_nodes, place_gpu_pod
+from gpu_spawner.formats.appwrapper.pod_templates import place_gpu_pod, restrict_nodes
 from gpu_spawner.formats.appwrapper.status import Controls, Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import (
     CONFIRMATION,
     EXTEND,
     HOLD,
     REQUEUE,
-    SPARE,
     WRAPPERS,
 )
 from gpu_spawner.formats.files import Document, Files
 from gpu_spawner.formats.k8s.dra_claims import GpuSource
-from gpu_spawner.formats.k8s.pod import read_teams
+from gpu_spawner.formats.k8s.pod import SPARE_ANNOTATION, read_teams
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import convert, micro_time, seconds
 from gpu_spawner.formats.snapshot import claims_of
@@ -498,7 +497,7 @@ def _manifest(name, work, now, by_namespace):
     annotations = {"gpu-spawner/user": work.user}
     annotations |= {CONFIRMATION: "", REQUEUE: "false"} if work.kind != "batch" else {}
     annotations |= {HOLD: str(OFFER_HOLD)} if work.kind == "meanwhile" else {}
-    annotations |= {SPARE: "true"} if work.spare else {}
+    annotations |= {SPARE_ANNOTATION: "true"} if work.spare else {}
     manifest = manifests.wrapper(
         name, one, annotations=annotations, priority=work.priority, **limit
     )
@@ -519,7 +518,7 @@ def _pods(one, settings, dra):
     GpuSource(claim).give(spec, settings)
     if one.work.gpus:
         place_gpu_pod(spec, one.status)
-    exclude_nodes(manifest, one.status)
+    restrict_nodes(manifest, one.status)
     asked = convert(spec, PodSpec).pod_set()
     # A claim is met only by a driver's devices, and a limit only by a device plugin's.
     source = Requirement(NODE_NAME, "NotIn", tuple(dra) if one.work.gpus else ())

@@ -85,7 +85,7 @@ class Rejection:
 
 @dataclass(frozen=True, slots=True)
 class Mounts:
-    """The PersistentVolumeClaims of a pod that has a node, and what it takes to join it there."""
+    """The PersistentVolumeClaims of a pod, and what it takes to join it on its node."""
 
     claims: tuple[str, ...]
     user: str = ""

@@ -91,6 +91,8 @@ class Line:
             if shape not in skipped and self._can_get_nothing(shape):
                 skipped.add(shape)
             has_taken = shape not in skipped and self.consider(waiter)
+            if shape in skipped:
+                self._keep_volumes(waiter)
             if self._lookahead.is_stale:
                 skipped.clear()
             if not self._lookahead.after_turn(shape, has_taken):
@@ -114,6 +116,10 @@ class Line:
     def _give_out_the_rest(self) -> Self:
         """Try spare work in the room that the whole line has left."""
         if self.spare.exists:
+            # `decide` may have stopped short of work with no GPU, which keeps volumes from it.
+            if not (self._explains or all(shape.gpus for shape in self.state.shapes)):
+                for waiter in self.waiters:
+                    self._keep_volumes(waiter)
             self.spare.make_way_for_the_rest()
             for waiter in sorted(self.state.spare_waiting.values(), key=by_rank):
                 if self._explains or waiter.shape not in self.spare.blocked:
@@ -173,6 +179,7 @@ class Line:
         """Try one workload, and return whether that has left less for those behind."""
         self.considered.append(waiter)
         try:
+            self._keep_volumes(waiter)
             waiter, is_spare = self.allocations.in_turn(waiter), waiter.workload.request.spare
             return self._consider_spare(waiter) if is_spare else self._consider(waiter)
         except Exception as error:
@@ -222,6 +229,17 @@ class Line:
         elif not (workload.phase is Phase.HELD or self.verdicts[key].outcome.refused):
             self._spare_held_up.append(waiter)
         return False
+
+    def _keep_volumes(self, waiter: Waiter) -> None:
+        workload, shape = waiter.workload, waiter.shape
+        if (
+            self.state.volumes.is_wanted_by(workload)
+            and not workload.request.spare
+            and self._has_waited_long(workload)
+            and self._is_ready(workload)
+            and self._could_start(shape.unattached or shape)
+        ):
+            self.allocations.keep_volumes(waiter)
 
     def _is_ready(self, workload: Workload) -> bool:
         # A workload that still has pods from its last run must see them go first.

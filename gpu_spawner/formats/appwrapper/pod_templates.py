@@ -188,19 +188,14 @@ def place_gpu_pod(spec: Json, status: Status) -> None:
     affinity = by_model.get(named_model(convert(spec, PodSpec).pod_set())) if by_model else None
     for selector in filter(None, (affinity, status.excluded_nodes, status.excluded_gpu_nodes)):
         require_nodes(spec, read_selector(selector))
-    _hold_to_volumes(spec, status)
     prefer_nodes(spec, status.nodes)
 
 
-def _hold_to_volumes(spec: Json, status: Status) -> None:
-    for claim in convert(spec, PodSpec).claims() if status.volumenodes else ():
-        if node := status.volumenodes.get(claim):
-            require_node(spec, node)
-
-
-def exclude_nodes(manifest: Json, status: Status) -> None:
+def restrict_nodes(manifest: Json, status: Status) -> None:
     """Keep all its pods, with GPUs or without, with their volumes and clear of maintenance."""
     for spec in _pod_specs(manifest) if status.volumenodes else ():
-        _hold_to_volumes(spec, status)
+        for claim in convert(spec, PodSpec).claims():
+            if node := status.volumenodes.get(claim):
+                require_node(spec, node)
     for spec in _pod_specs(manifest) if status.excluded_nodes else ():
         require_nodes(spec, read_selector(status.excluded_nodes))

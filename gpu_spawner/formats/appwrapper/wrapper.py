@@ -32,6 +32,7 @@ from gpu_spawner.formats.appwrapper.pod_templates import Part
 from gpu_spawner.formats.appwrapper.spec import as_specified, read_spec
 from gpu_spawner.formats.appwrapper.status import COMPLETED, FAILED, PENDING, Status
 from gpu_spawner.formats.k8s.pod import (
+    SPARE_ANNOTATION,
     TEAMS_ANNOTATION,
     UID_ANNOTATION,
     WRAPPER_LABEL,
@@ -56,7 +57,6 @@ from gpu_spawner.formats.kind import (
 )
 
 REQUEUE = "gpu-spawner/requeue"
-SPARE = "gpu-spawner/spare"
 # Present on work that starts only once its submitter confirms. The value is the last offer
 # (`Wrapper.offer_id`) that the submitter has answered.
 CONFIRMATION = "gpu-spawner/attended"
@@ -177,7 +177,7 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     except FormatError as error:
         workload = workload.with_request(fault=str(error))
     # From its admission on, only its terms say so.
-    if workload.phase.in_line and meta.annotation(SPARE).strip().lower() == "true":
+    if workload.phase.in_line and meta.annotation(SPARE_ANNOTATION).strip().lower() == "true":
         workload = workload.with_request(spare=True)
     if status.controls:
         workload = status.controls.applied_to(workload)

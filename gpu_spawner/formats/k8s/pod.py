@@ -72,7 +72,7 @@ def _read(pod: PodObject) -> Pod:
         unschedulable_since=seconds(refusal.last_transition_time) if refusal else 0,
         rejection=_rejection(pod) if pod.status.phase == "Failed" else None,
         device_claims=spec.device_claims(pod.status.made_claims) if spec.resource_claims else (),
-        mounts=_mounts(meta, spec) if spec.node_name and spec.volumes else None,
+        mounts=_mounts(meta, spec) if spec.volumes and (spec.node_name or seeking) else None,
     )
 
 

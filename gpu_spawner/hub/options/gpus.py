@@ -26,13 +26,14 @@ from gpu_spawner.core.scheduling.queries.availability import Availability
 from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
 from gpu_spawner.formats.k8s.pod_edits import normalize_gpus, require_nodes, tolerate
-from gpu_spawner.formats.kind import Json
+from gpu_spawner.formats.k8s.pod_spec import PodSpec
+from gpu_spawner.formats.kind import Json, convert
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options.names import GIB
 from gpu_spawner.hub.options.teams import team_of
 from gpu_spawner.hub.pod.user_pod import Terms
-from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
+from gpu_spawner.hub.pod.volumes import PodVolumes
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend, Submission
 
@@ -257,20 +258,28 @@ class GpuChoices:
     async def _judge(self, pod: Json, terms: Terms, source: GpuSource) -> Trial:
         cluster = self.queue.cluster
         user_pod = self.spawner.user_pod
-        if source.claim or claims_in(pod):
+        if source.claim or convert(pod["spec"], PodSpec).claims():
             pod = deepcopy(dict(pod))
             pod["metadata"]["name"] = user_pod.name
         if source.claim:
             source.give(pod["spec"], cluster.settings)
         volumes = await self.join_volumes(pod)
-        request = user_pod.request(pod, terms)
-        workload = cluster.counted(source.with_template(self.backend.workload(request)))
+
+        def as_workload() -> Workload:
+            request = user_pod.request(pod, terms)
+            return cluster.counted(source.with_template(self.backend.workload(request)))
+
+        workload = as_workload()
         heavy = self.is_heavy(workload.request.demand) or user_pod.claims_gpus(pod)
         heavy |= user_pod.background
+        is_queued = heavy and self.backend.queues
+        if volumes and not is_queued and volumes.are_in_use():
+            volumes.borrow_tolerations()
+            workload = as_workload()
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         if capped := self._over_user_cap(workload):
             return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
-        is_queued, may_hang = heavy and self.backend.queues, not verdict.outcome.refused
+        may_hang = not verdict.outcome.refused
         may_hang &= not user_pod.background  # a job is held back until it can have its volumes
         if volumes and may_hang and (taken := await volumes.obstacle(workload, is_queued)):
             refusal = users.home_is_taken(taken)
@@ -281,7 +290,7 @@ class GpuChoices:
 
     async def join_volumes(self, pod: Json) -> PodVolumes | None:
         """Let the pod run beside the user's others, and return its volumes if it has any."""
-        if not claims_in(pod):
+        if not convert(pod["spec"], PodSpec).claims():
             return None
         spawner, assumed = self.spawner, []
         # While its volume cannot be seen, a job's home is taken to be what the hub asks for.

@@ -17,11 +17,6 @@ from gpu_spawner.hub.pod.user_pod import UserPod
 from gpu_spawner.queue.backends.base import Backend, Capability
 
 
-def claims_in(pod: Json) -> list[str]:
-    claims = (one.get("persistentVolumeClaim") for one in pod["spec"].get("volumes") or ())
-    return [claim.get("claimName", "") for claim in claims if claim]
-
-
 @dataclass(frozen=True)
 class PodVolumes:
     """One pod's claims, and who has them now. The methods edit `pod`."""
@@ -44,19 +39,22 @@ class PodVolumes:
         """
         spec, meta = self.pod["spec"], self.pod["metadata"]
         followed = {*assumed, *convert(spec, PodSpec).followed_claims()}
-        for claim in claims_in(self.pod) if with_jobs else ():
+        for claim in self._claims() if with_jobs else ():
             if (access := self._access(claim)) is not Access.MANY_NODES:
                 meta["labels"] = (meta.get("labels") or {}) | {volume_label(claim): "true"}
             has_job = any(one.mounts and one.mounts.job for one in self._users_own(claim))
             is_likely = access is None and (claim in followed or has_job)
             follow_claim(spec, claim, is_likely or access is Access.ONE_NODE)
+
+    def borrow_tolerations(self) -> None:
+        """Tolerate what the user's pods that have its volumes do. It must be held to their node."""
         for claim in self._on_one_node():
             for holder in self._users_own(claim):
                 if tolerations := self._tolerations_of(holder):
-                    tolerate(spec, tolerations)
+                    tolerate(self.pod["spec"], tolerations)
 
     def are_in_use(self) -> bool:
-        return any(map(self._holders, claims_in(self.pod)))
+        return any(map(self._holders, self._claims()))
 
     def hold_to_node(self, is_queued: bool) -> None:
         """Name the holders' node, unless they may leave it while the pod waits in a queue.
@@ -65,6 +63,8 @@ class PodVolumes:
         """
         if is_queued and self.backend.can(Capability.DISPATCHER):
             return
+        if not is_queued:
+            self.borrow_tolerations()
         spec = self.pod["spec"]
         followed = convert(spec, PodSpec).followed_claims()
         for claim in self._on_one_node():
@@ -99,12 +99,15 @@ class PodVolumes:
 
         return None if await self.backend.worker.run(fits) else holders[0].attached()
 
+    def _claims(self) -> tuple[str, ...]:
+        return convert(self.pod["spec"], PodSpec).claims()
+
     def _access(self, claim: str) -> Access | None:
         return self.state.volumes.access((self.user_pod.namespace, claim))
 
     def _on_one_node(self) -> list[str]:
         followed = convert(self.pod["spec"], PodSpec).followed_claims()
-        claims = claims_in(self.pod)
+        claims = self._claims()
         return [one for one in claims if one in followed or self._access(one) is Access.ONE_NODE]
 
     def _holders(self, claim: str) -> list[Pod]:

@@ -20,8 +20,9 @@ from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate
 from gpu_spawner.formats.appwrapper.status import Extension
-from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, SPARE, WRAPPERS, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, WRAPPERS, Wrapper
 from gpu_spawner.formats.k8s.lease import DispatcherScope
+from gpu_spawner.formats.k8s.pod import SPARE_ANNOTATION
 from gpu_spawner.formats.kind import Json, Meta, Resource, is_label_value
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import Cluster
@@ -326,7 +327,7 @@ def wrap(request: Request, forest: Forest) -> Json:
     if not request.requeue:
         annotations[REQUEUE] = "false"
     if request.spare:
-        annotations[SPARE] = "true"
+        annotations[SPARE_ANNOTATION] = "true"
     if request.attended:
         annotations[CONFIRMATION] = ""
     items = [{"replicas": 1, "generictemplate": dict(manifest)} for manifest in request.objects]

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_spawner.core.model.resources import POD_SLOT
+from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.k8s.pod_spec import PodSpec
 from gpu_spawner.formats.kind import FormatError, convert
 from tests.support.records import GPU, amounts, node
@@ -112,3 +113,8 @@ def test_a_bad_value_names_its_field(spec, field):
     with pytest.raises(FormatError) as error:
         read(**spec)
     assert str(error.value).startswith(f"{field}: ")
+
+
+def test_a_pod_that_waits_for_a_node_has_its_claims():
+    spec = {"containers": [], "volumes": [{"persistentVolumeClaim": {"claimName": "home"}}]}
+    assert PODS.from_json({"metadata": {"name": "p"}, "spec": spec}).mounts.claims == ("home",)

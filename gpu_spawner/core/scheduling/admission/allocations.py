@@ -8,6 +8,7 @@ from itertools import filterfalse
 from operator import attrgetter
 
 from gpu_spawner.core.fit.room import Spot, copies
+from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.constraints import Access
 from gpu_spawner.core.model.resources import NOTHING, Resources, model_of, total
 from gpu_spawner.core.model.settings import Settings
@@ -51,6 +52,14 @@ class Allocations:
         self._kept_in_full: set[Shape] = set()  # for which nothing more can be kept
         self._awaited: set[str] = set()  # present nodes whose work waits for other nodes to arrive
         self._promised: dict[Claim, Workload] = {}  # to work that has room, but no node yet
+        # For work that has waited long, by claim and by whether it is kept from spare work.
+        self._kept_volumes: dict[tuple[Claim, bool], Workload] = {}
+        # Evicting spare work frees nothing once its pods have outstayed their grace period.
+        self.stuck = {key: one for key, one in state.spare.items() if one.is_stuck(now)}
+        self.volumes = state.volumes.with_stuck(p for a in self.stuck.values() for p in a.pods)
+        for one in self.stuck.values():
+            self.restore(replace(one, workload=one.workload.with_request(spare=False)))
+            self.namespaces.charge(one.workload.namespace, state.namespace_charge(one))
         unplaced = (state.allocations[key] for key in state.unplaced)
         for one in sorted(
             unplaced, key=attrgetter("workload.admission.admitted_at", "workload.key")
@@ -146,20 +155,46 @@ class Allocations:
             for name in pods.claims:
                 self._promised.setdefault((workload.namespace, name), workload)
 
+    def keep_volumes(self, waiter: Waiter) -> None:
+        """Keep a waiter's volumes from later work, which could otherwise pass them on for ever.
+
+        That gains nothing while a server has one, since only its user can end that.
+        """
+        if waiter.shape.unattached and not waiter.shape.waits_for_volume:
+            return  # it needs only room beside their holder
+        workload, claims = waiter.workload, self.volumes.limited(waiter.workload)
+        if all(self._ends_by_itself(pod) for one in claims for pod in self.volumes.pods_with(one)):
+            for claim in claims:
+                self._kept_volumes.setdefault((claim, False), workload)
+                if not self.volumes.evicts_holders(workload):
+                    self._kept_volumes.setdefault((claim, True), workload)
+
+    def _ends_by_itself(self, pod: Pod) -> bool:
+        held = self.state.allocations.get(pod.owner) or self.state.spare.get(pod.owner)
+        if not held or held.is_stuck(self.now):
+            return False
+        return not held.workload.submitter.needs_confirmation
+
     def volume_promised(self, workload: Workload) -> VolumePromised | None:
         """Return the work that must get its node before anybody knows where this one can run."""
-        volumes = self.state.volumes
-        for claim, access in volumes.limited(workload).items() if self._promised else ():
+        volumes, is_any = self.volumes, self._promised or self._kept_volumes
+        for claim, access in volumes.limited(workload).items() if is_any else ():
             other = self._promised.get(claim, workload)
+            # Both can join a holder, unless it is to be evicted for one of them.
             if other.key != workload.key and (
                 access is Access.ONE_POD
-                or all(one.claim != claim[1] for one in volumes.staying(workload))
+                or not all(volumes.stays_attached(claim, one) for one in (workload, other))
             ):
+                return VolumePromised(claim[1], other.title)
+            other = self._kept_volumes.get((claim, workload.request.spare), workload)
+            if other.key != workload.key:
                 return VolumePromised(claim[1], other.title)
         return None
 
     def in_turn(self, waiter: Waiter) -> Waiter:
         """Return the waiter as it is now that those ahead of it have been given their volumes."""
+        if self.stuck and self.volumes.holders(waiter.workload):
+            waiter = waiter._replace(shape=self.state.shape_given(waiter.workload, self.volumes))
         if waiter.shape.waits_for_volume or not self.volume_promised(waiter.workload):
             return waiter
         return waiter._replace(shape=waiter.shape.without_volume())
@@ -285,7 +320,7 @@ def is_mixed(workload: Workload, settings: Settings) -> bool:
     return len({bool(settings.gpus(pods.requests)) for pods in workload.request.pod_sets}) == 2
 
 
-def nodes_to_spare(snapshot: Snapshot, workload: Workload) -> list[str]:
+def expected_gpu_nodes(snapshot: Snapshot, workload: Workload) -> list[str]:
     """Return the nodes where an admitted workload's GPU pods are expected.
 
     kube-scheduler places one pod at a time, and could fill them with the workload's other pods.

@@ -235,8 +235,8 @@ def _with_holder(
     if not shape.unattached or verdict.outcome.refused or is_blind:
         return verdict
     if shape.waits_for_volume:
-        obstacle = state.volume_in_use(workload) or allocations.volume_promised(workload)
-        return Verdict(Outcome.WAITS_FOR_CAPACITY, obstacle)
+        in_use = state.volume_in_use(workload, allocations.volumes)
+        return Verdict(Outcome.WAITS_FOR_CAPACITY, in_use or allocations.volume_promised(workload))
     if isinstance(verdict.obstacle, RoomShortfall | TooManyPods | VolumeElsewhere):
         return replace(verdict, obstacle=state.volumes.holders(workload)[0].attached())
     return verdict

@@ -1,8 +1,9 @@
 """Spare work: where it may run, and which of it must leave.
 
 A state leaves spare work out of its room and its ledger, so every verdict, estimate and reservation
-treats that room as free. Only here is it counted. A pass brings each start that it has found, to
-learn which spare work is in the way. What is left after the whole line goes to spare work.
+treats that room as free. Only here is it counted, unless its pods are stuck. A pass brings each
+start that it has found, to learn which spare work is in the way. What is left after the whole line
+goes to spare work.
 """
 
 import math
@@ -44,7 +45,8 @@ class _Occupied(Allocations):
         super().__init__(state, now)
         self.spare: dict[str, Allocation] = {}
         self.spare_on: dict[str, dict[str, Allocation]] = {}  # by node
-        for one in sorted(state.spare.values(), key=lambda a: (bool(a.unplaced), a.workload.key)):
+        evictable = (one for key, one in state.spare.items() if key not in self.stuck)
+        for one in sorted(evictable, key=lambda a: (bool(a.unplaced), a.workload.key)):
             if one.unplaced:
                 spots, left_over = self._likely_spots(one.unplaced, one.workload.admission.nodes)
                 self.add(replace(one, spots=[*one.spots, *spots], roomless=[*dict(left_over)]))
@@ -112,9 +114,8 @@ class SpareWork:
             return Preemption(start, ())
         best = self._to_clear(workload, start)
         # Work may have been evicted already for the nodes that are held for it.
-        is_settled = workload.phase.holds_room and workload.admission.nodes
-        may_move = not is_settled or any(map(self._is_stuck, best.victims))
-        if best.victims and start.slot.spots and may_move:
+        held = workload.admission.nodes if workload.phase.holds_room else ()
+        if best.victims and any(spot.node not in held for spot in start.slot.spots):
             attached = list(self._state.volumes.nodes_of(workload).values())
             starts = self._other_starts(shape, start, attached)
             others = (self._to_clear(workload, one) for one in starts)
@@ -173,7 +174,7 @@ class SpareWork:
         keys = gone.union(one.workload.key for one in there)
         others = (one for key, one in occupied.spare.items() if key not in keys)
         rest = sorted(others, key=self._order) if needs_more else []
-        largest_first = sorted(there, key=lambda one: (self._order(one)[:2], -self._gpus(one)))
+        largest_first = sorted(there, key=lambda one: (self._order(one)[0], -self._gpus(one)))
         # Where even all of it would not be enough, spare work is not what is in the way.
         found = (fewest(occupied, [*one, *rest], is_clear) or () for one in (there, largest_first))
         return min((Preemption(start, victims) for victims in found), key=self._loss)
@@ -207,24 +208,21 @@ class SpareWork:
         found = {key: one for node in nodes for key, one in on.get(node, {}).items()}
         return sorted(found.values(), key=self._order)
 
-    def _order(self, one: Allocation) -> tuple[bool, bool, tuple[object, ...]]:
-        return self._is_stuck(one), not self._goes_anyway(one), eviction_order(one)
+    def _order(self, one: Allocation) -> tuple[bool, tuple[object, ...]]:
+        return not self._goes_anyway(one), eviction_order(one)
 
-    def _loss(self, way: Preemption) -> tuple[bool, int, float, bool]:
+    def _loss(self, way: Preemption) -> tuple[int, float, bool]:
         """Sort key: the fewest evictions, then the least GPU time lost, then no wait at all."""
         evicted = [one for one in way.victims if not self._goes_anyway(one)]
         ran = ((one, self._now - one.workload.admission.admitted_at) for one in evicted)
         lost = sum(self._gpus(one) * seconds for one, seconds in ran)
-        return any(map(self._is_stuck, way.victims)), len(evicted), lost, bool(way.victims)
+        return len(evicted), lost, bool(way.victims)
 
     def _gpus(self, one: Allocation) -> int:
         return self._state.snapshot.settings.gpu_count(one.charge)
 
     def _goes_anyway(self, one: Allocation) -> bool:
         return one.leaving or one.workload.key in self._leaving
-
-    def _is_stuck(self, one: Allocation) -> bool:
-        return one.leaving and one.end_as_of(self._now) == math.inf
 
     # Making way for what is not in line
 
@@ -247,11 +245,12 @@ class SpareWork:
 
     @property
     def due(self) -> float:
-        """When spare work must next leave a node for its maintenance."""
+        """When spare work must next leave a node for its maintenance, or would be stuck."""
         calendar = self._state.calendar
         nodes = calendar.by_node if self.exists else ()
         windows = filter(None, (calendar.maintenance(one, self._now, math.inf) for one in nodes))
-        moments = (one.window.start - SHUTDOWN for one in windows)
+        moments = [one.window.start - SHUTDOWN for one in windows]
+        moments += (one.end for one in self._state.spare.values() if one.leaving)
         return min((at for at in moments if at > self._now), default=math.inf)
 
     def _make_way_for_admitted(self, key: str) -> None:
@@ -274,7 +273,7 @@ class SpareWork:
         pending = [pod for _, pod in sorted(state.unmanaged_pending.items()) if pod.unschedulable]
         unhindered, hopeless = state.room.copy() if pending else state.room, set[PodSet]()
         for pod in pending:
-            pods = PodSet(pod.requests, placement=pod.placement or Placement(), preempts=False)
+            pods = _as_pod_set(pod, state.snapshot)
             if pods in hopeless or unhindered.place((pods,)) is None:
                 continue
             candidates = self._on(state.vacant.able_nodes((pods,)))
@@ -369,6 +368,15 @@ class SpareWork:
             return None
         exclusion = Exclusion(self._state.room.nodes.all_but(nodes))
         return shape.excluded_by(exclusion, self._state.snapshot)
+
+
+def _as_pod_set(pod: Pod, snapshot: Snapshot) -> PodSet:
+    """Return a Pending pod, held to the nodes that its volumes reach."""
+    claims = pod.mounts.claims if pod.mounts else ()
+    (resolved,) = snapshot.resolve(pod.namespace, [PodSet(NOTHING, claims=claims)])
+    # The pod exists, so it gets none of the defaults that `resolve` gives to one that we create.
+    placement = replace(pod.placement or Placement(), volumes=resolved.placement.volumes)
+    return PodSet(pod.requests, placement=placement, preempts=False)
 
 
 def _paid_nodes(snapshot: Snapshot) -> frozenset[str]:

@@ -76,6 +76,10 @@ class Allocation:
         # A pod that has outstayed its grace period may stay for any length of time.
         return math.inf if self.leaving and self.end else now + 3 * HANDOVER / 4
 
+    def is_stuck(self, now: float) -> bool:
+        """Return whether its pods have outstayed their grace period."""
+        return self.end <= now and self.end_as_of(now) == math.inf
+
 
 @dataclass(frozen=True, slots=True)
 class Changes:
@@ -226,16 +230,19 @@ class ClusterState:
             return known
         snapshot, rank = self.snapshot, (not workload.phase.holds_room, *workload.rank)
         owner = owner_of(workload, snapshot.forest, snapshot.settings)
+        return Waiter(workload, self.shape_given(workload, self.volumes), owner, rank)
+
+    def shape_given(self, workload: Workload, volumes: VolumeUse) -> Shape:
         judged = _preempting_nothing(workload) if workload.request.spare else workload
-        return Waiter(
-            workload, self.volumes.shape_of(judged, self._shapes, self.vacant), owner, rank
-        )
+        return volumes.shape_of(judged, self._shapes, self.vacant)
 
     def shape_of(self, workload: Workload) -> Shape:
         return self.waiter(workload).shape
 
-    def volume_in_use(self, workload: Workload) -> VolumeInUse | None:
-        return self.volumes.in_use(workload, self._shapes, self.vacant)
+    def volume_in_use(
+        self, workload: Workload, volumes: VolumeUse | None = None
+    ) -> VolumeInUse | None:
+        return (volumes or self.volumes).in_use(workload, self._shapes, self.vacant)
 
     def owner_of(self, workload: Workload) -> Owner:
         return owner_of(workload, self.snapshot.forest, self.snapshot.settings)

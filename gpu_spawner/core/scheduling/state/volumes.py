@@ -5,7 +5,7 @@ kube-scheduler does not know that, and would bind the pod where it could never s
 node cannot hold both, or the volume is ReadWriteOncePod, the work waits for the holder to go.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -52,6 +52,7 @@ class VolumeUse:
         self._pods: dict[Claim, tuple[Pod, ...]] = {}
         self._wanted_by: dict[Claim, frozenset[str]] = {}  # the keys of workloads
         self._wants: dict[str, tuple[Claim, ...]] = {}  # the same, by workload
+        self._stuck: frozenset[str] = frozenset()  # the keys of spare pods that do not leave
         self._count((), snapshot.pods, {one.key: one for one in snapshot.workloads})
 
     def after(
@@ -74,6 +75,12 @@ class VolumeUse:
             new._wanted_by, new._wants = self._wanted_by.copy(), self._wants.copy()
         changed = new._count(gone, come, workloads)
         return new, {key for claim in changed for key in new._wanted_by.get(claim, ())}
+
+    def with_stuck(self, pods: Iterable[Pod]) -> Self:
+        """Return the index in which these pods of spare work keep their volumes, as others do."""
+        new = copy(self)
+        new._stuck = frozenset(pod.key for pod in pods)
+        return new
 
     def _count(
         self, gone: Sequence[Pod], come: Sequence[Pod], workloads: Mapping[str, Workload | None]
@@ -100,7 +107,7 @@ class VolumeUse:
     def _mounted(self, pods: Sequence[Pod]) -> Iterator[tuple[Pod, Claim]]:
         """A pod that is shutting down still has its volumes, and one that has finished has not."""
         for pod in pods:
-            for name in pod.mounts.claims if pod.mounts and not pod.finished else ():
+            for name in pod.mounts.claims if pod.mounts and pod.node and not pod.finished else ():
                 if self.access(claim := (pod.namespace, name)) is not Access.MANY_NODES:
                     yield pod, claim
 
@@ -151,15 +158,30 @@ class VolumeUse:
             and all(pods.item != f"Pod/{pod.name}" for pods in workload.request.pod_sets)
         ]
 
-    def staying(self, workload: Workload) -> list[Holder]:
-        """Return the holders that would not be evicted for the workload, as spare work would.
+    def evicts_holders(self, workload: Workload) -> bool:
+        """Return whether spare work gives up a volume for the workload.
 
-        Work with no GPU may be a pod that does not queue, whose claims the dispatcher cannot see.
+        Work with no GPU may be a pod that does not queue, for whose volumes nothing is evicted.
         """
-        request, holders = workload.request, self.holders(workload)
-        if request.spare or not (holders and self._snapshot.settings.gpus(request.demand)):
+        request = workload.request
+        return not request.spare and bool(self._snapshot.settings.gpus(request.demand))
+
+    def staying(self, workload: Workload) -> list[Holder]:
+        """Return the holders that would not be evicted for the workload, as spare work would."""
+        holders = self.holders(workload)
+        if not (holders and self.evicts_holders(workload)):
             return holders
-        return [one for one in holders if not (one.pod.member and one.pod.member.spare)]
+        return [one for one in holders if not self._gives_way(one.pod)]
+
+    def stays_attached(self, claim: Claim, workload: Workload) -> bool:
+        return any(one.claim == claim[1] for one in self.staying(workload))
+
+    def _gives_way(self, pod: Pod) -> bool:
+        return bool(pod.member and pod.member.spare) and pod.key not in self._stuck
+
+    def is_wanted_by(self, workload: Workload) -> bool:
+        """Return whether the workload is in line for, or starting with, a limited claim."""
+        return workload.key in self._wants
 
     def held_back(self) -> set[str]:
         """Return the keys of the workloads that may have a holder, so that its node matters."""
@@ -240,9 +262,7 @@ class VolumeUse:
             if not (name in snapshot.dra_resources or name.startswith(CLASS_RESOURCE))
         }
         # A resident pod is counted already, and spare work gives its room up.
-        kept = (
-            NOTHING if holder.resident or (holder.member and holder.member.spare) else holder.room
-        )
+        kept = NOTHING if holder.resident or self._gives_way(holder) else holder.room
         return bool(copies(Resources(seen), vacant.room.free(here[0])[node.name], kept))
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_spawner.core.model.cluster import Additions, Membership
-from gpu_spawner.core.model.constraints import Placement
+from gpu_spawner.core.model.cluster import Additions, Membership, Mounts
+from gpu_spawner.core.model.constraints import NODE_NAME, Access, Placement, Selector, Volume
 from gpu_spawner.core.model.reservation import Reservation
 from gpu_spawner.core.model.resources import Resources
-from gpu_spawner.core.model.verdict import NoSpareRoom, Outcome, SpareLeaving
+from gpu_spawner.core.model.verdict import NoSpareRoom, Outcome, SpareLeaving, VolumeInUse
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.ledger import NamespaceQuota
 from gpu_spawner.core.scheduling.endings import Cause
@@ -107,6 +107,52 @@ def test_other_spare_work_goes_only_if_the_first_is_stuck(gone_by, expected):
     assert names(line_of(A, B, leaving, *spare("s", "b", 2), waiting).victims) == expected
 
 
+def stuck(on, gpus, **fields):
+    return left_behind(on, gpus, terminating=True, gone_by=NOW - 600, **fields)
+
+
+@pytest.mark.parametrize(
+    ("present", "gpus", "expected"),
+    [
+        ([stuck("a", 1), *running("x", "a"), *spare("s", "b", 2)], 1, ["s"]),
+        ([stuck("a", 1), *spare("s", "a"), *running("x", "b", 2)], 2, []),
+    ],
+)
+def test_the_room_of_a_stuck_pod_is_not_counted_on(present, gpus, expected):
+    line = line_of(A, B, *present, workload(gpus=gpus))
+    assert (names(line.victims), bool(line.clearing)) == (expected, bool(expected))
+
+
+def test_work_whose_quota_a_stuck_pod_has_holds_no_room():
+    work, its_pod = spare("s", "lost", 2, team="t")
+    ended, its_pod = replace(work, phase=Phase.ENDED), replace(its_pod, terminating=True, gone_by=1)
+    waiting = workload(gpus=2, name="w", team="t"), workload(gpus=2, name="x", team="u", created=1)
+    line = line_of(A, *HARD_TEAM, quota("u", "root", gpus=2), ended, its_pod, *waiting)
+    assert line.verdicts["hub/w"].outcome is Outcome.WAITS_FOR_QUOTA
+    assert (admitted(line), line.estimates) == (["x"], {})
+
+
+@pytest.mark.parametrize(
+    ("access", "gpus", "starts"),
+    [(Access.ONE_NODE, 1, True), (Access.ONE_NODE, 2, False), (Access.ONE_POD, 1, False)],
+)
+def test_a_stuck_pod_keeps_its_volume(access, gpus, starts):
+    holder = stuck("b", 1, mounts=Mounts(("home",)))
+    waiting = workload(pod_set(gpus=gpus, claims=("home",)), name="w")
+    line = line_of(A, B, Volume("home", access=access), holder, waiting)
+    if starts:
+        assert [spot.node for spot in line.allocation_of("hub/w").spots] == ["b"]
+    else:
+        assert isinstance(line.verdicts["hub/w"].obstacle, VolumeInUse)
+    assert (bool(line.admitted), line.clearing) == (starts, set())
+
+
+def test_a_pass_is_due_when_a_leaving_pod_would_be_overdue():
+    line = line_of(A, left_behind("a", 2, terminating=True, gone_by=NOW + 99), workload(gpus=1))
+    [leaving] = line.state.spare.values()
+    assert line.spare.due == leaving.end
+
+
 def test_a_pod_that_outlives_its_wrapper_is_deleted_once_its_room_is_needed():
     stray = left_behind("a", 2)
     assert line_of(A, stray).spare.strays == []
@@ -203,6 +249,15 @@ def pending(**fields):
 @pytest.mark.parametrize(("cpu", "expected"), [(1, []), (4, ["s"]), (99, [])])
 def test_it_leaves_for_a_pending_pod_that_does_not_queue(cpu, expected):
     assert names(line_of(A, *spare("s", "a", cpu=6), pending(cpu=cpu)).spare.endings) == expected
+
+
+@pytest.mark.parametrize("on", "ab")
+@pytest.mark.parametrize("other", [[], spare("t", "c", cpu=6, at=9)])
+def test_it_leaves_the_node_that_such_a_pods_volume_reaches(on, other):
+    home = Volume("home", Selector.of_labels({NODE_NAME: on}))
+    server = pending(cpu=4, mounts=Mounts(("home",)))
+    line = line_of(A, B, node("c", gpus=2), home, *spare("s", on, cpu=6), *other, server)
+    assert names(line.spare.endings) == ["s"]
 
 
 def test_it_does_not_take_back_the_room_that_such_a_pod_waits_for():

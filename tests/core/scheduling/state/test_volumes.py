@@ -204,6 +204,22 @@ def test_work_that_shares_a_volume_joins_its_holder_together_as_far_as_it_fits()
     assert nodes_given(whole_pass(snapshot(*records), NOW)) == {"b": ["large"], "c": ["large"]}
 
 
+@pytest.mark.parametrize(
+    ("is_batch", "waited", "joins"), [(True, HOUR, False), (True, 1, True), (False, HOUR, True)]
+)
+def test_work_that_has_waited_long_lets_nobody_join_a_holder_that_will_end(is_batch, waited, joins):
+    holders = running("first", "two", 1, Mounts(("home",))) if is_batch else [holder("two")]
+    waiting = job("large", gpus=4, created=NOW - waited), job("late", created=NOW)
+    state = ClusterState(snapshot(node("two", gpus=2), LARGE, ONCE, *holders, *waiting))
+    for line in (Line(state, NOW).decide(), Line(state, NOW).finish()):
+        assert nodes_given(line) == ({"late": ["two"]} if joins else {})
+
+
+def test_a_pod_with_no_node_has_no_volume_yet():
+    pending = holder("", phase="Pending", placement=Placement())
+    assert nodes_given(whole_pass(snapshot(SMALL, ONCE, pending, job()), NOW)) == {"job": ["small"]}
+
+
 def test_work_takes_the_room_of_spare_work_that_has_its_volume():
     work, its_pod = running("sweep", "small", 1, Mounts(("home",)), spare=True)
     its_pod = replace(its_pod, member=Membership("sweep", spare=True))
