@@ -45,6 +45,7 @@ def test_servers_and_jobs_share_a_home(cluster, start_either_hub, kubelet, subte
     modes = {"ada": "ReadWriteOnce", "bob": "ReadWriteOncePod", "nojobs": "ReadWriteOnce"}
     for user, mode in modes.items():
         give_home(cluster, user, mode)
+    give_home(cluster, "dee", "ReadWriteOnce")
     give_home(cluster, "cy", "ReadWriteOnce", driver="nfs.example.com")
     cluster.create(
         {
@@ -121,7 +122,6 @@ def test_servers_and_jobs_share_a_home(cluster, start_either_hub, kubelet, subte
         assert start("nojobs") == "busy"
 
     with subtests.test("a server that queues borrows no toleration, and waits for the holder"):
-        give_home(cluster, "dee", "ReadWriteOnce")
         cluster.add_node("private", gpus=2, taints=[{"key": "private", "effect": "NoSchedule"}])
         holder = with_home(
             "dee", "theirs", nodeName="private", tolerations=[{"operator": "Exists"}]

@@ -97,6 +97,11 @@ class Promises:
             if for_spare := spare & whole.allocations.new_nodes.keys():
                 raise Broken("No pool grows for spare work", for_spare)
 
+    def _check_against_stuck_pods(self, world, line):
+        leaving = any(pod.gone_by + MINUTE > world.now for pod in line.state.snapshot.pods)
+        in_vain = line.clearing and not (line.victims or leaving)
+        self._check(world, not in_vain, "Nobody waits for a stuck pod", line.clearing)
+
     def written(self, world, one, was, line):
         status = one.status
         if status.canrun and not was.canrun:
@@ -190,6 +195,10 @@ class Promises:
         self._check(world, enough or not waiting, "A team can start its reserved GPUs", waiting)
 
     def settled(self, world, places):
+        if any(one.is_sticking for one in world.submitted.values()):
+            self.failed(world)
+            self._check_against_stuck_pods(world, self._last_pass)
+            return
         self._check_against_no_spare_work(self._last_pass)
         for key, (by, promise) in self._due.items():
             self._check(world, world.now <= by or key not in world.submitted, promise, key)

@@ -65,6 +65,7 @@ class Work(_Brief):
     kind: str = "batch"
     answers_after: int | None = 1  # seconds, or None for a submitter who never does
     spare: bool = False
+    sticks: bool = False  # when it is stopped, its pods outstay their grace period by an hour
 
 
 @dataclass(frozen=True, repr=False)
@@ -166,10 +167,14 @@ def draw(seed, size=10):
     if one_in(4):
         marked = (replace(w, spare=w.kind == "batch" and not one_in(4)) for w in scenario.work)
         scenario = replace(scenario, work=tuple(marked))
-    if one_in(4):
+    has_spare = any(one.spare for one in scenario.work)
+    if one_in(2 if has_spare else 4):
         claims = ("", "", "disk", "disk", "solo")
         mounting = (replace(w, volume=pick(claims)) if w.pods == 1 else w for w in scenario.work)
         scenario = replace(scenario, work=tuple(mounting))
+    if has_spare and one_in(2):
+        sticking = (replace(w, sticks=w.spare and one_in(2)) for w in scenario.work)
+        scenario = replace(scenario, work=tuple(sticking))
     return replace(scenario, machines=tuple(machines))
 
 

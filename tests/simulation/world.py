@@ -100,6 +100,10 @@ class Submitted:
     def gpus(self):
         return self.work.gpus * self.work.pods
 
+    @property
+    def is_sticking(self):
+        return self.work.sticks and not self.done and any(pod.terminating for pod in self.pods)
+
     def annotate(self, annotations):
         merged = self.manifest["metadata"]["annotations"] | annotations
         self.manifest["metadata"]["annotations"] = {k: v for k, v in merged.items() if v != "-"}
@@ -268,7 +272,7 @@ class World:
         grace = 0 if one.done else GRACE
         leaving = {"terminating": True, "gone_by": self.now + grace}
         one.pods = [replace(pod, **leaving) for pod in one.pods if pod.node]
-        self._after(grace, self._collect, one)
+        self._after(grace + (HOUR if one.is_sticking else 0), self._collect, one)
 
     def _collect(self, one):
         one.pods = []
