@@ -21,12 +21,11 @@ from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.formats.jobs import JOB_LABEL, JOB_PODS, LIST_LABEL, list_name
 from gpu_spawner.formats.k8s.config_map import SECRETS
 from gpu_spawner.formats.k8s.pod import HUB_USER, PODS
-from gpu_spawner.formats.k8s.pod_spec import PodSpec
-from gpu_spawner.formats.kind import Json, Kind, convert
+from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.pod import secret
 from gpu_spawner.hub.pod.user_pod import Terms, UserPod
-from gpu_spawner.hub.pod.volumes import PodVolumes
+from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
 from gpu_spawner.kube.cache import Cache
 
 FOLDER = "gpu-jobs"  # in the user's home
@@ -150,7 +149,7 @@ class JobPods:
 
     async def volume_in_use(self, jobs: JobList, template: JobTemplate) -> VolumeInUse | None:
         manifest = await self.manifest(jobs.user, template)
-        if not (manifest and convert(manifest["spec"], PodSpec).claims()):
+        if not (manifest and claims_in(manifest)):
             return None
         run, pod = self.run_of(jobs, Job(0, template.id)), deepcopy(manifest)
         volumes = await PodVolumes.load(run, pod)
@@ -176,7 +175,7 @@ class JobPods:
             for name, value in variables.items()
             if value is not None
         )
-        if convert(pod["spec"], PodSpec).claims():
+        if claims_in(pod):
             volumes = await PodVolumes.load(run, pod)
             volumes.join(with_jobs=True)
             volumes.hold_to_node(is_queued=True)

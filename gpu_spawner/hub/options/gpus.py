@@ -26,14 +26,13 @@ from gpu_spawner.core.scheduling.queries.availability import Availability
 from gpu_spawner.formats.appwrapper.wrapper import GPU_MEMORY, GPU_MODEL, annotations_for
 from gpu_spawner.formats.k8s.dra_claims import GpuSource, gpu_sources
 from gpu_spawner.formats.k8s.pod_edits import normalize_gpus, require_nodes, tolerate
-from gpu_spawner.formats.k8s.pod_spec import PodSpec
-from gpu_spawner.formats.kind import Json, convert
+from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options.names import GIB
 from gpu_spawner.hub.options.teams import team_of
 from gpu_spawner.hub.pod.user_pod import Terms
-from gpu_spawner.hub.pod.volumes import PodVolumes
+from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Backend, Submission
 
@@ -258,7 +257,7 @@ class GpuChoices:
     async def _judge(self, pod: Json, terms: Terms, source: GpuSource) -> Trial:
         cluster = self.queue.cluster
         user_pod = self.spawner.user_pod
-        if source.claim or convert(pod["spec"], PodSpec).claims():
+        if source.claim or claims_in(pod):
             pod = deepcopy(dict(pod))
             pod["metadata"]["name"] = user_pod.name
         if source.claim:
@@ -290,7 +289,7 @@ class GpuChoices:
 
     async def join_volumes(self, pod: Json) -> PodVolumes | None:
         """Let the pod run beside the user's others, and return its volumes if it has any."""
-        if not convert(pod["spec"], PodSpec).claims():
+        if not claims_in(pod):
             return None
         spawner, assumed = self.spawner, []
         # While its volume cannot be seen, a job's home is taken to be what the hub asks for.

@@ -17,6 +17,11 @@ from gpu_spawner.hub.pod.user_pod import UserPod
 from gpu_spawner.queue.backends.base import Backend, Capability
 
 
+def claims_in(pod: Json) -> tuple[str, ...]:
+    """Read only the pod's volumes, so that a mistake elsewhere in it is left to its verdict."""
+    return convert({"volumes": pod["spec"].get("volumes") or []}, PodSpec).claims()
+
+
 @dataclass(frozen=True)
 class PodVolumes:
     """One pod's claims, and who has them now. The methods edit `pod`."""
@@ -39,7 +44,7 @@ class PodVolumes:
         """
         spec, meta = self.pod["spec"], self.pod["metadata"]
         followed = {*assumed, *convert(spec, PodSpec).followed_claims()}
-        for claim in self._claims() if with_jobs else ():
+        for claim in claims_in(self.pod) if with_jobs else ():
             if (access := self._access(claim)) is not Access.MANY_NODES:
                 meta["labels"] = (meta.get("labels") or {}) | {volume_label(claim): "true"}
             has_job = any(one.mounts and one.mounts.job for one in self._users_own(claim))
@@ -54,7 +59,7 @@ class PodVolumes:
                     tolerate(self.pod["spec"], tolerations)
 
     def are_in_use(self) -> bool:
-        return any(map(self._holders, self._claims()))
+        return any(map(self._holders, claims_in(self.pod)))
 
     def hold_to_node(self, is_queued: bool) -> None:
         """Name the holders' node, unless they may leave it while the pod waits in a queue.
@@ -99,15 +104,12 @@ class PodVolumes:
 
         return None if await self.backend.worker.run(fits) else holders[0].attached()
 
-    def _claims(self) -> tuple[str, ...]:
-        return convert(self.pod["spec"], PodSpec).claims()
-
     def _access(self, claim: str) -> Access | None:
         return self.state.volumes.access((self.user_pod.namespace, claim))
 
     def _on_one_node(self) -> list[str]:
         followed = convert(self.pod["spec"], PodSpec).followed_claims()
-        claims = self._claims()
+        claims = claims_in(self.pod)
         return [one for one in claims if one in followed or self._access(one) is Access.ONE_NODE]
 
     def _holders(self, claim: str) -> list[Pod]:
