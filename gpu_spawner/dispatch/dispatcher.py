@@ -36,6 +36,7 @@ from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import ChangeTracker, Cluster, Update, next_change
 from gpu_spawner.queue.backends.selection import crd_is_ours
+from gpu_spawner.queue.budget_meter import BudgetMeter
 from gpu_spawner.queue.metrics import samples
 from gpu_spawner.threads import in_thread
 
@@ -76,6 +77,7 @@ class Dispatcher:
         self._wake = asyncio.Event()
         self._changes, self._pace = ChangeTracker(cluster), Pace()
         self._arrivals, self._grants, self._meter = Arrivals(), Grants(), Meter(cluster)
+        self._budgets = BudgetMeter(cluster)
         self._visibility = Visibility(cluster)
         self._objects = Objects(cluster)
         self._object_tasks = ObjectTasks(self._tasks, self._touch)
@@ -141,6 +143,8 @@ class Dispatcher:
             due = await self._advance(line, moving, busy, full)
         self._pace.wake_at(min(due, retry_at))
         await self._writer.flush()
+        if line.state.snapshot.budgets:
+            await in_thread(self._budgets.note, line.state, line.now)
         if full:
             await self._look_after_the_rest(line, wrappers)
 
@@ -159,7 +163,7 @@ class Dispatcher:
 
     def _decide(self, update: Update, wrappers: Mapping[str, Wrapper], full: bool) -> Line:
         """Run the pass. It is called in a thread, so that no size of cluster costs the Lease."""
-        update = replace(update, snapshot=self._as_served(update.snapshot))
+        update = replace(update, snapshot=self._budgets.stamp(self._as_served(update.snapshot)))
         update = self._arrivals.stamp(self._grants.checked(update))
         state = self._state = self._meter.stamp(update).applied_to(self._state)
         # After a switch to another back end, we admit no more, but see out what we have admitted.
@@ -268,6 +272,7 @@ class Dispatcher:
         self._problems.report(self._tasks)
         await self._objects.delete_strays(line.spare.strays)
         self._pace.wake_at(await self._meter.save(line))
+        self._pace.wake_at(await self._budgets.save())
         self._pace.wake_at(await self._reservations.report(line))
         await self._scaler.save_node_templates(line.state.snapshot)
         if self._scope.scale_up:

@@ -32,6 +32,7 @@ from gpu_spawner.formats.appwrapper.status import (
     PENDING,
     RUNNING,
     SUBMITTER_AWAY,
+    BudgetCut,
     Status,
     StoredSelector,
     Terms,
@@ -58,6 +59,7 @@ _MCAD_REASONS = {
     Cause.PREEMPTED: "Preempted",
     Cause.RESERVED: "Reserved",
     Cause.MAINTENANCE: "Maintenance",
+    Cause.OVER_BUDGET: "OverBudget",
     Cause.OUTGROWN: "ItemOutgrewAdmission",
 }
 
@@ -97,7 +99,7 @@ def _not_runnable(
     status: Status, verdict: Verdict, message: str, notice: str, now: float
 ) -> Status:
     status = status.with_condition("Backoff", now, "AppWrapperNotRunnable.", message)
-    return status.but(reason=verdict.outcome.value, message=message, notice=notice)
+    return status.but(reason=verdict.reason, message=message, notice=notice)
 
 
 def offered(status: Status, now: float) -> Status:
@@ -143,14 +145,17 @@ def admitted(
     """Record the admission. It is written before any object, so a restart finds the charge."""
     released = verdict.outcome is not Outcome.STARTS_NOW
     items, terms = wrapper.workload.request.items, _terms(wrapper)
-    if window := verdict.ends_before:
+    if cut := verdict.cut_to_budget:
+        budget = BudgetCut(cut.balance.budget.name, terms.time_limit)
+        terms = msgspec.structs.replace(terms, time_limit=cut.fits, budget=budget)
+    if (window := verdict.ends_before) and window.fits == verdict.time_given:
         until = Until(window.reservation.name, bool(window.reservation.node), terms.time_limit)
         terms = msgspec.structs.replace(terms, time_limit=min(window.fits, MAX_INT), until=until)
     return status.with_condition("Dispatched", now, "AppWrapperRunnable").but(
         state=RUNNING,
         canrun=True,
         reason=verdict.outcome.value if released else "",
-        message=admins.explain(verdict) if released or window else "",
+        message=admins.explain(verdict) if released or window or cut else "",
         notice=users.explain(verdict) if released else "",
         teams=write_teams(teams),
         charged=dict(wrapper.workload.request.demand),
@@ -192,7 +197,8 @@ def running(status: Status, pods: Sequence[Pod], finished: Sequence[str], now: f
     status = counted(status, pods).but(isdispatched=True, finisheditems=tuple(finished))
     if not status.placed and pods and all(pod.node for pod in pods):
         status = status.but(placed=True, reason="", notice="")
-        status = status if status.terms and status.terms.until else status.but(message="")
+        is_cut = status.terms and (status.terms.until or status.terms.budget)
+        status = status if is_cut else status.but(message="")
     if status.running and status.queuejobstate == "Dispatched":
         status = status.with_condition("Running", now, "PodsRunning")
     return status
@@ -238,7 +244,7 @@ def ended(status: Status, wrapper: Wrapper, ending: Ending, now: float) -> Statu
 
 def _back_in_line(status: Status) -> Status:
     """Clear the record of the last admission. A promotion lasts until the work has been placed."""
-    controls = status.controls and status.controls.but(shortened=False)
+    controls = status.controls and status.controls.but(shortened=False, extended=False)
     return status.but(
         controls=None if status.placed else controls,
         state=PENDING,

@@ -28,7 +28,7 @@ from gpu_spawner.core.scheduling.queries.extension import (
 )
 from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation
-from gpu_spawner.core.scheduling.time_limits import HANDOVER
+from gpu_spawner.core.scheduling.time_limits import HANDOVER, WARNING
 from gpu_spawner.dispatch import statuses
 from gpu_spawner.dispatch.assumed import Arrivals
 from gpu_spawner.dispatch.reservations import NO_STOPS, Stops
@@ -52,6 +52,8 @@ from gpu_spawner.threads import in_thread
 _ANSWER_WITHIN = 5
 # How many of those that wait for each reason have the figures in their status.
 WITH_FIGURES = 20
+# Work that a budget cut short looks for more hours just before its user would be warned.
+_RUNS_ON_WITHIN = WARNING + 60
 
 
 class Transitions:
@@ -249,12 +251,16 @@ class Transitions:
             status = status.but(placed=True)
         status, workload = self._with_current_end(status, workload)
         ending = next_ending(workload, [*pods, *rejected], items, settings, contested)
+        if cut := status.terms and status.terms.budget:
+            self._passed((workload.ends_at or 0) - _RUNS_ON_WITHIN)
         if not (ending and self._passed(ending.at)):
             return self._making_way(wrapper, status)
         until = status.terms and not workload.admission.shortened and status.terms.until
         if ending.cause is Cause.TIME_LIMIT and until:
             cause = Cause.MAINTENANCE if until.maintenance else Cause.RESERVED
             ending = Ending(cause, ending.at, until.reservation)
+        elif ending.cause is Cause.TIME_LIMIT and cut:
+            ending = Ending(Cause.OVER_BUDGET, ending.at, cut.name)
         failed = [key for key, item in items.items() if item is ItemState.FAILED]
         return statuses.ended(status.but(finisheditems=(*succeeded, *failed)), wrapper, ending, now)
 
@@ -262,7 +268,7 @@ class Transitions:
         """Warn or evict work whose room is needed, and take the warning back if it is not."""
         workload, now = wrapper.workload, self._now
         warned_of, full = workload.admission.evict_at, now + self._notice
-        stop, preemptor = self._stops.get(workload.key), self.line.victims.get(workload.key)
+        stop, preemptor = self._stop_for(workload.key), self.line.victims.get(workload.key)
         # Evict only once the preemptor's status says that the room is for it. Otherwise older work
         # would take what is freed.
         is_sure = not preemptor or preemptor.phase is Phase.PREEMPTING
@@ -287,6 +293,13 @@ class Transitions:
         if self._passed(ending.at) and is_sure:
             return statuses.ended(status, wrapper, ending, now)
         return statuses.on_notice(status, ending, now)
+
+    def _stop_for(self, key: str) -> Ending | None:
+        """Return the first end that a reservation or a budget sets, once it is time to warn."""
+        stop, overrun = self._stops.get(key), self.line.allocations.budgets.overrun(key)
+        if not (overrun and self._passed(overrun.at - max(self._notice, WARNING))):
+            return stop
+        return stop if stop and stop.at <= overrun.at else overrun
 
     def _with_current_end(self, status: Status, workload: Workload) -> tuple[Status, Workload]:
         """Let work that was to end before a window run on, if that is cancelled or put off."""
@@ -398,7 +411,8 @@ def _slim(status: Status, pod: GatedPod) -> Status:
 
 async def answer_extensions(line: Line, wrappers: Iterable[Wrapper]) -> dict[str, Wrapper]:
     """Return the wrappers that ask for more time, by key, with the answers in their statuses."""
-    snapshot, asking = line.state.snapshot, list(filter(_asks, wrappers))
+    snapshot = line.state.snapshot
+    asking = [one for one in wrappers if _asks(one) or _may_run_on(line, one)]
     # Who would be made later cannot be told during an outage, so the requests stay open.
     if not asking or snapshot.outage or snapshot.quota_unseen:
         return {}
@@ -411,20 +425,36 @@ def _asks(wrapper: Wrapper) -> bool:
     return workload.phase.admitted and not workload.exists and bool(wrapper.open_request)
 
 
+def _may_run_on(line: Line, wrapper: Wrapper) -> bool:
+    """Return whether work that a budget cut short is near its end, and there are hours again."""
+    terms, workload = wrapper.status.terms, wrapper.workload
+    if not (terms and terms.budget and workload.ends_at) or terms.until or workload.exists:
+        return False
+    is_near = workload.ends_at - _RUNS_ON_WITHIN <= line.now
+    return is_near and line.allocations.budgets.more_time(workload.key) >= HANDOVER
+
+
 def _answer_each(line: Line, asking: list[Wrapper]) -> dict[str, Wrapper]:
     """Answer them in order, so that each sees the time that those before it were given."""
     answers = {}
     for wrapper in asking:
         if (terms := wrapper.status.terms) is None:
             continue
-        key = wrapper.workload.key
-        found = extension(line, key, min(STEP, MAX_INT - terms.time_limit))
-        terms = msgspec.structs.replace(terms, time_limit=terms.time_limit + found.added)
-        answer = Extension(wrapper.open_request, found.added, explain_extension(found))
+        key, status, cut = wrapper.workload.key, wrapper.status, terms.budget
+        in_full = (cut and cut.asked) or MAX_INT
+        most = MAX_INT if wrapper.open_request else in_full
+        found = extension(line, key, min(STEP, most - terms.time_limit))
+        limit = terms.time_limit + found.added
+        terms = msgspec.structs.replace(
+            terms, time_limit=limit, budget=cut if limit < in_full else None
+        )
+        if wrapper.open_request:
+            answer = Extension(wrapper.open_request, found.added, explain_extension(found))
+            status = status.but(extension=answer)
         answers[key] = replace(
             wrapper,
-            workload=wrapper.workload.with_request(time_limit=terms.time_limit or None),
-            status=wrapper.status.but(terms=terms, extension=answer),
+            workload=wrapper.workload.with_request(time_limit=limit or None),
+            status=status.but(terms=terms, message="" if cut and found.added else status.message),
         )
         if found.added and wrapper is not asking[-1]:
             line = extended(line, key, found.added)

@@ -33,6 +33,14 @@ class FormatError(ValueError):
     """Says which field is wrong and how to fix it."""
 
 
+class FieldError(FormatError):
+    """Keeps a spec's field apart, so that a command or a form can give it its own name."""
+
+    def __init__(self, field: str, problem: object) -> None:
+        super().__init__(f"spec.{field}: {problem}")
+        self.field, self.problem = field, str(problem)
+
+
 class Fields(msgspec.Struct, rename="camel", kw_only=True, gc=False):
     """The base of every decoded type. Only the listed fields are decoded, so lists are cheap."""
 
@@ -138,6 +146,7 @@ class Kind(Generic[R]):
     selector: str = ""  # or only those that this field selector matches
     narrows: bool = False  # if it may not be read everywhere, our own namespace will do
     optional: bool = False  # most clusters lack it, so failing to read it is no warning
+    binds: bool = False  # work waits while it is refused, so find out if there is such a kind
 
     def from_json(self, document: Json) -> R:
         """Return the record of an object, for a kind in which every object has one."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK, Reservation
+from gpu_spawner.formats.kind import FieldError as FieldError
 from gpu_spawner.formats.kind import (
     Fields,
     FormatError,
@@ -42,14 +43,6 @@ class ReservationState(StrEnum):
     ACCEPTED = "Accepted"
     REFUSED = "Refused"
     ENDED = "Ended"
-
-
-class FieldError(FormatError):
-    """Keeps the field apart, so that a command or a form can give it its own name."""
-
-    def __init__(self, field: str, problem: object) -> None:
-        super().__init__(f"spec.{field}: {problem}")
-        self.field, self.problem = field, str(problem)
 
 
 class Spec(Fields, omit_defaults=True, forbid_unknown_fields=True):

@@ -1,6 +1,7 @@
 """Building the scheduler's snapshot from records, whether they come from caches or from files."""
 
 from collections.abc import Collection
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from gpu_spawner.core.fit.dra_inventory import inventory_of
@@ -15,6 +16,7 @@ from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.quota_subtree import LATER_SUBTREES, QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, Wrapper
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.dispatcher_state import LEARNED, RECENT_USE
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from gpu_spawner.formats.k8s.dra_devices import DEVICE_CLASSES, RESOURCE_SLICES
@@ -56,6 +58,7 @@ _OTHER_KINDS: tuple[Kind[Any], ...] = (
     ATTACHLESS_DRIVERS,
     PRIORITY_CLASSES,
     RESERVATIONS,
+    BUDGETS,
     *_CLAIM_KINDS,
 )
 KINDS = (*_OTHER_KINDS, *_POOL_KINDS, RECENT_USE)
@@ -163,6 +166,9 @@ def build_snapshot(source: Source) -> Snapshot:
         autoscaler=any(signs) or any(found.autoscaled and not found.pool for found in pool_objects),
         recent_use=next(iter(source.records(RECENT_USE)), RecentUse()),
         reservations=accepted(source.records(RESERVATIONS) if ours_admits else ()),
+        budgets=sorted((one.budget for one in source.records(BUDGETS)), key=attrgetter("name")),
+        keeps_budgets=ours_admits,
+        budgets_unseen=source.trouble(BUDGETS),
         outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
         pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),

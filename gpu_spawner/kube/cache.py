@@ -121,6 +121,11 @@ class Cache(Generic[R]):
         try:
             await self._list_pages()
         except ApiError as error:
+            if error.status == 403 and self.kind.binds:
+                # A right is checked before a kind is looked for. Anybody may list the kinds.
+                served = await self._client.resources(self.kind.resource.api_version)
+                if all(one["name"] != self.kind.resource.plural for one in served):
+                    raise ApiError(404, "the cluster has no such kind") from error
             own = self.kind.resource.path(self._client.namespace)
             # On a shared cluster, a hub often has rights in its own namespace alone.
             first_time = self._settled in (State.SYNCING, State.FORBIDDEN)

@@ -15,7 +15,7 @@ from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
-from gpu_spawner.formats import dispatcher_state, node_pools, reservation, settings
+from gpu_spawner.formats import budget, dispatcher_state, node_pools, reservation, settings
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS
 from gpu_spawner.formats.appwrapper.wrapper import LATER_WRAPPERS, WRAPPERS, CreatedObject, Wrapper
 from gpu_spawner.formats.k8s.dra_claims import CLAIM_TEMPLATES
@@ -60,6 +60,7 @@ class Cluster:
         self.watch(dispatcher_state.LEARNED, self.client.namespace)
         self.watch(dispatcher_state.RECENT_USE, self.client.namespace)
         self.watch(reservation.RESERVATIONS, self.client.namespace)
+        self.watch(budget.BUDGETS, self.client.namespace)
         self.watch(node_pools.AUTOSCALER_STATUS, "kube-system")
         self.watch(LEASES)
         for kind in KINDS:

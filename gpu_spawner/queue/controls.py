@@ -206,11 +206,12 @@ def _extend(asked: int, wrapper: Wrapper, now: float) -> _Change:
         raise QueueError(f"{key} is so near its end that its user's warning would be cut short.")
     if terms.time_limit + added > MAX_INT:
         raise QueueError(f"{key} cannot run for more than {MAX_INT // 86400} days. Add less.")
-    status = _with_controls(
-        wrapper.status, now, words.your_time_changed(added), shortened=added < 0
-    )
+    notice = words.your_time_changed(added)
+    status = _with_controls(wrapper.status, now, notice, shortened=added < 0, extended=added > 0)
+    # Its end is now the admin's decision, and not a budget's.
+    terms = msgspec.structs.replace(terms, time_limit=terms.time_limit + added, budget=None)
     return _Change(
-        status.but(terms=msgspec.structs.replace(terms, time_limit=terms.time_limit + added)),
+        status.but(terms=terms),
         "Extended" if added > 0 else "Shortened",
         words.time_changed(key, added, asked, round(max(0, left + added))),
     )

@@ -17,6 +17,8 @@ class Request:
     priority: int = 0
     time_limit: int | None = None
     """Seconds that it may run, counted from admission."""
+    flexible: bool = False
+    """If true, that limit is only a default, and a budget with less left gives it what is left."""
     requeue: bool = True
     """Whether it returns to the queue if it is evicted."""
     attended: bool = False

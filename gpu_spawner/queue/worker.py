@@ -82,6 +82,11 @@ class Worker:
             seen = scope.over(snapshot)
         else:
             seen = replace(
-                snapshot, forest=Forest(), quota_unseen="", limits_batch=False, chooses_source=False
+                snapshot,
+                forest=Forest(),
+                quota_unseen="",
+                limits_batch=False,
+                chooses_source=False,
+                keeps_budgets=False,
             )
         return self._state.after(seen, Changes())

@@ -46,6 +46,7 @@ ROWS = {
         "[Reservations and maintenance](reservations.md), and an end before one for work with no "
         "time limit": {}
     },
+    Capability.BUDGETS: {"[Budgets](budgets.md)": {}},
     Capability.CONFIRMATION: {
         "Admitting a server, evicting for it or adding a node only once its hub confirms": {}
     },

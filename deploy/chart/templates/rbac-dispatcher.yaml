@@ -125,9 +125,9 @@ rules:
     resourceNames: [gpu-spawner]
     verbs: [get]
   - apiGroups: [gpu-spawner.internal]
-    resources: [reservations]
+    resources: [reservations, budgets]
     verbs: [get]
   - apiGroups: [gpu-spawner.internal]
-    resources: [reservations/status]
+    resources: [reservations/status, budgets/status]
     verbs: [update]
 {{- include "gpu-spawner.bind" (merge (dict "kind" "Role" "role" "gpu-spawner-leader" "in" (list .Release.Namespace)) $grant) }}

@@ -43,7 +43,7 @@ rules:
     resources: [configmaps]
     verbs: [get, list, create, update, delete]
 ---
-# In our own namespace: the reservations that a hub's admins make on the GPU page.
+# In our own namespace: the reservations and budgets that a hub's admins make on the GPU page.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "gpu-spawner.metadata" (list . "gpu-spawner-reserve" .Release.Namespace) }}
@@ -51,6 +51,13 @@ rules:
   - apiGroups: [gpu-spawner.internal]
     resources: [reservations]
     verbs: [create, delete]
+  - apiGroups: [gpu-spawner.internal]
+    resources: [budgets]
+    verbs: [get, create, update, patch, delete]
+  # Recording what is spent while no dispatcher runs.
+  - apiGroups: [gpu-spawner.internal]
+    resources: [budgets/status]
+    verbs: [update]
 {{- $users := include "gpu-spawner.hubUsers" . | fromJsonArray }}
 {{- range $hub := .Values.hubs }}
 {{- $user := include "gpu-spawner.hubUser" $hub }}

@@ -42,7 +42,7 @@ rules:
     resources: [workloads, localqueues, clusterqueues, cohorts, resourceflavors]
     verbs: [list, watch]
   - apiGroups: [gpu-spawner.internal]
-    resources: [reservations]
+    resources: [reservations, budgets]
     verbs: [list, watch]
   # Which dispatchers are running, and whether Kueue is.
   - apiGroups: [coordination.k8s.io]

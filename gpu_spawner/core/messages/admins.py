@@ -5,6 +5,7 @@ InstaScale buys machines on the word "Insufficient", so only a shortage of room 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from gpu_spawner.core.messages import reserving
 from gpu_spawner.core.messages.phrases import gpu_memory, needed, rough_duration
@@ -24,6 +25,7 @@ from gpu_spawner.core.model.verdict import (
     Obstacle,
     Outcome,
     OutOfService,
+    OverBudget,
     PoolsSpent,
     QuotaShortfall,
     Reserved,
@@ -63,6 +65,9 @@ def explain(verdict: Verdict) -> str:
 
 def _obstacle(verdict: Verdict) -> str:
     match verdict.obstacle:
+        case None if (cut := verdict.cut_to_budget) and cut.fits == verdict.time_given:
+            name = cut.balance.budget.name
+            return f"Its time limit is the {cut.fits} seconds that Budget {name} has left."
         case None if verdict.ends_before:
             return reserving.end_for_admins(verdict.ends_before)
         case None:
@@ -77,6 +82,8 @@ def _obstacle(verdict: Verdict) -> str:
             return "It is spare work, and there is no room that nobody else wants."
         case Reserved() as obstacle:
             return reserving.for_admins(obstacle)
+        case OverBudget() as short:
+            return _over_budget(short, figures=True)
         case QuotaShortfall() as short if short.local_queue:
             return _quota(f"ClusterQueue {short.node} (flavor {short.tree})", short)
         case QuotaShortfall() as short:
@@ -121,6 +128,8 @@ def summarise(verdict: Verdict) -> str:
     """Like `explain`, but with no figure that changes while the outcome stays the same."""
     if isinstance(verdict.obstacle, Reserved):
         return reserving.for_admins(replace(verdict.obstacle, fits=0))
+    if isinstance(verdict.obstacle, OverBudget):
+        return _over_budget(verdict.obstacle, figures=False)
     if isinstance(verdict.obstacle, VolumeInUse | VolumeAttached | VolumePromised):
         return explain(verdict)
     gist = {
@@ -130,6 +139,23 @@ def summarise(verdict: Verdict) -> str:
         Outcome.NEVER_FITS: "Insufficient resources: no node that it may use could hold it.",
     }.get(verdict.outcome)
     return f"{gist} `gpu-spawner explain` has the figures." if gist else explain(verdict)
+
+
+def _over_budget(short: OverBudget, figures: bool) -> str:
+    balance, budget = short.balance, short.balance.budget
+    if budget.fault:
+        return f"It waits until Budget {budget.name} is put right or deleted. {budget.fault}"
+    whose = f"user {balance.user}" if balance.user else "work with no trusted user"
+    said = f"Over budget: Budget {budget.name} has too little left"
+    said += f" for {whose}." if budget.each_user else "."
+    # Whole minutes, or a status would be rewritten for as long as anything is being charged.
+    fits = short.fits // 60 * 60 or short.fits
+    if figures and fits:
+        said += f" A time limit of {fits} seconds would fit."
+    if not balance.renews:
+        return f"{said} It waits for more hours."
+    renews = datetime.fromtimestamp(balance.renews, budget.zone)
+    return f"{said} It waits for more hours, or the renewal on {renews:%Y-%m-%d} ({budget.zone})."
 
 
 def _quota(holder: str, short: QuotaShortfall | NamespaceShortfall, kept: int = 0) -> str:
@@ -302,6 +328,7 @@ def explain_ending(ending: Ending) -> str:
             f"{ending.detail} was edited beyond what was admitted. To run more, submit a wrapper "
             f"that asks for it."
         ),
+        Cause.OVER_BUDGET: f"It has used up the hours of Budget {ending.detail}.",
         Cause.EVICTED: f"The queue evicted it: {ending.detail}",
         Cause.RESERVED: f"Its GPUs are needed for Reservation {ending.detail}.",
         Cause.MAINTENANCE: f"Its node is due for maintenance, by Reservation {ending.detail}.",

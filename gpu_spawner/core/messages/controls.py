@@ -90,6 +90,13 @@ def explain_extension(extension: Extension) -> str:
                 "No time was added, because your team is using more than its quota now allows. "
                 "Save your work before your server stops."
             )
+        case Bound.BUDGET if extension.added:
+            return f"{added} That is all that the budget has left."
+        case Bound.BUDGET:
+            return (
+                "No time was added, because the budget has no GPU-hours left. Save your work "
+                "before your server stops, or ask your hub's admin for more hours."
+            )
         case Bound.SHORTENED:
             return NO_MORE_TIME
         case Bound.NO_END:

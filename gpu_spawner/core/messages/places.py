@@ -16,7 +16,7 @@ _NOTICEABLE = 60
 @dataclass(frozen=True, slots=True)
 class Place:
     uid: str  # tells it from a later workload of the same name
-    reason: str  # an outcome
+    reason: str  # an outcome, or over-budget
     message: str  # for admins
     notice: str  # for notebook users
     position: int | None = None
@@ -54,7 +54,7 @@ def places_in(line: Line) -> dict[str, Place]:
         estimate = line.estimates.get(key)
         places[key] = Place(
             workload.uid,
-            verdict.outcome.value,
+            verdict.reason,
             message,
             notice,
             positions.by_key.get(key),

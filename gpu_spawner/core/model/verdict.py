@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
+from gpu_spawner.core.model.budget import Balance
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.reservation import Reservation
+
+OVER_BUDGET = "over-budget"
 
 
 class Outcome(StrEnum):
@@ -159,6 +162,17 @@ class Reserved:
 
 
 @dataclass(frozen=True, slots=True)
+class OverBudget:
+    """A budget has less left than the work would use by its time limit."""
+
+    balance: Balance  # which says when it renews
+    gpus: int  # that it would pay for
+    asked: float | None  # the work's time limit
+    fits: int  # the seconds that are left for so many GPUs, or 0 if too few to start for
+    flexible: bool = False  # the work takes whatever time is left, and so waits only for some
+
+
+@dataclass(frozen=True, slots=True)
 class SpareLeaving:
     """The work starts as soon as the spare work in its room, or in its quota, has stopped."""
 
@@ -249,6 +263,7 @@ Obstacle = (
     | VolumePromised
     | OutOfService
     | Reserved
+    | OverBudget
     | SpareLeaving
     | NoSpareRoom
     | NeedsNodes
@@ -269,6 +284,19 @@ class Verdict:
     obstacle: Obstacle | None = None
     lent: bool = False  # it waits within its team's guarantee, while other teams borrow
     ends_before: Reserved | None = None  # it starts with an end, and `fits` is the time until then
+    cut_to_budget: OverBudget | None = None  # it starts with `fits` as its time limit
+
+    @property
+    def reason(self) -> str:
+        """The word for it in a status."""
+        return OVER_BUDGET if isinstance(self.obstacle, OverBudget) else self.outcome.value
+
+    @property
+    def time_given(self) -> int | None:
+        """The time limit that it starts with, if that is less than its own."""
+        return min(
+            (cut.fits for cut in (self.ends_before, self.cut_to_budget) if cut), default=None
+        )
 
     @property
     def admits(self) -> bool:

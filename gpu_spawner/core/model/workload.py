@@ -169,6 +169,7 @@ class Request:
     items: tuple[Item, ...] = ()
     priority: int = 0
     time_limit: float | None = None
+    flexible: bool = False  # that limit is only a default, so a budget may give it less
     min_available: int = 0
     start_within: float = 300  # how long `min_available` pods may take to start
     spare: bool = False  # it runs only in room that nobody else wants
@@ -217,6 +218,7 @@ class Admission:
     admitted_at: float = 0  # or, if it then had to wait at the scheduler, when that wait ended
     without_room: bool = False  # it was admitted for the scheduler or an autoscaler to find some
     shortened: bool = False  # an admin has cut its time limit, so its user may not extend it
+    extended: bool = False  # an admin has added to it, so no budget stops it
     evict_at: float | None = None
     evict_for: str = ""  # the cause, while it is on notice
 

@@ -37,6 +37,7 @@ class Cause(StrEnum):
     RESERVED = "reserved"
     MAINTENANCE = "maintenance"
     OUTGROWN = "outgrown"
+    OVER_BUDGET = "over-budget"
     EVICTED = "evicted"  # by another queue, for a reason of its own
 
     @property

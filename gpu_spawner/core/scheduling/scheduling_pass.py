@@ -14,7 +14,13 @@ from gpu_spawner.core.model.verdict import Fault, Outcome, Reserved, SpareLeavin
 from gpu_spawner.core.model.workload import SWITCH_WITHIN, Phase, Workload
 from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
-from gpu_spawner.core.scheduling.admission.judge import Start, may_start, start_for, why_not
+from gpu_spawner.core.scheduling.admission.judge import (
+    Start,
+    held_back,
+    may_start,
+    start_for,
+    why_not,
+)
 from gpu_spawner.core.scheduling.admission.unscheduled import UnmanagedPods
 from gpu_spawner.core.scheduling.flavors.quota_by_model import without_model_affinity
 from gpu_spawner.core.scheduling.flavors.sources import may_claim, without_claim
@@ -66,9 +72,10 @@ class Line:
         self._spare_held_up: list[Waiter] = []
         self._estimates = Estimates(allocations.timeline)
         self._after_victims: dict[str, Estimate] = {}  # for preemptors, once notice has been given
-        self._windows = allocations.timeline.windows
+        self._windows, self._budgets = allocations.timeline.windows, allocations.budgets
         self._reclaim = Reclaim(allocations)
         self._lookahead = Lookahead(allocations, self._reclaim, self.unmanaged_pods)
+        self._held_back: Workload | None = None  # the last that a budget has held back
         self._explains = True  # whether those that wait get a verdict too
         self._plan_for_unscheduled()
 
@@ -82,7 +89,8 @@ class Line:
         reserved = self._windows.reserved_for(self.waiters) if snapshot.reserving_teams else []
         provided = filter(self._has_its_nodes, self.waiters) if snapshot.growable else ()
         use = self.recent_use if snapshot.half_life else None
-        return Order(self.state, self.waiters, [*reserved, *provided], use)
+        is_held = self._is_over_budget if self._budgets.exist else None
+        return Order(self.state, self.waiters, [*reserved, *provided], use, is_held)
 
     def decide(self) -> Self:
         self._explains, skipped = False, set[Shape]()
@@ -150,30 +158,36 @@ class Line:
     def due(self) -> float:
         """When time alone next changes the result.
 
-        An estimate passes, a window opens or closes, or a shorter time limit that has been
-        suggested would no longer end in time.
+        An estimate passes, a window opens or closes, a budget renews, or a shorter time limit that
+        has been suggested would no longer end in time.
         """
         obstacles = (one.obstacle for one in self.verdicts.values())
         gaps = (one for one in obstacles if isinstance(one, Reserved) and one.start and one.fits)
         lapses = ((one.start or 0) - one.fits - SHUTDOWN - TIME_TO_DECIDE + 1 for one in gaps)
         starts = (estimate.at for estimate in self.estimates.values())
-        moments = (self.state.calendar.next_edge(self.now), self.spare.due, *starts, *lapses)
+        edges = self.state.calendar.next_edge(self.now), self._budgets.due, self.spare.due
+        moments = (*edges, *starts, *lapses)
         return min((at for at in moments if at > self.now), default=math.inf)
 
     def judge(self, workload: Workload) -> Verdict:
         """Return the verdict on a workload behind all those considered so far. Take nothing."""
-        shape = self.allocations.in_turn(self.state.waiter(workload)).shape
+        waiter = self.allocations.in_turn(self.state.waiter(workload))
         if workload.request.spare:
-            return self.spare.judge(workload, shape)[1]
-        start = self._start_for(shape, ())
-        return start.verdict if start else self._why_not(workload, shape)[1]
+            return self.spare.judge(workload, waiter.shape)[1]
+        shape, uncut, held = self._budgets.choice(waiter)
+        if held:
+            return held_back(self.allocations, waiter, held)
+        if not (start := self._start_for(shape, (), uncut)):
+            return self._why_not(workload, shape)[1]
+        return replace(start.verdict, cut_to_budget=self._budgets.shortfall(waiter, start.shape))
 
     def estimate_for(self, request: Workload) -> Estimate | None:
         """Return the estimate for a request behind all those considered so far."""
         if request.request.spare:
             return None
         waiter = self.state.waiter(request)
-        return self._estimates.at_the_end(waiter.shape, self._is_predictable(waiter))
+        shape, _, held = self._budgets.choice(waiter)
+        return None if held else self._estimates.at_the_end(shape, self._is_predictable(waiter))
 
     def consider(self, waiter: Waiter) -> bool:
         """Try one workload, and return whether that has left less for those behind."""
@@ -190,9 +204,13 @@ class Line:
             return True
 
     def _consider(self, waiter: Waiter) -> bool:
-        workload, shape = waiter.workload, waiter.shape
+        workload, (shape, uncut, held) = waiter.workload, self._budgets.choice(waiter)
+        if held:
+            self._hold_back(waiter, held)
+            return False
+        waiter = waiter if shape is waiter.shape else waiter._replace(shape=shape)
         ready, offered_nodes = self._is_ready(workload), workload.admission.nodes
-        start = self._start_for(shape, offered_nodes) if ready or self._explains else None
+        start = self._start_for(shape, offered_nodes, uncut) if ready or self._explains else None
         if start and start.plan and not self.allocations.growth.allows(start.plan, workload):
             start = None
         preemption = self._reclaim.search(shape) if ready and not start else None
@@ -218,7 +236,26 @@ class Line:
             self._admit(waiter, Start(ungated, self.verdicts[workload.key], Slot(0, math.inf, ())))
         else:
             return self._wait(waiter)
+        flavor = preemption.start.shape if preemption else self.flavors[workload.key]
+        if cut := self._budgets.take(waiter, flavor):
+            self.verdicts[workload.key] = replace(self.verdicts[workload.key], cut_to_budget=cut)
         return True
+
+    def _hold_back(self, waiter: Waiter, verdict: Verdict) -> None:
+        """Record work that waits for a budget. It has no place in line, and takes nothing."""
+        key, shape = waiter.workload.key, waiter.shape
+        self._held_back = waiter.workload
+        if self._explains:
+            self.flavors[key] = shape
+            self.verdicts[key] = held_back(self.allocations, waiter, verdict)
+            if self._could_start(shape):
+                self._estimates.pass_over(key, shape)
+
+    def _is_over_budget(self, waiter: Waiter) -> bool:
+        """Return whether the workload whose turn has just passed waits for a budget."""
+        if self.considered and self.considered[-1] is waiter:
+            return self._held_back is waiter.workload
+        return bool(self._budgets.choice(self.allocations.in_turn(waiter)).held)
 
     def _consider_spare(self, waiter: Waiter) -> bool:
         workload, key = waiter.workload, waiter.workload.key
@@ -247,7 +284,11 @@ class Line:
         paused = has_pods or workload.queueing.not_before > self.now
         return not (paused or workload.phase.lets_others_pass)
 
-    def _start_for(self, shape: Shape, prefer: Sequence[str]) -> Start | None:
+    def _start_for(
+        self, shape: Shape, prefer: Sequence[str], rather: Shape | None = None
+    ) -> Start | None:
+        if rather and (start := self._start_for(rather, prefer)):
+            return start
         if shape in self._lookahead.blocked:
             return None
         start = start_for(self.allocations, shape, prefer)
@@ -417,7 +458,9 @@ class Line:
         in_pools = not self.state.feasible.nodes(shape).isdisjoint(self.state.feasible.pool_nodes)
         outsiders = autoscaled or in_pools or shape.namespace or self.unmanaged_pods.contests(shape)
         may_be_moved = self.state.volumes.is_shared(waiter.workload)
-        return not (outsiders or may_be_moved) and self.order.is_final(waiter)
+        # Other work may spend its hours first.
+        unsure = outsiders or may_be_moved or self._budgets.bind(waiter)
+        return not unsure and self.order.is_final(waiter)
 
     def _has_waited_long(self, workload: Workload) -> bool:
         queueing, patience = workload.queueing, self.state.snapshot.settings.keep_room_after

@@ -17,7 +17,7 @@ HANDOVER = 2 * SHUTDOWN
 TIME_TO_DECIDE = 60
 _MINUTES = (1, 2, *range(5, 60, 5), 60, 90, *range(120, 30 * 24 * 60 + 1, 60))
 ROUND_LIMITS = tuple(60 * minutes for minutes in _MINUTES)
-_WARNING = 10 * 60
+WARNING = 10 * 60
 
 
 def end_of(start: float, time_limit: float | None) -> float:
@@ -28,7 +28,7 @@ def end_of(start: float, time_limit: float | None) -> float:
 
 def warning_before(limit: float, shortened: bool = False) -> float:
     """Return how long before the end of such a limit its user is warned."""
-    return _WARNING if shortened else min(_WARNING, limit / 2)
+    return WARNING if shortened else min(WARNING, limit / 2)
 
 
 def allowed_change(asked: int, limit: float, left: float) -> int:
@@ -52,7 +52,7 @@ def with_default_limit(workload: Workload, snapshot: Snapshot) -> Workload:
     """Give waiting batch work the default time limit. Running work keeps what it started with."""
     default = snapshot.default_batch_limit
     if default and not workload.request.time_limit and _is_subject(workload, snapshot):
-        return workload.with_request(time_limit=default)
+        return workload.with_request(time_limit=default, flexible=True)
     return workload
 
 

@@ -207,3 +207,107 @@ spec:
               description: Written by the dispatcher.
               type: object
               x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: budgets.gpu-spawner.internal
+  labels:
+    app.kubernetes.io/part-of: gpu-spawner
+spec:
+  group: gpu-spawner.internal
+  scope: Namespaced
+  names:
+    kind: Budget
+    plural: budgets
+    singular: budget
+    categories: [gpu-spawner]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Team, type: string, jsonPath: .spec.team}
+        - {name: Hours, type: number, jsonPath: .spec.hours}
+        - {name: Every, type: string, jsonPath: .spec.every}
+        - {name: Each user, type: boolean, jsonPath: .spec.eachUser}
+        - {name: Model, type: string, jsonPath: .spec.model}
+        - {name: Until, type: string, jsonPath: .spec.until}
+      schema:
+        openAPIV3Schema:
+          description: GPU-hours for a team or each of its users. Only the dispatcher's own namespace counts.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [team, hours]
+              properties:
+                team: {description: The team whose work is charged., type: string, minLength: 1}
+                hours: {description: GPU-hours in each period. Raise it to top up., type: number, minimum: 0}
+                every:
+                  description: It renews each Monday, or on the 1st. The default is never.
+                  type: string
+                  enum: [week, month, once]
+                until: {description: 'Its last day, such as 2027-06-30. After that it has no effect.', type: string}
+                eachUser: {description: Each user of the team has these hours., type: boolean}
+                model: {description: The GPU model. The default is any., type: string}
+                timeZone: {description: 'Such as Europe/Berlin. The default is UTC.', type: string}
+            status:
+              description: What has been spent. `gpu-spawner budget` shows the present figures.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: budgets.gpu-spawner.internal
+  labels:
+    app.kubernetes.io/part-of: gpu-spawner
+spec:
+  group: gpu-spawner.internal
+  scope: Namespaced
+  names:
+    kind: Budget
+    plural: budgets
+    singular: budget
+    categories: [gpu-spawner]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Team, type: string, jsonPath: .spec.team}
+        - {name: Hours, type: number, jsonPath: .spec.hours}
+        - {name: Every, type: string, jsonPath: .spec.every}
+        - {name: Each user, type: boolean, jsonPath: .spec.eachUser}
+        - {name: Model, type: string, jsonPath: .spec.model}
+        - {name: Until, type: string, jsonPath: .spec.until}
+      schema:
+        openAPIV3Schema:
+          description: GPU-hours for a team or each of its users. Only the dispatcher's own namespace counts.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [team, hours]
+              properties:
+                team: {description: The team whose work is charged., type: string, minLength: 1}
+                hours: {description: GPU-hours in each period. Raise it to top up., type: number, minimum: 0}
+                every:
+                  description: It renews each Monday, or on the 1st. The default is never.
+                  type: string
+                  enum: [week, month, once]
+                until: {description: 'Its last day, such as 2027-06-30. After that it has no effect.', type: string}
+                eachUser: {description: Each user of the team has these hours., type: boolean}
+                model: {description: The GPU model. The default is any., type: string}
+                timeZone: {description: 'Such as Europe/Berlin. The default is UTC.', type: string}
+            status:
+              description: What has been spent. `gpu-spawner budget` shows the present figures.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true

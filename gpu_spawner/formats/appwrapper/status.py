@@ -93,6 +93,13 @@ class Until(_Stored, frozen=True):
     asked: _Int = 0  # its own time limit, if it has one
 
 
+class BudgetCut(_Stored, frozen=True):
+    """Why a time limit is less than was asked for: it is all that a budget had left."""
+
+    name: str
+    asked: _Int = 0  # its own time limit, if it has one
+
+
 class Terms(_Stored, frozen=True):
     """What a wrapper was admitted with. It is kept in the status, where an edit cannot reach it."""
 
@@ -106,6 +113,7 @@ class Terms(_Stored, frozen=True):
     requeue: bool = True
     spare: bool = False
     until: Until | None = None
+    budget: BudgetCut | None = None
 
     @classmethod
     def of(cls, workload: Workload, max_requeues: int) -> "Terms":
@@ -231,6 +239,7 @@ class Controls(_Stored, frozen=True):
     held_since: datetime | None = None
     held_for: int = 0  # seconds, in the holds that are over
     shortened: bool = False
+    extended: bool = False
     last_at: datetime | None = None
     notice: str = ""  # the last control, in a notebook user's words
 
@@ -241,7 +250,7 @@ class Controls(_Stored, frozen=True):
         workload = workload.with_queueing(
             promoted=seconds(self.promoted_at), promoted_for=Resources(self.promoted_for)
         ).within_promotion()
-        return workload.with_admission(shortened=self.shortened)
+        return workload.with_admission(shortened=self.shortened, extended=self.extended)
 
 
 class Condition(_Stored, frozen=True):

@@ -57,6 +57,8 @@ from gpu_spawner.formats.kind import (
 )
 
 REQUEUE = "gpu-spawner/requeue"
+# "true" on work whose time limit is only a default. A budget gives it less if it must.
+FLEXIBLE = "gpu-spawner/flexible-limit"
 # Present on work that starts only once its submitter confirms. The value is the last offer
 # (`Wrapper.offer_id`) that the submitter has answered.
 CONFIRMATION = "gpu-spawner/attended"
@@ -179,6 +181,8 @@ def _read(wrapper: _Wrapper) -> Wrapper:
     # From its admission on, only its terms say so.
     if workload.phase.in_line and meta.annotation(SPARE_ANNOTATION).strip().lower() == "true":
         workload = workload.with_request(spare=True)
+    if meta.annotation(FLEXIBLE).strip().lower() == "true":
+        workload = workload.with_request(flexible=True)
     if status.controls:
         workload = status.controls.applied_to(workload)
     if status.terms:

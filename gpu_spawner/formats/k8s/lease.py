@@ -39,6 +39,7 @@ class DispatcherScope:
     chooses_source: bool = True
     shares_fairly: bool = True
     limits_batch: bool = True
+    keeps_budgets: bool = True
 
     def serves(self, namespace: str) -> bool:
         return any(covers(pattern, namespace) for pattern in self.namespaces)

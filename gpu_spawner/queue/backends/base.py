@@ -20,7 +20,13 @@ from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.timeline.estimates import Estimate
 from gpu_spawner.formats.appwrapper.status import Extension
-from gpu_spawner.formats.appwrapper.wrapper import CONFIRMATION, REQUEUE, WRAPPERS, Wrapper
+from gpu_spawner.formats.appwrapper.wrapper import (
+    CONFIRMATION,
+    FLEXIBLE,
+    REQUEUE,
+    WRAPPERS,
+    Wrapper,
+)
 from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import SPARE_ANNOTATION
 from gpu_spawner.formats.kind import Json, Meta, Resource, is_label_value
@@ -57,6 +63,7 @@ class Capability(Enum):
     PLACEMENT = auto()
     BATCH_LIMITS = auto()  # it gives batch work a default time limit, and a longest one
     RESERVATIONS = auto()
+    BUDGETS = auto()
     CONFIRMATION = auto()  # it admits work only once its submitter confirms, if that is asked for
     PASSES_OVER = auto()  # `set_away` keeps a place while others pass
     HELD_OFFERS = auto()  # `ask_to_hold` has it hold an offer while a person decides
@@ -328,6 +335,8 @@ def wrap(request: Request, forest: Forest) -> Json:
         annotations[REQUEUE] = "false"
     if request.spare:
         annotations[SPARE_ANNOTATION] = "true"
+    if request.flexible and request.time_limit:
+        annotations[FLEXIBLE] = "true"
     if request.attended:
         annotations[CONFIRMATION] = ""
     items = [{"replicas": 1, "generictemplate": dict(manifest)} for manifest in request.objects]

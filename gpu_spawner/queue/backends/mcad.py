@@ -53,6 +53,7 @@ class Mcad(Wrappers):
             chooses_source=self.can(Capability.ANY_SOURCE),
             shares_fairly=self.can(Capability.FAIR_SHARE),
             limits_batch=self.can(Capability.BATCH_LIMITS),
+            keeps_budgets=self.can(Capability.BUDGETS),
         )
 
     def team_fault(self, teams: Iterable[str]) -> str:

@@ -21,6 +21,7 @@ from gpu_spawner.core.model.verdict import (
 from gpu_spawner.core.model.workload import Phase, PodSet, Workload
 from gpu_spawner.core.quota.ledger import ByNode, Ledger, NamespaceLedger
 from gpu_spawner.core.scaling.growth import Growth, Plan
+from gpu_spawner.core.scheduling.admission.budgets import Budgets
 from gpu_spawner.core.scheduling.admission.unscheduled import MaxSizes
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, ClusterState
 from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
@@ -43,7 +44,7 @@ class Allocations:
             self.namespaces.charge(namespace, amounts * -1)
         self.timeline = Timeline(Capacity(state, now, self.room, self.ledger, self.namespaces))
         self.growth = Growth.at(now, self.snapshot.growable, self.snapshot.settings, self.vacant)
-        self.max_sizes = MaxSizes(state)
+        self.max_sizes, self.budgets = MaxSizes(state), Budgets(state, now)
         self.new_nodes: dict[str, Counter[str]] = {}  # what each workload adds to each pool
         # Why each shape of pods does not fit, so that this is worked out once in a pass.
         self.misfits: dict[tuple[PodSet, ...], Verdict] = {}

@@ -37,7 +37,7 @@ from gpu_spawner.core.model.workload import PodSet, Workload
 from gpu_spawner.core.scaling.growth import Growth, Plan
 from gpu_spawner.core.scaling.pool_nodes import node_at_best
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
-from gpu_spawner.core.scheduling.state.shape import Shape
+from gpu_spawner.core.scheduling.state.shape import Shape, Waiter
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.core.scheduling.time_limits import HANDOVER, end_of, longest_round_limit
 from gpu_spawner.core.scheduling.timeline.timeline import Slot
@@ -57,9 +57,14 @@ class Start(NamedTuple):
 
 def judge(allocations: Allocations, workload: Workload) -> Verdict:
     """Return the verdict on `workload`, given who holds what. Take nothing."""
-    shape = allocations.in_turn(allocations.state.waiter(workload)).shape
-    start = start_for(allocations, shape)
-    return start.verdict if start else why_not(allocations, workload, shape)[1]
+    waiter = allocations.in_turn(allocations.state.waiter(workload))
+    shape, uncut, held = allocations.budgets.choice(waiter)
+    if held:
+        return held_back(allocations, waiter, held)
+    start = (uncut and start_for(allocations, uncut)) or start_for(allocations, shape)
+    if not start:
+        return why_not(allocations, workload, shape)[1]
+    return replace(start.verdict, cut_to_budget=allocations.budgets.shortfall(waiter, start.shape))
 
 
 def judge_room(allocations: Allocations, workload: Workload) -> Verdict:
@@ -225,6 +230,14 @@ def why_not(allocations: Allocations, workload: Workload, shape: Shape) -> tuple
     verdicts = ((one, _verdict_without_start(allocations, workload, one)) for one in flavors)
     flavor, verdict = min(verdicts, key=lambda pair: pair[1].outcome.rank)
     return flavor, _with_holder(allocations, workload, shape, verdict)
+
+
+def held_back(allocations: Allocations, waiter: Waiter, verdict: Verdict) -> Verdict:
+    """Return a budget's verdict, unless more hours would be a false hope."""
+    if allocations.state.feasible.could_start(waiter.shape):
+        return verdict
+    _, otherwise = why_not(allocations, waiter.workload, waiter.shape)
+    return otherwise if otherwise.outcome.refused else verdict
 
 
 def _with_holder(

@@ -2,6 +2,7 @@
 
 Quota is charged before kube-scheduler picks a node. So where a team has a quota on some models, its
 work is given a model affinity as it is admitted: to one of those models, or to any but those.
+A budget on a model works in the same way.
 """
 
 from collections import Counter
@@ -156,7 +157,7 @@ def could_mean(pod_set: PodSet) -> bool:
 
 def charged_by_node(pods: Iterable[Pod], snapshot: Snapshot) -> Resources:
     """Return what bound pods use of each model that has a quota, with an affinity or without."""
-    if not (limited := snapshot.forest.models):
+    if not (limited := snapshot.limited_models):
         return NOTHING
     charge = Resources()
     for pod in pods:

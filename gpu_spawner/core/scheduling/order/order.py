@@ -15,7 +15,7 @@ Steps 5 and 6 depend on what is further ahead in line, so the order is found as 
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
 from itertools import chain
@@ -39,7 +39,9 @@ class Order:
         waiters: Sequence[Waiter],
         owed: Sequence[Waiter] = (),
         use: RecentUse | None = None,
+        is_held: Callable[[Waiter], bool] | None = None,
     ) -> None:
+        self._is_held = is_held
         self.borrowers: set[str] = set()  # the keys of those that have been put back so far
         self._state, self._snapshot = state, state.snapshot
         self._fair_share = FairShare(state.snapshot, use) if use else None
@@ -127,12 +129,15 @@ class Order:
     def _counted(self, waiters: Iterable[Waiter]) -> Iterator[Waiter]:
         """Count each workload against its team's guarantee and share, once it has been yielded.
 
-        Work that is refused, or that lets others pass, uses up neither.
+        Work that is refused, that lets others pass, or that a budget holds back uses up neither.
         """
         for waiter in waiters:
             yield waiter
             shape, passed = waiter.shape, waiter.workload.phase.lets_others_pass
             if passed or not self._state.feasible.could_start(shape):
+                continue
+            counts = self._fair_share or shape not in self._borrowing
+            if not counts or (self._is_held and self._is_held(waiter)):
                 continue
             if self._fair_share:
                 self._fair_share.count(waiter)

@@ -28,6 +28,7 @@ class Bound(StrEnum):
     BATCH_LIMIT = "batch-limit"  # it would run for longer than any batch work may
     RESERVED = "reserved"  # it would run into a reservation, or its node's maintenance
     QUOTA = "quota"  # its team uses more than a hard limit now allows
+    BUDGET = "budget"  # a budget has no more hours left
     SHORTENED = "shortened"  # an admin has cut its time
     NO_END = "no-end"  # it has no time limit that is running
 
@@ -54,6 +55,8 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
         most, cap = min(asked, math.floor(left)), Bound.BATCH_LIMIT
     elif limit := settings.time_limit_for(workload.submitter.labels.get(TEAM_LABEL, "")):
         most = min(asked, math.floor(line.now + limit - end))
+    if (paid := line.allocations.budgets.more_time(key)) < most:
+        most, cap = math.floor(paid), Bound.BUDGET
     if most <= 0:
         return Extension(0, cap)
     if workload.admission.evict_at or _holds_up_work_with_no_estimate(line, allocation):

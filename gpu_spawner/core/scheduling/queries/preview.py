@@ -50,7 +50,7 @@ def longest_to_start_now(line: Line, request: Workload) -> int | None:
 
     def must_wait(seconds: int) -> bool:
         verdict = line.judge(request.with_request(time_limit=seconds + TIME_TO_DECIDE))
-        return verdict.outcome is not Outcome.STARTS_NOW or bool(verdict.ends_before)
+        return verdict.outcome is not Outcome.STARTS_NOW or bool(verdict.time_given)
 
     limits = ROUND_LIMITS[: bisect_left(ROUND_LIMITS, request.request.time_limit or math.inf)]
     # Most work that waits has no room at all, which one verdict shows.

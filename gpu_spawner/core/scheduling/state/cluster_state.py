@@ -10,8 +10,10 @@ from operator import attrgetter
 from typing import Self, TypeVar
 
 from gpu_spawner.core.fit.room import Room, Spot, Vacant
+from gpu_spawner.core.model.budget import SHARED, Budget, Charge
 from gpu_spawner.core.model.cluster import Membership, Pod
-from gpu_spawner.core.model.resources import NOTHING, Resources, total
+from gpu_spawner.core.model.resources import BY_MODEL, NOTHING, Resources, total
+from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import VolumeInUse
 from gpu_spawner.core.model.workload import Admission, Phase, PodSet, Request, Submitter, Workload
 from gpu_spawner.core.quota.ledger import Ledger
@@ -43,6 +45,7 @@ _rules = attrgetter(
     "sets_model_affinity",
     "default_batch_limit",
     "reserving_teams",
+    "budget_scopes",
     "claims.inventory.resources",
 )
 _supply = attrgetter("pools", "scale_up", "reservations")
@@ -139,7 +142,7 @@ class ClusterState:
                 new.vacant = Vacant(snapshot.nodes, snapshot.pods)
         # A pod is charged for the model that its node's labels show, and kept from shares by them.
         new_models = (new_nodes or _supply(snapshot) != _supply(self.snapshot)) and (
-            snapshot.forest.models or self._shapes.whole_cards.mixed or WholeCards(snapshot).mixed
+            snapshot.limited_models or self._shapes.whole_cards.mixed or WholeCards(snapshot).mixed
         )
         new.volumes, moved = self.volumes.after(snapshot, gone, come, changes.workloads)
         if (
@@ -239,6 +242,9 @@ class ClusterState:
     def shape_of(self, workload: Workload) -> Shape:
         return self.waiter(workload).shape
 
+    def narrowed(self, shape: Shape, flavors: Sequence[Shape]) -> Shape:
+        return self._shapes.narrowed(shape, tuple(flavors))
+
     def volume_in_use(
         self, workload: Workload, volumes: VolumeUse | None = None
     ) -> VolumeInUse | None:
@@ -288,6 +294,7 @@ class ClusterState:
         self.on_node: dict[str, tuple[tuple[Allocation, Resources], ...]] = {}
         self.ends: list[tuple[float, str]] = []  # when room on each node comes back, in order
         self.running: dict[OwnerKey, Running] = {}  # under fair share
+        self.charges: dict[str, dict[str, frozenset[Charge]]] = {}  # by budget, and then account
         self.shapes: dict[Shape, int] = {}  # how many wait with each
         self._waiters: dict[str, Waiter] = {}
         self.spare: dict[str, Allocation] = {}
@@ -302,6 +309,7 @@ class ClusterState:
         self.on_node, self.ends = self.on_node.copy(), self.ends.copy()
         self.running, self.shapes = self.running.copy(), self.shapes.copy()
         self.waiting = self.waiting.copy()
+        self.charges = {name: by_account.copy() for name, by_account in self.charges.items()}
         self.spare, self.spare_waiting = self.spare.copy(), self.spare_waiting.copy()
         for key in keys:
             self.spare_waiting.pop(key, None)
@@ -365,13 +373,35 @@ class ClusterState:
 
     def _meter(self, allocation: Allocation, sign: int) -> None:
         settings, workload, key = self.snapshot.settings, allocation.workload, allocation.owner.key
-        if not settings.fair_share_half_life or workload.phase is Phase.UNSCHEDULED:
+        if not (settings.fair_share_half_life or self.snapshot.budgets_by_team):
             return
         # A pod that outlives its wrapper still counts, unless it is shutting down.
         ending = allocation.leaving and all(pod.terminating for pod in allocation.pods)
-        gpus = 0 if ending else settings.gpu_count(allocation.charge)
-        if gpus and (after := metered(self.running.pop(key, None), workload, gpus, sign, settings)):
+        if not (gpus := 0 if ending else settings.gpu_count(allocation.charge)):
+            return
+        self._charge_budgets(allocation, sign)
+        counts = settings.fair_share_half_life and workload.phase is not Phase.UNSCHEDULED
+        if counts and (
+            after := metered(self.running.pop(key, None), workload, gpus, sign, settings)
+        ):
             self.running[key] = after
+
+    def _charge_budgets(self, allocation: Allocation, sign: int) -> None:
+        workload, owner, snapshot = allocation.workload, allocation.owner, self.snapshot
+        # As in the history, a run is over once its wrapper says so.
+        if allocation.leaving and workload.uid:
+            return
+        is_bound = workload.phase is not Phase.UNSCHEDULED and not allocation.unplaced
+        placed = workload.phase is Phase.RUNNING or is_bound
+        run = workload.admission.admitted_at, workload.request.time_limit or 0, placed
+        for budget in (one for t in owner.teams for one in snapshot.budgets_by_team.get(t, ())):
+            if gpus := gpus_under(budget, allocation.charge, snapshot.settings):
+                by_account = self.charges.setdefault(budget.name, {})
+                user = budget.account_of(payer_of(workload, owner))
+                was = by_account.pop(user, frozenset())
+                charge = {Charge(workload.uid or workload.key, gpus, *run)}
+                if after := was | charge if sign > 0 else was - charge:
+                    by_account[user] = after
 
     def _allocations_under(self, key: str) -> Iterator[Allocation]:
         """Yield the allocation of this workload, and one for each pod that outlived its own."""
@@ -385,6 +415,16 @@ class ClusterState:
                 deleted = _deleted(pod, pod.member)
                 if found := _allocation_of(deleted, [pod], snapshot):
                     yield found
+
+
+def gpus_under(budget: Budget, demand: Mapping[str, int], settings: Settings) -> int:
+    """Return how many of the GPUs in this demand the budget pays for."""
+    return demand.get(BY_MODEL + budget.model, 0) if budget.model else settings.gpu_count(demand)
+
+
+def payer_of(workload: Workload, owner: Owner) -> str:
+    """Return the user whose hours a workload spends. A new name must not bring new hours."""
+    return owner.key.user if owner.key.is_vouched_for and not workload.exists else SHARED
 
 
 def _allocation_of(

@@ -51,6 +51,7 @@ class Shape:
     may_preempt: bool = True
     reserving_teams: frozenset[str] = frozenset()  # those of its teams that have a reservation
     whole: tuple[int, ...] = ()  # which of its request's pod sets are held to whole cards
+    budgeted_models: Quotas = ()
     model_affinity: ModelAffinity = ()  # if it is one of another shape's flavors
     by_claim: bool | None = None  # in a flavor that settles it: whether claims stand in for limits
     flavors: tuple["Shape", ...] = ()  # with a choice of model or source, it starts as one of these
@@ -96,7 +97,7 @@ class Shape:
             workload = held_to(workload, self.device_kind)
         workload = with_whole_cards(workload, self.whole)
         if self.model_affinity:
-            models = snapshot.forest.models_for(self.leaves)
+            models = _limited_models(snapshot, self.leaves, self.budgeted_models)
             workload = with_model_affinity(workload, self.model_affinity, models, snapshot)
         if self.exclusion:
             pod_sets = self.exclusion.applied_to(workload.request.pod_sets, snapshot.settings)
@@ -133,6 +134,7 @@ class Shapes:
         undecided = submitter.offer_hold and workload.phase is not Phase.OFFERED
         # Somebody must see the end and accept it, or else the work must be free to run again.
         runs_again = submitter.requeues and not (request.time_limit or workload.exists)
+        budgeted = snapshot.budgeted_models(owner.teams) if snapshot.limited_models else ()
         # These are `Shape`'s fields, in order. A tuple is much quicker to make and to look up.
         fields = (
             snapshot.resolve(workload.namespace, request.pod_sets),
@@ -155,11 +157,12 @@ class Shapes:
             not (workload.queueing.was_evicted or workload.queueing.forfeited),
             snapshot.reserving_teams.intersection(owner.teams),
             whole,
+            budgeted,
             affinity,
             by_claim,
         )
         settled = affinity or not workload.phase.in_line or not snapshot.sets_model_affinity
-        models = () if settled else snapshot.forest.models_for(owner.leaves)
+        models = () if settled else _limited_models(snapshot, owner.leaves, budgeted)
         has_choice = by_claim is None and not affinity and may_claim(workload, snapshot)
         selected = tuple(pods.selected_model for pods in request.pod_sets) if has_choice else ()
         key = fields, models, empty_sets(workload) if models else (), selected
@@ -179,6 +182,12 @@ class Shapes:
         if not (shape := self._known.get((free, on_node))):
             shape = replace(on_node, unattached=free) if on_node else free.without_volume()
             self._known[free, on_node] = shape
+        return shape
+
+    def narrowed(self, whole: Shape, flavors: tuple[Shape, ...]) -> Shape:
+        """Return `whole` with only some of its flavors."""
+        if not (shape := self._known.get((whole, flavors))):
+            shape = self._known[whole, flavors] = replace(whole, flavors=flavors)
         return shape
 
     def _by_source(self, workload: Workload, claiming: Workload, snapshot: Snapshot) -> Shape:
@@ -206,6 +215,11 @@ class Shapes:
             self.of(with_model_affinity(workload, one, models, snapshot), snapshot, one, by_claim)
             for one in model_affinities(workload, models, self._cards, snapshot)
         )
+
+
+def _limited_models(snapshot: Snapshot, leaves: Teams, budgeted: Quotas) -> Quotas:
+    with_quota = snapshot.forest.models_for(leaves)
+    return tuple(sorted({*with_quota, *budgeted})) if budgeted else with_quota
 
 
 def namespace_demand(workload: Workload) -> Resources:

@@ -1,11 +1,12 @@
 """Everything that a decision may look at, as of one moment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpu_spawner.core.fit.dra_inventory import takes_limits
 from gpu_spawner.core.fit.pod_defaults import as_created
+from gpu_spawner.core.model.budget import Budget
 from gpu_spawner.core.model.cluster import Node, Pod, Pool, PriorityClass
 from gpu_spawner.core.model.constraints import ANY_NODE, Volume
 from gpu_spawner.core.model.dra import ROOM_ONLY
@@ -61,6 +62,7 @@ class Snapshot:
     autoscaler: bool = False
     recent_use: RecentUse = field(default_factory=RecentUse)
     reservations: Sequence[Reservation] = ()  # those that have been accepted, oldest first
+    budgets: Sequence[Budget] = ()  # by name, with those that have ended or have a fault
     # What the dispatcher may do, and in which namespaces.
     reclaim: bool = False
     scale_up: bool = False
@@ -68,10 +70,12 @@ class Snapshot:
     chooses_source: bool = True  # whether it may give a pod a DRA claim in place of a limit
     shares_fairly: bool = True  # whether it heeds `fair_share_half_life`
     limits_batch: bool = True  # whether it heeds the time limits for batch work
+    keeps_budgets: bool = True
     namespaces: tuple[str, ...] = ("*",)  # patterns
     own_namespace: OwnNamespace | None = None
     capacity_unseen: str = ""  # why nodes or pods cannot be trusted
     quota_unseen: str = ""  # why the ledger cannot be
+    budgets_unseen: str = ""  # why there may be budgets that are not listed
     # Why something that can usually be read cannot be just now. Unlike a lack of permission this
     # will pass, so work waits for it: all work, or only that which fits no node.
     outage: str = ""
@@ -100,6 +104,27 @@ class Snapshot:
     @cached_property
     def reserving_teams(self) -> frozenset[str]:
         return frozenset(one.team for one in self.reservations if one.team)
+
+    @cached_property
+    def budgets_by_team(self) -> Mapping[str, Sequence[Budget]]:
+        found: dict[str, list[Budget]] = {}
+        for one in self.budgets if self.keeps_budgets else ():
+            found.setdefault(one.team, []).append(one)
+        return found
+
+    @cached_property
+    def budget_scopes(self) -> Sequence[object]:
+        """All that decides which budgets and accounts a workload is charged to."""
+        return [(one.name, one.scope) for one in self.budgets if self.keeps_budgets]
+
+    def budgeted_models(self, teams: Iterable[str]) -> tuple[str, ...]:
+        budgets = (one for team in teams for one in self.budgets_by_team.get(team, ()))
+        return tuple(sorted({one.model for one in budgets if one.model}))
+
+    @cached_property
+    def limited_models(self) -> frozenset[str]:
+        """The GPU models that have a quota or a budget of their own."""
+        return self.forest.models.union(self.budgeted_models(self.budgets_by_team))
 
     @cached_property
     def nodes_by_name(self) -> dict[str, Node]:
