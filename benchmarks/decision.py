@@ -8,9 +8,11 @@ from benchmarks import busy_cluster
 from benchmarks.busy_cluster import NOW
 from benchmarks.samples import Samples
 from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.budget import Account, Budget, Every, Spending
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.reservation import WEEK, Reservation
 from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.scheduling.admission.budgets import metered
 from gpu_spawner.core.scheduling.scheduling_pass import Line, whole_pass
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
@@ -20,6 +22,7 @@ from tests.support.records import changed
 
 _RUNS = 21
 _USERS = 200
+_BUDGETED_USERS = 5000
 _HOUR = 3600
 
 
@@ -61,8 +64,9 @@ class _Cluster:
                     one.namespace, one.name, requests, node, member=Membership(one.name)
                 )
             self._apply(Changes(pods, workloads))
-        # The dispatcher stores fair share's sums whenever their rates change.
-        self.snapshot = replace(self.snapshot, recent_use=line.recent_use)
+        # The dispatcher stores these sums whenever their rates change.
+        budgets = [metered(self._state, one, NOW) for one in self.snapshot.budgets]
+        self.snapshot = replace(self.snapshot, recent_use=line.recent_use, budgets=budgets)
 
     def _apply(self, changes: Changes) -> ClusterState:
         """As the cache does it, with a new snapshot."""
@@ -85,6 +89,33 @@ def _shared_fairly(snapshot: Snapshot) -> Snapshot:
     )
     named = [changed(one, user=f"user-{n % _USERS}") for n, one in enumerate(snapshot.workloads)]
     return replace(snapshot, settings=settings, workloads=named)
+
+
+def _of_many_users(snapshot: Snapshot) -> Snapshot:
+    settings = replace(snapshot.settings, trusted_user_namespaces=("*",))
+    workloads = enumerate(snapshot.workloads)
+    named = [changed(one, user=f"user-{n % _BUDGETED_USERS}") for n, one in workloads]
+    return replace(snapshot, settings=settings, workloads=named)
+
+
+def _budgeted(snapshot: Snapshot, each_user: bool) -> Snapshot:
+    """Every team has a weekly budget. Each user has spent some of it, and one in ten all."""
+    hours = 1000 if each_user else 1_000_000
+    spent = {
+        f"user-{n}": Account((1 if n % 10 else hours) * _HOUR, NOW)
+        for n in range(_BUDGETED_USERS if each_user else 0)
+    }
+    budgets = [
+        Budget(team, team, hours, Every.WEEK, each_user=each_user, spending=Spending(NOW, spent))
+        for team in sorted(snapshot.forest.teams)
+    ]
+    return replace(snapshot, budgets=budgets)
+
+
+def _under_budgets(plain: Snapshot) -> None:
+    named = _of_many_users(plain)
+    for whose, each_user in ((f"each of {_BUDGETED_USERS:,} users", True), ("each team", False)):
+        _beside_plain(f"With a budget for {whose}", named, _budgeted(named, each_user), 1.2).show()
 
 
 def _reserved(snapshot: Snapshot, count: int) -> Snapshot:
@@ -133,6 +164,7 @@ def main() -> None:
         ("With 1,000 weekly reservations", _reserved(plain, 1000), None),
     ):
         _beside_plain(title, plain, ours, at_most).show()
+    _under_budgets(plain)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from gpu_spawner.core.model.constraints import NOT_READY
 from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.scheduling.admission.budgets import accounts
 from gpu_spawner.core.scheduling.scheduling_pass import whole_pass
 from gpu_spawner.formats.kind import seconds
-from tests.simulation.scenario import DAY, MINUTE
+from tests.simulation.scenario import DAY, HOUR, MINUTE
 from tests.simulation.world import BEGINNING, GRACE, NOTICE, OFFER_HOLD, World
 from tests.support.manifests import GPU
 
@@ -32,6 +34,14 @@ def broken_in(scenario):
     return None
 
 
+@dataclass
+class _Run:
+    work: object
+    models: Counter  # its GPUs
+    began: float
+    ended: float = math.inf
+
+
 class Promises:
     def __init__(self):
         self._due = {}  # by key: when it must have started, and the promise that says so
@@ -39,6 +49,8 @@ class Promises:
         self._bought_for = {}  # by node, until something has run on it
         self._dependable = set()  # the reservations whose GPUs nothing has put at risk
         self._last_pass = None
+        self._runs = {}  # by key and attempt
+        self._allowed = {}  # by budget: when its hours were set, and what each account had used
 
     def _check(self, world, holds, promise, detail):
         if not holds:
@@ -75,6 +87,10 @@ class Promises:
         if healthy and as_drawn and (reservation.stops or not world.submitted):
             self._dependable.add(reservation.name)
 
+    def budget_changed(self, world, name):
+        self.failed(world)
+        self._allowed[name] = world.now, self._spent(world, world.budgets[name])
+
     # After each pass
 
     def passed(self, quick, whole):
@@ -104,6 +120,11 @@ class Promises:
 
     def written(self, world, one, was, line):
         status = one.status
+        if status.placed and not was.placed and not one.work.spare:
+            labels = (world.nodes[pod.node].labels for pod in one.pods)
+            models = Counter([found["nvidia.com/gpu.product"] for found in labels] * one.work.gpus)
+            began = seconds(status.startedat or status.admittedat)
+            self._runs[one.key, status.requeues] = _Run(one.work, models, began)
         if status.canrun and not was.canrun:
             self._admitted(world, one)
         if status.held_until and not was.held_until and one.key in self._due:
@@ -156,6 +177,8 @@ class Promises:
             )
             own = next(named).team == one.work.team and one.gpus and not world.teams
             self._check(world, not own, "A reservation does not evict its own team", one.key)
+        elif cause == "over-budget":
+            self._check(world, _budgets(world, one.work), "Only a budget's work is cut", one.key)
         elif cause == "unschedulable":
             self.failed(world)
 
@@ -200,6 +223,7 @@ class Promises:
             self._check_against_stuck_pods(world, self._last_pass)
             return
         self._check_against_no_spare_work(self._last_pass)
+        self._check_budgets(world, places)
         for key, (by, promise) in self._due.items():
             self._check(world, world.now <= by or key not in world.submitted, promise, key)
         for one in world.submitted.values():
@@ -222,6 +246,40 @@ class Promises:
         )
         twice = [place for place, count in told.items() if count > 1]
         self._check(world, not twice, "No two who want the same have one place", twice)
+
+    def _spent(self, world, budget):
+        """Each account's GPU-seconds in the present period."""
+        spent, since = Counter(), max(budget.created, _period_start(budget, world.now))
+        for run in self._runs.values():
+            if run.work.team == budget.team:
+                gpus = run.models[budget.model] if budget.model else run.models.total()
+                held = min(run.ended, world.now) - max(run.began, since)
+                spent[run.work.user if budget.each_user else ""] += gpus * max(0, held)
+        return spent
+
+    def _check_budgets(self, world, places):
+        for (key, attempt), run in self._runs.items():
+            status = key in world.submitted and world.submitted[key].status
+            if not (status and status.canrun and status.requeues == attempt):
+                run.ended = min(run.ended, world.now)
+        in_force = [one for one in world.budgets.values() if world.now < one.until]
+        spent = {budget.name: self._spent(world, budget) for budget in in_force}
+        gpus = sum(machine.gpus for machine in world.scenario.machines) + 4
+        for budget in in_force:
+            found = accounts(self._last_pass.state, budget, world.now)
+            metered, own = Counter({a.user: a.used * HOUR for a in found}), spent[budget.name]
+            agree = all(abs(metered[user] - own[user]) < 1 for user in {*metered, *own})
+            self._check(world, agree, "A budget is charged what has run", (metered, own))
+            set_at, before = self._allowed[budget.name]
+            for user, used in own.items():
+                earlier = before[user] if set_at >= _period_start(budget, world.now) else 0
+                most = max(budget.hours * HOUR, earlier) + gpus * (NOTICE + GRACE)
+                self._check(world, used <= most, "No budget is overspent", (budget.name, used))
+        for one in world.submitted.values():
+            if one.key in places and places[one.key].reason == "over-budget":
+                budgets = [b for b in _budgets(world, one.work) if b.name in spent]
+                short = any(_is_short(world, one, b, spent[b.name]) for b in budgets)
+                self._check(world, short, "Only a lack of hours holds work back", one.key)
 
     def ended(self, world):
         left = [
@@ -265,7 +323,34 @@ def _ready(world):
         and not (one.pods or one.status.away or one.status.held_until)
         and not (one.status.controls and one.status.controls.held_since)
         and seconds(one.status.notbefore) <= world.now
+        and one.status.reason != "over-budget"
     ]
+
+
+def _budgets(world, work):
+    mine = (one for one in world.budgets.values() if one.team == work.team)
+    return list(mine) if work.gpus and not work.spare else []
+
+
+def _period_start(budget, now):
+    today = datetime.fromtimestamp(now, UTC)
+    days = {"week": today.weekday(), "month": today.day - 1}.get(budget.every)
+    return 0 if days is None else now - now % DAY - days * DAY
+
+
+def _is_short(world, one, budget, spent):
+    """Whether the budget may lack its hours, if all that has been given room runs to its limit."""
+    left = budget.hours * HOUR - spent[one.work.user if budget.each_user else ""]
+    for other in world.submitted.values():
+        status, work = other.status, other.work
+        if budget not in _budgets(world, work) or (budget.each_user and work.user != one.work.user):
+            continue
+        if status.canrun and status.terms.time_limit:
+            ends = other.wrapper.workload.ends_at or world.now + status.terms.time_limit
+            left -= other.gpus * (ends - world.now)
+        elif status.offered_at or status.reclaiming or status.reason == "needs-scale-up":
+            left -= other.gpus * (work.limit or math.inf)
+    return left < one.gpus * (one.work.limit if one.work.limit and not one.work.flexible else 61)
 
 
 def _limits(world, one, also=(), with_spare=True):
@@ -318,6 +403,7 @@ def _could_start(world, one, ready, places):
         fits = free[GPU] >= work.gpus and free["cpu"] >= work.cpu * 1000 and not node.taints
         fits = fits and not (work.kind == "batch" and model.endswith("-SHARED"))
         fits = fits and not (work.spare and name.startswith("pool"))
+        fits = fits and all(budget.model != model for budget in _budgets(world, work))
         wanted = unplaced or any(other.work.model in ("", model) for other in rivals)
         if fits and work.model in ("", model) and not wanted:
             return True

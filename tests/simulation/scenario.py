@@ -49,6 +49,20 @@ class Window(_Brief):
 
 
 @dataclass(frozen=True, repr=False)
+class Grant(_Brief):
+    """A budget."""
+
+    hours: float
+    team: str = "lab"
+    every: str = ""
+    each_user: bool = False
+    model: str = ""
+    made: int = 0
+    lasts: int | None = None
+    edits: tuple = ()  # pairs of a time after it is made, and its hours from then on
+
+
+@dataclass(frozen=True, repr=False)
 class Work(_Brief):
     at: int = 0
     team: str = "lab"
@@ -66,6 +80,7 @@ class Work(_Brief):
     answers_after: int | None = 1  # seconds, or None for a submitter who never does
     spare: bool = False
     sticks: bool = False  # when it is stopped, its pods outstay their grace period by an hour
+    flexible: bool = False  # its limit is only a default
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +98,7 @@ class Scenario(_Brief):
     root: int = 99
     windows: tuple = ()
     events: tuple = ()
+    grants: tuple = ()
     pool: str = ""  # the model of a pool at zero
     reclaim: bool = False
     fair_share: bool = False
@@ -143,6 +159,18 @@ def draw(seed, size=10):
             answers_after=pick((1, 1, 1, 4 * MINUTE, None)) if kind != "batch" else 1,
         )
 
+    def grant():
+        return Grant(
+            pick((1, 3, 8)),
+            pick(TEAMS),
+            every=pick(("", "week", "week", "month")),
+            each_user=one_in(2),
+            model=pick(models) if one_in(3) else "",
+            made=moment() if one_in(3) else 0,
+            lasts=HOUR + moment() if one_in(5) else None,
+            edits=((moment(), pick((0.5, 6, 20))),) if one_in(2) else (),
+        )
+
     kinds = ("promote", "hold", "cancel", "restart", "outage", "lose_node", "revoke", "extend")
     events = [
         Event(moment(), pick((*kinds, "extend", "extend")), chance.randrange(size))
@@ -175,6 +203,9 @@ def draw(seed, size=10):
     if has_spare and one_in(2):
         sticking = (replace(w, sticks=w.spare and one_in(2)) for w in scenario.work)
         scenario = replace(scenario, work=tuple(sticking))
+    if one_in(3):
+        marked = tuple(replace(w, flexible=bool(w.limit) and one_in(2)) for w in scenario.work)
+        scenario = replace(scenario, work=marked, grants=(grant(), grant(), grant()))
     return replace(scenario, machines=tuple(machines))
 
 

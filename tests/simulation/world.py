@@ -16,6 +16,7 @@ from random import Random
 from gpu_spawner.core.fit.pod_defaults import as_created
 from gpu_spawner.core.fit.room import copies
 from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.budget import Budget, Every
 from gpu_spawner.core.model.cluster import Membership, Mounts, Pod
 from gpu_spawner.core.model.constraints import (
     NODE_NAME,
@@ -32,6 +33,7 @@ from gpu_spawner.core.model.settings import NamespaceRule, Settings
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.quota.tree import build_forest
+from gpu_spawner.core.scheduling.admission.budgets import metered
 from gpu_spawner.core.scheduling.endings import ItemState
 from gpu_spawner.core.scheduling.reservations.limits import refusal
 from gpu_spawner.core.scheduling.reservations.make_room import ReservedPools
@@ -48,6 +50,7 @@ from gpu_spawner.formats.appwrapper.status import Controls, Status, moment
 from gpu_spawner.formats.appwrapper.wrapper import (
     CONFIRMATION,
     EXTEND,
+    FLEXIBLE,
     HOLD,
     REQUEUE,
     WRAPPERS,
@@ -131,6 +134,9 @@ class World:
         self._forest, self._settings = self._tree(), _settings(scenario)
         for number, window in enumerate(scenario.windows):
             self._after(window.made, self._reserve, f"r{number}", window)
+        self.budgets = {}
+        for number, grant in enumerate(scenario.grants):
+            self._after(grant.made, self._grant, f"b{number}", grant)
         for number, work in enumerate(scenario.work):
             self._after(work.at + 1, self._submit, f"w{number}", work)
         for event in scenario.events:
@@ -170,6 +176,7 @@ class World:
             pools=pools,
             recent_use=self._use,
             reservations=tuple(self.reservations),
+            budgets=list(self.budgets.values()),
             reclaim=self.scenario.reclaim,
             scale_up=True,
             outage="nodes cannot be read" if self.now < self.outage_until else "",
@@ -185,6 +192,7 @@ class World:
         self._state = self._state or ClusterState(snapshot)
         self.watch.passed(Line(self._state, self.now).decide(), whole)
         self._use = whole.recent_use
+        self.budgets = {n: metered(self._state, b, self.now) for n, b in self.budgets.items()}
         changed = self._step(whole) | self._bind() | self._scale(whole)
         if not changed:
             self.watch.settled(self, places_in(whole))
@@ -195,7 +203,7 @@ class World:
         arrivals.note(one.workload for one in wrappers)
         answered = (
             asyncio.run(transitions.answer_extensions(line, wrappers))
-            if any(w.open_request for w in wrappers)
+            if any(w.open_request or (w.status.terms and w.status.terms.budget) for w in wrappers)
             else {}
         )
         to_stop = stops(line.state, self.now, NOTICE)
@@ -401,6 +409,19 @@ class World:
             self._after(new.start - self.now, self._submit, f"student-{name}-{number}", student)
         self._after(new.start + 3 * MINUTE - self.now, self.watch.class_began, self, new)
 
+    def _grant(self, name, grant):
+        until, every = self.now + (grant.lasts or math.inf), Every(grant.every)
+        self.budgets[name] = Budget(
+            name, grant.team, 0, every, until, grant.each_user, grant.model, created=self.now
+        )
+        self._set_hours(name, grant.hours)
+        for delay, hours in grant.edits:
+            self._after(delay, self._set_hours, name, hours)
+
+    def _set_hours(self, name, hours):
+        self.budgets[name] = replace(self.budgets[name], hours=hours)
+        self.watch.budget_changed(self, name)
+
     def promote(self, target):
         for one in self._target(target, running=False):
             asked = dict(one.wrapper.workload.request.demand)
@@ -502,6 +523,7 @@ def _manifest(name, work, now, by_namespace):
     annotations |= {CONFIRMATION: "", REQUEUE: "false"} if work.kind != "batch" else {}
     annotations |= {HOLD: str(OFFER_HOLD)} if work.kind == "meanwhile" else {}
     annotations |= {SPARE_ANNOTATION: "true"} if work.spare else {}
+    annotations |= {FLEXIBLE: "true"} if work.flexible else {}
     manifest = manifests.wrapper(
         name, one, annotations=annotations, priority=work.priority, **limit
     )

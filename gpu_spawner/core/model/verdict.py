@@ -22,6 +22,11 @@ class Outcome(StrEnum):
     INVALID = "invalid"
     UNKNOWN = "unknown"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Outcome | None":
+        """Read any verdict's `reason` back as its outcome."""
+        return cls.WAITS_FOR_QUOTA if value == OVER_BUDGET else None
+
     @property
     def rank(self) -> int:
         """A sort key for outcomes. Lower is better for whoever is asking."""

@@ -5,6 +5,7 @@ import pytest
 
 from gpu_spawner.core.messages import admins, users
 from gpu_spawner.core.model import verdict as v
+from gpu_spawner.core.model.budget import Balance, Budget, Every
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.gpus import GpuModel, GpuNeed
 from gpu_spawner.core.model.reservation import Reservation
@@ -34,8 +35,20 @@ ROOM = [
     v.Missing("nodes"),
     v.NotTogether((GPU, "amd.com/gpu")),
 ]
+BUDGETS = [
+    Budget("grant", "a", 500),
+    Budget("course", "a", 20, Every.WEEK, each_user=True, model="Tesla-T4"),
+    Budget("broken", "a", 0, fault="spec.timeZone: it is wrong."),
+]
+SHORT = [
+    v.OverBudget(Balance(one, "", one.period(0), 1, 1), 1, 7200, fits)
+    for one in BUDGETS
+    for fits in (0, 3660)
+]
 VERDICTS = [
     v.STARTS_NOW,
+    v.Verdict(v.Outcome.STARTS_NOW, cut_to_budget=SHORT[1]),
+    *(v.Verdict(v.Outcome.WAITS_FOR_QUOTA, one) for one in SHORT),
     *(
         v.Verdict(v.Outcome.WAITS_FOR_CAPACITY, v.Reserved(one, 3600, 7200, 4500, 900))
         for one in (Reservation("class", 3600, team="a"), Reservation("repair", 3600, node="n"))

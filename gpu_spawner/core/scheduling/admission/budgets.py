@@ -102,15 +102,19 @@ def _used(
     def spent(gpus: int, since: float, end: float = math.inf) -> float:
         return gpus * max(0, min(end, until) - max(since, period.start))
 
-    gone = {(one.uid, one.began): one for one in recorded - charges}
     total += spent(sum([one.gpus for one in recorded if one.placed]), at)
+    gone = {one.uid: one for one in recorded - charges}
     for one in charges - recorded:
-        was = gone.pop((one.uid, one.began), None)
-        if one.placed and not (was and was.placed):
-            # Had it been running at the time of the record, the record would have charged for it.
-            total += spent(one.gpus, one.began if was else max(one.began, spending.at))
+        if one.uid in gone and gone[one.uid].began >= one.began:
+            was = gone.pop(one.uid)
+            since = now if was.placed else one.began
+        else:
+            # The record would have it if it had begun earlier. A pod that has just outlived its
+            # wrapper has no beginning of its own.
+            since = max(one.began or now, spending.at)
+        total += spent(one.gpus * one.placed, since)
     for one in () if watched else gone.values():
-        total -= spent(one.gpus, max(at, one.ends)) if one.placed else 0
+        total -= spent(one.gpus * one.placed, max(at, one.ends))
     return total
 
 

@@ -389,7 +389,7 @@ class ClusterState:
     def _charge_budgets(self, allocation: Allocation, sign: int) -> None:
         workload, owner, snapshot = allocation.workload, allocation.owner, self.snapshot
         # As in the history, a run is over once its wrapper says so.
-        if allocation.leaving and workload.uid:
+        if allocation.leaving and not workload.is_self_reported:
             return
         is_bound = workload.phase is not Phase.UNSCHEDULED and not allocation.unplaced
         placed = workload.phase is Phase.RUNNING or is_bound
