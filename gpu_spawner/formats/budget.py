@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from gpu_spawner.core.model.budget import Account, Budget, Charge, Every, Spending
+from gpu_spawner.core.model.budget import Account, Budget, Charge, Every, Spending, TopUp
 from gpu_spawner.formats.kind import (
     FieldError,
     Fields,
@@ -32,6 +32,12 @@ _HAS_A_CLOCK = re.compile(r":|\d ?[ap]m\b|^(in |now|\+)", re.IGNORECASE)
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
 
 
+class _TopUp(Fields, omit_defaults=True):
+    hours: _Amount
+    at: datetime
+    user: str = ""
+
+
 class Spec(Fields, omit_defaults=True, forbid_unknown_fields=True):
     team: Scalar = ""
     hours: Scalar = ""
@@ -40,6 +46,7 @@ class Spec(Fields, omit_defaults=True, forbid_unknown_fields=True):
     each_user: bool = False
     model: Scalar = ""
     time_zone: str = ""
+    top_ups: list[_TopUp] = []
 
 
 class _Charge(Fields, omit_defaults=True):
@@ -136,7 +143,7 @@ def _record(name: str, spec: Spec, now: float | None = None) -> tuple[Budget, li
             return default
 
     when, zone_name = split_zone(str(spec.until))
-    zone: tzinfo = read("timeZone", parse_zone, zone_name or spec.time_zone, UTC)
+    zone = read("timeZone", parse_zone, zone_name or spec.time_zone, parse_zone(""))
     budget = Budget(
         name,
         read("team", _team, spec.team, ""),
@@ -146,6 +153,7 @@ def _record(name: str, spec: Spec, now: float | None = None) -> tuple[Budget, li
         spec.each_user,
         text(spec.model).strip(),
         zone,
+        top_ups=tuple(TopUp(one.hours, seconds(one.at), one.user) for one in spec.top_ups),
     )
     return budget, errors
 

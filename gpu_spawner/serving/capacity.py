@@ -123,9 +123,8 @@ class CapacityCheck:
             one = spec.pod_set(pods.where)
             claims = one.device_claims + pods.added_claims
             pod_sets.append(replace(one, count=pods.count, device_claims=claims))
-        workload = Workload(
-            namespace or "default", "", Request(tuple(pod_sets), demand_of(pod_sets))
-        )
+        request = Request(tuple(pod_sets), demand_of(pod_sets), serving=True)
+        workload = Workload(namespace or "default", "", request)
         for _, source in given:
             workload = source.with_template(workload)
         return self.judge(self.snapshot.claims.counted(workload))

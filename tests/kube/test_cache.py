@@ -168,7 +168,7 @@ async def test_a_kind_that_is_not_served_is_empty_and_no_trouble(start):
 
 @pytest.mark.parametrize("hidden", ["nodes", "pods"])
 async def test_a_cluster_that_we_may_not_read_is_unknown_and_blocks_no_start(cluster, hidden):
-    readable = {"nodes", "pods", "configmaps", "appwrappers", "quotasubtrees"} - {hidden}
+    readable = {"nodes", "pods", "configmaps", "appwrappers", "quotasubtrees", "budgets"} - {hidden}
     rule = {"apiGroups": ["*"], "resources": [*readable], "verbs": ["list", "watch"]}
     async with viewing(cluster.kubeconfig_for(cluster_rules=[rule])) as view:
         answer = verdict(workload(gpus=1), view.snapshot())

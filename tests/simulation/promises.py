@@ -123,8 +123,7 @@ class Promises:
         if status.placed and not was.placed and not one.work.spare:
             labels = (world.nodes[pod.node].labels for pod in one.pods)
             models = Counter([found["nvidia.com/gpu.product"] for found in labels] * one.work.gpus)
-            began = seconds(status.startedat or status.admittedat)
-            self._runs[one.key, status.requeues] = _Run(one.work, models, began)
+            self._runs[one.key, status.requeues] = _Run(one.work, models, world.now)
         if status.canrun and not was.canrun:
             self._admitted(world, one)
         if status.held_until and not was.held_until and one.key in self._due:

@@ -35,6 +35,14 @@ class Charge(NamedTuple):
         return self.began + (self.time_limit or math.inf)
 
 
+class TopUp(NamedTuple):
+    """More hours, in the period that holds the moment `at`."""
+
+    hours: float
+    at: float
+    user: str = ""  # every account, if empty
+
+
 class Account(NamedTuple):
     """What has been used as of one moment, and the work that has been adding to that since."""
 
@@ -63,6 +71,7 @@ class Budget:
     zone: tzinfo = UTC  # it renews at midnight on this zone's clocks
     created: float = 0
     fault: str = ""  # why it cannot be trusted. It then has nothing left, but stops nothing
+    top_ups: tuple[TopUp, ...] = ()
     spending: Spending = field(default_factory=Spending, repr=False, hash=False)
 
     @property
@@ -105,7 +114,11 @@ class Balance:
 
     @property
     def hours(self) -> float:
-        return self.budget.hours
+        hours = self.budget.hours
+        for more, at, user in self.budget.top_ups:
+            if user in ("", self.user) and self.period.start <= at < self.period.end:
+                hours += more
+        return hours
 
     @property
     def left(self) -> float:

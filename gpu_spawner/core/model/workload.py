@@ -173,6 +173,7 @@ class Request:
     min_available: int = 0
     start_within: float = 300  # how long `min_available` pods may take to start
     spare: bool = False  # it runs only in room that nobody else wants
+    serving: bool = False  # it stands for a model server's pods, which do not exist yet
     fault: str = ""  # why it could not be read
     uncounted: str = ""  # why it is not yet known what its claims come to
 
@@ -266,6 +267,10 @@ class Workload:
     def is_self_reported(self) -> bool:
         """Whether only a pod's own metadata tells of it: it is gated, or its wrapper has gone."""
         return self.exists or not self.uid
+
+    @property
+    def is_model_server(self) -> bool:
+        return self.exists or self.request.serving
 
     @property
     def hides_pods(self) -> bool:

@@ -246,7 +246,7 @@ spec:
               required: [team, hours]
               properties:
                 team: {description: The team whose work is charged., type: string, minLength: 1}
-                hours: {description: GPU-hours in each period. Raise it to top up., type: number, minimum: 0}
+                hours: {description: GPU-hours in each period., type: number, minimum: 0}
                 every:
                   description: It renews each Monday, or on the 1st. The default is never.
                   type: string
@@ -255,6 +255,16 @@ spec:
                 eachUser: {description: Each user of the team has these hours., type: boolean}
                 model: {description: The GPU model. The default is any., type: string}
                 timeZone: {description: 'Such as Europe/Berlin. The default is UTC.', type: string}
+                topUps:
+                  description: More hours for one period, as `gpu-spawner budget --top-up` adds them.
+                  type: array
+                  items:
+                    type: object
+                    required: [hours, at]
+                    properties:
+                      hours: {type: number, minimum: 0}
+                      at: {description: Any moment in that period., type: string, format: date-time}
+                      user: {description: The default is everybody., type: string}
             status:
               description: What has been spent. `gpu-spawner budget` shows the present figures.
               type: object

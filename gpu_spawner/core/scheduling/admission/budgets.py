@@ -107,7 +107,8 @@ def _used(
     for one in charges - recorded:
         if one.uid in gone and gone[one.uid].began >= one.began:
             was = gone.pop(one.uid)
-            since = now if was.placed else one.began
+            # It got its nodes just now, or at some time since its admission.
+            since = now if was.placed or watched else one.began
         else:
             # The record would have it if it had begun earlier. A pod that has just outlived its
             # wrapper has no beginning of its own.
@@ -141,9 +142,9 @@ class Budgets:
         self._run_out: dict[tuple[str, str], float] = {}  # likewise
 
     def bind(self, waiter: Waiter) -> bool:
-        """Return whether a budget could hold this work back. A model server's pod `exists`."""
+        """Return whether a budget could hold this work back."""
         workload, shape, owner, _ = waiter
-        if not (self.exist and shape.gpus) or workload.exists or workload.request.spare:
+        if not (self.exist and shape.gpus) or workload.is_model_server or workload.request.spare:
             return False
         return bool(self._unseen) or not self._by_team.keys().isdisjoint(owner.teams)
 
@@ -212,7 +213,7 @@ class Budgets:
         That takes a budget that was made or lowered while work ran, or a model server's use.
         """
         held = self._state.allocations.get(key) if self.exist else None
-        if not held or held.workload.exists or held.workload.admission.extended:
+        if not held or held.workload.is_model_server or held.workload.admission.extended:
             return None
         at, name = math.inf, ""
         for one, _ in self._paying(held.workload, held.owner, held.charge):

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpu_spawner.core.messages import users
-from gpu_spawner.core.model.budget import HOUR, Account, Budget, Every, Spending
+from gpu_spawner.core.model.budget import HOUR, Account, Budget, Every, Spending, TopUp
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
@@ -91,6 +91,7 @@ def test_running_work_counts_for_the_rest_of_its_limit_and_gives_back_what_it_le
         (asks("a", 8, gpus=0, cpu=1), "starts-now"),
         (asks("a", 8, spare=True), "starts-now"),
         (asks("a", exists=True), "starts-now"),
+        (asks("a", serving=True), "starts-now"),
         (asks("a", 8, team="other"), "starts-now"),
         (asks("a", 8, gpus=9), "never-fits"),
     ],
@@ -114,6 +115,13 @@ def test_work_waits_for_the_renewal_and_is_woken_then():
     assert given(*records, now=MONDAY - 1) == {"a": "over-budget"}
     assert whole_pass(cluster(*records), NOW).due == MONDAY
     assert given(*records, now=MONDAY) == {"a": "starts-now"}
+
+
+def test_a_top_up_is_for_its_own_user_and_period():
+    budget = grant(2, every=Every.WEEK, each_user=True, top_ups=(TopUp(3, NOW, "ann"),))
+    work = asks("a"), asks("b", user="bob")
+    assert given(budget, *work) == {"a": 5, "b": 2}
+    assert given(budget, *work, now=MONDAY) == {"a": 2, "b": 2}
 
 
 def test_time_after_a_budgets_end_is_free():
@@ -234,11 +242,12 @@ def test_an_extension_charges_nothing_twice():
     assert used(after(grant(), *steps), MONDAY) == 3
 
 
-def test_work_is_charged_from_its_admission_but_only_if_it_gets_a_node():
+def test_work_is_charged_only_once_it_has_a_node():
     starting = [asks("a", 2, phase=Phase.STARTING, admitted_at=NOW)]
-    budget = after(grant(), (NOW + 1, starting))
-    assert used(after(budget, (NOW + 120, ())), MONDAY) == 0
-    assert used(after(budget, (NOW + 120, runs("a", 2)), (NOW + HOUR, ())), MONDAY) == 1
+    budget, placed = after(grant(), (NOW + 1, starting)), (NOW + 900, runs("a", 2))
+    assert used(after(budget, (NOW + 900, ())), MONDAY) == 0
+    assert used(after(budget, placed, (NOW + HOUR, ())), MONDAY) == 0.75
+    assert used(after(budget, placed, (NOW + HOUR, ()), watched=False), MONDAY) == 1
 
 
 def test_work_that_ended_unseen_is_charged_for_no_more_than_its_limit():
