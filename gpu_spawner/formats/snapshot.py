@@ -168,7 +168,7 @@ def build_snapshot(source: Source) -> Snapshot:
         reservations=accepted(source.records(RESERVATIONS) if ours_admits else ()),
         budgets=sorted((one.budget for one in source.records(BUDGETS)), key=attrgetter("name")),
         keeps_budgets=ours_admits,
-        budgets_unseen=source.trouble(BUDGETS),
+        budgets_unseen="" if source.stale(BUDGETS) else source.trouble(BUDGETS),
         outage=next(map(source.trouble, filter(source.stale, _OTHER_KINDS)), ""),
         pools_outage=next(map(source.trouble, filter(source.stale, _POOL_KINDS)), ""),
         capacity_unseen=source.trouble(NODES) or source.trouble(PODS),
