@@ -46,5 +46,4 @@ def test_a_budget_agrees_with_the_history(cluster, start_hub, start_dispatcher, 
     eventually(lambda: all(run.ended for run in runs_in(history)))
     reported = {run.user: run.gpus * (run.ended - run.started) for run in runs_in(history)}
     charged = {user: one["gpuSeconds"] for user, one in stored(cluster).items()}
-    print("GPU-seconds:", reported, charged)
     assert charged == pytest.approx(reported, rel=0.01)
