@@ -275,6 +275,7 @@ class Line:
             and self._has_waited_long(workload)
             and self._is_ready(workload)
             and self._could_start(shape.unattached or shape)
+            and not self._budgets.choice(waiter).held
         ):
             self.allocations.keep_volumes(waiter)
 

@@ -8,6 +8,7 @@ import pytest
 from gpu_spawner.core.messages import users
 from gpu_spawner.core.model.budget import HOUR, Account, Budget, Every, Spending, TopUp
 from gpu_spawner.core.model.cluster import Membership
+from gpu_spawner.core.model.constraints import Access, Volume
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase
@@ -152,6 +153,17 @@ def test_work_that_is_held_back_keeps_no_room_and_uses_no_guarantee():
     line = whole_pass(cluster(grant(used=10, each_user=True), *tree, *work, gpus=1), NOW)
     assert [one.name for one in line.admitted] == ["c"]
     assert line.positions.by_key == {"hub/b": 1}
+
+
+def test_work_that_is_held_back_keeps_no_volume():
+    def mounting(name, **asked):
+        return asks(name, 1, pod_set(claims=("home",), **asked), created=0)
+
+    home, work = (
+        Volume("home", access=Access.ONE_POD),
+        (mounting("a", gpus=1), mounting("b", cpu=1)),
+    )
+    assert given(grant(used=10), home, *work) == {"a": "over-budget", "b": "starts-now"}
 
 
 def test_no_time_is_promised_behind_work_that_a_top_up_could_bring_back():
