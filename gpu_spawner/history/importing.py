@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 
 from gpu_spawner.history import observations, store
 from gpu_spawner.history.database import HistoryError
-from gpu_spawner.history.schema import End, Run, capacity, runs
+from gpu_spawner.history.schema import End, Run, capacity, run_fields, runs
 
 SUFFIX = ".imported"
 
@@ -22,7 +22,7 @@ def bring_in(file: Path, history: store.Store) -> int:
     with store.open(str(file)).reading() as source, history.writing() as target:
         erased = _copy_erasures(source, target)
         count = 0
-        query = select(*store.FIELDS).execution_options(yield_per=store.IDS_AT_ONCE)
+        query = select(*run_fields(source)).execution_options(yield_per=store.IDS_AT_ONCE)
         for batch in source.execute(query).mappings().partitions():
             store.write_runs(target, _changes(target, [Run(**row) for row in batch]), erased)
             count += len(batch)
@@ -36,7 +36,7 @@ def bring_in(file: Path, history: store.Store) -> int:
 
 
 def _changes(target: Connection, batch: list[Run]) -> Iterator[Run]:
-    same = select(*store.FIELDS).where(runs.c.id.in_([run.id for run in batch]))
+    same = select(*run_fields(target)).where(runs.c.id.in_([run.id for run in batch]))
     known = {row.id: Run(*row) for row in target.execute(same)}
     for run in batch:
         # Nothing watches it through the file any more. It goes on if the hub sees it again.

@@ -3,14 +3,19 @@
 Every name has our prefix, so the tables can share a database with JupyterHub's own.
 """
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from enum import StrEnum
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Computed,
+    Connection,
     Double,
     Index,
     Integer,
@@ -18,15 +23,19 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    false,
+    inspect,
+    literal,
     text,
 )
 
 VERSION_TABLE = "gpu_spawner_version"
-REVISION = "2"  # of the latest migration
+REVISION = "3"  # of the latest migration
 LONG_RUN = 86400  # seconds
 IS_LONG = text(f"ended - started > {LONG_RUN}")
 LONGEST_NAME = 255
 _NAME = Text().with_variant(String(LONGEST_NAME), "mysql")  # which cannot index a TEXT
+_MODEL_AND_GPUS = re.compile(r"([^|]+)=([1-9][0-9]{0,9})")
 
 
 class RunKind(StrEnum):
@@ -42,6 +51,7 @@ class End(StrEnum):
     FINISHED = "finished"
     STOPPED = "stopped"
     TIME_LIMIT = "time-limit"
+    OVER_BUDGET = "over-budget"
     IDLE = "idle"
     RECLAIMED = "reclaimed"
     RESERVED = "reserved"
@@ -53,11 +63,32 @@ class End(StrEnum):
     UNKNOWN = "unknown"  # it went while nothing was watching
 
 
+class Preemptor(StrEnum):
+    """The kind of thing that a run made way for."""
+
+    NOTEBOOK = RunKind.NOTEBOOK
+    JOB = RunKind.JOB
+    WRAPPER = RunKind.WRAPPER
+    MODEL = RunKind.MODEL
+    WORK = "work"  # of a kind that is not known
+    RESERVATION = "reservation"
+    MAINTENANCE = "maintenance"
+
+
+class Actor(StrEnum):
+    """Who stopped a run, other than its own user."""
+
+    ADMIN = "admin"
+    CULLER = "culler"  # JupyterHub's idle culler
+    SERVICE = "service"  # any other service of the hub
+
+
 @dataclass(frozen=True, slots=True)
 class Run:
     """A row of `runs`: one request, and the time for which it held GPUs, if it did.
 
-    Work that goes back to the queue has another row for each further wait and run.
+    Work that goes back to the queue has another row for each further wait and run. Only `user`
+    and `name` can hold a person's name.
     """
 
     id: str
@@ -72,11 +103,39 @@ class Run:
     ended: float | None = None  # None while it waits or runs
     ending: str = ""  # an End, once it has ended
     estimated: bool = False  # whether `ended` is only the best known time
-    model: str = ""  # that it was given
-    models: str = ""  # that it asked for, separated by |
+    model: str = ""  # that it was given, or several, which `model_shares` reads
+    models: str = ""  # that would have done, separated by |; empty if any would
     cpu: int = 0  # millicores
     memory: int = 0  # bytes
     busy_seconds: float | None = None  # of the run, not multiplied by `gpus`; None if unmeasured
+    resource: str = ""  # that it asked for its GPUs by, such as nvidia.com/gpu
+    gpu_memory: int = 0  # the least MiB of each GPU
+    whole_cards: bool = False  # whether a share or a slice of a card would not have done
+    pods: int = 1  # that have GPUs
+    priority: int = 0
+    time_limit: float | None = None  # seconds, with any extensions
+    spare: bool = False
+    first_submitted: float | None = None  # of work that went back to its place in the line
+    warned: float | None = None  # when its user was warned of the stop that ended it
+    made_way_for: str = ""  # a Preemptor
+    made_way_for_name: str = ""  # the team of that work, or the name of that reservation
+    stopped_by: str = ""  # an Actor
+
+
+def model_text(gpus: Mapping[str, int]) -> str:
+    """Return a run's `model` from its GPUs by model: `T4`, or with the most first, `L4=2|T4=1`."""
+    ordered = sorted(gpus, key=lambda model: (-gpus[model], model))
+    return "|".join(f"{model}={gpus[model]}" if len(gpus) > 1 else model for model in ordered)
+
+
+def model_shares(model: str) -> dict[str, float]:
+    """Return each model in a run's `model`, with its share of the GPUs. The largest is first.
+
+    So a report can group by the column, and then divide each group's sums.
+    """
+    parts = [found for part in model.split("|") if (found := _MODEL_AND_GPUS.fullmatch(part))]
+    gpus = sum(int(part[2]) for part in parts)
+    return {part[1]: int(part[2]) / gpus for part in parts} or {model: 1}
 
 
 class Cause(StrEnum):
@@ -124,6 +183,18 @@ runs = Table(
     Column("cpu", BigInteger, nullable=False),
     Column("memory", BigInteger, nullable=False),
     Column("busy_seconds", Double),
+    Column("resource", _NAME, nullable=False, server_default=""),
+    Column("gpu_memory", Integer, nullable=False, server_default="0"),
+    Column("whole_cards", Boolean, nullable=False, server_default=false()),
+    Column("pods", Integer, nullable=False, server_default="1"),
+    Column("priority", Integer, nullable=False, server_default="0"),
+    Column("time_limit", Double),
+    Column("spare", Boolean, nullable=False, server_default=false()),
+    Column("first_submitted", Double),
+    Column("warned", Double),
+    Column("made_way_for", _NAME, nullable=False, server_default=""),
+    Column("made_way_for_name", _NAME, nullable=False, server_default=""),
+    Column("stopped_by", _NAME, nullable=False, server_default=""),
     # The database works these out as it writes, so that a report has only to add them up.
     Column(
         "wait", BigInteger, Computed("CAST(round(started - submitted) AS BIGINT)", persisted=True)
@@ -145,7 +216,21 @@ runs = Table(
     Index("gpu_spawner_runs_long", "started", sqlite_where=IS_LONG, postgresql_where=IS_LONG),
     Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
     Index("gpu_spawner_runs_by_last_seen", "last_seen"),
+    Index("gpu_spawner_runs_by_user", "user", "submitted"),
 )
+
+
+def run_fields(connection: Connection) -> list[ColumnElement[Any]]:
+    """Return what to select for a `Run`, with a default for each column that an older table lacks.
+
+    Commands read a history without migrating it, so they select these in place of `runs`.
+    """
+    stored = {column["name"] for column in inspect(connection).get_columns(runs.name)}
+    return [
+        runs.c[one.name] if one.name in stored else literal(one.default).label(one.name)
+        for one in fields(Run)
+    ]
+
 
 # A model has a row each time that its count changes, and that count holds until its next row.
 capacity = Table(
