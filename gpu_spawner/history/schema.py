@@ -113,7 +113,8 @@ class Run:
     whole_cards: bool = False  # whether a share or a slice of a card would not have done
     pods: int = 1  # that have GPUs
     priority: int = 0
-    time_limit: float | None = None  # seconds, with any extensions
+    asked_time_limit: float | None = None  # seconds
+    time_limit: float | None = None  # that it last had, once extended or cut
     spare: bool = False
     first_submitted: float | None = None  # of work that went back to its place in the line
     warned: float | None = None  # when its user was warned of the stop that ended it
@@ -128,14 +129,19 @@ def model_text(gpus: Mapping[str, int]) -> str:
     return "|".join(f"{model}={gpus[model]}" if len(gpus) > 1 else model for model in ordered)
 
 
+def model_gpus(model: str) -> dict[str, int]:
+    """Return the counts in a run's `model`. One model alone has no count written, and gets 1."""
+    parts = filter(None, map(_MODEL_AND_GPUS.fullmatch, model.split("|")))
+    return {part[1]: int(part[2]) for part in parts} or {model: 1}
+
+
 def model_shares(model: str) -> dict[str, float]:
     """Return each model in a run's `model`, with its share of the GPUs. The largest is first.
 
     So a report can group by the column, and then divide each group's sums.
     """
-    parts = [found for part in model.split("|") if (found := _MODEL_AND_GPUS.fullmatch(part))]
-    gpus = sum(int(part[2]) for part in parts)
-    return {part[1]: int(part[2]) / gpus for part in parts} or {model: 1}
+    gpus = model_gpus(model)
+    return {name: count / sum(gpus.values()) for name, count in gpus.items()}
 
 
 class Cause(StrEnum):
@@ -188,6 +194,7 @@ runs = Table(
     Column("whole_cards", Boolean, nullable=False, server_default=false()),
     Column("pods", Integer, nullable=False, server_default="1"),
     Column("priority", Integer, nullable=False, server_default="0"),
+    Column("asked_time_limit", Double),
     Column("time_limit", Double),
     Column("spare", Boolean, nullable=False, server_default=false()),
     Column("first_submitted", Double),
@@ -205,7 +212,8 @@ runs = Table(
     # two are too wide for MySQL, which does without them.
     Index(
         "gpu_spawner_runs_by_owner",
-        *("team", "user", "model", "wait", "started", "ended", "gpu_seconds", "busy_gpu_seconds"),
+        *("team", "user", "model", "spare", "wait", "started", "ended"),
+        *("gpu_seconds", "busy_gpu_seconds"),
     ),
     Index(
         "gpu_spawner_runs_unmet",
@@ -214,7 +222,7 @@ runs = Table(
         postgresql_where=text("started IS NULL"),
     ),
     Index("gpu_spawner_runs_long", "started", sqlite_where=IS_LONG, postgresql_where=IS_LONG),
-    Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user"),
+    Index("gpu_spawner_runs_by_time", "ended", "submitted", "started", "gpus", "user", "spare"),
     Index("gpu_spawner_runs_by_last_seen", "last_seen"),
     Index("gpu_spawner_runs_by_user", "user", "submitted"),
 )
