@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
-from gpu_spawner.formats.kind import clamped
-from gpu_spawner.history.schema import LONGEST_NAME, End, Run, runs
+from gpu_spawner.formats.kind import MIN_INT, clamped
+from gpu_spawner.history.schema import LONGEST_NAME, End, Run, model_gpus, runs
 from gpu_spawner.history.store import IDS_AT_ONCE, Store
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,21 @@ SPOOL_FILE = "gpu-history-unsaved.json"
 _BACK_TOGETHER = 10  # seconds by which a dispatcher may be back sooner than the hub
 _LARGEST_AMOUNT = 2**62
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# What a run asked for. Admission may narrow these, as when it holds a request to one model.
+_ASKED = ("models", "resource", "gpu_memory", "pods", "priority", "asked_time_limit")
+_UNWARNED = (End.FINISHED, End.FAILED, End.STOPPED)
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """How a run was stopped, or is about to be. The last four fields are those of a `Run`."""
+
+    ending: str = ""
+    at: float = 0  # if that is known
+    warned: float | None = None
+    made_way_for: str = ""
+    made_way_for_name: str = ""
+    stopped_by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +54,11 @@ class Observation:
     run: Run
     in_line: bool = False  # as against admitted, with or without a node
     cause: str = ""  # why it is ending or was sent back to the line, if the cluster says
-    resource: str = ""  # stands for the model where no node names one
+    resource: str = ""  # stands for the model where no pod shows it
     watched_since: float = 0  # from then on, no change in the cluster was missed
+    stop: Stop = Stop()  # of the present run
+    requeue: Stop | None = None  # of the run before it
+    warning_due: float = 0  # when its user is to be warned of its time limit
 
     @property
     def at(self) -> float:
@@ -56,10 +74,15 @@ class Observation:
     def with_busy(self, seconds: float | None) -> "Observation":
         return self.with_run(busy_seconds=plus(self.run.busy_seconds, seconds))
 
-    def gone(self, at: float, cause: str = "") -> "Observation":
+    def ended_by(self, stop: Stop) -> "Observation":
+        """Return it with the hub's own reason for its end, unless the cluster gives the same."""
+        is_known = stop.ending == self.stop.ending and stop == Stop(stop.ending)
+        return replace(self, stop=self.stop if is_known else stop).with_run(ending=stop.ending)
+
+    def gone(self, at: float, stop: Stop | None = None) -> "Observation":
         """Return the observation that this work has been deleted."""
-        ending = cause or self.cause or End.STOPPED
-        return replace(self, in_line=False).with_run(last_seen=at, ending=ending, busy_seconds=None)
+        seen = self.ended_by(stop or Stop(self.cause or End.STOPPED))
+        return replace(seen, in_line=False).with_run(last_seen=at, busy_seconds=None)
 
 
 def rows_after(latest: Run | None, observations: Iterable[Observation]) -> list[Run]:
@@ -73,8 +96,7 @@ def rows_after(latest: Run | None, observations: Iterable[Observation]) -> list[
         elif _begins_again(latest, seen):
             over = latest if latest.ended else _sent_back(latest, seen)
             earlier.append(set_aside(over))
-            again = replace(seen.run, submitted=over.ended or 0, started=None, busy_seconds=None)
-            latest = _continued(replace(again, last_seen=again.submitted), seen)
+            latest = _continued(_back_in_line(over, seen), seen)
         elif latest.ended is None or latest.ending == End.UNKNOWN:
             latest = _continued(latest, seen)
     return [*earlier, latest] if latest else []
@@ -98,10 +120,26 @@ def _begins_again(latest: Run, seen: Observation) -> bool:
 
 def _sent_back(latest: Run, seen: Observation) -> Run:
     """Return the row of a run that ended because its work went back to the line."""
-    watched = latest.last_seen >= seen.watched_since
-    ended = min(seen.at, seen.run.started or seen.at) if watched else latest.last_seen
-    ending = seen.cause if seen.cause not in ("", End.REFUSED) else End.EVICTED
-    return replace(latest, ended=ended, last_seen=ended, ending=ending, estimated=not watched)
+    stop = seen.requeue or (seen.stop if seen.stop.ending else Stop(seen.cause))
+    is_eviction = stop.ending not in ("", End.REFUSED, End.OVER_BUDGET)
+    stop = stop if is_eviction else Stop(End.EVICTED)
+    exact = latest.last_seen >= seen.watched_since
+    ended = min(seen.at, seen.run.started or seen.at) if exact else latest.last_seen
+    if not exact and latest.last_seen <= stop.at <= seen.at:
+        ended, exact = stop.at, True
+    run = replace(latest, ended=ended, last_seen=ended, ending=stop.ending, estimated=not exact)
+    return _stopped(run, stop)
+
+
+def _back_in_line(over: Run, seen: Observation) -> Run:
+    """Return the row that follows `over`, as it was at the moment that it began to wait."""
+    since, first = over.ended or 0, over.first_submitted or over.submitted
+    run = replace(_asking_as(over, seen.run), submitted=since, last_seen=since)
+    return replace(run, first_submitted=first, started=None, busy_seconds=None)
+
+
+def _asking_as(earlier: Run, run: Run) -> Run:
+    return replace(run, **{field: getattr(earlier, field) for field in _ASKED})
 
 
 def _continued(latest: Run, seen: Observation) -> Run:
@@ -113,23 +151,60 @@ def _continued(latest: Run, seen: Observation) -> Run:
         started = max(now.started, latest.submitted, waited_until)
     # Once it runs, its owner and its size are fixed, whatever is done to its labels.
     run = now if latest.started is None else latest
+    # A row of an earlier release has no resource, and may lack its model too.
+    is_open = latest.started is None and (seen.in_line or not latest.resource)
     busy = plus(latest.busy_seconds, now.busy_seconds)
     run = replace(
-        run,
+        run if is_open else _asking_as(latest, run),
         submitted=latest.submitted,
+        first_submitted=latest.first_submitted,
         started=started,
         last_seen=seen.at,
-        model="" if started is None else now.model or latest.model or seen.resource,
-        models=latest.models if started and latest.models else run.models,
+        model="" if started is None else _fuller(latest.model, now.model) or seen.resource,
+        time_limit=now.time_limit,
+        warned=None if started is None else _warned(latest, seen),
         ended=None,
         ending="",
         estimated=False,
     )
     if now.ending:
-        run = _ended(run, latest, seen)
+        run = _stopped(_ended(run, latest, seen), seen.stop)
     if busy is None or started is None:
         return replace(run, busy_seconds=None)
     return replace(run, busy_seconds=max(0, min(busy, (run.ended or seen.at) - started)))
+
+
+def _fuller(before: str, now: str) -> str:
+    """Return the run's models. Pods that finish before the others are still its own."""
+    had = model_gpus(before)
+    has_fewer = all(count <= had.get(model, 0) for model, count in model_gpus(now).items())
+    return before if has_fewer or not now else now
+
+
+def _warned(latest: Run, seen: Observation) -> float | None:
+    """Return since when its user has had a warning. A hub that is down gives none of its own."""
+    if seen.stop.warned:
+        return seen.stop.warned
+    if not (due := seen.warning_due):
+        return latest.warned if seen.run.ending else None
+    if latest.warned and latest.warned >= due:
+        return latest.warned
+    since = max(due, seen.watched_since)
+    return since if since < (seen.run.ended or seen.at) else None
+
+
+def _stopped(run: Run, stop: Stop) -> Run:
+    """Return a row that has ended with how it was stopped, if that is indeed why it ended."""
+    gave_up = (run.ending, stop.ending) == (End.GAVE_UP, End.STOPPED)
+    stop = stop if gave_up or stop.ending == run.ending else Stop()
+    warned = None if run.ending in _UNWARNED else stop.warned or run.warned
+    return replace(
+        run,
+        warned=warned if run.started and warned and warned <= (run.ended or 0) else None,
+        made_way_for=stop.made_way_for,
+        made_way_for_name=stop.made_way_for_name,
+        stopped_by=stop.stopped_by,
+    )
 
 
 def _ended(run: Run, latest: Run, seen: Observation) -> Run:
@@ -213,7 +288,12 @@ def _storable(run: Run) -> Run:
         team=_text(run.team),
         model=_text(run.model),
         models=_text(run.models),
+        resource=_text(run.resource),
+        made_way_for_name=_text(run.made_way_for_name),
         gpus=clamped(run.gpus),
+        gpu_memory=clamped(run.gpu_memory),
+        pods=clamped(run.pods),
+        priority=clamped(run.priority, MIN_INT),
         cpu=clamped(run.cpu, most=_LARGEST_AMOUNT),
         memory=clamped(run.memory, most=_LARGEST_AMOUNT),
     )

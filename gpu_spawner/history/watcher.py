@@ -8,14 +8,16 @@ from typing import Any
 
 from gpu_spawner.core.model.cluster import Pod
 from gpu_spawner.core.model.settings import covers
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.formats.appwrapper.gated_pod import GATED_PODS, GatedPod
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.kueue.workload import KUEUE_PODS, WORKLOADS, Submitted
-from gpu_spawner.history.observations import Backlog, Observation, plus
+from gpu_spawner.history.observations import Backlog, Observation, Stop, plus
 from gpu_spawner.history.schema import RunKind, unchecked
+from gpu_spawner.history.stops import making_way
 from gpu_spawner.history.work import LONE_PODS, LonePod, View, Work
 from gpu_spawner.queue import Queue
 from gpu_spawner.queue.backends.base import Submission
@@ -47,7 +49,7 @@ class Watcher:
         self._queue, self._cluster = queue, queue.cluster
         self._notebooks_in, self._at_work = notebooks_in, at_work
         self._followed: dict[str, _Followed] = {}
-        self._causes: dict[str, str] = {}
+        self._stops: dict[str, Stop] = {}  # that the hub is making, by uid
         # A wrapper can come, run and go between two looks, so each change is kept until the next.
         self._changes: list[tuple[float, Work]] = []
         self._deleted: dict[str, float] = {}
@@ -59,11 +61,23 @@ class Watcher:
             self._cluster.watch(kind)
         self._cluster.subscribe(self._note)
 
-    def expect(self, work: Submission, cause: str) -> None:
+    def expect(
+        self,
+        work: Submission | Pod,
+        ending: str,
+        *,
+        warned: float | None = None,
+        waiter: Workload | None = None,
+        stopped_by: str = "",
+    ) -> None:
         """Say why work is about to be deleted, which the cluster will not."""
-        self._causes[work.meta.uid] = cause
-        # A short job's pod can come and go before its wrapper has said that it ran.
-        self._changes.append((time.time(), work))
+        stop = Stop(ending, warned=warned, stopped_by=stopped_by)
+        if waiter:
+            stop = making_way(stop, waiter, self._cluster.snapshot())
+        self._stops[work.uid if isinstance(work, Pod) else work.meta.uid] = stop
+        if isinstance(work, Submission):
+            # A short job's pod can come and go before its wrapper has said that it ran.
+            self._changes.append((time.time(), work))
 
     def start_over(self) -> None:
         """Have the next look pass on all that is in the cluster, and not only what has changed."""
@@ -91,11 +105,11 @@ class Watcher:
             changes, self._changes = [*self._changes, *((now, work) for work in present)], []
             deleted, self._deleted = self._deleted, {}
             lists = list(cluster.records(WORKLOADS)), list(cluster.records(KUEUE_PODS))
-            view = await in_thread(View, cluster.snapshot(), *lists)
+            view = await in_thread(View, cluster.snapshot(), *lists, present)
             await in_thread(self._take_in, view, changes, found)
             for uid in self._followed.keys() - uids:
                 self._close(uid, deleted.get(uid, now), found)
-            self._causes = {uid: cause for uid, cause in self._causes.items() if uid in uids}
+            self._stops = {uid: stop for uid, stop in self._stops.items() if uid in uids}
             if not cluster.trouble(NODES) and (gpus := view.capacity()) != self._capacity:
                 self._capacity = gpus
                 found.capacity.append((now, gpus))
@@ -128,8 +142,8 @@ class Watcher:
             seen = replace(seen, watched_since=self._since)
             if seen.run.user and not self._believes(view, seen, work.meta.namespace):
                 seen = seen.with_run(user=unchecked(seen.run.user, work.meta.namespace))
-            if seen.run.ending and uid in self._causes:
-                seen = seen.with_run(ending=self._causes[uid])
+            if seen.run.ending and uid in self._stops:
+                seen = seen.ended_by(self._stops[uid])
             followed = self._followed.get(uid)
             if followed is None or followed.doubted:
                 if self._may_have_ended(seen, pods):
@@ -171,10 +185,10 @@ class Watcher:
         return seen.at < self._since + _CATCHING_UP and all(pod.terminating for pod in pods)
 
     def _close(self, uid: str, at: float, found: Backlog) -> None:
-        followed, cause = self._followed.pop(uid), self._causes.get(uid, "")
+        followed, stop = self._followed.pop(uid), self._stops.get(uid)
         if not followed.seen.run.ending:
             # An observation counts only if it is later than the last.
-            gone = followed.seen.gone(max(at, followed.seen.at + 1e-3), cause)
+            gone = followed.seen.gone(max(at, followed.seen.at + 1e-3), stop)
             found.add(gone.with_busy(followed.busy))
 
     def _count_busy(self, seconds: float) -> None:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
 
 from gpu_spawner.core.model.cluster import Pod
@@ -20,11 +19,9 @@ from gpu_spawner.core.model.workload import (
     demand_of,
     own_workload,
 )
-from gpu_spawner.core.quota.owner import owner_of
 from gpu_spawner.core.scheduling.endings import Cause
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.gated_pod import GatedPod
-from gpu_spawner.formats.appwrapper.status import Status
 from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.formats.k8s.pod import (
     GATED_LABEL,
@@ -37,9 +34,11 @@ from gpu_spawner.formats.k8s.pod import (
 from gpu_spawner.formats.kind import Condition, Kind, Meta, seconds, texts
 from gpu_spawner.formats.kserve.inference_service import MESH_LABEL, SERVICE_LABEL
 from gpu_spawner.formats.kserve.llm_inference_service import PART_OF, PART_OF_LABEL
-from gpu_spawner.formats.kueue.workload import QUEUE_LABEL, REQUEST_LABEL, KueueWorkload, Submitted
-from gpu_spawner.history.observations import Observation
-from gpu_spawner.history.schema import End, Run, RunKind
+from gpu_spawner.formats.kueue.workload import REQUEST_LABEL, KueueWorkload, Submitted
+from gpu_spawner.history.demands import Demands, least_memory
+from gpu_spawner.history.observations import Observation, Stop
+from gpu_spawner.history.schema import End, Run, RunKind, model_text
+from gpu_spawner.history.stops import Stops, limit_warning_due, team_of, when
 from gpu_spawner.queue.backends.base import Submission
 from gpu_spawner.queue.records import State
 
@@ -49,6 +48,7 @@ _CAUSES: dict[str, str] = {
     Cause.COMPLETED: End.FINISHED,
     Cause.ITEM_DELETED: End.STOPPED,
     Cause.TIME_LIMIT: End.TIME_LIMIT,
+    End.OVER_BUDGET: End.OVER_BUDGET,
     Cause.RECLAIMED: End.RECLAIMED,
     Cause.RESERVED: End.RESERVED,
     Cause.MAINTENANCE: End.MAINTENANCE,
@@ -131,9 +131,13 @@ class View:
         snapshot: Snapshot,
         kueue_workloads: Iterable[KueueWorkload],
         kueue_pods: Iterable[Submitted],
+        present: Iterable[Work] = (),
     ) -> None:
         self._snapshot, self.settings = snapshot, snapshot.settings
         self._kueue_workloads = {one.owner_uid: one for one in kueue_workloads}
+        self._demands = Demands(snapshot)
+        submitted = (work.workload for work in present if isinstance(work, Submission))
+        self._stops = Stops(snapshot, submitted, self._kueue_workloads.values())
         self._pods: dict[str, list[Pod]] = {}
         gpus = self.settings.gpus
         owned = [(pod.owner, pod) for pod in snapshot.pods if pod.member]
@@ -177,70 +181,83 @@ class View:
         demand = workload.request.demand.at_least(demand_of(workload.request.pod_sets))
         if not (gpus := self.settings.gpus(demand)):
             return None
-        resource = max(gpus, key=gpus.__getitem__)
-        models = (model for pods in workload.request.pod_sets for model in pods.need.models)
-        owner = owner_of(workload, self._snapshot.forest, self.settings)
+        resource, request = max(gpus, key=gpus.__getitem__), workload.request
+        pod_sets = self._demands.gpu_pods(workload)
+        gpu_memory = least_memory(pod_sets, work.meta)
+        in_kueue = self._kueue_workloads.get(workload.uid)
         run = Run(
             id=workload.uid,
             kind=kind,
             name=f"{workload.namespace}/{workload.object_name}",
             user=workload.submitter.user,
-            team=workload.submitter.labels.get(QUEUE_LABEL) or owner.team,
+            team=team_of(workload, self._snapshot),
             gpus=sum(gpus.values()),
             submitted=min(workload.queueing.created, at),
             last_seen=at,
             model=self._model(self.pods_of(work), resource),
-            models="|".join(dict.fromkeys(models)),
+            models="|".join(self._demands.models(pod_sets, gpu_memory)),
             cpu=demand[CPU],
             memory=demand[MEMORY],
+            resource=resource,
+            gpu_memory=gpu_memory,
+            whole_cards=any(pods.need.whole for pods in request.pod_sets),
+            pods=sum(pods.count for pods in pod_sets) or 1,
+            priority=-in_kueue.rank[0] if in_kueue else request.priority,
+            asked_time_limit=request.time_limit,
+            time_limit=request.time_limit,
+            spare=request.spare,
         )
-        return Observation(run, resource=resource)
+        wrapper = work.wrapper if isinstance(work, Submission) else None
+        given = wrapper.status.gpumodel.split(",") if wrapper and wrapper.status.gpumodel else []
+        likely = "" if run.model else model_text(self._demands.likely_gpus(pod_sets, given))
+        return Observation(run, resource=likely or resource)
 
-    def _model(self, pods: Sequence[Pod], resource: str) -> str:
-        """Return the GPU model that most of these pods have."""
-        models = sorted(
-            model_on(labels, resource).id
-            for pod in pods
-            if (node := self._snapshot.nodes_by_name.get(pod.node))
-            for labels, count in by_card(node.labels, resource, pod.requests)
-            if count or labels is node.labels
-        )
-        return max(models, key=models.count, default="")
+    def _model(self, pods: Sequence[Pod], usual: str) -> str:
+        """Return the GPUs that these pods have. A claim that is not counted yet is of `usual`."""
+        counts: Counter[str] = Counter()
+        for pod in pods:
+            if node := self._snapshot.nodes_by_name.get(pod.node):
+                for resource in self.settings.gpus(pod.requests) or (usual,):
+                    for labels, count in by_card(node.labels, resource, pod.requests):
+                        if count or labels is node.labels:
+                            counts[model_on(labels, resource).id] += count or 1
+        return model_text(counts)
 
     def _submission(self, seen: Observation, work: Submission) -> Observation:
         workload, status = work.workload, work.wrapper.status if work.wrapper else None
         state, cause = work.progress.state, _CAUSES.get(work.progress.reason, "")
         ran = state in (State.RUNNING, State.COMPLETED)
-        admitted, ended = workload.admission.admitted_at, 0.0
+        admitted, ended, stop, requeue = workload.admission.admitted_at, 0.0, Stop(cause), None
         if status:
-            ran |= status.placed or bool(status.startedat or _when(status, "Running"))
+            ran |= status.placed or bool(status.startedat or when(status, "Running"))
             # MCAD has only its conditions.
-            admitted = admitted or _when(status, "Dispatched")
-            cause, ended = cause or _CAUSES.get(status.reason, ""), _when(status, status.state)
+            admitted = admitted or when(status, "Dispatched")
+            cause, ended = cause or _CAUSES.get(status.reason, ""), when(status, status.state)
+            stop, requeue = self._stops.of_wrapper(cause, status), self._stops.last_requeue(status)
         elif in_kueue := self._kueue_workloads.get(workload.uid):
             ran |= state is State.FAILED and bool(admitted)
             if in_kueue.evicted and in_kueue.eviction:
                 cause = cause or _CAUSES[in_kueue.eviction]
             elif in_kueue.outcome and in_kueue.outcome.refused:
                 cause = cause or End.REFUSED
-            ended = in_kueue.ended_at
+            ended, stop = in_kueue.ended_at, self._stops.under_kueue(cause, in_kueue)
         in_line = state is State.WAITING or workload.phase.in_line
-        run = replace(
-            seen.run,
-            started=(admitted or workload.queueing.created) if ran and not in_line else None,
-            model=seen.run.model or (status.gpumodel.partition(",")[0] if status else ""),
-        )
+        started = (admitted or workload.queueing.created) if ran and not in_line else None
+        run = replace(seen.run, started=started)
         if state is State.CANCELLED:
             run = replace(run, ending=cause or End.STOPPED)
         elif state.final:
             ending = End.FINISHED if state is State.COMPLETED else cause or End.FAILED
             run = replace(run, ending=ending, ended=min(ended, seen.at) or None)
-        return replace(seen, run=run, in_line=in_line and not state.final, cause=cause)
+        if run.kind is RunKind.NOTEBOOK:
+            seen = replace(seen, warning_due=limit_warning_due(workload, run.team, self.settings))
+        in_line &= not state.final
+        return replace(seen, run=run, in_line=in_line, cause=cause, stop=stop, requeue=requeue)
 
     def _gated(self, seen: Observation, pod: GatedPod) -> Observation:
         workload, cause = pod.workload, _CAUSES.get(pod.status.reason, "")
         admitted = workload.admission.admitted_at or workload.queueing.created
-        return replace(seen, cause=cause).with_run(
+        return replace(seen, cause=cause, stop=self._stops.of_wrapper(cause, pod.status)).with_run(
             started=admitted if self.pods_of(pod) else None,
             ending=(cause or End.STOPPED) if workload.phase is Phase.ENDED else "",
         )
@@ -253,16 +270,3 @@ def _lone(seen: Observation, pod: LonePod) -> Observation:
         ended=min(pod.unready_at, seen.at) or None if ending else None,
         ending=End.STOPPED if pod.meta.deletion_timestamp else ending,
     )
-
-
-def _when(status: Status, condition: str) -> float:
-    """Return when a wrapper last came to be in this condition, or 0. MCAD keeps each time."""
-    times = (one.last_transition_micro_time for one in status.conditions if one.type == condition)
-    return max(map(_stamp, times), default=0)
-
-
-def _stamp(text: str) -> float:
-    try:
-        return seconds(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        return 0

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.preemption.idle import idle_in_the_way
 from gpu_spawner.core.scheduling.state.snapshot import MANAGED_POOL_LABELS
 from gpu_spawner.formats.kind import seconds
@@ -54,6 +55,12 @@ class IdleServers:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._began = time.time()
+        self._waiters: dict[str, Workload] = {}  # by the key of the idle work in their way
+
+    def waiter_for(self, spawner: SpawnerBase) -> Workload | None:
+        """Return the work for which a server that `to_stop` has just returned makes way."""
+        submission = spawner.user_pod.find()
+        return self._waiters.get(submission.workload.key) if submission else None
 
     async def to_stop(self, held: Sequence[Holder]) -> list[SpawnerBase]:
         """Give and withdraw warnings, and return the servers whose warning has run out."""
@@ -71,11 +78,11 @@ class IdleServers:
         # Those that are to stop whoever waits come next, so that no other stops needlessly.
         costly = [pair for pair in idle if _is_costly(pair[1])]
         others = [pair for pair in idle if not _is_costly(pair[1])]
-        wanted = await self._in_the_way([*leaving, *costly, *others]) if others else []
+        self._waiters = await self._in_the_way([*leaving, *costly, *others]) if others else {}
         for _, spawner in costly:
             _warn(spawner, for_cost=True)
         for submission, spawner in others:
-            if submission.workload.key in wanted:
+            if submission.workload.key in self._waiters:
                 _warn(spawner, for_cost=False)
             else:
                 _withdraw(spawner)
@@ -128,7 +135,7 @@ class IdleServers:
                 stops.append(spawner)
         return stops
 
-    async def _in_the_way(self, candidates: Sequence[Holder]) -> list[str]:
+    async def _in_the_way(self, candidates: Sequence[Holder]) -> dict[str, Workload]:
         last, _ = candidates[-1]
         self._queue.worker.drop_stale_results()
         line = await last.backend.line(last.meta.namespace)

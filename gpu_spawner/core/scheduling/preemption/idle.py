@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
+from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.preemption.search import admits, fewest
 from gpu_spawner.core.scheduling.scheduling_pass import Line
@@ -13,10 +14,11 @@ from gpu_spawner.core.scheduling.state.shape import Shape
 _WAITERS_AT_ONCE = 30
 
 
-def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
+def idle_in_the_way(line: Line, idle: Sequence[str]) -> dict[str, Workload]:
     """Return the fewest GPU holders among `idle`, taken in order, that let waiting work start.
 
-    It serves many waiters at once, so that one waiter's warning does not wait for another's.
+    Each has the waiter that it would make way for. It serves many waiters at once, so that
+    one waiter's warning does not wait for another's.
     """
     allocations = Allocations(line.state, line.now)
     held, gpus = allocations.by_key, allocations.snapshot.settings.gpus
@@ -31,7 +33,7 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
     def given(without: frozenset[str], only_guaranteed: bool) -> int:
         return _admitted_without(line, only_guaranteed, [*leaving, *(by_key[k] for k in without)])
 
-    chosen: frozenset[str] = frozenset()
+    chosen: dict[str, Workload] = {}
     blocked: set[Shape] = set()
     served = 0
     admitted = (one for one in line.admitted if not one.request.spare)
@@ -43,9 +45,9 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
             continue
         if not admits(allocations, shape):
             needed, guaranteed = _making_way(allocations, shape, candidates)
-            more = chosen.union(one.workload.key for one in needed or ())
+            more = chosen | {one.workload.key: workload for one in needed or ()}
             # What they free may be kept for work further ahead, and not be enough for that work.
-            if needed and given(more, guaranteed) > given(chosen, guaranteed):
+            if needed and given(frozenset(more), guaranteed) > given(frozenset(chosen), guaranteed):
                 chosen, served = more, served + 1
                 candidates = [one for one in candidates if one.workload.key not in chosen]
                 for one in needed:
@@ -54,7 +56,7 @@ def idle_in_the_way(line: Line, idle: Sequence[str]) -> list[str]:
             allocations.admit(workload, start.shape, start.slot.spots, start.slot.end)
         else:
             blocked.add(shape)
-    return sorted(chosen)
+    return chosen
 
 
 def _making_way(

@@ -54,4 +54,4 @@ def test_nobody_within_their_guarantee_is_stopped_for_a_borrower(waiting, idle, 
     found = idle_in_the_way(
         whole_pass(snapshot(*records), 9999), [f"{NAMESPACE}/{name}" for name in idle]
     )
-    assert found == [f"{NAMESPACE}/{name}" for name in stopped]
+    assert sorted(found) == [f"{NAMESPACE}/{name}" for name in stopped]

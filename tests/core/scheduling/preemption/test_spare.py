@@ -287,13 +287,13 @@ def test_simulate_shows_it_evicted_by_work_that_comes_later():
 
 def test_it_stops_no_idle_server_and_holds_up_no_extension():
     line = line_of(A, *running("x", "a", 2, time_limit=3600), workload(gpus=1, spare=True))
-    assert idle_in_the_way(line, ["hub/x"]) == []
+    assert idle_in_the_way(line, ["hub/x"]) == {}
     assert extension(line, "hub/x").added == STEP
 
 
 def test_an_idle_server_is_stopped_for_work_that_also_needs_spare_room():
-    line = line_of(A, *running("x", "a"), *spare("s", "a"), workload(gpus=2))
-    assert idle_in_the_way(line, ["hub/x"]) == ["hub/x"]
+    line = line_of(A, *running("x", "a"), *spare("s", "a"), waiter := workload(gpus=2))
+    assert idle_in_the_way(line, ["hub/x"]) == {"hub/x": waiter}
 
 
 def test_work_of_several_pods_takes_scattered_free_gpus():
