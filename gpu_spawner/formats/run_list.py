@@ -8,25 +8,34 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar, get_args
 
 from gpu_spawner.core.model.gpus import GpuModel
 from gpu_spawner.core.model.resources import CPU, MEMORY, parse_amount
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
-from gpu_spawner.core.scheduling.replay import Run
+from gpu_spawner.core.scheduling.replay import Kind, Run
 from gpu_spawner.formats import sacct
 from gpu_spawner.formats.files import read_content
-from gpu_spawner.formats.kind import MAX_INT, FormatError
+from gpu_spawner.formats.kind import MAX_INT, MAX_REPLICAS, MIN_INT, FormatError
 from gpu_spawner.formats.times import DateColumn, parse_seconds
 
 T = TypeVar("T")
 
 REQUIRED = ("name", "submitted", "duration", "gpus")
 OPTIONAL = ("user", "team", "models", "cpu", "memory")
-# `usage --runs` adds these, which say what really happened. A replay works that out anew.
+# A list may have a column of its own under one of these names, so a fault in one is only noted.
+DEMANDS = (
+    *("spare", "resource", "gpu_memory", "whole_cards", "pods"),
+    *("priority", "time_limit", "first_submitted"),
+)
+# `usage --runs` adds these, which say what really happened. A replay works most of that out anew.
 RECORDED = ("kind", "model", "started", "ended", "ending", "estimated", "busy_seconds")
+STOP = ("warned", "made_way_for", "made_way_for_name", "stopped_by")
+# After one of these endings, any further attempt is in the list as a run of its own.
+_EVICTIONS = ("reclaimed", "reserved", "maintenance", "evicted")
 
+_MIB = 2**20
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows, since a title or a note may come before it
 _LONGEST_SHOWN = 60
@@ -58,10 +67,13 @@ def read_runs(
             runs, notes = sacct.read_jobs(columns, rows)
             runs = _with_models_for_types(runs, models, notes)
         else:
-            runs = _runs([_Row(number, columns, cells, delimiter) for number, cells in rows])
-            expected = (*REQUIRED, *OPTIONAL, *(RECORDED if {*RECORDED} <= {*columns} else ()), "")
+            parsed = [_Row(number, columns, cells, delimiter) for number, cells in rows]
+            recorded = (*RECORDED, *STOP) if {*RECORDED} <= {*columns} else ()
+            expected = (*REQUIRED, *OPTIONAL, *DEMANDS, *recorded, "")
             others = ", ".join(column for column in columns if column not in expected)
             notes = [f"these columns were passed over: {others}"] if others else []
+            runs = _runs(parsed, [one for one in DEMANDS if one in columns], notes)
+            runs = list(map(_as_recorded, runs, parsed)) if recorded else runs
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
     team = _spellings("team", (run.team for run in runs), teams, notes)
@@ -114,9 +126,18 @@ def _with_models_for_types(
     ]
 
 
-def _runs(rows: Sequence["_Row"]) -> list[Run]:
+def _runs(rows: Sequence["_Row"], demands: Iterable[str], notes: list[str]) -> list[Run]:
     dates = DateColumn(row.cell("submitted") for row in rows)
-    runs = [row.run(dates) for row in rows]
+    more: list[dict[str, Any]] = [{} for _ in rows]
+    for column in demands:
+        try:
+            values = [row.demand(column, dates) for row in rows]
+        except FormatError as error:
+            notes.append(f"the column {column} was passed over, because of {error}")
+            continue
+        for fields, value in zip(more, values, strict=True):
+            fields |= {} if value is None else {column: value}
+    runs = [row.run(dates, fields) for row, fields in zip(rows, more, strict=True)]
     # A date that has lost its format, such as 46083.395833, would pass for seconds.
     numbers = [
         (row.cell("submitted"), run.submitted)
@@ -131,6 +152,13 @@ def _runs(rows: Sequence["_Row"]) -> list[Run]:
             "seconds."
         )
     return runs
+
+
+def _as_recorded(run: Run, row: "_Row") -> Run:
+    """Return a run of `usage --runs` with what its kind and its ending mean for a replay."""
+    kind = next((one for one in get_args(Kind) if one == row.cell("kind")), run.kind)
+    requeues = kind != "notebook" and row.cell("ending") not in _EVICTIONS
+    return replace(run, kind=kind, requeues=requeues, extended=True)
 
 
 def _rows(text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
@@ -210,7 +238,7 @@ class _Row:
     def cell(self, column: str) -> str:
         return self._cells.get(column, "")
 
-    def run(self, dates: DateColumn) -> Run:
+    def run(self, dates: DateColumn, demands: Mapping[str, Any]) -> Run:
         return Run(
             name=self._read("name", str),
             submitted=self._read("submitted", lambda text: self._moment(text, dates)),
@@ -221,7 +249,27 @@ class _Row:
             models=self._read("models", _models),
             cpu=self._read("cpu", lambda text: self._amount(CPU, text)),
             memory=self._read("memory", lambda text: self._amount(MEMORY, text)),
+            **demands,
         )
+
+    def demand(self, column: str, dates: DateColumn) -> object:
+        """Return the value of one of `DEMANDS`, or None for an empty cell."""
+        if not self.cell(column):
+            return None
+        match column:
+            case "gpu_memory":
+                return self._read(column, self._gpu_memory)
+            case "whole_cards" | "spare":
+                return self._read(column, _flag)
+            case "pods":
+                return self._read(column, lambda text: self._whole(text, 1, MAX_REPLICAS))
+            case "priority":
+                return self._read(column, lambda text: self._whole(text, MIN_INT, MAX_INT))
+            case "time_limit":
+                return self._read(column, self._length)
+            case "first_submitted":
+                return self._read(column, lambda text: self._moment(text, dates))
+        return self.cell(column)
 
     def _read(self, column: str, parse: Callable[[str], T]) -> T:
         text, where = self.cell(column), f"row {self._row}, column {column}"
@@ -266,6 +314,18 @@ class _Row:
             raise ValueError("is not a number of GPUs. Write a whole number, such as 2.")
         return int(count)
 
+    def _whole(self, text: str, least: int, most: int) -> int:
+        number = self.number(text)
+        if number is None or not number.is_integer() or not least <= number <= most:
+            raise ValueError(f"is not a whole number from {least} to {most}.")
+        return int(number)
+
+    def _gpu_memory(self, text: str) -> int:
+        # A bare 40 is forty bytes, which would let any GPU do.
+        if 0 < (amount := self._amount(MEMORY, text)) < _MIB:
+            raise ValueError("needs a unit. Write an amount such as 40Gi.")
+        return amount // _MIB
+
     def _amount(self, resource: str, text: str) -> int:
         quantity = text if (number := self.number(text)) is None else str(number)
         try:
@@ -277,3 +337,9 @@ class _Row:
 
 def _models(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, text.split("|")))))
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "1", "false", "no", "0"):
+        raise ValueError("is neither true nor false.")
+    return text.lower() in ("true", "yes", "1")

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from random import Random
 from statistics import fmean
+from typing import Literal, NamedTuple
 
 from gpu_spawner.core.fit.default_scoring import choose_node
 from gpu_spawner.core.fit.room import Spot
 from gpu_spawner.core.model.cluster import Membership, Pod
+from gpu_spawner.core.model.constraints import Placement, Taint, Toleration
+from gpu_spawner.core.model.dra import DeviceKind, cards_on
 from gpu_spawner.core.model.gpus import NVIDIA, GpuNeed, names_on
 from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING, POD_SLOT, PODS, Resources, total
@@ -42,6 +45,8 @@ _NAMESPACE = "replay"
 # To the pass, a time of 0 means "never".
 _FIRST_SUBMISSION = 1
 
+Kind = Literal["notebook", "job", "wrapper", "model"]
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -56,6 +61,21 @@ class Run:
     memory: int = 0  # bytes
     pods: int = 1  # which share those amounts, and start together
     spare: bool = False
+    resource: str = ""  # of its GPUs, where the cluster has several
+    gpu_memory: int = 0  # the least MiB of each GPU
+    whole_cards: bool = False
+    priority: int = 0
+    time_limit: float | None = None  # its own, beside any in the settings
+    extended: bool = False  # whether it was given more time, if it ran for longer than that
+    first_submitted: float | None = None  # sets its place in line, if it has been there before
+    kind: Kind = "job"  # decides which time limits in the settings it has
+    requeues: bool = True  # whether it runs again after an eviction
+
+    @property
+    def in_line_since(self) -> float:
+        """The time that sets its place."""
+        first = self.first_submitted
+        return self.submitted if first is None else min(first, self.submitted)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +93,8 @@ class Result:
 
     run: Run
     stints: list[Stint] = field(default_factory=list)
-    cut_short: bool = False  # by its team's time limit, or by an end before a window
+    cut_short: bool = False  # by a time limit, or by an end before a window
+    evicted: bool = False
     verdict: Verdict | None = None  # why it never started
 
     @property
@@ -115,19 +136,23 @@ class _Engine:
         self, snapshot: Snapshot, runs: Sequence[Run], notice: float, chance: Random
     ) -> None:
         self.started = 0
-        origin = min((run.submitted for run in runs), default=0) - _FIRST_SUBMISSION
+        origin = min((run.in_line_since for run in runs), default=0) - _FIRST_SUBMISSION
         # A weekly window goes by the calendar, so then the clock is set to the real time.
         origin = min(origin, 0) if snapshot.reservations else origin
         self._reservations = [replace(r, start=r.start - origin) for r in snapshot.reservations]
         self._cluster = _VirtualCluster(replace(snapshot, reservations=self._reservations))
         self._notice, self._chance = notice, chance
         submitted = [
-            self._cluster.workload_for(run, number, run.submitted - origin)
+            self._cluster.workload_for(run, number, run.in_line_since - origin)
             for number, run in enumerate(runs)
         ]
         self._submitted = {workload.key: workload for workload in submitted}
         self._results = {one.key: Result(run) for one, run in zip(submitted, runs, strict=True)}
-        self._to_come = sorted(submitted, key=lambda workload: workload.rank, reverse=True)
+        self._arrivals = {key: one.run.submitted - origin for key, one in self._results.items()}
+        self._to_come = sorted(self._arrivals, key=self._arrivals.__getitem__)[::-1]
+        self._come_in_order = len({run.priority for run in runs}) < 2 and all(
+            run.in_line_since == run.submitted for run in runs
+        )
         self._ends: list[tuple[float, str]] = []  # a heap
         self._stopping: list[tuple[float, str]] = []  # when evicted spare runs' pods go, in order
         self._on_notice: set[str] = set()
@@ -140,7 +165,7 @@ class _Engine:
 
     def advance(self) -> bool:
         """Make a pass at the next moment at which anything can happen, if there is one."""
-        arrival = self._to_come[-1].queueing.created if self._to_come else math.inf
+        arrival = self._arrivals[self._to_come[-1]] if self._to_come else math.inf
         leaves = min((*self._ends[:1], *self._stopping[:1]), default=(math.inf, ""))[0]
         now = min(arrival, leaves, self._due)
         if now == math.inf:
@@ -152,8 +177,8 @@ class _Engine:
         while self._ends and self._ends[0][0] <= now:
             self._cluster.delete(heappop(self._ends)[1])
             self._last_event = now
-        while self._to_come and self._to_come[-1].queueing.created <= now:
-            is_needed |= self._submit(self._to_come.pop())
+        while self._to_come and self._arrivals[self._to_come[-1]] <= now:
+            is_needed |= self._submit(self._submitted[self._to_come.pop()])
             self._last_event = now
         if is_needed:
             self._make_pass()
@@ -192,7 +217,8 @@ class _Engine:
         last, snapshot = self._last, state.snapshot
         if not last or snapshot.reclaim or not snapshot.settings.steers:
             return True
-        if snapshot.half_life or snapshot.forest.trees or snapshot.reservations:
+        may_reorder = snapshot.half_life or snapshot.forest.trees or snapshot.reservations
+        if may_reorder or not self._come_in_order:
             return not last.state.room_filter.without_room(last.state.room, (shape,))
         # It is last in line, so it can have only what the last pass left over.
         return last.allocations.has_room(shape)
@@ -252,7 +278,7 @@ class _Engine:
         length = min(result.run.duration, workload.request.time_limit or math.inf)
         heappush(self._ends, (self._now + length, workload.key))
         self.started += not result.stints
-        start = result.run.submitted + (self._now - workload.queueing.created)
+        start = result.run.submitted + (self._now - self._arrivals[workload.key])
         result.stints.append(Stint(spots[0].node, start, start + length))
         result.cut_short = length < result.run.duration
 
@@ -268,15 +294,21 @@ class _Engine:
                 self._evict(key)
 
     def _evict(self, key: str, grace: float = 0) -> None:
-        """Put a run back in its place in line, as it was submitted, to run from the start."""
-        stints = self._results[key].stints
-        ran = self._now + grace - self._cluster.workloads[key].admission.admitted_at
-        stints[-1] = replace(stints[-1], end=stints[-1].start + ran)
-        self._ends = sorted(end for end in self._ends if end[1] != key)
+        """End a stint. A run that requeues goes back to its place, to run from the start."""
+        result, began = self._results[key], self._cluster.workloads[key].admission.admitted_at
+        end = self._now + grace
+        if not result.run.requeues:
+            end = min(end, *(at for at, other in self._ends if other == key))
+        stint, result.evicted = result.stints[-1], True
+        result.stints[-1] = replace(stint, end=stint.start + end - began)
+        self._ends = sorted(one for one in self._ends if one[1] != key)
         self._on_notice.discard(key)
+        if not result.run.requeues:
+            heappush(self._ends, (end, key))
+            return
         if grace:
-            self._stopping.append((self._now + grace, key))
-        self._cluster.delete_pods(key, gone_by=self._now + grace if grace else 0)
+            self._stopping.append((end, key))
+        self._cluster.delete_pods(key, gone_by=end if grace else 0)
         self._write(self._submitted[key].with_queueing(was_evicted=True))
 
     def _write(self, workload: Workload) -> None:
@@ -325,23 +357,30 @@ class _VirtualCluster:
             )
         )
         self.rules = self._state  # with no work, for what does not depend on any
-        self._resources = _resources_by_model(snapshot)
+        self._supplies = _supplies(snapshot)
 
     def workload_for(self, run: Run, number: int, created: float) -> Workload:
         """Return a run as a workload. Names may repeat, so its number names it and breaks ties."""
-        snapshot, known = self._state.snapshot, self._resources
-        resource = next(filter(None, (known.get(one.lower()) for one in run.models)), known[""])
-        need = GpuNeed(models=run.models if run.gpus else ())
+        named = [one for name in run.models if (one := self._supplies.get(name.lower()))]
+        own = self._supplies.get(run.resource) or self._supplies[""]
+        resource = named[0].resource if named else own.resource
+        kinds = [one.kind for one in named if one.kind] if len(named) == 1 else []
+        # It ran on these models, so it must have tolerated any taint that all their nodes have.
+        taints = sorted({(t.key, t.value, t.effect) for one in named for t in one.taints})
+        placement = Placement(tuple(Toleration(k, "Equal", v, effect) for k, v, effect in taints))
+        need = GpuNeed(run.models, run.gpu_memory, whole=run.whole_cards) if run.gpus else GpuNeed()
         rest = Resources({CPU: run.cpu // run.pods, MEMORY: run.memory // run.pods}).positive()
         each, larger = divmod(run.gpus, run.pods)
-        shares = (
-            (Resources({resource: gpus}).positive(), count)
-            for gpus, count in ((each + 1, larger), (each, run.pods - larger))
-        )
         # As `claimed`, its GPUs may come from a DRA driver as well as from a device plugin.
         pod_sets = tuple(
-            PodSet(gpus + rest + POD_SLOT, count, claimed=gpus, need=need)
-            for gpus, count in shares
+            PodSet(
+                Resources(dict.fromkeys((resource, *kinds), gpus)).positive() + rest + POD_SLOT,
+                count,
+                placement,
+                claimed=Resources({resource: gpus}).positive(),
+                need=need,
+            )
+            for gpus, count in ((each + 1, larger), (each, run.pods - larger))
             if count
         )
         return Workload(
@@ -350,7 +389,8 @@ class _VirtualCluster:
             Request(
                 pod_sets,
                 total(pods.requests * pods.count for pods in pod_sets),
-                time_limit=snapshot.settings.time_limit_for(run.team) if run.gpus else None,
+                priority=run.priority,
+                time_limit=_time_limit(run, self._state.snapshot),
                 spare=run.spare,
             ),
             Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
@@ -411,15 +451,41 @@ def lasting_pods(snapshot: Snapshot) -> list[Pod]:
     return [pod for pod in bound if not (pod.member or pod.finished or pod.terminating)]
 
 
-def _resources_by_model(snapshot: Snapshot) -> dict[str, str]:
-    """Return the resource that gets each model. For "", it is the commonest kind of GPU."""
+def _time_limit(run: Run, snapshot: Snapshot) -> float | None:
+    """Return the lower of its own limit and the settings'. Only its own can have been extended."""
+    settings = snapshot.settings
+    if run.kind == "wrapper":
+        most = settings.max_batch_time_limit if run.time_limit else snapshot.default_batch_limit
+    else:
+        most = settings.time_limit_for(run.team) or 0 if run.gpus and run.kind != "model" else 0
+    if not run.time_limit or 0 < most < run.time_limit:
+        return most or None
+    return max(run.time_limit, run.duration) if run.extended else run.time_limit
+
+
+class _Supply(NamedTuple):
+    """What a pod needs in order to get one model."""
+
+    resource: str
+    taints: frozenset[Taint] = frozenset()  # that all its nodes have
+    kind: str = ""  # under which it takes room, if a node has it beside other models
+
+
+def _supplies(snapshot: Snapshot) -> dict[str, _Supply]:
+    """Return the supply of each model and each resource. For "", it is of the commonest GPU."""
     counts = Counter[str]()
-    found: dict[str, str] = {}
+    found: dict[str, _Supply] = {}
     for node in snapshot.nodes:
+        taints = frozenset(node.in_service().taints)
         for resource, count in snapshot.settings.gpus(node.allocatable).items():
             counts[resource] += count
-            found |= dict.fromkeys(names_on(node.labels, resource), resource)
-    return found | {"": max(sorted(counts), key=counts.__getitem__, default=NVIDIA)}
+            for card, labels in cards_on(node.labels, resource).items():
+                kind = DeviceKind(resource, card).counted_as if card else ""
+                for name in names_on(labels, resource):
+                    known = found.get(name) or _Supply(resource, taints)
+                    found[name] = _Supply(resource, known.taints & taints, known.kind or kind)
+    usual = max(sorted(counts), key=counts.__getitem__, default=NVIDIA)
+    return found | {resource: _Supply(resource) for resource in counts} | {"": _Supply(usual)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -464,5 +530,5 @@ def _figures(results: Sequence[Result], gpu_time: float) -> Figures:
         wait_p95=waits[math.ceil(len(waits) * 95 / 100) - 1] if waits else 0,
         utilisation=held / gpu_time if gpu_time else 0,
         cut_short=sum(result.cut_short for result in results),
-        evicted=sum(len(result.stints) > 1 for result in results),
+        evicted=sum(result.evicted for result in results),
     )

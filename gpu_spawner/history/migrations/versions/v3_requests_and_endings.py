@@ -38,7 +38,9 @@ def upgrade() -> None:
     ):
         if column.name not in stored:
             op.add_column(_RUNS, column)
-    made = {index["name"]: index["column_names"] for index in inspect(connection).get_indexes(_RUNS)}
+    made = {
+        index["name"]: index["column_names"] for index in inspect(connection).get_indexes(_RUNS)
+    }
     for name, columns in _INDEXES.items():
         is_too_wide = connection.dialect.name == "mysql" and name.endswith("by_owner")
         if made.get(name) != columns and not is_too_wide:
