@@ -85,7 +85,7 @@ class Demands:
         }
         if allowed and allowed != {card.model.id for card in enough}:
             return tuple(sorted(allowed))
-        # They rule out no model that is here today, but one that they name would rule out a new one.
+        # They rule out no model that is here, but one that they name would rule out a new one.
         # A least memory is written as a selector too, and a new model might meet it.
         if need.models or need.memory:
             return need.models

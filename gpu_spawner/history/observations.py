@@ -151,8 +151,7 @@ def _continued(latest: Run, seen: Observation) -> Run:
         started = max(now.started, latest.submitted, waited_until)
     # Once it runs, its owner and its size are fixed, whatever is done to its labels.
     run = now if latest.started is None else latest
-    # A row of an earlier release has no resource, and may lack its model too.
-    is_open = latest.started is None and (seen.in_line or not latest.resource)
+    is_open = latest.started is None and seen.in_line
     busy = plus(latest.busy_seconds, now.busy_seconds)
     run = replace(
         run if is_open else _asking_as(latest, run),

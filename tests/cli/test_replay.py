@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from gpu_spawner.cli import main
 from gpu_spawner.demo.stand_ins import nodes
+from tests.support import claims
 from tests.support.manifests import model, quota, settings, subtree, wrapper
 
 HOUR = 3600
@@ -119,3 +120,11 @@ def test_a_bad_row_is_one_line_and_no_figures(replay):
     (line,) = result.stderr.splitlines()
     assert 'runs.csv: row 3, column duration: "soon"' in line
     assert result.stdout == ""
+
+
+def test_a_run_gets_its_model_on_a_node_that_has_two(replay):
+    cards = claims.card("l4", "NVIDIA L4", "23034Mi"), claims.card("t4", "Tesla T4", "15Gi")
+    cluster = nodes.manifest("a", cpu="8", memory="8Gi"), claims.listing("a", *cards)
+    runs = "name,submitted,duration,gpus,models\na,0,100,1,NVIDIA-L4\nb,10,5,1,NVIDIA-L4\n"
+    result = replay(runs, *cluster, nodes.DEVICE_CLASS)
+    assert figures(result, "never_started", "wait_p95") == [0, 90]

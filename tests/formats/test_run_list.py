@@ -176,3 +176,45 @@ def test_a_bad_value_is_named_with_its_row_its_column_and_the_fix(column, value,
 )
 def test_a_bad_list_says_what_to_do(text, message):
     assert message in refusal(text)
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "value"),
+    [
+        ("spare", "TRUE", True),
+        ("whole_cards", "no", False),
+        ("resource", "nvidia.com/mig-1g.5gb", "nvidia.com/mig-1g.5gb"),
+        ("gpu_memory", "40Gi", 40960),
+        ("pods", "3", 3),
+        ("priority", "-5", -5),
+        ("time_limit", "2h", 7200),
+        ("first_submitted", "2026-03-02T09:30:00Z", AT),
+    ],
+)
+def test_the_rest_of_a_request_is_read(column, text, value):
+    assert read(with_cell(column, text)) == ([Run("a", 0, 1, 1, **{column: value})], [])
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "fault"),
+    [
+        ("priority", "high", "is not a whole number"),
+        ("pods", "0", "is not a whole number from 1"),
+        ("gpu_memory", "40", "needs a unit"),
+        ("spare", "maybe", "is neither true nor false"),
+    ],
+)
+def test_a_lists_own_column_of_such_a_name_is_passed_over(column, text, fault):
+    runs, [note] = read(with_cell(column, text))
+    assert runs == [Run("a", 0, 1, 1)]
+    assert f'passed over, because of row 2, column {column}: "{text}" {fault}' in note
+
+
+@pytest.mark.parametrize(
+    ("kind", "ending", "requeues"),
+    [("notebook", "stopped", False), ("wrapper", "finished", True), ("job", "evicted", False)],
+)
+def test_a_recorded_run_requeues_unless_it_is_a_server_or_did_so_already(kind, ending, requeues):
+    header = f"{HEADER},kind,ending,model,started,ended,estimated,busy_seconds,warned"
+    [run], notes = read(f"{header}\na,0,1,1,{kind},{ending}\n")
+    assert (run.kind, run.requeues, run.extended, notes) == (kind, requeues, True, [])

@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from gpu_spawner.history.observations import Backlog, Observation, lost, rows_after
+from gpu_spawner.history.observations import Backlog, Observation, Stop, lost, rows_after
 from gpu_spawner.history.schema import Run
 
 
@@ -99,3 +101,88 @@ def test_a_long_outage_keeps_the_busy_time_in_bounded_memory():
     assert len(backlog.observations["uid"]) == 2
     [run] = rows_after(None, backlog.observations["uid"])
     assert (run.last_seen, run.busy_seconds) == (10_120, 4000)
+
+
+def test_a_run_keeps_what_it_asked_for_in_line_and_its_place_after_an_eviction():
+    asked, narrowed = {"models": "", "asked_time_limit": None}, {"models": "T4", "time_limit": 60}
+    first, second = rows_after(
+        None,
+        [
+            waiting(101, models="L4"),
+            waiting(102, **asked),
+            seen(130, started=120, asked_time_limit=60, **narrowed),
+            seen(900, since=899, started=800, asked_time_limit=60, **narrowed),
+        ],
+    )
+    assert {(run.models, run.asked_time_limit) for run in (first, second)} == {("", None)}
+    assert (first.time_limit, first.first_submitted, second.first_submitted) == (60, None, 100)
+
+
+def test_a_run_is_charged_to_each_model_though_its_pods_come_and_go_apart():
+    models = ["T4", "L4=1|T4=1", "L4=2|T4=1", "L4=1|T4=1", "L4", ""]
+    [run] = rows_after(None, [seen(130 + n, started=120, model=m) for n, m in enumerate(models)])
+    assert run.model == "L4=2|T4=1"
+
+
+RECLAIM = Stop("reclaimed", 500, 440, "job", "speech")
+ON_NOTICE = replace(seen(450, started=120, cause="reclaimed"), stop=RECLAIM)
+
+
+def limited(at, due=400, **fields):
+    return replace(seen(at, started=120, **fields), warning_due=due)
+
+
+STOPS = {
+    "it is deleted on notice": ([ON_NOTICE, ON_NOTICE.gone(500)], (500, 440, "job", "")),
+    "it finishes on notice": (
+        [ON_NOTICE, ON_NOTICE.with_run(last_seen=460, ending="finished")],
+        (460, None, "", ""),
+    ),
+    "its notice is withdrawn": (
+        [ON_NOTICE, seen(460, started=120), seen(470, started=120, ending="evicted")],
+        (470, None, "", ""),
+    ),
+    "it was reclaimed and admitted again while the hub was down": (
+        [RUNS, replace(seen(900, since=899, started=800), requeue=RECLAIM)],
+        (500, 440, "job", ""),
+    ),
+    "it reaches its time limit": (
+        [limited(390), limited(410), limited(1000, ending="time-limit")],
+        (1000, 400, "", ""),
+    ),
+    "it was extended after its first warning": (
+        [limited(410), limited(420, due=800), limited(1400, due=800, ending="time-limit")],
+        (1400, 800, "", ""),
+    ),
+    "the hub came back in time to warn": (
+        [limited(130), limited(701, since=700), limited(1000, since=700, ending="time-limit")],
+        (1000, 700, "", ""),
+    ),
+    "the hub came back too late to warn": (
+        [limited(130), limited(2001, since=2000, ended=1000, ending="time-limit")],
+        (1000, None, "", ""),
+    ),
+    "the hub restarted after it had warned": (
+        [limited(410), limited(2001, since=2000, ended=1000, ending="time-limit")],
+        (1000, 400, "", ""),
+    ),
+    "it is idle while somebody waits": (
+        [RUNS, RUNS.gone(500, Stop("idle", warned=200, made_way_for="notebook"))],
+        (500, 200, "notebook", ""),
+    ),
+    "an admin stops it on notice": (
+        [ON_NOTICE, ON_NOTICE.gone(460, Stop("stopped", stopped_by="admin"))],
+        (460, None, "", "admin"),
+    ),
+    "the culler takes it out of the line": (
+        [waiting(101), waiting(101).gone(150, Stop("stopped", stopped_by="culler"))],
+        (150, None, "", "culler"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("observations", "expected"), STOPS.values(), ids=STOPS)
+def test_a_row_has_only_the_warning_and_the_preemptor_of_what_ended_it(observations, expected):
+    run, *later = rows_after(None, observations)
+    assert (run.ended, run.warned, run.made_way_for, run.stopped_by) == expected
+    assert [(one.warned, one.made_way_for) for one in later] == [(None, "")] * len(later)

@@ -199,6 +199,8 @@ def test_postgres_that_is_away_as_the_hub_starts_is_caught_up(
 
     ada = reach(url, ada="idle", bo="running")["ada"]
     assert 0 < ada.busy_seconds < ada.ended - ada.started - 2
+    assert (ada.made_way_for, ada.made_way_for_name) == ("wrapper", "default")
+    assert ada.started < ada.warned <= ada.ended - 1
 
 
 def test_each_refusal_counts_once_and_a_claimed_gpu_is_a_run(cluster, start_hub, page):

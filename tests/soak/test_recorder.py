@@ -101,3 +101,25 @@ async def test_a_name_that_nothing_vouches_for_is_not_a_hub_users(cluster, tmp_p
         cluster.create(settings(trustedUserNamespaces=cluster.namespace))
         cluster.create(wrapper("checked", annotations=as_ada))
         await soon(lambda: "ada" in {run.user for run in runs_in(url)})
+
+
+async def test_a_reclaim_is_recorded_whether_or_not_the_hub_saw_it(
+    cluster, start_dispatcher, tmp_path
+):
+    url = tmp_path / "history.sqlite"
+    cluster.add_node("gpu", gpus=2)
+    cluster.create_all(*quota(2, {"a": 0, "b": 2}))
+    start_dispatcher("--reclaim", "--reclaim-notice=1")
+    async with recording(cluster, url):
+        cluster.create_all(wrapper("one", team="a"), wrapper("two", team="a"))
+        await soon(lambda: states_in(url) == [("one", "running"), ("two", "running")])
+        cluster.create(wrapper("seen", team="b"))
+        await soon(lambda: ("seen", "running") in states_in(url))
+    cluster.create(wrapper("unseen", team="b"))
+    reaches(cluster, "unseen", running=1)
+    async with recording(cluster, url):
+        await soon(lambda: [state for _, state in states_in(url)].count("reclaimed") == 2)
+
+    for run in (run for run in runs_in(url) if run.ended):
+        assert (run.made_way_for, run.made_way_for_name, run.estimated) == ("wrapper", "b", False)
+        assert run.started <= run.warned < run.ended

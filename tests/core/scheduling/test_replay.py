@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from gpu_spawner.core.model.cluster import Membership
-from gpu_spawner.core.model.constraints import CORDON
+from gpu_spawner.core.model.constraints import CORDON, Taint
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling import replay as engine
@@ -226,3 +226,63 @@ def test_no_limit_on_a_model_is_passed_at_any_moment(seed):
         for (owner, resource), gpus in used.items():
             if tree.limits(tree.nodes[owner]):
                 assert gpus <= tree.nodes[owner].amounts.get(resource, gpus)
+
+
+def test_a_higher_priority_and_an_earlier_place_go_first():
+    runs = run(0, 100), run(10, 10), run(20, 10, first_submitted=5), run(30, 10, priority=1)
+    assert waits(snapshot(node(gpus=1)), *runs) == [0, 110, 90, 70]
+
+
+def test_a_higher_priority_takes_room_that_was_kept_for_others():
+    cluster = snapshot(node(gpus=2), settings=Settings(keep_room_after=1))
+    assert waits(cluster, run(0, 100), run(1, 10, 2), run(50, 10, priority=1))[2] == 0
+
+
+def test_a_run_waits_for_enough_memory_a_whole_card_or_its_slice():
+    mig = "nvidia.com/mig-1g.5gb"
+    cluster = snapshot(
+        node(gpus=1, labels=model("A100", 40960)),
+        node(gpus=8, labels=model("T4-SHARED")),
+        node(resources={mig: 1}),
+    )
+    for asked in ({"gpu_memory": 30_000}, {"whole_cards": True}, {"resource": mig}):
+        assert waits(cluster, run(0, 100, **asked), run(10, 5, **asked)) == [0, 90]
+
+
+def test_a_run_that_names_a_model_may_use_its_nodes_though_all_are_tainted():
+    closed = node(gpus=1, labels=model("A100"), taints=(Taint("large", "yes"),))
+    cluster = snapshot(closed, node(gpus=1, labels=model("T4")))
+    assert waits(cluster, run(0, 100), run(1, 5), run(2, 5, models=("A100",))) == [0, 99, 0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "held"),
+    [
+        ({"time_limit": 50}, 50),
+        ({"time_limit": 100, "extended": True}, 500),
+        ({"time_limit": 400, "extended": True}, 100),
+        ({"kind": "wrapper"}, 200),
+        ({"kind": "wrapper", "time_limit": 250}, 250),
+        ({"kind": "wrapper", "time_limit": 400}, 300),
+        ({"kind": "model"}, 500),
+    ],
+)
+def test_each_kind_of_run_has_its_own_time_limits(fields, held):
+    settings = Settings(time_limit=100, batch_time_limit=200, max_batch_time_limit=300)
+    [result] = replay(snapshot(node(gpus=1), settings=settings), [run(0, 500, **fields)])
+    assert result.held == held
+
+
+def test_an_eviction_that_is_in_the_list_is_not_served_twice():
+    cluster = snapshot(node(gpus=1))
+    gave_way, again = run(0, 102, spare=True, requeues=False), run(102, 50, spare=True)
+    results = replay(cluster, [gave_way, run(100, 20), again])
+    assert [(one.wait, one.held) for one in results] == [(0, 102), (2, 20), (20, 50)]
+
+
+def test_a_server_that_is_reclaimed_does_not_run_again():
+    cluster = snapshot(node(gpus=4), *TEAMS, reclaim=True)
+    server, owner = replay(
+        cluster, [run(0, 1000, 4, team="a", requeues=False), run(100, 10, team="b")]
+    )
+    assert (server.held, server.evicted, owner.wait) == (160, True, 60)

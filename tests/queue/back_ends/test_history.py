@@ -20,11 +20,14 @@ def back_end(request):
 async def test_a_run_and_a_request_that_gave_up(site, tmp_path):
     url = tmp_path / "history.sqlite"
     site.add_node("gpu", gpus=2, labels=model("T4"))
+    site.add_node("other", gpus=2, labels=model("L4"))
 
     async def submit(name):
         request = work(site, name, "200m")
         request.objects[0]["spec"]["containers"][0]["resources"]["limits"][GPU] = 1
-        await queue.submit(replace(request, annotations={"gpu-spawner/user": "ada"}))
+        request.objects[0]["spec"]["nodeSelector"] = model("T4")
+        annotations = {"gpu-spawner/user": "ada", "gpu-spawner/gpu-memory": "8Gi"}
+        await queue.submit(replace(request, annotations=annotations))
 
     async with recording(site, url) as queue:
         await submit("first")
@@ -36,4 +39,4 @@ async def test_a_run_and_a_request_that_gave_up(site, tmp_path):
     assert states_in(url) == [("first", "stopped"), ("second", "gave-up")]
     [run] = (run for run in runs_in(url) if run.started)
     assert (run.user, run.team, run.model, run.gpus) == ("ada", TEAM, "T4", 1)
-    assert not run.estimated
+    assert (run.models, run.gpu_memory, run.estimated) == ("T4", 8192, False)
