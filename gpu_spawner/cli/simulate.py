@@ -21,7 +21,7 @@ from gpu_spawner.core.model.resources import total
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling import replay as replaying
 from gpu_spawner.core.scheduling.queries import preview
-from gpu_spawner.core.scheduling.replay import Figures, Report, Result, lasting_pods
+from gpu_spawner.core.scheduling.replay import Figures, Report, Result, Run, lasting_pods
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.run_list import read_runs
 
@@ -90,7 +90,7 @@ def replay(
 ) -> None:
     """Say how long past runs would have waited on the cluster in these files.
 
-    The Nodes, quota and settings come from the files. No cluster is needed.
+    The Nodes, quota, Budgets and settings come from the files. No cluster is needed.
     """
     snapshot = replace(inputs.snapshot_in(files + more), reclaim=reclaim)
     runs, notes = read_runs(inputs.name_of(run_list), run_list, _teams(snapshot), _models(snapshot))
@@ -98,6 +98,8 @@ def replay(
         note(message)
     if not runs:
         warn("the list holds no run.")
+    for problem in _idle_budgets(snapshot, runs):
+        warn(problem)
     with progress("Runs started", len(runs), shown=len(runs) >= _LONG_LIST) as reached:
         results = replaying.replay(snapshot, runs, progress=reached)
     report, reasons = replaying.report(snapshot, results), _reasons(results)
@@ -106,12 +108,13 @@ def replay(
         found = asdict(report.overall) | {"teams": teams, "reasons": reasons}
         click.echo(json.dumps(found, indent=2))
     else:
-        _draw(report, reasons)
+        _draw(report, reasons, "A time limit or a budget" if snapshot.budgets else "A time limit")
 
 
 def _teams(snapshot: Snapshot) -> set[str]:
     reserved = (one.team for one in snapshot.reservations)
-    return {DEFAULT_TEAM, *snapshot.forest.teams, *snapshot.settings.team_time_limits, *reserved}
+    limited = (*snapshot.settings.team_time_limits, *snapshot.budgets_by_team)
+    return {DEFAULT_TEAM, *snapshot.forest.teams, *limited, *reserved}
 
 
 def _models(snapshot: Snapshot) -> set[GpuModel]:
@@ -130,6 +133,14 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.reservations and not snapshot.settings.time_limit:
         yield "a run with no time limit is cut short if a reservation needs its GPUs."
     yield from _roots_below_capacity(snapshot)
+
+
+def _idle_budgets(snapshot: Snapshot, runs: Sequence[Run]) -> Iterator[str]:
+    """Yield a warning for each budget that is for another team, or that ended before its runs."""
+    for one in snapshot.budgets:
+        teams = {run.team or DEFAULT_TEAM for run in runs if run.submitted < one.until}
+        if one.team not in teams:
+            yield f'Budget {one.name} has no effect: no run of team "{one.team}" is in its time.'
 
 
 def _roots_below_capacity(snapshot: Snapshot) -> Iterator[str]:
@@ -158,13 +169,13 @@ def _reasons(results: Sequence[Result]) -> list[dict[str, object]]:
     ]
 
 
-def _draw(report: Report, reasons: Sequence[dict[str, object]]) -> None:
+def _draw(report: Report, reasons: Sequence[dict[str, object]], limit: str) -> None:
     overall = report.overall
     rows = [_row(team, figures) for team, figures in report.teams.items()]
     draw(table([*rows, last := _row("(all)", overall)], list(last)))
     click.echo(f"\nOn {plural(report.gpus, 'GPU')}, over {rough_duration(report.span)}.")
     if overall.cut_short:
-        click.echo(f"A time limit cut {plural(overall.cut_short, 'run')} short.")
+        click.echo(f"{limit} cut {plural(overall.cut_short, 'run')} short.")
     if overall.evicted:
         click.echo(f"Reclaiming quota evicted {plural(overall.evicted, 'run')}.")
     if reasons:

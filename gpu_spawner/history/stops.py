@@ -28,6 +28,7 @@ _ENDINGS = {
     "Preempted": End.EVICTED,
     "Reserved": End.RESERVED,
     "Maintenance": End.MAINTENANCE,
+    "OverBudget": End.OVER_BUDGET,
 }
 _WINDOWS: dict[str, str] = {
     End.RESERVED: Preemptor.RESERVATION,

@@ -48,7 +48,7 @@ _CAUSES: dict[str, str] = {
     Cause.COMPLETED: End.FINISHED,
     Cause.ITEM_DELETED: End.STOPPED,
     Cause.TIME_LIMIT: End.TIME_LIMIT,
-    End.OVER_BUDGET: End.OVER_BUDGET,
+    Cause.OVER_BUDGET: End.OVER_BUDGET,
     Cause.RECLAIMED: End.RECLAIMED,
     Cause.RESERVED: End.RESERVED,
     Cause.MAINTENANCE: End.MAINTENANCE,
@@ -244,6 +244,8 @@ class View:
         in_line = state is State.WAITING or workload.phase.in_line
         started = (admitted or workload.queueing.created) if ran and not in_line else None
         run = replace(seen.run, started=started)
+        if status and status.terms and (cut := status.terms.budget or status.terms.until):
+            run = replace(run, asked_time_limit=cut.asked or None)
         if state is State.CANCELLED:
             run = replace(run, ending=cause or End.STOPPED)
         elif state.final:

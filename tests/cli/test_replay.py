@@ -128,3 +128,24 @@ def test_a_run_gets_its_model_on_a_node_that_has_two(replay):
     runs = "name,submitted,duration,gpus,models\na,0,100,1,NVIDIA-L4\nb,10,5,1,NVIDIA-L4\n"
     result = replay(runs, *cluster, nodes.DEVICE_CLASS)
     assert figures(result, "never_started", "wait_p95") == [0, 90]
+
+
+def budget(**spec):
+    spec = {"team": "speech", "hours": 8, "every": "week"} | spec
+    meta = {"name": "weekly"}
+    return {
+        "apiVersion": "gpu-spawner.internal/v1",
+        "kind": "Budget",
+        "metadata": meta,
+        "spec": spec,
+    }
+
+
+def test_a_budget_in_the_files_holds_a_team_back_until_monday(replay):
+    result = replay(MONDAY, machine(), budget(timeZone="Europe/Berlin"))
+    assert (figures(result, "wait_p95"), result.stderr) == ([(7 * 24 - 12) * HOUR], "")
+
+
+@pytest.mark.parametrize("spec", [{"team": "speach"}, {"until": "2026-01-31"}])
+def test_a_budget_that_binds_no_run_gets_a_warning(replay, spec):
+    assert "Budget weekly has no effect" in replay(MONDAY, machine(), budget(**spec)).stderr

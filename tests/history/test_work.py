@@ -180,6 +180,14 @@ def test_a_status_says_when_a_run_was_warned_and_what_it_made_way_for(
         assert seen(again).stop == Stop()
 
 
+def test_a_budget_warns_before_it_stops_a_run():
+    manifest, ending = wrapper("work"), Ending(Cause.OVER_BUDGET, 900, "grant")
+    status = statuses.on_notice(RUNNING, ending, 300)
+    status = statuses.ended(status, WRAPPERS.from_json(manifest), ending, 900)
+    seen = observed(with_status(manifest, status))
+    assert (seen.run.ending, seen.stop) == ("over-budget", Stop("over-budget", warned=300))
+
+
 def test_a_time_limit_that_an_admin_cut_short_was_the_admins_stop():
     manifest, shortened = wrapper("work"), RUNNING.but(controls=Controls(shortened=True))
     status = statuses.ended(shortened, WRAPPERS.from_json(manifest), Ending(Cause.TIME_LIMIT), 500)

@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 PRODUCT = "nvidia.com/gpu.product"
 CONFIG = """
 large = {"node_selector": {"nvidia.com/gpu.product": "A100"}}
+c.GPUSpawner.gpu_choice = True
 c.KubeSpawner.profile_list = [
     {"display_name": "any", "default": True},
     {"display_name": "large", "kubespawner_override": large},

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from gpu_spawner.core.fit.default_scoring import choose_node
 from gpu_spawner.core.fit.room import Spot
+from gpu_spawner.core.model.budget import Spending
 from gpu_spawner.core.model.cluster import Membership, Pod
 from gpu_spawner.core.model.constraints import Placement, Taint, Toleration
 from gpu_spawner.core.model.dra import DeviceKind, cards_on
@@ -33,17 +34,20 @@ from gpu_spawner.core.model.workload import (
 from gpu_spawner.core.quota.owner import TEAM_LABEL, RecentUse
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.budgets import Budgets, metered
 from gpu_spawner.core.scheduling.admission.judge import judge
 from gpu_spawner.core.scheduling.order.fair_share import use_at
+from gpu_spawner.core.scheduling.queries.extension import STEP, extension
 from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import Allocation, Changes, ClusterState
 from gpu_spawner.core.scheduling.state.dra import ResolvedClaims
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
-from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
+from gpu_spawner.core.scheduling.time_limits import HANDOVER, SHUTDOWN
 
 _NAMESPACE = "replay"
 # To the pass, a time of 0 means "never".
 _FIRST_SUBMISSION = 1
+_LONGEST_PERIOD = 5 * WEEK  # of a budget
 
 Kind = Literal["notebook", "job", "wrapper", "model"]
 
@@ -93,7 +97,7 @@ class Result:
 
     run: Run
     stints: list[Stint] = field(default_factory=list)
-    cut_short: bool = False  # by a time limit, or by an end before a window
+    cut_short: bool = False  # by a time limit, a budget, or an end before a window
     evicted: bool = False
     verdict: Verdict | None = None  # why it never started
 
@@ -137,10 +141,17 @@ class _Engine:
     ) -> None:
         self.started = 0
         origin = min((run.in_line_since for run in runs), default=0) - _FIRST_SUBMISSION
-        # A weekly window goes by the calendar, so then the clock is set to the real time.
-        origin = min(origin, 0) if snapshot.reservations else origin
+        # Weekly windows and budgets go by the calendar, so then the clock is set to the real time.
+        origin = min(origin, 0) if snapshot.reservations or snapshot.budgets else origin
         self._reservations = [replace(r, start=r.start - origin) for r in snapshot.reservations]
-        self._cluster = _VirtualCluster(replace(snapshot, reservations=self._reservations))
+        # A budget that was saved from a cluster is younger than the runs, and partly spent.
+        self._budgets = [
+            replace(one, created=0, until=one.until - origin, spending=Spending())
+            for one in snapshot.budgets
+        ]
+        self._cluster = _VirtualCluster(
+            replace(snapshot, reservations=self._reservations, budgets=self._budgets)
+        )
         self._notice, self._chance = notice, chance
         submitted = [
             self._cluster.workload_for(run, number, run.in_line_since - origin)
@@ -156,6 +167,7 @@ class _Engine:
         self._ends: list[tuple[float, str]] = []  # a heap
         self._stopping: list[tuple[float, str]] = []  # when evicted spare runs' pods go, in order
         self._on_notice: set[str] = set()
+        self._cut: set[str] = set()  # running with less time than they need, because of a budget
         self._preempting: set[str] = set()
         closes = (r.start + (r.length if r.length < math.inf else 0) for r in self._reservations)
         self._last_first = max(closes, default=0)  # when the last of the first windows closes
@@ -175,7 +187,8 @@ class _Engine:
         while self._stopping and self._stopping[0][0] <= now:
             self._cluster.delete_pods(self._stopping.pop(0)[1])
         while self._ends and self._ends[0][0] <= now:
-            self._cluster.delete(heappop(self._ends)[1])
+            if not self._runs_on(key := heappop(self._ends)[1]):
+                self._cluster.delete(key)
             self._last_event = now
         while self._to_come and self._arrivals[self._to_come[-1]] <= now:
             is_needed |= self._submit(self._submitted[self._to_come.pop()])
@@ -206,6 +219,49 @@ class _Engine:
             for key in sorted(state.spare.keys() & {*sure, *line.spare.endings}):
                 self._evict(key, grace=SHUTDOWN)
             self._wait_until(line.spare.due)
+        if self._budgets:
+            self._keep_budgets(line)
+
+    def _keep_budgets(self, line: Line | None) -> None:
+        """Meter them, and turn away each server that has no hours left. Other work waits."""
+        self._cluster.meter_budgets(self._now)
+        if not line:
+            return
+        budgets = Budgets(state := self._cluster.state(), self._now)
+        for waiter in state.waiting:
+            result = self._results[waiter.workload.key]
+            if result.run.kind == "notebook" and (held := budgets.choice(waiter).held):
+                result.verdict, self._due = held, self._now
+                self._cluster.delete(waiter.workload.key)
+        # After one whole period in which nothing has happened, only a budget's end could help.
+        ends = (one.until for one in self._budgets if one.until > self._now)
+        may_help = budgets.due <= self._last_event + _LONGEST_PERIOD
+        if state.waiting:
+            self._wait_until(budgets.due if may_help else min(ends, default=math.inf))
+
+    def _runs_on(self, key: str) -> bool:
+        """Give more time to a run that a budget has cut short, if there are hours again."""
+        if key not in self._cut:
+            return False
+        state, result, workload = (
+            self._cluster.state(),
+            self._results[key],
+            self._cluster.workloads[key],
+        )
+        had, in_full = workload.request.time_limit or 0, self._submitted[key].request.time_limit
+        added = 0
+        if Budgets(state, self._now).more_time(key) >= HANDOVER:
+            most = min(STEP, (in_full or math.inf) - had)
+            added = extension(Line(state, self._now).finish(), key, int(most)).added
+        length, stint = min(had + added, result.run.duration), result.stints[-1]
+        if not added or length == result.run.duration:
+            self._cut.remove(key)
+        if added:
+            self._cluster.write(workload.with_request(time_limit=had + added))
+            heappush(self._ends, (workload.admission.admitted_at + length, key))
+            result.stints[-1] = replace(stint, end=stint.start + length)
+            result.cut_short = length < result.run.duration
+        return bool(added)
 
     def _submit(self, workload: Workload) -> bool:
         """Put a run in line or refuse it, and return whether a pass could decide anything new."""
@@ -215,7 +271,7 @@ class _Engine:
             return False
         self._cluster.write(workload)
         last, snapshot = self._last, state.snapshot
-        if not last or snapshot.reclaim or not snapshot.settings.steers:
+        if not last or snapshot.reclaim or snapshot.budgets or not snapshot.settings.steers:
             return True
         may_reorder = snapshot.half_life or snapshot.forest.trees or snapshot.reservations
         if may_reorder or not self._come_in_order:
@@ -269,8 +325,10 @@ class _Engine:
     def _start(self, allocation: Allocation, spots: Sequence[Spot], verdict: Verdict) -> None:
         # The allocation has it as it was admitted, with its model's affinity and quota.
         workload, result = allocation.workload, self._results[allocation.workload.key]
-        if verdict.ends_before:
-            workload = workload.with_request(time_limit=verdict.ends_before.fits)
+        if given := verdict.time_given:
+            workload = workload.with_request(time_limit=given)
+            if not verdict.ends_before and given < result.run.duration:
+                self._cut.add(workload.key)
         admission = Admission(allocation.owner.leaves, admitted_at=self._now)
         admitted = replace(workload, phase=Phase.RUNNING, admission=admission)
         self._cluster.write(admitted)
@@ -303,6 +361,7 @@ class _Engine:
         result.stints[-1] = replace(stint, end=stint.start + end - began)
         self._ends = sorted(one for one in self._ends if one[1] != key)
         self._on_notice.discard(key)
+        self._cut.discard(key)
         if not result.run.requeues:
             heappush(self._ends, (end, key))
             return
@@ -335,7 +394,7 @@ class _VirtualCluster:
         self.workloads: dict[str, Workload] = {}
         self._changed_pods: dict[str, Pod | None] = {}
         self._changed_workloads: dict[str, Workload | None] = {}
-        self._recent_use = RecentUse()
+        self._recent_use, self._budgets = RecentUse(), snapshot.budgets
         self._state = ClusterState(
             replace(
                 snapshot,
@@ -383,6 +442,8 @@ class _VirtualCluster:
             for gpus, count in ((each + 1, larger), (each, run.pods - larger))
             if count
         )
+        snapshot = self._state.snapshot
+        usual = None if run.kind == "wrapper" else snapshot.settings.time_limit_for(run.team)
         return Workload(
             _NAMESPACE,
             str(number),
@@ -390,11 +451,14 @@ class _VirtualCluster:
                 pod_sets,
                 total(pods.requests * pods.count for pods in pod_sets),
                 priority=run.priority,
-                time_limit=_time_limit(run, self._state.snapshot),
+                time_limit=_time_limit(run, snapshot),
+                # A server's user is offered the time that a budget has left, and takes it.
+                flexible=run.kind == "notebook" or run.time_limit in (None, usual),
                 spare=run.spare,
             ),
             Submitter(run.user, {TEAM_LABEL: run.team} if run.team else {}),
             queueing=Queueing(created=created, arrival=number),
+            exists=run.kind == "model",
         )
 
     def write(self, workload: Workload) -> None:
@@ -434,10 +498,18 @@ class _VirtualCluster:
         """Keep fair share's sums, as the dispatcher does. Give `current` if a pass has them."""
         self._recent_use = current or use_at(now, (state := self.state()).snapshot, state.running)
 
+    def meter_budgets(self, now: float) -> None:
+        state = self.state()
+        self._budgets = [metered(state, one, now) for one in self._budgets]
+
     def state(self) -> ClusterState:
         pods, workloads = list(self._pods.values()), list(self.workloads.values())
         snapshot = replace(
-            self._state.snapshot, pods=pods, workloads=workloads, recent_use=self._recent_use
+            self._state.snapshot,
+            pods=pods,
+            workloads=workloads,
+            recent_use=self._recent_use,
+            budgets=self._budgets,
         )
         changes = Changes(self._changed_pods, self._changed_workloads)
         self._state = self._state.after(snapshot, changes)

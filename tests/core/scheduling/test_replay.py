@@ -1,10 +1,14 @@
+import math
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from gpu_spawner.core.model.budget import HOUR, Account, Budget, Every, Spending
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.constraints import CORDON, Taint
+from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.scheduling import replay as engine
@@ -286,3 +290,61 @@ def test_a_server_that_is_reclaimed_does_not_run_again():
         cluster, [run(0, 1000, 4, team="a", requeues=False), run(100, 10, team="b")]
     )
     assert (server.held, server.evicted, owner.wait) == (160, True, 60)
+
+
+MONDAY = 1_772_409_600  # 2 March 2026
+
+
+def under(budget, *runs, **options):
+    """Each run's wait and the hours that it held its GPUs. A run's times are hours from Monday."""
+    cluster = snapshot(
+        node(gpus=4, labels=model("A100")), node(gpus=4, labels=model("T4")), budgets=[budget]
+    )
+    runs = [
+        replace(one, submitted=MONDAY + one.submitted * HOUR, duration=one.duration * HOUR)
+        for one in runs
+    ]
+    found = replay(cluster, runs, **options)
+    return [(one.wait and one.wait / HOUR, round(one.held / HOUR, 2)) for one in found]
+
+
+WEEKLY = Budget("week", "default", 10, Every.WEEK)
+
+
+def test_a_job_waits_for_the_renewal_and_a_server_is_turned_away():
+    runs = run(0, 5, 2), run(24, 1), run(24, 1, kind="notebook"), run(24, 1, team="other")
+    assert under(WEEKLY, *runs) == [(0, 5), (144, 1), (None, 0), (0, 1)]
+
+
+def test_a_server_takes_the_time_that_is_left_and_a_job_with_its_own_limit_waits():
+    asks = {"time_limit": 8 * HOUR}
+    runs = run(0, 6), run(10, 8, **asks), run(11, 8, kind="notebook", **asks)
+    assert under(WEEKLY, *runs) == [(0, 6), (158, 8), (0, 4)]
+
+
+def test_a_run_that_a_budget_cut_short_runs_on_after_the_renewal():
+    assert under(WEEKLY, run(0, 8), run(167, 5.5)) == [(0, 8), (0, 5.5)]
+
+
+def test_each_user_has_their_own_hours_of_one_model():
+    budget = Budget("a100", "default", 2, each_user=True, model="A100")
+    runs = [run(at, 2, user=user, models=("A100",)) for at, user in enumerate(("ada", "bo"))]
+    later = run(5, 3, user="ada"), run(5, 1, user="ada", models=("A100",))
+    assert under(budget, *runs, *later) == [(0, 2), (0, 2), (0, 3), (None, 0)]
+
+
+def test_a_model_server_is_charged_and_spare_work_is_not():
+    runs = run(0, 20, spare=True), run(0, 12, kind="model"), run(13, 1, kind="model"), run(24, 1)
+    assert under(WEEKLY, *runs) == [(0, 20), (0, 12), (0, 1), (144, 1)]
+
+
+def test_a_saved_budget_starts_full_whenever_it_was_made():
+    spent = Spending(MONDAY, {"": Account(10 * HOUR, MONDAY)})
+    budget = Budget("grant", "default", 10, created=MONDAY + 30 * WEEK, spending=spent)
+    assert under(budget, run(0, 7), run(8, 7)) == [(0, 7), (0, 3)]
+
+
+@pytest.mark.parametrize(("until", "wait"), [(math.inf, None), (MONDAY + 20 * WEEK, 20 * 168)])
+def test_a_run_that_no_period_could_pay_for_waits_until_the_budget_ends(until, wait):
+    [(found, _)] = under(replace(WEEKLY, until=until), run(0, 1, time_limit=10**9))
+    assert found == wait
