@@ -51,7 +51,7 @@ def test_replaying_a_real_history_gives_its_waits_back(cluster, start_hub, tmp_p
     hub.api("DELETE", "/users/bo/server", headers={"Authorization": f"token {'c' * 32}"})
     ada, bo = run_of("ada", "ended"), run_of("bo", "ended")
     assert [(run.models, run.stopped_by) for run in (ada, bo)] == [
-        ("A100", "service"),
+        ("A100", "admin"),
         ("A100", "culler"),
     ]
 
