@@ -1,37 +1,31 @@
 """Making, cancelling and listing reservations, for the command line and the hub alike."""
 
-import re
 import time
 from dataclasses import dataclass, replace
 
 from gpu_spawner.core.messages import reserving
-from gpu_spawner.core.messages.phrases import capitalised
-from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.reservations.limits import refusal
 from gpu_spawner.core.scheduling.reservations.make_room import in_the_way
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
-from gpu_spawner.formats.kind import FormatError, Json
+from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.reservation import (
     RESERVATIONS,
     ReservationObject,
     ReservationState,
     manifest,
 )
-from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.kube.cluster import next_change
 from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.client import Queue
+from gpu_spawner.queue.custom_resources import ANSWER_WITHIN, CustomResources, Refused
 from gpu_spawner.queue.records import QueueError
 
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_ANSWER_WITHIN = 10
+_OBJECTS = CustomResources(RESERVATIONS, Capability.RESERVATIONS, "ml-101")
 _IN_FORCE = (ReservationState.PENDING, ReservationState.ACCEPTED)
 
-
-class Refused(QueueError):
-    """Raised for a reservation that cannot be kept. Its message has the numbers."""
+cancel = _OBJECTS.cancel
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +54,11 @@ async def reserve(
 
     `namespace` is the hub's. `spec` is the resource's, in which `from` may also be relative.
     """
-    if not _NAME.fullmatch(name):
-        raise FormatError(
-            f'"{name}" cannot name a reservation. Use up to 63 lower-case letters, digits and '
-            f"dashes, such as ml-101."
-        )
+    _OBJECTS.check_name(name)
     client, now = queue.cluster.client, time.time()
     document = manifest(name, client.namespace, spec, now)
-    state = await _state(queue, namespace)
-    new, old = RESERVATIONS.from_json(document), _find(queue, name)
+    state = await _OBJECTS.state(queue, namespace)
+    new, old = RESERVATIONS.from_json(document), _OBJECTS.find(queue, name)
     not_before = now
     if old and _summary(old, now).state in _IN_FORCE:
         if old.spec != new.spec:
@@ -98,50 +88,11 @@ async def reserve(
     return replace(summary, message=f"{summary.message} {reserving.UNCHECKED}")
 
 
-async def cancel(queue: Queue, name: str) -> None:
-    _require_crd(queue)
-    if not (found := _find(queue, name)):
-        names = (one.meta.name for one in queue.cluster.records(RESERVATIONS))
-        hint = suggest(name, names) or " `gpu-spawner status` lists them."
-        raise Refused(f'There is no reservation "{name}".{hint}')
-    meta = found.meta
-    with queue.cluster.changes(lambda record: isinstance(record, ReservationObject)) as changed:
-        try:
-            await queue.cluster.client.delete(RESERVATIONS.resource, meta.namespace, name, meta.uid)
-        except ApiError as error:
-            raise QueueError(error.advice) from error
-        # So that whatever the caller asks next no longer counts it.
-        if _find(queue, name):
-            await next_change(changed, _ANSWER_WITHIN)
-
-
 def summaries(queue: Queue) -> list[ReservationSummary]:
     """Return all reservations, soonest first, and then those that have no window to come."""
     now = time.time()
     found = (_summary(one, now) for one in queue.cluster.records(RESERVATIONS))
     return sorted(found, key=lambda one: (one.starts_at is None, one.starts_at, one.name))
-
-
-async def _state(queue: Queue, namespace: str) -> ClusterState:
-    backend = await queue.selection.choose(namespace)
-    if backend.lacks(Capability.RESERVATIONS):
-        raise Refused(f"Reservations need the built-in queue, and {backend.title} is in use.")
-    _require_crd(queue)
-    state = await backend.state(namespace)
-    snapshot = state.snapshot
-    if unseen := snapshot.outage or snapshot.capacity_unseen or snapshot.quota_unseen:
-        raise QueueError(f"A reservation cannot be checked now: {unseen}")
-    return state
-
-
-def _require_crd(queue: Queue) -> None:
-    cache = queue.cluster.watch(RESERVATIONS)
-    if cache.state is State.ABSENT:
-        raise QueueError(
-            "The Reservation CRD is missing. Run `gpu-spawner crds | kubectl apply -f -`."
-        )
-    if cache.trouble:
-        raise QueueError(capitalised(cache.trouble))
 
 
 def _checked(
@@ -163,18 +114,14 @@ def _checked(
 
 async def _answer(queue: Queue, namespace: str, name: str) -> ReservationObject | None:
     """Return the object once the dispatcher has checked it, or None if none does."""
-    deadline = time.monotonic() + _ANSWER_WITHIN
+    deadline = time.monotonic() + ANSWER_WITHIN
     with queue.cluster.changes(lambda record: isinstance(record, ReservationObject)) as changed:
-        while (found := _find(queue, name)) and not found.checked:
+        while (found := _OBJECTS.find(queue, name)) and not found.checked:
             left = deadline - time.monotonic()
             if left <= 0 or not queue.cluster.dispatcher(namespace):
                 return None
             await next_change(changed, left)
     return found
-
-
-def _find(queue: Queue, name: str) -> ReservationObject | None:
-    return queue.cluster.watch(RESERVATIONS).records.get(f"{queue.cluster.client.namespace}/{name}")
 
 
 def _summary(found: ReservationObject, now: float) -> ReservationSummary:

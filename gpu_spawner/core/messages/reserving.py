@@ -154,9 +154,8 @@ def refused(new: Reservation, why: Refusal) -> str:
             )
         case TooMany(most):
             return f"There are {most:,} reservations already, which is the limit. Cancel one first."
-        case Unknown(what, name, known):
-            choices = f" Use one of: {', '.join(sorted(known)[:_LISTED])}." if known else ""
-            return f'There is no {what} "{name}".{suggest(name, known) or choices}'
+        case Unknown():
+            return unknown(why)
         case AlreadyClosed(by, at):
             return (
                 f'Node {new.node} already has the maintenance "{by.name}" on {when(new, at)}. '
@@ -164,6 +163,11 @@ def refused(new: Reservation, why: Refusal) -> str:
             )
         case Exceeds():
             return _exceeds(new, why)
+
+
+def unknown(why: Unknown) -> str:
+    choices = f" Use one of: {', '.join(sorted(why.known)[:_LISTED])}." if why.known else ""
+    return f'There is no {why.what} "{why.name}".{suggest(why.name, why.known) or choices}'
 
 
 def _exceeds(new: Reservation, why: Exceeds) -> str:

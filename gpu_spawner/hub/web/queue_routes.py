@@ -22,6 +22,7 @@ from gpu_spawner.hub.web.viewer import (
 from gpu_spawner.kube.client import ApiError
 from gpu_spawner.queue import QueueError, controls, reservations
 from gpu_spawner.queue.controls import Control
+from gpu_spawner.queue.custom_resources import Refused
 from gpu_spawner.queue.overview import overview
 
 
@@ -115,7 +116,7 @@ def _as_http_errors(refused: int) -> Iterator[None]:
         raise HTTPError(400, 'Check "%s": %s', error.field, error.problem) from None
     except FormatError as error:
         raise HTTPError(400, "%s", error) from None
-    except reservations.Refused as error:
+    except Refused as error:
         raise HTTPError(refused, "%s", error) from None
     except QueueError as error:
         raise HTTPError(503, "%s", error) from None

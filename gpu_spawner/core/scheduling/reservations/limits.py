@@ -249,10 +249,17 @@ def refusal(
 def _unknown(new: Reservation, snapshot: Snapshot, reservable: Reservable) -> Unknown | None:
     if new.node and new.node not in snapshot.nodes_by_name:
         return Unknown("node", new.node, frozenset(snapshot.nodes_by_name))
-    if new.team and snapshot.forest.binding and new.team not in snapshot.forest.teams:
-        return Unknown("team", new.team, snapshot.forest.teams)
-    if new.model and not reservable.suiting(new.model):
-        return Unknown("model", new.model, frozenset(card.model for card in reservable.totals))
+    return unknown_name(new.team, new.model, snapshot, reservable)
+
+
+def unknown_name(
+    team: str, model: str, snapshot: Snapshot, reservable: Reservable
+) -> Unknown | None:
+    """Return the team or the GPU model if the cluster has no such one. Either may be empty."""
+    if team and snapshot.forest.binding and team not in snapshot.forest.teams:
+        return Unknown("team", team, snapshot.forest.teams)
+    if model and not reservable.suiting(model):
+        return Unknown("model", model, frozenset(card.model for card in reservable.totals))
     return None
 
 
