@@ -54,6 +54,12 @@ groups:
         annotations:
           summary: An AppWrapper is waiting for something that will not happen.
           description: Find it with `kubectl get appwrappers -A`, then run `gpu-spawner explain`.
+      - alert: GPUBudgetNearlySpent
+        expr: max by (budget, team) (gpu_spawner_budget_used_ratio) >= 0.8
+        labels: {severity: info}
+        annotations:
+          summary: A team, or one of its users, has used 80% of a budget of GPU-hours.
+          description: See it with `gpu-spawner budget {{ $labels.budget }}`, which can also top it up.
       - alert: GPUScaleUpFailing
         expr: sum by (pool) (increase(gpu_spawner_scale_up_failures_total[1h])) > 0
         labels: {severity: warning}

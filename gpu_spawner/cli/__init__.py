@@ -11,6 +11,7 @@ from gpu_spawner.formats.kind import FormatError
 
 # The module in this package that defines each command.
 _MODULES = {
+    "budget": "budget",
     "crds": "crds",
     "demo": "demo",
     "dispatcher": "dispatcher",

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from gpu_spawner.cli import inputs
+from gpu_spawner.cli import budget, inputs
 from gpu_spawner.cli.connection import run_with_queue, submissions_called
 from gpu_spawner.cli.tables import console, draw, table
 from gpu_spawner.core.messages import admins, controls
@@ -115,6 +115,8 @@ def _tables(seen: Overview) -> RenderableType:
             }
             for one in seen.reservations
         ]
+    if seen.budgets:
+        sections["Budgets"] = [budget.row(one) for one in seen.budgets]
     parts: list[RenderableType] = [Text(f"Back end: {seen.backend}")]
     parts += [Text(seen.problem, "yellow")] if seen.problem else []
     if seen.line_as_of:

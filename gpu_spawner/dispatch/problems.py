@@ -2,25 +2,34 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from operator import itemgetter
 
+from gpu_spawner.core.messages.budgeting import WARN_AT, is_nearly_spent, nearly_spent
+from gpu_spawner.core.model.budget import HOUR, Balance, Budget
+from gpu_spawner.core.scheduling.admission.budgets import accounts
+from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.formats import settings
 from gpu_spawner.formats.appwrapper.quota_subtree import LAST_VALID, QUOTA_SUBTREES
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.k8s import event
 from gpu_spawner.formats.kind import Json, Resource
 from gpu_spawner.formats.node_pools import MACHINE_APIS
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
+from gpu_spawner.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _Topic = tuple[Resource, str, str]  # an object's kind and key, and a field of its status
 _MESSAGE = "message"
+_RETRY = 5
 
 
 class Problems:
-    """Reports faults in the settings, pools and QuotaSubtrees, each time that one changes.
+    """Reports faults in the settings, pools, QuotaSubtrees and Budgets, whenever one changes.
 
     It also records where each sound QuotaSubtree is in its tree, which still holds if it breaks.
     """
@@ -47,6 +56,9 @@ class Problems:
             message = " ".join(p.message for p in snapshot.forest.problems if p.source == key)
             if message or subtree.message:
                 yield (QUOTA_SUBTREES.resource, key, _MESSAGE), message
+        for one in self._cluster.records(BUDGETS):
+            if one.fault:
+                yield (BUDGETS.resource, one.meta.key, _MESSAGE), one.fault
         if snapshot.settings.fault:
             key = f"{self._client.namespace}/{settings.NAME}"
             yield (settings.SETTINGS.resource, key, _MESSAGE), snapshot.settings.fault
@@ -76,6 +88,61 @@ class Problems:
                 self._reported.pop(topic, None)
             if error.status != 404:
                 log.warning("Cannot report on %s %s: %s", resource.kind, key, error.message)
+
+
+class BudgetWarnings:
+    """Says when a budget, or the first of its users, has used most of the hours of a period."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._told: set[Hashable] = set()
+
+    async def report(self, state: ClusterState, now: float) -> float:
+        """Warn of each budget that has reached the mark, and return when another may."""
+        snapshot, due = state.snapshot, math.inf
+        budgets = [one for one in snapshot.budgets if snapshot.keeps_budgets and now < one.until]
+        # After a renewal or a top-up, there is a new mark to reach.
+        marks = {(one.name, one.period(now), one.hours, one.top_ups): one for one in budgets}
+        self._told &= marks.keys()
+        for mark, budget in marks.items():
+            if mark in self._told:
+                continue
+            at, first = await in_thread(_first_to_reach_the_mark, state, budget, now)
+            if first and at <= now:
+                if await self._warn(first):
+                    self._told.add(mark)
+                    continue
+                at = now + _RETRY
+            due = min(due, at)
+        return due
+
+    async def _warn(self, about: Balance) -> bool:
+        """Return whether that is done with. A refusal would only be repeated."""
+        key, message = f"{self._client.namespace}/{about.budget.name}", nearly_spent(about)
+        try:
+            await announce(self._client, BUDGETS.resource, key, "NearlySpent", message)
+        except ApiError as error:
+            log.warning("Cannot report on Budget %s: %s", key, error.advice)
+            return not error.transient
+        return True
+
+
+def _first_to_reach_the_mark(
+    state: ClusterState, budget: Budget, now: float
+) -> tuple[float, Balance | None]:
+    """Return the account that is first to be nearly spent at the present rates, and when."""
+    running = state.charges.get(budget.name, {})
+
+    def reaches(one: Balance) -> float:
+        if is_nearly_spent(one):
+            return now
+        gpus = sum(charge.gpus for charge in running.get(one.user, ()) if charge.placed)
+        if budget.fault or not (gpus and one.hours):
+            return math.inf
+        return now + max(1, (WARN_AT * one.hours - one.used) * HOUR / gpus)
+
+    found = ((reaches(one), one) for one in accounts(state, budget, now))
+    return min(found, key=itemgetter(0), default=(math.inf, None))
 
 
 async def announce(client: Client, resource: Resource, key: str, reason: str, message: str) -> None:

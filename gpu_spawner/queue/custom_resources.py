@@ -19,7 +19,11 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class Refused(QueueError):
-    """Raised for what cannot be made or found, as opposed to a cluster that cannot be reached."""
+    """Raised for what cannot be done, as opposed to a cluster that cannot be reached."""
+
+
+class NotFound(Refused):
+    """Raised for a name that no such object has."""
 
 
 class _Object(Protocol):
@@ -67,13 +71,13 @@ class CustomResources(Generic[R]):
         return queue.cluster.watch(self.kind).records.get(key)
 
     def get(self, queue: Queue, name: str) -> R:
-        """Return the one of this name, or raise Refused with the name that was probably meant."""
+        """Return the one of this name, or raise NotFound with the name that was probably meant."""
         self._require_crd(queue)
         if found := self.find(queue, name):
             return found
         names = (one.meta.name for one in queue.cluster.records(self.kind))
         hint = suggest(name, names) or " `gpu-spawner status` lists them."
-        raise Refused(f'There is no {self._noun} "{name}".{hint}')
+        raise NotFound(f'There is no {self._noun} "{name}".{hint}')
 
     async def cancel(self, queue: Queue, name: str) -> None:
         found, client = self.get(queue, name), queue.cluster.client

@@ -10,11 +10,13 @@ from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gpu_spawner.core.messages.budgeting import share_used
 from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.resources import CPU
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import OVER_BUDGET, Outcome
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.budgets import accounts
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.formats.jobs import JOB_LABEL
@@ -24,7 +26,7 @@ WAIT_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 
 
 # Its sample is when that wait began, since a quiet cluster is not sampled again as the wait grows.
 _LONGEST_WAIT = "longest_wait_seconds"
-_REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
+_NOT_THE_QUEUES_DOING = {OVER_BUDGET, *(outcome.value for outcome in Outcome if outcome.refused)}
 
 GAUGES = {
     "gpus": ("GPUs on the cluster's nodes", ["model"]),
@@ -34,6 +36,10 @@ GAUGES = {
     "quota_used": ("Its use, borrowing included", ["tree", "node", "resource"]),
     "line_length": ("Workloads that wait", ["outcome"]),
     _LONGEST_WAIT: ("The longest present wait of work that could start", []),
+    "budget_used_ratio": (
+        "The share of a budget that is used, or the most that any user has used of theirs",
+        ["budget", "team"],
+    ),
     "pool_nodes": ("The size of a node pool", ["pool"]),
     "cluster_readable": ("1 while capacity and quota are known", []),
 }
@@ -88,26 +94,30 @@ def _samples(allocations: Allocations, places: Mapping[str, Place]) -> Iterator[
                 yield "quota_used", labels, allocations.ledger.used(node)[resource] / unit
     spare = {one.key for one in snapshot.workloads if one.request.spare}
     waiting = Counter(place.reason for key, place in places.items() if key not in spare)
-    for outcome in Outcome:
-        yield "line_length", [outcome.value], waiting[outcome]
+    for reason in (*(outcome.value for outcome in Outcome), OVER_BUDGET):
+        yield "line_length", [reason], waiting[reason]
     began = (
         max(one.queueing.created, one.queueing.requeued_at)
         for one in snapshot.workloads
         if _kept_waiting(one, places.get(one.key))
     )
     yield _LONGEST_WAIT, [], min(began, default=math.inf)
+    for budget in snapshot.budgets if snapshot.keeps_budgets else ():
+        if allocations.now < budget.until:
+            shares = map(share_used, accounts(state, budget, allocations.now))
+            yield "budget_used_ratio", [budget.name, budget.team], max(shares, default=0)
     for pool in snapshot.pools:
         yield "pool_nodes", [pool.name], pool.size
 
 
 def _kept_waiting(workload: Workload, place: Place | None) -> bool:
-    """Return whether it waits for the queue, and not for an admin, its submitter or an edit.
+    """Return whether it waits for the queue, and not for an admin, its submitter, an edit or hours.
 
     Background jobs and spare work are meant to wait, even all night.
     """
     if workload.request.spare or JOB_LABEL in workload.submitter.labels:
         return False
-    in_line = place and place.uid == workload.uid and place.reason not in _REFUSALS
+    in_line = place and place.uid == workload.uid and place.reason not in _NOT_THE_QUEUES_DOING
     return bool(in_line) and workload.phase.in_line and not workload.phase.lets_others_pass
 
 

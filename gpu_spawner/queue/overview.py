@@ -24,6 +24,8 @@ from gpu_spawner.formats.appwrapper.status import HELD, OFFER_HELD, SUBMITTER_AW
 from gpu_spawner.formats.jobs import job_id_in
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
 from gpu_spawner.queue.backends.base import Backend, Capability, Places, Submission, waiting_at
+from gpu_spawner.queue.budgets import BudgetSummary
+from gpu_spawner.queue.budgets import summaries as budget_summaries
 from gpu_spawner.queue.client import Queue
 from gpu_spawner.queue.records import Progress, QueueError, State, Usage
 from gpu_spawner.queue.reservations import ReservationSummary, summaries
@@ -97,6 +99,7 @@ class Overview:
     line: list[Waiter]
     line_as_of: float | None = None  # set when the line's dispatcher has gone quiet
     reservations: list[ReservationSummary] = field(default_factory=list)
+    budgets: list[BudgetSummary] = field(default_factory=list)
 
 
 _Queued = tuple[Workload, Submission | None]  # a gated pod has no submission
@@ -132,6 +135,7 @@ async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
     except QueueError as error:
         quotas, problem = [], problem or str(error)
     waiting, reservations = await _waiting(backend, work), summaries(queue)
+    keeps_budgets = backend.can(Capability.BUDGETS)
 
     def assembled() -> Overview:
         gpus = GpusOfWork(state)
@@ -147,6 +151,7 @@ async def _overview(queue: Queue, backend: Backend, namespace: str) -> Overview:
             line=[_waiter(gpus, one) for one in waiting],
             line_as_of=as_of,
             reservations=reservations,
+            budgets=budget_summaries(state, time.time()) if keeps_budgets else [],
         )
 
     return await queue.worker.run(assembled)

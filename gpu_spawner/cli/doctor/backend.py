@@ -10,6 +10,7 @@ from gpu_spawner.core.quota.cohorts import Member
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.dispatcher_state import LINES
 from gpu_spawner.formats.kind import Kind, Resource
 from gpu_spawner.formats.kueue.configuration import (
@@ -52,8 +53,10 @@ def _crds(site: Site) -> Result:
     kinds: tuple[Kind[Any], ...] = (WRAPPERS, QUOTA_SUBTREES)
     if absent := [k.resource.kind for k in kinds if site.cluster.watch(k).state is State.ABSENT]:
         return FAILED, f"{' and '.join(absent)} missing. {_INSTALL_CRDS}"
-    if site.cluster.absent(RESERVATIONS):
-        return OK, f"Installed, but not the one for reservations. To have them: {_INSTALL_CRDS}"
+    optional: tuple[Kind[Any], ...] = (RESERVATIONS, BUDGETS)
+    if absent := [kind.resource.plural for kind in optional if site.cluster.absent(kind)]:
+        which = " or for ".join(absent)
+        return OK, f"Installed, but not the one for {which}. To have them: {_INSTALL_CRDS}"
     return OK, "Installed."
 
 

@@ -1,24 +1,27 @@
-"""Checks of what work can be given: GPU nodes, pools, quota trees and reservations."""
+"""Checks of what work can be given: GPU nodes, pools, quota trees, reservations and budgets."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
 from gpu_spawner.core.fit.nodes import OUR_HOSTNAME
-from gpu_spawner.core.messages import reserving
+from gpu_spawner.core.messages import budgeting, reserving
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.resources import Resources
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
+from gpu_spawner.core.scheduling.admission.budgets import accounts
 from gpu_spawner.core.scheduling.queries.availability import availability
 from gpu_spawner.core.scheduling.queries.explain import quota_problems
-from gpu_spawner.core.scheduling.reservations.limits import Over, Reservable, refusal
+from gpu_spawner.core.scheduling.reservations.limits import Over, Reservable, refusal, unknown_name
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
 from gpu_spawner.formats.appwrapper.quota_subtree import QUOTA_SUBTREES
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.kueue.configuration import LOCAL_QUEUES
 from gpu_spawner.formats.kueue.workload import QUEUE_LABEL
@@ -115,6 +118,7 @@ async def check_quota(site: Site) -> list[Finding]:
         *(("quota", result) for result in _quota(site.cluster, site.backend)),
         *(("quota", (FAILED, text)) for text in _deleted_teams(site)),
         *(("reservations", (WARNING, text)) for text in warnings),
+        *(("budgets", result) for result in _budgets(site)),
     ]
 
 
@@ -197,3 +201,24 @@ def _reservation_warnings(cluster: Cluster, backend: Backend, snapshot: Snapshot
             and not isinstance(why, Over)
         ):
             yield f"{title} can no longer be kept. {reserving.refused(record, why)}"
+
+
+def _budgets(site: Site) -> Iterator[Result]:
+    backend, snapshot, now = site.backend, site.state.snapshot, time.time()
+    if backend.lacks(Capability.BUDGETS):
+        for name in sorted(one.meta.name for one in site.cluster.records(BUDGETS)):
+            ignored = f"Budget {name} is ignored under {backend.title}."
+            yield WARNING, f"{ignored} Delete it, or set `backend: builtin`."
+        return
+    if trouble := site.cluster.trouble(BUDGETS):
+        fix = "Upgrade the chart, or grant list and watch on budgets in our namespace."
+        yield FAILED, f"A process with these rights starts no GPU work: {trouble} {fix}"
+    reservable = Reservable(replace(snapshot, scale_up=True))
+    for one in (one for one in snapshot.budgets if now < one.until):
+        title = f"Budget {one.name}"
+        if one.fault:
+            yield FAILED, f"{title}: {budgeting.terms(one, now)}"
+        elif why := unknown_name(one.team, one.model, snapshot, reservable):
+            yield WARNING, f"{title} limits nothing. {reserving.unknown(why)}"
+        elif near := next(filter(budgeting.is_nearly_spent, accounts(site.state, one, now)), None):
+            yield WARNING, f"{title}: {budgeting.nearly_spent(near)}"

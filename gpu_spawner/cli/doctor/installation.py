@@ -6,6 +6,7 @@ from typing import Any
 from gpu_spawner.cli.doctor.site import FAILED, OK, WARNING, Finding, Result, Site
 from gpu_spawner.core.model.gpus import NVIDIA
 from gpu_spawner.core.model.settings import covers
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.k8s.lease import LEASES
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind, Resource
@@ -14,6 +15,7 @@ from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.kube.client import ApiError, Client
 from gpu_spawner.kube.cluster import Cluster
 from gpu_spawner.kube.hub_reports import HubReport
+from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.serving.registration import NAMESPACE_LABEL
 
 _WEBHOOKS = Resource(
@@ -66,6 +68,8 @@ async def _has_a_hubs_pod(site: Site) -> bool:
 
 def _access(site: Site) -> Result:
     kinds: list[Kind[Any]] = [kind for kind in (*KINDS, LEASES) if not kind.optional]
+    if site.backend.lacks(Capability.BUDGETS):
+        kinds.remove(BUDGETS)
     unread = sorted({kind.resource.plural for kind in kinds if site.cluster.trouble(kind)})
     faults = [site.backend.refusal] if site.backend.refusal else []
     if unread:
@@ -77,8 +81,8 @@ def _access(site: Site) -> Result:
 
 def _hub_access(hub: HubReport) -> Result:
     return WARNING, (
-        f"A hub may not {', or '.join(hub.lacks)}. Its jobs, or its admins' controls and "
-        f"reservations, need these rights. Upgrade the chart, or grant them."
+        f"A hub may not {', or '.join(hub.lacks)}. Its jobs, or its admins' controls, "
+        f"reservations and budgets, need these rights. Upgrade the chart, or grant them."
     )
 
 

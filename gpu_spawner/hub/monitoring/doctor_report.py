@@ -9,6 +9,7 @@ from typing import Any
 
 from gpu_spawner.core.model.resources import CPU, MEMORY
 from gpu_spawner.formats.appwrapper.wrapper import WRAPPERS
+from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.reservation import RESERVATIONS
@@ -30,6 +31,10 @@ _CHECK_RIGHTS_EVERY = 300
 _RESOURCES = {"cpu_guarantee": CPU, "cpu_limit": CPU, "mem_guarantee": MEMORY, "mem_limit": MEMORY}
 _RIGHTS_FOR_JOBS = tuple(
     controls.Right(verb, CONFIG_MAPS) for verb in ("list", "create", "update", "delete")
+)
+_RIGHTS_FOR_BUDGETS = tuple(
+    controls.Right(verb, BUDGETS.resource)
+    for verb in ("get", "list", "watch", "create", "update", "delete")
 )
 _NEEDS = {
     "turn_timeout": Capability.HELD_OFFERS,
@@ -83,6 +88,8 @@ async def _lacking(queue: Queue, namespace: str, jobs_in: str) -> tuple[str, ...
         found += await controls.missing_rights(client, controls.RIGHTS_TO_CONTROL, namespace)
     if not queue.cluster.absent(RESERVATIONS):
         found += await controls.missing_rights(client, controls.RIGHTS_TO_RESERVE, client.namespace)
+    if not queue.cluster.absent(BUDGETS):
+        found += await controls.missing_rights(client, _RIGHTS_FOR_BUDGETS, client.namespace)
     return tuple(found)
 
 

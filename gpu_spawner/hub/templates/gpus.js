@@ -39,7 +39,7 @@ document.getElementById("gpus").addEventListener("submit", async (event) => {
     body: method === "POST" ? JSON.stringify(fields) : null,
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => null);
-  const { message, in_the_way: inTheWay } = (await response?.json().catch(() => null)) ?? {};
+  const { message, stops, in_the_way: inTheWay = stops } = (await response?.json().catch(() => null)) ?? {};
   sending.delete(form);
   if (!response?.ok) showAnswer("danger", message || `${NO_ANSWER} Try again.`);
   else if (fields.dryRun) showAnswer("info", `This can be done, but has not been yet. ${message}`, inTheWay);

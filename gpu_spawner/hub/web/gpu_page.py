@@ -13,7 +13,7 @@ from urllib.parse import quote
 from jupyterhub.handlers.base import BaseHandler
 from tornado.web import authenticated
 
-from gpu_spawner.core.messages import admins, phrases, users
+from gpu_spawner.core.messages import admins, budgeting, phrases, users
 from gpu_spawner.core.model.reservation import DEFAULT_GRACE, WEEK
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
 from gpu_spawner.formats.appwrapper.status import HELD, SUBMITTER_AWAY
@@ -24,7 +24,7 @@ from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.hub.upstream.handlers import Polled
 from gpu_spawner.hub.web import timeline, viewer
 from gpu_spawner.hub.web.viewer import may_control
-from gpu_spawner.queue import Queue, controls
+from gpu_spawner.queue import Queue, budgets, controls
 from gpu_spawner.queue.backends.base import Capability
 from gpu_spawner.queue.overview import Holder, Overview, Work, overview
 from gpu_spawner.telemetry.use import Use, combine_pods
@@ -48,14 +48,16 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
         ]
         backend = await queue.selection.choose(namespace)
         rows = await timeline.shared_rows(queue, namespace, seen)
-        names_teams = not sees_all and any(row.reserved for row in rows)
+        needs_teams = not sees_all and (seen.budgets or any(row.reserved for row in rows))
+        my_teams = await viewer.own_teams(user) if needs_teams else []
+        shown = seen.budgets if sees_all else budgets.binding(seen.budgets, my_teams, user.name)
         page = await self.render_template(
             "gpu-spawner/gpus.html",
             models=seen.models,
             titles=partial(_titles, seen),
             timeline=rows,
             tracks=timeline.tracks,
-            my_teams=await viewer.own_teams(user) if names_teams else (),
+            my_teams=my_teams,
             now=time.time(),
             week=WEEK,
             never=math.inf,
@@ -77,6 +79,8 @@ class GpuPageHandler(Polled, BaseHandler):  # type: ignore[misc]
             controls_for=partial(self._controls_for, queue),
             on_hold=HELD,
             reservations=seen.reservations if backend.can(Capability.RESERVATIONS) else None,
+            budgets=shown if backend.can(Capability.BUDGETS) else None,
+            budgeting=budgeting,
             teams=sorted(backend.teams(namespace)) or [DEFAULT_TEAM],
             default_grace=DEFAULT_GRACE,
             is_ours=partial(viewer.is_ours, context),

@@ -66,7 +66,7 @@ def is_ours(context: HubContext, work: Work) -> bool:
 
 
 def own_work(seen: Overview, context: HubContext, user: Any) -> Overview:
-    """With only this user's holders and waiters, and no reservations, which name others' work."""
+    """With only this user's work, and no reservations or budgets, which name other people."""
 
     def mine(works: list[W]) -> list[W]:
         # Another hub on this cluster may have a user of the same name.
@@ -80,7 +80,7 @@ def own_work(seen: Overview, context: HubContext, user: Any) -> Overview:
         for work in mine(seen.line)
         if work.job or work.server not in left
     ]
-    return replace(seen, holders=mine(seen.holders), line=line, reservations=[])
+    return replace(seen, holders=mine(seen.holders), line=line, reservations=[], budgets=[])
 
 
 def without_details(own: Overview, own_quotas: set[str]) -> Overview:
