@@ -14,10 +14,10 @@ from rich.text import Text
 from gpu_spawner.cli import budget, inputs
 from gpu_spawner.cli.connection import run_with_queue, submissions_called
 from gpu_spawner.cli.tables import console, draw, table
-from gpu_spawner.core.messages import admins, controls
+from gpu_spawner.core.messages import admins, budgeting, controls
 from gpu_spawner.core.messages.phrases import capitalised, rough_duration
 from gpu_spawner.core.model.resources import format_amount
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import OVER_BUDGET, Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.queries.explain import (
     node_by_node,
@@ -209,6 +209,8 @@ async def _explain(submission: Submission) -> None:
         fix = "Its submitter must come back. A hub user does so by pressing Start."
     elif progress.reason == SPARE_LEAVING:
         fix = "It starts as soon as that spare work has stopped."
+    elif place and place.reason == OVER_BUDGET:
+        fix = budgeting.TO_UNBLOCK
     elif place and workload.request.spare and Outcome(place.reason).waits:
         fix = "It starts once all other work has what it needs, and room and quota are left."
     elif place and waits_for_window(state, workload, time.time()):

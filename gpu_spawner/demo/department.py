@@ -18,7 +18,7 @@ from gpu_spawner.demo.api import Api
 from gpu_spawner.demo.hub import Hub
 from gpu_spawner.demo.stand_ins import nodes
 from gpu_spawner.demo.stand_ins.nvml.sitecustomize import BUSY_FILE
-from gpu_spawner.formats import settings
+from gpu_spawner.formats import budget, settings
 from gpu_spawner.formats.kind import Json
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,10 @@ NODES = tuple(
 )
 GUARANTEES = {"vision": 16, "speech": 12, "robotics": 2, CLASS: 4, "default": 4}
 HARD_LIMITS = {"root": 42, "speech": GUARANTEES["speech"]}
+BUDGETS: dict[str, Json] = {
+    "homework": {"team": CLASS, "hours": 20, "every": "week", "eachUser": True},
+    "grant": {"team": "robotics", "hours": 500},
+}
 _SETTINGS = {
     "timeLimit": "8h",
     "teamTimeLimits": f"{{{CLASS}: 2h}}",
@@ -144,7 +148,7 @@ class Department:
         return labs | {CLASS: {"users": self.students}}
 
     def set_up(self, api: Api, namespace: str) -> None:
-        """Add the nodes, the quota tree and the shared settings to the empty demo's."""
+        """Add the nodes, the quota tree, the shared settings and the budgets to the empty demo's."""
         for node in NODES:
             nodes.add(api, node)
         subtrees = "/apis/ibm.com/v1/namespaces/kube-system/quotasubtrees"
@@ -153,6 +157,11 @@ class Department:
         # Otherwise fair share would count all the jobs' authors as one user.
         data = _SETTINGS | {"trustedUserNamespaces": f"[{namespace}]"}
         api.patch(f"/api/v1/namespaces/{namespace}/configmaps/{settings.NAME}", {"data": data})
+        for name, spec in BUDGETS.items():
+            made = budget.manifest(
+                name, namespace, spec | {"timeZone": str(self.zone)}, time.time()
+            )
+            api.create(budget.BUDGETS.resource.path(namespace), made)
 
     def begin_work(self, api: Api, namespace: str, homes: Path) -> datetime:
         """Submit the labs' jobs and the class's reservation. Return when its first window opens."""

@@ -191,12 +191,14 @@ def test_the_department_takes_a_users_config_and_idle_timeout(tmp_path, flags, i
             connection = json.loads(announcement.read_text())
             groups = {one["name"]: one["users"] for one in hub_api(connection, "groups")}
             [lesson] = hub_api(connection, "gpus/reservations")
+            budgets = {one["name"]: one["hours"] for one in hub_api(connection, "gpus/budgets")}
         finally:
             demo.send_signal(signal.SIGINT)
         demo.communicate(timeout=60)
 
     assert (groups["vision"], len(groups["ml-101"])) == (["ada"], 30)
     assert seen.read_text() == str(idle_timeout)
+    assert budgets == {"grant": 500, "homework": 20}
     assert (lesson["gpus"], lesson["weekly"], lesson["time_zone"]) == (30, True, "Asia/Tokyo")
     assert lesson["starts_at"] <= time.time() + 6 * 60
     opens = datetime.fromtimestamp(lesson["starts_at"], ZoneInfo("Asia/Tokyo"))

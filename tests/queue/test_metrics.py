@@ -4,6 +4,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from gpu_spawner.core.messages.places import places_in
+from gpu_spawner.core.model.budget import Account, Budget, Spending
 from gpu_spawner.core.model.cluster import Membership
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.scheduling_pass import Line
@@ -14,9 +15,9 @@ from tests.support.records import changed, node, pod, quota, snapshot, workload
 NOW = 1_800_000_000
 
 
-def longest_wait(monkeypatch, *workloads, later=0):
+def longest_wait(monkeypatch, *workloads, later=0, **fields):
     monkeypatch.setattr(time, "time", lambda: NOW)
-    state = ClusterState(snapshot(node("full", gpus=1), pod("full", gpus=1), *workloads))
+    state = ClusterState(snapshot(node("full", gpus=1), pod("full", gpus=1), *workloads, **fields))
     taken = samples(state, places_in(Line(state, NOW, state.served).finish()))
     monkeypatch.setattr(time, "time", lambda: NOW + later)
     families = {family.name: family for family in Gauges(lambda: taken).collect()}
@@ -43,6 +44,22 @@ def test_the_longest_wait_grows_while_nothing_changes(monkeypatch):
 def test_work_whose_wait_is_no_fault_of_the_queue_is_left_out(monkeypatch, fields):
     old = workload(created=NOW - 9000, **({"gpus": 1} | fields))
     assert longest_wait(monkeypatch, old, workload(gpus=1, created=NOW - 5)) == 5
+
+
+def test_work_that_waits_for_hours_is_left_out(monkeypatch):
+    old = workload(gpus=1, created=NOW - 9000)
+    assert longest_wait(monkeypatch, old, budgets=[Budget("grant", "default", 0)]) == 0
+
+
+def test_a_budget_for_each_user_has_one_series_with_the_largest_share():
+    used = {"ada": Account(18 * 3600, 1), "bo": Account(2 * 3600, 1)}
+    each = Budget("each", "ml", 20, each_user=True, spending=Spending(1, used))
+    budgets = [each, Budget("ended", "ml", 5, until=2), Budget("new", "ml", 5)]
+    taken = samples(ClusterState(snapshot(budgets=budgets)), {})
+    assert [(labels, value) for name, labels, value in taken if name == "budget_used_ratio"] == [
+        (["each", "ml"], 0.9),
+        (["new", "ml"], 0),
+    ]
 
 
 def test_spare_work_is_not_in_the_length_of_the_line_even_if_it_can_never_run():

@@ -25,7 +25,7 @@ curl() { command curl --fail-with-body --silent --show-error --noproxy '*' "$@";
 """
 _CLEAR = """
 helm list -A -o json | jq -r '.[] | "\\(.name) -n \\(.namespace)"' | xargs -r -L 1 helm uninstall
-kubectl delete appwrappers,quotasubtrees,reservations -A --all
+kubectl delete appwrappers,quotasubtrees,reservations,budgets -A --all
 kubectl delete nodes -l nvidia.com/gpu.product=NVIDIA-A10
 kubectl get configmaps -o name | sed -n /singleuser-profile/p | xargs -r kubectl delete
 """

@@ -12,6 +12,7 @@ from tests.journeys.test_waiting import NO_WAIT_FOR_AN_ANSWER, ONE, join
 from tests.support import prometheus, webhook
 from tests.support.faulty_dispatcher import Faults
 from tests.support.manifests import pod, quota, settings
+from tests.support.reserving import run
 from tests.support.waiting import eventually
 
 
@@ -92,6 +93,11 @@ def test_each_alert_fires_for_its_own_fault_and_each_panel_shows_something(
         empty = {name for name in empty if not shows(prometheus.PANELS[name])}
         hub.stop("ada")
         hub.wait_until_ready("bo")
+        fires("GPUWaitsAreLong")
+
+        assert run(cluster, "budget tiny --team default --hours 0.001").exit_code == 0
+        fires("GPUWaitsAreLong", "GPUBudgetNearlySpent")
+        cluster.delete("Budget", "tiny")
         fires("GPUWaitsAreLong")
 
         faults.set("decide", "error", times=1)

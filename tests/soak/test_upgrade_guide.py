@@ -26,7 +26,8 @@ c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
 
 @pytest.fixture
 def chart(cluster, tmp_path):
-    cluster.kubectl("delete", "crd", "reservations.gpu-spawner.internal")
+    for kind in ("reservations", "budgets"):
+        cluster.kubectl("delete", "crd", f"{kind}.gpu-spawner.internal")
     yield Release(cluster, tmp_path)
     # The control plane is shared with later tests.
     cluster.kubectl("apply", "--filename=-", input=crds.text())
@@ -90,7 +91,7 @@ def test_an_admin_upgrades_and_then_removes_everything(cluster, chart, released,
                 "holderIdentity"
             )
         )
-        assert "not the one for reservations" not in step("Check")
+        assert "not the one for" not in step("Check")
 
         assert today.ran("hub")
         eventually(lambda: not hub.server("zoe"))
@@ -99,6 +100,10 @@ def test_an_admin_upgrades_and_then_removes_everything(cluster, chart, released,
         window = {"name": "later", "node": "gpu", "from": "2099-01-01 00:00", "for": "1h"}
         assert hub.api("POST", "/gpus/reservations", json=window).ok
         assert hub.api("DELETE", "/gpus/reservations/later").ok
+        grant = {"name": "grant", "team": "default", "hours": 500}
+        assert hub.api("POST", "/gpus/budgets", json=grant).ok
+        assert hub.api("POST", "/gpus/budgets/grant/top-up", json={"hours": 1}).ok
+        assert hub.api("DELETE", "/gpus/budgets/grant").ok
         hub.stop("holder")
         hub.wait_until_ready("zoe")
         cluster.create(gated("model"))

@@ -12,6 +12,10 @@ NO_TREE = (
     'There is no quota tree, so a server is in the team "default" unless the hub\'s setting '
     "`teams` names another."
 )
+TO_UNBLOCK = (
+    "`gpu-spawner budget NAME` shows that budget, and `--top-up HOURS` adds to it. Hours that are "
+    "set aside for running work come back if that ends early."
+)
 NO_DISPATCHER = "No dispatcher is running, and until one is, nothing starts or is stopped."
 
 
