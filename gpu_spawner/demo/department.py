@@ -148,7 +148,7 @@ class Department:
         return labs | {CLASS: {"users": self.students}}
 
     def set_up(self, api: Api, namespace: str) -> None:
-        """Add the nodes, the quota tree, the shared settings and the budgets to the empty demo's."""
+        """Add the nodes, quota, shared settings and budgets to the empty demo's."""
         for node in NODES:
             nodes.add(api, node)
         subtrees = "/apis/ibm.com/v1/namespaces/kube-system/quotasubtrees"

@@ -1,6 +1,5 @@
 """Making, changing, topping up and listing budgets, for the command line and the hub alike."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from gpu_spawner.core.messages import budgeting, reserving
 from gpu_spawner.core.model.budget import SHARED, Balance, Budget
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.quota.tree import DEFAULT_TEAM
-from gpu_spawner.core.scheduling.admission.budgets import accounts, balance, overruns
+from gpu_spawner.core.scheduling.admission.budgets import Budgets, accounts, balance
 from gpu_spawner.core.scheduling.reservations.limits import Reservable, unknown_name
 from gpu_spawner.core.scheduling.state.cluster_state import Changes, ClusterState
 from gpu_spawner.formats.budget import BUDGETS, MOST_HOURS, BudgetObject, manifest
@@ -240,11 +239,9 @@ def _checked(
     if why := unknown_name(team, model, snapshot, Reservable(replace(snapshot, scale_up=True))):
         raise FieldError(why.what, reserving.unknown(why))
     made = state.after(replace(snapshot, budgets=[new]), Changes())
-    endings, _ = overruns(made, now, notice=math.inf)
-    stops = [
-        budgeting.stopped(new, made.allocations[key].workload, ending.at, now)
-        for key, ending in sorted(endings.items(), key=lambda item: (item[1].at, item[0]))
-    ]
+    overrun = Budgets(made, now).overrun
+    ends = sorted((ending.at, key) for key in made.allocations if (ending := overrun(key)))
+    stops = [budgeting.stopped(new, made.allocations[key].workload, at, now) for at, key in ends]
     return replace(_summary(made, new, now), message=says(made, new), stops=stops)
 
 

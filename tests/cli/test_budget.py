@@ -97,6 +97,7 @@ def test_a_top_up_lasts_for_its_period_and_can_be_for_one_user(cluster, says):
     assert (spec["hours"], [one["hours"] for one in spec["topUps"]]) == (20, [5, 1])
 
 
+@pytest.mark.soak
 def test_a_slip_is_named_with_its_fix(cluster, says, subtests):
     cluster.create(budget("grant", hours=5))
     for command, exits, words in (
@@ -116,6 +117,7 @@ def test_a_slip_is_named_with_its_fix(cluster, says, subtests):
     assert [one["spec"]["hours"] for one in cluster.list("Budget")] == [5]
 
 
+@pytest.mark.soak
 def test_doctor_names_each_budget_that_needs_attention(cluster, says):
     cluster.create_all(
         budget("faulty", hours=5, timeZone="Mars"),

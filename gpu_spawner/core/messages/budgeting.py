@@ -30,6 +30,7 @@ def share_used(balance: Balance) -> float:
 
 
 def is_nearly_spent(balance: Balance) -> bool:
+    """Return whether to warn of it. Hours that are only set aside may yet come back."""
     return share_used(balance) >= WARN_AT
 
 
@@ -73,9 +74,10 @@ def topped_up(balance: Balance, more: float) -> str:
 def nearly_spent(balance: Balance) -> str:
     """Return the warning for a budget. It has no figure that changes as the period goes on."""
     budget = balance.budget
-    used = f"Team {budget.team} has used {WARN_AT:.0%} of its {_gpu_hours(balance.hours)}."
+    most = f"has used {WARN_AT:.0%} or more of"
+    used = f"Team {budget.team} {most} its {_gpu_hours(balance.hours)}."
     if budget.each_user:
-        used = f"At least one user of team {budget.team} has used {WARN_AT:.0%} of their hours."
+        used = f"At least one user of team {budget.team} {most} their hours."
     renews = f"renews on {when(budget, balance.renews)}" if balance.renews else "does not renew"
     return f"{used} It {renews}. See `gpu-spawner budget {budget.name}`, which can also --top-up."
 
