@@ -161,7 +161,7 @@ class Department:
             made = budget.manifest(
                 name, namespace, spec | {"timeZone": str(self.zone)}, time.time()
             )
-            api.create(budget.BUDGETS.resource.path(namespace), made)
+            api.create(f"/apis/gpu-spawner.internal/v1/namespaces/{namespace}/budgets", made)
 
     def begin_work(self, api: Api, namespace: str, homes: Path) -> datetime:
         """Submit the labs' jobs and the class's reservation. Return when its first window opens."""

@@ -209,7 +209,8 @@ async def _write(
         document = found | {"spec": document["spec"]} if found else document
         new = BUDGETS.from_json(document).budget
         new = new if old else replace(new, created=now)
-        summary = await queue.worker.run(_checked, state, old and old.budget, new, says, now)
+        was = old.budget if old else None
+        summary = await queue.worker.run(_checked, state, was, new, says, now)
         if not dry_run:
             store = client.replace if found else client.create
             queue.cluster.watch(BUDGETS).assume(await store(BUDGETS.resource, document))

@@ -13,15 +13,11 @@ from click.testing import CliRunner
 from gpu_spawner.cli import main
 from gpu_spawner.demo.stand_ins import nodes
 from tests.compatibility.commands import on_files
+from tests.support.budgets import budget
 from tests.support.controls import timed
 from tests.support.dispatcher import reaches
 from tests.support.manifests import model, quota
 from tests.support.reserving import event, run
-
-
-def budget(name, **spec):
-    header = {"apiVersion": "gpu-spawner.internal/v1", "kind": "Budget"}
-    return header | {"metadata": {"name": name}, "spec": {"team": "default"} | spec}
 
 
 def has_used(cluster, name, **hours):

@@ -2,8 +2,9 @@
 
 from playwright.sync_api import expect
 
-from tests.cli.test_budget import budget, has_used
+from tests.cli.test_budget import has_used
 from tests.support.browser import log_in
+from tests.support.budgets import budget
 from tests.support.hub import request
 from tests.support.manifests import model, quota, settings
 from tests.support.waiting import eventually
