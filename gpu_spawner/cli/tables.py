@@ -1,11 +1,14 @@
-"""Rows as a table for a person or as JSON for a program, and a progress bar."""
+"""Rows as a table for a person or as JSON or CSV for a program, and a progress bar."""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 
 import click
+import msgspec
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import Progress
 from rich.segment import Segment
@@ -13,9 +16,11 @@ from rich.table import Table
 from rich.text import Text
 
 from gpu_spawner.core.messages.phrases import IN_A_LINE, escaped
+from gpu_spawner.formats.spreadsheet import as_csv
 
 _UNWRAPPED = 10_000
 _PROGRESS_LINES = 5
+_ROWS_AT_ONCE = 1000
 
 
 class _EscapingConsole(Console):
@@ -37,6 +42,38 @@ def show(rows: Sequence[Mapping[str, object]], columns: Sequence[str], output: s
         click.echo(json.dumps(rows, indent=2))
     else:
         draw(table(rows, columns))
+
+
+def stream(rows: Iterator[Mapping[str, object]], columns: Sequence[str], output: str) -> None:
+    """Print any number of rows as `csv`, `json` or a `table`, with only a few in memory at once."""
+    batches = iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
+    # JSON and CSV go out as bytes, because they are UTF-8 whatever the locale is.
+    if output == "csv":
+        click.echo(as_csv([], columns), nl=False)
+        for batch in batches:
+            click.echo(as_csv(batch, columns, header=False), nl=False)
+    elif output == "json":
+        before = b"["
+        for batch in batches:
+            items = msgspec.json.format(msgspec.json.encode(batch))[1:-2]  # less "[" and "\n]"
+            click.echo(before + items, nl=False)
+            before = b","
+        click.echo(b"[]" if before == b"[" else b"\n]")
+    else:
+        _stream_table(batches, columns)
+
+
+def _stream_table(batches: Iterator[list[Mapping[str, object]]], columns: Sequence[str]) -> None:
+    """Rich needs all of a table to draw it. Here a column widens when a later batch needs that."""
+    lines, widths = [[column.upper() for column in columns]], [0] * len(columns)
+    for batch in chain([next(batches, [])], batches):
+        lines += (
+            ["-" if row[key] in (None, "") else _cell(row[key]) for key in columns] for row in batch
+        )
+        by_column = zip(widths, *lines, strict=True)
+        widths = [max(width, *map(cell_len, cells)) for width, *cells in by_column]
+        click.echo("\n".join("  ".join(map(set_cell_size, line, widths)) for line in lines))
+        lines = []
 
 
 def draw(drawing: RenderableType) -> None:

@@ -3,10 +3,11 @@
 import codecs
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from itertools import permutations
 from operator import add
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from tornado.httputil import url_concat
 from tornado.web import HTTPError, authenticated
 
 from gpu_spawner.core.messages import phrases
+from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.formats.kind import FormatError
 from gpu_spawner.formats.spreadsheet import as_csv
 from gpu_spawner.history import report
@@ -28,8 +30,8 @@ from gpu_spawner.history.report import (
     Demand,
     Period,
     Prices,
+    Summary,
     Tally,
-    Usage,
     demand,
     iso,
 )
@@ -42,12 +44,34 @@ T = TypeVar("T")
 _UNAVAILABLE = "The history cannot be read right now. Try again later, or tell your admin."
 DEFAULT_PRESET = "Last 30 days"
 _DAY = 86400
+_COMBINATIONS = [",".join(keys) for count in (1, 2, 3) for keys in permutations(GROUPINGS, count)]
+# What other APIs call our parameters.
+_SYNONYMS = {"from": "since", "start": "since", "to": "until", "end": "until", "group_by": "by"}
+
+
+def check_query(handler: BaseHandler, *known: str) -> None:
+    """Refuse a query of which some part would be ignored, and so answer another question."""
+    for name in handler.request.query_arguments:
+        values = list(dict.fromkeys(handler.get_query_arguments(name)))
+        # A browser that calls the REST API proves with `_xsrf` which page it is on.
+        if name not in (*known, "_xsrf"):
+            hint = suggest(_SYNONYMS.get(name.lower(), name.lower()), known)
+            problem = (
+                f'There is no parameter "{name}".{hint} The parameters are: {", ".join(known)}.'
+            )
+        elif len(values) > 1:
+            fix = f"Write by={','.join(values)}." if name == "by" else "Give it once."
+            problem = f'The parameter "{name}" is repeated. {fix}'
+        else:
+            continue
+        raise HTTPError(400, "%s", problem)
 
 
 @dataclass(frozen=True, slots=True)
 class _Question:
     viewer: Viewer | None
     period: Period
+    by: str
     prices: Prices
 
     def tally(self, connection: Connection) -> list[Tally]:
@@ -56,27 +80,25 @@ class _Question:
         related = (runs.c.user == viewer.name) | runs.c.team.in_(viewer.teams)
         return report.tally(connection, self.period, related)
 
-    def visible(self, tallies: list[Tally], by: str) -> list[Tally]:
-        """A teammate's runs count only towards the team's total."""
-        if not (viewer := self.viewer):
-            return tallies
-        if by == "team":
-            return [one for one in tallies if one.team in viewer.teams]
-        return [one for one in tallies if one.user == viewer.name]
+    def summary(self, tallies: list[Tally], by: str) -> Summary:
+        """A teammate's runs count only towards the team's total, and not in any part of that."""
+        if self.viewer and by == "team":
+            tallies = [one for one in tallies if one.team in self.viewer.teams]
+        elif self.viewer:
+            tallies = [one for one in tallies if one.user == self.viewer.name]
+            # Or one's own use of each model would pass for the team's.
+            by = report.parse_by(f"{by},user") if "team" in by else by
+        return report.summary(tallies, by, self.period, self.prices)
 
-    def rows(self, by: str, connection: Connection) -> list[Usage]:
-        return report.grouped(self.visible(self.tally(connection), by), by, self.prices)
+    def answer(self, connection: Connection) -> Summary:
+        return self.summary(self.tally(connection), self.by)
 
-    def page(self, connection: Connection) -> dict[str, Any]:
+    def page(self, groupings: Iterable[str], connection: Connection) -> dict[str, Any]:
         tallies = self.tally(connection)
-        own = self.visible(tallies, "user")
         only = [runs.c.user == self.viewer.name] if self.viewer else []
         return {
-            "tables": {
-                by: report.grouped(self.visible(tallies, by), by, self.prices) for by in GROUPINGS
-            },
-            "total": report.summed("", own, self.prices),
-            "caveat": self.prices.caveat(tallies),
+            "tables": {by: self.summary(tallies, by) for by in groupings},
+            "overall": self.summary(tallies, "model"),
             "chart": chart(demand(connection, self.period, *only)),
         }
 
@@ -84,12 +106,14 @@ class _Question:
 class _Reporting(BaseHandler):  # type: ignore[misc]
     async def question(self, since: str, until: str) -> _Question:
         viewer = await limited_viewer(self)
+        check_query(self, "by", "since", "until", "format")
         try:
             period = Period.parse(since, until, time.time())
+            by = report.parse_by(self.get_argument("by", ""))
         except FormatError as error:
             raise HTTPError(400, "%s", str(error)) from None
         prices = Prices(HubContext.of(self).configured("gpu_prices"))
-        return _Question(viewer, period, prices)
+        return _Question(viewer, period, by, prices)
 
     async def read(self, period: Period, ask: Callable[[Connection], T]) -> tuple[T, str]:
         """The answer, and which runs it lacks."""
@@ -108,20 +132,21 @@ class _Reporting(BaseHandler):  # type: ignore[misc]
 
     async def send_report(self, *, as_file: bool) -> None:
         asked = await self.question(self.get_argument("since", ""), self.get_argument("until", ""))
-        by, form = self.choice("by", *GROUPINGS), self.choice("format", "json", "csv")
-        rows, lacks = await self.read(asked.period, partial(asked.rows, by))
-        records = report.as_records(rows, asked.prices, bool(lacks))
+        form = self.choice("format", "json", "csv")
+        summary, lacks = await self.read(asked.period, asked.answer)
+        records = list(summary.records(incomplete=bool(lacks), labelled=form == "csv"))
         if lacks:
             # A report that has lost all its runs has no row to say so in.
             self.set_header("GPU-Usage-Incomplete", lacks)
         self.set_header("Cache-Control", "no-store")
         if as_file:
-            self.set_header("Content-Disposition", f'attachment; filename="usage-by-{by}.{form}"')
+            name = f"usage-by-{'-'.join(summary.by)}.{form}"
+            self.set_header("Content-Disposition", f'attachment; filename="{name}"')
         if form == "csv":
             self.set_header("Content-Type", "text/csv; charset=utf-8")
             # Excel reads a file as UTF-8 only if it has this mark, which would trip a script.
             mark = codecs.BOM_UTF8 if as_file else b""
-            self.finish(mark + as_csv(records, report.columns(asked.prices)))
+            self.finish(mark + as_csv(records, summary.columns))
         else:
             self.set_header("Content-Type", "application/json")
             self.finish(msgspec.json.encode(records))
@@ -144,9 +169,12 @@ class UsagePageHandler(_Reporting):
         if "since" not in self.request.arguments and not edges["until"]:
             edges = presets[DEFAULT_PRESET]
         found: dict[str, Any]
+        by = ""
         try:
             asked = await self.question(**edges)
-            found, lacks = await self.read(asked.period, asked.page)
+            by = self.get_argument("by", "") and asked.by
+            tables = partial(asked.page, [by] if by else GROUPINGS)
+            found, lacks = await self.read(asked.period, tables)
             found |= {"asked": asked, "lacks": lacks}
         except HTTPError as error:
             self.set_status(error.status_code)
@@ -157,6 +185,8 @@ class UsagePageHandler(_Reporting):
             behind=sees_all(self) and HubContext.of(self).history.problem,
             edges=edges,
             presets=presets,
+            chosen=by,
+            combinations=_COMBINATIONS,
             link=partial(url_concat, self.request.path),
             iso=iso,
             phrases=phrases,
