@@ -38,19 +38,20 @@ def main() -> None:
                 file.writelines(pieces())
             about = f"{title}, {path.stat().st_size / 10**6:.1f} MB"
             for _ in range(_RUNS):
-                seconds, megabytes = _simulate(path)
+                seconds, megabytes = measure("simulate", "-f", str(path))
                 samples.add(f"{about} (CPU s)", seconds)
                 samples.add(f"{about} (peak MB)", megabytes)
     samples.show()
 
 
-def _simulate(path: Path) -> tuple[float, float]:
-    command = [sys.executable, "-m", "gpu_spawner.cli", "simulate", "-f", str(path)]
+def measure(*arguments: str) -> tuple[float, float]:
+    """Run our command, and return its CPU seconds and its peak memory in MB."""
+    command = [sys.executable, "-m", "gpu_spawner.cli", *arguments]
     silenced = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     child = os.posix_spawn(sys.executable, command, os.environ, file_actions=silenced)
     _, failed, usage = os.wait4(child, 0)
     if failed:
-        sys.exit(f"simulate could not read {path.name}.")
+        sys.exit(f"gpu-spawner {' '.join(arguments)} failed.")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _PEAK_UNIT / 10**6
 
 

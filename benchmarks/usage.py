@@ -1,10 +1,11 @@
-"""Reports over a million runs in SQLite: CPU time, from opening the file to the last row."""
+"""Reports over a million runs in SQLite: CPU time, and the memory that listing them takes."""
 
 import random
 import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import fields
 from functools import partial
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from benchmarks.files import measure
 from benchmarks.samples import Samples
 from gpu_spawner.history import report, store
 from gpu_spawner.history.report import Period, demand
@@ -34,12 +36,22 @@ def main() -> None:
     year, month = Period.parse("", "", now), Period.parse("2026-06", "2026-07", now)
     cases: list[tuple[str, Period, Ask, float | None]] = [
         *((f"all, by {by}", year, partial(_report, [by]), 1) for by in report.GROUPINGS),
+        ("all, by team, user and model", year, partial(_report, ["team,user,model"]), 1),
         ("one month, by team", month, partial(_report, ["team"]), 1),
         ("all, the page's three tables", year, partial(_report, report.GROUPINGS), 1),
         ("all, the page's chart, on top of those", year, demand, None),
     ]
     with tempfile.TemporaryDirectory() as folder:
-        _fill(path := Path(folder, "history.sqlite"))
+        path = Path(folder, "history.sqlite")
+        # A child's peak memory starts from its parent's, so this process stays small until then.
+        with ProcessPoolExecutor(1) as elsewhere:
+            elsewhere.submit(_fill, path).result()
+        for output in ("csv", "json", "table"):
+            seconds, megabytes = measure("usage", "--runs", "--db", str(path), "-o", output)
+            samples.add(f"the command's list of runs, as {output}", seconds)
+            samples.add(
+                f"the command's list of runs, as {output} (peak MB)", megabytes, at_most=200
+            )
         for title, period, ask, target in cases * _REPEATS:
             began = time.process_time()
             with store.open(str(path)).reading() as connection:
@@ -52,7 +64,7 @@ def main() -> None:
 def _report(groupings: list[str], connection: Connection, period: Period) -> None:
     tallies = report.tally(connection, period)
     for by in groupings:
-        report.grouped(tallies, by, _PRICES)
+        report.summary(tallies, by, period, _PRICES)
 
 
 def _fill(path: Path) -> None:

@@ -248,7 +248,7 @@ class Prices:
         return sum(cents) / 100 if cents or not held else None
 
     def unpriced(self, tallies: Iterable[Tally]) -> list[Tally]:
-        """Return those that `cost` leaves out. With no prices there is no cost to leave them from."""
+        """Return those that `cost` leaves out, or none if there are no prices at all."""
         if not self:
             return []
         return [one for one in tallies if one.held and one.model.lower() not in self._by_model]
@@ -313,7 +313,7 @@ def summary(tallies: Collection[Tally], by: str, period: Period, prices: Prices)
 
 
 def grouped(tallies: Iterable[Tally], by: str, prices: Prices) -> list[Usage]:
-    """Return a row for each group, the heaviest use first. By `team,user`, a team's are together."""
+    """Return a row for each group, the heaviest first. By `team,user`, a team's stay together."""
     key, _, rest = by.partition(",")
     groups: defaultdict[str, list[Tally]] = defaultdict(list)
     for one in tallies:

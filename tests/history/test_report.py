@@ -1,12 +1,17 @@
 import math
 import random
 import statistics
+import tempfile
+import tracemalloc
+from itertools import permutations
 
 import pytest
 
 from gpu_spawner.formats.kind import FormatError
-from gpu_spawner.history import report, store
-from gpu_spawner.history.report import STEPS, Period, Prices, demand
+from gpu_spawner.history import report, schema, store
+from gpu_spawner.history.database import HistoryError
+from gpu_spawner.history.report import STEPS, Period, Prices, Tally, demand
+from gpu_spawner.history.schema import model_text
 from tests.support.history import HOUR, MARCH, past_run
 
 NOW = MARCH + 1000 * HOUR
@@ -69,8 +74,116 @@ def test_every_wait_counts_however_many_one_user_has(history):
 def test_a_model_with_no_price_is_left_out_of_the_cost_and_not_called_free(history):
     history.write([past_run(model="T4", gpus=4), past_run(model="A100")])
 
-    assert rows(history, hours(0, 9), prices={"t4": 0.5})["vision"].cost == 2
+    row = rows(history, hours(0, 9), prices={"t4": 0.5})["vision"]
+    assert (row.cost, row.unpriced_gpu_hours, row.unpriced_models) == (2, 1, ["A100"])
     assert rows(history, hours(0, 9), "model", {"t4": 0.5})["A100"].cost is None
+
+
+@pytest.mark.parametrize("until", [9, 2], ids=["within", "across the edge"])
+def test_a_run_on_two_models_is_charged_to_each_and_counted_once(history, until):
+    model = model_text({"T4": 1, "L4": 2})
+    history.write([past_run(hours=2, wait=60, gpus=3, model=model, busy_seconds=HOUR)])
+    period, prices, length = hours(0, until), {"T4": 1, "L4": 10}, min(2, until - 1)
+
+    by_model, team = rows(history, period, "model", prices), rows(history, period, "team", prices)
+
+    assert {
+        name: (row.gpu_hours, row.busy_gpu_hours, row.cost, row.runs, row.waits)
+        for name, row in (by_model | team).items()
+    } == {
+        "L4": (2 * length, length, 20 * length, 1, 1),
+        "T4": (length, length / 2, length, 0, 0),
+        "vision": (3 * length, 1.5 * length, 21 * length, 1, 1),
+    }
+
+
+@pytest.mark.parametrize("until", [10_000, 21], ids=["within", "across the edge"])
+def test_spare_work_has_its_hours_apart_and_is_in_nobodys_waits(history, until):
+    history.write(
+        [
+            past_run(20, 1, wait=HOUR),
+            past_run(20, 1, wait=15 * HOUR, gpus=2, spare=True),
+            past_run(6, 0.01, wait=60, gpus=100, user="bo", spare=True),
+            past_run(5.5, 0, wait=60, user="bo", spare=True, started=None, ending="gave-up"),
+        ]
+    )
+
+    row = rows(history, hours(0, until))["vision"]
+    with history.reading() as connection:
+        chart = demand(connection, hours(0, until))
+
+    assert (row.gpu_hours, row.spare_gpu_hours, row.runs) == (4, 3, 3)
+    assert (row.wait_median, row.wait_p95) == (HOUR, HOUR)
+    span = (chart.end - chart.start) / HOUR
+    areas = [statistics.fmean(levels) * span for levels in (chart.held, chart.waiting)]
+    assert areas == pytest.approx([4, 1], abs=0.01)
+
+
+def test_lines_add_up_to_the_same_total_to_the_cent_however_they_are_grouped():
+    rng, prices = random.Random(1), Prices({"m": 0.35, "n": 3.199})
+    tallies = [
+        Tally(rng.choice("xyz"), rng.choice("abcdefg"), rng.choice("mno"), rng.uniform(0, HOUR))
+        for _ in range(200)
+    ]
+    totals = set()
+    for by in (keys for count in (1, 2, 3) for keys in permutations(report.GROUPINGS, count)):
+        found = report.summary(tallies, ",".join(by), hours(0, 9), prices)
+        costs = [row.cost for row in found.rows if row.cost is not None]
+
+        assert all(cost == round(cost, 2) for cost in costs)
+        assert sum(round(100 * cost) for cost in costs) == round(100 * found.total.cost)
+        assert [tuple(row.names) for row in found.rows] == [by] * len(found.rows)
+        assert sorted(tuple(row.names.values()) for row in found.rows) == sorted(
+            {tuple(getattr(one, key) for key in by) for one in tallies}
+        )
+        totals.add(found.total.cost)
+    assert len(totals) == 1
+
+
+def test_half_a_cent_is_rounded_up():
+    assert Prices({"T4": 0.29}).cost([Tally("vision", "ada", "T4", HOUR / 2)]) == 0.15
+
+
+def test_a_list_of_runs_holds_no_lock_while_it_is_read_and_can_be_one_users(history, monkeypatch):
+    monkeypatch.setattr(report, "_ROWS_AT_ONCE", 2)
+    history.write(
+        [past_run(9 - index, name=str(index), user="ab"[index % 2]) for index in range(9)]
+    )
+
+    with history.reading() as connection:
+        listed = report.list_runs(connection, hours(0, 99), schema.runs.c.user == "a")
+    first = next(listed)
+    history.write([past_run(user="a")])
+
+    assert [one["name"] for one in (first, *listed)] == ["8", "6", "4", "2", "0"]
+
+
+@pytest.mark.soak
+def test_a_list_of_runs_takes_no_more_memory_for_being_longer(history, monkeypatch):
+    monkeypatch.setattr(report, "_ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(report, "_SPOOLED_IN_MEMORY", 1)
+    history.write([past_run(1 if index < 200 else 5, name="x" * 2000) for index in range(2000)])
+
+    def peak(until, count):
+        tracemalloc.start()
+        try:
+            with history.reading() as connection:
+                assert sum(1 for _ in report.list_runs(connection, hours(0, until))) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    short = peak(3, 200)
+    assert peak(9, 2000) < 2 * short
+
+
+def test_a_list_with_nowhere_to_wait_says_what_to_do(history, monkeypatch, tmp_path):
+    history.write([past_run()])
+    monkeypatch.setattr(report, "_SPOOLED_IN_MEMORY", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+
+    with pytest.raises(HistoryError, match="set TMPDIR"), history.reading() as connection:
+        report.list_runs(connection, hours(0, 9))
 
 
 def test_demand_is_what_was_held_and_waited_for_beside_what_there_was(history):

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from operator import itemgetter
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -72,7 +73,27 @@ def test_users_see_their_own_use_and_admins_see_all(cluster, start_either_hub, b
     eventually(lambda: SHOWN in hub.log())
     assert "\x1b" not in hub.log()
     assert '"100%s" is not a time' in get("/gpus/usage?since=100%25s").json()["message"]
-    assert get("/gpus/usage?by=name").status_code == 400
+    for query, said in {
+        "by=name": '"name" is not team, user or model',
+        "sinse=2026-03": 'no parameter "sinse". Did you mean "since"?',
+        "to=2026-03": 'Did you mean "until"?',
+        "by=team&by=user": "Write by=team,user.",
+        "since=1d&since=2d": '"since" is repeated',
+    }.items():
+        refusal = get(f"/gpus/usage?{query}")
+        assert (refusal.status_code, said in refusal.json()["message"]) == (400, True), query
+
+    def lines(by, *token):
+        keys = ("team", "user", "model", "gpu_hours", "total_gpu_hours", "total_unpriced_gpu_hours")
+        return list(map(itemgetter(*keys), get(f"/gpus/usage?by={by}&{IN_MARCH}", *token).json()))
+
+    assert lines("team,user,model") == [
+        ("vision", "bo", "A100", 300, 700, 300),
+        ("vision", "ada", "T4", 200, 700, 300),
+        ("speech", MARKUP, "T4", 200, 700, 300),
+    ]
+    for by in ("team,model", "model,team", "user,model,team"):
+        assert lines(by, ada) == [("vision", "ada", "T4", 200, 200, 0)]
     for token in ("", "n" * 32, token_of("ada", scopes=["read:users:name!user=ada"])):
         assert [get(route, token).status_code for route in ("/gpus", "/gpus/usage")] == [403, 403]
 
@@ -99,6 +120,14 @@ def test_users_see_their_own_use_and_admins_see_all(cluster, start_either_hub, b
     expect(admin.locator("#by-user")).to_contain_text(MARKUP)
     expect(admin.locator("#totals")).to_contain_text("Cost 200.00")
     expect(admin.locator("#demand title")).to_contain_text("Demand peaked at 5.0")
+    admin.get_by_label("Group by").select_option("team,user,model")
+    admin.get_by_role("button", name="Show").click()
+    combined = admin.locator("#by-team-user-model")
+    expect(combined).to_contain_text("vision bo A100 300.00 \N{EN DASH} No price 300.00")
+    expect(combined.locator("tfoot")).to_contain_text("Total 700.00 50.00 200.00 300.00")
+    with admin.expect_download() as saved:
+        admin.get_by_role("link", name="By team, user, model, as CSV").click()
+    assert "\nvision,bo,A100,300.0," in Path(saved.value.path()).read_text("utf-8-sig")
     admin.fill("#until", "2026-03-02")
     admin.fill("#since", "2026-03-03")
     admin.get_by_role("button", name="Show").click()
