@@ -39,7 +39,7 @@ from gpu_spawner.core.model.resources import CPU, MEMORY, format_amount
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.formats.kind import FormatError
-from gpu_spawner.formats.run_list import RECORDED
+from gpu_spawner.formats.run_list import DEMANDS, RECORDED
 from gpu_spawner.formats.times import DateColumn, parse_duration
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.schema import (
@@ -61,8 +61,8 @@ GROUPINGS = ("team", "user", "model")
 STEPS = 120  # in the chart of demand
 
 _REQUEST = ("gpus", "user", "team", "models", "cpu", "memory")
-_STOP = ("spare", "warned", "made_way_for", "made_way_for_name", "stopped_by")
-RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED, *_STOP)
+_STOP = ("warned", "made_way_for", "made_way_for_name", "stopped_by")
+RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED, *DEMANDS, *_STOP)
 UNMET_COLUMNS = ("name", "submitted", "wait", *_REQUEST, "kind", "ending", "estimated", "spare")
 _FIGURES = (
     *("gpu_hours", "runs", "wait_median", "wait_p95", "busy_gpu_hours", "measured_gpu_hours"),
@@ -461,9 +461,10 @@ def list_unmet(connection: Connection, period: Period) -> Records:
     query = select(runs.c.ended - runs.c.submitted, *run_fields(connection)).where(
         runs.c.started.is_(None), runs.c.ended >= period.since, runs.c.ended < period.until
     )
-    rows = _spooled(connection, query)
-    records = (_request(Run(*fields)) | {"wait": _seconds(wait)} for wait, *fields in rows)
-    return ({column: record[column] for column in UNMET_COLUMNS} for record in records)
+    return (
+        _record(Run(*fields), {"wait": _seconds(wait)}, UNMET_COLUMNS)
+        for wait, *fields in _spooled(connection, query)
+    )
 
 
 def _spooled(connection: Connection, query: Select[Any]) -> _Rows:
@@ -500,37 +501,30 @@ def _run(run: Run, end: float, period: Period) -> dict[str, object]:
     duration, busy = period.overlap(run.started, end), run.busy_seconds
     if busy and duration < end - run.started:
         busy *= duration / (end - run.started)
-    record = _request(run) | {
+    record: dict[str, object] = {
         "duration": _seconds(duration),
-        "model": run.model,
         "started": iso(run.started),
-        "ended": None if run.ended is None else iso(run.ended),
+        "ended": run.ended and iso(run.ended),
         "busy_seconds": None if busy is None else _seconds(busy),
-        "warned": None if run.warned is None else iso(run.warned),
-        "made_way_for": run.made_way_for,
-        "made_way_for_name": run.made_way_for_name,
-        "stopped_by": run.stopped_by,
+        "gpu_memory": format_amount(MEMORY, run.gpu_memory * 2**20),
+        "time_limit": run.asked_time_limit and _seconds(run.asked_time_limit),
+        "first_submitted": run.first_submitted and iso(run.first_submitted),
+        "warned": run.warned and iso(run.warned),
     }
     if run.started < period.since:
         record["submitted"] = iso(period.since)
-    return {column: record[column] for column in RUN_COLUMNS}
+    return _record(run, record, RUN_COLUMNS)
 
 
-def _request(run: Run) -> dict[str, object]:
-    return {
-        "name": run.name,
+def _record(run: Run, worked_out: dict[str, object], columns: Sequence[str]) -> dict[str, object]:
+    """Return these columns. Those that were not worked out are the run's fields, as stored."""
+    known = {
         "submitted": iso(run.submitted),
-        "gpus": run.gpus,
-        "user": run.user,
-        "team": run.team,
-        "models": run.models,
         "cpu": format_amount(CPU, run.cpu),
         "memory": format_amount(MEMORY, run.memory),
-        "kind": run.kind,
-        "ending": run.ending,
-        "estimated": run.estimated,
-        "spare": run.spare,
+        **worked_out,
     }
+    return {key: known[key] if key in known else getattr(run, key) for key in columns}
 
 
 def _seconds(length: float) -> float:

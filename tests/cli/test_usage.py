@@ -175,6 +175,17 @@ def test_a_list_says_how_each_run_came_to_be_stopped(history):
     assert as_rows(usage("--runs"))[0]["made_way_for_name"] == "'=class"
 
 
+def test_a_list_gives_replay_all_that_a_run_asked_for(history):
+    asked = {"resource": "amd.com/gpu", "gpu_memory": 40960, "whole_cards": True, "pods": 2}
+    asked |= {"priority": -5, "spare": True, "first_submitted": MARCH}
+    history.write([past_run(gpus=2, asked_time_limit=600, time_limit=HOUR, **asked), past_run(2)])
+
+    (run, plain), notes = read_runs("runs.csv", io.BytesIO(usage("--runs").stdout_bytes))
+
+    assert {key: getattr(run, key) for key in asked} == asked
+    assert (run.time_limit, plain.time_limit, plain.spare, notes) == (600, None, False, [])
+
+
 def test_a_closed_pipe_ends_a_list_quietly(history):
     history.write([past_run(name="x" * 200) for _ in range(1200)])
     command = [sys.executable, "-m", "gpu_spawner.cli", "usage", "--runs"]

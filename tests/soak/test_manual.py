@@ -38,6 +38,7 @@ def reaches(wrapper, state):
     return f"{wait} --for=create\n{wait} --for=jsonpath='{{.status.state}}'={state}\n"
 
 
+MONTHLY = "docs/guides/monthly-report.md"
 A100S = {"gpu": 4, "gpu_model": "NVIDIA-A100-SXM4-80GB"}
 WRAPPER = on("docs/workloads.md", "kind: AppWrapper")[0].text
 MORE_GPUS = "".join(one.text for one in on(TRY_IT, "big-1"))
@@ -55,6 +56,7 @@ GIVEN = {
         "--create-namespace",
     ): "kubectl create namespace jhub; export ACCOUNT=hub",
     ("docs/guides/install.md", "enabled=false"): "helm uninstall gpu-spawner -n gpu-spawner",
+    (MONTHLY, "gpu-spawner usage"): save("jupyterhub_config.py", on(MONTHLY, "gpu_prices")[0].text),
     ("docs/command-line.md", "my-wrapper.yaml"): save("my-wrapper.yaml", WRAPPER),
     ("docs/scaling.md", "wrappers.yaml"): save("wrappers.yaml", WRAPPER)
     + "kubectl get nodes -o yaml > nodes.yaml; kubectl get machinesets -o yaml > pools.yaml",
@@ -72,7 +74,7 @@ GIVEN = {
 # What must hold at the end of a page that does not show it.
 THEN = {
     "docs/data-scientists.md": reaches("jupyter-ada", "Running"),
-    "docs/guides/monthly-report.md": "grep '^vision,1760' march.csv",
+    MONTHLY: "rm jupyterhub_config.py; grep '^vision,1760' march.csv && grep ,616.0, charges.csv",
 }
 
 
