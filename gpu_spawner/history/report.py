@@ -39,7 +39,7 @@ from gpu_spawner.core.model.resources import CPU, MEMORY, format_amount
 from gpu_spawner.core.model.spelling import suggest
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.formats.kind import FormatError
-from gpu_spawner.formats.run_list import DEMANDS, RECORDED
+from gpu_spawner.formats.run_list import DEMANDS, RECORDED, STOP
 from gpu_spawner.formats.times import DateColumn, parse_duration
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.schema import (
@@ -61,8 +61,7 @@ GROUPINGS = ("team", "user", "model")
 STEPS = 120  # in the chart of demand
 
 _REQUEST = ("gpus", "user", "team", "models", "cpu", "memory")
-_STOP = ("warned", "made_way_for", "made_way_for_name", "stopped_by")
-RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED, *DEMANDS, *_STOP)
+RUN_COLUMNS = ("name", "submitted", "duration", *_REQUEST, *RECORDED, *DEMANDS, *STOP)
 UNMET_COLUMNS = ("name", "submitted", "wait", *_REQUEST, "kind", "ending", "estimated", "spare")
 _FIGURES = (
     *("gpu_hours", "runs", "wait_median", "wait_p95", "busy_gpu_hours", "measured_gpu_hours"),
@@ -506,7 +505,7 @@ def _run(run: Run, end: float, period: Period) -> dict[str, object]:
         "started": iso(run.started),
         "ended": run.ended and iso(run.ended),
         "busy_seconds": None if busy is None else _seconds(busy),
-        "gpu_memory": format_amount(MEMORY, run.gpu_memory * 2**20),
+        "gpu_memory": format_amount(MEMORY, run.gpu_memory * 2**20) if run.gpu_memory else None,
         "time_limit": run.asked_time_limit and _seconds(run.asked_time_limit),
         "first_submitted": run.first_submitted and iso(run.first_submitted),
         "warned": run.warned and iso(run.warned),
