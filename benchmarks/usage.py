@@ -4,7 +4,7 @@ import random
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import fields
@@ -61,10 +61,11 @@ def main() -> None:
     samples.show()
 
 
-def _report(groupings: list[str], connection: Connection, period: Period) -> None:
+def _report(groupings: Sequence[str], connection: Connection, period: Period) -> None:
     tallies = report.tally(connection, period)
     for by in groupings:
-        report.summary(tallies, by, period, _PRICES)
+        summary = report.summary(tallies, by, period, _PRICES)
+        list(summary.records(incomplete=False, labelled=False))
 
 
 def _fill(path: Path) -> None:

@@ -194,9 +194,7 @@ class Usage:
     names: dict[str, str]  # its team, user or model, or several of those
     gpu_hours: float
     runs: int
-    waits: int  # how many of the runs were not spare
-    wait_median: float
-    wait_p95: float
+    waits: list[Sequence[int]]  # each tally's, if it has any
     busy_gpu_hours: float | None  # None if no run was measured
     measured_gpu_hours: float
     spare_gpu_hours: float
@@ -209,6 +207,17 @@ class Usage:
     @property
     def name(self) -> str:
         return ",".join(self.names.values())
+
+    # These two are slow enough to be worked out only where they are shown.
+    @property
+    def wait_median(self) -> float:
+        count = sum(map(len, self.waits))
+        middle = {(count + 1) // 2, count // 2 + 1}
+        return sum(_nth(self.waits, rank) for rank in middle) / len(middle)
+
+    @property
+    def wait_p95(self) -> float:
+        return _nth(self.waits, math.ceil(sum(map(len, self.waits)) * 95 / 100))
 
     def label(self, key: str, form: str = "({})") -> str:
         """Return its team, user or model, or else in this form what the lack of one means."""
@@ -328,16 +337,12 @@ def grouped(tallies: Iterable[Tally], by: str, prices: Prices) -> list[Usage]:
 
 
 def _summed(names: dict[str, str], tallies: Collection[Tally], prices: Prices) -> Usage:
-    waits = [one.waits for one in tallies if one.waits]
-    count, measured = sum(map(len, waits)), _hours(tallies, "measured")
-    middle, unpriced = {(count + 1) // 2, count // 2 + 1}, prices.unpriced(tallies)
+    measured, unpriced = _hours(tallies, "measured"), prices.unpriced(tallies)
     return Usage(
         names=names,
         gpu_hours=_hours(tallies, "held"),
         runs=sum(one.runs for one in tallies),
-        waits=count,
-        wait_median=sum(_nth(waits, rank) for rank in middle) / len(middle),
-        wait_p95=_nth(waits, math.ceil(count * 95 / 100)),
+        waits=[one.waits for one in tallies if one.waits],
         busy_gpu_hours=_hours(tallies, "busy") if measured else None,
         measured_gpu_hours=measured,
         spare_gpu_hours=_hours(tallies, "spare"),

@@ -88,12 +88,12 @@ def test_a_run_on_two_models_is_charged_to_each_and_counted_once(history, until)
     by_model, team = rows(history, period, "model", prices), rows(history, period, "team", prices)
 
     assert {
-        name: (row.gpu_hours, row.busy_gpu_hours, row.cost, row.runs, row.waits)
+        name: (row.gpu_hours, row.busy_gpu_hours, row.cost, row.runs, row.wait_p95)
         for name, row in (by_model | team).items()
     } == {
-        "L4": (2 * length, length, 20 * length, 1, 1),
+        "L4": (2 * length, length, 20 * length, 1, 60),
         "T4": (length, length / 2, length, 0, 0),
-        "vision": (3 * length, 1.5 * length, 21 * length, 1, 1),
+        "vision": (3 * length, 1.5 * length, 21 * length, 1, 60),
     }
 
 
