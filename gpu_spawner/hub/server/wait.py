@@ -210,6 +210,8 @@ class Wait:
         if progress.starts_by:
             left = (limit.when() or math.inf) - asyncio.get_running_loop().time()
             words.append(estimate(progress.starts_by, time.time() + left, progress.expected))
+        elif submission := self._pod.find():
+            words.append(self._spawner.context.history.past_waits(submission, progress))
         # Explain an estimate that has slipped. With no position, as when the dispatcher is down,
         # a missing estimate does not mean that the line has changed.
         if progress.moved:
