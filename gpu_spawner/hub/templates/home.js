@@ -5,6 +5,7 @@ const banner =
   element("div", { className: "container text-center announcement alert alert-warning" });
 const cards = document.getElementById("gpu-servers") ?? element("div", { id: "gpu-servers" });
 const notify = notifyButton();
+const PAST_SERVERS = `${window.jhdata.base_url}gpus/runs?kind=notebook`;
 
 // What is worth saying. The hub's own buttons already show whether a server runs.
 function sentences(status) {
@@ -28,7 +29,8 @@ function sentences(status) {
 function addCard(server) {
   const words = element("p", { className: "mb-0" });
   const actions = controls(server, () => refresh());
-  const card = element("section", { className: "my-2", hidden: true }, words, ...actions.parts);
+  const past = element("a", { className: "alert-link", href: PAST_SERVERS }, "See when and why");
+  const card = element("section", { className: "my-2", hidden: true }, words, past, ...actions.parts);
   card.ariaLabel = server ? `Server ${server}` : "Your server";
   card.dataset.server = server;
   let shown;
@@ -44,6 +46,7 @@ function addCard(server) {
     words.classList.toggle("fw-bold", Boolean(urgency));
     card.dataset.state = status.state;
     card.hidden = !text;
+    past.hidden = !(KEEPS_HISTORY && status.state === "ended");
     // A screen reader is told of a warning once, and not at each step of its countdown.
     card.role = urgency ? "alert" : null;
     card.ariaLive = shown?.state === status.state ? "off" : null;

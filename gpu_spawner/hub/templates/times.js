@@ -1,8 +1,11 @@
-// The GPU page's times, and its timeline's scale, in the browser's zone.
+// A page's times, and the scale of the GPU page's timeline, in the browser's zone.
 
 const CLOCK = { hour: "numeric", minute: "2-digit" };
 const TODAY = new Intl.DateTimeFormat([], CLOCK);
-const DATED = new Intl.DateTimeFormat([], { weekday: "short", day: "numeric", month: "short", ...CLOCK });
+const DAY = { weekday: "short", day: "numeric", month: "short", ...CLOCK };
+const DATED = new Intl.DateTimeFormat([], DAY);
+const WITH_YEAR = new Intl.DateTimeFormat([], { year: "numeric", ...DAY });
+const HALF_A_YEAR_MS = 183 * 86400 * 1000;
 const HOUR = new Intl.DateTimeFormat([], { hour: "numeric" });
 const SCALES = {
   // "4 PM" is plainly a time, but "16" is not.
@@ -16,7 +19,8 @@ function localise(page) {
   const now = new Date(page.querySelector("[data-now]").dataset.now * 1000);
   for (const time of page.querySelectorAll("time")) {
     const then = new Date(time.dateTime);
-    time.textContent = (then.toDateString() === now.toDateString() ? TODAY : DATED).format(then);
+    const dated = Math.abs(now - then) > HALF_A_YEAR_MS ? WITH_YEAR : DATED;
+    time.textContent = (then.toDateString() === now.toDateString() ? TODAY : dated).format(then);
   }
   for (const name of page.querySelectorAll(".zone")) name.textContent = ZONE;
   for (const field of page.querySelectorAll("[name=timeZone]")) field.defaultValue = ZONE;

@@ -10,6 +10,7 @@ from gpu_spawner.hub.web import (
     job_routes,
     panel_routes,
     queue_routes,
+    runs_page,
     server_routes,
     usage_page,
 )
@@ -26,6 +27,8 @@ _ROUTES = (
     (r"/gpus", gpu_page.GpuPageHandler),
     (r"/gpus/usage", usage_page.UsagePageHandler),
     (r"/api/gpus/usage", usage_page.UsageHandler),
+    (r"/gpus/runs", runs_page.RunsPageHandler),
+    (r"/api/gpus/runs", runs_page.RunsHandler),
     (r"/api/gpus", queue_routes.OverviewHandler),
     (rf"/api/gpus/{_CONTROL}/(?P<namespace>[^/]+)/(?P<name>[^/]+)", queue_routes.ControlHandler),
     (r"/api/gpus/reservations", queue_routes.ReservationsHandler),
