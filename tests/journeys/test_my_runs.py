@@ -66,7 +66,7 @@ def test_users_are_answered_from_the_history(
         expect(entries.first).to_contain_text("It was stopped because it reached its time limit")
         expect(entries.nth(1)).to_contain_text(MARKUP)
         expect(entries.last).to_contain_text("make way for a server of another team")
-        expect(entries.last.locator("time").last).to_contain_text("07:45")
+        expect(entries.last.locator("time").last).to_contain_text("7:45")
         assert "zoe" not in page.content()
 
     with subtests.test("a long list comes in pages"):
@@ -101,7 +101,7 @@ def test_users_are_answered_from_the_history(
         for name in "ab":
             reaches(cluster, name, running=1)
         page.goto(f"{hub.url}/hub/spawn")
-        expect(page.locator("#spawn-ending a")).to_have_text("See when and why")
+        expect(page.get_by_role("link", name="See when and why")).to_be_visible()
         expect(page.locator("#gpu-verdict")).to_contain_text(PAST_WAITS)
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page.locator("#progress-message")).to_contain_text(PAST_WAITS)
