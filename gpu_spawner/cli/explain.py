@@ -57,8 +57,7 @@ def explain(name: str, namespace: str, db: str | None, hub_config: Path | None, 
     if lacks:
         warn(f"The past runs are incomplete. {lacks}")
     if unseen and not past:
-        unseen.message += f' The history has no run of "{name}".'
-        raise unseen
+        raise type(unseen)(f'{unseen.message} The history has no run of "{name}".')
     if isinstance(unseen, BadInput):
         click.echo(f"{name} has nothing in the queue now, waiting or running.")
     elif unseen:

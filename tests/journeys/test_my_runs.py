@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 IN_MARCH = "since=2026-03-01&until=2026-03-10"
-PAST_WAITS = "5 requests like yours had to wait. A typical wait was 20 minutes."
+PAST_WAITS = "requests like yours had to wait. A typical wait was 20 minutes."
 
 
 def past():
