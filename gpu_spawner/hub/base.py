@@ -55,6 +55,7 @@ class SpawnerBase(GPUSpawnerTraits, KubeSpawnerAdapter):
         self._record = ServerRecord()
         self.progress_events = ProgressEvents()
         self.overrides = Overrides(self)
+        self.known_teams: tuple[float, list[str]] = 0, []  # until when, and the user's teams
         super().__init__(*args, **kwargs)
         self.configured_profiles = _copied(self.profile_list)  # before any hook could change it
         if isinstance(self.user_options, dict):

@@ -86,6 +86,9 @@ class ServerRecord:
     cancellation: str = ""  # confirms that its user gave up the last start, until the next begins
     left_line: bool = False  # whether it gave up a place that may still have to be deleted
     notified: Sequence[str] = ()  # the ids of the latest notifications that were sent
+    # Only on a user's default server: by budget, the start of the period in which they were told
+    # that it is running out.
+    low_budgets: Mapping[str, float] = field(default_factory=dict)
 
     # These are of the present run.
     workload: Workload | None = None  # set once this hub process has checked capacity for it
@@ -205,6 +208,9 @@ class ServerRecord:
     def with_notification(self, notification_id: str) -> Self:
         return replace(self, notified=[*self.notified, notification_id][-_IDS_REMEMBERED:])
 
+    def with_low_budget(self, name: str, period_start: float) -> Self:
+        return replace(self, low_budgets={**self.low_budgets, name: period_start})
+
     # A stop
 
     def with_ending(self, why: str) -> Self:
@@ -229,6 +235,7 @@ class ServerRecord:
             cancellation=self.cancellation,
             left_line=self.left_line,
             notified=self.notified,
+            low_budgets=self.low_budgets,
         )
 
     def _to(self, phase: ServerPhase, **changes: Any) -> Self:

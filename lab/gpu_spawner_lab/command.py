@@ -23,7 +23,17 @@ _MOST_IDS = 10_000
 # A site's hooks may be slow, and so may a server's stop.
 _LONG_TIMEOUT = 120
 _TIME_TO_OBJECT = 10
-_SERVER_KEYS = ("state", "message", "gpus", "use", "ends_at", "warning", "place", "notices")
+_SERVER_KEYS = (
+    "state",
+    "message",
+    "gpus",
+    "use",
+    "ends_at",
+    "warning",
+    "place",
+    "notices",
+    "budgets",
+)
 JOBS_ARE_OFF = "Background jobs are turned off here. Ask your hub's admin to set max_jobs_per_user."
 _RESTARTS = (
     "Your server is restarting without its GPUs. That ends its kernels and terminals. Your files "

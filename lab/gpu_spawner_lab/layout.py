@@ -121,6 +121,7 @@ def status(server: Json, jobs: Sequence[Json], now: float) -> list[str]:
         facts.append(f"{length(server['ends_at'] - now)} left")
     lines += [", ".join(facts)] if facts else []
     lines += [_message(server["place"], now)] if server["place"] else []
+    lines += [budget["message"] for budget in server["budgets"]]
     lines = [safe(line) for line in lines]
     if not jobs:
         return lines + ([NO_JOBS] if server["runs_jobs"] else [])

@@ -13,6 +13,7 @@ export interface Content {
   heading: string;
   explanation: string;
   facts: [string, string][];
+  budgets: string[];
   actions: Action[];
   urgent: boolean;
 }
@@ -29,6 +30,7 @@ export class Card extends Widget {
   private readonly explanation = document.createElement("p");
   private readonly unsaved = document.createElement("p");
   private readonly facts = document.createElement("dl");
+  private readonly budgets = document.createElement("div");
   private readonly note = document.createElement("p");
   private readonly buttons = document.createElement("fieldset");
   private offered = "";
@@ -50,17 +52,18 @@ export class Card extends Widget {
     };
     this.node.tabIndex = -1;
     this.node.append(this.closeButton, this.heading, this.explanation, this.unsaved, this.facts);
-    this.node.append(this.note, this.buttons, this.startButton, this.notifyButton);
+    this.node.append(this.budgets, this.note, this.buttons, this.startButton, this.notifyButton);
     this.hide();
   }
 
-  display({ heading, explanation, facts, actions, urgent }: Content): void {
+  display({ heading, explanation, facts, budgets, actions, urgent }: Content): void {
     this.toggleClass("gpu-urgent", urgent);
     this.heading.textContent = heading;
     setAlert(this.explanation, explanation);
     this.facts.replaceChildren(
       ...facts.flatMap(([term, value]) => [element("dt", term), element("dd", value)]),
     );
+    this.budgets.replaceChildren(...budgets.map((budget) => element("p", budget)));
     // New buttons would lose the focus, and a click that is half made.
     if (this.offered !== JSON.stringify(actions)) {
       this.offered = JSON.stringify(actions);

@@ -6,6 +6,7 @@ import { ServerConnection } from "@jupyterlab/services";
 import { Poll } from "@lumino/polling";
 import { Signal } from "@lumino/signaling";
 import { type Hub, HubError } from "./hub";
+import { showLowBudgets } from "./notices";
 import { announce, isFirstTime } from "./notifications";
 import type { Action, ServerNotification, Use } from "./status";
 
@@ -51,6 +52,7 @@ export interface JobList {
   groups: Group[];
   has_more: boolean;
   endings: (ServerNotification & { succeeded: boolean })[];
+  news: ServerNotification[];
 }
 
 export type Options = Record<string, unknown>;
@@ -74,6 +76,7 @@ export interface JobForm {
   message: string;
   times: Record<string, number>;
   team: string;
+  budgets: string[];
   offers: { label: string; options: Options }[];
 }
 
@@ -169,8 +172,9 @@ export class Jobs {
     }
   }
 
-  private tell({ endings }: JobList): void {
-    announce(endings);
+  private tell({ endings, news }: JobList): void {
+    announce([...endings, ...news]);
+    showLowBudgets(news);
     // A tab that nobody sees leaves them to one that somebody does.
     for (const { id, message, succeeded } of document.hidden ? [] : endings) {
       if (!isFirstTime(SHOWN, id)) continue;

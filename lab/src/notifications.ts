@@ -4,6 +4,8 @@ import type { ServerNotification } from "./status";
 
 // The hub's own pages keep the same record, so only one tab shows each notification.
 const TOLD = "gpu-spawner-told";
+// A budget stays low for weeks, in which other notifications would push it out of that record.
+const TOLD_OF_BUDGETS = "gpu-spawner-told-of-budgets";
 const REMEMBERED = 50;
 
 // A page that is not served over HTTPS may have no such API.
@@ -15,8 +17,8 @@ export function canAsk(): boolean {
 
 export function announce(notifications: ServerNotification[]): void {
   if (permission() !== "granted") return;
-  for (const { id, message } of notifications) {
-    if (!isFirstTime(TOLD, id)) continue;
+  for (const { id, kind, message } of notifications) {
+    if (!isFirstTime(kind === "budget" ? TOLD_OF_BUDGETS : TOLD, id)) continue;
     // Two tabs may get here at once. The browser shows one notification for each tag.
     new Notification("JupyterHub", { body: message, tag: id }).onclick = () => window.focus();
   }

@@ -7,7 +7,7 @@ import { Card } from "./card";
 import type { ConnectionLostDialog } from "./dialogs";
 import type { Documents } from "./documents";
 import type { Hub } from "./hub";
-import { showNotices } from "./notices";
+import { showLowBudgets, showNotices } from "./notices";
 import { announce, canAsk } from "./notifications";
 import type { Action, Ending } from "./status";
 import type { Reading, Watch } from "./watch";
@@ -76,6 +76,7 @@ export class Presenter {
       heading: words.heading(status),
       explanation: words.explanation(status) + (stale ? ` ${STALE}` : ""),
       facts: words.facts(status),
+      budgets: status.budgets.map(({ message }) => message),
       actions: status.actions,
       urgent: Boolean(occasion),
     });
@@ -93,6 +94,7 @@ export class Presenter {
     this.connectionLost.suppressed = imminent || status.state === "stopping";
     announce(status.news);
     showNotices(status);
+    showLowBudgets(status.news);
   }
 
   private showUnsaved(): void {
@@ -150,7 +152,7 @@ export class Presenter {
   }
 
   private showWithoutStatus(heading: string, explanation: string): void {
-    this.card.display({ heading, explanation, facts: [], actions: [], urgent: true });
+    this.card.display({ heading, explanation, facts: [], budgets: [], actions: [], urgent: true });
     this.card.say("");
     this.card.notifyButton.hidden = true;
     this.showUnsaved();

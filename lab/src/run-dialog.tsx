@@ -196,6 +196,9 @@ class Form extends ReactWidget {
           ))}
         </div>
         {form?.team && <small>{form.team}</small>}
+        {form?.budgets.map((budget) => (
+          <small key={budget}>{budget}</small>
+        ))}
         <div role="status" className="gpu-run-verdict" data-tone={this.tone()}>
           {this.isSubmitting
             ? "Submitting…"

@@ -24,6 +24,8 @@ export interface ServerStatus extends Ending {
   } | null;
   /** How the server differs from what was asked for. */
   notices: string[];
+  /** The one with the least left is first. */
+  budgets: { summary: string; message: string }[];
   news: ServerNotification[];
   actions: Action[];
   runs_jobs: boolean;
@@ -38,6 +40,7 @@ export interface Use {
 
 export interface ServerNotification {
   id: string;
+  kind?: string;
   message: string;
 }
 

@@ -23,6 +23,7 @@ export function summary(status: ServerStatus): string {
   } else if (ends_at) {
     parts.push(`${span(ends_at - now)} left`);
   }
+  if (!warning && status.budgets[0]?.summary) parts.push(status.budgets[0].summary);
   return parts.join(" · ");
 }
 

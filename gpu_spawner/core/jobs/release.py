@@ -1,11 +1,14 @@
 """Which of a user's jobs go to the queue now, and what holds back the rest."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 
+from gpu_spawner.core.jobs.runs import checkpoint_time
+from gpu_spawner.core.model.budget import HOUR
 from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobTemplate, Reason
+from gpu_spawner.core.model.verdict import OverBudget
 
 # How many like jobs of one user wait in line together. Whoever comes later is behind only these.
 IN_LINE_AT_ONCE = 3
@@ -16,6 +19,7 @@ class Hold(Enum):
 
     LAST_RUN = auto()  # that has yet to leave
     AFTER = auto()
+    BUDGET = auto()
     VOLUME = auto()
     ARRAY_LIMIT = auto()
     USER_CAP = auto()
@@ -23,12 +27,16 @@ class Hold(Enum):
 
 
 def holds(
-    jobs: JobList, in_line: Container[int], without_volume: Container[int], servers_gpus: int
+    jobs: JobList,
+    in_line: Container[int],
+    without_volume: Container[int],
+    servers_gpus: int,
+    shortfalls: Mapping[int, OverBudget],
 ) -> dict[int, Hold | None]:
     """Return what holds back each unreleased job, or None for one that is to be released.
 
     `in_line` has the ids of the released jobs that wait, and `without_volume` those of the
-    templates whose volume another pod has.
+    templates whose volume another pod has. `shortfalls` is by template too.
     """
     out = [job for job in jobs.jobs.values() if job.phase is JobPhase.RELEASED or job.leaving]
     gpus = servers_gpus + sum(jobs.template_of(job).gpus for job in out)
@@ -42,6 +50,8 @@ def holds(
             return Hold.LAST_RUN
         if template.id in early:
             return Hold.AFTER
+        if lacks_hours(job, shortfalls.get(template.id)):
+            return Hold.BUDGET
         if template.id in without_volume:
             return Hold.VOLUME
         if 0 < template.at_once <= by_template[template.id]:
@@ -61,6 +71,16 @@ def holds(
             by_template[template.id] += 1
             by_shape[template.shape] += 1
     return found
+
+
+def lacks_hours(job: Job, short: OverBudget | None) -> bool:
+    """Return whether the job waits for more hours, rather than running for those that are left."""
+    if not (short and short.flexible and short.fits):
+        return bool(short)
+    # A run that was stopped early, to save its work, has given back too little to begin again on.
+    was_ended_by_budget = job.exit and job.exit.reason is Reason.OVER_BUDGET
+    whole = short.balance.hours * HOUR / short.gpus
+    return bool(was_ended_by_budget and short.fits <= checkpoint_time(whole))
 
 
 def awaited(jobs: JobList, template: JobTemplate) -> list[Job]:

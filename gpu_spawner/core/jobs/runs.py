@@ -25,7 +25,7 @@ _NODE_LOST = {
     *("NodeLost", "NodeShutdown", "Shutdown", "Terminated"),  # of a pod's failure
     *("ContainerStatusUnknown", "Unknown"),  # of a container's exit, after a reboot
 }
-_INTERRUPTIONS = (Reason.TIME_LIMIT, Reason.NODE_LOST, Reason.EVICTED)
+_INTERRUPTIONS = (Reason.TIME_LIMIT, Reason.OVER_BUDGET, Reason.NODE_LOST, Reason.EVICTED)
 
 
 def exit_of(pod: JobPod | None, ending: Ending | None, node_is_lost: bool) -> Exit | None:
@@ -39,6 +39,8 @@ def exit_of(pod: JobPod | None, ending: Ending | None, node_is_lost: bool) -> Ex
         return None
     if ending.cause is Cause.TIME_LIMIT:
         return Exit(Reason.TIME_LIMIT)
+    if ending.cause is Cause.OVER_BUDGET:
+        return Exit(Reason.OVER_BUDGET, detail=ending.detail)
     if ending.cause.makes_way or ending.cause is Cause.EVICTED:
         return Exit(Reason.EVICTED, detail=ending.detail)
     if ending.cause not in (Cause.COMPLETED, Cause.ITEM_FAILED, Cause.ITEM_DELETED):
@@ -97,6 +99,11 @@ def failed_start(pod: JobPod, template: JobTemplate, now: float) -> Exit | None:
     return Exit(Reason.NOT_STARTED) if is_stuck else None
 
 
+def checkpoint_time(limit: float) -> float:
+    """Return how long before such a time limit a run that is to be requeued gets SIGTERM."""
+    return min(_CHECKPOINT_TIME, limit / 4)
+
+
 def is_due_to_requeue(
     job: Job, template: JobTemplate, limit: float, ends_at: float, now: float
 ) -> bool:
@@ -104,7 +111,7 @@ def is_due_to_requeue(
 
     A spare job has no more than its notice, or whoever wanted its room would wait for longer.
     """
-    is_near = now >= ends_at - min(_CHECKPOINT_TIME, limit / 4)
+    is_near = now >= ends_at - checkpoint_time(limit)
     return bool(template.requeue and not template.spare and job.started and is_near)
 
 

@@ -119,6 +119,7 @@ def ended(job: Job, template: JobTemplate) -> str:
     fixes = {
         Reason.OUT_OF_MEMORY: "Use less, or choose a profile that has more.",
         Reason.TIME_LIMIT: "Ask for more time, or have it save checkpoints and use requeue.",
+        Reason.OVER_BUDGET: "Submit it again, and it waits until there are more.",
         Reason.NODE_LOST: "Submit it again.",
         Reason.EVICTED: "Submit it again.",
         Reason.NO_IMAGE: "Choose another, or tell your hub's admin.",
@@ -142,6 +143,8 @@ def _cause(exit_: Exit, template: JobTemplate) -> str:
             return "Other work needed its room."
         case Exit(Reason.EVICTED, _, detail):
             return f"It was stopped early. {detail or 'The cluster took its room back.'}"
+        case Exit(Reason.OVER_BUDGET, _, detail):
+            return detail
         case Exit(Reason.NO_IMAGE, _, image):
             return f"Its image {image} cannot be pulled."
         case Exit(Reason.NOT_STARTED, _, detail):

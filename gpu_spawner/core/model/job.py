@@ -28,6 +28,7 @@ class Reason(StrEnum):
     EXITED = "exited"
     OUT_OF_MEMORY = "out-of-memory"
     TIME_LIMIT = "time-limit"
+    OVER_BUDGET = "over-budget"
     NODE_LOST = "node-lost"
     EVICTED = "evicted"
     NO_IMAGE = "no-image"

@@ -13,17 +13,21 @@ from dataclasses import dataclass, field, replace
 
 from gpu_spawner.core.jobs import release, runs
 from gpu_spawner.core.jobs.release import Hold
+from gpu_spawner.core.messages import budgets
 from gpu_spawner.core.messages import jobs as words
-from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobPod, Reason
-from gpu_spawner.core.model.verdict import VolumeInUse
+from gpu_spawner.core.model.budget import Balance
+from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobPod, JobTemplate, Reason
+from gpu_spawner.core.model.verdict import OVER_BUDGET, OverBudget, VolumeInUse
 from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.history.schema import End
+from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.jobs.lists import JobLists
 from gpu_spawner.hub.jobs.pods import JobPods
+from gpu_spawner.hub.options.budgets import balances_of, budget_that_ends
 from gpu_spawner.hub.pod.user_pod import UserPod
 from gpu_spawner.hub.server import notifications
 from gpu_spawner.kube.client import ApiError
@@ -48,6 +52,7 @@ class Waits:
     holds: dict[int, Hold | None] = field(default_factory=dict)  # by job
     # These are by template.
     volumes: dict[int, VolumeInUse] = field(default_factory=dict)
+    shortfalls: dict[int, OverBudget] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
 
 
@@ -120,6 +125,8 @@ class JobController:
             if is_orphaned := self.is_orphaned(jobs):
                 by, now = words.BY_USER_DELETION, time.time()
                 jobs = jobs.with_jobs(runs.cancelled(job, by, now) for job in jobs.unfinished)
+            else:
+                await self._tell_of_low_budgets(jobs)
             jobs = await self._record_endings(jobs)
             jobs = await self._clear_up(jobs)
             jobs = await self._release(jobs)
@@ -130,6 +137,24 @@ class JobController:
             self._hub.log.debug("Will try %s's jobs again: %s", user, error)
         except Exception:
             self._hub.log.exception("gpu-spawner could not look after %s's jobs this time", user)
+
+    async def balances(self, jobs: JobList) -> list[Balance]:
+        """Return those of the budgets that the user's unfinished jobs spend."""
+        paying = [one for one in jobs.open_templates if one.gpus and not one.spare]
+        if not paying:
+            return []
+        run = self.pods.run_of(jobs, Job(0, paying[0].id))
+        return await balances_of(run, {one.team for one in paying})
+
+    async def _tell_of_low_budgets(self, jobs: JobList) -> None:
+        if (balances := await self.balances(jobs)) and (
+            spawner := self._to_notify(jobs, jobs.open_templates[-1])
+        ):
+            notifications.tell_of_low_budgets(spawner, balances)
+
+    def _to_notify(self, jobs: JobList, template: JobTemplate) -> SpawnerBase | None:
+        spawner = self._hub.spawner(jobs.user, template.server) or self._hub.spawner(jobs.user, "")
+        return spawner if spawner and spawner.notify_urls and not self.is_orphaned(jobs) else None
 
     async def _keep_house(self) -> None:
         while True:
@@ -196,7 +221,10 @@ class JobController:
         if workload and (ends_at := workload.ends_at):
             limit = workload.request.time_limit or 0
             if runs.is_due_to_requeue(job, template, limit, ends_at, now):
-                again = runs.ended(job, template, Exit(Reason.TIME_LIMIT), now)
+                why = Exit(Reason.TIME_LIMIT)
+                if budget := budget_that_ends(submission):
+                    why = Exit(Reason.OVER_BUDGET, detail=budgets.used_up(budget))
+                again = runs.ended(job, template, why, now)
                 return job if again.phase.final else replace(again, leave_by=ends_at)
         return job
 
@@ -228,10 +256,7 @@ class JobController:
             return
         over = {job.template for job in before.unfinished} - {j.template for j in jobs.unfinished}
         for template in map(jobs.templates.__getitem__, sorted(over)):
-            spawner = self._hub.spawner(jobs.user, template.server) or self._hub.spawner(
-                jobs.user, ""
-            )
-            if spawner and spawner.notify_urls and not self.is_orphaned(jobs):
+            if spawner := self._to_notify(jobs, template):
                 own = [job for job in jobs.jobs.values() if job.template == template.id]
                 notifications.tell(spawner, *words.notification(own, template))
 
@@ -264,6 +289,7 @@ class JobController:
         alike = {template.shape: template for template in waiting}
         by_shape = {shape: await self.pods.volume_in_use(jobs, one) for shape, one in alike.items()}
         waits.volumes = {one.id: in_use for one in waiting if (in_use := by_shape[one.shape])}
+        waits.shortfalls = await self._shortfalls(jobs, waiting)
         if in_the_way := [job for job in unplaced if self._holds_others_up(jobs, job)]:
             self.wake(jobs.user)
             return await self.lists.save(jobs.with_jobs(map(runs.withdrawn, in_the_way)))
@@ -278,12 +304,21 @@ class JobController:
         self.notify(before, jobs)
         return jobs
 
+    async def _shortfalls(self, jobs: JobList, waiting: list[JobTemplate]) -> dict[int, OverBudget]:
+        alike = {(one.shape, one.duration): one for one in waiting}
+        found = {key: await self.pods.shortfall(jobs, one) for key, one in alike.items()}
+        return {one.id: short for one in waiting if (short := found[one.shape, one.duration])}
+
     def _holds_others_up(self, jobs: JobList, job: Job) -> bool:
-        """Only our own dispatcher knows to pass over work whose volume is in use."""
-        if job.template not in self.waits[jobs.user].volumes:
-            return False
-        run = self.pods.run_of(jobs, job)
+        """Return whether to take a job back from the queue, until it can have what it lacks."""
+        waits, run = self.waits[jobs.user], self.pods.run_of(jobs, job)
         submission, pod = run.find(), self.pods.live(run)
+        # It would count towards its user's cap, perhaps for days.
+        if release.lacks_hours(job, waits.shortfalls.get(job.template)):
+            return bool(submission and submission.progress.reason == OVER_BUDGET)
+        if job.template not in waits.volumes:
+            return False
+        # Only our own dispatcher knows to pass over work whose volume is in use.
         is_passed_over = submission and submission.backend.can(Capability.DISPATCHER)
         return not (is_passed_over or (pod and pod.node))
 
@@ -292,7 +327,7 @@ class JobController:
         if any(template.user_cap for template in jobs.open_templates):
             servers = sum(one.gpus_held for one in self._hub.active_spawners_of(jobs.user))
         in_line = {job.id for job in jobs.in_phase(JobPhase.RELEASED) if not job.node}
-        waits.holds = release.holds(jobs, in_line, waits.volumes, servers)
+        waits.holds = release.holds(jobs, in_line, waits.volumes, servers, waits.shortfalls)
         free = (jobs.jobs[id_] for id_, hold in waits.holds.items() if not hold)
         return next((job for job in free if job.template not in waits.errors), None)
 
@@ -303,7 +338,8 @@ class JobController:
             if not (manifest := await self.pods.manifest(jobs.user, template)):
                 why = Exit(Reason.NOT_STARTED, detail=words.LOST_TEMPLATE)
                 return runs.ended(job, template, why, time.time())
-            await self.pods.submit(jobs, job, manifest)
+            cut = self.waits[jobs.user].shortfalls.get(template.id)
+            await self.pods.submit(jobs, job, manifest, cut)
             return replace(job, phase=JobPhase.RELEASED)
         except QueueError as error:
             self.waits[jobs.user].errors[template.id] = str(error)

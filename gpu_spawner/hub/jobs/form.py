@@ -12,7 +12,7 @@ from gpu_spawner.core.jobs.release import Hold
 from gpu_spawner.core.messages import gpu_choice
 from gpu_spawner.core.messages import jobs as words
 from gpu_spawner.core.model.job import JobTemplate
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import Outcome, OverBudget
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.errors import Refusal
@@ -55,6 +55,7 @@ class JobForm(Struct, kw_only=True):
     message: str
     times: dict[str, float]  # the moment of each time in `message`
     team: str
+    budgets: list[str]
     offers: list[Offer]
 
 
@@ -76,7 +77,8 @@ async def form_for(server: SpawnerBase, asked: Json, spare: bool) -> JobForm:
     current, trial = await preview(choices, options), await choices.trial(options)
     outcome, message = Outcome(current["outcome"]), current["message"]
     offers = [current[name] for name in ("shorter", "alternative") if current[name]]
-    if not outcome.refused and _waits_for_cap(spawner, spawner.context.gpu_count(trial.workload)):
+    may_run = not (outcome.refused or isinstance(trial.verdict.obstacle, OverBudget))
+    if may_run and _waits_for_cap(spawner, spawner.context.gpu_count(trial.workload)):
         outcome, offers = Outcome.WAITS_FOR_QUOTA, []
         template = JobTemplate(id=0, uid="", name="", user_cap=spawner.max_gpus_per_user)
         message = words.held(Hold.USER_CAP, template, ())
@@ -88,6 +90,7 @@ async def form_for(server: SpawnerBase, asked: Json, spare: bool) -> JobForm:
         message=words.reworded(" ".join([*copy.notices, message])),
         times=current["times"],
         team=current["team"],
+        budgets=current["budgets"],
         offers=[_offer(choices, options, one) for one in offers],
     )
 

@@ -11,6 +11,7 @@ from gpu_spawner.core.messages import jobs as words
 from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, Reason
 from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.jobs.status import JobState, JobStatus, most_relevant, statuses
+from gpu_spawner.hub.server.status import Notification, is_low, low_budget
 
 # For how long an ending is worth a notification, and how many are told at once.
 _FRESH = 24 * 3600
@@ -38,6 +39,7 @@ class Panel(Struct, frozen=True):
     groups: list[Group]  # the latest first
     has_more: bool  # whether a higher limit would show more
     endings: list[Ending]
+    news: list[Notification]  # of budgets. A job's team need not be that of any server
 
 
 async def panel_of(
@@ -62,7 +64,8 @@ async def panel_of(
     ]
     now, shown = time.time(), sum(len(group.jobs) for group in groups)
     endings = [_ending(jobs, members[id_]) for id_ in ended if _is_news(members[id_], now)]
-    return Panel(now, groups, shown < len(jobs.jobs), endings[:_MOST_ENDINGS])
+    news = [low_budget(one) for one in await controller.balances(jobs) if is_low(one)]
+    return Panel(now, groups, shown < len(jobs.jobs), endings[:_MOST_ENDINGS], news)
 
 
 async def _group(

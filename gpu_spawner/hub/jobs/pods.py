@@ -15,7 +15,7 @@ import msgspec
 
 from gpu_spawner.core.model.gpus import GpuNeed
 from gpu_spawner.core.model.job import Job, JobList, JobPod, JobTemplate
-from gpu_spawner.core.model.verdict import VolumeInUse
+from gpu_spawner.core.model.verdict import OverBudget, VolumeInUse
 from gpu_spawner.core.quota.owner import HUB_LABEL
 from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.formats.jobs import JOB_LABEL, JOB_PODS, LIST_LABEL, list_name
@@ -23,6 +23,7 @@ from gpu_spawner.formats.k8s.config_map import SECRETS
 from gpu_spawner.formats.k8s.pod import HUB_USER, PODS
 from gpu_spawner.formats.kind import Json, Kind
 from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.options import budgets
 from gpu_spawner.hub.pod import secret
 from gpu_spawner.hub.pod.user_pod import Terms, UserPod
 from gpu_spawner.hub.pod.volumes import PodVolumes, claims_in
@@ -157,16 +158,25 @@ class JobPods:
         workload = volumes.backend.workload(run.request(pod, _terms(template)))
         return await volumes.backend.volume_in_use(run.queue.cluster.counted(workload))
 
-    async def submit(self, jobs: JobList, job: Job, manifest: Json) -> None:
+    async def shortfall(self, jobs: JobList, template: JobTemplate) -> OverBudget | None:
+        run = self.run_of(jobs, Job(0, template.id))
+        backend = await budgets.budgeting_backend(run) if template.gpus else None
+        if not (backend and (manifest := await self.manifest(jobs.user, template))):
+            return None
+        workload = backend.workload(run.request(manifest, _terms(template)))
+        return await budgets.shortfall(backend, run.queue.cluster.counted(workload))
+
+    async def submit(self, jobs: JobList, job: Job, manifest: Json, cut: OverBudget | None) -> None:
         """Submit a job's present run. Doing so again changes nothing."""
         run, template, pod = self.run_of(jobs, job), jobs.template_of(job), deepcopy(manifest)
         pod["metadata"]["name"] = run.name
         pod["metadata"]["labels"][JOB_LABEL] = str(job.id)
+        limit = cut.fits if cut else run.request(pod, _terms(template)).time_limit
         variables = {
             "GPU_JOB_ID": job.id,
             "GPU_JOB_INDEX": job.index,
             "GPU_JOB_ATTEMPT": job.attempt,
-            "GPU_JOB_TIME_LIMIT": run.request(pod, _terms(template)).time_limit or 0,
+            "GPU_JOB_TIME_LIMIT": limit or 0,
             "GPU_SPAWNER_FILES": files_of(job, template),
             "GPU_SPAWNER_RUN": run.name,
         }

@@ -11,12 +11,14 @@ from msgspec import Struct
 
 from gpu_spawner.core.jobs import release, runs
 from gpu_spawner.core.jobs.release import Hold
+from gpu_spawner.core.messages import budgets
 from gpu_spawner.core.messages import jobs as words
 from gpu_spawner.core.model.job import Job, JobList, JobPhase
 from gpu_spawner.formats.jobs import JOB_PODS
 from gpu_spawner.hub.jobs.commands import server_in_the_way
 from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.jobs.pods import files_of
+from gpu_spawner.hub.options.budgets import budget_that_ends
 from gpu_spawner.hub.server.status import Action, Utilisation
 from gpu_spawner.queue import Progress, State
 
@@ -132,6 +134,8 @@ class _StatusBuilder:
             holder = "another of your jobs" if is_a_job else "your other work"
             holder = f"your server {server.name}".strip() if server else holder
             return words.waits_for_volume(holder, in_use.exclusive), bool(server)
+        if hold is Hold.BUDGET and (short := self._waits.shortfalls.get(job.template)):
+            return budgets.for_a_job(short), False
         if error := self._waits.errors.get(job.template):
             return words.not_taken(error), False
         awaited = release.awaited(self._jobs, template)
@@ -145,6 +149,8 @@ class _StatusBuilder:
         if job.started or (pod and pod.started):
             status.state, status.message = JobState.RUNNING, words.running(job, template)
             status.started = job.started or (pod and pod.started) or None
+            if name := budget_that_ends(submission):
+                status.message = f"{status.message} {budgets.sets_the_limit(name, of='Its')}"
             if submission and (at := submission.workload.admission.evict_at):
                 status.ends_at = min(at, status.ends_at or at)
                 status.message = words.on_notice(words.reworded(submission.progress.notice))

@@ -17,7 +17,7 @@ from gpu_spawner.core.model.gpus import (
 )
 from gpu_spawner.core.model.resources import CPU, MEMORY, Resources
 from gpu_spawner.core.model.settings import GpuSetting, Mode, Settings, parse_count
-from gpu_spawner.core.model.verdict import Outcome, RoomShortfall, SharedGpu, Verdict
+from gpu_spawner.core.model.verdict import Outcome, OverBudget, RoomShortfall, SharedGpu, Verdict
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.admission.allocations import Allocations
 from gpu_spawner.core.scheduling.flavors.model_labels import ModelLabels
@@ -278,6 +278,9 @@ class GpuChoices:
         verdict = await (self.backend.judge if heavy else self.backend.judge_room)(workload)
         if capped := self._over_user_cap(workload):
             return Trial(workload, Verdict(Outcome.OVER_QUOTA), heavy, capped)
+        if isinstance(verdict.obstacle, OverBudget) and not user_pod.background:
+            # A job can wait for the renewal, but that is days away for somebody who pressed Start.
+            return Trial(workload, replace(verdict, outcome=Outcome.OVER_QUOTA), heavy)
         may_hang = not verdict.outcome.refused
         may_hang &= not user_pod.background  # a job is held back until it can have its volumes
         if volumes and may_hang and (taken := await volumes.obstacle(workload, is_queued)):
@@ -323,9 +326,10 @@ class GpuChoices:
 
 
 def _rank(trial: Trial) -> tuple[bool, int, int]:
-    """Those that are not refused come first, then the best outcome, then the most room."""
+    """Those that are not refused come first, then the best outcome, then the most room or time."""
     obstacle = trial.verdict.obstacle
     nearest = obstacle.available if isinstance(obstacle, RoomShortfall) else 0
+    nearest = obstacle.fits if isinstance(obstacle, OverBudget) else nearest
     outcome = trial.verdict.outcome
     return outcome.refused and not trial.keeps_place, outcome.rank, -nearest
 

@@ -82,6 +82,7 @@ class UserPod:
             team=terms.team,
             priority=self.priority,
             time_limit=min(limits, default=None) if has_gpus or self.background else None,
+            flexible=not terms.duration,
             # A server's new pod would have an address that the hub's proxy does not know. Whether
             # a job runs again is the hub's to decide.
             requeue=False,

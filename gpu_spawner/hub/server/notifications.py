@@ -14,10 +14,12 @@ from urllib.parse import quote, unquote
 
 from jupyterhub.utils import maybe_future
 
-from gpu_spawner.core.messages import users
+from gpu_spawner.core.messages import budgets, users
+from gpu_spawner.core.model.budget import Balance
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
-from gpu_spawner.hub.server.status import Notification, ServerStatus, status_of
+from gpu_spawner.hub.options.budgets import balances_of_server
+from gpu_spawner.hub.server.status import Notification, ServerStatus, is_low, status_of
 
 log = logging.getLogger(__name__)
 
@@ -64,15 +66,25 @@ async def send(spawners: Iterable[SpawnerBase]) -> None:
         if spawner.notify_urls:
             try:
                 _send_unsent(spawner, await status_of(spawner))
+                tell_of_low_budgets(spawner, await balances_of_server(spawner))
             except Exception:
                 log.exception("Could not look for notifications of %s", spawner.pod_name)
 
 
 def _send_unsent(spawner: SpawnerBase, status: ServerStatus) -> None:
     for one in status.notifications:
-        if one.id not in spawner.record.notified:
+        if one.kind != "budget" and one.id not in spawner.record.notified:
             spawner.advance(spawner.record.with_notification(one.id))
             tell(spawner, _TITLES[one.kind], *_lines(status, one))
+
+
+def tell_of_low_budgets(spawner: SpawnerBase, balances: Iterable[Balance]) -> None:
+    """Send one message for each budget and period, however many servers and jobs its user has."""
+    for one in filter(is_low, balances):
+        default: SpawnerBase = spawner.user.spawners[""]
+        if default.record.low_budgets.get(one.budget.name) != one.period.start:
+            default.advance(default.record.with_low_budget(one.budget.name, one.period.start))
+            tell(spawner, budgets.LOW_TITLE, budgets.running_low(one))
 
 
 def _lines(status: ServerStatus, notification: Notification) -> list[str]:

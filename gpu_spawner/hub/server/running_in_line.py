@@ -7,7 +7,8 @@ import asyncio
 import time
 from typing import Any
 
-from gpu_spawner.core.messages import running
+from gpu_spawner.core.messages import budgets, running
+from gpu_spawner.core.model.verdict import OVER_BUDGET
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import Wrapper
 from gpu_spawner.formats.kind import seconds
@@ -74,7 +75,7 @@ async def _accept_offer(spawner: SpawnerBase) -> None:
 
 
 async def enforce_limits(spawner: SpawnerBase) -> None:
-    """Give up a place that has missed too many offers, or has outlasted `queue_timeout`."""
+    """Give up a place that has missed too many offers, or has waited too long."""
     kept = spawner.record.kept_place
     if not kept or spawner.record.phase is ServerPhase.SWITCHING:
         return
@@ -85,10 +86,22 @@ async def enforce_limits(spawner: SpawnerBase) -> None:
         # Time on hold does not count.
         since = kept.since + (status.controls.held_for if status.controls else 0)
         waits = not (status.held_until or submission.workload.phase is Phase.HELD)
-        if status.missed >= spawner.max_missed_turns:
+        if _has_stayed_over_budget(spawner, submission):
+            await give_up_place(spawner, budgets.left_the_line(submission.progress.notice))
+        elif status.missed >= spawner.max_missed_turns:
             await give_up_place(spawner, running.missed_too_many(status.missed))
         elif waits and time.time() > since + spawner.queue_timeout:
             await give_up_place(spawner, running.waited_too_long(spawner.queue_timeout))
+
+
+def _has_stayed_over_budget(spawner: SpawnerBase, submission: Submission) -> bool:
+    """Hours may come back, so the place is kept for as long as that of any start that waits."""
+    now, record = time.time(), spawner.record
+    was = record.warned.get(OVER_BUDGET, 0)
+    since = (was or now) if submission.progress.reason == OVER_BUDGET else 0
+    if since != was:
+        spawner.advance(record.with_warning(OVER_BUDGET, since))
+    return 0 < since < now - spawner.context.queue.cluster.settings.machine_timeout
 
 
 async def give_up_place(spawner: SpawnerBase, why: str) -> None:

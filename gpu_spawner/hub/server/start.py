@@ -12,7 +12,7 @@ from uuid import uuid4
 from markupsafe import Markup
 from tornado.web import HTTPError
 
-from gpu_spawner.core.messages import gpu_choice, running, users
+from gpu_spawner.core.messages import budgets, gpu_choice, running, users
 from gpu_spawner.core.model.resources import CPU, MEMORY, NOTHING
 from gpu_spawner.core.model.settings import parse_count
 from gpu_spawner.core.model.verdict import Fault, Outcome, Verdict
@@ -26,6 +26,7 @@ from gpu_spawner.hub.clock import time_tag
 from gpu_spawner.hub.errors import OTHER, Declined, Refusal
 from gpu_spawner.hub.monitoring import metrics
 from gpu_spawner.hub.options import profile_list
+from gpu_spawner.hub.options.budgets import budget_that_ends
 from gpu_spawner.hub.options.build import PodBuilder
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import FORM_SHOWN, GPU, GPU_MODEL, names_in
@@ -238,6 +239,8 @@ class Launch:
         self._tell_gpus()
         if ends_at:
             self._events.notice(Markup(users.ends_at(time_tag(ends_at))))
+        if name := budget_that_ends(spawner.user_pod.find()):
+            self._events.notice(budgets.sets_the_limit(name))
         self._events.end()
         return True
 

@@ -14,14 +14,21 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.messages import budgets, running, users
 from gpu_spawner.core.messages.controls import EXTEND
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.budget import Balance
+from gpu_spawner.core.model.verdict import OVER_BUDGET, Outcome
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.formats.appwrapper.wrapper import AWAY, CONFIRMATION
 from gpu_spawner.formats.kind import Json, seconds
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
+from gpu_spawner.hub.options.budgets import (
+    BudgetStatus,
+    balances_of_server,
+    budget_that_ends,
+    budget_that_stops,
+)
 from gpu_spawner.hub.server import extend, idle, running_in_line, stop_warning
 from gpu_spawner.hub.server.stop_warning import StopWarning
 from gpu_spawner.hub.server_record import ServerPhase, ServerRecord
@@ -31,6 +38,8 @@ from gpu_spawner.queue.backends.base import Capability, Submission
 
 # For how long a start after a wait, or an admin's control, is worth a notification.
 _FRESH = 30 * 60
+# The share of a budget at whose use its users are told.
+_LOW = 0.8
 
 
 class ServerState(StrEnum):
@@ -64,7 +73,7 @@ class PlaceInLine(Struct, frozen=True):
 
 class Notification(Struct, frozen=True):
     id: str  # the same for as long as this is the same event, even across a hub restart
-    kind: Literal["started", "turn", "warning", "place", "kept", "time", "maintenance"]
+    kind: Literal["started", "turn", "warning", "place", "kept", "time", "maintenance", "budget"]
     message: str
 
 
@@ -88,6 +97,7 @@ class ServerStatus(Struct, kw_only=True):
     warning: StopWarning | None = None
     place: PlaceInLine | None = None
     notices: list[str] = []  # what its start has told its user, for as long as that holds
+    budgets: list[BudgetStatus] = []  # the least left first
     notifications: list[Notification] = msgspec.field(default_factory=list, name="news")
     actions: list[Action] = []
     runs_jobs: bool = False  # whether its user may run background jobs
@@ -144,11 +154,12 @@ class _StatusBuilder:
             case ServerState.STARTING:
                 self._start()
             case ServerState.RUNNING:
-                self._run()
+                await self._run()
                 await self._kept_place()
                 await self._admins_controls()
             case ServerState.STOPPED | ServerState.ENDED:
                 self._interrupted_wait()
+        await self._budgets()
         return self.status
 
     def _button(self, name: str, label: str, confirm: str | None = None, query: str = "") -> None:
@@ -175,7 +186,7 @@ class _StatusBuilder:
             self.status.ends_at = stop_warning.ends_at(self.record, self.admitted)
             self._cancel_button(running.CANCEL)
 
-    def _run(self) -> None:
+    async def _run(self) -> None:
         spawner, status, admitted = self.spawner, self.status, self.admitted
         if models := self.pod.gpus(admitted):
             status.gpus = Gpus(sum(models.values()), ", ".join(m.title for m in models if m.name))
@@ -186,7 +197,9 @@ class _StatusBuilder:
         status.notices = spawner.progress_events.lasting_notices
         status.notifications += _started(self.record)
         settings = self.pod.queue.cluster.settings
-        if admitted and (found := stop_warning.first(spawner, admitted, settings, status.now)):
+        budget = await budget_that_stops(self.submission) if self.submission else ""
+        now = status.now
+        if admitted and (found := stop_warning.first(spawner, admitted, settings, now, budget)):
             status.warning, id_ = found
             status.state, status.message = ServerState.WARNED, status.warning.message
             status.notifications.append(Notification(id_, "warning", status.message))
@@ -263,6 +276,17 @@ class _StatusBuilder:
             id_ = f"moved:{workload.uid}:{place.moved_at:.3f}"
             notifications.append(Notification(id_, "place", place.moved))
 
+    async def _budgets(self) -> None:
+        status, submission = self.status, self.submission
+        balances = await balances_of_server(self.spawner)
+        status.budgets = list(map(BudgetStatus.of, balances))
+        status.notifications += map(low_budget, filter(is_low, balances))
+        if name := budget_that_ends(submission):
+            status.notices = list(dict.fromkeys([*status.notices, budgets.sets_the_limit(name)]))
+        if submission and status.place and submission.progress.reason == OVER_BUDGET:
+            id_ = f"{OVER_BUDGET}:{submission.meta.uid}"
+            status.notifications.append(Notification(id_, "place", submission.progress.notice))
+
     def _interrupted_wait(self) -> None:
         """Add the place that is kept for a start which the hub forgot, as in a restart."""
         status, run_id = self.status, self.record.run_id
@@ -301,6 +325,16 @@ def _started(record: ServerRecord) -> list[Notification]:
     if time.time() > record.waited_until + _FRESH:
         return []
     return [Notification(f"started:{record.run_id}", "started", running.started(record.gpus_given))]
+
+
+def is_low(balance: Balance) -> bool:
+    """Hours that are only set aside do not count, since they may come back."""
+    return not balance.budget.fault and balance.used >= _LOW * balance.hours > 0
+
+
+def low_budget(balance: Balance) -> Notification:
+    id_ = f"budget:{balance.budget.name}:{balance.user}:{balance.period.start:.0f}"
+    return Notification(id_, "budget", budgets.running_low(balance))
 
 
 def announcing_start(record: ServerRecord, ready: Json) -> Json:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpu_spawner.core.messages import running
+from gpu_spawner.core.messages import budgets, running
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Workload
 from gpu_spawner.core.scheduling.endings import Cause
@@ -20,7 +20,7 @@ _SAME_WITHIN = 10 * 60
 
 
 class StopWarning(Struct, frozen=True):
-    cause: Literal["idle", "time-limit", "reclaim", "reserved", "maintenance"]
+    cause: Literal["idle", "time-limit", "reclaim", "reserved", "maintenance", "over-budget"]
     at: float
     message: str
 
@@ -33,10 +33,13 @@ def ends_at(record: ServerRecord, admitted: Workload | None) -> float | None:
 
 
 def first(
-    spawner: SpawnerBase, admitted: Workload, settings: Settings, now: float
+    spawner: SpawnerBase, admitted: Workload, settings: Settings, now: float, budget: str = ""
 ) -> tuple[StopWarning, str] | None:
-    """Return the warning of the stop that would come first, and the id of its notification."""
-    found = _warnings(spawner, admitted, settings, now)
+    """Return the warning of the stop that would come first, and the id of its notification.
+
+    `budget` names the one that has put the server on notice, or else that gave it its time limit.
+    """
+    found = _warnings(spawner, admitted, settings, now, budget)
     if not (soonest := min(found, key=lambda pair: pair[0].at, default=None)):
         return None
     (warning, mark), record = soonest, spawner.record
@@ -49,7 +52,7 @@ def first(
 
 
 def _warnings(
-    spawner: SpawnerBase, admitted: Workload, settings: Settings, now: float
+    spawner: SpawnerBase, admitted: Workload, settings: Settings, now: float, budget: str
 ) -> Iterator[tuple[StopWarning, float]]:
     """Each comes with its mark: a time that tells it from an earlier warning of the same cause."""
     if (watch := spawner.record.idle_watch).warned_at:
@@ -61,9 +64,12 @@ def _warnings(
         yield StopWarning("reserved", at, running.RESERVED_WARNING), at
     elif at and admitted.admission.evict_for == Cause.MAINTENANCE:
         yield StopWarning("maintenance", at, running.MAINTENANCE_WARNING), at
+    elif at and admitted.admission.evict_for == Cause.OVER_BUDGET:
+        yield StopWarning("over-budget", at, budgets.warning(budget)), at
     elif at:
         yield StopWarning("reclaim", at, running.RECLAIM_WARNING), at
     if admitted.request.time_limit and (at := ends_at(spawner.record, admitted)):
         limit = min(admitted.request.time_limit, settings.time_limit_for(team_of(admitted)) or at)
         if now >= at - warning_before(limit, admitted.admission.shortened):
-            yield StopWarning("time-limit", at, running.LIMIT_WARNING), at
+            message = budgets.warning(budget) if budget else running.LIMIT_WARNING
+            yield StopWarning("time-limit", at, message), at

@@ -43,7 +43,7 @@ async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) 
     # Only the stored profile outlasts a start whose request leaves the GPUs out.
     needs_a_machine = remembered.scale_up and choices.stored.gpu and options.get(GPU)
     current = await preview(choices, options, only_remembered=bool(needs_a_machine))
-    to_tell = spawner.record.last_ending or kept or remembered.notices
+    to_tell = spawner.record.last_ending or kept or remembered.notices or current["budgets"]
     to_choose = _most(choices) or (current["outcome"] and len(choices.teams) > 1)
     if not (site_form or to_tell or to_choose):
         return ""

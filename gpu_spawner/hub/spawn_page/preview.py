@@ -5,13 +5,14 @@ import time
 
 from markupsafe import Markup
 
+from gpu_spawner.core.messages import budgets as budget_words
 from gpu_spawner.core.messages import gpu_choice, phrases, reserving, running, users
-from gpu_spawner.core.model.verdict import Outcome, Reserved
+from gpu_spawner.core.model.verdict import Outcome, OverBudget, Reserved
 from gpu_spawner.core.scheduling.queries.availability import Availability
 from gpu_spawner.core.scheduling.queries.preview import longest_to_start_now
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate, time_of_day
-from gpu_spawner.hub.options import profile_list, teams
+from gpu_spawner.hub.options import budgets, profile_list, teams
 from gpu_spawner.hub.options.choices import LONG_WAITS, Choices
 from gpu_spawner.hub.options.gpus import Trial
 from gpu_spawner.hub.options.names import (
@@ -34,6 +35,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     blind = gpu_choices.allocations.snapshot.capacity_unseen
     on_quota = trial.heavy or choices.chooses_gpus
     message, times = await _message(choices, trial) if trial.heavy else ("", {})
+    balances = await budgets.balances_of(choices.spawner.user_pod, [choices.team(options)])
     found: Json = {
         "free": {
             entry.model.id: "" if blind else await _free(choices, options, entry)
@@ -48,6 +50,7 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
         "times": times,
         "now": time.time(),
         "team": teams.describe_quota(gpu_choices.allocations, trial.workload) if on_quota else "",
+        "budgets": [budget_words.describe(one) for one in balances] if on_quota else [],
         "alternative": None,
         "shorter": None,
         "meanwhile": None,
@@ -66,27 +69,30 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     may_come = trial.verdict.outcome in (Outcome.UNKNOWN, Outcome.NEEDS_SCALE_UP)
     if only_remembered and needs_a_machine and may_come and choices.backend.queues:
         found["message"] = f"{found['message']} {users.ELSE_WITHOUT_GPU}"
-    if (
-        choices.queue.cluster.settings.gpus(trial.workload.request.demand)
-        and not trial.verdict.outcome.refused
-    ):
+    is_over_budget = isinstance(trial.verdict.obstacle, OverBudget)
+    has_gpus = choices.queue.cluster.settings.gpus(trial.workload.request.demand)
+    if has_gpus and not (trial.verdict.outcome.refused or is_over_budget):
         # This limit is for the sake of somebody who waits, so it needs a line that we can see.
         idle_limit = choices.spawner.gpu_idle_timeout if choices.backend.can(Capability.LINE) else 0
         time_limit = trial.workload.request.time_limit
         idle_limits = (idle_limit, choices.spawner.gpu_pool_idle_timeout)
+        starts_now = trial.verdict.outcome is Outcome.STARTS_NOW
+        may_be_cut = balances and not starts_now
+        cut = await budgets.shortfall(choices.backend, trial.workload) if may_be_cut else None
         limits = users.limits(
-            None if trial.verdict.ends_before else time_limit,
+            None if trial.verdict.time_given or cut else time_limit,
             *((0, 0) if _is_for_a_job(choices) else idle_limits),
         )
-        starts_now = trial.verdict.outcome is Outcome.STARTS_NOW
+        if cut and cut.fits:
+            limits = f"{budget_words.can_run_for(cut)} {limits}".strip()
         if gpu_choices.allocations.snapshot.reservations and not (time_limit or starts_now):
             limits = f"{users.MAY_GET_AN_END} {limits}".strip()
         found["message"] = f"{found['message']} {limits}".strip()
     may_start = trial.verdict.outcome in (Outcome.STARTS_NOW, Outcome.UNKNOWN)
     if trial.heavy and (needs_a_machine or not may_start):
         found["alternative"] = await _nearest(choices, options)
-        found["shorter"] = await _shorter(choices, options)
-    if trial.heavy and trial.verdict.outcome in LONG_WAITS:
+        found["shorter"] = await (_time_left if is_over_budget else _shorter)(choices, options)
+    if trial.heavy and trial.verdict.outcome in LONG_WAITS and not is_over_budget:
         found["meanwhile"] = await _work_in_line(choices, options)
     return found
 
@@ -119,6 +125,8 @@ async def _wait(choices: Choices, options: Json, entry: Availability) -> str:
         return gpu_choice.TOO_SMALL
     trial = await choices.trial(options | change)
     outcome = trial.verdict.outcome
+    if isinstance(trial.verdict.obstacle, OverBudget):
+        return budget_words.BEYOND
     if trial.keeps_place or backend.stalled(trial.workload.namespace):
         return ""
     if not (outcome.waits and backend.can(Capability.LINE)):
@@ -139,6 +147,8 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
     backend, workload, verdict = choices.backend, trial.workload, trial.verdict
     if not verdict.outcome.refused and backend.stalled(workload.namespace):
         return NO_DISPATCHER.notice, {}
+    if isinstance(verdict.obstacle, OverBudget) and _is_for_a_job(choices):
+        return budget_words.for_a_job(verdict.obstacle), {}
     sentence = trial.sentence
     times = reserving.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
     if verdict.ends_before:
@@ -192,6 +202,23 @@ async def _shorter(choices: Choices, options: Json) -> Json | None:
         "label": f"Start now for {phrases.duration(longest)}",
         "fields": {DURATION: longest},
     }
+
+
+async def _time_left(choices: Choices, options: Json) -> Json | None:
+    """The same server, for the time that its budget has left.
+
+    It names no duration, so the offer stands even if some of that time is spent meanwhile.
+    """
+    change = {DURATION: ""}
+    trial = await choices.trial(options | change)
+    if trial.verdict.outcome.refused or isinstance(trial.verdict.obstacle, OverBudget):
+        return None
+    cut = trial.verdict.cut_to_budget or await budgets.shortfall(choices.backend, trial.workload)
+    if not cut:
+        return None
+    action = "Start now" if trial.verdict.outcome is Outcome.STARTS_NOW else "Join the line"
+    length = budget_words.time_left(trial.verdict.time_given or cut.fits)
+    return {"message": "", "label": f"{action} for {length}", "fields": change}
 
 
 async def _nearest(choices: Choices, options: Json) -> Json | None:

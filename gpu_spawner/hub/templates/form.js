@@ -68,6 +68,8 @@ function show(preview) {
   verdict.className = `alert alert-${TONES[preview.outcome] ?? "danger"} mb-0`;
   setText(team, preview.team);
   team.hidden = !preview.team;
+  setText(part("budgets"), preview.budgets?.join("\n") ?? "");
+  part("budgets").hidden = !preview.budgets?.length;
   setText(part("shorter-message"), preview.shorter?.message ?? "");
   for (const name of OFFERS) {
     setText(part(name), preview[name]?.label ?? "");

@@ -125,7 +125,7 @@ function showJobs(panel) {
   jobsSection.hidden = !panel.groups.length;
   if (isLinkedTo) jobsSection.scrollIntoView();
   jobsNotify.offer(panel.groups.some(unfinishedIn));
-  announce(panel.endings);
+  announce([...panel.endings, ...panel.news]);
 }
 
 const refreshJobs = poll(PANEL_URL, (panel) => (panel?.groups.some(unfinishedIn) ? POLL_MS : POLL_NO_JOBS_MS), showJobs);

@@ -6,6 +6,8 @@ const SOON_MS = 500;
 const PATIENCE_MS = 20000;
 // The JupyterLab extension keeps the same record, so only one tab shows each notification.
 const TOLD = "gpu-spawner-told";
+// A budget stays low for weeks, in which other notifications would push it out of that record.
+const TOLD_OF_BUDGETS = "gpu-spawner-told-of-budgets";
 const REMEMBERED = 50;
 const NO_ANSWER = "The hub is not answering.";
 
@@ -77,10 +79,11 @@ function when(at, now) {
 function announce(notifications) {
   // A page that is not served over HTTPS may have no such API.
   if (window.Notification?.permission !== "granted") return;
-  for (const { id, message } of notifications) {
-    const told = JSON.parse(localStorage.getItem(TOLD) ?? "[]");
+  for (const { id, kind, message } of notifications) {
+    const record = kind === "budget" ? TOLD_OF_BUDGETS : TOLD;
+    const told = JSON.parse(localStorage.getItem(record) ?? "[]");
     if (told.includes(id)) continue;
-    localStorage.setItem(TOLD, JSON.stringify([...told, id].slice(-REMEMBERED)));
+    localStorage.setItem(record, JSON.stringify([...told, id].slice(-REMEMBERED)));
     // Two tabs may get here at once. The browser shows one notification for each tag.
     new Notification("JupyterHub", { body: message, tag: id }).onclick = () => window.focus();
   }

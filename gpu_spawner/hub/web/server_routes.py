@@ -67,7 +67,7 @@ class StatusHandler(Polled, ServerHandler):
     async def get(self, user_name: str, server_name: str = "") -> None:
         status = await status_of(await self.spawner(user_name, server_name))
         if not self.may_act(user_name, server_name):
-            status.actions, status.notifications = [], []
+            status.actions, status.notifications, status.budgets = [], [], []
         self.answer(status)
 
 
