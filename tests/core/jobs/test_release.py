@@ -5,7 +5,10 @@ import pytest
 
 from gpu_spawner.core.jobs import runs
 from gpu_spawner.core.jobs.release import IN_LINE_AT_ONCE, Hold, holds, without_the_stranded
+from gpu_spawner.core.model.budget import Balance, Budget
 from gpu_spawner.core.model.job import Exit, JobList, JobPhase, JobTemplate, Reason
+from gpu_spawner.core.model.reservation import Window
+from gpu_spawner.core.model.verdict import OverBudget
 
 DAY = 86400
 
@@ -23,8 +26,14 @@ def moved(jobs, *ids, **changes):
     return jobs.with_jobs(replace(jobs.jobs[id_], **changes) for id_ in ids)
 
 
-def released(jobs, in_line=(), without_volume=(), servers=0):
-    return [id_ for id_, hold in holds(jobs, in_line, without_volume, servers).items() if not hold]
+def released(jobs, in_line=(), without_volume=(), servers=0, shortfalls=None):
+    found = holds(jobs, in_line, without_volume, servers, shortfalls or {})
+    return [id_ for id_, hold in found.items() if not hold]
+
+
+def short(fits, flexible, hours=20):
+    balance = Balance(Budget("weekly", "class", hours), "ada", Window(0, 7 * DAY), 0, 0)
+    return OverBudget(balance, 1, DAY, fits, flexible)
 
 
 def test_an_array_is_released_a_few_at_a_time():
@@ -45,7 +54,7 @@ def test_jobs_that_wait_for_one_kind_of_gpu_do_not_hold_up_those_for_another():
 
 def test_an_array_keeps_to_its_own_limit():
     jobs = moved(submitted((9, {"at_once": 2})), 1, phase=JobPhase.RELEASED)
-    assert holds(jobs, (), (), 0) == {2: None} | dict.fromkeys(range(3, 10), Hold.ARRAY_LIMIT)
+    assert holds(jobs, (), (), 0, {}) == {2: None} | dict.fromkeys(range(3, 10), Hold.ARRAY_LIMIT)
 
 
 @pytest.mark.parametrize(("servers", "expected"), [(0, [1, 2]), (1, [1]), (2, []), (3, [])])
@@ -64,13 +73,39 @@ def test_a_users_spare_jobs_come_after_their_others_under_the_cap():
 
 def test_a_run_that_is_leaving_keeps_its_gpus_and_its_job_waits_for_it():
     jobs = moved(submitted((2, {"user_cap": 1})), 1, leaving=True)
-    assert holds(jobs, (), (), 0) == {1: Hold.LAST_RUN, 2: Hold.USER_CAP}
+    assert holds(jobs, (), (), 0, {}) == {1: Hold.LAST_RUN, 2: Hold.USER_CAP}
 
 
 def test_a_job_that_waits_for_a_volume_or_another_job_holds_none_of_its_users_up():
     capped = {"user_cap": 1}
     jobs = submitted((1, capped), (1, capped | {"after": (1,)}), (1, capped))
-    assert holds(jobs, (), {1}, 0) == {1: Hold.VOLUME, 2: Hold.AFTER, 3: None}
+    assert holds(jobs, (), {1}, 0, {}) == {1: Hold.VOLUME, 2: Hold.AFTER, 3: None}
+
+
+def test_jobs_that_wait_for_a_budget_take_none_of_the_cap_and_none_of_the_places_in_line():
+    capped = {"user_cap": 2}
+    jobs = submitted((5, capped), (1, capped), (1, capped | {"spare": True}))
+    found = holds(jobs, (), (), 0, {1: short(3600, flexible=False)})
+    assert found == dict.fromkeys(range(1, 6), Hold.BUDGET) | {6: None, 7: None}
+
+
+@pytest.mark.parametrize(
+    ("shortfall", "last_run", "runs_now"),
+    [
+        (short(0, flexible=True), None, False),
+        (short(300, flexible=True), None, True),
+        (short(300, flexible=False), None, False),
+        (short(300, flexible=True), Reason.NODE_LOST, True),
+        # It was stopped five minutes early, to save its work, and so gave those back.
+        (short(300, flexible=True), Reason.OVER_BUDGET, False),
+        (short(3600, flexible=True), Reason.OVER_BUDGET, True),
+        (short(180, flexible=True, hours=0.05), Reason.OVER_BUDGET, True),
+        (None, Reason.OVER_BUDGET, True),
+    ],
+)
+def test_a_job_with_no_duration_runs_for_what_its_budget_has_left(shortfall, last_run, runs_now):
+    jobs = moved(submitted((1, {})), 1, exit=last_run and Exit(last_run))
+    assert bool(released(jobs, shortfalls={1: shortfall})) is runs_now
 
 
 def test_a_job_follows_all_that_it_names():

@@ -122,6 +122,14 @@ def test_an_ending_is_told_in_the_users_words(pod, cause, sentence):
     assert sentence in told(pod, cause)
 
 
+def test_a_job_that_a_budget_ends_says_so_and_with_requeue_waits_to_run_again():
+    ending = Ending(Cause.OVER_BUDGET, detail="The budget is spent.")
+    exit_ = runs.exit_of(pod(exited(0), "Succeeded", deleted=199), ending, node_is_lost=False)
+    failed, again = (runs.ended(JOB, template, exit_, now=300) for template in (PLAIN, REQUEUE))
+    assert (failed.phase, again.phase, again.attempt) == (JobPhase.FAILED, JobPhase.UNRELEASED, 2)
+    assert words.ended(failed, PLAIN).startswith("The budget is spent. Submit it again")
+
+
 def test_a_pod_that_vanished_with_its_node_is_a_lost_node():
     assert told(None, Cause.ITEM_DELETED, node_is_lost=True).startswith("Its machine was lost.")
 
@@ -158,7 +166,7 @@ def test_a_pod_that_cannot_start_gives_its_gpus_back(reason, waited, expected):
     ("template", "again"),
     [
         (PLAIN, set()),
-        (REQUEUE, {Reason.TIME_LIMIT, Reason.NODE_LOST, Reason.EVICTED}),
+        (REQUEUE, {Reason.TIME_LIMIT, Reason.OVER_BUDGET, Reason.NODE_LOST, Reason.EVICTED}),
         (SPARE, {Reason.NODE_LOST, Reason.EVICTED}),
     ],
 )

@@ -76,5 +76,18 @@ def test_a_time_limit_warning_after_an_extension_is_sent(server):
     assert len({id_of(server, NOW + limit, time_limit=limit) for limit in limits}) == 2
 
 
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"time_limit": HOUR}, "time-limit"),
+        ({"evict_at": NOW + HOUR, "evict_for": "over-budget"}, "over-budget"),
+    ],
+)
+def test_a_warning_names_the_budget_that_stops_the_server(server, fields, cause):
+    warning, _ = stop_warning.first(server, running(**fields), Settings(), NOW + HOUR - 1, "grant")
+    assert (warning.cause, warning.at) == (cause, NOW + HOUR)
+    assert 'the budget "grant" is running out' in warning.message
+
+
 def test_an_end_that_has_been_lifted_is_no_longer_shown():
     assert stop_warning.ends_at(ServerRecord(ends_at=NOW + HOUR), running()) is None
