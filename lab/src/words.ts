@@ -48,7 +48,7 @@ export function facts({
 }: ServerStatus): [string, string][] {
   const rows: [string, string][] = [];
   if (warning) rows.push(["Stops", when(warning.at - now)]);
-  if (ends_at && warning?.cause !== "time-limit") rows.push(["Time limit", when(ends_at - now)]);
+  if (ends_at && warning?.at !== ends_at) rows.push(["Time limit", when(ends_at - now)]);
   if (place?.turn_until) {
     rows.push(["Your turn ends", when(place.turn_until - now)]);
   } else if (place?.starts_by) {

@@ -25,18 +25,18 @@ CONFIG = """
 SLEEP = ["sleep", "3600"]
 
 
-def create_budget(cluster, name, **spec):
+def create_budget(cluster, name, used, **spec):
+    """`used` has the hours that each user has used so far, where "" is the whole team."""
     manifest = {"apiVersion": "gpu-spawner.internal/v1", "kind": "Budget", "spec": spec}
     cluster.create(manifest | {"metadata": {"name": name}})
+    now = time.time()
+    accounts = [{"user": user, "gpuSeconds": n * HOUR, "at": now} for user, n in used.items()]
+    status = {"team": spec["team"], "eachUser": "eachUser" in spec, "at": now, "accounts": accounts}
+    cluster.patch("Budget", name, {"status": status}, None, "status")
 
 
 def create_weekly(cluster, **used):
-    """Each user of the class has 20 hours a week, of which these have used some."""
-    create_budget(cluster, "weekly", team="class", hours=20, every="week", eachUser=True)
-    now = time.time()
-    accounts = [{"user": user, "gpuSeconds": n * HOUR, "at": now} for user, n in used.items()]
-    status = {"team": "class", "eachUser": True, "at": now, "accounts": accounts}
-    cluster.patch("Budget", "weekly", {"status": status}, None, "status")
+    create_budget(cluster, "weekly", used, team="class", hours=20, every="week", eachUser=True)
 
 
 def set_hours(cluster, name, hours):
@@ -55,9 +55,11 @@ def test_a_server_gets_what_is_left_and_a_job_waits_for_more(
     cluster.add_node("gpu", gpus=2)
     cluster.create(settings(timeLimit="8h", poolsComplete="true"))
     create_weekly(cluster, ada=17.5, bo=20)
+    create_budget(cluster, "grant", {"": 7}, team="lab", hours=500)
     hub = start_either_hub(f"""{CONFIG}
     {JOBS_ON}
     c.GPUSpawner.max_gpus_per_user = 1
+    c.GPUSpawner.heavy_cpu, c.Spawner.cpu_guarantee = 0.01, 0.1
     c.GPUSpawner.notify_urls = "{mailbox.url}&to={{username}}@example.org"
     """)
 
@@ -82,15 +84,31 @@ def test_a_server_gets_what_is_left_and_a_job_waits_for_more(
         assert "Waiting for GPU-hours" in waiting["message"]
         bo.reaches(bo.run(["true"], spare=True), "succeeded")
 
-    with subtests.test("it runs after a top-up, and waits again when that is spent"):
+    with subtests.test("a server with no GPU starts, even one that is heavy enough to queue"):
+        hub.start("bo", {"gpu": 0})
+        hub.wait_until_ready("bo")
+        assert cluster.get("AppWrapper", "jupyter-bo")
+
+    with subtests.test("the job runs after a top-up"):
         set_hours(cluster, "weekly", 21)
         bo.reaches(waiting["id"], "running", 'what the budget "weekly" had left')
+
+    with subtests.test("a job that is in line when its budget runs out leaves the queue"):
+        cy = Jobs(hub, "cy", kubelet.directory / cluster.namespace)
+        cy.reaches(cy.run(SLEEP, team="lab"), "waiting", "1st in line")
+        set_hours(cluster, "grant", 8)
+        eventually(lambda: LOW in mailbox.subjects("cy@example.org"))
+        set_hours(cluster, "grant", 7)
+        cy.reaches(1, "waiting", "Waiting for GPU-hours")
+        assert len(cluster.list("AppWrapper", labels={"gpu-spawner/job": "1"})) == 1
+
+    with subtests.test("a job that its budget ends says so, and with requeue waits again"):
         set_hours(cluster, "weekly", 20)
         [run] = cluster.list("AppWrapper", labels={"gpu-spawner/job": str(waiting["id"])})
         leave_time(cluster, run["metadata"]["name"], 60)
         bo.reaches(waiting["id"], "waiting", "had for it. It will run again. Waiting for GPU-hours")
 
-    with subtests.test("each is told once, with a server or with only a job"):
+    with subtests.test("each user is told once"):
         eventually(lambda: LOW in mailbox.subjects(ADA))
         assert mailbox.subjects("bo@example.org").count(LOW) == 1
 
@@ -101,7 +119,7 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
     cluster.add_node("gpu", gpus=1)
     cluster.create(settings(timeLimit="24h", poolsComplete="true"))
     create_weekly(cluster, ada=7.5, bo=20)
-    create_budget(cluster, "grant", team="lab", hours=500)
+    create_budget(cluster, "grant", {}, team="lab", hours=500)
     hub = start_hub(
         f"""{CONFIG}
     {JOBS_ON}
@@ -114,7 +132,6 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
     with subtests.test("the home page has the balance before any start"):
         log_in(page, hub, "ada")
         shows(balance, 'your own budget "weekly": 12.5 of 20 hours left, renews Monday.')
-        SHOT(page, "home0")
 
     with subtests.test("the spawn page follows the team, and offers the time that is left"):
         page.goto(f"{hub.url}/hub/spawn")
@@ -125,7 +142,6 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
         page.get_by_label("Team").select_option("class")
         set_hours(cluster, "weekly", 10)
         shows(page.locator("#gpu-verdict"), "has 2 hours 30 minutes left for 1 GPU")
-        SHOT(page, "spawn")
         page.get_by_role("button", name="Start now for 2 hours 30 minutes").click()
         page.wait_for_url("**/user/ada/**")
 
@@ -136,14 +152,13 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
         lab.run_in_background(lab.editor)
         shows(lab.verdict, "Waiting for GPU-hours")
         shows(lab.dialog, "of 10 hours left, renews Monday")
-        SHOT(page, "dialog")
         lab.answer("Cancel")
         lab.status.click()
         lab.button("Notify me in this browser").click()
         set_hours(cluster, "weekly", 9)
         shows(page.locator(".Toastify__toast", has_text="% used"), 'budget "weekly" is 8')
         shows(lab.card, "of 9 hours left, renews Monday")
-        SHOT(page, "lab")
+        expect(lab.status).not_to_contain_text("2 h ")
         assert sum("% used" in one for one in lab.notifications()) == 1
         eventually(lambda: LOW in mailbox.subjects(ADA))
 
@@ -170,7 +185,6 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
         assert mailbox.subjects(ADA).count(LOW) == 1
         page.goto(f"{hub.url}/hub/home")
         shows(balance, "0 of 7.5 hours left")
-        SHOT(page, "home1")
         leave_time(cluster, "jupyter-ada", 0)
         shows(page.locator("#gpu-servers"), 'used up the GPU-hours that the budget "weekly"')
 
@@ -178,8 +192,3 @@ def test_budgets_on_the_pages_and_in_jupyterlab(cluster, start_hub, mailbox, pag
         page.goto(f"{hub.url}/hub/spawn")
         shows(page.locator("#gpu-verdict"), "No GPU-hours are left")
         expect(page.get_by_role("button", name="Start now without a GPU")).to_be_visible()
-        SHOT(page, "spawn0")
-
-
-def SHOT(page, name):
-    page.screenshot(path=f"/tmp/users-{name}.png", full_page=True)

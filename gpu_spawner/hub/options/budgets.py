@@ -11,7 +11,7 @@ from gpu_spawner.core.model.verdict import OverBudget
 from gpu_spawner.core.model.workload import Submitter, Workload
 from gpu_spawner.core.quota.owner import TEAM_LABEL
 from gpu_spawner.core.scheduling.admission.budgets import Budgets, balances
-from gpu_spawner.core.scheduling.endings import Cause
+from gpu_spawner.core.scheduling.endings import Ending
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState, payer_of
 from gpu_spawner.formats.budget import BUDGETS
 from gpu_spawner.hub.base import SpawnerBase
@@ -134,11 +134,9 @@ def budget_that_ends(submission: Submission | None) -> str:
     return "" if terms.until else terms.budget.name
 
 
-async def budget_that_stops(submission: Submission) -> str:
-    """Like `budget_that_ends`, but a budget that has put the work on notice comes first."""
-    workload = submission.workload
-    if workload.admission.evict_for != Cause.OVER_BUDGET:
-        return budget_that_ends(submission)
-    state = await submission.backend.state(workload.namespace)
-    ending = await submission.backend.worker.run(Budgets(state, time.time()).overrun, workload.key)
-    return ending.detail if ending else ""
+async def overrun(pod: UserPod, workload: Workload) -> Ending | None:
+    """Return when a budget stops running work short of its time limit, as a lowered one does."""
+    if not (backend := await budgeting_backend(pod)):
+        return None
+    budgets = Budgets(await backend.state(pod.namespace), time.time())
+    return await backend.worker.run(budgets.overrun, workload.key)

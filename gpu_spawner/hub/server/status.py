@@ -27,7 +27,7 @@ from gpu_spawner.hub.options.budgets import (
     BudgetStatus,
     balances_of_server,
     budget_that_ends,
-    budget_that_stops,
+    overrun,
 )
 from gpu_spawner.hub.server import extend, idle, running_in_line, stop_warning
 from gpu_spawner.hub.server.stop_warning import StopWarning
@@ -197,8 +197,11 @@ class _StatusBuilder:
         status.notices = spawner.progress_events.lasting_notices
         status.notifications += _started(self.record)
         settings = self.pod.queue.cluster.settings
-        budget = await budget_that_stops(self.submission) if self.submission else ""
-        now = status.now
+        budget, now = budget_that_ends(self.submission), status.now
+        if admitted and (ending := await overrun(self.pod, admitted)):
+            budget, status.ends_at = ending.detail, admitted.admission.evict_at or ending.at
+        if budget:
+            status.notices = list(dict.fromkeys([*status.notices, budgets.sets_the_limit(budget)]))
         if admitted and (found := stop_warning.first(spawner, admitted, settings, now, budget)):
             status.warning, id_ = found
             status.state, status.message = ServerState.WARNED, status.warning.message
@@ -281,8 +284,6 @@ class _StatusBuilder:
         balances = await balances_of_server(self.spawner)
         status.budgets = list(map(BudgetStatus.of, balances))
         status.notifications += map(low_budget, filter(is_low, balances))
-        if name := budget_that_ends(submission):
-            status.notices = list(dict.fromkeys([*status.notices, budgets.sets_the_limit(name)]))
         if submission and status.place and submission.progress.reason == OVER_BUDGET:
             id_ = f"{OVER_BUDGET}:{submission.meta.uid}"
             status.notifications.append(Notification(id_, "place", submission.progress.notice))

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlencode
 from jupyterhub.utils import maybe_future
 
 from gpu_spawner.core.messages import gpu_choice, users
+from gpu_spawner.core.model.verdict import OVER_BUDGET
 from gpu_spawner.formats import profile as stored_keys
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.formats.profile import Values
@@ -247,9 +248,10 @@ def _is_unchanged(choices: Choices, name: str, shown: Json, fields: Json) -> boo
 
 
 async def _if_possible(choices: Choices, asked: Json) -> ResolvedOptions | None:
-    """A choice that would have been refused is never remembered."""
+    """A choice that would have been refused is never remembered, unless more hours would do."""
     try:
         resolved = await choices.resolve(asked, {})
     except Refusal:
         return None
-    return None if (await choices.trial(resolved.options)).verdict.outcome.refused else resolved
+    verdict = (await choices.trial(resolved.options)).verdict
+    return None if verdict.outcome.refused and verdict.reason != OVER_BUDGET else resolved

@@ -92,6 +92,8 @@ async def preview(choices: Choices, options: Json, only_remembered: bool = False
     if trial.heavy and (needs_a_machine or not may_start):
         found["alternative"] = await _nearest(choices, options)
         found["shorter"] = await (_time_left if is_over_budget else _shorter)(choices, options)
+    if is_over_budget and not found["shorter"] and choices.chosen_gpus(options)[0]:
+        found["shorter"] = await _without_gpus(choices, options, found["alternative"])
     if trial.heavy and trial.verdict.outcome in LONG_WAITS and not is_over_budget:
         found["meanwhile"] = await _work_in_line(choices, options)
     return found
@@ -218,7 +220,16 @@ async def _time_left(choices: Choices, options: Json) -> Json | None:
         return None
     action = "Start now" if trial.verdict.outcome is Outcome.STARTS_NOW else "Join the line"
     length = budget_words.time_left(trial.verdict.time_given or cut.fits)
-    return {"message": "", "label": f"{action} for {length}", "fields": change}
+    return {"label": f"{action} for {length}", "fields": change}
+
+
+async def _without_gpus(choices: Choices, options: Json, offered: Json | None) -> Json | None:
+    """The same server with no GPU, which no budget holds back, unless that is `offered` already."""
+    change = {GPU: 0}
+    outcome = (await choices.trial(options | change)).verdict.outcome
+    if outcome.refused or (offered and offered["fields"] == change):
+        return None
+    return _described("Join the line" if outcome.waits else "Start now", choices, options, change)
 
 
 async def _nearest(choices: Choices, options: Json) -> Json | None:

@@ -7,7 +7,7 @@ const SAVE_PATIENCE_MS = 30000;
 
 const timeLimit = ({ ends_at, warning, now }) =>
   ends_at &&
-  warning?.cause !== "time-limit" &&
+  warning?.at !== ends_at &&
   `Your server reaches its time limit, and stops, at ${when(ends_at, now)}.`;
 
 function describeUse({ busy, memory_used: used, memory_total: total }) {
