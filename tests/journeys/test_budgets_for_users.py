@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
+from tests.support.budgets import budget
 from tests.support.dispatcher import leave_time
 from tests.support.hub import Tab
 from tests.support.jobs import JOBS_ON, Jobs
@@ -27,8 +28,7 @@ SLEEP = ["sleep", "3600"]
 
 def create_budget(cluster, name, used, **spec):
     """`used` has the hours that each user has used so far, where "" is the whole team."""
-    manifest = {"apiVersion": "gpu-spawner.internal/v1", "kind": "Budget", "spec": spec}
-    cluster.create(manifest | {"metadata": {"name": name}})
+    cluster.create(budget(name, **spec))
     now = time.time()
     accounts = [{"user": user, "gpuSeconds": n * HOUR, "at": now} for user, n in used.items()]
     status = {"team": spec["team"], "eachUser": "eachUser" in spec, "at": now, "accounts": accounts}
