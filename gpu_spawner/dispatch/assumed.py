@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from gpu_spawner.core.model.verdict import Outcome
 from gpu_spawner.core.model.workload import Phase, Workload
+from gpu_spawner.core.quota.deleted_users import DeletedUsers
 from gpu_spawner.core.quota.owner import RecentUse
 from gpu_spawner.core.scheduling.order.fair_share import rates_differ
 from gpu_spawner.core.scheduling.scheduling_pass import Line
@@ -118,8 +119,13 @@ class Meter:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._deleted = cluster.watch(dispatcher_state.DELETED_USERS, cluster.client.namespace)
         self._stored = self._latest = RecentUse()
         self._complaint = ""
+
+    @property
+    def deleted_users(self) -> DeletedUsers:
+        return next(iter(self._deleted.records.values()), DeletedUsers())
 
     def stamp(self, update: Update) -> Update:
         """Return the update with the latest sums, whether or not they have been saved."""
@@ -138,6 +144,7 @@ class Meter:
 
     async def save(self, line: Line) -> float:
         """Write the sums if they have changed, and return when the next full pass is due."""
+        self._latest = self.deleted_users.taken_out_of(self._latest, line.state.snapshot.settings)
         if self._latest is not self._stored and not await self._write():
             return time.time() + (_REORDER_EVERY if self._complaint else _RETRY_WRITE)
         reorders = line.state.snapshot.half_life and line.held_up

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpu_spawner.core.messages.places import places_in
 from gpu_spawner.core.model.workload import Phase
+from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.core.scheduling.scheduling_pass import Line
 from gpu_spawner.core.scheduling.state.cluster_state import ClusterState
 from gpu_spawner.core.scheduling.state.snapshot import Snapshot
@@ -256,6 +257,8 @@ class Dispatcher:
         if status.objects:
             return status.but(objects=(), isdispatched=False)
         if workload.phase.in_line:
+            if self._meter.deleted_users.submitted(workload, self._cluster.settings):
+                return statuses.ended(status, wrapper, Ending(Cause.USER_DELETED), now)
             status = moves.waiting(wrapper)
         pods = moves.line.state.pods_of(workload)
         return status if status.canrun else statuses.counted(status, pods)

@@ -48,6 +48,7 @@ _FIRST_PAUSE = 5
 _LONGEST_PAUSE = 10 * 60
 _MCAD_REASONS = {
     Cause.COMPLETED: "PodsCompleted",
+    Cause.USER_DELETED: "UserDeleted",
     Cause.ITEM_FAILED: "ItemFailed",
     Cause.ITEM_DELETED: "ItemDeleted",
     Cause.TIME_LIMIT: "DispatchDeadlineExceeded",

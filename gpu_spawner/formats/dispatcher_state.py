@@ -1,4 +1,4 @@
-"""The ConfigMaps that a dispatcher writes: the line, fair share's sums and node templates."""
+"""A dispatcher's ConfigMaps: the line, fair share's sums, node templates and deleted users."""
 
 import base64
 import gzip
@@ -16,6 +16,7 @@ from gpu_spawner.core.messages.places import Place
 from gpu_spawner.core.model.cluster import Learned
 from gpu_spawner.core.model.constraints import Taint
 from gpu_spawner.core.model.resources import Resources
+from gpu_spawner.core.quota.deleted_users import DeletedUsers, Deletion
 from gpu_spawner.core.quota.owner import OwnerKey, RecentUse, Use
 from gpu_spawner.formats.k8s.config_map import CONFIG_MAPS, ConfigMap
 from gpu_spawner.formats.kind import FormatError, Json, Kind, decode_json
@@ -26,6 +27,7 @@ LINE_NAME = "gpu-spawner-line"
 _HOLDER, _PLACES = "holder", "places.json.gz"
 RECENT_USE_NAME, _USE = "gpu-spawner-use", "use.json"
 LEARNED_NAME, _LEARNED = "gpu-spawner-pools", "learned.json"
+_DELETED = "users.json"
 _MAX_BYTES = 900_000  # a ConfigMap holds 1 MiB
 _MAX_UNPACKED = 32_000_000
 
@@ -143,6 +145,27 @@ def learned_manifest(namespace: str, learned: Mapping[str, Learned]) -> Json:
 
 
 LEARNED = Kind(CONFIG_MAPS, ConfigMap, _read_learned, name=LEARNED_NAME)
+
+
+def read_deletions(data: Mapping[str, object]) -> dict[str, Deletion]:
+    """Return the users whom hubs have deleted. What cannot be read ends nobody's work."""
+    try:
+        return decode_json(str(data.get(_DELETED, "{}")), dict[str, Deletion])
+    except msgspec.DecodeError:
+        return {}
+
+
+def write_deletions(deletions: Mapping[str, Deletion]) -> Json:
+    return {_DELETED: msgspec.json.encode(deletions, order="sorted").decode()}
+
+
+DELETED_USERS = Kind(
+    CONFIG_MAPS,
+    ConfigMap,
+    lambda config_map: DeletedUsers(read_deletions(config_map.data)),
+    name="gpu-spawner-deleted-users",
+    optional=True,
+)
 
 
 def _decode(config_map: ConfigMap, key: str, into: type[T], fix: str) -> T:

@@ -170,6 +170,7 @@ KEYS: dict[str, Callable[[Any], object]] = {
     "dispatcherNamespaces": _names,
     "timeLimit": _length,
     "teamTimeLimits": _team_time_limits,
+    "maxTotalTime": _length,
     "batchTimeLimit": _length,
     "maxBatchTimeLimit": _length,
     "fairShareHalfLife": _length,

@@ -70,7 +70,7 @@ def _copy_erasures(source: Connection, target: Connection) -> dict[str, float]:
         store.note_erasure(target, user_hash, at)
     for user in target.scalars(select(runs.c.user).distinct()).all():
         if (at := store.erased_at(user, new)) > 0:
-            store.delete_runs(target, (runs.c.user == user) & (runs.c.submitted <= at))
+            store.erase_runs(target, (runs.c.user == user) & (runs.c.submitted <= at))
     return ours | new
 
 

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, inspect, select
 
@@ -15,6 +16,8 @@ from gpu_spawner.history.database import Address, HistoryError
 from gpu_spawner.history.schema import REVISION, Gap, Run, capacity, erasures, gaps, runs
 
 IDS_AT_ONCE = 500
+# A run's own name is its pod's, which has its user's in it.
+_ERASED: dict[str, Any] = {"user": "", "name": "(erased)"}
 FIELDS = [column for column in runs.c if not column.computed]
 
 
@@ -70,7 +73,7 @@ class Store:
             return [Run(**row) for row in found.mappings()]
 
     def write(self, changed: Collection[Run]) -> None:
-        """Add these runs, in place of any with the same ids. Those of erased users are left out."""
+        """Add these runs, in place of any with the same ids. Erased users' names are left out."""
         with self.writing() as connection:
             write_runs(connection, changed, erasures_in(connection))
 
@@ -98,19 +101,26 @@ class Store:
                 connection.execute(capacity.delete().where(replaced))
 
     def erase(self, user: str) -> int:
-        """Delete all that this user has submitted so far, and return how many runs that was."""
+        """Take the name out of all that this user has submitted so far, and count those runs."""
         with self.writing() as connection:
             # This machine's clock may be behind the hub's.
             note_erasure(connection, _hash(user), max(time.time(), last_seen(connection)))
             after_namespace = func.substr(runs.c.user, func.char_length(runs.c.user) - len(user))
-            return delete_runs(connection, (runs.c.user == user) | (after_namespace == f"/{user}"))
+            return erase_runs(connection, (runs.c.user == user) | (after_namespace == f"/{user}"))
 
 
 def write_runs(connection: Connection, changed: Iterable[Run], erased: Mapping[str, float]) -> None:
-    rest = (run for run in changed if run.submitted > erased_at(run.user, erased))
+    rest = (
+        run if run.submitted > erased_at(run.user, erased) else replace(run, **_ERASED)
+        for run in changed
+    )
     while batch := list(islice(rest, IDS_AT_ONCE)):
         delete_runs(connection, runs.c.id.in_([run.id for run in batch]))
         connection.execute(runs.insert(), [asdict(run) for run in batch])
+
+
+def erase_runs(connection: Connection, where: ColumnElement[bool]) -> int:
+    return connection.execute(runs.update().where(where).values(_ERASED)).rowcount
 
 
 def delete_runs(connection: Connection, where: ColumnElement[bool]) -> int:

@@ -45,6 +45,7 @@ from gpu_spawner.queue.records import State
 _CAUSES: dict[str, str] = {
     **dict.fromkeys(Cause, End.FAILED),
     **{outcome.value: End.REFUSED for outcome in Outcome if outcome.refused},
+    Cause.USER_DELETED: End.GAVE_UP,
     Cause.COMPLETED: End.FINISHED,
     Cause.ITEM_DELETED: End.STOPPED,
     Cause.TIME_LIMIT: End.TIME_LIMIT,

@@ -9,6 +9,7 @@ from traitlets import TraitError
 from gpu_spawner.core.messages import users
 from gpu_spawner.hub.configured import trait_value
 from gpu_spawner.hub.context import HubContext
+from gpu_spawner.hub.deleted_users import UserDeletions
 from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.monitoring import doctor_report, metrics
 from gpu_spawner.hub.server import activity, notifications
@@ -53,6 +54,7 @@ async def _connect_and_run(
     context: HubContext, jobs: JobController, served_namespaces: str
 ) -> None:
     hub, configured, history = context.hub, context.configured, context.history
+    deletions = UserDeletions(context, served_namespaces)
     try:
         load_credentials(configured)
         queue, use = await context.connect(), context.use
@@ -65,6 +67,7 @@ async def _connect_and_run(
         await asyncio.gather(
             Reconciler(context).run(),
             jobs.run(),
+            deletions.run(),
             metrics.keep_current(queue, served_namespaces),
             use.poll_prometheus(),
             activity.keep_current(context),

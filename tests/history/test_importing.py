@@ -132,7 +132,7 @@ def test_a_user_who_was_erased_on_either_side_stays_erased(url, file):
 
     importing.bring_in(file, history)
 
-    assert [run.user for run in history.runs()] == ["cy", "cy"]
+    assert sorted(run.user for run in history.runs()) == [*[""] * 4, "cy", "cy"]
 
 
 def test_a_damaged_file_is_left_alone_and_holds_up_no_run(hub, file):

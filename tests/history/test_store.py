@@ -76,7 +76,8 @@ def test_an_erased_user_stays_erased_until_they_submit_again(url):
     assert result.output == 'Erased 1 run of "ada" from the history.\n'
     assert "://" in url or b"jupyter-ada" not in Path(url).read_bytes()
     history.write([RUN, later := replace(RUN, id="c", submitted=time.time() + 1)])
-    assert history.runs() == [other, later]
+    erased = replace(RUN, user="", name="(erased)")
+    assert sorted(history.runs(), key=lambda run: run.id) == [erased, other, later]
 
 
 def test_erasing_a_user_covers_their_name_where_it_was_unchecked(url):
@@ -87,7 +88,7 @@ def test_erasing_a_user_covers_their_name_where_it_was_unchecked(url):
     assert history.erase("ada") == 1
 
     history.write(all_runs)
-    assert {run.user for run in history.runs()} == set(names[1:])
+    assert {run.user for run in history.runs()} == {"", *names[1:]}
 
 
 def test_a_backlog_comes_back_whole_from_its_spool(tmp_path):

@@ -58,6 +58,16 @@ rules:
   - apiGroups: [gpu-spawner.internal]
     resources: [budgets/status]
     verbs: [update]
+  # Telling the dispatcher of the users whom it has deleted.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpu-spawner-deleted-users]
+    verbs: [get, update]
+---
+# It is made here, because a right to create ConfigMaps cannot be held to one name.
+apiVersion: v1
+kind: ConfigMap
+{{ include "gpu-spawner.metadata" (list . "gpu-spawner-deleted-users" .Release.Namespace) }}
 {{- $users := include "gpu-spawner.hubUsers" . | fromJsonArray }}
 {{- range $hub := .Values.hubs }}
 {{- $user := include "gpu-spawner.hubUser" $hub }}

@@ -48,10 +48,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  # The shared settings, what was learned about pools, the line, recent use, and the sign of an autoscaler.
+  # The shared settings, what was learned about pools, the line, recent use, deleted users, and the sign of an autoscaler.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpu-spawner, gpu-spawner-pools, gpu-spawner-line, gpu-spawner-use, cluster-autoscaler-status]
+    resourceNames: [gpu-spawner, gpu-spawner-pools, gpu-spawner-line, gpu-spawner-use, gpu-spawner-deleted-users, cluster-autoscaler-status]
     verbs: [list, watch]
   # Which resources Kueue leaves out of its quota.
   - apiGroups: [""]

@@ -317,6 +317,7 @@ def explain_ending(ending: Ending) -> str:
         return f"{ending.detail} failed. The kubelet of node {why.node} said: {said}"
     return {
         Cause.COMPLETED: "All its Pods and Jobs succeeded.",
+        Cause.USER_DELETED: "Its user has been deleted from the hub.",
         Cause.ITEM_FAILED: f"{ending.detail} failed.",
         Cause.ITEM_DELETED: f"{ending.detail} was deleted.",
         Cause.TIME_LIMIT: "It reached its time limit.",

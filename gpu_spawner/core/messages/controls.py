@@ -83,6 +83,13 @@ def explain_extension(extension: Extension) -> str:
                 "No time was added, because your server already has as much left as your team's "
                 "limit allows. Try again nearer the end."
             )
+        case Bound.TOTAL_TIME if extension.added:
+            return f"{added} No server may run for longer than that in all."
+        case Bound.TOTAL_TIME:
+            return (
+                "No time was added, because no server may run for longer in all. Save your work "
+                "before your server stops, and then start it again."
+            )
         case Bound.BATCH_LIMIT:
             return "This work now has the longest time limit that batch work may have."
         case Bound.QUOTA:

@@ -304,6 +304,7 @@ def explain_ending(ending: Ending) -> str:
         return f"Its machine {what}. If that happens again, tell your hub's admin."
     return {
         Cause.COMPLETED: "It shut down.",
+        Cause.USER_DELETED: "Its user has been deleted.",
         Cause.ITEM_FAILED: "It crashed, or its machine was lost.",
         Cause.ITEM_DELETED: "It was removed from the cluster.",
         Cause.TIME_LIMIT: "It reached its time limit.",

@@ -49,6 +49,7 @@ class Settings:
     dispatcher_namespaces: tuple[str, ...] = ("gpu-spawner",)
     time_limit: float = 0
     team_time_limits: Mapping[str, float] = field(default_factory=dict)
+    max_total_time: float = 0
     batch_time_limit: float = 0
     max_batch_time_limit: float = 0
     fair_share_half_life: float = 0  # 0 is off
@@ -85,7 +86,8 @@ class Settings:
 
     def time_limit_for(self, team: str) -> int | None:
         """Return the seconds that a GPU server of this team may run, or None for no limit."""
-        return int(self.team_time_limits.get(team or "default", self.time_limit)) or None
+        limits = self.team_time_limits.get(team or "default", self.time_limit), self.max_total_time
+        return int(min(filter(None, limits), default=0)) or None
 
     def trusts_users_in(self, namespace: str) -> bool:
         """Return whether something sees to it that a wrapper there cannot name a false user."""

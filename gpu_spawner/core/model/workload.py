@@ -64,7 +64,8 @@ _GRANTED = {Phase.OFFERED, Phase.PROVISIONING, Phase.PREEMPTING, Phase.UNSCHEDUL
 _UNANSWERED = {Phase.AWAY, Phase.MISSED_OFFER}
 
 # The moves that the dispatcher may make. Besides these, an admin holds and resumes work that is in
-# line, a submitter's answer ends AWAY and MISSED_TURN, and deleting a workload ends it.
+# line, a submitter's answer ends AWAY and MISSED_OFFER, deleting a workload ends it, and so does
+# deleting the user of one that is in line.
 TRANSITIONS: Mapping[Phase, Set[Phase]] = {
     Phase.WAITING: {Phase.AWAY, *_GRANTED},
     Phase.HELD: set(),

@@ -15,6 +15,7 @@ from gpu_spawner.core.quota.tree import DEFAULT_TEAM, Forest, Tree
 _OURS = frozenset(
     {
         "ConfigMap/gpu-spawner",
+        "ConfigMap/gpu-spawner-deleted-users",
         "ConfigMap/gpu-spawner-history",
         "ConfigMap/gpu-spawner-hub-reports",
         "ConfigMap/gpu-spawner-line",

@@ -36,6 +36,7 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"  # it is spare work
     RESERVED = "reserved"
     MAINTENANCE = "maintenance"
+    USER_DELETED = "user-deleted"
     OUTGROWN = "outgrown"
     OVER_BUDGET = "over-budget"
     EVICTED = "evicted"  # by another queue, for a reason of its own

@@ -111,7 +111,8 @@ class Reconciler:
         if since == now and still_forgotten():
             await revoke_token(database, self._queue, submission)
         record = ServerRecord.from_state(database.state(*names), active=False)
-        waits = submission.workload.phase.in_line and not record.left_line
+        has_a_user = bool(self._hub.users_created(names[:1]))
+        waits = submission.workload.phase.in_line and has_a_user and not record.left_line
         keeps_place = waits and now < since + self._context.configured("place_timeout")
         if keeps_place:
             self._kept.add(meta.uid)

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import BaseLoader
 from jupyterhub import orm
 from jupyterhub.app import JupyterHub
+from sqlalchemy import event
 from tornado.log import app_log
 from traitlets.config import Config
 
@@ -131,6 +132,13 @@ class HubApp:
         """Return when each of these users was created. One who does not exist is left out."""
         rows = self._app.db.query(orm.User.name, orm.User.created).filter(orm.User.name.in_(names))
         return {name: at.replace(tzinfo=UTC).timestamp() if at else 0 for name, at in rows}
+
+    def user_names(self) -> list[str]:
+        return [name for (name,) in self._app.db.query(orm.User.name)]
+
+    def on_user_deleted(self, note: Callable[[str], None]) -> None:
+        """Call `note` with each deleted user's name. A spawner is told only if it has been used."""
+        event.listen(orm.User, "after_delete", lambda _mapper, _connection, user: note(user.name))
 
     def mark_users_active(self, names: Collection[str]) -> None:
         """Move these users' own `last_activity` to now, and leave their servers' alone."""

@@ -25,6 +25,7 @@ class Bound(StrEnum):
 
     LINE = "line"  # somebody who waits would start later
     TEAM_LIMIT = "team-limit"  # it would have more time left than its team's limit
+    TOTAL_TIME = "total-time"  # it would run for longer than any server may
     BATCH_LIMIT = "batch-limit"  # it would run for longer than any batch work may
     RESERVED = "reserved"  # it would run into a reservation, or its node's maintenance
     QUOTA = "quota"  # its team uses more than a hard limit now allows
@@ -55,6 +56,9 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
         most, cap = min(asked, math.floor(left)), Bound.BATCH_LIMIT
     elif limit := settings.time_limit_for(workload.submitter.labels.get(TEAM_LABEL, "")):
         most = min(asked, math.floor(line.now + limit - end))
+        left = settings.max_total_time - (workload.request.time_limit or 0)
+        if settings.max_total_time and left <= most and not is_batch(workload, settings):
+            most, cap = math.floor(left), Bound.TOTAL_TIME
     if (paid := line.allocations.budgets.more_time(key)) < most:
         most, cap = math.floor(paid), Bound.BUDGET
     if most <= 0:

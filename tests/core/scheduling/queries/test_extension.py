@@ -159,3 +159,22 @@ def test_two_gpus_are_kept_for_longer_only_within_every_hard_limit(tree, expecte
     held = pod("t4", gpus=2, member=Membership(work.name))
     line = whole_pass(snapshot(node("t4", gpus=4, labels=model("T4")), work, held, *tree), NOW)
     assert extension(line, work.key) == expected
+
+
+@pytest.mark.parametrize("team", ["default", "staff"])
+@pytest.mark.parametrize(
+    ("left", "expected"),
+    [
+        (30 * MINUTE, WHOLE),
+        (100 * MINUTE, Extension(20 * MINUTE, Bound.TOTAL_TIME)),
+        (2 * HOUR, Extension(0, Bound.TOTAL_TIME)),
+        (5 * HOUR, Extension(0, Bound.TOTAL_TIME)),
+    ],
+)
+def test_extending_ends_at_the_total_time(team, left, expected):
+    settings = Settings(time_limit=2 * HOUR, team_time_limits={"staff": 0}, max_total_time=3 * HOUR)
+    found = answer(
+        node("n", gpus=1), *running("n", left, name="ours", team=team), settings=settings
+    )
+    assert found == expected
+    assert settings.time_limit_for(team) == (3 if team == "staff" else 2) * HOUR
