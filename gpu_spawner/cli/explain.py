@@ -7,9 +7,9 @@ import click
 
 from gpu_spawner.cli import inputs
 from gpu_spawner.cli.connection import run_with_queue, submissions_called
-from gpu_spawner.cli.history import _history_options, _HubConfig, _located, _receipt_for
+from gpu_spawner.cli.history import HubConfig, history_options, located, receipt_for
 from gpu_spawner.cli.output import BadInput, note, warn
-from gpu_spawner.cli.status import _explain
+from gpu_spawner.cli.status import explain_submission
 from gpu_spawner.core.messages.phrases import plural
 from gpu_spawner.core.model.workload import END_OF_TIME
 from gpu_spawner.history import answers, gaps, store
@@ -22,7 +22,7 @@ from gpu_spawner.queue.backends.base import Submission
 @click.command()
 @click.argument("name")
 @inputs.namespace_option
-@_history_options
+@history_options
 @click.option(
     "--last",
     type=click.IntRange(1, 100_000),
@@ -71,7 +71,7 @@ async def _present(queue: Queue, name: str, namespace: str) -> list[Submission]:
     """Print what is in the queue under this name, and return it."""
     found, cluster = await submissions_called(queue, name, namespace), queue.cluster
     for submission in found:
-        await _explain(submission)
+        await explain_submission(submission)
         workload = cluster.counted(submission.workload)
         if workload.phase.admitted and (since := workload.admission.admitted_at):
             gpus = plural(cluster.settings.gpu_count(workload.request.demand), "GPU")
@@ -89,8 +89,8 @@ def _past(
     """
     is_server = runs.c.kind == RunKind.NOTEBOOK.value
     is_past = runs.c.ended.is_not(None) | runs.c.id.not_in(present)
-    with _located(db, _HubConfig.find(hub_config)) as address:
-        receipt = _receipt_for(address)
+    with located(db, HubConfig.find(hub_config)) as address:
+        receipt = receipt_for(address)
         with store.open(address).reading() as connection:
             lacks = gaps.caveat(connection, Period(0, END_OF_TIME, time.time()), receipt)
             found = [

@@ -26,7 +26,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _CONFIG_DIRECTORIES = (".", "/etc/jupyterhub", "/usr/local/etc/jupyterhub")
 
 
-def _history_options(command: Command) -> Command:
+def history_options(command: Command) -> Command:
     db = click.option("--db", metavar="URL", help="The history's file or URL.")
     hub_config = click.option(
         "--hub-config",
@@ -37,7 +37,7 @@ def _history_options(command: Command) -> Command:
 
 
 @dataclass
-class _HubConfig:
+class HubConfig:
     """A hub's config file, which is run only once something is asked of it.
 
     It must be run because Zero to JupyterHub's reads its values from a Secret.
@@ -47,7 +47,7 @@ class _HubConfig:
     is_given: bool  # by --hub-config, and not just found in a usual place
 
     @classmethod
-    def find(cls, given: Path | None) -> "_HubConfig | None":
+    def find(cls, given: Path | None) -> "HubConfig | None":
         usual = (Path(directory, "jupyterhub_config.py") for directory in _CONFIG_DIRECTORIES)
         # Path.is_file raises an error in a directory that this user may not read.
         file = given or next(filter(os.path.isfile, usual), None)
@@ -103,7 +103,7 @@ def _is_same(one: Address, other: Address) -> bool:
 
 
 @contextmanager
-def _located(db: str | None, hub: _HubConfig | None) -> Iterator[Address]:
+def located(db: str | None, hub: HubConfig | None) -> Iterator[Address]:
     """Find the history that these options mean. A failure to use it ends the command."""
     is_here = Path(FILE_NAME).exists() and not gaps.read_receipt(Path()).unimported
     try:
@@ -119,7 +119,7 @@ def _located(db: str | None, hub: _HubConfig | None) -> Iterator[Address]:
         raise click.ClickException(str(error)) from None
 
 
-def _receipt_for(address: Address) -> Receipt:
+def receipt_for(address: Address) -> Receipt:
     """Return the hub's receipt for this history, from beside its file or this directory."""
     found = map(gaps.read_receipt, (Path(), *([address.file.parent] if address.file else ())))
     return next((one for one in found if one.history == address.title), Receipt())
@@ -140,7 +140,7 @@ def _prices(_context: click.Context, _option: click.Parameter, given: Sequence[s
 
 
 @click.command()
-@_history_options
+@history_options
 @click.option(
     "--by",
     multiple=True,
@@ -180,9 +180,9 @@ def usage(
     if runs and unmet:
         raise click.UsageError("Give --runs or --unmet, not both.")
     period, keys = Period.parse(since, until, time.time()), report.parse_by(",".join(by))
-    hub = _HubConfig.find(hub_config)
-    with _located(db, hub) as address:
-        receipt = _receipt_for(address)
+    hub = HubConfig.find(hub_config)
+    with located(db, hub) as address:
+        receipt = receipt_for(address)
         with store.open(address).reading() as connection:
             lacks = gaps.caveat(connection, period, receipt)
             if runs or unmet:
@@ -235,14 +235,14 @@ def _row(summary: Summary, one: Usage) -> dict[str, object]:
 
 @click.command()
 @click.argument("user")
-@_history_options
+@history_options
 def erase(user: str, db: str | None, hub_config: Path | None) -> None:
     """Delete one user's runs from the history, for good."""
     if not user:
         raise click.UsageError("USER is empty. Give a name that `usage --by user` shows.")
     if db is not None and hub_config:
         raise click.UsageError("Give --db or --hub-config, not both.")
-    with _located(db, _HubConfig.find(hub_config)) as address:
+    with located(db, HubConfig.find(hub_config)) as address:
         count = store.open(address).erase(user)
     hint = "" if count else " `gpu-spawner usage --by user` shows the names that it has."
     click.echo(f'Erased {plural(count, "run")} of "{user}" from the history.{hint}')

@@ -1,4 +1,4 @@
-"""`gpu-spawner status` and `explain`, which show the live queue."""
+"""`gpu-spawner status`, and the part of `explain` that shows the live queue."""
 
 import asyncio
 import sys
@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from gpu_spawner.cli import budget, inputs
-from gpu_spawner.cli.connection import run_with_queue, submissions_called
+from gpu_spawner.cli.connection import run_with_queue
 from gpu_spawner.cli.tables import console, draw, table
 from gpu_spawner.core.messages import admins, budgeting, controls
 from gpu_spawner.core.messages.phrases import capitalised, rough_duration
@@ -160,20 +160,7 @@ def _bar(used: int, total: int) -> str:
     return full * filled + empty * (_BAR - filled)
 
 
-@click.command()
-@click.argument("name")
-@inputs.namespace_option
-def explain(name: str, namespace: str) -> None:
-    """Say why a wrapper, or a hub user, waits: node by node, and what would unblock it."""
-
-    async def explain_all(queue: Queue) -> None:
-        for submission in await submissions_called(queue, name, namespace):
-            await _explain(submission)
-
-    run_with_queue(explain_all)
-
-
-async def _explain(submission: Submission) -> None:
+async def explain_submission(submission: Submission) -> None:
     workload, backend, progress = submission.workload, submission.backend, submission.progress
     click.echo(f"{workload.key} is {progress.state}.")
     if not workload.phase.in_line:

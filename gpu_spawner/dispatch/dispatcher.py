@@ -19,7 +19,7 @@ from gpu_spawner.dispatch import metrics, statuses, transitions
 from gpu_spawner.dispatch.assumed import Arrivals, Grants, Meter
 from gpu_spawner.dispatch.objects import Objects, ObjectTasks
 from gpu_spawner.dispatch.pools import Scaler
-from gpu_spawner.dispatch.problems import Problems
+from gpu_spawner.dispatch.problems import BudgetWarnings, Problems
 from gpu_spawner.dispatch.publisher import Publisher
 from gpu_spawner.dispatch.reservations import NO_STOPS, Reservations, stops
 from gpu_spawner.dispatch.transitions import Transitions
@@ -84,7 +84,7 @@ class Dispatcher:
         self._object_tasks = ObjectTasks(self._tasks, self._touch)
         self._writer = StatusWriter(cluster, self._written)
         self._publisher = Publisher(cluster.client, holder)
-        self._problems = Problems(cluster)
+        self._problems, self._warnings = Problems(cluster), BudgetWarnings(cluster.client)
         self._reservations = Reservations(cluster, scope)
         self._scaler = Scaler(cluster)
         self._state: ClusterState | None = None
@@ -276,6 +276,7 @@ class Dispatcher:
         await self._objects.delete_strays(line.spare.strays)
         self._pace.wake_at(await self._meter.save(line))
         self._pace.wake_at(await self._budgets.save())
+        self._pace.wake_at(await self._warnings.report(line.state, line.now))
         self._pace.wake_at(await self._reservations.report(line))
         await self._scaler.save_node_templates(line.state.snapshot)
         if self._scope.scale_up:

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from gpu_spawner.core.messages.phrases import IN_A_LINE, duration, escaped, plural, rough_duration
 from gpu_spawner.core.model.gpus import GpuModel
 from gpu_spawner.core.model.workload import END_OF_TIME
-from gpu_spawner.history.report import STILL_WATCHED, Period, _spooled
+from gpu_spawner.history.report import STILL_WATCHED, Period, spooled
 from gpu_spawner.history.schema import (
     Actor,
     End,
@@ -103,7 +103,7 @@ def in_period(connection: Connection, period: Period, *only: ColumnElement[bool]
     query = select(*run_fields(connection)).where(
         runs.c.submitted < period.until, period.end_of_run >= period.since, *only
     )
-    return (Run(*fields) for fields in _spooled(connection, query))
+    return (Run(*fields) for fields in spooled(connection, query))
 
 
 def latest(

@@ -49,7 +49,6 @@ class Receipt(msgspec.Struct, frozen=True):
     history: str = ""  # its title
     first: float = 0  # the earliest moment that the history accounts for
     latest: float = 0  # and the latest
-    erased: float = 0  # when a user was last erased
     unsaved_since: float = 0  # the earliest observation that the history would not take
     spooled: bool = False  # whether all such observations are in the spool
     dropped: Gap | None = None  # what an earlier process left unsaved, until the history is told
@@ -121,12 +120,9 @@ class Coverage:
         times = [store.first_submitted(connection), *(gap.since for gap in self.gaps)]
         return min(filter(None, times), default=0)
 
-    def loss(self, connection: Connection, receipt: Receipt) -> Gap | None:
+    def loss(self, receipt: Receipt) -> Gap | None:
         """Return what the history held when the receipt was written, and no longer accounts for."""
         if self.latest >= receipt.latest:
-            return None
-        # This is read last, so that an erasure which has just landed explains the fall.
-        if (erased := store.last_erasure(connection)) > receipt.erased and erased >= receipt.latest:
             return None
         return Gap(Cause.LOST, self.last_seen or receipt.first, receipt.latest)
 
@@ -137,7 +133,7 @@ def caveat(connection: Connection, period: Period, receipt: Receipt) -> str:
     `receipt` must be from before the transaction began, or it could be ahead of the history.
     """
     held = Coverage.read(connection)
-    found = [*held.gaps, held.loss(connection, receipt), receipt.dropped]
+    found = [*held.gaps, held.loss(receipt), receipt.dropped]
     # A hub that records notes its open runs again and again, so silence shows without a receipt.
     has_open = connection.scalar(select(runs.c.id).where(runs.c.ended.is_(None)).limit(1))
     is_silent = has_open and held.last_seen < period.now - STILL_WATCHED

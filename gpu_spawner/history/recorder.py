@@ -100,11 +100,11 @@ class Writer:
             first, self._prune_at = 0, now + min(_PRUNE_EVERY, self._retention or _PRUNE_EVERY)
         with history.reading() as connection:
             # Erasures are read first, so that one which lands just now still explains a fall.
-            erased, held = store.last_erasure(connection), Coverage.read(connection)
+            held = Coverage.read(connection)
             self.gaps = held.gaps
             # If it has just been emptied, the receipt stays as it is for the next save to notice.
             if not self._loss(connection, held):
-                self._note(first=first or held.first(connection), latest=held.latest, erased=erased)
+                self._note(first=first or held.first(connection), latest=held.latest)
 
     def _bring_in_file(self, history: store.Store) -> None:
         """Import any history file into the server. A failure does not hold up the recording."""
@@ -139,7 +139,7 @@ class Writer:
             self.needs_everything = True
 
     def _loss(self, connection: Connection, held: Coverage) -> Gap | None:
-        lost = held.loss(connection, self.receipt)
+        lost = held.loss(self.receipt)
         is_pruned = lost and self._retention and lost.until < time.time() - self._retention
         return None if is_pruned else lost
 

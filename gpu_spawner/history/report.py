@@ -457,7 +457,7 @@ def list_runs(connection: Connection, period: Period, *only: ColumnElement[bool]
     A run that was under way as the period began is submitted just then.
     """
     query = select(period.end_of_run, *run_fields(connection)).where(period.has_run, *only)
-    return (_run(Run(*fields), end, period) for end, *fields in _spooled(connection, query))
+    return (_run(Run(*fields), end, period) for end, *fields in spooled(connection, query))
 
 
 def list_unmet(connection: Connection, period: Period) -> Records:
@@ -467,11 +467,11 @@ def list_unmet(connection: Connection, period: Period) -> Records:
     )
     return (
         _record(Run(*fields), {"wait": _seconds(wait)}, UNMET_COLUMNS)
-        for wait, *fields in _spooled(connection, query)
+        for wait, *fields in spooled(connection, query)
     )
 
 
-def _spooled(connection: Connection, query: Select[Any]) -> _Rows:
+def spooled(connection: Connection, query: Select[Any]) -> _Rows:
     """Fetch these runs now, in the order of submission, and return them to be read at leisure.
 
     A slow reader of a cursor would lock the recorder out of SQLite, and MySQL would hang up on it.

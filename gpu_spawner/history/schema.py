@@ -249,7 +249,7 @@ capacity = Table(
     Column("gpus", Integer, nullable=False),
 )
 
-# What an erased user submitted before `time` may still be in the cluster, and must not come back.
+# What an erased user submitted before `time` may still be in the cluster, and must stay nameless.
 erasures = Table(
     "gpu_spawner_erasures",
     metadata,

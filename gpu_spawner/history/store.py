@@ -13,12 +13,20 @@ from sqlalchemy import ColumnElement, Connection, func, inspect, select
 
 from gpu_spawner.history import database
 from gpu_spawner.history.database import Address, HistoryError
-from gpu_spawner.history.schema import REVISION, Gap, Run, capacity, erasures, gaps, runs
+from gpu_spawner.history.schema import (
+    REVISION,
+    Gap,
+    Run,
+    capacity,
+    erasures,
+    gaps,
+    run_fields,
+    runs,
+)
 
 IDS_AT_ONCE = 500
 # A run's own name is its pod's, which has its user's in it.
 _ERASED: dict[str, Any] = {"user": "", "name": "(erased)"}
-FIELDS = [column for column in runs.c if not column.computed]
 
 
 def open(where: Address | str, *, create: bool = False) -> "Store":
@@ -69,8 +77,8 @@ class Store:
 
     def runs(self, *where: ColumnElement[bool]) -> list[Run]:
         with self.reading() as connection:
-            found = connection.execute(select(*FIELDS).where(*where).order_by(runs.c.submitted))
-            return [Run(**row) for row in found.mappings()]
+            query = select(*run_fields(connection)).where(*where).order_by(runs.c.submitted)
+            return [Run(**row) for row in connection.execute(query).mappings()]
 
     def write(self, changed: Collection[Run]) -> None:
         """Add these runs, in place of any with the same ids. Erased users' names are left out."""
@@ -111,7 +119,9 @@ class Store:
 
 def write_runs(connection: Connection, changed: Iterable[Run], erased: Mapping[str, float]) -> None:
     rest = (
-        run if run.submitted > erased_at(run.user, erased) else replace(run, **_ERASED)
+        run
+        if (run.first_submitted or run.submitted) > erased_at(run.user, erased)
+        else replace(run, **_ERASED)
         for run in changed
     )
     while batch := list(islice(rest, IDS_AT_ONCE)):
@@ -152,10 +162,6 @@ def delete_gap(connection: Connection, gap: Gap) -> None:
 
 def erasures_in(connection: Connection) -> dict[str, float]:
     return {row.user_hash: row.time for row in connection.execute(select(erasures))}
-
-
-def last_erasure(connection: Connection) -> float:
-    return connection.scalar(select(func.max(erasures.c.time))) or 0
 
 
 def note_erasure(connection: Connection, user_hash: str, at: float) -> None:

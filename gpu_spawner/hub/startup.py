@@ -18,6 +18,7 @@ from gpu_spawner.hub.traits import GPUSpawnerTraits
 from gpu_spawner.hub.upstream.adapter import load_credentials
 from gpu_spawner.hub.upstream.app import HubApp
 from gpu_spawner.hub.web import hub_pages, routes
+from gpu_spawner.queue import budget_meter
 
 
 def set_up(hub: HubApp, served_namespaces: str) -> None:
@@ -69,6 +70,7 @@ async def _connect_and_run(
             jobs.run(),
             deletions.run(),
             metrics.keep_current(queue, served_namespaces),
+            budget_meter.stand_in(queue, served_namespaces),
             use.poll_prometheus(),
             activity.keep_current(context),
             history.record(queue, use, served_namespaces, context.label),

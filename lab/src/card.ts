@@ -24,6 +24,7 @@ export class Card extends Widget {
   readonly notifyButton = button("Notify me in this browser", "gpu-card-link");
   /** Shown once the server has stopped. */
   readonly startButton = button("Start again", "jp-mod-styled jp-mod-accept");
+  readonly runsButton = button("See when and why", "gpu-card-link");
 
   private readonly closeButton = button("×", "gpu-card-close");
   private readonly heading = document.createElement("h2");
@@ -44,7 +45,7 @@ export class Card extends Widget {
     this.note.role = "status";
     this.unsaved.role = "alert";
     this.unsaved.className = "gpu-card-unsaved";
-    this.startButton.hidden = true;
+    this.startButton.hidden = this.runsButton.hidden = true;
     this.closeButton.ariaLabel = "Close";
     this.closeButton.onclick = () => this.dismiss();
     this.node.onkeydown = ({ key }) => {
@@ -53,6 +54,7 @@ export class Card extends Widget {
     this.node.tabIndex = -1;
     this.node.append(this.closeButton, this.heading, this.explanation, this.unsaved, this.facts);
     this.node.append(this.budgets, this.note, this.buttons, this.startButton, this.notifyButton);
+    this.startButton.after(this.runsButton);
     this.hide();
   }
 

@@ -80,6 +80,10 @@ export class Hub {
     return this.url(this.route("spawn").replace(/\/$/, ""));
   }
 
+  runsPage(): URL {
+    return this.url(URLExt.join(PageConfig.getOption("hubPrefix"), "gpus/runs"));
+  }
+
   /** The hub is on another origin where each user has a subdomain. */
   url(path: string): URL {
     return new URL(path, PageConfig.getOption("hubHost") || location.origin);

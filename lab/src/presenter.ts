@@ -45,6 +45,7 @@ export class Presenter {
     };
     // In a new tab, since this one may hold changes that are not saved.
     this.card.startButton.onclick = () => window.open(hub.spawnPage());
+    this.card.runsButton.onclick = () => window.open(hub.runsPage());
     this.card.chosen.connect((_, action) => {
       this.acting = this.act(action);
     });
@@ -138,7 +139,7 @@ export class Presenter {
     this.phase = "stopped";
     this.setStatus("Server stopped", true);
     this.showWithoutStatus("Your server has stopped", message);
-    this.card.startButton.hidden = false;
+    this.card.startButton.hidden = this.card.runsButton.hidden = false;
     this.card.show();
   }
 
@@ -148,7 +149,7 @@ export class Presenter {
     this.connectionLost.suppressed = false;
     this.setStatus("Reload to see your GPU", true);
     this.showWithoutStatus("Your server is running again", RELOAD);
-    this.card.startButton.hidden = true;
+    this.card.startButton.hidden = this.card.runsButton.hidden = true;
   }
 
   private showWithoutStatus(heading: string, explanation: string): void {

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import datetime
 
-from gpu_spawner.core.messages import reserving
+from gpu_spawner.core.messages import budgets, reserving
 from gpu_spawner.core.messages.phrases import (
     amount,
-    capitalised,
     duration,
     gpu_memory,
     needed,
@@ -15,7 +13,6 @@ from gpu_spawner.core.messages.phrases import (
     ordinal,
     plural,
 )
-from gpu_spawner.core.model.gpus import GpuModel
 from gpu_spawner.core.model.resources import is_extended
 from gpu_spawner.core.model.verdict import (
     AtMaxSize,
@@ -86,7 +83,7 @@ def explain(verdict: Verdict) -> str:
         return "Waiting for a GPU: other teams are borrowing your team's GPUs."
     match verdict.obstacle:
         case None if (cut := verdict.cut_to_budget) and cut.fits == verdict.time_given:
-            return f"This can start now. It can run for {time_left(cut.fits)}, {_all_left(cut)}."
+            return f"This can start now. {budgets.can_run_for(cut)}"
         case None if verdict.ends_before:
             return f"This can start now. {reserving.end_for_users(verdict.ends_before)}"
         case None:
@@ -110,7 +107,7 @@ def explain(verdict: Verdict) -> str:
         case Reserved() as obstacle:
             return reserving.for_users(obstacle)
         case OverBudget() as short:
-            return _over_budget(short, figures=True)
+            return budgets.for_a_server(short)
         case QuotaShortfall() as short:
             return _quota(_holder(short), short, kept=bool(short.kept))
         case NamespaceShortfall() as short:
@@ -124,7 +121,7 @@ def summarise(verdict: Verdict) -> str:
     if isinstance(verdict.obstacle, Reserved):
         return reserving.for_users(replace(verdict.obstacle, fits=0))
     if isinstance(verdict.obstacle, OverBudget):
-        return _over_budget(verdict.obstacle, figures=False)
+        return budgets.for_a_server(verdict.obstacle, figures=False)
     if isinstance(verdict.obstacle, VolumeInUse | VolumeAttached | VolumePromised):
         return explain(verdict)
     return {
@@ -133,45 +130,6 @@ def summarise(verdict: Verdict) -> str:
         Outcome.OVER_QUOTA: _OVER_QUOTA,
         Outcome.NEVER_FITS: f"No machine can run this server. Choose another, or {_ASK_ADMIN}.",
     }.get(verdict.outcome) or explain(verdict)
-
-
-def time_left(seconds: int) -> str:
-    """Return a length such as "12 hours 30 minutes", which is never more than `seconds`."""
-    hours, minutes = divmod(seconds // 60, 60)
-    parts = (plural(count, unit) for count, unit in ((hours, "hour"), (minutes, "minute")) if count)
-    return " ".join(parts) or plural(seconds, "second")
-
-
-def _whose_budget(short: OverBudget) -> str:
-    budget = short.balance.budget
-    whose = "your budget" if budget.each_user else "your team's budget"
-    return f"{whose} for {GpuModel(name=budget.model).title}" if budget.model else whose
-
-
-def _all_left(short: OverBudget) -> str:
-    return f"which is all that {_whose_budget(short)} has left"
-
-
-def _over_budget(short: OverBudget, figures: bool) -> str:
-    balance, whose = short.balance, _whose_budget(short)
-    if balance.budget.fault:
-        return f"{capitalised(whose)} cannot be checked. Tell your hub's admin."
-    if not (short.fits and short.asked):
-        said, fix = f"No GPU-hours are left in {whose}.", "Start without a GPU"
-    elif figures:
-        asked, left = duration(short.asked), time_left(short.fits)
-        said = (
-            f"You asked for {asked}, but {whose} has {left} left for {plural(short.gpus, 'GPU')}."
-        )
-        fix = f"Choose {left} or less"
-    else:
-        said, fix = f"You asked for more time than is left in {whose}.", "Choose a shorter time"
-    if balance.set_aside:
-        said += " Hours that are set aside for running work come back if that ends early."
-    if balance.renews:
-        day = datetime.fromtimestamp(balance.renews, balance.budget.zone)
-        said += f" It renews on {day:%A} {day.day} {day:%B}."
-    return f"{said} {fix}, or {_ASK_ADMIN} for more hours."
 
 
 def _holder(short: QuotaShortfall) -> str:
@@ -313,7 +271,7 @@ def explain_ending(ending: Ending) -> str:
         Cause.NOT_CREATED: "The cluster cannot accept it yet.",
         Cause.REJECTED: f"The cluster rejected it. Tell your hub's admin: {ending.detail}",
         Cause.OUTGROWN: "It was changed to use more than it had been given.",
-        Cause.OVER_BUDGET: "It used up the GPU-hours in its budget.",
+        Cause.OVER_BUDGET: budgets.used_up(ending.detail),
         Cause.EVICTED: ENDED_BY_QUEUE,
         Cause.RESERVED: "Its GPUs were reserved for another team.",
         Cause.MAINTENANCE: "Its machine was due for maintenance.",

@@ -532,7 +532,8 @@ def _time_limit(run: Run, snapshot: Snapshot) -> float | None:
         most = settings.time_limit_for(run.team) or 0 if run.gpus and run.kind != "model" else 0
     if not run.time_limit or 0 < most < run.time_limit:
         return most or None
-    return max(run.time_limit, run.duration) if run.extended else run.time_limit
+    in_all = (run.kind != "wrapper" and settings.max_total_time) or math.inf
+    return max(run.time_limit, min(run.duration, in_all)) if run.extended else run.time_limit
 
 
 class _Supply(NamedTuple):

@@ -22,7 +22,7 @@ from gpu_spawner.core.scheduling.endings import Cause, Ending
 from gpu_spawner.formats.jobs import JOB_LABEL
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import HUB_USER
-from gpu_spawner.history.schema import End
+from gpu_spawner.history.schema import Actor, End
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.jobs.lists import JobLists
@@ -40,6 +40,7 @@ _HOUSEKEEPING_EVERY = 30
 _AFTER_A_REFUSAL = 60
 _ENDS = {
     Reason.TIME_LIMIT: End.TIME_LIMIT,
+    Reason.OVER_BUDGET: End.OVER_BUDGET,
     Reason.CANCELLED: End.STOPPED,
     Reason.REMOVED: End.STOPPED,
 }
@@ -266,7 +267,7 @@ class JobController:
         for job in (job for job in jobs.jobs.values() if job.leaving):
             run = self.pods.run_of(jobs, job)
             if end := _end_in_history(job):
-                self.context.history.expect(run, end)
+                self.context.history.expect(run, end, stopped_by=_cancelled_by(job))
             await self.pods.remove(run, job.leave_by)
             if runs.has_left(self.pods.live(run), time.time()):
                 gone.append(runs.cleared(job))
@@ -355,3 +356,9 @@ def _end_in_history(job: Job) -> End | None:
     if job.phase is JobPhase.SUCCEEDED:
         return End.FINISHED
     return _ENDS.get(job.exit.reason, End.FAILED)
+
+
+def _cancelled_by(job: Job) -> str:
+    """Return who cancelled it, as the history has that, unless it was its own user."""
+    by = job.exit.detail if job.exit and job.exit.reason is Reason.CANCELLED else ""
+    return by and (Actor.SERVICE if by.startswith("the service ") else Actor.ADMIN)

@@ -8,10 +8,11 @@ from dataclasses import replace
 from msgspec import Struct
 
 from gpu_spawner.core.messages import jobs as words
+from gpu_spawner.core.messages.budgeting import is_nearly_spent
 from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, Reason
 from gpu_spawner.hub.jobs.controller import JobController
 from gpu_spawner.hub.jobs.status import JobState, JobStatus, most_relevant, statuses
-from gpu_spawner.hub.server.status import Notification, is_low, low_budget
+from gpu_spawner.hub.server.status import Notification, low_budget
 
 # For how long an ending is worth a notification, and how many are told at once.
 _FRESH = 24 * 3600
@@ -64,7 +65,7 @@ async def panel_of(
     ]
     now, shown = time.time(), sum(len(group.jobs) for group in groups)
     endings = [_ending(jobs, members[id_]) for id_ in ended if _is_news(members[id_], now)]
-    news = [low_budget(one) for one in await controller.balances(jobs) if is_low(one)]
+    news = [low_budget(one) for one in await controller.balances(jobs) if is_nearly_spent(one)]
     return Panel(now, groups, shown < len(jobs.jobs), endings[:_MOST_ENDINGS], news)
 
 

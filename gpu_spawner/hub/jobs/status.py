@@ -159,7 +159,9 @@ class _StatusBuilder:
         elif pod and pod.node:
             status.message = words.PULL_FAILS if runs.lacks_image(pod) else words.STARTING
         elif submission:
-            _wait(status, expected or await submission.backend.progress(submission))
+            _wait(status, progress := expected or await submission.backend.progress(submission))
+            past_waits = self._controller.context.history.past_waits(submission, progress)
+            status.message = f"{status.message} {past_waits}".strip()
         else:
             status.message = words.JOINING
 

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection
 from traitlets.config import Config
@@ -19,7 +19,7 @@ from gpu_spawner.history.database import Address, HistoryError
 from gpu_spawner.history.gaps import Receipt
 from gpu_spawner.history.recorder import Recorder, Writer
 from gpu_spawner.history.report import Period
-from gpu_spawner.history.schema import End
+from gpu_spawner.history.schema import Actor, End
 from gpu_spawner.history.watcher import Watcher
 from gpu_spawner.hub.configured import Configured
 from gpu_spawner.hub.monitoring.gpu_use import GpuUse
@@ -131,10 +131,18 @@ class HubHistory:
             self._likenesses = waits.Likenesses(snapshot)
         return self._waits.of(self._likenesses.of(workload, meta or Meta()))
 
-    def expect(self, pod: UserPod, ending: End) -> None:
-        """Say why the hub is about to delete this pod's wrapper."""
-        if self.recorder and (submission := pod.find()):
-            self.recorder.watcher.expect(submission, ending)
+    def expect(self, pod: UserPod, ending: End, **how: Any) -> None:
+        """Say why the hub is about to delete this pod. `how` is as for `Watcher.expect`."""
+        if self.recorder and (work := pod.find() or pod.in_cluster):
+            self.recorder.watcher.expect(work, ending, **how)
+
+    def expect_stop_by(self, pod: UserPod, caller: Any) -> None:
+        """Say which of the hub's users or services is stopping this pod, if not its own user."""
+        if caller.kind == "service":
+            actor = Actor.CULLER if "cull" in caller.name.lower() else Actor.SERVICE
+            self.expect(pod, End.STOPPED, stopped_by=actor)
+        elif caller.name != pod.user:
+            self.expect(pod, End.STOPPED, stopped_by=Actor.ADMIN)
 
     async def read(
         self, period: Period, ask: Callable[[Connection], T], *, brief: bool = False

@@ -15,11 +15,12 @@ from urllib.parse import quote, unquote
 from jupyterhub.utils import maybe_future
 
 from gpu_spawner.core.messages import budgets, users
+from gpu_spawner.core.messages.budgeting import is_nearly_spent
 from gpu_spawner.core.model.budget import Balance
 from gpu_spawner.hub.base import SpawnerBase
 from gpu_spawner.hub.clock import time_of_day
 from gpu_spawner.hub.options.budgets import balances_of_server
-from gpu_spawner.hub.server.status import Notification, ServerStatus, is_low, status_of
+from gpu_spawner.hub.server.status import Notification, ServerStatus, status_of
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ def _send_unsent(spawner: SpawnerBase, status: ServerStatus) -> None:
 
 def tell_of_low_budgets(spawner: SpawnerBase, balances: Iterable[Balance]) -> None:
     """Send one message for each budget and period, however many servers and jobs its user has."""
-    for one in filter(is_low, balances):
+    for one in filter(is_nearly_spent, balances):
         default: SpawnerBase = spawner.user.spawners[""]
         if default.record.low_budgets.get(one.budget.name) != one.period.start:
             default.advance(default.record.with_low_budget(one.budget.name, one.period.start))

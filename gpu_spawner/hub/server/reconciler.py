@@ -83,7 +83,8 @@ class Reconciler:
                 self._stop(spawner)
         holders = [pair for pair in servers if pair[0].workload.phase.admitted]
         for spawner in await self._idle.to_stop(holders):
-            self._context.history.expect(spawner.user_pod, End.IDLE)
+            warned, waiter = spawner.record.idle_watch.warned_at, self._idle.waiter_for(spawner)
+            self._context.history.expect(spawner.user_pod, End.IDLE, warned=warned, waiter=waiter)
             self._stop(spawner)
 
     def _stop(self, spawner: SpawnerBase) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from gpu_spawner.core.messages import budgets, running, users
+from gpu_spawner.core.messages.budgeting import is_nearly_spent
 from gpu_spawner.core.messages.controls import EXTEND
 from gpu_spawner.core.model.budget import Balance
 from gpu_spawner.core.model.verdict import OVER_BUDGET, Outcome
@@ -38,8 +39,6 @@ from gpu_spawner.queue.backends.base import Capability, Submission
 
 # For how long a start after a wait, or an admin's control, is worth a notification.
 _FRESH = 30 * 60
-# The share of a budget at whose use its users are told.
-_LOW = 0.8
 
 
 class ServerState(StrEnum):
@@ -171,7 +170,9 @@ class _StatusBuilder:
 
     async def _wait(self, submission: Submission) -> None:
         status, launch = self.status, self.spawner.launch
-        status.place = _place(await submission.backend.progress(submission), status.message)
+        progress = await submission.backend.progress(submission)
+        past_waits = self.spawner.context.history.past_waits(submission, progress)
+        status.place = _place(progress, status.message, past_waits)
         status.message = status.place.message
         status.notices = self.spawner.progress_events.timeless_notices()
         if launch and launch.may_start_without_gpus:
@@ -257,7 +258,8 @@ class _StatusBuilder:
             self._button("switch", running.SWITCH, running.SWITCH_CONFIRM)
         else:
             reminder = running.missed_offers(missed, most) if 0 < missed < most else ""
-            status.place = _place(progress, users.QUEUE_DECIDING, reminder)
+            past_waits = self.spawner.context.history.past_waits(submission, progress)
+            status.place = _place(progress, users.QUEUE_DECIDING, reminder or past_waits)
         status.message = running.RUNNING_WITHOUT_GPUS
         self._button("leave", running.LEAVE, running.LEAVE_CONFIRM)
 
@@ -283,7 +285,7 @@ class _StatusBuilder:
         status, submission = self.status, self.submission
         balances = await balances_of_server(self.spawner)
         status.budgets = list(map(BudgetStatus.of, balances))
-        status.notifications += map(low_budget, filter(is_low, balances))
+        status.notifications += map(low_budget, filter(is_nearly_spent, balances))
         if submission and status.place and submission.progress.reason == OVER_BUDGET:
             id_ = f"{OVER_BUDGET}:{submission.meta.uid}"
             status.notifications.append(Notification(id_, "place", submission.progress.notice))
@@ -313,9 +315,9 @@ class _StatusBuilder:
             status.notifications.append(Notification(id_, "kept", status.message))
 
 
-def _place(progress: Progress, otherwise: str, reminder: str = "") -> PlaceInLine:
+def _place(progress: Progress, otherwise: str, more: str = "") -> PlaceInLine:
     position = users.in_line(progress.position) if progress.position else ""
-    message = " ".join(filter(None, [progress.notice, position, progress.moved, reminder]))
+    message = " ".join(filter(None, [progress.notice, position, progress.moved, more]))
     return PlaceInLine(
         message or otherwise, progress.position, progress.starts_by, expected=progress.expected
     )
@@ -326,11 +328,6 @@ def _started(record: ServerRecord) -> list[Notification]:
     if time.time() > record.waited_until + _FRESH:
         return []
     return [Notification(f"started:{record.run_id}", "started", running.started(record.gpus_given))]
-
-
-def is_low(balance: Balance) -> bool:
-    """Hours that are only set aside do not count, since they may come back."""
-    return not balance.budget.fault and balance.used >= _LOW * balance.hours > 0
 
 
 def low_budget(balance: Balance) -> Notification:

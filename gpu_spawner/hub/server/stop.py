@@ -133,6 +133,7 @@ async def leave(handler: Any, spawner: SpawnerBase, run_id: str) -> None:
     caller = handler.current_user
     if spawner.record.kept_place:
         why = _by_admin(spawner, caller, waits=True) or users.LEFT
+        spawner.context.history.expect_stop_by(spawner.user_pod, caller)
         await running_in_line.give_up_place(spawner, why)
     elif spawner.pending == "spawn":
         note_stop(spawner, caller)
@@ -165,6 +166,7 @@ async def give_up_interrupted_wait(spawner: SpawnerBase, caller: Any) -> None:
 
 def note_stop(spawner: SpawnerBase, caller: Any) -> None:
     """Keep the words for a stop that `caller` has asked for. An ordinary server gets none."""
+    spawner.context.history.expect_stop_by(spawner.user_pod, caller)
     record = spawner.record
     if not (spawner.user_pod.find() or record.workload):
         return

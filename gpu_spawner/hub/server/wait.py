@@ -10,9 +10,9 @@ from functools import partial
 from markupsafe import Markup
 from tenacity import AsyncRetrying, retry_if_exception, retry_if_not_result, wait_fixed
 
-from gpu_spawner.core.messages import running, users
+from gpu_spawner.core.messages import budgets, running, users
 from gpu_spawner.core.model.gpus import GpuNeed
-from gpu_spawner.core.model.verdict import Outcome
+from gpu_spawner.core.model.verdict import OVER_BUDGET, Outcome
 from gpu_spawner.formats.appwrapper.status import HELD
 from gpu_spawner.formats.kind import Json
 from gpu_spawner.hub.clock import estimate
@@ -27,7 +27,7 @@ from gpu_spawner.kube.client import ApiError, is_transient
 from gpu_spawner.queue import Progress, QueueError, State
 from gpu_spawner.queue.backends.base import Capability
 
-_REFUSALS = {outcome.value for outcome in Outcome if outcome.refused}
+_REFUSALS = {outcome.value for outcome in Outcome if outcome.refused} | {OVER_BUDGET}
 _WAITS = {outcome.value for outcome in Outcome if outcome.waits} | {Outcome.NEEDS_SCALE_UP, HELD}
 _MACHINE_MAY_START = (Outcome.NEEDS_SCALE_UP, Outcome.UNKNOWN)
 # After this many seconds, a wait is one that the user may have left, whatever its reason.
@@ -158,7 +158,10 @@ class Wait:
             )
             grace.reschedule(asyncio.get_running_loop().time() + seconds)
         self._refused = refusal
-        self._tell(users.may_pass(seconds), refusal)
+        if refusal.reason == OVER_BUDGET:
+            self._tell(budgets.place_kept(refusal.notice, seconds), refusal)
+        else:
+            self._tell(users.may_pass(seconds), refusal)
 
     async def watch_for_loss(self, interrupt: Callable[[Refusal], object]) -> None:
         """Interrupt the start if the workload ends, or KubeSpawner would wait out its timeout."""

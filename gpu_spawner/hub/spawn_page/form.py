@@ -52,6 +52,7 @@ async def render(choices: Choices, remembered: ResolvedOptions, site_form: str) 
         _fields(choices, options, current),
         site_form=site_form,
         ending=spawner.record.last_ending,
+        runs_url=spawner.context.history.address and f"{spawner.context.hub.base_url}hub/gpus/runs",
         kept=kept,
         notices=remembered.notices,
         shown=_as_shown(choices, options),

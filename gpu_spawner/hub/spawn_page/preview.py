@@ -155,12 +155,16 @@ async def _message(choices: Choices, trial: Trial) -> tuple[str, dict[str, float
     times = reserving.times(verdict.obstacle) if isinstance(verdict.obstacle, Reserved) else {}
     if verdict.ends_before:
         times = reserving.end_times(verdict.ends_before)
-    if not (verdict.outcome.waits and backend.can(Capability.LINE)):
+    if not verdict.outcome.waits:
         return sentence, times
+    history = choices.spawner.context.history
+    past_waits = "" if isinstance(verdict.obstacle, OverBudget) else history.waits_like(workload)
+    if not backend.can(Capability.LINE):
+        return f"{sentence} {past_waits}".strip(), times
     position, when = await backend.place_for(workload)
     sentence = f"{sentence} {users.would_be_in_line(position)}"
     if not when:
-        return sentence, times
+        return f"{sentence} {past_waits}".strip(), times
     gives_up = time.time() + choices.spawner.queue_timeout
     times |= {time_of_day(when.at, round_up=True): when.at, time_of_day(gives_up): gives_up}
     gives_up = math.inf if _is_for_a_job(choices) else gives_up

@@ -5,6 +5,7 @@ const banner =
   element("div", { className: "container text-center announcement alert alert-warning" });
 const cards = document.getElementById("gpu-servers") ?? element("div", { id: "gpu-servers" });
 const notify = notifyButton();
+const budgets = element("p", { id: "gpu-budgets", className: "my-2", style: "white-space: pre-line" });
 const PAST_SERVERS = `${window.jhdata.base_url}gpus/runs?kind=notebook`;
 
 // What is worth saying. The hub's own buttons already show whether a server runs.
@@ -51,6 +52,7 @@ function addCard(server) {
     card.role = urgency ? "alert" : null;
     card.ariaLive = shown?.state === status.state ? "off" : null;
     card.mayNotify = Boolean(status.gpus || status.place);
+    card.budgets = status.budgets.map(({ message }) => message);
     shown = status;
     layOut();
   }
@@ -60,14 +62,17 @@ function addCard(server) {
 }
 
 function layOut() {
-  if (!cards.contains(live[0])) cards.replaceChildren(...live, notify);
+  if (!cards.contains(live[0])) cards.replaceChildren(...live, budgets, notify);
+  budgets.textContent = [...new Set(live.flatMap((card) => card.budgets ?? []))].join("\n");
+  budgets.hidden = !budgets.textContent;
   notify.offer(live.some((card) => card.mayNotify));
   if (!cards.isConnected) banner.append(cards);
   if (!banner.isConnected) document.querySelector("nav")?.after(banner);
-  banner.hidden = !siteAnnounces && live.every((card) => card.hidden);
+  const isQuiet = !siteAnnounces && live.every((card) => card.hidden);
+  banner.hidden = isQuiet && budgets.hidden;
   const urgent = (level) => live.some((card) => card.dataset.urgency === level);
-  const colour = ["danger", "success"].find(urgent) ?? "warning";
-  for (const one of ["danger", "success", "warning"]) {
+  const colour = ["danger", "success"].find(urgent) ?? (isQuiet ? "secondary" : "warning");
+  for (const one of ["danger", "success", "warning", "secondary"]) {
     banner.classList.toggle(`alert-${one}`, one === colour);
   }
 }

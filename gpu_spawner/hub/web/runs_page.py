@@ -27,7 +27,7 @@ from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.server_record import ServerRecord
 from gpu_spawner.hub.upstream.database import saved_servers
 from gpu_spawner.hub.web.server_routes import ServerHandler
-from gpu_spawner.hub.web.usage_page import _UNAVAILABLE, _Reporting, check_query
+from gpu_spawner.hub.web.usage_page import UNAVAILABLE, Reporting, check_query
 from gpu_spawner.hub.web.viewer import limited_viewer, sees_all
 from gpu_spawner.threads import in_thread
 
@@ -37,7 +37,7 @@ _KINDS = {"": "All", RunKind.NOTEBOOK.value: "Servers", RunKind.JOB.value: "Jobs
 _ONLY_OWN = "You may see only your own runs. Those of others need the scope read:servers."
 
 
-class RunsPageHandler(_Reporting):
+class RunsPageHandler(Reporting):
     @authenticated
     async def get(self) -> None:
         own, now = self.current_user.name, time.time()
@@ -85,7 +85,7 @@ class RunsPageHandler(_Reporting):
         try:
             found, lacks = await history.read(Period(0, END_OF_TIME, now), latest, brief=True)
         except HistoryError as error:
-            return self._without_history(user, str(error) if for_admin else _UNAVAILABLE)
+            return self._without_history(user, str(error) if for_admin else UNAVAILABLE)
         return {
             "answers": found[:ON_A_PAGE],
             "lacks": lacks,
@@ -103,7 +103,7 @@ class RunsPageHandler(_Reporting):
         return {"problem": why, "last_endings": endings}
 
 
-class RunsHandler(_Reporting, ServerHandler):
+class RunsHandler(Reporting, ServerHandler):
     """The rows of `usage --runs`, or with `format=text` the sentences of `explain`."""
 
     async def get(self) -> None:

@@ -41,7 +41,7 @@ from gpu_spawner.hub.web.viewer import Viewer, limited_viewer, sees_all
 
 T = TypeVar("T")
 
-_UNAVAILABLE = "The history cannot be read right now. Try again later, or tell your admin."
+UNAVAILABLE = "The history cannot be read right now. Try again later, or tell your admin."
 DEFAULT_PRESET = "Last 30 days"
 _DAY = 86400
 _COMBINATIONS = [",".join(keys) for count in (1, 2, 3) for keys in permutations(GROUPINGS, count)]
@@ -103,7 +103,7 @@ class _Question:
         }
 
 
-class _Reporting(BaseHandler):  # type: ignore[misc]
+class Reporting(BaseHandler):  # type: ignore[misc]
     async def question(self, since: str, until: str) -> _Question:
         viewer = await limited_viewer(self)
         check_query(self, "by", "since", "until", "format")
@@ -123,7 +123,7 @@ class _Reporting(BaseHandler):  # type: ignore[misc]
         try:
             return await history.read(period, ask)
         except HistoryError as error:
-            raise HTTPError(503, "%s", str(error) if sees_all(self) else _UNAVAILABLE) from None
+            raise HTTPError(503, "%s", str(error) if sees_all(self) else UNAVAILABLE) from None
 
     def choice(self, name: str, *choices: str) -> str:
         if (chosen := str(self.get_argument(name, "") or choices[0])) not in choices:
@@ -152,12 +152,12 @@ class _Reporting(BaseHandler):  # type: ignore[misc]
             self.finish(msgspec.json.encode(records))
 
 
-class UsageHandler(_Reporting, APIHandler):  # type: ignore[misc]
+class UsageHandler(Reporting, APIHandler):  # type: ignore[misc]
     async def get(self) -> None:
         await self.send_report(as_file=False)
 
 
-class UsagePageHandler(_Reporting):
+class UsagePageHandler(Reporting):
     @authenticated
     async def get(self) -> None:
         # The REST route would need the page's XSRF token in each link.

@@ -277,6 +277,12 @@ def test_each_kind_of_run_has_its_own_time_limits(fields, held):
     assert result.held == held
 
 
+def test_an_extended_run_ends_at_the_most_that_it_may_run_in_all():
+    cluster = snapshot(node(gpus=1), settings=Settings(time_limit=100, max_total_time=300))
+    [result] = replay(cluster, [run(0, 500, time_limit=100, extended=True)])
+    assert (result.held, result.cut_short) == (300, True)
+
+
 def test_an_eviction_that_is_in_the_list_is_not_served_twice():
     cluster = snapshot(node(gpus=1))
     gave_way, again = run(0, 102, spare=True, requeues=False), run(102, 50, spare=True)

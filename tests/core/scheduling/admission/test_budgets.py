@@ -105,9 +105,9 @@ def test_a_request_for_too_much_is_offered_what_is_left():
     budget = grant(20, used=7.5, every=Every.WEEK, each_user=True)
     line = whole_pass(cluster(budget), NOW)
     assert users.explain(line.judge(asks("a", 16))) == (
-        "You asked for 16 hours, but your budget has 12 hours 30 minutes left for 1 GPU. It renews "
-        "on Monday 11 January. Choose 12 hours 30 minutes or less, or ask your hub's admin for "
-        "more hours."
+        'You asked for 16 hours, but your own budget "grant" has 12 hours 30 minutes left for 1 '
+        "GPU. The budget renews on Monday 11 January. Choose 12 hours 30 minutes or less, or ask "
+        "your hub's admin for more hours."
     )
 
 
