@@ -3,12 +3,14 @@ import random
 import statistics
 import tempfile
 import tracemalloc
+from dataclasses import asdict
 from itertools import permutations
 
 import pytest
+from sqlalchemy import MetaData, Table
 
 from gpu_spawner.formats.kind import FormatError
-from gpu_spawner.history import report, schema, store
+from gpu_spawner.history import database, report, schema, store
 from gpu_spawner.history.database import HistoryError
 from gpu_spawner.history.report import STEPS, Period, Prices, Tally, demand
 from gpu_spawner.history.schema import model_text
@@ -184,6 +186,21 @@ def test_a_list_with_nowhere_to_wait_says_what_to_do(history, monkeypatch, tmp_p
 
     with pytest.raises(HistoryError, match="set TMPDIR"), history.reading() as connection:
         report.list_runs(connection, hours(0, 9))
+
+
+def test_a_history_from_before_spare_work_is_reported_on_as_it_is(url, monkeypatch):
+    monkeypatch.setattr(database, "REVISION", "2")
+    old, run = store.open(url, create=True), asdict(past_run(wait=60, hours=2))
+    with old.writing() as connection:
+        stored = Table(schema.runs.name, MetaData(), autoload_with=connection)
+        assert "spare" not in stored.c
+        connection.execute(stored.insert(), {key: run[key] for key in run if key in stored.c})
+
+    assert [rows(old, hours(0, until))["vision"].gpu_hours for until in (2, 9)] == [1, 2]
+    with old.reading() as connection:
+        assert max(demand(connection, hours(0, 9)).held) == 1
+        [listed] = report.list_runs(connection, hours(0, 9))
+    assert listed.items() >= {"duration": 2 * HOUR, "spare": False, "warned": None}.items()
 
 
 def test_demand_is_what_was_held_and_waited_for_beside_what_there_was(history):
