@@ -237,7 +237,7 @@ def _row(summary: Summary, one: Usage) -> dict[str, object]:
 @click.argument("user")
 @history_options
 def erase(user: str, db: str | None, hub_config: Path | None) -> None:
-    """Delete one user's runs from the history, for good."""
+    """Take one user's name out of the history, for good. Their team's totals stay."""
     if not user:
         raise click.UsageError("USER is empty. Give a name that `usage --by user` shows.")
     if db is not None and hub_config:
