@@ -66,7 +66,7 @@ class HubConfig:
             # What a config prints must not end up in a report.
             with redirect_stdout(io.StringIO()):
                 config, spawner, url = read_config(self.file)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise HistoryError(
                 f"The hub's config {self.file} cannot be run here ({type(error).__name__}: "
                 f"{error}). Run this where the hub runs, or give the history with --db and any "

@@ -312,6 +312,9 @@ class Transitions:
             return status, workload
         limit, until = terms.until.asked and max(terms.until.asked, terms.time_limit), None
         more = (limit or math.inf) - terms.time_limit
+        if (paid := self.line.allocations.budgets.more_time(workload.key)) < more:
+            more = min(math.floor(paid), MAX_INT - terms.time_limit)
+            limit = terms.time_limit + more
         if conflict := window_in_the_way(state, self._now, workload.key, more):
             reservation = conflict.occurrence.reservation
             limit = min(max(terms.time_limit, int(conflict.start - HANDOVER - began)), MAX_INT)

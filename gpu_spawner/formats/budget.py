@@ -70,6 +70,7 @@ class Status(Fields, omit_defaults=True):
     team: str = ""
     model: str = ""
     each_user: bool = False
+    every: str = ""
     at: _Amount = 0
     # A list, since the API server would repeat each key of a map in `managedFields`.
     accounts: list[_Account] = []
@@ -102,10 +103,8 @@ class BudgetObject:
             )
             for user, one in spending.accounts.items()
         ]
-        team, model, each_user = self.budget.scope
-        status = Status(
-            team=team, model=model, each_user=each_user, at=spending.at, accounts=accounts
-        )
+        scope = dict(zip(("team", "model", "each_user", "every"), self.budget.scope, strict=True))
+        status = msgspec.structs.replace(Status(at=spending.at, accounts=accounts), **scope)
         spec, written = msgspec.to_builtins(self.spec), msgspec.to_builtins(status)
         return BUDGETS.resource.manifest(self.meta.for_update, spec=spec, status=written)
 
@@ -199,7 +198,7 @@ def _read(found: _Budget) -> BudgetObject:
             frozenset(Charge(*msgspec.structs.astuple(charge)) for charge in one.running),
         )
         for one in status.accounts
-        if (status.team, status.model, status.each_user) == budget.scope
+        if (status.team, status.model, status.each_user, status.every) == budget.scope
     }
     budget = replace(
         budget,

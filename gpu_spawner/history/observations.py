@@ -152,11 +152,13 @@ def _continued(latest: Run, seen: Observation) -> Run:
     # Once it runs, its owner and its size are fixed, whatever is done to its labels.
     run = now if latest.started is None else latest
     is_open = latest.started is None and seen.in_line
+    # Waiting for a budget's hours is no waiting for GPUs, so its wait begins only after that.
+    is_held = is_open and seen.cause == End.OVER_BUDGET
     busy = plus(latest.busy_seconds, now.busy_seconds)
     run = replace(
         run if is_open else _asking_as(latest, run),
-        submitted=latest.submitted,
-        first_submitted=latest.first_submitted,
+        submitted=seen.at if is_held else latest.submitted,
+        first_submitted=latest.first_submitted or (latest.submitted if is_held else None),
         started=started,
         last_seen=seen.at,
         model="" if started is None else _fuller(latest.model, now.model) or seen.resource,

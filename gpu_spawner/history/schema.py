@@ -88,7 +88,7 @@ class Run:
     """A row of `runs`: one request, and the time for which it held GPUs, if it did.
 
     Work that goes back to the queue has another row for each further wait and run. Only `user`
-    and `name` can hold a person's name.
+    and `name` have a user's name, unless a team or a reservation is called after one.
     """
 
     id: str

@@ -27,7 +27,7 @@ def has_used(cluster, name, **hours):
         {"user": "" if user == "team" else user, "gpuSeconds": 3600 * used, "at": now}
         for user, used in hours.items()
     ]
-    scope = {key: spec[key] for key in ("team", "model", "eachUser") if key in spec}
+    scope = {key: spec[key] for key in ("team", "model", "eachUser", "every") if key in spec}
     status = {"status": scope | {"at": now, "accounts": accounts}}
     cluster.patch("Budget", name, status, subresource="status")
 

@@ -9,7 +9,7 @@ from gpu_spawner.core.model.reservation import WEEK
 from gpu_spawner.core.model.workload import Phase
 from gpu_spawner.core.scheduling.time_limits import SHUTDOWN
 from gpu_spawner.formats.appwrapper.status import Controls
-from tests.simulation.scenario import DAY, HOUR, MINUTE, Machine, Window, Work
+from tests.simulation.scenario import DAY, HOUR, MINUTE, Grant, Machine, Window, Work
 from tests.simulation.world import BEGINNING
 from tests.support.stepped import Stepped
 
@@ -56,6 +56,14 @@ def test_cancelling_the_reservation_gives_back_the_time_that_was_asked_for(limit
     world = started(CLASS, "server", limit)
     world.reservations.clear()
     assert end_of(world.until(HOUR)) == pytest.approx(end, abs=MINUTE)
+
+
+def test_the_time_that_is_given_back_is_within_the_budget():
+    work, grant = Work(runs=9 * WEEK), Grant(hours=72)
+    world = Stepped(Machine("T4", 1), work=(work,), windows=(CLASS,), grants=(grant,))
+    assert end_of(world.until(MINUTE)) == pytest.approx(OPENS - SHUTDOWN, abs=1)
+    world.reservations.clear()
+    assert end_of(world.until(HOUR)) == pytest.approx(3 * DAY, abs=MINUTE)
 
 
 @pytest.mark.parametrize("name", ["r0", "another"])

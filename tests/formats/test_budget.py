@@ -72,8 +72,9 @@ def test_one_with_a_mistake_is_kept_for_its_team():
 @pytest.mark.parametrize(
     ("edit", "is_kept"),
     [
-        ({"hours": 40, "every": "month", "until": "2030-01-01", "timeZone": "Asia/Tokyo"}, True),
+        ({"hours": 40, "until": "2030-01-01", "timeZone": "Asia/Tokyo"}, True),
         ({"team": "other"}, False),
+        ({"every": "month"}, False),
         ({"model": "A100"}, False),
         ({"eachUser": False}, False),
     ],

@@ -29,6 +29,14 @@ STORIES = {
         [seen(900, since=899, started=120, ended=200, ending="finished")],
         [(100, 120, 200, "finished", False)],
     ),
+    "its wait for a budget's hours is no wait for GPUs": (
+        [
+            waiting(101),
+            *(waiting(at, cause="over-budget") for at in (102, 900)),
+            seen(910, started=905),
+        ],
+        [(900, 905, None, "", False)],
+    ),
     "it is deleted as it runs": ([RUNS, RUNS.gone(150)], [(100, 120, 150, "stopped", False)]),
     "it leaves the line": (
         [waiting(101), waiting(101).gone(150)],

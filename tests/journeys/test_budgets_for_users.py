@@ -31,7 +31,8 @@ def create_budget(cluster, name, used, **spec):
     cluster.create(budget(name, **spec))
     now = time.time()
     accounts = [{"user": user, "gpuSeconds": n * HOUR, "at": now} for user, n in used.items()]
-    status = {"team": spec["team"], "eachUser": "eachUser" in spec, "at": now, "accounts": accounts}
+    scope = {key: spec[key] for key in ("team", "eachUser", "every") if key in spec}
+    status = scope | {"at": now, "accounts": accounts}
     cluster.patch("Budget", name, {"status": status}, None, "status")
 
 

@@ -7,7 +7,7 @@ from gpu_spawner.core.model.budget import Balance, Budget
 from gpu_spawner.core.model.workload import Workload
 
 WARN_AT = 0.8  # of an account's hours
-STARTS_AGAIN = "It now counts other work than it did, so its use starts again from 0."
+STARTS_AGAIN = "It now counts other work or another period, so its use starts again from 0."
 NO_TREE = (
     'There is no quota tree, so a server is in the team "default" unless the hub\'s setting '
     "`teams` names another."

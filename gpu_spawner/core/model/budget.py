@@ -75,9 +75,9 @@ class Budget:
     spending: Spending = field(default_factory=Spending, repr=False, hash=False)
 
     @property
-    def scope(self) -> tuple[str, str, bool]:
-        """What it counts, and for whom. Sums that were kept for another scope do not apply."""
-        return self.team, self.model, self.each_user
+    def scope(self) -> tuple[str, str, bool, str]:
+        """What it counts, for whom and how often. Sums of another scope do not apply."""
+        return self.team, self.model, self.each_user, self.every.value
 
     def account_of(self, user: str) -> str:
         return user if self.each_user else SHARED

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from gpu_spawner.core.model.settings import Settings, covers
 from gpu_spawner.core.model.workload import Workload
-from gpu_spawner.core.quota.owner import OwnerKey, RecentUse, Use
+from gpu_spawner.core.quota.owner import OwnerKey, RecentUse, Use, is_from_a_hub
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,8 @@ def digest_of(user: str) -> str:
 
 def is_hubs_user(namespace: str, hubs: str, settings: Settings) -> bool:
     """Return whether a name there means the hub's user. Elsewhere it may be a stranger's."""
-    return covers(hubs, namespace) or settings.trusts_users_in(namespace)
+    of_any_hub = any(covers(one, namespace) for one in settings.hub_namespaces if one != "*")
+    return covers(hubs, namespace) or (settings.trusts_users_in(namespace) and not of_any_hub)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +30,13 @@ class DeletedUsers:
     by_digest: Mapping[str, Deletion] = field(default_factory=dict)
 
     def submitted(self, workload: Workload, settings: Settings) -> bool:
-        """Return whether a user submitted this work and was then deleted. A model is its team's."""
+        """Return whether this is batch work whose user has since been deleted.
+
+        A model is its team's, and each hub clears up its own servers and jobs.
+        """
         found = self._deletion(workload.submitter.user, workload.namespace, settings)
-        return bool(found and workload.queueing.created <= found.at and not workload.exists)
+        is_theirs = found and workload.queueing.created <= found.at
+        return bool(is_theirs and not (workload.exists or is_from_a_hub(workload, settings)))
 
     def owns(self, owner: OwnerKey, settings: Settings) -> bool:
         user = owner.user.removeprefix(f"{owner.namespace}/")

@@ -38,6 +38,7 @@ from gpu_spawner.history.report import (
 from gpu_spawner.history.schema import runs
 from gpu_spawner.hub.context import HubContext
 from gpu_spawner.hub.web.viewer import Viewer, limited_viewer, sees_all
+from gpu_spawner.threads import in_thread
 
 T = TypeVar("T")
 
@@ -134,7 +135,9 @@ class Reporting(BaseHandler):  # type: ignore[misc]
         asked = await self.question(self.get_argument("since", ""), self.get_argument("until", ""))
         form = self.choice("format", "json", "csv")
         summary, lacks = await self.read(asked.period, asked.answer)
-        records = list(summary.records(incomplete=bool(lacks), labelled=form == "csv"))
+        # Each row's waits are worked out only now, and there may be thousands of rows.
+        rows = summary.records(incomplete=bool(lacks), labelled=form == "csv")
+        records = await in_thread(lambda: list(rows))
         if lacks:
             # A report that has lost all its runs has no row to say so in.
             self.set_header("GPU-Usage-Incomplete", lacks)
@@ -146,7 +149,7 @@ class Reporting(BaseHandler):  # type: ignore[misc]
             self.set_header("Content-Type", "text/csv; charset=utf-8")
             # Excel reads a file as UTF-8 only if it has this mark, which would trip a script.
             mark = codecs.BOM_UTF8 if as_file else b""
-            self.finish(mark + as_csv(records, summary.columns))
+            self.finish(mark + await in_thread(as_csv, records, summary.columns))
         else:
             self.set_header("Content-Type", "application/json")
             self.finish(msgspec.json.encode(records))

@@ -3,7 +3,7 @@ import pytest
 from gpu_spawner.core.model.settings import Settings
 from gpu_spawner.core.model.workload import Queueing, Submitter, Workload
 from gpu_spawner.core.quota.deleted_users import DeletedUsers, Deletion, digest_of
-from gpu_spawner.core.quota.owner import OwnerKey, RecentUse, Use
+from gpu_spawner.core.quota.owner import HUB_LABEL, OwnerKey, RecentUse, Use
 
 DELETED = DeletedUsers({digest_of("ada"): Deletion(at=100, namespaces="hub-*")})
 SETTINGS = Settings(trusted_user_namespaces=("checked",))
@@ -37,3 +37,11 @@ def test_fair_share_forgets_the_name_once_nothing_runs_and_the_team_keeps_its_to
     after = DELETED.taken_out_of(use, SETTINGS)
     assert after.by_owner == kept | {owner(""): Use(34)}
     assert DELETED.taken_out_of(after, SETTINGS) is after
+
+
+def test_another_hubs_user_of_the_same_name_is_left_alone():
+    settings = Settings(trusted_user_namespaces=("*",), hub_namespaces=("hub-*", "other"))
+    server = Workload("hub-ada", "w", submitter=Submitter("ada", {HUB_LABEL: "other"}))
+    assert not DELETED.submitted(server, settings)
+    assert not DELETED.owns(OwnerKey("vision", "other", "ada"), settings)
+    assert DELETED.owns(OwnerKey("vision", "batch", "ada"), settings)

@@ -51,14 +51,19 @@ def balance(state: ClusterState, budget: Budget, user: str, now: float) -> Balan
     charges = state.charges.get(budget.name, {}).get(user, _NO_CHARGES)
     period, most = budget.period(now), max(0, budget.until - now)
     used = _used(budget.spending, user, charges, period, now, watched=False)
-    # Nothing is set aside for work with no limit, which `overrun` stops if it must.
     rests = [
         (gpus, began + limit - now if placed else limit)
         for _, gpus, began, limit, placed in charges
         if limit
     ]
     set_aside = sum([gpus * (rest if rest < most else most) for gpus, rest in rests if rest > 0])
-    return Balance(budget, user, period, used / HOUR, set_aside / HOUR)
+    found = Balance(budget, user, period, used / HOUR, set_aside / HOUR)
+    # Work with no limit starts uncut if the hours last until the budget ends. Otherwise it ran
+    # before the budget was made, and `overrun` stops it when it must.
+    endless = sum(one.gpus for one in charges if not one.time_limit)
+    if endless and (needed := endless * most / HOUR) <= found.left + _ROUNDING:
+        return replace(found, set_aside=found.set_aside + needed)
+    return found
 
 
 def metered(state: ClusterState, budget: Budget, now: float, watched: bool = True) -> Budget:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from gpu_spawner.core.model.workload import Phase
@@ -51,13 +51,15 @@ def extension(line: Line, key: str, asked: int = STEP) -> Extension:
     if state.ledger.is_over_a_limit(allocation.owner.leaves, allocation.charge):
         return Extension(0, Bound.QUOTA)
     settings, most, cap = state.snapshot.settings, asked, Bound.TEAM_LIMIT
+    if is_batch(workload, settings):
+        settings = replace(settings, max_total_time=0)
     if settings.max_batch_time_limit and is_batch(workload, settings):
         left = settings.max_batch_time_limit - (workload.request.time_limit or 0)
         most, cap = min(asked, math.floor(left)), Bound.BATCH_LIMIT
     elif limit := settings.time_limit_for(workload.submitter.labels.get(TEAM_LABEL, "")):
         most = min(asked, math.floor(line.now + limit - end))
         left = settings.max_total_time - (workload.request.time_limit or 0)
-        if settings.max_total_time and left <= most and not is_batch(workload, settings):
+        if settings.max_total_time and left <= most:
             most, cap = math.floor(left), Bound.TOTAL_TIME
     if (paid := line.allocations.budgets.more_time(key)) < most:
         most, cap = math.floor(paid), Bound.BUDGET

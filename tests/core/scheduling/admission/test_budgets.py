@@ -290,3 +290,9 @@ def test_a_period_runs_from_one_local_midnight_to_another(every, zone, now, star
         start + hours * HOUR,
     )
     assert grant().period(now) == (0, math.inf)
+
+
+def test_hours_that_last_until_the_budget_ends_are_not_promised_twice():
+    ending = grant(until=NOW + 9 * HOUR)
+    assert given(ending, *runs("a"), asks("b", 8)) == {"b": "over-budget"}
+    assert given(ending, *runs("a"), asks("b", 1)) == {"b": "starts-now"}
