@@ -32,6 +32,7 @@ from gpu_spawner.formats.k8s.lease import DispatcherScope
 from gpu_spawner.formats.k8s.pod import PODS
 from gpu_spawner.formats.kind import Kind
 from gpu_spawner.formats.node_pools import SCALE_UP_EVENTS, latest_by_pod
+from gpu_spawner.formats.reservation import RESERVATIONS
 from gpu_spawner.formats.snapshot import KINDS
 from gpu_spawner.kube.cache import State
 from gpu_spawner.kube.client import ApiError
@@ -121,9 +122,12 @@ class Dispatcher:
 
     async def _pass(self, full: bool) -> None:
         # First, so that no work gets in ahead of a reservation that was there before it.
-        retry_at = await self._reservations.check(again=full)
+        reservations = self._cluster.watch(RESERVATIONS)
+        checked, retry_at = reservations.changes, await self._reservations.check(again=full)
         await self._object_tasks.outlast_deleted(self._cluster.watch(WRAPPERS))
         await self._scaler.label_nodes()
+        # An edit that came meanwhile is about to count as seen, and has not been judged.
+        retry_at = retry_at if reservations.changes == checked else time.time()
         # All of this is read at one moment, so that each write names the version that was judged.
         began, self._seen = time.time(), self._cluster.version
         update, wrappers = self._changes.take(), self._wrappers()

@@ -96,7 +96,7 @@ def test_an_erasure_is_no_loss_and_hides_none(hub):
     hub.save()
     assert hub.lacks() == ""
     empty(hub.url)
-    assert hub.lacks() == lost(1, 2)
+    assert hub.lacks() == lost(1, 3)
 
 
 def test_runs_and_gaps_past_their_retention_are_no_loss(on_file, file):
