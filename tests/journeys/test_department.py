@@ -64,7 +64,8 @@ class PodWatch:
     def _follow(self):
         pods = {}
         with suppress(*REQUEST_ERRORS):
-            for event in self._cluster.plane.api.watch("/api/v1/pods"):
+            # With no version, the watch fails if the API server's cache is slow to catch up.
+            for event in self._cluster.plane.api.watch("/api/v1/pods", resourceVersion="0"):
                 meta, [container] = (
                     event["object"]["metadata"],
                     event["object"]["spec"]["containers"],
