@@ -154,12 +154,13 @@ def take_panel(lab: LabTab, hub: HubDriver) -> None:
 def take_jobs(page: Page, hub: HubDriver) -> None:
     """A user with no server has a job that has failed, and an array under way."""
     hub.create_user("eve")
+    hub.api("POST", "/groups/speech/users", json={"users": ["eve"]}).raise_for_status()
     sweep = ["sh", "-c", '[ "$GPU_JOB_INDEX" -le 5 ] || sleep 3600']
     for job in (
         {"name": "prepare", "command": ["false"], "gpu": 0},
         {"name": "sweep", "command": sweep, "gpu": 1, "gpu_model": "NVIDIA-L4", "array": "1-20"},
     ):
-        hub.api("POST", "/gpus/users/eve/jobs", json=job).raise_for_status()
+        assert (made := hub.api("POST", "/gpus/users/eve/jobs", json=job)).ok, made.text
     log_in(page, hub, "eve")
     expect(page.locator("#array-2")).to_contain_text("2 running, 13 waiting, 5 succeeded.")
     save(page, "home-jobs", "#gpu-jobs")
