@@ -19,7 +19,7 @@ from gpu_spawner.core.model.budget import Balance
 from gpu_spawner.core.model.job import Exit, Job, JobList, JobPhase, JobPod, JobTemplate, Reason
 from gpu_spawner.core.model.verdict import OVER_BUDGET, OverBudget, VolumeInUse
 from gpu_spawner.core.scheduling.endings import Cause, Ending
-from gpu_spawner.formats.jobs import JOB_LABEL
+from gpu_spawner.formats.jobs import job_id_in
 from gpu_spawner.formats.k8s.node import NODES
 from gpu_spawner.formats.k8s.pod import HUB_USER
 from gpu_spawner.history.schema import Actor, End
@@ -181,11 +181,11 @@ class JobController:
         queue = self.context.queue
         for submission in filter(self.context.owns, queue.submissions()):
             meta, name = submission.meta, submission.workload.name
-            user, id_ = meta.annotation(HUB_USER), meta.label(JOB_LABEL)
-            if not id_.isdecimal() or user in self.lists.unreadable or self.is_blind:
+            user, id_ = meta.annotation(HUB_USER), job_id_in(submission.workload.submitter.labels)
+            if id_ is None or user in self.lists.unreadable or self.is_blind:
                 continue
             jobs = self.lists.by_user.get(user)
-            job = jobs.jobs.get(int(id_)) if jobs else None
+            job = jobs.jobs.get(id_) if jobs else None
             is_open = job and (job.leaving or not job.phase.final)
             is_listed = jobs and job and is_open and self.pods.run_of(jobs, job).name == name
             pod = self.pods.cache.records.get(f"{meta.namespace}/{name}")

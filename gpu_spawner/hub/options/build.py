@@ -12,7 +12,10 @@ from gpu_spawner.hub.base import Overrides
 from gpu_spawner.hub.errors import Refusal
 from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.gpus import Candidate, Trial
+from gpu_spawner.hub.options.names import GPU
 from gpu_spawner.hub.options.pod_preview import SHAPING_TRAITS, preview_pod
+from gpu_spawner.hub.options.resolve import NOT_OFFERED
+from gpu_spawner.hub.options.site_rules import user_chooses_gpus
 from gpu_spawner.hub.pod import admission
 from gpu_spawner.hub.pod.user_pod import Terms
 
@@ -26,8 +29,23 @@ class PodBuilder:
         self._model_labels: set[str] = set()  # those that `add_gpus` put in the node selector
         self._before_gpus = Overrides(choices.spawner)
 
-    async def add_gpus(self, options: Json) -> None:
-        """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides."""
+    async def add_gpus(self, asked: Json) -> bool:
+        """Add the GPUs that the user chose to the spawner's traits, after a profile's overrides.
+
+        Hooks and overrides have run since the options were read, and may deny the choice. Then a
+        count that was `asked` for is refused, and for any other this returns False.
+        """
+        spawner, choices = self._spawner, self._choices
+        if not choices.chosen_gpus(spawner.user_options)[0]:
+            return True
+        if user_chooses_gpus(spawner, choices.profiles, choices.queue.cluster.settings):
+            await self._add_gpus(spawner.user_options)
+            return True
+        if GPU in asked:
+            raise Refusal(NOT_OFFERED)
+        return False
+
+    async def _add_gpus(self, options: Json) -> None:
         spawner, gpus = self._spawner, self._choices.gpus
         count, need = self._choices.chosen_gpus(options)
         best, *_ = await gpus.trials(preview_pod(spawner), self._choices.terms(options), count)

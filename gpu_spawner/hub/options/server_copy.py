@@ -27,8 +27,7 @@ from gpu_spawner.hub.options.names import (
     PROFILE,
     TEAM,
 )
-from gpu_spawner.hub.options.resolve import NOT_OFFERED, hold_to_profiles
-from gpu_spawner.hub.options.site_rules import user_chooses_gpus
+from gpu_spawner.hub.options.resolve import hold_to_profiles
 from gpu_spawner.hub.pod import admission, secret
 from gpu_spawner.hub.pod.user_pod import Terms, UserPod
 from gpu_spawner.queue.overview import SERVER
@@ -125,13 +124,7 @@ class ServerCopy:
         self.notices += hold_to_profiles(profiles, self.spawner.user_options, self._asked)
 
     async def add_gpus(self) -> None:
-        spawner, choices = self.spawner, self.choices
-        if not choices.chosen_gpus(spawner.user_options)[0]:
-            return
-        if user_chooses_gpus(spawner, choices.profiles, choices.queue.cluster.settings):
-            await self._builder.add_gpus(spawner.user_options)
-        elif GPU in self._asked:
-            raise Refusal(NOT_OFFERED)
+        await self._builder.add_gpus(self._asked)
 
     async def take(self, pod: Json) -> NoReturn:
         """Keep the pod, and wait to be cancelled, so that no later step of a start is taken."""

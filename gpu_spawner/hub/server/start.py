@@ -32,11 +32,9 @@ from gpu_spawner.hub.options.choices import Choices
 from gpu_spawner.hub.options.names import FORM_SHOWN, GPU, GPU_MODEL, names_in
 from gpu_spawner.hub.options.resolve import (
     NO_LONGER_OFFERED,
-    NOT_OFFERED,
     ResolvedOptions,
     hold_to_profiles,
 )
-from gpu_spawner.hub.options.site_rules import user_chooses_gpus
 from gpu_spawner.hub.pod import admission
 from gpu_spawner.hub.pod.user_pod import Terms
 from gpu_spawner.hub.server import stop
@@ -142,15 +140,7 @@ class Launch:
         self.failures.typed = profile_list.typed(profiles, options)
 
     async def add_gpus(self) -> None:
-        spawner, choices = self._spawner, self._choices
-        if not choices.chosen_gpus(spawner.user_options)[0]:
-            return
-        # Hooks and overrides have run since the options were read, and may deny the choice.
-        if user_chooses_gpus(spawner, choices.profiles, choices.queue.cluster.settings):
-            await self._builder.add_gpus(spawner.user_options)
-        elif GPU in self._asked:
-            raise Refusal(NOT_OFFERED)
-        else:
+        if not await self._builder.add_gpus(self._asked):
             self._resolved.scale_up = None
             self._events.lasting_notice(NO_LONGER_OFFERED)
 
